@@ -1,0 +1,107 @@
+//! The answer of an inference, as data.
+
+mod tally;
+
+pub use tally::{Tally, Values};
+
+use crate::datum::Datum;
+use crate::options::Backend;
+
+/// What an inference found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The backend that ran, which is never [`Backend::Auto`].
+    pub backend: Backend,
+    /// Why `auto` chose that backend, in a line.
+    pub reason: Option<String>,
+    /// Whether nothing was sampled, truncated or pruned.
+    pub exact: bool,
+    /// Whether each prediction is conditioned only on the observations before it.
+    pub filtering: bool,
+    /// Whether the predictions are those of the single most probable run.
+    pub best: bool,
+    /// Whether the caller stopped the work, so that this is the answer so far.
+    pub interrupted: bool,
+    /// The seed that repeats this answer.
+    pub seed: u64,
+    /// The time taken.
+    pub seconds: f64,
+    /// The log of the probability of the observations. Chains may have none.
+    pub log_evidence: Option<f64>,
+    /// How much was done, and how well it went.
+    pub effort: Effort,
+    /// Reasons to distrust the answer, each with something to try.
+    pub warnings: Vec<String>,
+    /// By label, in the order in which the labels were first predicted with `result` last, and then by index.
+    pub predictions: Vec<Prediction>,
+    /// Equally weighted joint draws, if they were asked for.
+    pub draws: Option<Vec<Draw>>,
+}
+
+/// Figures about the work of a backend. Each is there only where it has a meaning.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Effort {
+    /// Draws kept, over all chains.
+    pub samples: Option<usize>,
+    /// The number of chains.
+    pub chains: Option<usize>,
+    /// The population, or the budget of states.
+    pub particles: Option<usize>,
+    /// The share of proposals or runs that were accepted.
+    pub acceptance: Option<f64>,
+    /// The least effective sample size that the weights had.
+    pub weights_ess: Option<f64>,
+    /// How many particles of the first step still had descendants at the end.
+    pub ancestors: Option<usize>,
+    /// The most states that the marginal filter held between steps.
+    pub peak_states: Option<usize>,
+    /// The greatest share of one step's probability that lay in states which were pruned.
+    pub mass_pruned: Option<f64>,
+}
+
+/// One run's predictions.
+#[derive(Clone, Debug, Default)]
+pub struct Draw {
+    /// The chain, from 0.
+    pub chain: usize,
+    /// Each label with its value, in the order of the run. The query's value comes last, as `result`.
+    pub predictions: Vec<(Datum, Datum)>,
+    /// The log weight that `doquery` reports.
+    pub log_weight: f64,
+}
+
+/// The posterior of one label at one index.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The label. The query's own value has the symbol `result`.
+    pub label: Datum,
+    /// How many times a run had predicted this label before.
+    pub index: usize,
+    /// The probability of reaching the prediction, where that is known.
+    pub mass: Option<f64>,
+}
+
+/// How a caller follows an inference, and stops it. It is called from any thread.
+pub trait Watcher: Sync {
+    /// Whether to stop now and give the answer so far. It is asked many times a second.
+    fn should_stop(&self) -> bool {
+        false
+    }
+
+    /// Reports that `done` more units are finished, of `total` in all if that is known. `unit` is a plural noun.
+    fn advance(&self, _done: u64, _total: Option<u64>, _unit: &'static str) {}
+
+    /// Offers a prediction that is final. Give it back to have it in the answer.
+    fn take(&self, prediction: Prediction) -> Option<Prediction> {
+        Some(prediction)
+    }
+
+    /// Hands on what the program prints, and notes such as the substitution of an algorithm.
+    fn print(&self, _text: &str) {}
+}
+
+/// Watches nothing.
+impl Watcher for () {}

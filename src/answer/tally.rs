@@ -1,0 +1,30 @@
+//! What a backend hands over for one prediction, before it is summarised.
+
+use crate::datum::Datum;
+
+/// The values of one label at one index.
+#[derive(Clone, Debug)]
+pub struct Tally {
+    /// The label. The query's own value has the symbol `result`.
+    pub label: Datum,
+    /// How many times a run had predicted this label before.
+    pub index: usize,
+    /// The probability of reaching the prediction, where that is known.
+    pub mass: Option<f64>,
+    /// The values.
+    pub values: Values,
+}
+
+/// The values of a [`Tally`].
+#[derive(Clone, Debug)]
+pub enum Values {
+    /// Values with positive weights on any scale. Equal values may come more than once.
+    Weighted {
+        /// Each value with its weight.
+        values: Vec<(Datum, f64)>,
+        /// The effective sample size, unless nothing was sampled or pruned.
+        ess: Option<f64>,
+    },
+    /// For each chain, the value at each draw, if that run made the prediction. The chains are equally long.
+    Chains(Vec<Vec<Option<Datum>>>),
+}

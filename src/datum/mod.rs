@@ -1,0 +1,153 @@
+//! Owned values: what programs are given and what answers hold.
+
+mod order;
+mod print;
+mod symbol;
+
+use std::sync::Arc;
+
+use num_rational::BigRational;
+use num_traits::ToPrimitive;
+
+pub(crate) use order::{Rank, order_numbers};
+pub use symbol::Symbol;
+pub(crate) use symbol::symbol;
+
+/// A value of the language that owns its parts. Cloning is cheap.
+///
+/// It compares, sorts and hashes as the language's `=` does, so a list equals a vector with the same items, and 1
+/// differs from 1.0. It prints as EDN.
+#[derive(Clone, Default)]
+pub enum Datum {
+    /// `nil`.
+    #[default]
+    Nil,
+    /// `true` or `false`.
+    Bool(bool),
+    /// An integer that fits 64 bits.
+    Int(i64),
+    /// A ratio, or an integer past 64 bits.
+    Rational(Arc<BigRational>),
+    /// A double.
+    Float(f64),
+    /// A character.
+    Char(char),
+    /// A string.
+    Str(Arc<str>),
+    /// A keyword.
+    Keyword(Symbol),
+    /// A symbol.
+    Symbol(Symbol),
+    /// A list or any other sequence.
+    List(Arc<[Datum]>),
+    /// A vector.
+    Vector(Arc<[Datum]>),
+    /// A map, sorted by its distinct keys. [`Datum::map`] builds one.
+    Map(Arc<[(Datum, Datum)]>),
+    /// A set, sorted and distinct. [`Datum::set`] builds one.
+    Set(Arc<[Datum]>),
+    /// A function, distribution, process or policy.
+    Opaque(Arc<Opaque>),
+}
+
+/// A value that has a meaning only in the session that made it.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Opaque {
+    pub(crate) text: String,
+    pub(crate) words: Box<[u64]>,
+}
+
+impl Datum {
+    /// The keyword `:name`.
+    pub fn keyword(name: &str) -> Datum {
+        Datum::Keyword(Symbol::new(name))
+    }
+
+    /// The symbol `name`.
+    pub fn symbol(name: &str) -> Datum {
+        Datum::Symbol(Symbol::new(name))
+    }
+
+    /// A vector of `items`.
+    pub fn vector(items: impl IntoIterator<Item = Datum>) -> Datum {
+        Datum::Vector(items.into_iter().collect())
+    }
+
+    /// A map of `entries`. The last of equal keys wins.
+    pub fn map(entries: impl IntoIterator<Item = (Datum, Datum)>) -> Datum {
+        let mut entries: Vec<_> = entries.into_iter().collect();
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.dedup_by(|later, kept| {
+            let repeated = later.0 == kept.0;
+            if repeated {
+                std::mem::swap(&mut later.1, &mut kept.1);
+            }
+            repeated
+        });
+        Datum::Map(entries.into())
+    }
+
+    /// A set of `members`.
+    pub fn set(members: impl IntoIterator<Item = Datum>) -> Datum {
+        let mut members: Vec<_> = members.into_iter().collect();
+        members.sort();
+        members.dedup();
+        Datum::Set(members.into())
+    }
+
+    /// An exact number in its simplest form.
+    pub fn rational(number: BigRational) -> Datum {
+        match number.numer().to_i64() {
+            Some(whole) if number.is_integer() => Datum::Int(whole),
+            _ => Datum::Rational(Arc::new(number)),
+        }
+    }
+
+    /// Any number as a double.
+    pub fn as_f64(&self) -> Option<f64> {
+        match self {
+            Datum::Int(number) => Some(*number as f64),
+            Datum::Float(number) => Some(*number),
+            Datum::Rational(number) => number.to_f64(),
+            _ => None,
+        }
+    }
+
+    /// The items of a list or vector.
+    pub fn as_slice(&self) -> Option<&[Datum]> {
+        match self {
+            Datum::List(items) | Datum::Vector(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// The value of `key` in a map.
+    pub fn get(&self, key: &Datum) -> Option<&Datum> {
+        let Datum::Map(entries) = self else { return None };
+        entries.binary_search_by(|entry| entry.0.cmp(key)).ok().map(|found| &entries[found].1)
+    }
+}
+
+impl From<bool> for Datum {
+    fn from(truth: bool) -> Datum {
+        Datum::Bool(truth)
+    }
+}
+
+impl From<i64> for Datum {
+    fn from(number: i64) -> Datum {
+        Datum::Int(number)
+    }
+}
+
+impl From<f64> for Datum {
+    fn from(number: f64) -> Datum {
+        Datum::Float(number)
+    }
+}
+
+impl From<&str> for Datum {
+    fn from(text: &str) -> Datum {
+        Datum::Str(text.into())
+    }
+}

@@ -1,0 +1,144 @@
+//! The one error type.
+
+use std::fmt;
+use std::ops::Deref;
+
+use crate::source::Span;
+
+/// A value or a [`Fault`].
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// Something wrong with a program or its data, or a limit reached. It dereferences to its [`Diagnostic`].
+#[derive(Clone, Debug)]
+pub struct Fault(Box<Diagnostic>);
+
+/// What a [`Fault`] says.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    /// What sort of fault this is.
+    pub kind: FaultKind,
+    /// What went wrong, in the user's words and with the value.
+    pub message: String,
+    /// The user's code or data at fault.
+    pub span: Option<Span>,
+    /// A few words to put under the span.
+    pub label: Option<String>,
+    /// Other places that bear on it, such as the calls that led here.
+    pub notes: Vec<(String, Span)>,
+    /// One next step.
+    pub help: Option<String>,
+    /// Which argument of a built-in was wrong. The VM narrows the span to it.
+    pub(crate) argument: Option<usize>,
+}
+
+/// The sorts of [`Fault`] that callers treat differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The program or its data is wrong.
+    Program,
+    /// The text ends inside a form, so more of it could mend it.
+    Incomplete,
+    /// No run satisfied the evidence.
+    Impossible,
+    /// A limit on steps, memory or size was reached.
+    Limit,
+    /// The caller asked for a stop before there was any answer.
+    Interrupted,
+    /// A built-in met a lazy sequence. The VM forces it and calls again, so users never see this.
+    #[doc(hidden)]
+    Unforced,
+}
+
+impl Fault {
+    /// A fault in the program or its data.
+    #[cold]
+    pub fn new(message: impl Into<String>) -> Fault {
+        Fault::of_kind(FaultKind::Program, message)
+    }
+
+    #[cold]
+    pub(crate) fn of_kind(kind: FaultKind, message: impl Into<String>) -> Fault {
+        let (span, label, help, argument) = (None, None, None, None);
+        Fault(Box::new(Diagnostic { kind, message: message.into(), span, label, notes: Vec::new(), help, argument }))
+    }
+
+    pub(crate) fn unforced() -> Fault {
+        Fault::of_kind(FaultKind::Unforced, String::new())
+    }
+
+    pub(crate) fn interrupted() -> Fault {
+        Fault::of_kind(FaultKind::Interrupted, "interrupted")
+    }
+
+    pub(crate) fn out_of_memory() -> Fault {
+        Fault::of_kind(FaultKind::Limit, "this needs more memory than the limit allows")
+            .help("look for a recursion or a collection that grows without end, or raise --max-memory")
+    }
+
+    /// Points the fault at `span`, unless it already points somewhere.
+    pub fn at(mut self, span: &Span) -> Fault {
+        self.0.span.get_or_insert_with(|| span.clone());
+        self
+    }
+
+    /// Sets the words under the span.
+    pub fn label(mut self, label: impl Into<String>) -> Fault {
+        self.0.label = Some(label.into());
+        self
+    }
+
+    /// Adds another place that bears on the fault.
+    pub fn note(mut self, note: impl Into<String>, span: &Span) -> Fault {
+        self.0.notes.push((note.into(), span.clone()));
+        self
+    }
+
+    /// Sets the next step to offer.
+    pub fn help(mut self, help: impl Into<String>) -> Fault {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Blames argument `index` of the running built-in, unless one is blamed already.
+    pub(crate) fn argument(mut self, index: usize) -> Fault {
+        self.0.argument.get_or_insert(index);
+        self
+    }
+
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Fault {
+        self.0.message = reword(&self.0.message);
+        self
+    }
+}
+
+impl Deref for Fault {
+    type Target = Diagnostic;
+
+    fn deref(&self) -> &Diagnostic {
+        &self.0
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.span {
+            Some(span) => write!(out, "{span}: {}", self.message),
+            None => out.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// The candidate that `name` is most likely a slip for.
+pub(crate) fn nearest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+    let allowed = (name.chars().count() / 3).max(1);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(name, candidate.as_ref()), candidate))
+        .filter(|&(distance, _)| distance <= allowed)
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, candidate)| candidate)
+}

@@ -1,0 +1,19 @@
+//! Verger is an embeddable probabilistic programming language.
+
+mod answer;
+mod datum;
+mod dist;
+mod fault;
+mod library;
+mod math;
+mod options;
+mod random;
+mod source;
+mod syntax;
+mod value;
+
+pub use answer::{Answer, Draw, Effort, Prediction, Watcher};
+pub use datum::{Datum, Opaque, Symbol};
+pub use fault::{Diagnostic, Fault, FaultKind, Result};
+pub use options::{Backend, Limits, Options, Shortcut};
+pub use source::{Source, Span};

@@ -1,0 +1,71 @@
+//! What a built-in can reach.
+
+use crate::datum::Datum;
+use crate::fault::Result;
+use crate::value::{Heap, Value};
+
+/// The heap, the run that is calling, and the world outside.
+pub struct Context<'a> {
+    pub heap: Heap<'a>,
+    pub state: RunState,
+    pub server: &'a dyn Server,
+    /// The work that this run has done, which `--max-steps` bounds. The VM counts calls, rounds and allocation, so
+    /// only a built-in that works long and allocates little need add to it.
+    pub steps: u64,
+    /// Set once a request has been answered by sampling, so that the answer that used it is not exact.
+    pub approximated: bool,
+}
+
+/// What a run carries besides its stack. It is part of the run's identity.
+#[derive(Clone, Copy)]
+pub struct RunState {
+    /// The map of `store` and `retrieve`. The count of `gensym` is in it too.
+    pub store: Value,
+    /// A map from each [`crate::value::Tag::Cell`] in use to its content.
+    pub cells: Value,
+    /// A map from each label to the number of times it was predicted; in an agent, from each feature to its count.
+    pub counts: Value,
+}
+
+impl RunState {
+    pub const EMPTY: RunState = RunState { store: Value::EMPTY_MAP, cells: Value::EMPTY_MAP, counts: Value::EMPTY_MAP };
+}
+
+/// What a built-in can ask of the layers above it.
+pub trait Server: Sync {
+    /// Answers `request` for `arguments`, which lie in `context`'s heap, as does the answer.
+    fn serve(&self, request: Request, context: &mut Context, arguments: &[Value]) -> Result<Value>;
+
+    /// Hands on what the program prints.
+    fn print(&self, text: &str);
+
+    /// Row `index` of the stream.
+    fn row(&self, index: u64) -> Result<Row>;
+}
+
+/// What a stream has at some index.
+pub enum Row {
+    Ready(Datum),
+    /// The row is read once no run can go on without it.
+    Unread,
+    End,
+}
+
+/// The work that built-ins hand to a [`Server`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// `[query, arguments, options, seed or nil]`: the map that `infer` gives. With no seed, nil unless it is exact.
+    Infer,
+    /// `[query, arguments, options]`: the distribution of the query's value.
+    Conditional,
+    /// `[query, arguments, options, seed]`: one batch of the maps that `doquery` gives.
+    Draws,
+    /// `[function]`: whether a call of it may draw, observe or predict.
+    HasEffects,
+    /// A function on policies, by the name of its built-in.
+    Policy(&'static str),
+    /// `[number, arguments...]`: a function that the host has registered.
+    Host,
+    /// `[path]`: the data in a file.
+    ReadData,
+}

@@ -1,0 +1,156 @@
+//! How a built-in is declared. Its arity, argument errors, documentation and tests all come from the one entry.
+
+use super::Context;
+use crate::fault::Result;
+use crate::value::{Heap, Value};
+
+/// A function written in Rust. It never calls the VM: whatever takes a function is in the prelude.
+pub struct Builtin {
+    /// Names that start with `%` serve the prelude, and users do not see them.
+    pub name: &'static str,
+    pub parameters: &'static [(&'static str, Takes)],
+    pub doc: &'static str,
+    /// Expressions, each with what it prints.
+    pub examples: &'static [(&'static str, &'static str)],
+    pub purity: Purity,
+    /// The caller has checked the number of arguments.
+    pub run: fn(&mut Context, &[Value]) -> Result<Value>,
+}
+
+/// What the compiler may do with a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purity {
+    /// The result depends on the arguments alone, so a call may be folded, or dropped where it feeds only itself.
+    Pure,
+    /// Pure, and it cannot fail either, so an unused call is always dropped.
+    Total,
+    /// Pure, and the result may be lazy or endless. A program without such a call needs no code for those.
+    Endless,
+    /// It reads or changes the run's state, or asks something of the host.
+    Effect,
+}
+
+/// How many arguments a parameter takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Takes {
+    One,
+    Optional,
+    Rest,
+}
+
+impl Builtin {
+    /// The fewest arguments, and the most if there is a limit.
+    pub fn arity(&self) -> (usize, Option<usize>) {
+        let count = |takes| self.parameters.iter().filter(|parameter| parameter.1 == takes).count();
+        (count(Takes::One), (count(Takes::Rest) == 0).then_some(self.parameters.len()))
+    }
+
+    #[inline]
+    pub fn accepts(&self, count: usize) -> bool {
+        let (fewest, most) = self.arity();
+        count >= fewest && most.is_none_or(|most| count <= most)
+    }
+}
+
+/// A type that one argument can be read as.
+pub trait Argument: Sized {
+    /// `name` is the parameter's, for the message.
+    fn read(heap: &mut Heap, value: Value, name: &str) -> Result<Self>;
+}
+
+/// The type of a parameter: an [`Argument`], an `Option` of one, or `&[Value]` for all the rest.
+pub trait Parameter<'a>: Sized {
+    const TAKES: Takes;
+
+    fn take(heap: &mut Heap, arguments: &'a [Value], index: usize, name: &str) -> Result<Self>;
+}
+
+impl<T: Argument> Parameter<'_> for T {
+    const TAKES: Takes = Takes::One;
+
+    #[inline(always)]
+    fn take(heap: &mut Heap, arguments: &[Value], index: usize, name: &str) -> Result<T> {
+        T::read(heap, arguments[index], name).map_err(|fault| fault.argument(index))
+    }
+}
+
+impl<T: Argument> Parameter<'_> for Option<T> {
+    const TAKES: Takes = Takes::Optional;
+
+    #[inline(always)]
+    fn take(heap: &mut Heap, arguments: &[Value], index: usize, name: &str) -> Result<Option<T>> {
+        (index < arguments.len()).then(|| T::take(heap, arguments, index, name)).transpose()
+    }
+}
+
+impl<'a> Parameter<'a> for &'a [Value] {
+    const TAKES: Takes = Takes::Rest;
+
+    #[inline(always)]
+    fn take(_: &mut Heap, arguments: &'a [Value], index: usize, _: &str) -> Result<&'a [Value]> {
+        Ok(arguments.get(index..).unwrap_or_default())
+    }
+}
+
+impl Argument for Value {
+    #[inline(always)]
+    fn read(_: &mut Heap, value: Value, _: &str) -> Result<Value> {
+        Ok(value)
+    }
+}
+
+impl Argument for f64 {
+    #[inline(always)]
+    fn read(heap: &mut Heap, value: Value, _: &str) -> Result<f64> {
+        heap.number(value).ok_or_else(|| heap.wrong("a number", value))
+    }
+}
+
+impl Argument for i64 {
+    #[inline(always)]
+    fn read(heap: &mut Heap, value: Value, _: &str) -> Result<i64> {
+        value.as_int().ok_or_else(|| heap.wrong("an integer", value))
+    }
+}
+
+impl Argument for String {
+    fn read(heap: &mut Heap, value: Value, _: &str) -> Result<String> {
+        heap.text(value).ok_or_else(|| heap.wrong("a string", value))
+    }
+}
+
+impl Argument for crate::value::Items {
+    #[inline]
+    fn read(heap: &mut Heap, value: Value, _: &str) -> Result<Self> {
+        heap.items(value)
+    }
+}
+
+/// Declares a file's built-ins as its `BUILTINS`. `library/state.rs` shows the form.
+///
+/// A body gives a `Result<Value>`. A message that starts with "needs" gets the built-in's name put before it.
+macro_rules! builtins {
+    ($(
+        $(#[doc = $doc:literal])+
+        $(#[example($example:literal => $printed:literal)])*
+        $purity:ident $name:literal ($context:pat_param $(, $parameter:ident: $type:ty)*) $body:block
+    )*) => {
+        pub const BUILTINS: &[$crate::library::Builtin] = &[$(
+            $crate::library::Builtin {
+                name: $name,
+                parameters: &[$((stringify!($parameter), <$type as $crate::library::Parameter>::TAKES)),*],
+                doc: concat!($($doc, "\n"),+),
+                examples: &[$(($example, $printed)),*],
+                purity: $crate::library::Purity::$purity,
+                run: |context, _arguments| {
+                    let mut _indices = 0..;
+                    $(let $parameter = <$type as $crate::library::Parameter>::take(
+                        &mut context.heap, _arguments, _indices.next().unwrap_or(0), stringify!($parameter))?;)*
+                    let $context = context;
+                    $body
+                },
+            }
+        ),*];
+    };
+}
+pub(crate) use builtins;

@@ -1,0 +1,170 @@
+//! What a caller can ask of an inference.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::datum::Datum;
+use crate::fault::{Fault, nearest};
+
+/// An inference algorithm.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Backend {
+    /// Exact where `Marginal` is, and otherwise a choice from what the program does.
+    #[default]
+    Auto,
+    /// Runs from the prior, each kept with a chance in proportion to its weight.
+    Rejection,
+    /// Runs from the prior, weighted by their evidence.
+    Importance,
+    /// Single-site Metropolis-Hastings.
+    Mh,
+    /// The particle filter.
+    Smc,
+    /// Particle independent Metropolis-Hastings.
+    Pimh,
+    /// Particle Gibbs.
+    Pgibbs,
+    /// The marginal filter: every run, with those merged whose futures are equal.
+    Marginal,
+}
+
+impl Backend {
+    /// Every backend but `Auto`.
+    pub const ALL: [Backend; 7] = {
+        use Backend::*;
+        [Rejection, Importance, Mh, Smc, Pimh, Pgibbs, Marginal]
+    };
+
+    /// The name that `--backend` takes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Backend::Auto => "auto",
+            Backend::Rejection => "rejection",
+            Backend::Importance => "importance",
+            Backend::Mh => "mh",
+            Backend::Smc => "smc",
+            Backend::Pimh => "pimh",
+            Backend::Pgibbs => "pgibbs",
+            Backend::Marginal => "marginal",
+        }
+    }
+
+    /// Whether its draws come from Markov chains.
+    pub fn is_chain(self) -> bool {
+        matches!(self, Backend::Mh | Backend::Pimh | Backend::Pgibbs)
+    }
+
+    /// The backend nearest to one of Anglican's algorithms that has another name here.
+    pub fn for_anglican(algorithm: &str) -> Option<Backend> {
+        Some(match algorithm {
+            "lmh" | "rmh" | "almh" | "plmh" | "palmh" => Backend::Mh,
+            "ipmcmc" | "pgas" => Backend::Pgibbs,
+            "pcascade" | "pfilter" => Backend::Smc,
+            "bbvb" | "bamc" | "siman" => Backend::Auto,
+            _ => return None,
+        })
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Fault;
+
+    fn from_str(name: &str) -> Result<Backend, Fault> {
+        let all = || [Backend::Auto].into_iter().chain(Backend::ALL);
+        let name = if name == "pmcmc" { "pgibbs" } else { name };
+        all().find(|backend| backend.name() == name).ok_or_else(|| {
+            let names: Vec<_> = all().map(Backend::name).collect();
+            Fault::new(format!("there is no backend called `{name}`")).help(match nearest(name, &names) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("the backends are {}", names.join(", ")),
+            })
+        })
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(self.name())
+    }
+}
+
+/// An optimisation that can be turned off, to test or time it. None changes the posterior.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shortcut {
+    /// Compiling functions into their callers.
+    Inlining,
+    /// Running particles that differ only in doubles side by side.
+    Lanes,
+    /// Remembering the results of calls.
+    Memo,
+    /// Resuming an MH proposal near its change, and stopping where it meets the old run.
+    Rejoin,
+    /// Recomputing only what an MH proposal changes.
+    Tape,
+}
+
+impl Shortcut {
+    /// Each shortcut with the name that `--disable` takes.
+    pub const ALL: [(&str, Shortcut); 5] = {
+        use Shortcut::*;
+        [("inlining", Inlining), ("lanes", Lanes), ("memo", Memo), ("rejoin", Rejoin), ("tape", Tape)]
+    };
+}
+
+/// Bounds on the memory and on the length of one run, never on the total time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limits {
+    /// In bytes.
+    pub max_memory: usize,
+    /// A step is about one call or one round of a loop.
+    pub max_steps: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits { max_memory: 4 << 30, max_steps: 1_000_000_000 }
+    }
+}
+
+/// The settings of one inference. A size that the backend has no use for is ignored, and `None` is its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The algorithm.
+    pub backend: Backend,
+    /// Draws kept, over all chains.
+    pub samples: Option<usize>,
+    /// The number of chains.
+    pub chains: Option<usize>,
+    /// Steps of each chain that tune it and are not kept.
+    pub warmup: Option<usize>,
+    /// The population, or the marginal filter's budget of states.
+    pub particles: Option<usize>,
+    /// One seed gives the same bits on any number of threads.
+    pub seed: u64,
+    /// The number of threads; by default, one for each core.
+    pub threads: Option<usize>,
+    /// Conditions each prediction on the observations before it, and not on all.
+    pub filtering: bool,
+    /// Reports the predictions along the single most probable run.
+    pub best: bool,
+    /// Reports only these labels and the vector labels that start with one, unless it is empty.
+    pub only: Vec<Datum>,
+    /// Keeps equally weighted joint draws in the answer.
+    pub draws: bool,
+    /// The shortcuts to do without.
+    pub disabled: Vec<Shortcut>,
+    /// The limits on memory and steps.
+    pub limits: Limits,
+}
+
+impl Options {
+    pub(crate) fn allows(&self, shortcut: Shortcut) -> bool {
+        !self.disabled.contains(&shortcut)
+    }
+
+    /// Whether predictions under `label` are to be reported.
+    pub(crate) fn reports(&self, label: &Datum) -> bool {
+        let head = label.as_slice().and_then(<[Datum]>::first);
+        self.only.is_empty() || self.only.iter().any(|only| only == label || Some(only) == head)
+    }
+}

@@ -1,0 +1,24 @@
+//! Random streams. Each is derived from the seed and from where it is used, never from a thread.
+
+use rand::SeedableRng;
+
+/// The generator behind every draw.
+pub type Rng = rand::rngs::Xoshiro256PlusPlus;
+
+/// A seed for one part of the work, such as `[chain]` or `[barrier, chunk]`.
+pub fn derive(seed: u64, part: &[u64]) -> u64 {
+    part.iter().fold(scramble(seed), |seed, &word| scramble(seed ^ word))
+}
+
+/// The stream for one part of the work.
+pub fn stream(seed: u64, part: &[u64]) -> Rng {
+    Rng::seed_from_u64(derive(seed, part))
+}
+
+/// One step of SplitMix64 (Steele, Lea and Flood 2014).
+fn scramble(word: u64) -> u64 {
+    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
+}

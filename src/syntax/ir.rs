@@ -1,0 +1,96 @@
+//! The core language: what is left of a program once macros are expanded and names are resolved.
+
+use std::sync::Arc;
+
+use crate::datum::{Datum, Symbol};
+use crate::source::Span;
+
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    /// The user's form that this came from, also where a macro made it.
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum ExprKind {
+    Constant(Datum),
+    Variable(Variable),
+    /// The user's latest definition of the name, or else the library's.
+    Global(Symbol),
+    /// The library's definition, whatever the user has defined. Every global in the prelude is one of these.
+    Library(Symbol),
+    /// A test, a consequent and an alternative.
+    If(Box<[Expr; 3]>),
+    /// Evaluates each expression in turn, into its local if it has one, and then the body. `do` is one of these.
+    Let(Vec<(Option<Local>, Expr)>, Box<Expr>),
+    /// As `Let`, and the target of each `Recur` in the tail of its body.
+    Loop(Vec<(Local, Expr)>, Box<Expr>),
+    /// Always in tail position of the innermost `Loop`, with a value for each of its locals.
+    Recur(Vec<Expr>),
+    Lambda(Arc<Lambda>),
+    /// Collection literals, `sample`, `observe` and `predict` are calls too.
+    Call(Box<Expr>, Vec<Expr>),
+}
+
+/// A binding of one [`Arity`], numbered from 0. The parameters come first, and no number is used twice.
+pub type Local = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variable {
+    Local(Local),
+    /// An index into the captures of the enclosing [`Lambda`].
+    Captured(usize),
+    /// The enclosing [`Lambda`], by the name that it has inside itself.
+    This,
+}
+
+#[derive(Debug)]
+pub struct Lambda {
+    /// What messages call it: its own name, the name of its `def`, or `fn`.
+    pub name: Symbol,
+    pub span: Span,
+    /// The variables of the enclosing function that it uses, and no others: each one keeps runs apart.
+    pub captures: Vec<Variable>,
+    pub arities: Vec<Arity>,
+}
+
+#[derive(Debug)]
+pub struct Arity {
+    /// The number of fixed parameters.
+    pub required: usize,
+    /// Whether local `required` takes any further arguments as a list, or nil if there are none.
+    pub variadic: bool,
+    /// The number of locals, parameters included.
+    pub locals: usize,
+    pub body: Expr,
+}
+
+impl Lambda {
+    /// The index of the arity that takes `count` arguments. A fixed arity goes before a variadic one.
+    pub fn arity_for(&self, count: usize) -> Option<usize> {
+        let fixed = self.arities.iter().position(|arity| !arity.variadic && arity.required == count);
+        fixed.or_else(|| self.arities.iter().position(|arity| arity.variadic && arity.required <= count))
+    }
+}
+
+impl Expr {
+    /// Calls `visit` on this expression and on each inside it, those in lambdas too.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        let mut pending = vec![self];
+        while let Some(expr) = pending.pop() {
+            visit(expr);
+            let first_child = pending.len();
+            match &expr.kind {
+                ExprKind::Constant(_) | ExprKind::Variable(_) | ExprKind::Global(_) | ExprKind::Library(_) => {}
+                ExprKind::If(parts) => pending.extend(parts.iter()),
+                ExprKind::Let(steps, body) => pending.extend(steps.iter().map(|step| &step.1).chain([&**body])),
+                ExprKind::Loop(steps, body) => pending.extend(steps.iter().map(|step| &step.1).chain([&**body])),
+                ExprKind::Recur(values) => pending.extend(values),
+                ExprKind::Lambda(lambda) => pending.extend(lambda.arities.iter().map(|arity| &arity.body)),
+                ExprKind::Call(callee, arguments) => pending.extend([&**callee].into_iter().chain(arguments)),
+            }
+            pending[first_child..].reverse();
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! From text to the core language.
+
+pub mod ir;

@@ -1,0 +1,189 @@
+//! Between values and owned data.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Heap, Identity, Items, Parcel, Tag, Value};
+use crate::datum::{Datum, Opaque, Symbol};
+use crate::fault::{Fault, FaultKind, Result};
+
+/// The deepest nesting, and the most parts, of a value that is printed or reported.
+const MAX_DEPTH: usize = 1000;
+const MAX_PARTS: usize = 1 << 27;
+
+/// Turns values into data. Parts that values share stay shared, so use one for as long as no value moves.
+#[derive(Default)]
+pub struct Exporter {
+    /// Each datum with the number of parts that it would print.
+    known: FxHashMap<Identity, (Datum, usize)>,
+    parts: usize,
+}
+
+impl Exporter {
+    #[inline]
+    pub fn export(&mut self, heap: &Heap, value: Value) -> Result<Datum> {
+        self.parts = 0;
+        self.part(heap, value, 0)
+    }
+
+    #[inline]
+    fn part(&mut self, heap: &Heap, value: Value, depth: usize) -> Result<Datum> {
+        self.parts += 1;
+        immediate_datum(value).map_or_else(|| self.compound(heap, value, depth), Ok)
+    }
+
+    fn compound(&mut self, heap: &Heap, value: Value, depth: usize) -> Result<Datum> {
+        if depth > MAX_DEPTH {
+            return Err(too_large(format!("nested more than {MAX_DEPTH} deep")));
+        }
+        if let Some((datum, parts)) = self.known.get(&value.identity()) {
+            self.parts += parts;
+            return if self.parts > MAX_PARTS { Err(too_many_parts()) } else { Ok(datum.clone()) };
+        }
+        if value.is_sequential() && heap.length(value).ok_or_else(|| heap.uncounted(value))? > MAX_PARTS {
+            return Err(too_many_parts());
+        }
+        let before = self.parts;
+        let part = |part| stacker::maybe_grow(64 << 10, 1 << 20, || self.part(heap, part, depth + 1));
+        let datum = match heap.shallow_datum(value, usize::MAX, part)? {
+            Some(datum) => datum,
+            None => {
+                let words = heap.pack_whole(value).cells.iter().flat_map(|cell| [cell.0, cell.1]).collect();
+                Datum::Opaque(Arc::new(Opaque { text: heap.describe(value), words }))
+            }
+        };
+        self.known.insert(value.identity(), (datum.clone(), self.parts - before));
+        Ok(datum)
+    }
+}
+
+fn too_large(how: String) -> Fault {
+    Fault::of_kind(FaultKind::Limit, format!("a value that is {how} cannot be printed or reported"))
+}
+
+fn too_many_parts() -> Fault {
+    too_large(format!("made of more than {MAX_PARTS} parts"))
+}
+
+#[inline]
+fn immediate_datum(value: Value) -> Option<Datum> {
+    Some(match value.tag() {
+        Tag::Nil => Datum::Nil,
+        Tag::Bool => Datum::Bool(value.bits != 0),
+        Tag::Int => Datum::Int(value.bits as i64),
+        Tag::Float => Datum::Float(f64::from_bits(value.bits)),
+        Tag::Char => Datum::Char(value.as_char()?),
+        Tag::Keyword => Datum::Keyword(Symbol(value.bits)),
+        Tag::Symbol => Datum::Symbol(Symbol(value.bits)),
+        _ => return None,
+    })
+}
+
+impl Heap<'_> {
+    /// `value` as owned data.
+    pub fn export(&self, value: Value) -> Result<Datum> {
+        Exporter::default().export(self, value)
+    }
+
+    /// A string, exact number or collection as a datum, with at most `most` entries, each converted by `part`.
+    fn shallow_datum(
+        &self,
+        value: Value,
+        most: usize,
+        mut part: impl FnMut(Value) -> Result<Datum>,
+    ) -> Result<Option<Datum>> {
+        let more = || Datum::symbol("...");
+        Ok(Some(if value.is_sequential() {
+            let mut items = self.walk(value).take(most).map(part).collect::<Result<Vec<_>>>()?;
+            if self.length(value) != Some(items.len()) {
+                items.push(more());
+            }
+            if value.is_vector() { Datum::Vector(items.into()) } else { Datum::List(items.into()) }
+        } else if value.is_set() {
+            let members = self.entries(value).into_iter().take(most).map(part).collect::<Result<Vec<_>>>()?;
+            Datum::set(members.into_iter().chain((value.entry_count() > most).then(more)))
+        } else if value.is_map() {
+            let cells = self.entries(value);
+            let entries = cells.chunks(2).take(most).map(|entry| Ok((part(entry[0])?, part(entry[1])?)));
+            let entries = entries.collect::<Result<Vec<_>>>()?;
+            Datum::map(entries.into_iter().chain((value.entry_count() > most).then(|| (more(), more()))))
+        } else if let Some(text) = self.text(value) {
+            Datum::Str(text.into())
+        } else {
+            return Ok(self.exact(value).map(Datum::rational));
+        }))
+    }
+
+    /// `value` in a line or so, for a message. It forces nothing and cannot fail.
+    pub fn describe(&self, value: Value) -> String {
+        const LONGEST: usize = 160;
+        let text = self.sketch(value, 0).to_string();
+        if text.len() <= LONGEST { text } else { format!("{}...", &text[..text.floor_char_boundary(LONGEST)]) }
+    }
+
+    fn sketch(&self, value: Value, depth: usize) -> Datum {
+        const ENTRIES: usize = 8;
+        let words = |text: String| Datum::Opaque(Arc::new(Opaque { text, words: Box::default() }));
+        if let Some(datum) = immediate_datum(value) {
+            return datum;
+        }
+        if depth > 3 {
+            return words("...".into());
+        }
+        let part = |part| self.sketch(part, depth + 1);
+        match value.tag() {
+            Tag::Builtin => words(format!("#<{}>", Symbol(value.bits))),
+            Tag::Closure => words(format!("#<{}>", part(self.cells(value)[0]))),
+            Tag::Record => words(format!("#{}{}", part(self.cells(value)[0]), part(self.cells(value)[2]))),
+            Tag::Dist => {
+                let shown = self.cells(value).iter().take_while(|cell| !cell.is(Tag::Raw));
+                Datum::List(shown.take(ENTRIES).map(|&cell| part(cell)).collect())
+            }
+            tag => (self.shallow_datum(value, ENTRIES, |cell| Ok(part(cell))).ok().flatten())
+                .unwrap_or_else(|| words(format!("#<{tag:?}>").to_lowercase())),
+        }
+    }
+
+    /// The fault of a built-in that needs `wanted`, as in "a number", and got `value`. The VM adds the built-in's name.
+    #[cold]
+    pub fn wrong(&self, wanted: &str, value: Value) -> Fault {
+        if value.is(Tag::Lazy) || value.is(Tag::Stream) {
+            return Fault::unforced();
+        }
+        let shown = self.describe(value);
+        let fault = Fault::new(format!("needs {wanted}, but got {shown}")).label(format!("this was {shown}"));
+        if value.is(Tag::Dist) { fault.help("that is a distribution: draw from it with `sample`") } else { fault }
+    }
+
+    /// Allocates `datum`. An opaque one must come from this session.
+    pub fn adopt(&mut self, datum: &Datum) -> Value {
+        match datum {
+            Datum::Nil => Value::NIL,
+            Datum::Bool(truth) => Value::bool(*truth),
+            Datum::Int(number) => Value::int(*number),
+            Datum::Rational(number) => self.rational(number),
+            Datum::Float(number) => Value::float(*number),
+            Datum::Char(letter) => Value::char(*letter),
+            Datum::Str(text) => self.string(text),
+            Datum::Keyword(name) => Value::keyword(*name),
+            Datum::Symbol(name) => Value::symbol(*name),
+            Datum::List(items) => self.adopt_all(items.iter(), Heap::list),
+            Datum::Vector(items) => self.adopt_all(items.iter(), Heap::vector),
+            Datum::Set(members) => self.adopt_all(members.iter(), Heap::set),
+            Datum::Map(entries) => self.adopt_all(entries.iter().flat_map(|(key, value)| [key, value]), Heap::map),
+            Datum::Opaque(opaque) => {
+                self.unpack(&Parcel { cells: opaque.words.chunks(2).map(|cell| Identity(cell[0], cell[1])).collect() })
+            }
+        }
+    }
+
+    fn adopt_all<'d>(
+        &mut self,
+        parts: impl Iterator<Item = &'d Datum>,
+        build: fn(&mut Self, &[Value]) -> Value,
+    ) -> Value {
+        let cells: Items = stacker::maybe_grow(64 << 10, 1 << 20, || parts.map(|part| self.adopt(part)).collect());
+        build(self, &cells)
+    }
+}

@@ -1,0 +1,138 @@
+//! One worker's view of memory: the old regions to read, and a nursery to allocate in.
+
+use smallvec::SmallVec;
+
+use super::{Holds, STORED, Store, Tag, Value, YOUNG};
+use crate::fault::{Fault, Result};
+
+/// The items of a collection, copied out of the heap so that it can grow meanwhile.
+pub type Items = SmallVec<[Value; 16]>;
+
+/// Allocation only appends, so a built-in never sees a value move. The VM collects between its ops.
+pub struct Heap<'a> {
+    pub(super) young: Vec<Value>,
+    /// The cells of the constants and of the store.
+    pub(super) old: [&'a [Value]; 2],
+    pub(super) constants: &'a Store,
+    pub(super) store: &'a Store,
+    /// The most cells that the nursery may hold.
+    room: usize,
+}
+
+impl<'a> Heap<'a> {
+    /// A heap whose nursery starts as `young`, which lends its memory too.
+    pub fn new(constants: &'a Store, store: &'a Store, young: Vec<Value>, max_memory: usize) -> Heap<'a> {
+        // A nursery needs as much again to be collected, and offsets have 32 bits.
+        let room = (max_memory / size_of::<Value>() / 2).min(u32::MAX as usize / 2);
+        Heap { young, old: [&constants.cells, &store.cells], constants, store, room }
+    }
+
+    /// A heap with an empty nursery and no limit on it, for reading old values and for small jobs.
+    pub fn over(constants: &'a Store, store: &'a Store) -> Heap<'a> {
+        Heap::new(constants, store, Vec::new(), usize::MAX)
+    }
+
+    pub fn into_nursery(self) -> Vec<Value> {
+        self.young
+    }
+
+    /// The cells of a compound value.
+    #[inline(always)]
+    pub fn cells(&self, value: Value) -> &[Value] {
+        let region = if value.is_young() { &self.young } else { self.old[usize::from(value.head & STORED != 0)] };
+        &region[value.range()]
+    }
+
+    /// The number of cells in the nursery, which is where the next value will start.
+    #[inline(always)]
+    pub fn top(&self) -> usize {
+        self.young.len()
+    }
+
+    /// Frees every value made since [`Heap::top`] gave `top`.
+    #[inline]
+    pub fn release(&mut self, top: usize) {
+        self.young.truncate(top);
+    }
+
+    /// The most cells that the nursery may hold.
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Checks the memory limit. Call it before building anything whose size a program chooses.
+    #[inline]
+    pub fn reserve(&self, cells: usize) -> Result<()> {
+        if cells <= self.room.saturating_sub(self.young.len()) { Ok(()) } else { Err(Fault::out_of_memory()) }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, cell: Value) {
+        self.young.push(cell);
+    }
+
+    /// Pushes the cells of `value` in `part`.
+    #[inline(always)]
+    pub fn push_cells(&mut self, value: Value, part: std::ops::Range<usize>) {
+        let part = value.offset() + part.start..value.offset() + part.end;
+        if value.is_young() {
+            self.young.extend_from_within(part);
+        } else {
+            self.young.extend_from_slice(&self.old[usize::from(value.head & STORED != 0)][part]);
+        }
+    }
+
+    /// The value made of the cells pushed since [`Heap::top`] gave `start`.
+    #[inline(always)]
+    pub fn finish(&self, tag: Tag, start: usize) -> Value {
+        Value::span(tag, YOUNG, start, self.young.len() - start)
+    }
+
+    #[inline(always)]
+    pub fn alloc(&mut self, tag: Tag, cells: &[Value]) -> Value {
+        let start = self.top();
+        self.young.extend_from_slice(cells);
+        self.finish(tag, start)
+    }
+
+    /// The closure made of the name and the captures pushed since [`Heap::top`] gave `start`.
+    #[inline]
+    pub fn finish_closure(&self, lambda: usize, start: usize) -> Value {
+        self.finish(Tag::Closure, start).with_extra(lambda).holding(Holds::Closure)
+    }
+
+    /// A copy of `value` with one cell replaced.
+    #[inline(always)]
+    pub fn with_cell(&mut self, value: Value, index: usize, cell: Value) -> Value {
+        let start = self.top();
+        self.push_cells(value, 0..value.width());
+        self.young[start + index] = cell;
+        self.finish(value.tag(), start).with_extra(value.extra())
+    }
+
+    /// A copy of `value` with the cells in `removed` replaced by `added`.
+    #[inline]
+    pub(super) fn spliced(&mut self, value: Value, removed: std::ops::Range<usize>, added: &[Value]) -> Value {
+        let start = self.top();
+        self.push_cells(value, 0..removed.start);
+        self.young.extend_from_slice(added);
+        self.push_cells(value, removed.end..value.width());
+        self.finish(value.tag(), start)
+    }
+
+    /// Calls `visit` on `root` and on every part of it that may hold `thing`, once for each shared part.
+    pub fn search(&self, root: Value, thing: Holds, mut visit: impl FnMut(Value)) {
+        let mut seen = rustc_hash::FxHashSet::default();
+        let mut pending: Items = smallvec::smallvec![root];
+        let mut unshared = 64_usize;
+        while let Some(value) = pending.pop() {
+            unshared = unshared.saturating_sub(1);
+            if value.may_hold(thing) && (unshared > 0 || seen.insert(value.identity())) {
+                visit(value);
+                if value.is_compound() {
+                    pending.extend(self.cells(value).iter().copied().filter(|cell| cell.may_hold(thing)));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! The one routine that copies values between regions, and each use of it: interning, collecting and packing.
+
+use rustc_hash::FxHashMap;
+
+use super::store::Digest;
+use super::{FLAT, Heap, Identity, REGION, STORED, Store, Tag, Value, YOUNG};
+
+/// Most copies are of a few spans, for which remembering each would cost more than it saves.
+const SPANS_BEFORE_FORWARDING: usize = 48;
+
+/// Where a copy goes.
+trait Destination {
+    /// Whether short sequences become plain lists, so that how one was built keeps no runs apart.
+    const FLATTENS: bool = false;
+
+    /// Whether `value` has a meaning there as it is.
+    fn keeps(&self, value: Value) -> bool;
+
+    /// A span there with these cells.
+    fn place(&mut self, cells: &[Value]) -> Value;
+}
+
+/// Scratch space for copying. It walks on its own stack, so data may nest to any depth.
+#[derive(Default)]
+pub struct Importer {
+    cells: Vec<Value>,
+    open: Vec<Open>,
+    forwarded: FxHashMap<Identity, Value>,
+    unforwarded: usize,
+}
+
+/// A value whose cells, from `start` on in the scratch space, are copied as far as `next`.
+struct Open {
+    key: Identity,
+    value: Value,
+    start: usize,
+    next: usize,
+}
+
+impl Importer {
+    fn begin(&mut self, unforwarded: usize) {
+        if self.forwarded.capacity() > 1 << 10 {
+            self.forwarded = FxHashMap::default();
+        }
+        self.forwarded.clear();
+        self.unforwarded = unforwarded;
+    }
+
+    #[inline(always)]
+    fn import<D: Destination>(&mut self, heap: &Heap, to: &mut D, value: Value) -> Value {
+        if stays(heap, to, value) { value } else { self.copy(heap, to, value) }
+    }
+
+    fn copy<D: Destination>(&mut self, heap: &Heap, to: &mut D, root: Value) -> Value {
+        let mut finished = self.open::<D>(heap, root);
+        while let Some(top) = self.open.last_mut() {
+            if let Some(copy) = finished.take() {
+                self.cells[top.next] = copy;
+                top.next += 1;
+            }
+            if let Some(moving) = self.cells[top.next..].iter().position(|&cell| !stays(heap, to, cell)) {
+                top.next += moving;
+                let child = self.cells[top.next];
+                finished = self.open::<D>(heap, child);
+                continue;
+            }
+            let place = to.place(&self.cells[top.start..]);
+            finished = Some(top.value.moved_to(place));
+            self.cells.truncate(top.start);
+            match self.unforwarded.checked_sub(1) {
+                Some(left) => self.unforwarded = left,
+                None => _ = self.forwarded.insert(top.key, place),
+            }
+            self.open.pop();
+        }
+        finished.unwrap_or(root)
+    }
+
+    /// Starts to copy `value`, or gives the copy that was made before.
+    #[inline(always)]
+    fn open<D: Destination>(&mut self, heap: &Heap, value: Value) -> Option<Value> {
+        let flattened = D::FLATTENS && is_short_view(heap, value);
+        let key = if flattened { value.identity() } else { Identity(value.head & REGION, value.bits) };
+        let shape = if flattened { Value::EMPTY_LIST } else { value };
+        if !self.forwarded.is_empty()
+            && let Some(&place) = self.forwarded.get(&key)
+        {
+            return Some(shape.moved_to(place));
+        }
+        let start = self.cells.len();
+        if flattened {
+            heap.for_each_run(value, |run| self.cells.extend_from_slice(run));
+        } else {
+            self.cells.extend_from_slice(heap.cells(value));
+        }
+        self.open.push(Open { key, value: shape, start, next: start });
+        None
+    }
+
+    /// Copies what is young in `value` to `outbox`, which another thread can [`Importer::deliver`].
+    ///
+    /// With `merging`, a part that the constants or the store already hold is not copied but found.
+    #[inline]
+    pub fn post(&mut self, heap: &Heap, outbox: &mut Vec<Value>, value: Value, merging: bool) -> Value {
+        if !value.is_compound() {
+            return value;
+        }
+        self.begin(SPANS_BEFORE_FORWARDING);
+        if merging {
+            self.import(heap, &mut Outbox { heap, outbox }, value)
+        } else {
+            self.import(heap, &mut Nursery { cells: outbox, offset: 0, keeps: |value: Value| !value.is_young() }, value)
+        }
+    }
+
+    /// Moves a result of [`Importer::post`] to `store`. `outbox` is a heap whose nursery is the outbox.
+    #[inline]
+    pub fn deliver(&mut self, outbox: &Heap, store: &mut Store, value: Value, merging: bool) -> Value {
+        if !value.is_young() {
+            return value;
+        }
+        self.begin(SPANS_BEFORE_FORWARDING);
+        self.import(outbox, &mut Interning { store, moving: YOUNG, merging }, value)
+    }
+
+    /// Collects a store: copies the values that `roots` offers from the store of `heap` to `fresh`.
+    pub fn evacuate(&mut self, heap: &Heap, fresh: &mut Store, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
+        self.begin(0);
+        let mut to = Interning { store: fresh, moving: REGION, merging: true };
+        roots(&mut |root| *root = self.import(heap, &mut to, *root));
+    }
+
+    /// Collects the nursery above `floor`, keeping the values that `roots` offers. What lies below stays in place.
+    pub fn collect(&mut self, heap: &mut Heap, floor: usize, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
+        self.begin(0);
+        let mut survivors = Vec::new();
+        let keeps = |value: Value| !value.is_young() || value.range().end <= floor;
+        let mut to = Nursery { cells: &mut survivors, offset: floor, keeps };
+        roots(&mut |root| *root = self.import(heap, &mut to, *root));
+        heap.young.truncate(floor);
+        heap.young.append(&mut survivors);
+    }
+}
+
+#[inline(always)]
+fn stays<D: Destination>(heap: &Heap, to: &D, value: Value) -> bool {
+    to.keeps(value) && !(D::FLATTENS && is_short_view(heap, value))
+}
+
+#[inline(always)]
+fn is_short_view(heap: &Heap, value: Value) -> bool {
+    (Tag::List as u8..=Tag::Cons as u8).contains(&(value.head as u8))
+        && !(value.is(Tag::List) && value.extra() == 0)
+        && heap.length(value).is_some_and(|length| length <= FLAT)
+}
+
+/// Cells that will lie in a nursery, from `offset` on.
+struct Nursery<'a, F> {
+    cells: &'a mut Vec<Value>,
+    offset: usize,
+    keeps: F,
+}
+
+impl<F: Fn(Value) -> bool> Destination for Nursery<'_, F> {
+    #[inline(always)]
+    fn keeps(&self, value: Value) -> bool {
+        (self.keeps)(value)
+    }
+
+    #[inline]
+    fn place(&mut self, cells: &[Value]) -> Value {
+        append_young(self.cells, self.offset, cells)
+    }
+}
+
+#[inline]
+fn append_young(nursery: &mut Vec<Value>, offset: usize, cells: &[Value]) -> Value {
+    let place = Value::span(Tag::Node, YOUNG, offset + nursery.len(), cells.len());
+    nursery.extend_from_slice(cells);
+    place
+}
+
+struct Outbox<'a> {
+    heap: &'a Heap<'a>,
+    outbox: &'a mut Vec<Value>,
+}
+
+impl Destination for Outbox<'_> {
+    const FLATTENS: bool = true;
+
+    #[inline(always)]
+    fn keeps(&self, value: Value) -> bool {
+        !value.is_young()
+    }
+
+    #[inline]
+    fn place(&mut self, cells: &[Value]) -> Value {
+        if cells.iter().any(|cell| cell.is_young()) {
+            return append_young(self.outbox, 0, cells);
+        }
+        // The store holds nothing that the constants do, so the order of looking does not matter.
+        let digest = Digest::of(cells);
+        let constant = || (digest.marks & STORED == 0).then(|| self.heap.constants.find(cells, digest)).flatten();
+        self.heap.store.find(cells, digest).or_else(constant).unwrap_or_else(|| append_young(self.outbox, 0, cells))
+    }
+}
+
+struct Interning<'a> {
+    store: &'a mut Store,
+    /// The regions whose values are copied.
+    moving: u64,
+    merging: bool,
+}
+
+impl Destination for Interning<'_> {
+    #[inline(always)]
+    fn keeps(&self, value: Value) -> bool {
+        value.head & self.moving == 0
+    }
+
+    #[inline]
+    fn place(&mut self, cells: &[Value]) -> Value {
+        if self.merging { self.store.intern(cells) } else { self.store.append(cells) }
+    }
+}
+
+/// A value packed with its parts, to go from one heap of a session to another. Identical values pack alike.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parcel {
+    /// The cells, as if in a store, and then the value itself.
+    pub(super) cells: Vec<Identity>,
+}
+
+struct Packing<'a> {
+    store: Store,
+    /// The constants, unless the parcel is to hold them too.
+    constants: Option<&'a Store>,
+}
+
+impl Destination for Packing<'_> {
+    const FLATTENS: bool = true;
+
+    fn keeps(&self, value: Value) -> bool {
+        !value.is_compound() || value.width() == 0 || self.constants.is_some() && value.is_constant()
+    }
+
+    fn place(&mut self, cells: &[Value]) -> Value {
+        let constant = self.constants.and_then(|constants| constants.find(cells, Digest::of(cells)));
+        constant.unwrap_or_else(|| self.store.intern(cells))
+    }
+}
+
+impl Heap<'_> {
+    /// Packs `value`. Constants are not copied, so the cost is that of the rest.
+    pub fn pack(&self, value: Value) -> Parcel {
+        self.pack_beside(Some(self.constants), value)
+    }
+
+    /// Packs `value` with its constants, so that the parcel does not depend on which of its parts are constant yet.
+    pub fn pack_whole(&self, value: Value) -> Parcel {
+        self.pack_beside(None, value)
+    }
+
+    fn pack_beside(&self, constants: Option<&Store>, value: Value) -> Parcel {
+        let mut to = Packing { store: Store::for_runs(), constants };
+        let mut importer = Importer::default();
+        importer.begin(SPANS_BEFORE_FORWARDING);
+        let root = importer.import(self, &mut to, value);
+        Parcel { cells: to.store.cells.iter().chain([&root]).map(|cell| cell.identity()).collect() }
+    }
+
+    /// Copies the value in `parcel` to the nursery.
+    pub fn unpack(&mut self, parcel: &Parcel) -> Value {
+        let start = self.top();
+        self.young.extend(parcel.cells.iter().map(|cell| match cell.value() {
+            cell if cell.is_constant() => cell,
+            cell => Value { head: cell.head & !REGION | YOUNG, bits: cell.bits + start as u64 },
+        }));
+        self.young.pop().unwrap_or_default()
+    }
+}
+
+impl Store {
+    /// Makes the value that `build` allocates a constant. `self` must be the constants.
+    pub fn constant<E>(&mut self, build: impl FnOnce(&mut Heap) -> Result<Value, E>) -> Result<Value, E> {
+        let mut heap = Heap::over(self, Store::none());
+        let value = build(&mut heap)?;
+        let (mut importer, mut outbox) = (Importer::default(), Vec::new());
+        let value = importer.post(&heap, &mut outbox, value, true);
+        drop(heap);
+        Ok(importer.deliver(&Heap::new(Store::none(), Store::none(), outbox, usize::MAX), self, value, true))
+    }
+}

@@ -1,0 +1,212 @@
+//! Maps and sets: a sorted flat span while small, and above that a 16-way trie on the key's hash.
+//!
+//! The contents alone fix the shape, so the order of insertion never keeps two runs apart. Every listing is sorted.
+
+use super::{FLAT, Heap, Items, Tag, Value};
+
+const WAYS: usize = 16;
+
+/// The most entries that stay flat at `depth`. Past the hash's last digit there is nothing left to split by.
+fn flat_limit(depth: u32) -> usize {
+    match depth {
+        0 => FLAT,
+        1..16 => 8,
+        _ => usize::MAX,
+    }
+}
+
+fn digit(hash: u64, depth: u32) -> usize {
+    (hash >> (60 - 4 * depth)) as usize % WAYS
+}
+
+impl Value {
+    #[inline]
+    pub fn is_map(self) -> bool {
+        self.is(Tag::Map) || self.is(Tag::BigMap)
+    }
+
+    #[inline]
+    pub fn is_set(self) -> bool {
+        self.is(Tag::Set) || self.is(Tag::BigSet)
+    }
+
+    /// The number of entries of a map or set.
+    #[inline]
+    pub fn entry_count(self) -> usize {
+        if self.is_trie() { self.extra() } else { self.width() / self.stride() }
+    }
+
+    #[inline]
+    fn is_trie(self) -> bool {
+        self.is(Tag::BigMap) || self.is(Tag::BigSet)
+    }
+
+    /// The cells in an entry.
+    #[inline]
+    fn stride(self) -> usize {
+        if self.is_map() { 2 } else { 1 }
+    }
+}
+
+impl Heap<'_> {
+    /// A map of `[key, value, ...]`. The last of equal keys wins.
+    pub fn map(&mut self, cells: &[Value]) -> Value {
+        self.table::<2>(Value::EMPTY_MAP, cells)
+    }
+
+    pub fn set(&mut self, members: &[Value]) -> Value {
+        self.table::<1>(Value::EMPTY_SET, members)
+    }
+
+    fn table<const STRIDE: usize>(&mut self, empty: Value, cells: &[Value]) -> Value {
+        let entries = cells.as_chunks::<STRIDE>().0;
+        let mut sorted: smallvec::SmallVec<[[Value; STRIDE]; FLAT]> = smallvec::SmallVec::new();
+        if entries.len() <= 2 * FLAT {
+            for entry in entries {
+                match sorted.iter_mut().find(|kept| self.equal(kept[0], entry[0])) {
+                    Some(kept) => kept[1..].copy_from_slice(&entry[1..]),
+                    None => sorted.push(*entry),
+                }
+            }
+            sorted.sort_unstable_by(|a, b| self.order(a[0], b[0]));
+        } else {
+            sorted.extend_from_slice(entries);
+            sorted.sort_by(|a, b| self.order(a[0], b[0]));
+            sorted.dedup_by(|later, kept| {
+                let repeated = self.equal(later[0], kept[0]);
+                if repeated {
+                    kept[1..].copy_from_slice(&later[1..]);
+                }
+                repeated
+            });
+        }
+        self.arrange(empty, sorted.as_flattened(), 0)
+    }
+
+    /// A table of the kind of `like`, from sorted and distinct entries.
+    fn arrange(&mut self, like: Value, sorted: &[Value], depth: u32) -> Value {
+        let (flat, trie) = if like.is_map() { (Tag::Map, Tag::BigMap) } else { (Tag::Set, Tag::BigSet) };
+        let count = sorted.len() / like.stride();
+        if count <= flat_limit(depth) {
+            return self.alloc(flat, sorted);
+        }
+        let mut parts: [Items; WAYS] = Default::default();
+        for entry in sorted.chunks(like.stride()) {
+            parts[digit(self.hash(entry[0]), depth)].extend_from_slice(entry);
+        }
+        let children = parts.map(|part| self.arrange(like, &part, depth + 1));
+        self.alloc(trie, &children).with_extra(count)
+    }
+
+    /// The value of `key` in a map, or the member equal to it in a set.
+    #[inline(always)]
+    pub fn lookup(&self, table: Value, key: Value) -> Option<Value> {
+        if table.is(Tag::Map) && key.is_atom() {
+            return self.cells(table).as_chunks::<2>().0.iter().find(|entry| entry[0].same(key)).map(|entry| entry[1]);
+        }
+        self.lookup_any(table, key)
+    }
+
+    fn lookup_any(&self, mut table: Value, key: Value) -> Option<Value> {
+        if table.is_trie() {
+            let (hash, mut depth) = (self.hash(key), 0);
+            while table.is_trie() {
+                table = self.cells(table)[digit(hash, depth)];
+                depth += 1;
+            }
+        }
+        self.position(table, key).map(|found| self.cells(table)[found + table.stride() - 1])
+    }
+
+    /// The cell of `key` in a flat table.
+    #[inline]
+    fn position(&self, flat: Value, key: Value) -> Option<usize> {
+        let cells = self.cells(flat);
+        let mut cell = 0;
+        while let Some(&candidate) = cells.get(cell) {
+            if self.equal(key, candidate) {
+                return Some(cell);
+            }
+            cell += flat.stride();
+        }
+        None
+    }
+
+    /// A map with `value` for `key`.
+    #[inline]
+    pub fn map_insert(&mut self, map: Value, key: Value, value: Value) -> Value {
+        if map.is(Tag::Map)
+            && let Some(found) = self.position(map, key)
+        {
+            return self.with_cell(map, found + 1, value);
+        }
+        self.insert(map, &[key, value], None, 0)
+    }
+
+    pub fn set_insert(&mut self, set: Value, member: Value) -> Value {
+        self.insert(set, &[member], None, 0)
+    }
+
+    fn insert(&mut self, table: Value, entry: &[Value], hash: Option<u64>, depth: u32) -> Value {
+        if table.is_trie() {
+            let hash = hash.unwrap_or_else(|| self.hash(entry[0]));
+            let old = self.cells(table)[digit(hash, depth)];
+            let new = self.insert(old, entry, Some(hash), depth + 1);
+            let count = table.entry_count() + new.entry_count() - old.entry_count();
+            return self.with_cell(table, digit(hash, depth), new).with_extra(count);
+        }
+        if let Some(found) = self.position(table, entry[0]) {
+            return entry.get(1).map_or(table, |&value| self.with_cell(table, found + 1, value));
+        }
+        let keys = self.cells(table).iter().step_by(entry.len());
+        let place = keys.take_while(|&&key| self.order(key, entry[0]).is_lt()).count() * entry.len();
+        let grown = self.spliced(table, place..place, entry);
+        if grown.entry_count() <= flat_limit(depth) {
+            return grown;
+        }
+        let sorted = self.entries(grown);
+        self.arrange(grown, &sorted, depth)
+    }
+
+    /// A map or set without `key`.
+    pub fn remove(&mut self, table: Value, key: Value) -> Value {
+        self.remove_below(table, key, 0)
+    }
+
+    fn remove_below(&mut self, table: Value, key: Value, depth: u32) -> Value {
+        if !table.is_trie() {
+            let found = self.position(table, key);
+            return found.map_or(table, |found| self.spliced(table, found..found + table.stride(), &[]));
+        }
+        let way = digit(self.hash(key), depth);
+        let old = self.cells(table)[way];
+        let new = self.remove_below(old, key, depth + 1);
+        let count = table.entry_count() + new.entry_count() - old.entry_count();
+        let shrunk = self.with_cell(table, way, new).with_extra(count);
+        if count > flat_limit(depth) {
+            return shrunk;
+        }
+        let sorted = self.entries(shrunk);
+        self.arrange(shrunk, &sorted, depth)
+    }
+
+    /// The `[key, value, ...]` of a map or the members of a set, sorted by key.
+    pub fn entries(&self, table: Value) -> Items {
+        let mut cells = Items::new();
+        self.gather(table, &mut cells);
+        if table.is(Tag::BigMap) {
+            cells.as_chunks_mut::<2>().0.sort_unstable_by(|a, b| self.order(a[0], b[0]));
+        } else if table.is(Tag::BigSet) {
+            cells.sort_unstable_by(|&a, &b| self.order(a, b));
+        }
+        cells
+    }
+
+    fn gather(&self, table: Value, cells: &mut Items) {
+        if table.is_trie() {
+            self.cells(table).iter().for_each(|&child| self.gather(child, cells));
+        } else {
+            cells.extend_from_slice(self.cells(table));
+        }
+    }
+}

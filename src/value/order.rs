@@ -1,0 +1,170 @@
+//! `=`, and an order and a hash that agree with it. All three go by content, never by where a value lies.
+
+use std::cmp::Ordering;
+
+use ordered_float::OrderedFloat;
+
+use super::{Heap, Tag, Value};
+use crate::datum::{Rank, Symbol, order_numbers};
+
+/// Runs `descend` with enough of the machine's stack, since data may nest to any depth.
+#[inline]
+fn deeper<T>(depth: usize, descend: impl FnOnce(usize) -> T) -> T {
+    if depth % 32 == 31 { stacker::maybe_grow(256 << 10, 8 << 20, || descend(depth + 1)) } else { descend(depth + 1) }
+}
+
+fn mix(hash: u64, word: u64) -> u64 {
+    let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}
+
+impl Heap<'_> {
+    /// Lazy and endless sequences are opaque here. The built-in `=` forces them first.
+    fn rank(&self, value: Value) -> Rank {
+        match value.tag() {
+            Tag::Nil => Rank::Nil,
+            Tag::Bool => Rank::Bool,
+            Tag::Char => Rank::Char,
+            Tag::Str => Rank::Str,
+            Tag::Keyword => Rank::Keyword,
+            Tag::Symbol => Rank::Symbol,
+            Tag::Map | Tag::BigMap => Rank::Map,
+            Tag::Set | Tag::BigSet => Rank::Set,
+            _ if value.is_number() => Rank::Number,
+            _ if self.length(value).is_some() => Rank::Sequence,
+            _ => Rank::Opaque,
+        }
+    }
+
+    /// The language's `=`, but that NaN equals itself, as a key must.
+    #[inline(always)]
+    pub fn equal(&self, a: Value, b: Value) -> bool {
+        a.same(b) || !a.is_atom() && !b.is_atom() && self.equal_parts(a, b)
+    }
+
+    fn equal_parts(&self, a: Value, b: Value) -> bool {
+        if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set | Tag::Str) {
+            // Flat values of one kind are equal cell by cell, and most differ in an atom.
+            let pairs = || self.cells(a).iter().zip(self.cells(b));
+            if a.width() != b.width() || pairs().any(|(x, y)| x.is_atom() && !x.same(*y)) {
+                return false;
+            }
+            if pairs().all(|(x, y)| x.same(*y)) {
+                return true;
+            }
+        }
+        self.order_below(a, b, 0).is_eq()
+    }
+
+    /// A total order whose ties are [`Heap::equal`].
+    #[inline(always)]
+    pub fn order(&self, a: Value, b: Value) -> Ordering {
+        self.order_at(a, b, 0)
+    }
+
+    #[inline(always)]
+    fn order_at(&self, a: Value, b: Value, depth: usize) -> Ordering {
+        if a.is(Tag::Keyword) && b.is(Tag::Keyword) {
+            Symbol(a.bits).cmp(&Symbol(b.bits))
+        } else if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
+            a.cmp(&b)
+        } else if a.same(b) {
+            Ordering::Equal
+        } else {
+            self.order_below(a, b, depth)
+        }
+    }
+
+    fn order_below(&self, a: Value, b: Value, depth: usize) -> Ordering {
+        let rank = self.rank(a);
+        rank.cmp(&self.rank(b)).then_with(|| match rank {
+            Rank::Nil | Rank::Bool | Rank::Char => a.bits.cmp(&b.bits),
+            Rank::Keyword | Rank::Symbol => Symbol(a.bits).cmp(&Symbol(b.bits)),
+            Rank::Number => {
+                let rounded = [a, b].map(|number| self.number(number).unwrap_or(f64::NAN));
+                order_numbers(rounded, || [self.exact(a), self.exact(b)])
+            }
+            Rank::Str => {
+                let words = |text| self.cells(text)[1..].iter().chain(&self.cells(text)[..1]).map(|word| word.bits);
+                let whole = |text: Value| words(text).take(text.width() - 1);
+                whole(a).cmp(whole(b)).then_with(|| words(a).cmp(words(b)))
+            }
+            Rank::Sequence => self.length(a).cmp(&self.length(b)).then_with(|| self.order_items(a, b, depth)),
+            Rank::Map | Rank::Set => a.entry_count().cmp(&b.entry_count()).then_with(|| match a.tag() {
+                Tag::Map | Tag::Set => self.order_cells(self.cells(a), self.cells(b), depth),
+                _ => self.order_cells(&self.entries(a), &self.entries(b), depth),
+            }),
+            Rank::Opaque => (a.tag(), a.extra()).cmp(&(b.tag(), b.extra())).then_with(|| match a.is_compound() {
+                true => a.width().cmp(&b.width()).then_with(|| self.order_cells(self.cells(a), self.cells(b), depth)),
+                false => a.bits.cmp(&b.bits),
+            }),
+        })
+    }
+
+    fn order_cells(&self, a: &[Value], b: &[Value], depth: usize) -> Ordering {
+        self.first_difference(a.iter().copied().zip(b.iter().copied()), depth)
+    }
+
+    fn order_items(&self, a: Value, b: Value, depth: usize) -> Ordering {
+        match (self.flat_items(a), self.flat_items(b)) {
+            (Some(a), Some(b)) => self.order_cells(a, b, depth),
+            _ => self.first_difference(self.walk(a).zip(self.walk(b)), depth),
+        }
+    }
+
+    fn first_difference(&self, pairs: impl Iterator<Item = (Value, Value)>, depth: usize) -> Ordering {
+        deeper(depth, |depth| {
+            pairs.map(|(a, b)| self.order_at(a, b, depth)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        })
+    }
+
+    /// The items of a vector or sequence, as far as they are forced.
+    pub fn walk(&self, sequential: Value) -> impl Iterator<Item = Value> {
+        let mut left = match sequential.tag() {
+            Tag::Vector => sequential.with_tag(Tag::List),
+            Tag::BigVector => sequential.with_tag(Tag::View),
+            _ => sequential,
+        };
+        std::iter::from_fn(move || {
+            let first;
+            (first, left) = self.split(left).ok()??;
+            Some(first)
+        })
+    }
+
+    /// A hash that [`Heap::equal`] values share, within one process.
+    #[inline]
+    pub fn hash(&self, value: Value) -> u64 {
+        self.hash_at(value, 0)
+    }
+
+    #[inline]
+    fn hash_at(&self, value: Value, depth: usize) -> u64 {
+        if value.is_atom() { mix(value.head, value.bits) } else { deeper(depth, |depth| self.hash_parts(value, depth)) }
+    }
+
+    fn hash_parts(&self, value: Value, depth: usize) -> u64 {
+        let rank = self.rank(value);
+        let fold = |hash, part| mix(hash, self.hash_at(part, depth));
+        match value.as_float() {
+            Some(number) => std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, OrderedFloat(number)),
+            None if rank == Rank::Sequence => self.walk(value).fold(rank as u64, fold),
+            // Equal maps and sets have one shape, so their cells are equal in turn.
+            None if value.is_compound() => self.cells(value).iter().copied().fold(rank as u64, fold),
+            None => mix(value.head, value.bits),
+        }
+    }
+
+    /// Identity by content: whether no program can tell `a` from `b`, wherever they lie. It gives up, with false,
+    /// after comparing `effort` pairs of spans.
+    pub fn identical(&self, a: Value, b: Value, effort: &mut usize) -> bool {
+        if a.same(b) {
+            return true;
+        }
+        if !a.is_compound() || (a.tag(), a.extra(), a.width()) != (b.tag(), b.extra(), b.width()) || *effort == 0 {
+            return false;
+        }
+        *effort -= 1;
+        self.cells(a).iter().zip(self.cells(b)).all(|(&a, &b)| self.identical(a, b, effort))
+    }
+}

@@ -1,0 +1,109 @@
+//! An arena in which equal spans are one span.
+
+use hashbrown::HashTable;
+
+use super::{REGION, STORED, TRAITS, Tag, Value};
+
+/// The constants of a session, or the interned values of one inference.
+#[derive(Clone, Default)]
+pub struct Store {
+    pub(super) cells: Vec<Value>,
+    table: HashTable<Interned>,
+    region: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Interned {
+    offset: u32,
+    width: u32,
+    hash: u32,
+}
+
+/// What one pass over some cells finds out about them.
+#[derive(Clone, Copy)]
+pub(super) struct Digest {
+    hash: u32,
+    /// The regions that the cells point at, and what they hold.
+    pub(super) marks: u64,
+}
+
+impl Digest {
+    #[inline]
+    pub(super) fn of(cells: &[Value]) -> Digest {
+        let (mut hash, mut marks) = (cells.len() as u64, 0);
+        for cell in cells {
+            marks |= cell.head;
+            // The product does not wait for `hash`, so cells are mixed in parallel.
+            let product = u128::from(cell.head ^ 0x243f_6a88_85a3_08d3) * u128::from(cell.bits ^ 0x1319_8a2e_0370_7344);
+            hash = (hash.rotate_left(23) ^ product as u64 ^ (product >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        }
+        Digest { hash: (hash >> 32) as u32, marks: marks & (REGION | TRAITS) }
+    }
+}
+
+/// The table takes its tag from the high bits and its bucket from the low ones.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Store {
+    /// A store with nothing in it, for heaps that need none.
+    pub fn none() -> &'static Store {
+        static NONE: Store = Store { cells: Vec::new(), table: HashTable::new(), region: STORED };
+        &NONE
+    }
+
+    /// The constants of a new session.
+    pub fn for_constants() -> Store {
+        Store::default()
+    }
+
+    /// The store of a new inference.
+    pub fn for_runs() -> Store {
+        Store { region: STORED, ..Store::default() }
+    }
+
+    /// The number of cells in use.
+    pub fn size(&self) -> usize {
+        self.cells.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.cells.len() * size_of::<Value>() + self.table.capacity() * size_of::<Interned>()
+    }
+
+    /// Forgets every value, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.cells.clear();
+        self.table.clear();
+    }
+
+    #[inline]
+    pub(super) fn find(&self, cells: &[Value], digest: Digest) -> Option<Value> {
+        let found = self.table.find(widen(digest.hash), |entry| {
+            entry.hash == digest.hash
+                && entry.width as usize == cells.len()
+                && self.cells[entry.offset as usize..].iter().zip(cells).all(|(a, b)| a.same(*b))
+        })?;
+        Some(Value::span(Tag::Node, self.region | digest.marks & TRAITS, found.offset as usize, cells.len()))
+    }
+
+    #[inline]
+    pub(super) fn intern(&mut self, cells: &[Value]) -> Value {
+        let digest = Digest::of(cells);
+        self.find(cells, digest).unwrap_or_else(|| {
+            let entry = Interned { offset: self.cells.len() as u32, width: cells.len() as u32, hash: digest.hash };
+            self.table.insert_unique(widen(digest.hash), entry, |entry| widen(entry.hash));
+            self.append(cells)
+        })
+    }
+
+    /// Adds `cells` where no later value will find them. That is safe, and can only miss a merge.
+    #[inline]
+    pub(super) fn append(&mut self, cells: &[Value]) -> Value {
+        let offset = self.cells.len();
+        self.cells.extend_from_slice(cells);
+        let traits = cells.iter().fold(0, |marks, cell| marks | cell.head) & TRAITS;
+        Value::span(Tag::Node, self.region | traits, offset, cells.len())
+    }
+}
