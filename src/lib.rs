@@ -12,7 +12,7 @@ mod source;
 mod syntax;
 mod value;
 
-pub use answer::{Answer, Draw, Effort, Prediction, Watcher};
+pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Summary, Watcher};
 pub use datum::{Datum, Opaque, Symbol};
 pub use fault::{Diagnostic, Fault, FaultKind, Result};
 pub use options::{Backend, Limits, Options, Shortcut};

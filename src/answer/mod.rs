@@ -1,8 +1,20 @@
 //! The answer of an inference, as data.
 
+mod autocovariance;
+mod convergence;
+mod grouping;
+mod prediction;
+mod quantiles;
+mod sample;
 mod tally;
+#[cfg(test)]
+mod tests;
+mod warnings;
 
+pub use convergence::ChainFit;
+pub use prediction::{Element, Prediction, Summary};
 pub use tally::{Tally, Values};
+pub(crate) use warnings::chain_warnings;
 
 use crate::datum::Datum;
 use crate::options::Backend;
@@ -70,18 +82,6 @@ pub struct Draw {
     pub predictions: Vec<(Datum, Datum)>,
     /// The log weight that `doquery` reports.
     pub log_weight: f64,
-}
-
-/// The posterior of one label at one index.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Prediction {
-    /// The label. The query's own value has the symbol `result`.
-    pub label: Datum,
-    /// How many times a run had predicted this label before.
-    pub index: usize,
-    /// The probability of reaching the prediction, where that is known.
-    pub mass: Option<f64>,
 }
 
 /// How a caller follows an inference, and stops it. It is called from any thread.

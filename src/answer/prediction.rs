@@ -1,0 +1,162 @@
+//! The posterior of one prediction, summarised. It holds no raw draws.
+
+use std::ops::Deref;
+
+use super::convergence::ChainFit;
+use super::quantiles::Grid;
+use super::sample::{Sample, number};
+use super::tally::Tally;
+use crate::datum::Datum;
+
+/// The posterior of one label at one index. It dereferences to its [`Summary`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The label. The query's own value has the symbol `result`.
+    pub label: Datum,
+    /// How many times a run had predicted this label before.
+    pub index: usize,
+    /// The probability of reaching the prediction, where that is known.
+    pub mass: Option<f64>,
+    /// The posterior, given that the prediction is reached.
+    pub summary: Summary,
+}
+
+/// One part of a prediction whose values are vectors or maps. It dereferences to its [`Summary`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Element {
+    /// The position or key. Values of mixed kinds are parted under the symbols `number`, `vector`, `map` and `other`.
+    pub key: Datum,
+    /// The probability that the whole has this part.
+    pub mass: f64,
+    /// The posterior, given that it has.
+    pub summary: Summary,
+}
+
+/// A posterior distribution. Booleans count as 0 and 1.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Each distinct value with its probability: numbers in their order, and other values from the most probable.
+    /// It is missing where more than 100 sampled values differ and hold doubles.
+    pub distribution: Option<Vec<(Datum, f64)>>,
+    /// The mean of numbers or booleans.
+    pub mean: Option<f64>,
+    /// Their standard deviation.
+    pub sd: Option<f64>,
+    /// The parts of vectors and maps of numbers, and of any values that have no `distribution`.
+    pub elements: Vec<Element>,
+    /// The effective sample size of a sampled answer; for chains, that of the bulk.
+    pub ess: Option<f64>,
+    /// The Monte Carlo standard error of the mean or, without a mean, the greatest of any probability.
+    pub mcse: Option<f64>,
+    /// For each chain of numbers, some evenly spaced draws. NaN stands where a run made no prediction.
+    pub trace: Vec<Vec<f64>>,
+    pub(super) fit: Option<ChainFit>,
+    pub(super) grid: Option<Grid>,
+}
+
+impl Prediction {
+    pub(crate) fn summarise(tally: Tally, exact: bool) -> Prediction {
+        let Tally { label, index, mass, values } = tally;
+        Prediction { label, index, mass, summary: Sample::from(values).summarise(exact) }
+    }
+
+    /// The label, followed by any index but the first.
+    pub fn name(&self) -> String {
+        if self.index == 0 { self.label.to_string() } else { format!("{}[{}]", self.label, self.index) }
+    }
+}
+
+impl Summary {
+    /// How well the chains mixed, at the worst of the elements and categories. Other backends have none.
+    pub fn fit(&self) -> Option<ChainFit> {
+        self.fit
+    }
+
+    /// Whether every value is a number.
+    pub fn is_numeric(&self) -> bool {
+        let is_number = |row: &(Datum, f64)| !matches!(row.0, Datum::Bool(_));
+        self.mean.is_some() && self.distribution.iter().flatten().all(is_number)
+    }
+
+    /// The probability of exactly `value`, if there is a distribution.
+    pub fn probability(&self, value: &Datum) -> Option<f64> {
+        Some(self.distribution.as_ref()?.iter().find(|row| row.0 == *value).map_or(0.0, |row| row.1))
+    }
+
+    /// The most probable value, if there is a distribution.
+    pub fn mode(&self) -> Option<&Datum> {
+        let rows = self.distribution.as_ref()?;
+        rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| &row.0)
+    }
+
+    /// The least number with at least `share` of the probability at or below it.
+    ///
+    /// Without a distribution it is exact at each multiple of 0.005, and interpolated between them.
+    pub fn quantile(&self, share: f64) -> Option<f64> {
+        if let Some(grid) = &self.grid {
+            return Some(grid.quantile(share));
+        }
+        let rows = self.numbers()?;
+        let mut below = 0.0;
+        let reached = rows.iter().find(|row| {
+            below += row.1;
+            below >= share - 1e-12
+        });
+        number(&reached.or(rows.last())?.0)
+    }
+
+    /// The probability of a number no greater than `limit`. Without a distribution it is within 0.005.
+    pub fn cumulative(&self, limit: f64) -> Option<f64> {
+        if let Some(grid) = &self.grid {
+            return Some(grid.cumulative(limit));
+        }
+        let within = self.numbers()?.iter().take_while(|row| number(&row.0).is_some_and(|value| value <= limit));
+        Some(within.fold(0.0, |total, row| total + row.1))
+    }
+
+    /// The probabilities of the intervals that rising `edges` cut the numbers into: one more than there are edges.
+    /// Each interval holds its upper edge.
+    pub fn binned(&self, edges: &[f64]) -> Option<Vec<f64>> {
+        if !self.is_numeric() {
+            return None;
+        }
+        let mut bins = vec![0.0; edges.len() + 1];
+        if let Some(rows) = &self.distribution {
+            for (value, probability) in rows {
+                let value = number(value)?;
+                bins[edges.partition_point(|&edge| edge < value || value.is_nan())] += probability;
+            }
+        } else {
+            let mut below = 0.0;
+            for (bin, &edge) in bins.iter_mut().zip(edges) {
+                *bin = (self.cumulative(edge)? - below).max(0.0);
+                below += *bin;
+            }
+            bins[edges.len()] = (1.0 - below).max(0.0);
+        }
+        Some(bins)
+    }
+
+    fn numbers(&self) -> Option<&[(Datum, f64)]> {
+        self.distribution.as_deref().filter(|_| self.is_numeric())
+    }
+}
+
+impl Deref for Prediction {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
+}
+
+impl Deref for Element {
+    type Target = Summary;
+
+    fn deref(&self) -> &Summary {
+        &self.summary
+    }
+}

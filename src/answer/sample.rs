@@ -1,0 +1,265 @@
+//! From weighted values to their summary. A chain is weighted values too: one for each stretch of repeats.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::convergence::{ChainFit, Series};
+use super::grouping::{self, Groups};
+use super::prediction::{Element, Summary};
+use super::quantiles::Grid;
+use super::tally::Values;
+use crate::datum::Datum;
+use crate::random::derive;
+
+/// Sampled values that hold doubles are listed only up to this many.
+const MOST_LISTED: usize = 100;
+/// The mixing of this many of the commonest categories is judged one by one.
+const CATEGORIES_JUDGED: usize = 4;
+const TRACE_LENGTH: usize = 200;
+/// Collections nested deeper than this are not taken apart.
+const DEEPEST_ELEMENT: usize = 4;
+
+pub(super) struct Sample {
+    values: Vec<(Datum, f64)>,
+    origin: Origin,
+}
+
+enum Origin {
+    Weighted { ess: Option<f64> },
+    Chains(Stretches),
+}
+
+/// Where each value lies in the chains, laid end to end. Its weight is the number of draws that repeat it.
+struct Stretches {
+    starts: Vec<usize>,
+    chains: usize,
+    length: usize,
+}
+
+impl From<Values> for Sample {
+    fn from(values: Values) -> Sample {
+        match values {
+            Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } },
+            Values::Chains(chains) => Sample::of_chains(&chains),
+        }
+    }
+}
+
+impl Sample {
+    pub(super) fn of_chains(chains: &[Vec<Option<Datum>>]) -> Sample {
+        let length = chains.iter().map(Vec::len).min().unwrap_or(0);
+        let (mut values, mut starts, mut position) = (Vec::new(), Vec::new(), 0);
+        for stretch in chains.iter().flat_map(|chain| chain[..length].chunk_by(repeats)) {
+            if let Some(value) = &stretch[0] {
+                values.push((value.clone(), stretch.len() as f64));
+                starts.push(position);
+            }
+            position += stretch.len();
+        }
+        Sample { values, origin: Origin::Chains(Stretches { starts, chains: chains.len(), length }) }
+    }
+
+    pub(super) fn summarise(self, exact: bool) -> Summary {
+        self.summarise_at(exact, 0)
+    }
+
+    fn summarise_at(self, exact: bool, depth: usize) -> Summary {
+        match self.origin {
+            Origin::Weighted { ess } => summarise_weighted(self.values, ess.filter(|_| !exact), exact, depth),
+            Origin::Chains(ref stretches) => self.summarise_chains(stretches, depth),
+        }
+    }
+
+    fn summarise_chains(&self, stretches: &Stretches, depth: usize) -> Summary {
+        let groups = Groups::of(&self.values, Some(MOST_LISTED));
+        let mut summary = describe(groups.as_ref().map(|groups| groups.distribution(&self.values)), &self.values);
+        let has_rows = summary.distribution.as_deref();
+        if depth < DEEPEST_ELEMENT && has_rows.is_none_or(hold_numbers) && summary.mean.is_none() {
+            summary.elements = self.elements(false, depth);
+        }
+        let series = |absent: f64, value: &dyn Fn(usize) -> f64| stretches.series(&self.values, absent, value);
+        let reach = total(&self.values) / (stretches.chains * stretches.length) as f64;
+        let mut fit = if reach < 1.0 { series(0.0, &|_| 1.0).fit_of_indicator() } else { ChainFit::CONSTANT };
+        if let Some(mean) = summary.mean {
+            let value = |row: usize| number(&self.values[row].0).unwrap_or(mean);
+            // An absent draw moves the conditional mean no more than a draw of that mean does.
+            let filled = series(mean, &value);
+            fit = fit.worst(if summary.is_numeric() { filled.fit() } else { filled.fit_of_indicator() });
+            summary.mcse = Some(filled.standard_error() / reach);
+            summary.trace = if reach < 1.0 { series(f64::NAN, &value) } else { filled }.thinned(TRACE_LENGTH);
+        } else if !summary.elements.is_empty() {
+            fit = summary.elements.iter().filter_map(|element| element.fit).fold(fit, ChainFit::worst);
+        } else if let Some(groups) = groups.or_else(|| Groups::of(&self.values, None)) {
+            let judged = if groups.len() == 2 { 1 } else { CATEGORIES_JUDGED };
+            for category in groups.commonest(judged) {
+                fit = fit.worst(series(0.0, &|row| f64::from(groups.of_row(row) == category)).fit_of_indicator());
+            }
+            if groups.len() > CATEGORIES_JUDGED {
+                // Half of the categories, picked blindly: chains that keep to different rare values differ in it.
+                let picked = |row| (derive(0, &[groups.of_row(row) as u64]) & 1) as f64;
+                fit = fit.worst(series(0.0, &picked).fit_of_indicator());
+            }
+        }
+        summary.fit = Some(fit);
+        summary.ess = Some(fit.ess_bulk * reach).filter(|ess| ess.is_finite());
+        summary.mcse = summary.mcse.or_else(|| standard_error(&summary));
+        summary
+    }
+
+    /// Summarises each position or key. Where the values are not all of one kind, it summarises each kind.
+    fn elements(&self, exact: bool, depth: usize) -> Vec<Element> {
+        let mixed = self.values.windows(2).any(|pair| kind(&pair[0].0) != kind(&pair[1].0));
+        let mut parts: IndexMap<Datum, Sample, FxBuildHasher> = IndexMap::default();
+        let mut entries = 0;
+        for (row, (value, weight)) in self.values.iter().enumerate() {
+            let mut add = |position: usize, key: &Datum, part: &Datum| {
+                let expected = parts.get_index(position).is_some_and(|(known, _)| known == key);
+                let sample = if expected {
+                    &mut parts[position]
+                } else {
+                    parts.entry(key.clone()).or_insert_with(|| self.empty())
+                };
+                sample.values.push((part.clone(), *weight));
+                if let (Origin::Chains(own), Origin::Chains(whole)) = (&mut sample.origin, &self.origin) {
+                    own.starts.push(whole.starts[row]);
+                }
+                entries += 1;
+            };
+            match value {
+                _ if mixed => add(0, &Datum::symbol(kind(value)), value),
+                Datum::Map(pairs) => pairs.iter().enumerate().for_each(|(at, (key, part))| add(at, key, part)),
+                Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
+                    items.iter().enumerate().for_each(|(at, item)| add(at, &Datum::Int(at as i64), item));
+                }
+                _ => {}
+            }
+        }
+        // Keys that hardly ever recur, such as doubles, name nothing that could be summarised.
+        if parts.len() > MOST_LISTED && parts.len() * self.values.len() > MOST_LISTED * entries {
+            return Vec::new();
+        }
+        parts.sort_unstable_keys();
+        let whole = total(&self.values);
+        let summarise = |(key, mut part): (Datum, Sample)| {
+            let mass = total(&part.values) / whole;
+            if let Origin::Weighted { ess: Some(ess) } = &mut part.origin {
+                *ess *= mass;
+            }
+            Element { key, mass, summary: part.summarise_at(exact, depth + 1) }
+        };
+        parts.into_iter().map(summarise).collect()
+    }
+
+    fn empty(&self) -> Sample {
+        let origin = match self.origin {
+            Origin::Weighted { ess } => Origin::Weighted { ess },
+            Origin::Chains(Stretches { chains, length, .. }) => {
+                Origin::Chains(Stretches { starts: Vec::new(), chains, length })
+            }
+        };
+        Sample { values: Vec::new(), origin }
+    }
+}
+
+impl Stretches {
+    /// A number for every draw: `value` of its row, or else `absent`.
+    fn series(&self, rows: &[(Datum, f64)], absent: f64, value: &dyn Fn(usize) -> f64) -> Series {
+        let mut draws = vec![absent; self.chains * self.length];
+        for (row, (&start, (_, repeats))) in self.starts.iter().zip(rows).enumerate() {
+            draws[start..start + *repeats as usize].fill(value(row));
+        }
+        Series::new(draws, self.length)
+    }
+}
+
+fn summarise_weighted(values: Vec<(Datum, f64)>, ess: Option<f64>, exact: bool, depth: usize) -> Summary {
+    let (mut summary, unlisted) = match grouping::distribution(values, (!exact).then_some(MOST_LISTED)) {
+        Ok(rows) => (describe(Some(rows), &[]), None),
+        Err(values) => (describe(None, &values), Some(values)),
+    };
+    if summary.mean.is_none()
+        && depth < DEEPEST_ELEMENT
+        && let Some(values) =
+            unlisted.or_else(|| summary.distribution.as_ref().filter(|rows| hold_numbers(rows)).cloned())
+    {
+        summary.elements = Sample { values, origin: Origin::Weighted { ess } }.elements(exact, depth);
+    }
+    summary.ess = ess;
+    summary.mcse = standard_error(&summary);
+    summary
+}
+
+/// The moments and quantiles of `distribution` if there is one, and otherwise of `values`.
+fn describe(distribution: Option<Vec<(Datum, f64)>>, values: &[(Datum, f64)]) -> Summary {
+    let (mean, sd) = moments(distribution.as_deref().unwrap_or(values)).unzip();
+    let grid = (distribution.is_none() && mean.is_some()).then(|| Grid::of(values));
+    Summary { distribution, mean, sd, grid, ..Summary::default() }
+}
+
+/// The mean and standard deviation, if the values are all numbers or all booleans.
+fn moments(values: &[(Datum, f64)]) -> Option<(f64, f64)> {
+    let booleans = matches!(values.first()?.0, Datum::Bool(_));
+    let (mut whole, mut largest) = (0.0, f64::MIN_POSITIVE);
+    for (value, weight) in values {
+        let size = number(value).filter(|_| matches!(value, Datum::Bool(_)) == booleans)?.abs();
+        largest = if size > largest { size } else { largest };
+        whole += weight;
+    }
+    let each = || values.iter().map(|(value, weight)| (number(value).unwrap_or(0.0), weight / whole));
+    let mean = each().fold(0.0, |sum, (value, share)| sum + value * share);
+    // Squares of very large or very small numbers leave the range of a double.
+    let scale = if (1e-100..1e100).contains(&largest) { 1.0 } else { largest };
+    let shrink = scale.recip();
+    let variance: f64 = each().map(|(value, share)| (value * shrink - mean * shrink).powi(2) * share).sum();
+    Some((mean, variance.sqrt() * scale))
+}
+
+fn standard_error(summary: &Summary) -> Option<f64> {
+    let ess = summary.ess?;
+    let spread = |rows: &Vec<(Datum, f64)>| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
+    Some(summary.sd.or_else(|| summary.distribution.as_ref().map(spread))? / ess.sqrt())
+}
+
+/// A number, or a boolean as 0 or 1.
+#[inline]
+pub(super) fn number(value: &Datum) -> Option<f64> {
+    match *value {
+        Datum::Float(number) => Some(number),
+        Datum::Int(number) => Some(number as f64),
+        Datum::Bool(truth) => Some(f64::from(truth)),
+        _ => value.as_f64(),
+    }
+}
+
+fn repeats(draw: &Option<Datum>, next: &Option<Datum>) -> bool {
+    match (draw, next) {
+        (Some(Datum::Float(draw)), Some(Datum::Float(next))) => draw == next,
+        _ => draw == next,
+    }
+}
+
+fn total(values: &[(Datum, f64)]) -> f64 {
+    values.iter().map(|row| row.1).sum()
+}
+
+fn kind(value: &Datum) -> &'static str {
+    match value {
+        Datum::Int(_) | Datum::Float(_) | Datum::Rational(_) => "number",
+        Datum::List(_) | Datum::Vector(_) | Datum::Set(_) => "vector",
+        Datum::Map(_) => "map",
+        _ => "other",
+    }
+}
+
+/// Whether the values are all vectors or all maps, with nothing but numbers and booleans inside.
+fn hold_numbers(rows: &[(Datum, f64)]) -> bool {
+    fn numbers_only(value: &Datum, depth: usize) -> bool {
+        match value {
+            _ if depth > DEEPEST_ELEMENT => false,
+            Datum::List(items) | Datum::Vector(items) => items.iter().all(|item| numbers_only(item, depth + 1)),
+            Datum::Map(pairs) => pairs.iter().all(|pair| numbers_only(&pair.1, depth + 1)),
+            _ => depth > 0 && number(value).is_some(),
+        }
+    }
+    rows.iter().all(|row| numbers_only(&row.0, 0) && kind(&row.0) == kind(&rows[0].0))
+}
