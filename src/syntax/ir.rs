@@ -36,7 +36,7 @@ pub enum ExprKind {
 /// A binding of one [`Arity`], numbered from 0. The parameters come first, and no number is used twice.
 pub type Local = usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variable {
     Local(Local),
     /// An index into the captures of the enclosing [`Lambda`].
@@ -71,6 +71,22 @@ impl Lambda {
     pub fn arity_for(&self, count: usize) -> Option<usize> {
         let fixed = self.arities.iter().position(|arity| !arity.variadic && arity.required == count);
         fixed.or_else(|| self.arities.iter().position(|arity| arity.variadic && arity.required <= count))
+    }
+
+    /// The function that this thunk gives, if it does nothing else.
+    pub fn as_function(&self) -> Option<&Arc<Lambda>> {
+        match &self.arities[0].body.kind {
+            ExprKind::Lambda(function) => Some(function),
+            _ => None,
+        }
+    }
+}
+
+/// A long `cond` or `->` nests deeper than the stack allows.
+impl Drop for Expr {
+    fn drop(&mut self) {
+        let kind = std::mem::replace(&mut self.kind, ExprKind::Constant(Datum::Nil));
+        super::deeper(|| drop(kind));
     }
 }
 

@@ -1,0 +1,183 @@
+//! The top level of a program, as a flat series of definitions and expressions.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::form::{Form, FormKind, Fresh};
+use super::forms::{Definition, Meaning, Syntax, Use, syntax_named};
+use super::ir::Lambda;
+use super::namespace::{Namespace, split};
+use super::resolve::{Position, Resolver};
+use super::{deeper, pattern, read};
+use crate::datum::Symbol;
+use crate::fault::Result;
+use crate::source::{Source, Span};
+
+/// One step of the top level. A fault in it is kept until the step is needed, since a worksheet holds much that its
+/// query does not use.
+#[derive(Clone)]
+pub struct Statement {
+    pub role: Role,
+    /// The name that it defines.
+    pub name: Option<Symbol>,
+    pub doc: Option<Arc<str>>,
+    pub span: Span,
+    pub(super) value: Result<Form>,
+    pub(super) namespace: Arc<Namespace>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Definition,
+    Query,
+    Expression,
+    /// An `ns` form or its like, which has done its work by being read.
+    Directive,
+}
+
+impl Statement {
+    /// A function of no arguments that gives the statement's value.
+    pub fn thunk(&self) -> Result<Arc<Lambda>> {
+        let value = self.value.as_ref().map_err(Clone::clone)?;
+        Resolver::thunk(&self.namespace, &self.span, |resolver| match self.name {
+            Some(name) => resolver.value_of(name, value),
+            None => resolver.resolve(value, Position::Inner),
+        })
+    }
+}
+
+/// The statements of `source`. Its `ns` forms and definitions change `namespace`. Only the reader's faults are raised.
+pub fn statements(source: &Arc<Source>, namespace: &mut Arc<Namespace>) -> Result<Vec<Statement>> {
+    in_span(&super::whole(source)?, namespace)
+}
+
+pub fn in_span(span: &Span, namespace: &mut Arc<Namespace>) -> Result<Vec<Statement>> {
+    let mut top = TopLevel { namespace, statements: Vec::new() };
+    top.add_all(&read::forms(span)?);
+    Ok(top.statements)
+}
+
+struct TopLevel<'a> {
+    namespace: &'a mut Arc<Namespace>,
+    statements: Vec<Statement>,
+}
+
+impl TopLevel<'_> {
+    fn add_all(&mut self, forms: &[Form]) {
+        for form in forms {
+            if let Err(fault) = deeper(|| self.add(form)) {
+                self.push(Role::Expression, None, form, Err(fault));
+            }
+        }
+    }
+
+    fn add(&mut self, form: &Form) -> Result<()> {
+        if let Some(parts @ [head, _, ..]) = form.vector()
+            && ["assume", "observe", "predict"].iter().any(|name| head.is_symbol(name))
+        {
+            return self.add(&form.here().list(parts.iter().cloned()));
+        }
+        let Some(used) = self.syntax_of(form) else {
+            self.push(Role::Expression, None, form, Ok(form.clone()));
+            return Ok(());
+        };
+        match (used.syntax.name, used.syntax.meaning) {
+            (_, Meaning::Definition(define)) => self.define(used, define)?,
+            (name, Meaning::Unsupported) if name.starts_with("def") => {
+                self.define(used, |used| Err(used.unsupported()))?
+            }
+            ("do" | "time", _) if !used.parts.is_empty() => self.add_all(used.parts),
+            ("with-primitive-procedures", _) => {
+                let (names, body) = used.split()?;
+                let names = names.vector().ok_or_else(|| used.malformed())?.iter().filter_map(Form::symbol);
+                let earlier = names.filter_map(|full| Some(self.refer(Symbol::new(split(full)?.1), full))).collect();
+                self.add_within(body, earlier);
+            }
+            ("let", _) if used.parts.iter().any(|part| self.defines(part)) => self.add_let(used)?,
+            (name @ ("ns" | "ns+" | "require" | "use" | "import" | "declare" | "comment"), _) => {
+                match name {
+                    "ns" | "ns+" => Arc::make_mut(self.namespace).enter(used.parts),
+                    "require" | "use" => Arc::make_mut(self.namespace).require(used.parts, None),
+                    "declare" => used.parts.iter().filter_map(Form::symbol).for_each(|name| self.take(name)),
+                    _ => {}
+                }
+                self.push(Role::Directive, None, form, Ok(form.here().nil()));
+            }
+            _ => self.push(Role::Expression, None, form, Ok(form.clone())),
+        }
+        Ok(())
+    }
+
+    fn syntax_of<'a>(&self, form: &'a Form) -> Option<Use<'a>> {
+        let (head, parts) = form.list()?.split_first()?;
+        let syntax: &Syntax = match head.kind {
+            FormKind::Syntax(name) => syntax_named(name)?,
+            _ => self.namespace.syntax(head.symbol()?)?,
+        };
+        Some(Use { syntax, form, parts })
+    }
+
+    /// Whether `form` holds a definition that can be lifted to the top level.
+    fn defines(&self, form: &Form) -> bool {
+        self.syntax_of(form).is_some_and(|used| match used.syntax.name {
+            "do" | "time" | "let" | "with-primitive-procedures" => {
+                deeper(|| used.parts.iter().any(|part| self.defines(part)))
+            }
+            _ => matches!(used.syntax.meaning, Meaning::Definition(_)),
+        })
+    }
+
+    fn define(&mut self, used: Use, define: fn(Use) -> Result<Definition>) -> Result<()> {
+        let (name, parts) = used.split()?;
+        let name = pattern::name(name)?;
+        let (doc, value) = match define(Use { parts, ..used }) {
+            Ok(Definition { doc, value }) => (doc, Ok(value)),
+            Err(fault) => (None, Err(fault)),
+        };
+        self.take(name);
+        let role = if used.syntax.name == "defquery" { Role::Query } else { Role::Definition };
+        let (span, namespace) = (used.form.span.clone(), self.namespace.clone());
+        self.statements.push(Statement { role, name: Some(name), doc, span, value, namespace });
+        Ok(())
+    }
+
+    /// A `let` around definitions: each of its names becomes a global that only its body can spell.
+    fn add_let(&mut self, used: Use) -> Result<()> {
+        static LIFTED: AtomicUsize = AtomicUsize::new(0);
+        let (bindings, body) = used.split()?;
+        let (mut steps, mut fresh) = (Vec::new(), Fresh::default());
+        for [pattern, value] in pattern::pairs(bindings, "let")? {
+            pattern::destructure(pattern, value.clone(), &mut fresh, &mut steps)?;
+        }
+        let mut earlier = Vec::new();
+        for (name, value) in steps {
+            let global = Symbol::new(&format!("{name} {}", LIFTED.fetch_add(1, Ordering::Relaxed)));
+            self.push(Role::Definition, Some(global), used.form, Ok(value));
+            earlier.push(self.refer(name, global));
+        }
+        self.add_within(body, earlier);
+        Ok(())
+    }
+
+    /// Makes `name` stand for `other`, and gives what would undo that.
+    fn refer(&mut self, name: Symbol, other: Symbol) -> (Symbol, Option<Symbol>) {
+        (name, Arc::make_mut(self.namespace).refer(name, Some(other)))
+    }
+
+    /// Adds `body`, and then gives names their `earlier` meanings back.
+    fn add_within(&mut self, body: &[Form], earlier: Vec<(Symbol, Option<Symbol>)>) {
+        self.add_all(body);
+        for (name, meaning) in earlier.into_iter().rev() {
+            Arc::make_mut(self.namespace).refer(name, meaning);
+        }
+    }
+
+    fn take(&mut self, name: Symbol) {
+        Namespace::define(self.namespace, name);
+    }
+
+    fn push(&mut self, role: Role, name: Option<Symbol>, form: &Form, value: Result<Form>) {
+        let (span, namespace) = (form.span.clone(), self.namespace.clone());
+        self.statements.push(Statement { role, name, doc: None, span, value, namespace });
+    }
+}
