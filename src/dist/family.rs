@@ -1,16 +1,27 @@
 //! What every built-in distribution provides.
 
-use crate::fault::Result;
+use super::DECLARATIONS;
+use super::arrays::Numbers;
+use super::declare::Declared;
+use crate::fault::{Fault, Result};
+use crate::math::Column;
+use crate::math::tails::Tails;
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
 /// A family of distributions. Each method takes a [`crate::value::Tag::Dist`] of this family, whose parameters were
 /// checked when it was made.
-pub trait Family: Sync {
-    fn name(&self) -> &'static str;
+pub trait Family: Declared {
+    /// The constructor. The caller has checked the number of arguments.
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value>
+    where
+        Self: Sized;
 
     /// The parameter called `name`, as in `(:mean d)`.
-    fn parameter(&self, heap: &mut Heap, dist: Value, name: &str) -> Option<Value>;
+    fn parameter(&self, heap: &mut Heap, dist: Value, name: &str) -> Option<Value> {
+        let index = DECLARATIONS[self.number()].parameters.iter().position(|&parameter| parameter == name)?;
+        Some(heap.cells(dist)[1 + index])
+    }
 
     /// A draw, whose log density is always finite.
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value;
@@ -22,7 +33,12 @@ pub trait Family: Sync {
 
     /// Adds each outcome of a discrete distribution to `outcomes`, with its probability. None is impossible, a value
     /// may come more than once, and the order depends on the distribution's contents alone.
-    fn outcomes(&self, _heap: &Heap, _dist: Value, _outcomes: &mut Vec<Outcome>) {}
+    fn outcomes(&self, _heap: &mut Heap, _dist: Value, _outcomes: &mut Vec<Outcome>) {}
+
+    /// The mean, where there is one and it is known without listing the outcomes.
+    fn mean(&self, _heap: &mut Heap, _dist: Value) -> Option<Value> {
+        None
+    }
 
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
     fn kernel(&self) -> Option<&dyn Kernel> {
@@ -52,13 +68,6 @@ pub enum Support {
     Other,
 }
 
-/// One number for all the rows of a cohort, or one for each.
-#[derive(Clone, Copy)]
-pub enum Column<'a> {
-    Same(f64),
-    Each(&'a [f64]),
-}
-
 /// A family whose cells are `[name, doubles...]`. Lanes and the MH tape use it without a heap.
 ///
 /// `parameters` are in the order of the constructor's arguments.
@@ -74,7 +83,14 @@ pub trait Kernel: Sync {
 
     fn draw(&self, parameters: &[f64], rng: &mut Rng) -> f64;
 
+    /// It is NaN only if `x` is, which [`Family::log_density`] makes a fault.
     fn log_density(&self, parameters: &[f64], x: f64) -> f64;
+
+    /// The least and the greatest `x` of the support, which may be infinite.
+    fn bounds(&self, parameters: &[f64]) -> (f64, f64);
+
+    /// The probabilities on either side of any `x`. They are NaN where the parameters are too large to find them.
+    fn tails(&self, parameters: &[f64], x: f64) -> Tails;
 
     /// Whether the constructor accepts the parameters of all `rows` rows.
     fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool;
@@ -84,4 +100,29 @@ pub trait Kernel: Sync {
 
     /// Adds each row's log density to its entry of `log_weights`.
     fn add_log_densities(&self, parameters: &[Column], x: Column, log_weights: &mut [f64]);
+}
+
+/// The log of the least probability that a double can hold.
+pub(super) const UNDERFLOW: f64 = -745.2;
+
+/// The fault of scoring `value` under a family that needs `wanted`, as in "a number".
+#[cold]
+pub(super) fn unscorable(family: &dyn Family, heap: &Heap, wanted: &str, value: Value) -> Fault {
+    let fault = heap.wrong(wanted, value).reworded(|needs| format!("scoring under `{}` {needs}", family.name()));
+    if value.is_nil() { fault.help("to skip a missing reading y, write (when (some? y) (observe dist y))") } else { fault }
+}
+
+/// `value` as a number to score under `family`.
+#[inline(always)]
+pub(super) fn scored_number(family: &dyn Family, heap: &Heap, value: Value) -> Result<f64> {
+    heap.number(value).filter(|x| !x.is_nan()).ok_or_else(|| unscorable(family, heap, "a number", value))
+}
+
+/// `value` as a vector of `count` numbers to score under `family`.
+pub(super) fn scored_numbers(family: &dyn Family, heap: &mut Heap, value: Value, count: usize) -> Result<Numbers> {
+    let items = if value.is_sequential() { heap.items(value)? } else { Default::default() };
+    let numbers: Option<Numbers> = items.iter().map(|&item| heap.number(item).filter(|x| !x.is_nan())).collect();
+    numbers
+        .filter(|numbers| numbers.len() == count)
+        .ok_or_else(|| unscorable(family, heap, &format!("a vector of {count} numbers"), value))
 }

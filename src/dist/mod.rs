@@ -1,16 +1,48 @@
 //! The built-in distributions.
+//!
+//! To add one, add an entry to the file of its kind. Its constructor, argument errors and documentation all come from
+//! that entry.
 
+pub mod arrays;
+mod choices;
+mod continuous;
+mod counts;
+mod declare;
+mod domain;
 mod family;
+mod multivariate;
+mod positive;
+mod proportions;
+mod samplers;
+mod scalar;
+mod truncated;
 
-pub use family::{Column, Family, Kernel, Outcome, Support};
+pub use choices::categorical;
+pub use declare::{DECLARATIONS, number_of};
+pub use family::{Family, Kernel, Outcome, Support};
+pub use multivariate::mvn;
 
+pub use crate::math::Column;
 use crate::value::{Tag, Value};
 
-/// Every family. A [`Tag::Dist`] holds an index into this.
-static FAMILIES: &[&dyn Family] = &[];
+const GROUPS: &[&[declare::Declaration]] = &[
+    choices::DECLARATIONS,
+    counts::DECLARATIONS,
+    continuous::DECLARATIONS,
+    positive::DECLARATIONS,
+    proportions::DECLARATIONS,
+    multivariate::DECLARATIONS,
+    truncated::DECLARATIONS,
+];
 
 /// The family of `value`, if it is a built-in distribution.
 #[inline]
 pub fn family(value: Value) -> Option<&'static dyn Family> {
-    value.is(Tag::Dist).then(|| FAMILIES[value.extra()])
+    value.is(Tag::Dist).then(|| numbered(value.extra()))
+}
+
+/// The family whose place in [`DECLARATIONS`] is `number`. A [`Tag::Dist`] holds that number.
+#[inline]
+pub fn numbered(number: usize) -> &'static dyn Family {
+    DECLARATIONS[number].family
 }

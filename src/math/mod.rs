@@ -1,1 +1,11 @@
 //! Numerical routines that know nothing of the language.
+
+mod columns;
+mod elementary;
+pub mod special;
+pub mod tails;
+mod weights;
+
+pub use columns::{Column, all_rows, exp_each, fill_rows, ln_each, update_rows};
+pub use elementary::{Elementary, Polynomial, Standard};
+pub use weights::{log_add, log_complement, log_ratio, log_sum_exp};

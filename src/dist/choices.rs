@@ -1,0 +1,326 @@
+//! Choices among given values.
+//!
+//! A filter builds one of these for every state and often scores it once, so no constructor here hashes, sorts or
+//! merges its values.
+
+use rand::RngExt;
+
+use super::declare::{Declared, families, hide, number_in};
+use super::domain::{Domain, is_whole};
+use super::family::scored_number;
+use super::samplers::unit;
+use super::{Family, Outcome, Support};
+use crate::fault::{Fault, Result};
+use crate::math::{Standard, log_ratio};
+use crate::random::Rng;
+use crate::value::{Heap, Tag, Value};
+
+families! {
+    /// One of any values, by their weights, which need not sum to 1. `pairs` is a map from value to weight, or a
+    /// sequence of `[value weight]`, in which the weights of equal values add up.
+    #[example("(probabilities (categorical {:rain 1 :sun 1}))" => "{:rain 0.5, :sun 0.5}")]
+    Categorical "categorical"(pairs)
+
+    /// An index into `weights`, from 0. The weights need not sum to 1.
+    #[example("(sample* (discrete [0 0 5]))" => "2")]
+    Discrete "discrete"(weights)
+
+    /// Every item of a collection alike.
+    #[example("(probabilities (uniform-choice [:left :right]))" => "{:left 0.5, :right 0.5}")]
+    UniformChoice "uniform-choice"(items)
+
+    /// `value` for certain. Observing under it is a hard condition, by `=`.
+    #[example("(observe* (dirac :heads) :tails)" => "##-Inf")]
+    Dirac "dirac"(value)
+
+    /// The next table in a Chinese restaurant: a key of the map `counts` by its count, or by `alpha` a new one. A new
+    /// draw is the least unused integer from 0, and any unseen value scores as new.
+    #[example("(probabilities (categorical-crp {0 2} 2))" => "{0 0.5, 1 0.5}")]
+    NextTable "categorical-crp"(counts, alpha)
+
+    /// A seed for a nested inference.
+    Seed "%seed-dist"()
+}
+
+/// The distribution of the values of `entries`, by their weights.
+pub fn categorical(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
+    heap.reserve(entries.len() * 7)?;
+    let pairs: Vec<_> = entries.iter().map(|&(value, weight)| heap.vector(&[value, Value::float(weight)])).collect();
+    let pairs = heap.vector(&pairs);
+    Categorical::build(heap, &[pairs])
+}
+
+/// Builds `[name, collection, rows...]`, where each item of the collection gives a row that ends in its weight and the
+/// running total. `read` pushes the start of an item's row, and gives its weight.
+#[inline(always)]
+fn tabulate(
+    family: &impl Family,
+    heap: &mut Heap,
+    collection: Value,
+    read: impl Fn(&mut Heap, Value) -> Result<Value>,
+) -> Result<Value> {
+    let mut left = heap.sequence(collection)?;
+    heap.reserve(heap.length(left).ok_or_else(|| heap.uncounted(left))?.saturating_mul(3))?;
+    let start = family.open(heap, &[collection]);
+    let mut total = 0.0;
+    while let Some((item, rest)) = heap.split(left)? {
+        let weight = read(heap, item)?;
+        let weight = Domain::NonNegative.read(heap, weight, "weight")?;
+        total += weight;
+        heap.push(hide(weight));
+        heap.push(hide(total));
+        left = rest;
+    }
+    match total {
+        0.0 => Err(heap.wrong("a weight above 0", collection)),
+        f64::INFINITY => Err(heap.wrong("weights with a finite sum", collection)),
+        _ => Ok(family.close(heap, start)),
+    }
+}
+
+/// The rows that [`tabulate`] made.
+struct Table<'a, const WIDTH: usize>(&'a [[Value; WIDTH]]);
+
+impl<'a, const WIDTH: usize> Table<'a, WIDTH> {
+    #[inline(always)]
+    fn of(heap: &'a Heap, dist: Value) -> Self {
+        Table(heap.cells(dist)[2..].as_chunks().0)
+    }
+
+    #[inline(always)]
+    fn total(&self) -> f64 {
+        number_in(self.0[self.0.len() - 1][WIDTH - 1])
+    }
+
+    #[inline(always)]
+    fn weight(row: &[Value; WIDTH]) -> f64 {
+        number_in(row[WIDTH - 2])
+    }
+
+    /// The index of a row, which never has weight 0.
+    #[inline]
+    fn draw(&self, rng: &mut Rng) -> usize {
+        let target = (unit(rng) * self.total()).min(self.total().next_down());
+        self.0.partition_point(|row| number_in(row[WIDTH - 1]) <= target)
+    }
+
+    fn list(&self, outcomes: &mut Vec<Outcome>, value: impl Fn(usize) -> Value) {
+        let mut last = (0.0, f64::NEG_INFINITY);
+        for (index, weight) in self.0.iter().map(Self::weight).enumerate().filter(|&(_, weight)| weight > 0.0) {
+            // Equal weights often come in runs.
+            if weight != last.0 {
+                last = (weight, log_share(weight, self.total()));
+            }
+            outcomes.push(Outcome { value: value(index), log_probability: last.1 });
+        }
+    }
+}
+
+#[inline(always)]
+fn log_share(weight: f64, total: f64) -> f64 {
+    match weight {
+        0.0 => f64::NEG_INFINITY,
+        _ if weight == total => 0.0,
+        _ => log_ratio::<Standard>(weight, total),
+    }
+}
+
+/// `value`, unless it must be forced before it is compared.
+#[inline(always)]
+fn comparable(heap: &Heap, value: Value) -> Result<Value> {
+    if value.is_seq() && heap.length(value).is_none() { Err(heap.uncounted(value)) } else { Ok(value) }
+}
+
+#[inline(never)]
+fn unusual_pair(heap: &Heap, pair: Value) -> Result<[Value; 2]> {
+    let mut items = heap.walk(comparable(heap, pair)?);
+    match heap.length(pair) {
+        Some(2) => Ok([(); 2].map(|()| items.next().unwrap_or_default())),
+        _ if pair.is_number() => {
+            Err(heap.wrong("[value weight] pairs", pair).help("for an index into weights, use `discrete`"))
+        }
+        _ => Err(heap.wrong("[value weight] pairs", pair)),
+    }
+}
+
+fn first_argument(fault: Fault) -> Fault {
+    fault.argument(0)
+}
+
+impl Family for Categorical {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let table = tabulate(&Categorical, heap, arguments[0], |heap, pair| {
+            let [value, weight] = match pair.is(Tag::Vector) && pair.width() == 2 {
+                true => [heap.cells(pair)[0], heap.cells(pair)[1]],
+                false => unusual_pair(heap, pair)?,
+            };
+            heap.push(value);
+            Ok(weight)
+        });
+        table.map_err(first_argument)
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let table = Table::<3>::of(heap, dist);
+        table.0[table.draw(rng)][0]
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let (pairs, value, table) = (heap.cells(dist)[1], comparable(heap, value)?, Table::<3>::of(heap, dist));
+        let weight = match pairs.is_map() {
+            true => heap.lookup(pairs, value).and_then(|weight| heap.number(weight)).unwrap_or(0.0),
+            false => table.0.iter().filter(|row| heap.equal(row[0], value)).map(Table::weight).sum(),
+        };
+        Ok(log_share(weight, table.total()))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Support::Finite(Table::<3>::of(heap, dist).0.len() as u64)
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        let table = Table::<3>::of(heap, dist);
+        table.list(outcomes, |index| table.0[index][0]);
+    }
+}
+
+impl Family for Discrete {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        if arguments[0].is_map() || arguments[0].is_set() {
+            let fault = heap.wrong("a sequence of weights", arguments[0]).argument(0);
+            return Err(fault.help("for a map from value to weight, use `categorical`"));
+        }
+        tabulate(&Discrete, heap, arguments[0], |_, weight| Ok(weight)).map_err(first_argument)
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        Value::int(Table::<2>::of(heap, dist).draw(rng) as i64)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let (index, table) = (scored_number(self, heap, value)?, Table::<2>::of(heap, dist));
+        let row = table.0.get(index as usize).filter(|_| index >= 0.0 && is_whole(index));
+        Ok(log_share(row.map_or(0.0, Table::weight), table.total()))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Support::Finite(Table::<2>::of(heap, dist).0.len() as u64)
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        Table::<2>::of(heap, dist).list(outcomes, |index| Value::int(index as i64));
+    }
+}
+
+/// The cells are `[name, vector]`.
+impl Family for UniformChoice {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let mut items = arguments[0];
+        if !items.is_vector() {
+            let listed = heap.items(items).map_err(first_argument)?;
+            items = heap.vector(&listed);
+        }
+        if heap.vector_count(items) == 0 {
+            return Err(heap.wrong("at least one item", arguments[0]).argument(0));
+        }
+        Ok(UniformChoice.assemble(heap, &[items]))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let items = heap.cells(dist)[1];
+        heap.vector_get(items, rng.random_range(0..heap.vector_count(items))).unwrap_or_default()
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let (items, value) = (heap.cells(dist)[1], comparable(heap, value)?);
+        let matches = heap.walk(items).filter(|&item| heap.equal(item, value)).count();
+        Ok(log_share(matches as f64, heap.vector_count(items) as f64))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Support::Finite(heap.vector_count(heap.cells(dist)[1]) as u64)
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        let items = heap.cells(dist)[1];
+        let log_probability = log_share(1.0, heap.vector_count(items) as f64);
+        outcomes.extend(heap.walk(items).map(|value| Outcome { value, log_probability }));
+    }
+}
+
+impl Family for Dirac {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let value = comparable(heap, arguments[0]).map_err(first_argument)?;
+        Ok(Dirac.assemble(heap, &[value]))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, _: &mut Rng) -> Value {
+        heap.cells(dist)[1]
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        Ok(if heap.equal(heap.cells(dist)[1], comparable(heap, value)?) { 0.0 } else { f64::NEG_INFINITY })
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Finite(1)
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        outcomes.push(Outcome { value: heap.cells(dist)[1], log_probability: 0.0 });
+    }
+}
+
+/// The cells are `[name, counts, alpha, 0, categorical]`, where the last is over the seen tables and the new one.
+impl Family for NextTable {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let counts = if arguments[0].is_nil() { Value::EMPTY_MAP } else { arguments[0] };
+        if !counts.is_map() {
+            return Err(heap.wrong("a map of counts", counts).argument(0));
+        }
+        let alpha = Value::float(Domain::Positive.read(heap, arguments[1], "alpha").map_err(|fault| fault.argument(1))?);
+        let is_free = |&table: &Value| heap.lookup(counts, table).is_none_or(|count| heap.number(count) == Some(0.0));
+        let new = (0..).map(Value::int).find(is_free).unwrap_or_default();
+        let weights = heap.map_insert(counts, new, alpha);
+        let choice = Categorical::build(heap, &[weights])?;
+        Ok(NextTable.assemble(heap, &[counts, alpha, hide(0.0), choice]))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        Categorical.draw(heap, heap.cells(dist)[4], rng)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let (cells, value) = (heap.cells(dist), comparable(heap, value)?);
+        let count = heap.lookup(cells[1], value).and_then(|count| heap.number(count)).filter(|&count| count > 0.0);
+        Ok(log_share(count.unwrap_or(number_in(cells[2])), Table::<3>::of(heap, cells[4]).total()))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Categorical.support(heap, heap.cells(dist)[4])
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        Categorical.outcomes(heap, heap.cells(dist)[4], outcomes);
+    }
+}
+
+const SEEDS: std::ops::Range<i64> = 0..1 << 62;
+
+impl Family for Seed {
+    fn build(heap: &mut Heap, _: &[Value]) -> Result<Value> {
+        Ok(Seed.assemble(heap, &[]))
+    }
+
+    fn draw(&self, _: &mut Heap, _: Value, rng: &mut Rng) -> Value {
+        Value::int(rng.random_range(SEEDS))
+    }
+
+    fn log_density(&self, _: &mut Heap, _: Value, value: Value) -> Result<f64> {
+        Ok(log_share(f64::from(value.as_int().is_some_and(|seed| SEEDS.contains(&seed))), SEEDS.end as f64))
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Other
+    }
+}

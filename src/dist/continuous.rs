@@ -1,0 +1,131 @@
+//! Distributions on the whole line, or on an interval of it.
+
+use std::f64::consts::{LN_2, PI};
+
+use rand::RngExt;
+
+use super::samplers::{half, shifted, standard_exponential, standard_normal, student_factor, unit};
+use super::scalar::{Parameters, scalar_families};
+use crate::math::special::{LN_ROOT_TAU, ln_gamma_step};
+use crate::math::tails::{self, Tails};
+use crate::math::{Elementary, Standard, log_ratio};
+use crate::random::Rng;
+
+const LINE: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
+
+/// `ln(1 + (offset / scale)² / nu)`, even where the square overflows.
+#[inline(always)]
+pub fn student_spread<M: Elementary>(nu: f64, offset: f64, scale: f64) -> f64 {
+    let square = (offset / scale) * (offset / scale) / nu;
+    if square < f64::INFINITY { M::ln_1p(square) } else { 2.0 * (M::ln(offset.abs()) - M::ln(scale)) - M::ln(nu) }
+}
+
+/// The log of the density at the centre of a standard t in some dimensions.
+pub fn student_constant(nu: f64, dimensions: f64) -> f64 {
+    ln_gamma_step(half(nu), 0.5 * dimensions) - dimensions * (0.5 * half(nu).ln() + LN_ROOT_TAU)
+}
+
+scalar_families! {
+    /// The Gaussian distribution. `sd` is the standard deviation, not the variance.
+    #[example("(observe* (normal 0 1) 2)" => "-2.9189385332046727")]
+    Normal "normal"(mean: Finite, sd: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { LINE }
+        fn expectation([mean, ..]: Parameters) -> f64 { mean }
+        fn sample([mean, sd, _]: Parameters, rng: &mut Rng) -> f64 { shifted(mean, sd * standard_normal(rng)) }
+        fn constant_reads() -> &'static [usize] { &[1] }
+        fn log_constant<M: Elementary>([_, sd, _]: Parameters, _: f64) -> f64 { -M::ln(sd) - LN_ROOT_TAU }
+        fn log_rest<M: Elementary>([mean, sd, _]: Parameters, x: f64) -> f64 {
+            let standard = (x - mean) / sd;
+            -0.5 * standard * standard
+        }
+        fn split_at([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }
+    }
+
+    /// Every double from `min` to `max` alike, with both ends included.
+    #[example("(exp (observe* (uniform-continuous 2 6) 3))" => "0.25")]
+    UniformContinuous "uniform-continuous"(min: Finite, max: Finite) -> Reals {
+        fn lacks([min, max, _]: Parameters) -> Option<&'static str> {
+            if min >= max { Some("min below max") } else { (max - min == f64::INFINITY).then_some("a finite width") }
+        }
+        fn range([min, max, _]: Parameters) -> (f64, f64) { (min, max) }
+        fn expectation([min, max, _]: Parameters) -> f64 { min.midpoint(max) }
+        fn sample([min, max, _]: Parameters, rng: &mut Rng) -> f64 { (min + (max - min) * unit(rng)).min(max) }
+        fn constant_reads() -> &'static [usize] { &[0, 1] }
+        fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
+        fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
+        fn split_at([min, max, _]: Parameters, x: f64) -> Tails {
+            let share = |part| log_ratio::<Standard>(part, max - min);
+            Tails { below: share(x - min), above: share(max - x) }
+        }
+    }
+
+    /// The double exponential distribution: a peak at `loc`, falling by a factor of e in each `scale`.
+    #[example("(observe* (laplace 0 0.5) 1)" => "-2.0")]
+    Laplace "laplace"(loc: Finite, scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { LINE }
+        fn expectation([loc, ..]: Parameters) -> f64 { loc }
+        fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
+            shifted(loc, if rng.random() { scale } else { -scale } * standard_exponential(rng))
+        }
+        fn constant_reads() -> &'static [usize] { &[1] }
+        fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_2 }
+        fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 { -(x - loc).abs() / scale }
+        fn split_at([loc, scale, _]: Parameters, x: f64) -> Tails {
+            Tails::symmetric(x - loc, -(x - loc).abs() / scale - LN_2)
+        }
+    }
+
+    /// The Cauchy distribution, whose tails are so heavy that it has no mean. Its quartiles are `scale` from `loc`.
+    #[example("(:scale (cauchy 0 2.5))" => "2.5")]
+    Cauchy "cauchy"(loc: Finite, scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { LINE }
+        fn expectation(_: Parameters) -> f64 { f64::NAN }
+        fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
+            shifted(loc, scale * (PI * (unit(rng) - 0.5)).tan())
+        }
+        fn constant_reads() -> &'static [usize] { &[1] }
+        fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - PI.ln() }
+        fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
+            -student_spread::<M>(1.0, x - loc, scale)
+        }
+        fn split_at([loc, scale, _]: Parameters, x: f64) -> Tails {
+            Tails::symmetric(x - loc, (scale.atan2((x - loc).abs()) / PI).ln())
+        }
+    }
+
+    /// Student's t with `nu` degrees of freedom, centred on `loc` and stretched by `scale`.
+    #[example("(mean (student-t-loc-scale 4 1 2))" => "1.0")]
+    ShiftedStudent "student-t-loc-scale"(nu: Shape, loc: Finite, scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { LINE }
+        fn expectation([nu, loc, _]: Parameters) -> f64 { if nu > 1.0 { loc } else { f64::NAN } }
+        fn sample([nu, loc, scale]: Parameters, rng: &mut Rng) -> f64 {
+            shifted(loc, scale * (standard_normal(rng) * student_factor(nu, rng)))
+        }
+        fn constant_reads() -> &'static [usize] { &[0, 2] }
+        fn log_constant<M: Elementary>([nu, _, scale]: Parameters, _: f64) -> f64 {
+            student_constant(nu, 1.0) - M::ln(scale)
+        }
+        fn log_rest<M: Elementary>([nu, loc, scale]: Parameters, x: f64) -> f64 {
+            -0.5 * (nu + 1.0) * student_spread::<M>(nu, x - loc, scale)
+        }
+        fn split_at([nu, loc, scale]: Parameters, x: f64) -> Tails {
+            let spread = student_spread::<Standard>(nu, x - loc, scale);
+            let both = tails::beta([half(nu), 0.5], [(-spread).exp(), -(-spread).exp_m1()]).below;
+            Tails::symmetric(x - loc, both - LN_2)
+        }
+    }
+
+    /// Student's t with `nu` degrees of freedom.
+    #[example("(mean (student-t 3))" => "0.0")]
+    Student "student-t"(nu: Shape) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { LINE }
+        fn expectation([nu, ..]: Parameters) -> f64 { ShiftedStudent::expectation([nu, 0.0, 1.0]) }
+        fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { ShiftedStudent::sample([nu, 0.0, 1.0], rng) }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { student_constant(nu, 1.0) }
+        fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 {
+            ShiftedStudent::log_rest::<M>([nu, 0.0, 1.0], x)
+        }
+        fn split_at([nu, ..]: Parameters, x: f64) -> Tails { ShiftedStudent::split_at([nu, 0.0, 1.0], x) }
+    }
+}

@@ -1,0 +1,127 @@
+//! Distributions on booleans and integers.
+
+use rand::RngExt;
+
+use super::domain::LARGEST;
+use super::family::UNDERFLOW;
+use super::samplers::{self, standard_exponential, unit};
+use super::scalar::{POINT, Parameters, scalar_families};
+use crate::math::special::{binomial_deviance, binomial_gaps, deviance, log_power, stirling_gap};
+use crate::math::tails::{self, Tails};
+use crate::math::{Elementary, log_ratio};
+use crate::random::Rng;
+
+/// The integers from 0, or 0 alone.
+#[inline(always)]
+fn counts(only_zero: bool) -> (f64, f64) {
+    (0.0, if only_zero { 0.0 } else { f64::INFINITY })
+}
+
+/// Where a count's probability underflows, by Bernstein's inequality. `decay` is the scale of its exponential tail.
+fn bernstein(mean: f64, variance: f64, decay: f64) -> (f64, f64) {
+    let reach = (-2.0 * UNDERFLOW * variance).sqrt();
+    let greatest = (mean + reach - UNDERFLOW * decay).ceil();
+    // Past the integers that a double counts, the outcomes cannot be listed.
+    if greatest < 1e15 { ((mean - reach).floor().max(0.0), greatest) } else { (0.0, f64::INFINITY) }
+}
+
+scalar_families! {
+    /// True with probability `p`, and otherwise false.
+    #[example("(sample* (flip 1))" => "true")]
+    Flip "flip"(p: Probability) -> Booleans {
+        fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
+        fn expectation([p, ..]: Parameters) -> f64 { p }
+        fn sample([p, ..]: Parameters, rng: &mut Rng) -> f64 { f64::from(unit(rng) < p) }
+        fn log_rest<M: Elementary>([p, ..]: Parameters, x: f64) -> f64 {
+            // Adding back what rounding took from 1 - p is as good as `ln_1p`, and needs no second logarithm.
+            let (chance, lost) = if x == 1.0 { (p, 0.0) } else { (1.0 - p, (1.0 - (1.0 - p)) - p) };
+            M::ln(chance) + lost
+        }
+        fn split_at([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(p.ln()) }
+    }
+
+    /// 1 with probability `p`, and otherwise 0.
+    #[example("(sample* (bernoulli 1))" => "1")]
+    Bernoulli "bernoulli"(p: Probability) -> Bits {
+        fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
+        fn expectation([p, ..]: Parameters) -> f64 { p }
+        fn sample(parameters: Parameters, rng: &mut Rng) -> f64 { Flip::sample(parameters, rng) }
+        fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64 { Flip::log_rest::<M>(parameters, x) }
+        fn split_at(parameters: Parameters, x: f64) -> Tails { Flip::split_at(parameters, x) }
+    }
+
+    /// Every integer from `min` up to `max` alike. `max` itself is left out.
+    #[example("(probabilities (uniform-discrete 1 3))" => "{1 0.5, 2 0.5}")]
+    UniformDiscrete "uniform-discrete"(min: Integer, max: Integer) -> Integers {
+        fn lacks([min, max, _]: Parameters) -> Option<&'static str> { (min >= max).then_some("min below max") }
+        fn range([min, max, _]: Parameters) -> (f64, f64) { (min, max - 1.0) }
+        fn expectation([min, max, _]: Parameters) -> f64 { min.midpoint(max - 1.0) }
+        fn sample([min, max, _]: Parameters, rng: &mut Rng) -> f64 { rng.random_range(min as i64..max as i64) as f64 }
+        fn constant_reads() -> &'static [usize] { &[0, 1] }
+        fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
+        fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
+        fn split_at([min, max, _]: Parameters, x: f64) -> Tails {
+            Tails { below: ((x + 1.0 - min) / (max - min)).ln(), above: ((max - 1.0 - x) / (max - min)).ln() }
+        }
+    }
+
+    /// The number of successes in `n` trials, each with probability `p`.
+    #[example("(mean (binomial 10 0.25))" => "2.5")]
+    Binomial "binomial"(n: Count, p: Probability) -> Integers {
+        fn range([n, p, _]: Parameters) -> (f64, f64) { (if p == 1.0 { n } else { 0.0 }, if p == 0.0 { p } else { n }) }
+        fn expectation([n, p, _]: Parameters) -> f64 { n * p }
+        fn sample([n, p, _]: Parameters, rng: &mut Rng) -> f64 { samplers::binomial(n, p, rng) }
+        fn constant_reads() -> &'static [usize] { &[0, POINT] }
+        fn log_constant<M: Elementary>([n, ..]: Parameters, x: f64) -> f64 { binomial_gaps(x, n - x) }
+        fn log_rest<M: Elementary>([n, p, _]: Parameters, x: f64) -> f64 {
+            -binomial_deviance::<M>([x, n - x], [p, 1.0 - p])
+        }
+        fn split_at([n, p, _]: Parameters, x: f64) -> Tails { tails::beta([n - x, x + 1.0], [1.0 - p, p]) }
+    }
+
+    /// The number of events, where they come independently and `lambda` of them are expected.
+    #[example("(observe* (poisson 3) 0)" => "-3.0")]
+    Poisson "poisson"(lambda: NonNegative) -> Integers {
+        fn range([lambda, ..]: Parameters) -> (f64, f64) { counts(lambda == 0.0) }
+        fn likely([lambda, ..]: Parameters) -> (f64, f64) { bernstein(lambda, lambda, 1.0 / 3.0) }
+        fn expectation([lambda, ..]: Parameters) -> f64 { lambda }
+        fn sample([lambda, ..]: Parameters, rng: &mut Rng) -> f64 { samplers::poisson(lambda, rng) }
+        fn constant_reads() -> &'static [usize] { &[POINT] }
+        fn log_constant<M: Elementary>(_: Parameters, x: f64) -> f64 { 0.0 - stirling_gap(x) }
+        fn log_rest<M: Elementary>([lambda, ..]: Parameters, x: f64) -> f64 { -deviance::<M>(x, 1.0, lambda) }
+        fn split_at([lambda, ..]: Parameters, x: f64) -> Tails { tails::gamma(x + 1.0, 1.0, lambda).mirrored() }
+    }
+
+    /// The number of failures before the first success, where each trial succeeds with probability `p`.
+    #[example("(mean (geometric 0.25))" => "3.0")]
+    Geometric "geometric"(p: Chance) -> Integers {
+        fn range([p, ..]: Parameters) -> (f64, f64) { counts(p == 1.0) }
+        fn likely([p, ..]: Parameters) -> (f64, f64) { bernstein(0.0, 0.0, -1.0 / (-p).ln_1p()) }
+        fn expectation([p, ..]: Parameters) -> f64 { (1.0 - p) / p }
+        fn sample([p, ..]: Parameters, rng: &mut Rng) -> f64 {
+            (standard_exponential(rng) / -(-p).ln_1p()).floor().min(LARGEST)
+        }
+        fn log_rest<M: Elementary>([p, ..]: Parameters, x: f64) -> f64 { M::ln(p) + log_power(M::ln_1p(-p), x) }
+        fn split_at([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * (-p).ln_1p()) }
+    }
+
+    /// The number of failures before `r` successes, where each trial succeeds with probability `p`. `r` need not be
+    /// whole. For a count with mean m and variance m + m² / r, let p be r / (r + m).
+    #[example("(mean (negative-binomial 2 0.25))" => "6.0")]
+    NegativeBinomial "negative-binomial"(r: Shape, p: Chance) -> Integers {
+        fn range([_, p, _]: Parameters) -> (f64, f64) { counts(p == 1.0) }
+        fn likely([r, p, _]: Parameters) -> (f64, f64) { bernstein(r * (1.0 - p) / p, r * (1.0 - p) / p / p, 1.0 / p) }
+        fn expectation([r, p, _]: Parameters) -> f64 { r * (1.0 - p) / p }
+        fn sample([r, p, _]: Parameters, rng: &mut Rng) -> f64 {
+            if p == 1.0 { 0.0 } else { samplers::poisson(samplers::gamma(r, p / (1.0 - p), rng), rng) }
+        }
+        fn constant_reads() -> &'static [usize] { &[0, POINT] }
+        fn log_constant<M: Elementary>([r, ..]: Parameters, x: f64) -> f64 {
+            binomial_gaps(r, x) + log_ratio::<M>(r, r + x)
+        }
+        fn log_rest<M: Elementary>([r, p, _]: Parameters, x: f64) -> f64 {
+            -binomial_deviance::<M>([r, x], [p, 1.0 - p])
+        }
+        fn split_at([r, p, _]: Parameters, x: f64) -> Tails { tails::beta([r, x + 1.0], [p, 1.0 - p]) }
+    }
+}

@@ -1,0 +1,264 @@
+//! Distributions on vectors and matrices that are shaped by a positive definite matrix.
+//!
+//! After the parameters, the cells of each hold the log of the normalising constant, the centre if there is one, and
+//! the rows of the matrix's lower Cholesky factor.
+
+use std::f64::consts::{LN_2, PI};
+
+use nalgebra::{DMatrix, DVector};
+
+use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_numbers, vector_value};
+use super::continuous::{student_constant, student_spread};
+use super::declare::{Declared, families, hide, number_in};
+use super::domain::Domain;
+use super::family::{scored_numbers, unscorable};
+use super::samplers::{self, half, shifted, standard_normal, student_factor};
+use super::{Family, Support};
+use crate::fault::{Fault, Result};
+use crate::math::Standard;
+use crate::math::special::{LN_ROOT_TAU, ln_gamma};
+use crate::random::Rng;
+use crate::value::{Heap, Value};
+
+families! {
+    /// The Gaussian distribution of a vector, with a positive definite covariance matrix.
+    #[example("(mean (mvn [1 2] [[2 0.6] [0.6 1]]))" => "[1.0 2.0]")]
+    Mvn "mvn"(mean, cov)
+
+    /// Student's t for a vector, with `nu` degrees of freedom, centre `mu` and scale matrix `sigma`.
+    #[example("(mean (multivariate-t 4 [0 1] [[2 0.5] [0.5 1]]))" => "[0.0 1.0]")]
+    MultivariateStudent "multivariate-t"(nu, mu, sigma)
+
+    /// A positive definite matrix, with `n` degrees of freedom and scale matrix `V`. Its mean is n V.
+    #[example("(mean (wishart 3 [[1 0] [0 2]]))" => "[[3.0 0.0] [0.0 6.0]]")]
+    Wishart "wishart"(n, V)
+}
+
+pub fn mvn(heap: &mut Heap, mean: &DVector<f64>, covariance: &DMatrix<f64>) -> Result<Value> {
+    let arguments = [vector_value(heap, mean), matrix_value(heap, covariance)];
+    Mvn::build(heap, &arguments)
+}
+
+/// The Cholesky factor of a matrix argument.
+fn read_factor(heap: &mut Heap, arguments: &[Value], index: usize) -> Result<DMatrix<f64>> {
+    let matrix = read_matrix(heap, arguments[index]).map_err(|fault| fault.argument(index))?;
+    cholesky_factor(&matrix).filter(|factor| !factor.is_empty()).ok_or_else(|| {
+        let fault = heap.wrong("a symmetric, positive definite matrix", arguments[index]).argument(index);
+        fault.help("if it is singular only by rounding, add a little to its diagonal")
+    })
+}
+
+/// Half the log of the determinant of the matrix that has this factor.
+fn log_volume(factor: &DMatrix<f64>) -> f64 {
+    factor.diagonal().iter().map(|pivot| pivot.ln()).sum()
+}
+
+/// Builds a distribution whose last two arguments are a centre and a matrix. `peak` gives the log density at the centre
+/// for a number of dimensions, were the matrix the identity.
+fn build_elliptical(
+    family: &impl Family,
+    heap: &mut Heap,
+    arguments: &[Value],
+    peak: impl Fn(f64) -> f64,
+) -> Result<Value> {
+    let index = arguments.len() - 2;
+    let centre = read_numbers(heap, arguments[index]).map_err(|fault| fault.argument(index))?;
+    if !centre.iter().all(|number| number.is_finite()) {
+        return Err(heap.wrong("a vector of finite numbers", arguments[index]).argument(index));
+    }
+    let factor = read_factor(heap, arguments, index + 1)?;
+    let size = centre.len();
+    if factor.nrows() != size {
+        let wanted = format!("a {size} by {size} matrix, to match the vector");
+        return Err(heap.wrong(&wanted, arguments[index + 1]).argument(index + 1));
+    }
+    let start = family.open(heap, arguments);
+    heap.push(hide(peak(size as f64) - log_volume(&factor)));
+    centre.iter().for_each(|&number| heap.push(hide(number)));
+    push_factor(heap, &factor);
+    Ok(family.close(heap, start))
+}
+
+fn push_factor(heap: &mut Heap, factor: &DMatrix<f64>) {
+    for row in 0..factor.nrows() {
+        (0..=row).for_each(|column| heap.push(hide(factor[(row, column)])));
+    }
+}
+
+/// The derived cells of a distribution that [`build_elliptical`] made.
+struct Ellipse<'a> {
+    log_constant: f64,
+    centre: &'a [Value],
+    factor: &'a [Value],
+}
+
+impl<'a> Ellipse<'a> {
+    fn of(heap: &'a Heap, dist: Value, parameters: usize) -> Ellipse<'a> {
+        let cells = heap.cells(dist);
+        let (centre, factor) = cells[parameters + 2..].split_at(heap.length(cells[parameters - 1]).unwrap_or(0));
+        Ellipse { log_constant: number_in(cells[parameters + 1]), centre, factor }
+    }
+
+    /// Row `index` of the factor, times as much of `vector` as there is.
+    fn row_times(&self, index: usize, vector: &[f64]) -> f64 {
+        let row = &self.factor[index * (index + 1) / 2..][..=index];
+        row.iter().zip(vector).map(|(&entry, number)| number_in(entry) * number).sum()
+    }
+
+    fn draw(&self, stretch: f64, rng: &mut Rng) -> Numbers {
+        let noise: Numbers = self.centre.iter().map(|_| standard_normal(rng)).collect();
+        let coordinate = |(index, &centre)| shifted(number_in(centre), stretch * self.row_times(index, &noise));
+        self.centre.iter().enumerate().map(coordinate).collect()
+    }
+
+    /// The Mahalanobis distance of `point` from the centre.
+    fn distance(&self, point: &[f64]) -> f64 {
+        let mut whitened = Numbers::new();
+        for (index, (x, &centre)) in point.iter().zip(self.centre).enumerate() {
+            let pivot = number_in(self.factor[index * (index + 3) / 2]);
+            whitened.push((x - number_in(centre) - self.row_times(index, &whitened)) / pivot);
+        }
+        match whitened.iter().map(|x| x * x).sum::<f64>() {
+            square @ ..f64::INFINITY => square.sqrt(),
+            _ if whitened.iter().all(|x| x.is_finite()) => whitened.iter().copied().fold(0.0, f64::hypot),
+            _ => f64::INFINITY,
+        }
+    }
+
+    fn mean(&self) -> Numbers {
+        self.centre.iter().copied().map(number_in).collect()
+    }
+}
+
+impl Family for Mvn {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        build_elliptical(&Mvn, heap, arguments, |dimensions| -dimensions * LN_ROOT_TAU)
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let point = Ellipse::of(heap, dist, 2).draw(1.0, rng);
+        vector_value(heap, &point)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let point = scored_numbers(self, heap, value, Ellipse::of(heap, dist, 2).centre.len())?;
+        let ellipse = Ellipse::of(heap, dist, 2);
+        Ok(ellipse.log_constant - 0.5 * ellipse.distance(&point).powi(2))
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Vectors
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let mean = Ellipse::of(heap, dist, 2).mean();
+        Some(vector_value(heap, &mean))
+    }
+}
+
+/// The degrees of freedom, which are the first parameter.
+fn freedom(heap: &Heap, dist: Value) -> f64 {
+    heap.number(heap.cells(dist)[1]).unwrap_or_default()
+}
+
+impl Family for MultivariateStudent {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let nu = Domain::Shape.read(heap, arguments[0], "nu").map_err(|fault| fault.argument(0))?;
+        build_elliptical(&MultivariateStudent, heap, arguments, |dimensions| student_constant(nu, dimensions))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let stretch = student_factor(freedom(heap, dist), rng).min(1e150);
+        let point = Ellipse::of(heap, dist, 3).draw(stretch, rng);
+        vector_value(heap, &point)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let point = scored_numbers(self, heap, value, Ellipse::of(heap, dist, 3).centre.len())?;
+        let (nu, ellipse) = (freedom(heap, dist), Ellipse::of(heap, dist, 3));
+        let spread = student_spread::<Standard>(nu, ellipse.distance(&point), 1.0);
+        Ok(ellipse.log_constant - 0.5 * (nu + point.len() as f64) * spread)
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Vectors
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let mean = Ellipse::of(heap, dist, 3).mean();
+        (freedom(heap, dist) > 1.0).then(|| vector_value(heap, &mean))
+    }
+}
+
+fn wishart_factor(heap: &Heap, dist: Value) -> DMatrix<f64> {
+    let cells = heap.cells(dist);
+    let size = heap.length(cells[2]).unwrap_or(0);
+    let entry = |row: usize, column| if column > row { 0.0 } else { number_in(cells[4 + row * (row + 1) / 2 + column]) };
+    DMatrix::from_fn(size, size, entry)
+}
+
+impl Family for Wishart {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let n = Domain::Shape.read(heap, arguments[0], "n").map_err(|fault| fault.argument(0))?;
+        let factor = read_factor(heap, arguments, 1)?;
+        let size = factor.nrows() as f64;
+        if n <= size - 1.0 {
+            let wanted = format!("n above {}, for a {size} by {size} matrix", size - 1.0);
+            return Err(heap.wrong(&wanted, arguments[0]).argument(0));
+        }
+        if !(1e3 * n.max(1.0) * factor.norm_squared()).is_finite() {
+            return Err(Fault::new("needs n times V to be well within the range of a double"));
+        }
+        let gammas: f64 = (0..factor.nrows()).map(|index| ln_gamma(half(n - index as f64))).sum();
+        let log_normaliser = n * (0.5 * size * LN_2 + log_volume(&factor)) + 0.25 * size * (size - 1.0) * PI.ln();
+        let start = Wishart.open(heap, arguments);
+        heap.push(hide(-log_normaliser - gammas));
+        push_factor(heap, &factor);
+        Ok(Wishart.close(heap, start))
+    }
+
+    /// By Bartlett's decomposition.
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let (n, factor) = (freedom(heap, dist), wishart_factor(heap, dist));
+        let bartlett = DMatrix::from_fn(factor.nrows(), factor.nrows(), |row, column| match row.cmp(&column) {
+            std::cmp::Ordering::Less => 0.0,
+            std::cmp::Ordering::Equal => samplers::gamma(half(n - row as f64), 0.5, rng).sqrt(),
+            std::cmp::Ordering::Greater => standard_normal(rng),
+        });
+        let root = factor * bartlett;
+        let mut matrix = &root * root.transpose();
+        matrix.fill_upper_triangle_with_lower_triangle();
+        // With few degrees of freedom, rounding can leave the draw singular.
+        for doublings in 0..f64::MANTISSA_DIGITS {
+            if cholesky_factor(&matrix).is_some() {
+                break;
+            }
+            let growth = 1.0 + f64::EPSILON * f64::from(doublings).exp2();
+            matrix.set_diagonal(&matrix.diagonal().map(|entry| entry * growth + f64::MIN_POSITIVE));
+        }
+        matrix_value(heap, &matrix)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let factor = wishart_factor(heap, dist);
+        let size = factor.nrows();
+        let matrix = match read_matrix(heap, value) {
+            Ok(matrix) if matrix.shape() == (size, size) && !matrix.iter().any(|entry| entry.is_nan()) => matrix,
+            Err(fault) if fault.kind != crate::fault::FaultKind::Program => return Err(fault),
+            _ => return Err(unscorable(self, heap, &format!("a {size} by {size} matrix"), value)),
+        };
+        let Some(root) = cholesky_factor(&matrix) else { return Ok(f64::NEG_INFINITY) };
+        let trace = factor.solve_lower_triangular_unchecked(&root).norm_squared();
+        let log_power = (freedom(heap, dist) - size as f64 - 1.0) * log_volume(&root);
+        Ok(if trace.is_finite() { number_in(heap.cells(dist)[3]) + log_power - 0.5 * trace } else { f64::NEG_INFINITY })
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Other
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let mean = read_matrix(heap, heap.cells(dist)[2]).ok()? * freedom(heap, dist);
+        Some(matrix_value(heap, &mean))
+    }
+}

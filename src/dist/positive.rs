@@ -1,0 +1,153 @@
+//! Distributions on the positive numbers.
+
+use std::f64::consts::{FRAC_2_PI, LN_2};
+
+use super::samplers::{self, half, positive, standard_exponential, standard_normal};
+use super::scalar::{Parameters, scalar_families};
+use crate::math::special::{
+    LN_ROOT_TAU, binomial_deviance, binomial_gaps, gamma_constant, gamma_rest, ln_gamma, log_power,
+};
+use crate::math::tails::{self, Tails};
+use crate::math::{Elementary, Standard, log_ratio};
+use crate::random::Rng;
+
+const HALF_LINE: (f64, f64) = (0.0, f64::INFINITY);
+
+/// Up to this sum of its shapes, the plain formula for a beta's density loses nothing.
+const SMALL_SHAPES: f64 = 64.0;
+
+scalar_families! {
+    /// The waiting time between events that come at `rate`. Its mean is 1 / rate.
+    #[example("(mean (exponential 4))" => "0.25")]
+    Exponential "exponential"(rate: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([rate, ..]: Parameters) -> f64 { 1.0 / rate }
+        fn sample([rate, ..]: Parameters, rng: &mut Rng) -> f64 { positive(standard_exponential(rng) / rate) }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
+        fn log_rest<M: Elementary>([rate, ..]: Parameters, x: f64) -> f64 { -rate * x }
+        fn split_at([rate, ..]: Parameters, x: f64) -> Tails { Tails::with_above(-rate * x) }
+    }
+
+    /// The gamma distribution. It takes a rate, not a scale: its mean is shape / rate.
+    #[example("(mean (gamma 3 2))" => "1.5")]
+    Gamma "gamma"(shape: Shape, rate: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([shape, rate, _]: Parameters) -> f64 { shape / rate }
+        fn sample([shape, rate, _]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(shape, rate, rng) }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
+        fn log_rest<M: Elementary>([shape, rate, _]: Parameters, x: f64) -> f64 { gamma_rest::<M>(shape, rate, x) }
+        fn split_at([shape, rate, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, rate, x) }
+    }
+
+    /// The sum of the squares of `nu` standard normal draws.
+    #[example("(mean (chi-squared 5))" => "5.0")]
+    ChiSquared "chi-squared"(nu: Shape) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([nu, ..]: Parameters) -> f64 { nu }
+        fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(half(nu), 0.5, rng) }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { gamma_constant(half(nu)) }
+        fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 { gamma_rest::<M>(half(nu), 0.5, x) }
+        fn split_at([nu, ..]: Parameters, x: f64) -> Tails { tails::gamma(half(nu), 0.5, x) }
+    }
+
+    /// One over a draw from `(gamma shape scale)`: the conjugate prior of a variance.
+    #[example("(mean (inverse-gamma 3 4))" => "2.0")]
+    InverseGamma "inverse-gamma"(shape: Shape, scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([shape, scale, _]: Parameters) -> f64 { scale / (shape - 1.0).max(0.0) }
+        fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
+            positive(1.0 / samplers::gamma(shape, scale, rng))
+        }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
+        fn log_rest<M: Elementary>([shape, scale, _]: Parameters, x: f64) -> f64 {
+            if x > 0.0 { gamma_rest::<M>(shape, scale, 1.0 / x) - 2.0 * M::ln(x) } else { f64::NEG_INFINITY }
+        }
+        fn split_at([shape, scale, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, scale, 1.0 / x).mirrored() }
+    }
+
+    /// A number whose log is drawn from `(normal mu sigma)`.
+    #[example("(observe* (log-normal 0 1) 0)" => "##-Inf")]
+    LogNormal "log-normal"(mu: Finite, sigma: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([mu, sigma, _]: Parameters) -> f64 { (mu + 0.5 * sigma * sigma).exp() }
+        fn sample([mu, sigma, _]: Parameters, rng: &mut Rng) -> f64 {
+            positive((mu + sigma * standard_normal(rng)).exp())
+        }
+        fn constant_reads() -> &'static [usize] { &[1] }
+        fn log_constant<M: Elementary>([_, sigma, _]: Parameters, _: f64) -> f64 { -M::ln(sigma) - LN_ROOT_TAU }
+        fn log_rest<M: Elementary>([mu, sigma, _]: Parameters, x: f64) -> f64 {
+            let log = M::ln(x);
+            // A draw that was rounded may lie any number of deviations out, and must still have a density.
+            let standard = ((log - mu) / sigma).clamp(-1e150, 1e150);
+            if x > 0.0 { -0.5 * standard * standard - log } else { f64::NEG_INFINITY }
+        }
+        fn split_at([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((x.ln() - mu) / sigma) }
+    }
+
+    /// The size of a draw from `(normal 0 scale)`: a usual prior for a standard deviation.
+    #[example("(observe* (half-normal 1) -0.5)" => "##-Inf")]
+    HalfNormal "half-normal"(scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([scale, ..]: Parameters) -> f64 { scale * FRAC_2_PI.sqrt() }
+        fn sample([scale, ..]: Parameters, rng: &mut Rng) -> f64 { positive(scale * standard_normal(rng).abs()) }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([scale, ..]: Parameters, _: f64) -> f64 { LN_2 - LN_ROOT_TAU - M::ln(scale) }
+        fn log_rest<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 { -0.5 * (x / scale) * (x / scale) }
+        fn split_at([scale, ..]: Parameters, x: f64) -> Tails { tails::gamma(0.5, 0.5 * x / scale, x / scale) }
+    }
+
+    /// A lifetime whose hazard rises with age if `shape` is above 1, and falls if it is below.
+    #[example("(mean (weibull 1 3))" => "3.0")]
+    Weibull "weibull"(shape: Shape, scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation([shape, scale, _]: Parameters) -> f64 { scale * ln_gamma(1.0 + 1.0 / shape).exp() }
+        fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
+            positive(scale * standard_exponential(rng).powf(1.0 / shape))
+        }
+        fn constant_reads() -> &'static [usize] { &[0, 1] }
+        fn log_constant<M: Elementary>([shape, scale, _]: Parameters, _: f64) -> f64 { log_ratio::<M>(shape, scale) }
+        fn log_rest<M: Elementary>([shape, scale, _]: Parameters, x: f64) -> f64 {
+            let log = log_ratio::<M>(x, scale);
+            // As in the log-normal, a rounded draw must still have a density.
+            log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
+        }
+        fn split_at([shape, scale, _]: Parameters, x: f64) -> Tails {
+            Tails::with_above(-(shape * log_ratio::<Standard>(x, scale)).exp())
+        }
+    }
+
+    /// A probability, as if after `alpha` successes and `beta` failures. Its mean is alpha / (alpha + beta).
+    #[example("(mean (beta 1 3))" => "0.25")]
+    Beta "beta"(alpha: Shape, beta: Shape) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
+        fn expectation([alpha, beta, _]: Parameters) -> f64 { alpha / (alpha + beta) }
+        fn sample([alpha, beta, _]: Parameters, rng: &mut Rng) -> f64 {
+            let (success, failure) = (samplers::gamma_parts(alpha, rng), samplers::gamma_parts(beta, rng));
+            let odds_against = (failure.0 / success.0).clamp(1e-305, 1e305) * (failure.1 - success.1).exp();
+            (1.0 / (1.0 + odds_against)).clamp(f64::MIN_POSITIVE, 1.0_f64.next_down())
+        }
+        fn constant_reads() -> &'static [usize] { &[0, 1] }
+        fn log_constant<M: Elementary>([alpha, beta, _]: Parameters, _: f64) -> f64 {
+            if alpha + beta < SMALL_SHAPES {
+                return ln_gamma(alpha + beta) - ln_gamma(alpha) - ln_gamma(beta);
+            }
+            binomial_gaps(alpha, beta) + M::ln(alpha) + log_ratio::<M>(beta, alpha + beta)
+        }
+        fn log_rest<M: Elementary>([alpha, beta, _]: Parameters, x: f64) -> f64 {
+            let (log, log_complement) = (M::ln(x), M::ln_1p(-x));
+            let plain = log_power(log, alpha - 1.0) + log_power(log_complement, beta - 1.0);
+            if alpha + beta < SMALL_SHAPES || plain.is_infinite() {
+                plain
+            } else if x == 0.0 || x == 1.0 {
+                M::ln(alpha.max(beta)) - Beta::log_constant::<M>([alpha, beta, 0.0], x)
+            } else {
+                -binomial_deviance::<M>([alpha, beta], [x, 1.0 - x]) - log - log_complement
+            }
+        }
+        fn split_at([alpha, beta, _]: Parameters, x: f64) -> Tails { tails::beta([alpha, beta], [x, 1.0 - x]) }
+    }
+}

@@ -1,0 +1,163 @@
+//! Distributions on the ways to share out a whole: proportions that sum to 1, and counts that sum to n.
+
+use super::arrays::{Numbers, read_sequence, vector_value};
+use super::declare::{Declared, families, hide, number_in};
+use super::domain::{Domain, is_whole};
+use super::family::scored_numbers;
+use super::{Family, Outcome, Support, samplers};
+use crate::fault::Result;
+use crate::math::special::{deviance, gamma_constant, gamma_rest, stirling_gap};
+use crate::math::{Standard, log_sum_exp};
+use crate::random::Rng;
+use crate::value::{Heap, Items, Value};
+
+families! {
+    /// A vector of probabilities that sum to 1, as if each outcome had been seen as often as its entry of `alpha`.
+    #[example("(mean (dirichlet [1 3]))" => "[0.25 0.75]")]
+    Dirichlet "dirichlet"(alpha)
+
+    /// A vector of how often each index comes up in `n` draws from `(discrete weights)`.
+    #[example("(sample* (multinomial 5 [0 1 0]))" => "[0 5 0]")]
+    Multinomial "multinomial"(n, weights)
+}
+
+/// How far from 1 rounding may leave the sum of a point on the simplex.
+const SUM_TOLERANCE: f64 = 1e-6;
+
+/// The entries of a vector argument, and their sum.
+fn read_entries(heap: &mut Heap, vector: Value, domain: Domain, name: &str) -> Result<(Numbers, f64)> {
+    let items = read_sequence(heap, vector, "a vector of numbers")?;
+    let entries: Numbers = items.iter().map(|&item| domain.read(heap, item, name)).collect::<Result<_>>()?;
+    match entries.iter().sum() {
+        0.0 => Err(heap.wrong(&format!("at least one {name} above 0"), vector)),
+        sum if !Domain::Shape.holds(sum) => Err(heap.wrong("entries with a smaller sum", vector)),
+        sum => Ok((entries, sum)),
+    }
+}
+
+fn numbers_from(heap: &Heap, dist: Value, start: usize) -> Numbers {
+    heap.cells(dist)[start..].iter().copied().map(number_in).collect()
+}
+
+/// The cells are `[name, vector, alphas...]`.
+impl Family for Dirichlet {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let (alphas, _) = read_entries(heap, arguments[0], Domain::Shape, "alpha").map_err(|fault| fault.argument(0))?;
+        let start = Dirichlet.open(heap, arguments);
+        alphas.iter().for_each(|&alpha| heap.push(hide(alpha)));
+        Ok(Dirichlet.close(heap, start))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let mut shares = numbers_from(heap, dist, 2);
+        shares.iter_mut().for_each(|share| *share = samplers::log_gamma(*share, rng));
+        // The logs of tiny shapes are so large that adding the log of their sum would be lost in rounding.
+        let greatest = shares.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        shares.iter_mut().for_each(|share| *share -= greatest);
+        let log_total = log_sum_exp(&shares);
+        shares.iter_mut().for_each(|share| *share = samplers::positive((*share - log_total).exp()));
+        vector_value(heap, &shares)
+    }
+
+    /// The density of independent gamma variables, given that their sum is 1.
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let alphas = numbers_from(heap, dist, 2);
+        let point = scored_numbers(self, heap, value, alphas.len())?;
+        if point.iter().any(|&share| share < 0.0) || (point.iter().sum::<f64>() - 1.0).abs() > SUM_TOLERANCE {
+            return Ok(f64::NEG_INFINITY);
+        }
+        let total: f64 = alphas.iter().sum();
+        let term = |(&alpha, &share)| gamma_constant(alpha) + gamma_rest::<Standard>(alpha, total, share);
+        let log_density = alphas.iter().zip(&point).map(term).sum::<f64>() - gamma_constant(total);
+        // At a corner, one factor may be infinite and another zero.
+        Ok(if log_density.is_nan() { f64::NEG_INFINITY } else { log_density })
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Simplex
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let alphas = numbers_from(heap, dist, 2);
+        let total: f64 = alphas.iter().sum();
+        Some(vector_value(heap, &alphas.iter().map(|alpha| alpha / total).collect::<Numbers>()))
+    }
+}
+
+fn trials(heap: &Heap, dist: Value) -> f64 {
+    heap.cells(dist)[1].as_int().unwrap_or(0) as f64
+}
+
+fn multinomial_log_mass(trials: f64, chances: &[f64], counts: &[f64]) -> f64 {
+    let term = |(&count, &chance)| stirling_gap(count) + deviance::<Standard>(count, trials, chance);
+    stirling_gap(trials) - counts.iter().zip(chances).map(term).sum::<f64>()
+}
+
+fn counts_value(heap: &mut Heap, counts: &[f64]) -> Value {
+    let items: Items = counts.iter().map(|&count| Value::int(count as i64)).collect();
+    heap.vector(&items)
+}
+
+/// The cells are `[name, n, weights, probabilities...]`.
+impl Family for Multinomial {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let trials = Domain::Count.read(heap, arguments[0], "n").map_err(|fault| fault.argument(0))?;
+        let (weights, total) =
+            read_entries(heap, arguments[1], Domain::NonNegative, "weight").map_err(|fault| fault.argument(1))?;
+        let start = Multinomial.open(heap, &[Value::int(trials as i64), arguments[1]]);
+        weights.iter().for_each(|weight| heap.push(hide(weight / total)));
+        Ok(Multinomial.close(heap, start))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        // Each entry first holds its chance given that no later index came up, so the first possible one holds 1.
+        let mut counts = numbers_from(heap, dist, 3);
+        let mut so_far = 0.0;
+        for chance in counts.iter_mut().filter(|chance| **chance > 0.0) {
+            so_far += *chance;
+            *chance /= so_far;
+        }
+        let mut left = trials(heap, dist);
+        for count in counts.iter_mut().rev() {
+            *count = samplers::binomial(left, *count, rng);
+            left -= *count;
+        }
+        counts_value(heap, &counts)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let (trials, chances) = (trials(heap, dist), numbers_from(heap, dist, 3));
+        let counts = scored_numbers(self, heap, value, chances.len())?;
+        let possible = counts.iter().all(|&count| count >= 0.0 && is_whole(count)) && trials == counts.iter().sum();
+        Ok(if possible { multinomial_log_mass(trials, &chances, &counts) } else { f64::NEG_INFINITY })
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        let possible = numbers_from(heap, dist, 3).iter().filter(|&&chance| chance > 0.0).count();
+        let trials = trials(heap, dist) as u128;
+        let ways = (1..possible as u128).try_fold(1, |ways, bars| {
+            u64::try_from(u128::from(ways) * (trials + bars) / bars).ok()
+        });
+        Support::Finite(ways.unwrap_or(u64::MAX))
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        let (trials, chances) = (trials(heap, dist), numbers_from(heap, dist, 3));
+        let possible: Vec<usize> = (0..chances.len()).filter(|&index| chances[index] > 0.0).collect();
+        let mut counts = vec![0.0; chances.len()];
+        counts[possible[0]] = trials;
+        loop {
+            let log_probability = multinomial_log_mass(trials, &chances, &counts);
+            outcomes.push(Outcome { value: counts_value(heap, &counts), log_probability });
+            // The first count that is not 0 passes one on, and the rest of it goes back to the start.
+            let Some(pair) = possible.windows(2).find(|pair| counts[pair[0]] > 0.0) else { return };
+            counts[possible[0]] = std::mem::take(&mut counts[pair[0]]) - 1.0;
+            counts[pair[1]] += 1.0;
+        }
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let means: Numbers = numbers_from(heap, dist, 3).iter().map(|chance| chance * trials(heap, dist)).collect();
+        Some(vector_value(heap, &means))
+    }
+}

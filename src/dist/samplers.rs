@@ -1,0 +1,81 @@
+//! The draws that several families are built on. None fails or leaves its support, whatever the parameters.
+
+use rand::RngExt;
+use rand_distr::{Binomial, Exp1, Gamma, Poisson, StandardNormal};
+
+use super::domain::LARGEST;
+use crate::random::Rng;
+
+#[inline(always)]
+pub fn unit(rng: &mut Rng) -> f64 {
+    rng.random()
+}
+
+#[inline(always)]
+pub fn standard_normal(rng: &mut Rng) -> f64 {
+    rng.sample(StandardNormal)
+}
+
+#[inline(always)]
+pub fn standard_exponential(rng: &mut Rng) -> f64 {
+    rng.sample(Exp1)
+}
+
+/// `location + offset`, kept so that it and its distance from the location are finite.
+#[inline(always)]
+pub fn shifted(location: f64, offset: f64) -> f64 {
+    (location + offset.clamp(f64::MIN / 4.0, f64::MAX / 4.0)).clamp(f64::MIN, f64::MAX)
+}
+
+/// A positive draw that may have rounded to 0 or overflowed, kept where it and its inverse are finite.
+#[inline(always)]
+pub fn positive(x: f64) -> f64 {
+    x.clamp(f64::MIN_POSITIVE, LARGEST)
+}
+
+/// A draw from a gamma distribution of rate 1, as `(factor, exponent)` for `factor * exp(exponent)`, since half the
+/// draws of a shape of 0.001 are below the least double (Marsaglia and Tsang 2000).
+#[inline]
+pub fn gamma_parts(shape: f64, rng: &mut Rng) -> (f64, f64) {
+    let (boosted, exponent) = match shape < 1.0 {
+        true => (shape + 1.0, -standard_exponential(rng) / shape.max(1.0 / LARGEST)),
+        false => (shape, 0.0),
+    };
+    (Gamma::new(boosted, 1.0).map_or(boosted, |gamma| rng.sample(gamma)).max(f64::MIN_POSITIVE), exponent)
+}
+
+/// The log of a draw from a gamma distribution of rate 1.
+#[inline]
+pub fn log_gamma(shape: f64, rng: &mut Rng) -> f64 {
+    let (factor, exponent) = gamma_parts(shape, rng);
+    factor.ln() + exponent
+}
+
+#[inline]
+pub fn gamma(shape: f64, rate: f64, rng: &mut Rng) -> f64 {
+    let (factor, exponent) = gamma_parts(shape, rng);
+    positive(if exponent == 0.0 { factor / rate } else { (factor.ln() + exponent - rate.ln()).exp() })
+}
+
+/// The factor by which a normal draw becomes one of Student's t.
+pub fn student_factor(nu: f64, rng: &mut Rng) -> f64 {
+    positive((0.5 * (half(nu).ln() - log_gamma(half(nu), rng))).exp())
+}
+
+/// Half of the degrees of freedom, which must not round to 0.
+#[inline(always)]
+pub fn half(nu: f64) -> f64 {
+    (0.5 * nu).max(f64::MIN_POSITIVE)
+}
+
+pub fn poisson(mean: f64, rng: &mut Rng) -> f64 {
+    // Beyond this the exact method's own rounding is larger than the normal's error.
+    if mean > 1e14 {
+        return (mean + mean.sqrt() * standard_normal(rng)).round();
+    }
+    Poisson::new(mean).map_or(0.0, |poisson| rng.sample(poisson)).max(0.0)
+}
+
+pub fn binomial(trials: f64, chance: f64, rng: &mut Rng) -> f64 {
+    Binomial::new(trials as u64, chance).map_or(0.0, |binomial| rng.sample(binomial) as f64).min(trials)
+}

@@ -1,0 +1,300 @@
+//! Families whose parameters and values are single numbers. Each is written once, as functions of doubles, and both
+//! [`Family`] and [`Kernel`] follow from that.
+
+use super::declare::{Declared, number_in};
+use super::domain::{Domain, is_whole};
+use super::family::{UNDERFLOW, scored_number};
+use super::{Column, Family, Kernel, Outcome, Support};
+use crate::fault::{Fault, Result};
+use crate::math::tails::Tails;
+use crate::math::{self, Elementary, Polynomial, Standard};
+use crate::random::Rng;
+use crate::value::{Heap, Value};
+
+/// The constructor's arguments in order, and then zeros.
+pub type Parameters = [f64; 3];
+
+/// The index by which [`Scalar::constant_reads`] names the point, after the parameters.
+pub const POINT: usize = 3;
+
+/// What the values of a family are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Values {
+    Reals,
+    Integers,
+    /// 0 and 1. Anything else is outside the support, and no fault.
+    Bits,
+    /// False and true, as 0 and 1. Anything else is outside the support, and no fault.
+    Booleans,
+}
+
+/// What follows from the head of an entry in [`scalar_families`].
+pub trait Signature: Declared + Sized {
+    const FAMILY: Self;
+    const PARAMETERS: &[(&str, Domain)];
+    const VALUES: Values;
+}
+
+/// The log density is [`Scalar::log_constant`] plus [`Scalar::log_rest`], so that the first is worked out once for a
+/// whole cohort whenever the rows share what it reads.
+pub trait Scalar: Signature {
+    /// What the parameters lack together, if each is right alone, as in "min below max".
+    fn lacks(_: Parameters) -> Option<&'static str> {
+        None
+    }
+
+    /// The least and the greatest value.
+    fn range(parameters: Parameters) -> (f64, f64);
+
+    /// For an endless range of integers, bounds on those whose probability a double can hold.
+    fn likely(parameters: Parameters) -> (f64, f64) {
+        Self::range(parameters)
+    }
+
+    /// The mean, or NaN if there is none.
+    fn expectation(parameters: Parameters) -> f64;
+
+    fn sample(parameters: Parameters, rng: &mut Rng) -> f64;
+
+    /// The indices of the parameters that [`Scalar::log_constant`] reads, and [`POINT`] if it reads that.
+    fn constant_reads() -> &'static [usize] {
+        &[]
+    }
+
+    /// It must be finite in the support.
+    #[inline(always)]
+    fn log_constant<M: Elementary>(_: Parameters, _x: f64) -> f64 {
+        0.0
+    }
+
+    /// What it gives outside the support is ignored.
+    fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64;
+
+    /// `x` is in the support, and is not its greatest value.
+    fn split_at(parameters: Parameters, x: f64) -> Tails;
+}
+
+/// Declares a file's scalar families. The body of an entry implements [`Scalar`].
+macro_rules! scalar_families {
+    ($(
+        $(#[$($attribute:tt)*])+
+        $family:ident $name:literal ($($parameter:ident: $domain:ident),*) -> $values:ident { $($method:item)* }
+    )*) => {
+        $crate::dist::declare::families! { $($(#[$($attribute)*])+ $family $name ($($parameter),*))* }
+
+        $(
+            impl $crate::dist::scalar::Signature for $family {
+                const FAMILY: $family = $family;
+                const PARAMETERS: &[(&str, $crate::dist::domain::Domain)] =
+                    &[$((stringify!($parameter), $crate::dist::domain::Domain::$domain)),*];
+                const VALUES: $crate::dist::scalar::Values = $crate::dist::scalar::Values::$values;
+            }
+
+            impl $crate::dist::scalar::Scalar for $family {
+                $(#[inline(always)] $method)*
+            }
+        )*
+    };
+}
+pub(super) use scalar_families;
+
+#[inline(always)]
+fn gather<S: Scalar, T: Copy>(given: &[T], absent: T) -> [T; 3] {
+    let nth = |index: usize| if index < S::PARAMETERS.len() { given[index] } else { absent };
+    [nth(0), nth(1), nth(2)]
+}
+
+#[inline(always)]
+fn parameters_of<S: Scalar>(heap: &Heap, dist: Value) -> Parameters {
+    gather::<S, _>(&heap.cells(dist)[1..], Value::float(0.0)).map(number_in)
+}
+
+#[inline(always)]
+fn valid<S: Scalar>(parameters: Parameters) -> bool {
+    let holds = |index: usize| S::PARAMETERS.get(index).is_none_or(|declared| declared.1.holds(parameters[index]));
+    holds(0) & holds(1) & holds(2) & S::lacks(parameters).is_none()
+}
+
+#[inline(always)]
+fn log_density_given<S: Scalar, M: Elementary>(parameters: Parameters, x: f64, log_constant: f64) -> f64 {
+    let (least, greatest) = S::range(parameters);
+    let of_kind = match S::VALUES {
+        Values::Reals => x.abs() < f64::INFINITY,
+        Values::Integers => is_whole(x),
+        Values::Bits | Values::Booleans => (x == 0.0) | (x == 1.0),
+    };
+    let inside = log_constant + S::log_rest::<M>(parameters, x);
+    let outside = if x.is_nan() { x } else { f64::NEG_INFINITY };
+    if of_kind & (x >= least) & (x <= greatest) { inside } else { outside }
+}
+
+#[inline(always)]
+fn log_density<S: Scalar, M: Elementary>(parameters: Parameters, x: f64) -> f64 {
+    log_density_given::<S, M>(parameters, x, S::log_constant::<M>(parameters, x))
+}
+
+#[cold]
+fn mismatch(heap: &Heap, lacking: &str, arguments: &[Value]) -> Fault {
+    let shown: Vec<_> = arguments.iter().map(|&argument| heap.describe(argument)).collect();
+    Fault::new(format!("needs {lacking}, but got {}", shown.join(" and ")))
+}
+
+/// A whole number as an integer, unless it is too large for one.
+#[inline(always)]
+pub fn whole_value(x: f64) -> Value {
+    if x.abs() < i64::MAX as f64 { Value::int(x as i64) } else { Value::float(x) }
+}
+
+impl<S: Scalar> Family for S {
+    #[inline]
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let mut parameters = [0.0; 3];
+        for (index, &(name, domain)) in S::PARAMETERS.iter().enumerate() {
+            parameters[index] = domain.read(heap, arguments[index], name).map_err(|fault| fault.argument(index))?;
+        }
+        match S::lacks(parameters) {
+            Some(lacking) => Err(mismatch(heap, lacking, arguments)),
+            None => Ok(S::FAMILY.assemble(heap, &parameters.map(Value::float)[..S::PARAMETERS.len()])),
+        }
+    }
+
+    fn parameter(&self, heap: &mut Heap, dist: Value, name: &str) -> Option<Value> {
+        let index = S::PARAMETERS.iter().position(|parameter| parameter.0 == name)?;
+        let cell = heap.cells(dist)[1 + index];
+        let whole = cell.as_float().filter(|_| matches!(S::PARAMETERS[index].1, Domain::Integer | Domain::Count));
+        Some(whole.map_or(cell, whole_value))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        self.decode(S::sample(parameters_of::<S>(heap, dist), rng))
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        let x = match S::VALUES {
+            Values::Booleans => self.encode(value).unwrap_or(-1.0),
+            Values::Bits if !value.is_number() => -1.0,
+            _ => scored_number(self, heap, value)?,
+        };
+        Ok(log_density::<S, Standard>(parameters_of::<S>(heap, dist), x))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        let parameters = parameters_of::<S>(heap, dist);
+        let count = |(least, greatest): (f64, f64)| ((greatest - least) as u64).saturating_add(1);
+        match S::range(parameters) {
+            (least, greatest) if S::VALUES == Values::Reals => Support::Interval(least, greatest),
+            (_, f64::INFINITY) => Support::Countable(count(S::likely(parameters))),
+            range => Support::Finite(count(range)),
+        }
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        if S::VALUES == Values::Reals {
+            return;
+        }
+        let parameters = parameters_of::<S>(heap, dist);
+        let endless = S::range(parameters).1 == f64::INFINITY;
+        let ((least, greatest), floor) =
+            if endless { (S::likely(parameters), UNDERFLOW) } else { (S::range(parameters), f64::NEG_INFINITY) };
+        for x in (0..=(greatest - least) as u64).map(|step| least + step as f64) {
+            let log_probability = log_density::<S, Standard>(parameters, x);
+            if log_probability > floor {
+                outcomes.push(Outcome { value: self.decode(x), log_probability });
+            } else if endless && x > S::expectation(parameters) {
+                break;
+            }
+        }
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        Some(S::expectation(parameters_of::<S>(heap, dist))).filter(|mean| !mean.is_nan()).map(Value::float)
+    }
+
+    fn kernel(&self) -> Option<&dyn Kernel> {
+        Some(self)
+    }
+}
+
+impl<S: Scalar> Kernel for S {
+    fn accepts(&self, parameters: &[f64]) -> bool {
+        valid::<S>(gather::<S, _>(parameters, 0.0))
+    }
+
+    #[inline(always)]
+    fn encode(&self, value: Value) -> Option<f64> {
+        match S::VALUES {
+            Values::Booleans => value.as_bool().map(f64::from),
+            _ => value.as_float().or_else(|| value.as_ratio().map(|(above, below)| above as f64 / below as f64)),
+        }
+    }
+
+    #[inline(always)]
+    fn decode(&self, x: f64) -> Value {
+        match S::VALUES {
+            Values::Reals => Value::float(x),
+            Values::Integers | Values::Bits => whole_value(x),
+            Values::Booleans => Value::bool(x != 0.0),
+        }
+    }
+
+    fn draw(&self, parameters: &[f64], rng: &mut Rng) -> f64 {
+        S::sample(gather::<S, _>(parameters, 0.0), rng)
+    }
+
+    fn log_density(&self, parameters: &[f64], x: f64) -> f64 {
+        log_density::<S, Standard>(gather::<S, _>(parameters, 0.0), x)
+    }
+
+    fn bounds(&self, parameters: &[f64]) -> (f64, f64) {
+        S::range(gather::<S, _>(parameters, 0.0))
+    }
+
+    fn tails(&self, parameters: &[f64], x: f64) -> Tails {
+        let x = if S::VALUES == Values::Reals { x } else { x.floor() };
+        match self.bounds(parameters) {
+            (least, _) if x < least || x == least && S::VALUES == Values::Reals => Tails::ALL_ABOVE,
+            (_, greatest) if x >= greatest => Tails::ALL_BELOW,
+            _ => S::split_at(gather::<S, _>(parameters, 0.0), x),
+        }
+    }
+
+    fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool {
+        math::all_rows(
+            gather::<S, _>(parameters, Column::Same(0.0)),
+            rows,
+            #[inline(always)]
+            |parameters| valid::<S>(parameters),
+        )
+    }
+
+    fn draw_each(&self, parameters: &[Column], rng: &mut Rng, draws: &mut [f64]) {
+        math::fill_rows(
+            gather::<S, _>(parameters, Column::Same(0.0)),
+            draws,
+            #[inline(always)]
+            |parameters| S::sample(parameters, rng),
+        );
+    }
+
+    fn add_log_densities(&self, parameters: &[Column], x: Column, log_weights: &mut [f64]) {
+        let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
+        let columns = [first, second, third, x];
+        if S::constant_reads().iter().all(|&index| columns[index].shared().is_some()) {
+            let [shared @ .., x] = columns.map(|column| column.shared().unwrap_or_default());
+            let log_constant = S::log_constant::<Standard>(shared, x);
+            math::update_rows(
+                columns,
+                log_weights,
+                #[inline(always)]
+                |sum, [parameters @ .., x]| sum + log_density_given::<S, Polynomial>(parameters, x, log_constant),
+            );
+        } else {
+            math::update_rows(
+                columns,
+                log_weights,
+                #[inline(always)]
+                |sum, [parameters @ .., x]| sum + log_density::<S, Polynomial>(parameters, x),
+            );
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A distribution of numbers, cut to an interval.
+
+use std::f64::consts::PI;
+
+use smallvec::SmallVec;
+
+use super::declare::{Declared, families, hide, number_in};
+use super::family::{UNDERFLOW, scored_number};
+use super::samplers::standard_exponential;
+use super::{Family, Kernel, Outcome, Support, categorical, family};
+use crate::fault::{Fault, Result};
+use crate::math::log_complement;
+use crate::random::Rng;
+use crate::value::{Heap, Value};
+
+families! {
+    /// `dist` given that its value lies from `min` to `max`, with both included. A bound of nil is no bound. `dist` is a
+    /// built-in distribution of numbers.
+    #[example("(observe* (truncated (normal 0 1) 0 nil) -1)" => "##-Inf")]
+    #[example("(sample* (truncated (poisson 3) 40 40))" => "40")]
+    Truncated "truncated"(dist, min, max)
+}
+
+/// With more probability than this in the interval, drawing until one lands there is quicker than inverting.
+const LIKELY: f64 = 0.02;
+
+/// The cells are `[name, dist, min, max, log of the probability between them]`.
+struct Cut {
+    kernel: &'static dyn Kernel,
+    parameters: SmallVec<[f64; 3]>,
+    whole: bool,
+    /// The bounds, narrowed to the support.
+    least: f64,
+    greatest: f64,
+    log_mass: f64,
+}
+
+impl Cut {
+    fn new(heap: &Heap, base: Value, [min, max]: [f64; 2], log_mass: f64) -> Option<Cut> {
+        let kernel = family(base)?.kernel().filter(|kernel| kernel.decode(0.0).is_number())?;
+        let parameters: SmallVec<_> = heap.cells(base)[1..].iter().copied().map(number_in).collect();
+        let whole = kernel.decode(0.0).as_int().is_some();
+        let (min, max) = if whole { (min.ceil(), max.floor()) } else { (min, max) };
+        let (least, greatest) = kernel.bounds(&parameters);
+        Some(Cut { kernel, parameters, whole, least: least.max(min), greatest: greatest.min(max), log_mass })
+    }
+
+    fn of(heap: &Heap, dist: Value) -> Cut {
+        let cells = heap.cells(dist);
+        Cut::new(heap, cells[1], [cells[2], cells[3]].map(number_in), number_in(cells[4]))
+            .expect("the constructor made one from these cells")
+    }
+
+    /// The log of the probability from `low` to `high`, before the cut.
+    fn log_between(&self, low: f64, high: f64) -> f64 {
+        let density = |x| self.kernel.log_density(&self.parameters, x);
+        if low >= high {
+            return if self.whole && low == high { density(low) } else { f64::NEG_INFINITY };
+        }
+        let [start, end] = [low - f64::from(self.whole), high].map(|x| self.kernel.tails(&self.parameters, x));
+        // The smaller tails are the ones that have not rounded to 1.
+        let (outer, inner) = if end.below < start.above { (end.below, start.below) } else { (start.above, end.above) };
+        if outer == f64::NEG_INFINITY {
+            return outer;
+        }
+        if outer - inner < 1e-5 && !self.whole {
+            // The tails cancel, but over so little probability the density is as good as straight.
+            return density(low.midpoint(high)) + (high - low).ln();
+        }
+        outer + log_complement(inner - outer)
+    }
+
+    /// The least point of the interval that is `reached`, by bisecting the doubles in their order.
+    fn first(&self, reached: impl Fn(f64) -> bool) -> f64 {
+        let flip = |bits: i64| if bits < 0 { bits ^ i64::MAX } else { bits };
+        let point = |rank| {
+            let x = f64::from_bits(flip(rank) as u64);
+            if self.whole { x.floor() } else { x }
+        };
+        let [mut low, mut high] =
+            [self.least.max(f64::MIN / 4.0), self.greatest.min(f64::MAX / 4.0)].map(|x| flip(x.to_bits() as i64));
+        while low < high {
+            let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
+            if reached(point(middle)) { high = middle } else { low = middle + 1 }
+        }
+        point(low)
+    }
+
+    /// The point beyond which lies this log of a share of the probability.
+    fn upper_quantile(&self, log_share: f64) -> f64 {
+        self.first(|x| self.log_between(x + f64::from(self.whole), self.greatest) <= self.log_mass + log_share)
+    }
+
+    fn log_density(&self, x: f64) -> f64 {
+        let inside = (self.least..=self.greatest).contains(&x);
+        if inside { self.kernel.log_density(&self.parameters, x) - self.log_mass } else { f64::NEG_INFINITY }
+    }
+
+    fn draw(&self, rng: &mut Rng) -> f64 {
+        let tries = if self.log_mass > LIKELY.ln() { 1000 } else { 0 };
+        let mut draws = (0..tries).map(|_| self.kernel.draw(&self.parameters, rng));
+        if let Some(x) = draws.find(|x| (self.least..=self.greatest).contains(x)) {
+            return x;
+        }
+        let x = self.upper_quantile(-standard_exponential(rng));
+        // Rounding may land on an end of the support, where the density can be zero or infinite.
+        [x, x.next_up(), x.next_down()].into_iter().find(|&x| self.log_density(x).is_finite()).unwrap_or(x)
+    }
+
+    /// The last whole number to list.
+    fn last_outcome(&self) -> f64 {
+        if self.greatest.is_finite() {
+            return self.greatest;
+        }
+        let mut reaches = std::iter::successors(Some(16.0_f64), |reach| Some(reach * 2.0).filter(|&next| next < 1e15));
+        let spent = |&reach: &f64| self.log_between(self.least + reach, self.greatest) < self.log_mass + UNDERFLOW;
+        self.least + reaches.find(spent).unwrap_or(f64::INFINITY)
+    }
+
+    /// The integral of the quantile function, by the tanh-sinh rule, which copes with its poles at the ends.
+    fn mean(&self) -> f64 {
+        let (mut sum, mut total) = (0.0, 0.0);
+        for step in (-80..=80).map(|index| f64::from(index) / 16.0) {
+            let log_odds = PI * step.sinh();
+            let weight = step.cosh() / (0.5 * log_odds).cosh().powi(2);
+            // A share that rounds to 1 would reach an endless lower tail, so that half is measured from below.
+            let log_share = -log_odds.abs().exp().ln_1p();
+            let quantile = match step < 0.0 {
+                true => self.first(|x| self.log_between(self.least, x) >= self.log_mass + log_share),
+                false => self.upper_quantile(log_share),
+            };
+            (sum, total) = (sum + weight * quantile, total + weight);
+        }
+        sum / total
+    }
+}
+
+fn read_bound(heap: &Heap, arguments: &[Value], index: usize, absent: f64) -> Result<f64> {
+    let bound = if arguments[index].is_nil() { Some(absent) } else { heap.number(arguments[index]) };
+    let bound = bound.filter(|bound| !bound.is_nan());
+    bound.ok_or_else(|| heap.wrong("a number or nil for a bound", arguments[index]).argument(index))
+}
+
+/// A choice among given numbers stays one.
+fn cut_choice(heap: &mut Heap, base: Value, [min, max]: [f64; 2]) -> Result<Option<Value>> {
+    let unsuited = |heap: &Heap| {
+        Fault::new(format!("needs a built-in distribution of numbers, but got {}", heap.describe(base))).argument(0)
+    };
+    let is_listed = |family: &&dyn Family| matches!(family.support(heap, base), Support::Finite(..0x100_0000));
+    let mut outcomes = Vec::new();
+    family(base).filter(is_listed).ok_or_else(|| unsuited(heap))?.outcomes(heap, base, &mut outcomes);
+    let mut kept = Vec::new();
+    for Outcome { value, log_probability } in outcomes {
+        if (min..=max).contains(&heap.number(value).ok_or_else(|| unsuited(heap))?) {
+            kept.push((value, log_probability.exp()));
+        }
+    }
+    (!kept.is_empty()).then(|| categorical(heap, &kept)).transpose()
+}
+
+impl Family for Truncated {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let mut base = arguments[0];
+        let mut bounds =
+            [read_bound(heap, arguments, 1, f64::NEG_INFINITY)?, read_bound(heap, arguments, 2, f64::INFINITY)?];
+        if family(base).is_some_and(|family| family.number() == Truncated.number()) {
+            let cells = heap.cells(base);
+            (base, bounds) = (cells[1], [bounds[0].max(number_in(cells[2])), bounds[1].min(number_in(cells[3]))]);
+        }
+        let lacking = |heap: &Heap, wanted: &str| {
+            let [dist, min, max] = [0, 1, 2].map(|index| heap.describe(arguments[index]));
+            Fault::new(format!("needs {wanted}, but got {dist} from {min} to {max}"))
+        };
+        let empty = |heap: &Heap| lacking(heap, "some probability between the bounds");
+        let Some(cut) = Cut::new(heap, base, bounds, 0.0) else {
+            return cut_choice(heap, base, bounds)?.ok_or_else(|| empty(heap));
+        };
+        match cut.log_between(cut.least, cut.greatest) {
+            f64::NEG_INFINITY => Err(empty(heap)),
+            log_mass if !log_mass.is_finite() => Err(lacking(heap, "smaller parameters, to find the probability kept")),
+            log_mass => {
+                Ok(Truncated.assemble(heap, &[base, Value::float(bounds[0]), Value::float(bounds[1]), hide(log_mass)]))
+            }
+        }
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        let cut = Cut::of(heap, dist);
+        cut.kernel.decode(cut.draw(rng))
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        Ok(Cut::of(heap, dist).log_density(scored_number(self, heap, value)?))
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        let cut = Cut::of(heap, dist);
+        if !cut.whole {
+            return Support::Interval(cut.least, cut.greatest);
+        }
+        let count = ((cut.last_outcome() - cut.least) as u64).saturating_add(1);
+        if cut.greatest.is_finite() { Support::Finite(count) } else { Support::Countable(count) }
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        let cut = Cut::of(heap, dist);
+        if cut.whole {
+            let floor = if cut.greatest.is_finite() { f64::NEG_INFINITY } else { UNDERFLOW };
+            let points = (0..=(cut.last_outcome() - cut.least) as u64).map(|step| cut.least + step as f64);
+            let all = points.map(|x| Outcome { value: cut.kernel.decode(x), log_probability: cut.log_density(x) });
+            outcomes.extend(all.filter(|outcome| outcome.log_probability > floor));
+        }
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let (cut, base) = (Cut::of(heap, dist), heap.cells(dist)[1]);
+        let base_mean = family(base)?.mean(heap, base).and_then(Value::as_float);
+        let exists = (cut.greatest - cut.least).is_finite() || base_mean.is_some_and(f64::is_finite);
+        (exists && !cut.whole).then(|| Value::float(cut.mean()))
+    }
+}

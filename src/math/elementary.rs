@@ -1,0 +1,171 @@
+//! `exp` and `ln` in two forms: the standard library's, and polynomials that vectorise.
+//!
+//! The polynomials use no fused multiply-add, so they give the same bits on every machine.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+/// A choice of `exp` and `ln`, so that a formula is written once for scalars and for columns.
+pub trait Elementary {
+    fn exp(x: f64) -> f64;
+
+    fn ln(x: f64) -> f64;
+
+    /// `ln(1 + x)`, accurate near 0.
+    fn ln_1p(x: f64) -> f64;
+}
+
+/// The standard library's functions, for single numbers, which users see printed.
+pub struct Standard;
+
+impl Elementary for Standard {
+    #[inline(always)]
+    fn exp(x: f64) -> f64 {
+        x.exp()
+    }
+
+    #[inline(always)]
+    fn ln(x: f64) -> f64 {
+        x.ln()
+    }
+
+    #[inline(always)]
+    fn ln_1p(x: f64) -> f64 {
+        x.ln_1p()
+    }
+}
+
+/// Functions with no branch or call, good to two units in the last place.
+pub struct Polynomial;
+
+/// `ln 2` in two parts. The first has 32 bits, so its product with an exponent is exact.
+const LN_2_HIGH: f64 = f64::from_bits(0x3fe6_2e42_fee0_0000);
+const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
+
+/// Adding this rounds a small double to an integer, which is left in the low bits of the sum.
+const ROUNDER: f64 = (3_u64 << 51) as f64;
+
+/// `1/2!, 1/3!, ...`
+const EXP_SERIES: [f64; 12] = {
+    let (mut series, mut factorial, mut index) = ([0.0; 12], 1.0, 0);
+    while index < series.len() {
+        factorial *= (index + 2) as f64;
+        series[index] = 1.0 / factorial;
+        index += 1;
+    }
+    series
+};
+
+/// `2/3, 2/5, ...`
+const ATANH_SERIES: [f64; 10] = {
+    let (mut series, mut index) = ([0.0; 10], 0);
+    while index < series.len() {
+        series[index] = 2.0 / (2 * index + 3) as f64;
+        index += 1;
+    }
+    series
+};
+
+/// A polynomial with an even number of coefficients, in two independent chains.
+#[inline(always)]
+fn polynomial<const TERMS: usize>(coefficients: &[f64; TERMS], x: f64) -> f64 {
+    let square = x * x;
+    let (mut even, mut odd) = (coefficients[TERMS - 2], coefficients[TERMS - 1]);
+    for pair in (0..TERMS / 2 - 1).rev() {
+        even = even * square + coefficients[2 * pair];
+        odd = odd * square + coefficients[2 * pair + 1];
+    }
+    even + x * odd
+}
+
+/// `2 atanh(x) / x - 2`, for `|x| < 0.18`.
+#[inline(always)]
+pub(super) fn atanh_excess(x: f64) -> f64 {
+    x * x * polynomial(&ATANH_SERIES, x * x)
+}
+
+/// Two to the power of the integer that was added to [`ROUNDER`].
+#[inline(always)]
+fn power_of_two(rounded: f64) -> f64 {
+    f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52)
+}
+
+impl Elementary for Polynomial {
+    #[inline(always)]
+    fn exp(x: f64) -> f64 {
+        let x = x.clamp(-746.0, 710.0);
+        let exponent = (x * LOG2_E + ROUNDER) - ROUNDER;
+        let reduced = (x - exponent * LN_2_HIGH) - exponent * LN_2_LOW;
+        let mantissa = 1.0 + (reduced + reduced * reduced * polynomial(&EXP_SERIES, reduced));
+        // Scaling in two halves reaches the subnormals and infinity.
+        let half = exponent * 0.5 + ROUNDER;
+        mantissa * power_of_two(half) * power_of_two(exponent - (half - ROUNDER) + ROUNDER)
+    }
+
+    #[inline(always)]
+    fn ln(x: f64) -> f64 {
+        let (normal, bias) = if x < f64::MIN_POSITIVE { (x * (1_u64 << 54) as f64, 1077.0) } else { (x, 1023.0) };
+        // The shift puts the mantissa between the square roots of 1/2 and 2.
+        let shifted = normal.to_bits().wrapping_add(1.0_f64.to_bits() - FRAC_1_SQRT_2.to_bits());
+        let exponent = f64::from_bits(ROUNDER.to_bits() | shifted >> 52) - (ROUNDER + bias);
+        let excess = f64::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
+        let ratio = excess / (2.0 + excess);
+        let log = exponent * LN_2_HIGH + (excess - (ratio * (excess - atanh_excess(ratio)) - exponent * LN_2_LOW));
+        let edge = if x == 0.0 { f64::NEG_INFINITY } else { x };
+        let edge = if x < 0.0 { f64::NAN } else { edge };
+        if (x > 0.0) & (x < f64::INFINITY) { log } else { edge }
+    }
+
+    #[inline(always)]
+    fn ln_1p(x: f64) -> f64 {
+        let sum = 1.0 + x;
+        let lost = (x - (sum - 1.0)) / sum;
+        Polynomial::ln(sum) + if lost.is_nan() { 0.0 } else { lost }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+
+    const EDGES: [f64; 16] = [
+        0.0,
+        -0.0,
+        1.0,
+        -1.0,
+        5e-324,
+        1e-310,
+        f64::MIN_POSITIVE,
+        f64::MAX,
+        f64::MIN,
+        709.78,
+        709.79,
+        -745.1,
+        -745.2,
+        f64::INFINITY,
+        f64::NEG_INFINITY,
+        f64::NAN,
+    ];
+
+    fn assert_agree(ours: fn(f64) -> f64, theirs: fn(f64) -> f64) {
+        let mut rng = crate::random::stream(1, &[]);
+        let random = (0..300_000).map(|index| match index % 3 {
+            0 => f64::from_bits(rng.random()),
+            1 => rng.random_range(-750.0..750.0),
+            _ => rng.random_range(-2.0..2.0),
+        });
+        for x in EDGES.into_iter().chain(random) {
+            let (got, wanted) = (ours(x), theirs(x));
+            let close = wanted.is_finite() && got.to_bits().abs_diff(wanted.to_bits()) <= 2;
+            assert!(close || got == wanted || got.is_nan() && wanted.is_nan(), "{x:e}: {got:e} for {wanted:e}");
+        }
+    }
+
+    #[test]
+    fn polynomials_agree_with_the_standard_library() {
+        assert_agree(Polynomial::exp, f64::exp);
+        assert_agree(Polynomial::ln, f64::ln);
+        assert_agree(Polynomial::ln_1p, f64::ln_1p);
+    }
+}

@@ -1,0 +1,98 @@
+//! The gamma function and its kin, arranged so that nothing large cancels.
+//!
+//! The densities of counts and of gamma and beta variables follow Loader (2000), "Fast and accurate computation of
+//! binomial probabilities": each is a few [`stirling_gap`]s and [`deviance`]s, all of which are small near the mode.
+
+use std::f64::consts::TAU;
+
+use super::Elementary;
+use super::elementary::atanh_excess;
+
+/// `ln √(2π)`.
+pub const LN_ROOT_TAU: f64 = 0.918_938_533_204_672_8;
+
+/// From here on, five terms of Stirling's series give a whole double.
+const STIRLING_FROM: f64 = 16.0;
+
+/// `ln |Γ(x)|`.
+#[inline]
+pub fn ln_gamma(x: f64) -> f64 {
+    libm::lgamma(x)
+}
+
+/// `ln x! - (x ln x - x)`, for `x >= 0`.
+pub fn stirling_gap(x: f64) -> f64 {
+    if x == 0.0 {
+        0.0
+    } else if x < STIRLING_FROM {
+        ln_gamma(x + 1.0) - x * x.ln() + x
+    } else {
+        let series = [1.0 / 1188.0, -1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0];
+        let inverse_square = 1.0 / (x * x);
+        0.5 * (x.ln() + TAU.ln()) + series.iter().fold(0.0, |sum, term| sum * inverse_square + term) / x
+    }
+}
+
+/// `count ln(count / mean) + mean - count`, where the mean is `exposure * rate`, even if that product underflows.
+#[inline(always)]
+pub fn deviance<M: Elementary>(count: f64, exposure: f64, rate: f64) -> f64 {
+    let mean = exposure * rate;
+    let contrast = (0.5 * count - 0.5 * mean) / (0.5 * count + 0.5 * mean);
+    if count == 0.0 || mean == f64::INFINITY {
+        mean
+    } else if contrast.abs() < 0.17 {
+        contrast * (count - mean + count * atanh_excess(contrast))
+    } else {
+        let ratio = count / mean;
+        let in_range = ratio.is_normal() && mean.is_normal();
+        let log = if in_range { M::ln(ratio) } else { M::ln(count) - M::ln(exposure) - M::ln(rate) };
+        count * log + (mean - count)
+    }
+}
+
+/// The part of a binomial's log mass that does not depend on the chance. The counts need not be whole.
+#[inline]
+pub fn binomial_gaps(successes: f64, failures: f64) -> f64 {
+    stirling_gap(successes + failures) - stirling_gap(successes) - stirling_gap(failures)
+}
+
+/// What is taken from [`binomial_gaps`] to give the log mass. The two chances sum to 1.
+#[inline(always)]
+pub fn binomial_deviance<M: Elementary>([successes, failures]: [f64; 2], [success, failure]: [f64; 2]) -> f64 {
+    let trials = successes + failures;
+    deviance::<M>(successes, trials, success) + deviance::<M>(failures, trials, failure)
+}
+
+/// The part of a gamma's log density that depends on the shape alone.
+#[inline]
+pub fn gamma_constant(shape: f64) -> f64 {
+    shape.ln() - stirling_gap(shape)
+}
+
+/// What is added to [`gamma_constant`] to give the log density. At 0 it is the limit.
+#[inline(always)]
+pub fn gamma_rest<M: Elementary>(shape: f64, rate: f64, x: f64) -> f64 {
+    if x > 0.0 {
+        -M::ln(x) - deviance::<M>(shape, rate, x)
+    } else if x == 0.0 && shape == 1.0 {
+        M::ln(rate) + 1.0
+    } else if x == 0.0 && shape < 1.0 {
+        f64::INFINITY
+    } else {
+        f64::NEG_INFINITY
+    }
+}
+
+/// `ln Γ(x + step) - ln Γ(x)`.
+pub fn ln_gamma_step(x: f64, step: f64) -> f64 {
+    if x < STIRLING_FROM {
+        return ln_gamma(x + step) - ln_gamma(x);
+    }
+    stirling_gap(x + step) - stirling_gap(x) + (x - 1.0) * (step / x).ln_1p() + step * ((x + step).ln() - 1.0)
+}
+
+/// `power * log`, where a power of 0 makes even the log of 0 vanish.
+#[inline(always)]
+pub fn log_power(log: f64, power: f64) -> f64 {
+    if power == 0.0 { 0.0 } else { power * log }
+}

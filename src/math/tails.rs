@@ -1,0 +1,110 @@
+//! Cumulative probabilities as logs, so that they stay accurate however far out they are.
+
+use std::f64::consts::FRAC_1_SQRT_2;
+
+use super::special::{LN_ROOT_TAU, binomial_deviance, binomial_gaps, deviance, gamma_constant};
+use super::{Standard, log_complement};
+
+/// The expansions need about the square root of the shape in terms. Past this many they give NaN.
+const MOST_TERMS: u32 = 1 << 20;
+
+/// The logs of the probabilities on either side of a point.
+#[derive(Clone, Copy, Debug)]
+pub struct Tails {
+    /// At the point or under it.
+    pub below: f64,
+    pub above: f64,
+}
+
+impl Tails {
+    pub const ALL_ABOVE: Tails = Tails { below: f64::NEG_INFINITY, above: 0.0 };
+    pub const ALL_BELOW: Tails = Tails::ALL_ABOVE.mirrored();
+
+    pub fn with_below(below: f64) -> Tails {
+        Tails { below, above: log_complement(below) }
+    }
+
+    pub fn with_above(above: f64) -> Tails {
+        Tails::with_below(above).mirrored()
+    }
+
+    /// The tails of a symmetric distribution at `offset` from its centre, given the smaller one.
+    pub fn symmetric(offset: f64, outer: f64) -> Tails {
+        if offset < 0.0 { Tails::with_below(outer) } else { Tails::with_above(outer) }
+    }
+
+    pub const fn mirrored(self) -> Tails {
+        Tails { below: self.above, above: self.below }
+    }
+}
+
+/// The tails of the standard normal distribution.
+pub fn normal(x: f64) -> Tails {
+    let distance = x.abs();
+    let outer = if distance < 30.0 {
+        (0.5 * libm::erfc(distance * FRAC_1_SQRT_2)).ln()
+    } else {
+        // Laplace's fraction for Mills' ratio takes over before `erfc` underflows.
+        let fraction = (1..10).rev().fold(distance, |rest, term| distance + f64::from(term) / rest);
+        -0.5 * distance * distance - LN_ROOT_TAU - fraction.ln()
+    };
+    Tails::symmetric(x, outer)
+}
+
+/// The tails of a gamma distribution at `x >= 0`.
+pub fn gamma(shape: f64, rate: f64, x: f64) -> Tails {
+    let scaled = rate * x;
+    let front = gamma_constant(shape) - deviance::<Standard>(shape, rate, x);
+    if scaled == f64::INFINITY {
+        Tails::ALL_BELOW
+    } else if scaled < shape + 1.0 {
+        let (mut sum, mut term) = (1.0, 1.0);
+        let converged = (1..MOST_TERMS).any(|index| {
+            term *= scaled / (shape + f64::from(index));
+            sum += term;
+            term < sum * 1e-17
+        });
+        Tails::with_below(if converged { front - shape.ln() + sum.ln() } else { f64::NAN })
+    } else {
+        let first = scaled - shape + 1.0;
+        Tails::with_above(front - continued_fraction(first, |n| (n * (shape - n), first + 2.0 * n)).ln())
+    }
+}
+
+/// The tails of a beta distribution at a point whose distances from 0 and from 1 are given.
+pub fn beta([a, b]: [f64; 2], [x, complement]: [f64; 2]) -> Tails {
+    let lower = |[a, b]: [f64; 2], [x, complement]: [f64; 2]| {
+        let front = binomial_gaps(a, b) - binomial_deviance::<Standard>([a, b], [x, complement]) + (b / (a + b)).ln();
+        let fraction = continued_fraction(1.0, |n| {
+            let half = (n / 2.0).floor();
+            let (first, second) = if n == 2.0 * half { (half, b - half) } else { (-a - half, a + b + half) };
+            (first / (a + n - 1.0) * (second / (a + n)) * x, 1.0)
+        });
+        Tails::with_below(front - fraction.ln())
+    };
+    if x * (b + 1.0) < complement * (a + 1.0) {
+        lower([a, b], [x, complement])
+    } else {
+        lower([b, a], [complement, x]).mirrored()
+    }
+}
+
+/// `first + a1 / (b1 + a2 / (b2 + ...))`, where `term(n)` is `(an, bn)`, by Lentz's method.
+fn continued_fraction(first: f64, term: impl Fn(f64) -> (f64, f64)) -> f64 {
+    let nonzero = |x: f64| if x == 0.0 { 1e-300 } else { x };
+    let (mut value, mut numerators, mut denominators) = (first, first, 0.0);
+    let mut last_change = f64::INFINITY;
+    for index in 1..MOST_TERMS {
+        let (a, b) = term(f64::from(index));
+        numerators = nonzero(b + a / numerators);
+        denominators = 1.0 / nonzero(b + a * denominators);
+        value *= numerators * denominators;
+        // The beta's terms are large and small by turns, so one small step proves nothing.
+        let change = (numerators * denominators - 1.0).abs();
+        if change + last_change < 1e-15 {
+            return value;
+        }
+        last_change = change;
+    }
+    f64::NAN
+}

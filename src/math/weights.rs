@@ -1,0 +1,61 @@
+//! Arithmetic on weights that are kept as logs.
+
+use super::{Elementary, exp_each};
+
+/// The log of the sum of the weights: minus infinity for none, and NaN if any is.
+pub fn log_sum_exp(log_weights: &[f64]) -> f64 {
+    let greatest = log_weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    if !greatest.is_finite() {
+        return if log_weights.iter().any(|weight| weight.is_nan()) { f64::NAN } else { greatest };
+    }
+    let mut scratch = [0.0; 32];
+    let sums = log_weights.chunks(scratch.len()).map(|chunk| {
+        let weights = &mut scratch[..chunk.len()];
+        weights.iter_mut().zip(chunk).for_each(|(weight, log_weight)| *weight = log_weight - greatest);
+        exp_each(weights);
+        weights.iter().sum::<f64>()
+    });
+    greatest + sums.sum::<f64>().ln()
+}
+
+/// The log of the sum of two weights.
+#[inline]
+pub fn log_add(a: f64, b: f64) -> f64 {
+    let (high, low) = if a > b { (a, b) } else { (b, a) };
+    if low == f64::NEG_INFINITY || low == f64::INFINITY { high } else { high + (low - high).exp().ln_1p() }
+}
+
+/// The log of one minus a probability (Mächler 2012).
+pub fn log_complement(log_probability: f64) -> f64 {
+    match log_probability {
+        0.0.. => f64::NEG_INFINITY,
+        -0.7.. => (-log_probability.exp_m1()).ln(),
+        _ => (-log_probability.exp()).ln_1p(),
+    }
+}
+
+/// `ln(part / whole)`, even where that quotient is past the range of a double.
+#[inline(always)]
+pub fn log_ratio<M: Elementary>(part: f64, whole: f64) -> f64 {
+    let ratio = part / whole;
+    if ratio.is_normal() { M::ln(ratio) } else { M::ln(part) - M::ln(whole) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_survive_underflow_and_infinities() {
+        let zero = f64::NEG_INFINITY;
+        assert!((log_sum_exp(&[-2000.0; 100]) - (100_f64.ln() - 2000.0)).abs() < 1e-12);
+        assert!((log_add(-2000.0, -2000.0 + 3_f64.ln()) - (4_f64.ln() - 2000.0)).abs() < 1e-12);
+        assert_eq!([log_sum_exp(&[]), log_sum_exp(&[zero, zero]), log_add(zero, zero)], [zero; 3]);
+        assert_eq!([log_sum_exp(&[zero, -2.0]), log_add(zero, -2.0), log_add(-2.0, zero)], [-2.0; 3]);
+        assert_eq!(log_add(f64::INFINITY, f64::INFINITY), f64::INFINITY);
+        for other in [zero, 0.0, f64::INFINITY] {
+            assert!(log_sum_exp(&[other, f64::NAN]).is_nan());
+            assert!(log_add(other, f64::NAN).is_nan() && log_add(f64::NAN, other).is_nan());
+        }
+    }
+}
