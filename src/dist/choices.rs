@@ -278,7 +278,8 @@ impl Family for NextTable {
         if !counts.is_map() {
             return Err(heap.wrong("a map of counts", counts).argument(0));
         }
-        let alpha = Value::float(Domain::Positive.read(heap, arguments[1], "alpha").map_err(|fault| fault.argument(1))?);
+        let alpha =
+            Value::float(Domain::Positive.read(heap, arguments[1], "alpha").map_err(|fault| fault.argument(1))?);
         let is_free = |&table: &Value| heap.lookup(counts, table).is_none_or(|count| heap.number(count) == Some(0.0));
         let new = (0..).map(Value::int).find(is_free).unwrap_or_default();
         let weights = heap.map_insert(counts, new, alpha);

@@ -109,7 +109,11 @@ pub(super) const UNDERFLOW: f64 = -745.2;
 #[cold]
 pub(super) fn unscorable(family: &dyn Family, heap: &Heap, wanted: &str, value: Value) -> Fault {
     let fault = heap.wrong(wanted, value).reworded(|needs| format!("scoring under `{}` {needs}", family.name()));
-    if value.is_nil() { fault.help("to skip a missing reading y, write (when (some? y) (observe dist y))") } else { fault }
+    if value.is_nil() {
+        fault.help("to skip a missing reading y, write (when (some? y) (observe dist y))")
+    } else {
+        fault
+    }
 }
 
 /// `value` as a number to score under `family`.

@@ -193,7 +193,8 @@ impl Family for MultivariateStudent {
 fn wishart_factor(heap: &Heap, dist: Value) -> DMatrix<f64> {
     let cells = heap.cells(dist);
     let size = heap.length(cells[2]).unwrap_or(0);
-    let entry = |row: usize, column| if column > row { 0.0 } else { number_in(cells[4 + row * (row + 1) / 2 + column]) };
+    let entry =
+        |row: usize, column| if column > row { 0.0 } else { number_in(cells[4 + row * (row + 1) / 2 + column]) };
     DMatrix::from_fn(size, size, entry)
 }
 

@@ -42,7 +42,8 @@ fn numbers_from(heap: &Heap, dist: Value, start: usize) -> Numbers {
 /// The cells are `[name, vector, alphas...]`.
 impl Family for Dirichlet {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
-        let (alphas, _) = read_entries(heap, arguments[0], Domain::Shape, "alpha").map_err(|fault| fault.argument(0))?;
+        let (alphas, _) =
+            read_entries(heap, arguments[0], Domain::Shape, "alpha").map_err(|fault| fault.argument(0))?;
         let start = Dirichlet.open(heap, arguments);
         alphas.iter().for_each(|&alpha| heap.push(hide(alpha)));
         Ok(Dirichlet.close(heap, start))
@@ -135,9 +136,8 @@ impl Family for Multinomial {
     fn support(&self, heap: &Heap, dist: Value) -> Support {
         let possible = numbers_from(heap, dist, 3).iter().filter(|&&chance| chance > 0.0).count();
         let trials = trials(heap, dist) as u128;
-        let ways = (1..possible as u128).try_fold(1, |ways, bars| {
-            u64::try_from(u128::from(ways) * (trials + bars) / bars).ok()
-        });
+        let ways = (1..possible as u128)
+            .try_fold(1, |ways, bars| u64::try_from(u128::from(ways) * (trials + bars) / bars).ok());
         Support::Finite(ways.unwrap_or(u64::MAX))
     }
 

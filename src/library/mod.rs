@@ -1,7 +1,9 @@
 //! The standard library: built-ins in Rust, and a prelude in the language itself.
 
+mod constructors;
 mod context;
 mod declare;
+mod records;
 mod state;
 
 use std::sync::LazyLock;
@@ -13,7 +15,8 @@ pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
 
 /// Every file of built-ins, under the heading that the reference gives it.
-const GROUPS: &[(&str, &[Builtin])] = &[("State", state::BUILTINS)];
+const GROUPS: &[(&str, &[Builtin])] =
+    &[("Distributions", constructors::BUILTINS), ("Distributions", records::BUILTINS), ("State", state::BUILTINS)];
 
 /// Every built-in. A [`crate::value::Tag::Builtin`] holds an index into this.
 pub fn registry() -> &'static [&'static Builtin] {

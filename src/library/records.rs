@@ -19,7 +19,9 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
     let fault = Fault::new(format!("`{user}` needs a {kind}, but got {shown}")).label(format!("this was {shown}"));
     match value.tag() {
         _ if kind == "process" => fault,
-        Tag::Builtin | Tag::Closure => fault.help("that is a function: call it with its parameters, as in (normal 0 1)"),
+        Tag::Builtin | Tag::Closure => {
+            fault.help("that is a function: call it with its parameters, as in (normal 0 1)")
+        }
         _ if record_kind.is_some_and(|found| found.same(Value::keyword(symbol!("process")))) => {
             fault.help("that is a process: `produce` gives the distribution of its next draw")
         }
