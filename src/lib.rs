@@ -8,6 +8,7 @@ mod library;
 mod math;
 mod options;
 mod random;
+mod report;
 mod source;
 mod syntax;
 mod value;

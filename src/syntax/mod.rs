@@ -10,6 +10,8 @@ mod read;
 mod resolve;
 mod scope;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::sync::Arc;

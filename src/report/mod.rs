@@ -1,0 +1,3 @@
+//! Answers and faults as people and other programs read them.
+
+mod diagnostic;
