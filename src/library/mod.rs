@@ -1,22 +1,63 @@
 //! The standard library: built-ins in Rust, and a prelude in the language itself.
 
+mod arithmetic;
+mod associative;
+mod catalog;
+mod collections;
+mod comparison;
 mod constructors;
 mod context;
 mod declare;
+mod elementary;
+mod format;
+mod gather;
+mod host;
+mod lazy;
+mod numbers;
+mod patterns;
+mod predicates;
+mod prelude;
+mod printing;
 mod records;
+mod reshaping;
+mod sequences;
+mod sets;
 mod state;
+mod store;
+mod text;
 
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, Row, RunState, Server};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
 
 /// Every file of built-ins, under the heading that the reference gives it.
-const GROUPS: &[(&str, &[Builtin])] =
-    &[("Distributions", constructors::BUILTINS), ("Distributions", records::BUILTINS), ("State", state::BUILTINS)];
+const GROUPS: &[(&str, &[Builtin])] = &[
+    ("Numbers", arithmetic::BUILTINS),
+    ("Numbers", numbers::BUILTINS),
+    ("Numbers", elementary::BUILTINS),
+    ("Tests and order", predicates::BUILTINS),
+    ("Tests and order", comparison::BUILTINS),
+    ("Sequences", sequences::BUILTINS),
+    ("Sequences", reshaping::BUILTINS),
+    ("Sequences", lazy::BUILTINS),
+    ("Collections", collections::BUILTINS),
+    ("Collections", associative::BUILTINS),
+    ("Collections", sets::BUILTINS),
+    ("Text", printing::BUILTINS),
+    ("Text", text::BUILTINS),
+    ("Text", patterns::BUILTINS),
+    ("Text", format::BUILTINS),
+    ("Data", host::BUILTINS),
+    ("Randomness and state", store::BUILTINS),
+    ("Distributions", constructors::BUILTINS),
+    ("Distributions", records::BUILTINS),
+    ("State", state::BUILTINS),
+];
 
 /// Every built-in. A [`crate::value::Tag::Builtin`] holds an index into this.
 pub fn registry() -> &'static [&'static Builtin] {

@@ -1,0 +1,123 @@
+//! Equality, Clojure's `compare`, and sorting.
+
+use std::cmp::Ordering;
+
+use ordered_float::OrderedFloat;
+
+use super::arithmetic::compare_numbers;
+use super::gather::{Scratch, Whole, all_forced, forced};
+use super::{Context, builtins};
+use crate::fault::{Fault, Result};
+use crate::value::{Heap, Tag, Value};
+
+#[inline]
+fn all_equal(cx: &Context, first: Value, rest: &[Value]) -> Result<bool> {
+    for &next in rest {
+        if !cx.heap.equal(first, next) {
+            if !first.is_atom() && !next.is_atom() {
+                all_forced(cx, &[first, next])?;
+            }
+            return Ok(false);
+        }
+    }
+    Ok(rest.is_empty() || !first.as_float().is_some_and(f64::is_nan))
+}
+
+/// Nil goes first, and otherwise only values of one kind have an order.
+fn compare(heap: &Heap, a: Value, b: Value) -> Result<Ordering> {
+    if a.is_number() && b.is_number() {
+        return Ok(compare_numbers(heap, a, b)?.unwrap_or(Ordering::Equal));
+    }
+    let scalar = matches!(a.tag(), Tag::Bool | Tag::Char | Tag::Str | Tag::Keyword | Tag::Symbol);
+    if a.same(b) || a.is_nil() || b.is_nil() || scalar && a.tag() == b.tag() {
+        return Ok(heap.order(a, b));
+    }
+    if !a.is_vector() || !b.is_vector() {
+        return Err(Fault::new(format!("{} and {} have no order", heap.describe(a), heap.describe(b)))
+            .help("compare numbers, strings, keywords or vectors, each with its own kind"));
+    }
+    let mut order = heap.vector_count(a).cmp(&heap.vector_count(b));
+    let mut pairs = heap.walk(a).zip(heap.walk(b));
+    while let (Ordering::Equal, Some((a, b))) = (order, pairs.next()) {
+        order = stacker::maybe_grow(64 << 10, 1 << 20, || compare(heap, a, b))?;
+    }
+    Ok(order)
+}
+
+/// A stable merge sort. The standard one cannot fail, and may panic on an order that NaN has made inconsistent.
+fn merge_sort<T: Copy>(items: &mut [T], goes_before: &impl Fn(T, T) -> Result<bool>, spare: &mut Vec<T>) -> Result<()> {
+    let middle = items.len() / 2;
+    if middle == 0 {
+        return Ok(());
+    }
+    merge_sort(&mut items[..middle], goes_before, spare)?;
+    merge_sort(&mut items[middle..], goes_before, spare)?;
+    spare.clear();
+    spare.extend_from_slice(&items[..middle]);
+    let mut right = middle;
+    for (left, &waiting) in spare.iter().enumerate() {
+        while right < items.len() && goes_before(items[right], waiting)? {
+            items[left + right - middle] = items[right];
+            right += 1;
+        }
+        items[left + right - middle] = waiting;
+    }
+    Ok(())
+}
+
+/// The comparators that Rust can stand in for.
+fn native_order(comparator: Value) -> Option<&'static str> {
+    let name = comparator.as_name().filter(|_| comparator.is(Tag::Builtin))?.name();
+    ["compare", "<", ">"].contains(&name).then_some(name)
+}
+
+fn sort_by_keys(heap: &Heap, order: &str, pairs: &mut [(Value, Value)]) -> Result<()> {
+    let falls = order == ">";
+    if pairs.iter().all(|pair| pair.0.is(Tag::Int)) {
+        pairs.sort_by_key(|pair| pair.0.bits() as i64 ^ -i64::from(falls));
+    } else if pairs.iter().all(|pair| pair.0.is(Tag::Float)) {
+        pairs.sort_by_key(|pair| OrderedFloat(f64::from_bits(pair.0.bits() ^ u64::from(falls) << 63)));
+    } else {
+        let goes_before = |(a, _), (b, _)| match order {
+            "compare" => compare(heap, a, b).map(Ordering::is_lt),
+            _ => Ok(compare_numbers(heap, a, b)? == Some(if falls { Ordering::Greater } else { Ordering::Less })),
+        };
+        merge_sort(pairs, &goes_before, &mut Vec::new())?;
+    }
+    Ok(())
+}
+
+builtins! {
+    /// Whether the values are equal. A vector equals a sequence of the same items, but 1 differs from 1.0.
+    #[example("[(= [1 2] '(1 2)) (= 1 1.0)]" => "[true false]")]
+    Pure "="(cx, x: Value, more: &[Value]) { all_equal(cx, x, more).map(Value::bool) }
+
+    /// Whether some of the values differ.
+    #[example("(not= 1 2)" => "true")]
+    Pure "not="(cx, x: Value, more: &[Value]) { all_equal(cx, x, more).map(|equal| Value::bool(!equal)) }
+
+    /// Whether no two of the values are equal.
+    #[example("(distinct? 1 2 1)" => "false")]
+    Pure "distinct?"(cx, values: &[Value]) {
+        all_forced(cx, values)?;
+        Ok(Value::bool(cx.heap.set(values).entry_count() == values.len()))
+    }
+
+    /// -1, 0 or 1, as `x` sorts before, with or after `y`. Nil goes first, and shorter vectors before longer.
+    #[example("(compare [1 3] [1 2])" => "1")]
+    Pure "compare"(cx, x: Value, y: Value) {
+        compare(&cx.heap, forced(cx, x)?, forced(cx, y)?).map(|order| Value::int(order as i64))
+    }
+
+    /// Whether `%sort` takes `comparator`.
+    Total "%native-order?"(_, comparator: Value) { Ok(Value::bool(native_order(comparator).is_some())) }
+
+    /// `items` in the stable order of their `keys`.
+    Pure "%sort"(cx, comparator: Value, keys: Whole, items: Whole) {
+        cx.heap.reserve(items.length.saturating_mul(3))?;
+        cx.steps += items.length as u64 * u64::from((items.length + 1).ilog2());
+        let mut pairs: smallvec::SmallVec<[_; 32]> = cx.heap.walk(keys.sequence).zip(cx.heap.walk(items.sequence)).collect();
+        sort_by_keys(&cx.heap, native_order(comparator).unwrap_or("compare"), &mut pairs)?;
+        Ok(cx.heap.list(&pairs.iter().map(|pair| pair.1).collect::<Scratch>()))
+    }
+}

@@ -1,0 +1,52 @@
+//! The part of the library that is written in the language. A function is parsed when it is first needed.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::fault::Result;
+use crate::source::{Source, Span};
+use crate::syntax::ir::Lambda;
+
+/// Every file, under the heading that the reference gives it. Each top-level form starts a line, and no other does.
+const FILES: &[(&str, &str)] = &[
+    ("Functions", include_str!("functions.ppl")),
+    ("Sequences", include_str!("sequences.ppl")),
+    ("Sequences", include_str!("reductions.ppl")),
+    ("Sequences", include_str!("lazy.ppl")),
+    ("Collections", include_str!("collections.ppl")),
+    ("Randomness and state", include_str!("random.ppl")),
+];
+
+/// One `defn`, `defdist` or `defproc`.
+pub struct Definition {
+    pub group: &'static str,
+    pub span: Span,
+    parsed: OnceLock<Result<Arc<Lambda>>>,
+}
+
+impl Definition {
+    pub fn lambda(&self) -> Result<Arc<Lambda>> {
+        self.parsed.get_or_init(|| crate::syntax::library_function(&self.span)).clone()
+    }
+}
+
+/// Every definition by its name, in the order of the files.
+pub fn definitions() -> &'static IndexMap<&'static str, Definition, FxBuildHasher> {
+    static ALL: LazyLock<IndexMap<&str, Definition, FxBuildHasher>> =
+        LazyLock::new(|| FILES.iter().flat_map(|&(group, text)| scan(group, text)).collect());
+    &ALL
+}
+
+fn scan(group: &'static str, text: &'static str) -> impl Iterator<Item = (&'static str, Definition)> {
+    let source = Source::library("prelude", text);
+    let mut starts = text.match_indices('\n').map(|(newline, _)| newline + 1).filter(|&at| text[at..].starts_with('('));
+    let mut next = if text.starts_with('(') { Some(0) } else { starts.next() };
+    std::iter::from_fn(move || {
+        let start = std::mem::replace(&mut next, starts.next())?;
+        let span = Span::new(&source, start..next.unwrap_or(text.len()));
+        let name = text[start..].split_ascii_whitespace().nth(1)?;
+        Some((name, Definition { group, span, parsed: OnceLock::new() }))
+    })
+}

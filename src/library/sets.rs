@@ -1,0 +1,92 @@
+//! `disj` and `clojure.set`.
+
+use super::associative::without;
+use super::collections::extend_table;
+use super::gather::Scratch;
+use super::{Argument, Context, builtins};
+use crate::fault::Result;
+use crate::value::{Heap, Value};
+
+/// A set. Nil is the empty one.
+#[derive(Clone, Copy)]
+struct Set(Value);
+
+impl Argument for Set {
+    #[inline]
+    fn read(heap: &mut Heap, value: Value, _: &str) -> Result<Set> {
+        match value.is_nil() {
+            true => Ok(Set(Value::EMPTY_SET)),
+            false if value.is_set() => Ok(Set(value)),
+            false => Err(heap.wrong("a set", value).help("make one with `set`")),
+        }
+    }
+}
+
+/// The members of `of` that are in `other`, or those that are not.
+fn members(cx: &mut Context, of: Value, other: Value, inside: bool) -> Scratch {
+    cx.steps += of.entry_count() as u64;
+    cx.heap.entries(of).into_iter().filter(|&member| cx.heap.lookup(other, member).is_some() == inside).collect()
+}
+
+/// Combines sets from the left. `combine` is also given the smaller and the larger of the two.
+fn fold_sets(
+    cx: &mut Context,
+    Set(first): Set,
+    rest: &[Value],
+    combine: fn(&mut Context, [Value; 2], [Value; 2]) -> Result<Value>,
+) -> Result<Value> {
+    rest.iter().try_fold(first, |left, &right| {
+        let Set(right) = Set::read(&mut cx.heap, right, "set")?;
+        combine(cx, [left, right], if left.entry_count() < right.entry_count() { [left, right] } else { [right, left] })
+    })
+}
+
+fn is_subset(cx: &mut Context, Set(part): Set, Set(whole): Set) -> Value {
+    Value::bool(part.entry_count() <= whole.entry_count() && members(cx, part, whole, false).is_empty())
+}
+
+builtins! {
+    /// A set without the members.
+    #[example("(disj #{1 2} 1)" => "#{2}")]
+    Pure "disj"(cx, set: Value, members: &[Value]) {
+        Set::read(&mut cx.heap, set, "set").map_err(|fault| fault.argument(0))?;
+        without(cx, set, members)
+    }
+
+    /// The members of any of the sets.
+    #[example("(clojure.set/union #{1} #{2})" => "#{1 2}")]
+    Pure "union"(cx, set: Option<Set>, more: &[Value]) {
+        fold_sets(cx, set.unwrap_or(Set(Value::EMPTY_SET)), more, |cx, _, [smaller, larger]| {
+            extend_table(cx, larger, &cx.heap.entries(smaller))
+        })
+    }
+
+    /// The members of all of the sets.
+    #[example("(clojure.set/intersection #{1 2} #{2 3})" => "#{2}")]
+    Pure "intersection"(cx, set: Set, more: &[Value]) {
+        fold_sets(cx, set, more, |cx, _, [smaller, larger]| {
+            let shared = members(cx, smaller, larger, true);
+            extend_table(cx, Value::EMPTY_SET, &shared)
+        })
+    }
+
+    /// The members of the first set that are in none of the others.
+    #[example("(clojure.set/difference #{1 2} #{2})" => "#{1}")]
+    Pure "difference"(cx, set: Set, more: &[Value]) {
+        fold_sets(cx, set, more, |cx, [left, right], _| {
+            if right.entry_count() * 16 < left.entry_count() {
+                return without(cx, left, &cx.heap.entries(right));
+            }
+            let kept = members(cx, left, right, false);
+            extend_table(cx, Value::EMPTY_SET, &kept)
+        })
+    }
+
+    /// Whether every member of `part` is in `whole`.
+    #[example("(clojure.set/subset? #{1} #{1 2})" => "true")]
+    Pure "subset?"(cx, part: Set, whole: Set) { Ok(is_subset(cx, part, whole)) }
+
+    /// Whether `whole` has every member of `part`.
+    #[example("(clojure.set/superset? #{1} #{1 2})" => "false")]
+    Pure "superset?"(cx, whole: Set, part: Set) { Ok(is_subset(cx, part, whole)) }
+}

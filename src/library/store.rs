@@ -1,0 +1,52 @@
+//! The store that is private to a run, and the helpers by which macros fail.
+
+use super::associative::{assoc_in, get_in};
+use super::builtins;
+use super::printing::plain_text;
+use crate::datum::Symbol;
+use crate::fault::Fault;
+use crate::value::{Tag, Value};
+
+/// The store's key for the count of `gensym`. No program can write it.
+const GENSYM_COUNT: Value = Value::raw(0);
+
+builtins! {
+    /// Puts the last argument in this run's store, under the path of keys before it, and gives it.
+    #[example("(do (store :seen :door 2) (retrieve :seen))" => "{:door 2}")]
+    Effect "store"(cx, key: Value, value: Value, more: &[Value]) {
+        let mut path: crate::value::Items = [key, value].into_iter().chain(more.iter().copied()).collect();
+        let value = path.pop().unwrap_or(value);
+        cx.state.store = assoc_in(cx, cx.state.store, &path, value)?;
+        Ok(value)
+    }
+
+    /// What this run has stored under a path of keys, or nil.
+    #[example("(retrieve :never-stored)" => "nil")]
+    Effect "retrieve"(cx, keys: &[Value]) {
+        if keys.is_empty() {
+            return Ok(cx.heap.remove(cx.state.store, GENSYM_COUNT));
+        }
+        get_in(cx, cx.state.store, keys).map(Option::unwrap_or_default)
+    }
+
+    /// A symbol that no other call in this run gives.
+    #[example("(= (gensym) (gensym))" => "false")]
+    Effect "gensym"(cx, prefix: Option<Value>) {
+        let prefix = prefix.map_or(Ok("G__".into()), |prefix| plain_text(cx, &[prefix]))?;
+        let count = cx.heap.lookup(cx.state.store, GENSYM_COUNT).and_then(Value::as_int).unwrap_or(0) + 1;
+        cx.state.store = cx.heap.map_insert(cx.state.store, GENSYM_COUNT, Value::int(count));
+        // The mark keeps it apart from the program's own symbols, and prefix "a" at 11 from prefix "a1" at 1.
+        Ok(Value::symbol(Symbol::new(&format!("{prefix}#{count}"))))
+    }
+
+    /// `x`, which must have come from `atom`.
+    Pure "%an-atom"(cx, x: Value) { if x.is(Tag::Cell) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) } }
+
+    /// Fails with a message made of the parts.
+    Effect "%fail"(cx, parts: &[Value]) { Err(Fault::new(plain_text(cx, parts)?)) }
+
+    /// Fails because a `case` has no clause for `value`.
+    Effect "%no-case"(cx, value: Value) {
+        Err(Fault::new(format!("no clause matches {}", cx.heap.describe(value))).help("add a last form as the default"))
+    }
+}
