@@ -1,0 +1,4 @@
+//! The tests that use Verger from outside, in one binary.
+#![cfg(feature = "cli")]
+
+mod support;
