@@ -8,7 +8,7 @@ mod library;
 mod math;
 mod options;
 mod random;
-mod report;
+pub mod report;
 mod source;
 mod syntax;
 mod value;

@@ -129,7 +129,8 @@ impl Family for Multinomial {
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let (trials, chances) = (trials(heap, dist), numbers_from(heap, dist, 3));
         let counts = scored_numbers(self, heap, value, chances.len())?;
-        let possible = counts.iter().all(|&count| count >= 0.0 && is_whole(count)) && trials == counts.iter().sum();
+        let possible =
+            counts.iter().all(|&count| count >= 0.0 && is_whole(count)) && trials == counts.iter().sum::<f64>();
         Ok(if possible { multinomial_log_mass(trials, &chances, &counts) } else { f64::NEG_INFINITY })
     }
 

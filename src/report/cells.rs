@@ -1,0 +1,77 @@
+//! Cells and column names for every CSV file that Verger writes.
+
+use std::io;
+
+use rustc_hash::FxHashSet;
+
+use crate::Datum;
+
+/// Text that a spreadsheet would run as a formula gets a leading apostrophe.
+pub fn text_cell(mut text: String) -> String {
+    if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']) {
+        text.insert(0, '\'');
+    }
+    text
+}
+
+/// A value as EDN.
+pub fn edn_cell(value: &Datum) -> String {
+    if value.as_f64().is_some() { value.to_string() } else { text_cell(value.to_string()) }
+}
+
+/// A number as pandas, R and spreadsheets read it. A missing one is empty.
+pub(super) fn number_cell(number: Option<f64>) -> String {
+    match number {
+        None => String::new(),
+        Some(f64::INFINITY) => "Inf".to_owned(),
+        Some(f64::NEG_INFINITY) => "-Inf".to_owned(),
+        Some(number) => format!("{number:?}"),
+    }
+}
+
+/// A value as `--data` reads it: strings are bare, ratios are doubles, and nil is empty.
+pub(super) fn data_cell(value: &Datum) -> String {
+    match value {
+        Datum::Nil => String::new(),
+        Datum::Str(text) => text_cell(text.to_string()),
+        Datum::Rational(number) if number.is_integer() => number.to_string(),
+        Datum::Float(_) | Datum::Rational(_) => number_cell(value.as_f64()),
+        _ => edn_cell(value),
+    }
+}
+
+/// A label or key without its colon or quotes.
+pub(super) fn bare(name: &Datum) -> String {
+    match name {
+        Datum::Keyword(name) => name.name().to_owned(),
+        Datum::Str(text) => text.to_string(),
+        _ => name.to_string(),
+    }
+}
+
+/// Hands out column names, numbering any that is taken.
+#[derive(Default)]
+pub(super) struct Names(FxHashSet<String>);
+
+impl Names {
+    pub(super) fn is_taken(&self, name: &str) -> bool {
+        self.0.contains(name)
+    }
+
+    pub(super) fn claim(&mut self, wanted: &str) -> String {
+        let (mut name, mut number) = (wanted.to_owned(), 1);
+        while !self.0.insert(name.clone()) {
+            number += 1;
+            name = format!("{wanted}.{number}");
+        }
+        text_cell(name)
+    }
+}
+
+/// Keeps the kind of an I/O error, which the `csv` crate's own conversion hides.
+pub fn csv_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}

@@ -1,0 +1,141 @@
+//! Answers as JSON and JSON Lines. Labels and values are EDN in strings, and a number that is not finite is null.
+
+use std::io::{self, Write};
+
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::ser::Formatter;
+
+use crate::{Answer, Datum, Element, Prediction, Summary};
+
+const QUANTILES: [(&str, f64); 7] =
+    [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
+
+/// Writes one JSON document, such as an [`Answer`], with each item of its outermost arrays on a line.
+pub fn write_json(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
+    document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, ItemPerLine { depth: 0 }))?;
+    out.write_all(b"\n")
+}
+
+/// Writes one line of JSON Lines, such as a [`Prediction`].
+pub fn write_json_line(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, item)?;
+    out.write_all(b"\n")
+}
+
+struct ItemPerLine {
+    depth: usize,
+}
+
+impl Formatter for ItemPerLine {
+    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        out.write_all(b"[")
+    }
+
+    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth -= 1;
+        out.write_all(b"]")
+    }
+
+    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b"," })?;
+        out.write_all(if self.depth == 1 { b"\n " } else { b"" })
+    }
+}
+
+impl Serialize for Answer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, effort) = (serializer.serialize_map(None)?, &self.effort);
+        map.serialize_entry("backend", self.backend.name())?;
+        optional(&mut map, "reason", self.reason.as_ref())?;
+        map.serialize_entry("exact", &self.exact)?;
+        for (key, holds) in [("filtering", self.filtering), ("best", self.best), ("interrupted", self.interrupted)] {
+            optional(&mut map, key, holds.then_some(true))?;
+        }
+        map.serialize_entry("seed", &self.seed)?;
+        map.serialize_entry("seconds", &self.seconds)?;
+        map.serialize_entry("log_evidence", &self.log_evidence)?;
+        optional(&mut map, "samples", effort.samples)?;
+        optional(&mut map, "chains", effort.chains)?;
+        optional(&mut map, "particles", effort.particles)?;
+        optional(&mut map, "acceptance", effort.acceptance)?;
+        optional(&mut map, "weights_ess", effort.weights_ess)?;
+        optional(&mut map, "ancestors", effort.ancestors)?;
+        optional(&mut map, "peak_states", effort.peak_states)?;
+        optional(&mut map, "mass_pruned", effort.mass_pruned)?;
+        map.serialize_entry("warnings", &self.warnings)?;
+        map.serialize_entry("predictions", &self.predictions)?;
+        map.end()
+    }
+}
+
+impl Serialize for Prediction {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("label", &Edn(&self.label))?;
+        map.serialize_entry("index", &self.index)?;
+        map.serialize_entry("mass", &self.mass)?;
+        summary(map, self)
+    }
+}
+
+impl Serialize for Element {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("key", &Edn(&self.key))?;
+        map.serialize_entry("mass", &self.mass)?;
+        summary(map, self)
+    }
+}
+
+fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::Error> {
+    optional(&mut map, "mean", summary.mean)?;
+    optional(&mut map, "sd", summary.sd)?;
+    optional(&mut map, "quantiles", summary.is_numeric().then_some(Quantiles(summary)))?;
+    if summary.ess.is_some() || summary.fit().is_some() {
+        map.serialize_entry("ess", &summary.ess)?;
+        map.serialize_entry("mcse", &summary.mcse)?;
+    }
+    if let Some(fit) = summary.fit() {
+        map.serialize_entry("ess_tail", &fit.ess_tail)?;
+        // Chains that are stuck apart must fail a script's test of R-hat, as a null might not.
+        map.serialize_entry("r_hat", &fit.r_hat.clamp(0.0, f64::MAX))?;
+    }
+    optional(&mut map, "distribution", summary.distribution.as_deref().map(Distribution))?;
+    optional(&mut map, "elements", Some(&summary.elements).filter(|elements| !elements.is_empty()))?;
+    map.end()
+}
+
+fn optional<M: SerializeMap>(map: &mut M, key: &str, value: Option<impl Serialize>) -> Result<(), M::Error> {
+    value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
+}
+
+/// A datum that serialises as a string of EDN.
+pub struct Edn<'a>(pub &'a Datum);
+
+impl Serialize for Edn<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self.0)
+    }
+}
+
+struct Quantiles<'a>(&'a Summary);
+
+impl Serialize for Quantiles<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(QUANTILES.map(|(key, share)| (key, self.0.quantile(share))))
+    }
+}
+
+struct Distribution<'a>(&'a [(Datum, f64)]);
+
+impl Serialize for Distribution<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(serde::Serialize)]
+        struct Row<'a> {
+            value: Edn<'a>,
+            probability: f64,
+        }
+        serializer.collect_seq(self.0.iter().map(|row| Row { value: Edn(&row.0), probability: row.1 }))
+    }
+}
