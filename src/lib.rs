@@ -1,6 +1,7 @@
 //! Verger is an embeddable probabilistic programming language.
 
 mod answer;
+pub mod data;
 mod datum;
 mod dist;
 mod fault;

@@ -9,17 +9,24 @@ pub struct Source {
     name: String,
     text: String,
     library: bool,
+    /// The number of the line on which the text starts.
+    first_line: usize,
 }
 
 impl Source {
     /// A text of the user's. Diagnostics call it `name`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Source> {
-        Arc::new(Source { name: name.into(), text: text.into(), library: false })
+        Arc::new(Source { name: name.into(), text: text.into(), library: false, first_line: 1 })
     }
 
     /// A part of the prelude, which diagnostics never point at.
     pub(crate) fn library(name: impl Into<String>, text: impl Into<String>) -> Arc<Source> {
-        Arc::new(Source { name: name.into(), text: text.into(), library: true })
+        Arc::new(Source { name: name.into(), text: text.into(), library: true, first_line: 1 })
+    }
+
+    /// Line `number` of a stream, whose earlier lines are gone.
+    pub(crate) fn excerpt(name: impl Into<String>, line: impl Into<String>, number: usize) -> Arc<Source> {
+        Arc::new(Source { name: name.into(), text: line.into(), library: false, first_line: number })
     }
 
     /// What diagnostics call this text.
@@ -68,7 +75,7 @@ impl Span {
     pub fn line_and_column(&self) -> (usize, usize) {
         let before = &self.source.text[..self.start as usize];
         let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        (before.matches('\n').count() + 1, before[line_start..].chars().count() + 1)
+        (before.matches('\n').count() + self.source.first_line, before[line_start..].chars().count() + 1)
     }
 
     pub(crate) fn is_library(&self) -> bool {

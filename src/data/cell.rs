@@ -1,0 +1,92 @@
+//! What the text of one cell means.
+
+use num_rational::BigRational;
+
+use crate::datum::Datum;
+
+/// The mark in a number, which a file must use in one way throughout.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    None,
+    Point,
+    Comma,
+    /// As in 1.234, which others write for 1234.
+    DoubtfulPoint,
+    /// As in 1,234.
+    DoubtfulComma,
+}
+
+pub enum Cell {
+    Missing,
+    Bool(bool),
+    Number(Datum, Mark),
+    Text,
+}
+
+impl Cell {
+    /// Reads a trimmed cell. Where commas part the cells, they are never decimal marks.
+    pub fn read(text: &str, delimiter: u8) -> Cell {
+        match text {
+            "" | "NA" | "N/A" | "n/a" | "#N/A" | "NaN" | "nan" | "NULL" | "null" => Cell::Missing,
+            _ if text.eq_ignore_ascii_case("true") => Cell::Bool(true),
+            _ if text.eq_ignore_ascii_case("false") => Cell::Bool(false),
+            _ => match text.strip_prefix('\u{2212}') {
+                Some(digits) => number(&format!("-{digits}"), delimiter),
+                None => number(text, delimiter),
+            }
+            .unwrap_or(Cell::Text),
+        }
+    }
+
+    /// Whether this could be a name in a header.
+    pub fn is_wordy(&self) -> bool {
+        matches!(self, Cell::Missing | Cell::Text)
+    }
+}
+
+fn number(text: &str, delimiter: u8) -> Option<Cell> {
+    if let Ok(whole) = text.parse() {
+        return Some(Cell::Number(Datum::Int(whole), Mark::None));
+    }
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if let Ok(number) = text.parse::<f64>() {
+        if is_digits(unsigned) && number.is_finite() {
+            return Some(Cell::Number(Datum::rational(BigRational::from_integer(text.parse().ok()?)), Mark::None));
+        }
+        let mark = match unsigned.contains('.') {
+            true if is_grouped(unsigned, &['.']) => Mark::DoubtfulPoint,
+            true => Mark::Point,
+            false => Mark::None,
+        };
+        return (!number.is_nan()).then_some(Cell::Number(Datum::Float(number), mark));
+    }
+    const GROUPERS: &[char] = &['.', ' ', '\u{a0}', '\u{202f}'];
+    let (whole, _) = unsigned.split_once(',').filter(|_| delimiter != b',')?;
+    if !is_digits(whole) && !is_grouped(whole, GROUPERS) {
+        return None;
+    }
+    let (whole, fraction) = text.split_once(',')?;
+    let number = format!("{}.{fraction}", whole.replace(GROUPERS, "")).parse().ok()?;
+    Some(Cell::Number(
+        Datum::Float(number),
+        if is_grouped(unsigned, &[',']) { Mark::DoubtfulComma } else { Mark::Comma },
+    ))
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether `text` could be a whole number with its digits in threes.
+fn is_grouped(text: &str, marks: &[char]) -> bool {
+    let mut groups = text.split(marks);
+    groups.next().is_some_and(|first| first.len() <= 3 && is_digits(first) && !first.starts_with('0'))
+        && groups.all(|group| group.len() == 3 && is_digits(group))
+}
+
+/// The text of a field, without the spaces round it. The CSV reader leaves the quotes on one that a space precedes.
+pub fn trimmed(field: &str) -> &str {
+    let text = field.trim();
+    let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+    unquoted.filter(|_| field.starts_with(' ')).map_or(text, str::trim)
+}

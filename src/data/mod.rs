@@ -1,0 +1,169 @@
+//! Reads CSV, TSV, JSON, JSON Lines and EDN, as people and spreadsheets save them.
+//!
+//! ```
+//! use verger::Source;
+//! use verger::data::{Data, Format};
+//!
+//! let source = Source::new("rain.csv", "Day;Rain Fall\n1;0,5\n2;NA\n");
+//! let data = Data::parse(&source, Format::Table)?;
+//! assert_eq!(data.value().to_string(), "[{:day 1, :rain-fall 0.5} {:day 2, :rain-fall nil}]");
+//! # Ok::<(), verger::Fault>(())
+//! ```
+
+mod cell;
+mod columns;
+mod json;
+mod layout;
+mod stream;
+mod table;
+mod text;
+mod usage;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+pub use stream::Rows;
+pub use table::{Row, Table};
+pub use text::{decode, read_source};
+pub(crate) use usage::Usage;
+
+use crate::datum::{Datum, Symbol};
+use crate::fault::{Fault, FaultKind, Result};
+use crate::source::{Source, Span};
+
+/// The kinds of file that hold data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// CSV or TSV: a vector of maps, keyed by the header's names as lower-case keywords.
+    Table,
+    /// One JSON value, whose keys become keywords.
+    Json,
+    /// A vector of the JSON values on the lines.
+    JsonLines,
+    /// One EDN value.
+    Edn,
+}
+
+impl Format {
+    /// The format that the extension of `path` stands for. With none, as on a pipe, it is a table.
+    pub fn of(path: &Path) -> Result<Format> {
+        match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "csv" | "tsv" | "tab" | "txt" | "" => Ok(Format::Table),
+            "json" => Ok(Format::Json),
+            "jsonl" | "ndjson" => Ok(Format::JsonLines),
+            "edn" => Ok(Format::Edn),
+            other => Err(Fault::new(format!("cannot read {}: .{other} is not a format of data", path.display()))
+                .help("save it as .csv, .tsv, .json, .jsonl or .edn")),
+        }
+    }
+}
+
+/// The value in a file, with what it takes to lead a fault back to the file.
+#[derive(Clone, Debug)]
+pub struct Data {
+    value: Datum,
+    /// Where the keys are named.
+    header: Span,
+    /// Every keyword in the value.
+    keys: IndexSet<Symbol>,
+    /// The first cell under each key that does not belong there. It is a fault only for a program that reads it.
+    strays: Vec<(Option<Symbol>, Fault)>,
+    /// The first missing cell of each column that has one.
+    gaps: Vec<(Symbol, Span)>,
+}
+
+impl Data {
+    /// Reads the file at `path`, in the [`Format`] of its extension.
+    pub fn read(path: &Path) -> Result<Data> {
+        let format = Format::of(path)?;
+        Data::parse(&read_source(path)?, format)
+    }
+
+    /// Reads a text in `format`.
+    pub fn parse(source: &Arc<Source>, format: Format) -> Result<Data> {
+        match format {
+            Format::Table => columns::read(&Table::new(source)?),
+            Format::Json => json::read(source),
+            Format::JsonLines => json::read_lines(source),
+            Format::Edn => Ok(Data::nested(source, crate::syntax::read_datum(source)?)),
+        }
+    }
+
+    /// The value as programs see it.
+    pub fn value(&self) -> &Datum {
+        &self.value
+    }
+
+    /// Data whose keys are spread through it, so that its first line stands for a header.
+    fn nested(source: &Arc<Source>, value: Datum) -> Data {
+        let mut keys = IndexSet::new();
+        keywords_in(&value, &mut |key| _ = keys.insert(key));
+        let first_line = source.text().lines().next().map_or(0, |line| line.len().min(80));
+        Data { value, header: Span::new(source, 0..first_line), keys, strays: Vec::new(), gaps: Vec::new() }
+    }
+
+    /// Adds to a fault of a run the place in this file that may have caused it: a missing cell, a text or the header.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        let source = self.header.source();
+        let is_ours = |span: &Span| Arc::ptr_eq(span.source(), source);
+        if fault.span.iter().chain(fault.notes.iter().map(|note| &note.1)).any(is_ours) {
+            return fault;
+        }
+        let quoted = fault.message.split('"').nth(1).filter(|text| !text.is_empty());
+        if let Some(cell) = quoted.and_then(|text| self.cell_with(text)) {
+            return fault.note("that text is in the data here", &cell);
+        }
+        let has_nil = fault.message.split(|letter: char| !letter.is_alphabetic()).any(|word| word == "nil");
+        let names_gap = |code: &str| self.gaps.iter().find(|gap| mentions(code, gap.0));
+        let gap = fault.span.as_ref().and_then(|span| names_gap(span.text()).or(names_gap(span.source().text())));
+        match gap.or(self.gaps.first()).filter(|_| has_nil) {
+            Some((key, cell)) => fault.note(format!("this :{key} is missing, so it is nil"), cell),
+            None if has_nil || fault.kind == FaultKind::Impossible => fault.note(self.listing(), &self.header),
+            None => fault,
+        }
+    }
+
+    /// The first place where `text` stands alone.
+    fn cell_with(&self, text: &str) -> Option<Span> {
+        let source = self.header.source();
+        let is_edge =
+            |letter: Option<char>| letter.is_none_or(|letter| letter.is_whitespace() || ",;\"".contains(letter));
+        let mut matches = source.text().match_indices(text).map(|(start, _)| start..start + text.len());
+        let alone = |range: &std::ops::Range<usize>| {
+            is_edge(source.text()[..range.start].chars().next_back())
+                && is_edge(source.text()[range.end..].chars().next())
+        };
+        matches.find(alone).map(|range| Span::new(source, range))
+    }
+
+    fn listing(&self) -> String {
+        const MOST: usize = 12;
+        let keys: Vec<_> = self.keys.iter().take(MOST).map(|key| format!(":{key}")).collect();
+        match self.keys.len() {
+            0 => "the data has no keys".into(),
+            count => format!("the data's keys are {}{}", keys.join(" "), if count > MOST { " ..." } else { "" }),
+        }
+    }
+}
+
+/// Whether `code` has `key` as a keyword or a name.
+fn mentions(code: &str, key: Symbol) -> bool {
+    code.split(|letter: char| letter.is_whitespace() || "()[]{}:,".contains(letter)).any(|word| word == key.name())
+}
+
+/// Calls `visit` on each keyword in `datum`. The readers bound its depth.
+fn keywords_in(datum: &Datum, visit: &mut impl FnMut(Symbol)) {
+    match datum {
+        Datum::Keyword(name) => visit(*name),
+        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
+            items.iter().for_each(|item| keywords_in(item, visit));
+        }
+        Datum::Map(entries) => {
+            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| keywords_in(part, visit));
+        }
+        _ => {}
+    }
+}

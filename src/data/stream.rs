@@ -1,0 +1,193 @@
+//! Rows that are read as they arrive.
+
+use std::collections::VecDeque;
+use std::io::BufRead;
+
+use csv::StringRecord;
+
+use super::columns::Columns;
+use super::text::{not_text, unreadable};
+use super::{Data, Row, Table, Usage, layout};
+use crate::datum::Datum;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::source::{Source, Span};
+
+/// The longest line, and the longest text above the first row.
+const MOST_BYTES: usize = 1 << 24;
+
+/// The rows of a CSV or TSV input, as maps. Each is given as soon as its line has arrived, and none is kept. It ends at
+/// the first fault.
+pub struct Rows {
+    lines: Lines,
+    /// What is known once the header has been read.
+    body: Option<Body>,
+    /// The program that reads the rows, and its other data.
+    reader: Option<(Usage, Vec<Data>)>,
+    failed: bool,
+}
+
+struct Body {
+    table: Table,
+    columns: Columns,
+    /// It is fed a line at a time.
+    parser: csv::Reader<VecDeque<u8>>,
+    record: StringRecord,
+}
+
+impl Rows {
+    /// The rows of `input`, which diagnostics call `name`. Nothing is read until a row is asked for.
+    pub fn new(name: impl Into<String>, input: impl BufRead + Send + 'static) -> Rows {
+        let (name, input, decoder) = (name.into(), Box::new(input), Some(encoding_rs::UTF_8.new_decoder()));
+        let lines = Lines { name, input, decoder, text: String::new(), start: 0, after_return: false, number: 0 };
+        Rows { lines, body: None, reader: None, failed: false }
+    }
+
+    /// Has the header checked against the keys that a program looks up, and only the columns that it reads watched.
+    pub(crate) fn read_by(&mut self, usage: Usage, other_data: &[&Data]) {
+        self.reader = Some((usage, other_data.iter().map(|&data| data.clone()).collect()));
+    }
+
+    /// Reads as far as the first row, and puts back what follows the header.
+    fn open(&mut self) -> Result<Body> {
+        let (mut head, mut rows) = (String::new(), 0);
+        while rows < 2 && head.len() < MOST_BYTES {
+            let Some(line) = self.lines.next()? else { break };
+            rows += usize::from(!layout::is_comment(&line) && line.contains(char::is_alphanumeric));
+            head += &line;
+        }
+        let table = Table::new(&Source::new(&self.lines.name, &head))?;
+        self.lines.put_back(&head[table.body..]);
+        if let Some((usage, other_data)) = &self.reader {
+            usage.check_keys(&[&Data::headed(&table)].into_iter().chain(other_data).collect::<Vec<_>>())?;
+        }
+        let (columns, parser) = (Columns::of(&table), layout::reader(VecDeque::new(), table.delimiter));
+        Ok(Body { table, columns, parser, record: StringRecord::new() })
+    }
+
+    fn read(&mut self) -> Result<Option<Datum>> {
+        let body = match &mut self.body {
+            Some(body) => body,
+            None => {
+                let body = self.open()?;
+                self.body.insert(body)
+            }
+        };
+        while let Some(line) = self.lines.next()? {
+            let written = line.trim_end_matches('\n');
+            if written.is_empty() {
+                continue;
+            }
+            body.parser.get_mut().extend(line.as_bytes());
+            body.parser.read_record(&mut body.record).map_err(|error| Fault::new(error.to_string()))?;
+            let locate = |part| Span::new(&Source::excerpt(&self.lines.name, written, self.lines.number), part);
+            let row = Row { table: &body.table, record: &body.record, written, locate: &locate };
+            if layout::is_blank(&body.record) && !body.record.as_slice().contains('\n') {
+                continue;
+            }
+            row.check_shape()?;
+            let map = body.columns.map(&row);
+            let is_read = |key| self.reader.as_ref().is_none_or(|(usage, _)| usage.trusts(key, &body.table.keys));
+            return body
+                .columns
+                .strays(true)
+                .find(|stray| is_read(stray.0))
+                .map_or(Ok(Some(map)), |stray| Err(stray.1));
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Datum>;
+
+    fn next(&mut self) -> Option<Result<Datum>> {
+        let row = if self.failed { None } else { self.read().transpose() };
+        self.failed = !matches!(row, Some(Ok(_)));
+        row
+    }
+}
+
+/// The lines of an input, whatever ends them.
+struct Lines {
+    name: String,
+    input: Box<dyn BufRead + Send>,
+    /// None once the input has ended.
+    decoder: Option<encoding_rs::Decoder>,
+    /// What has been decoded, of which the part from `start` is still to be given.
+    text: String,
+    start: usize,
+    /// Whether the last line ended in a carriage return, so that a line feed may yet follow.
+    after_return: bool,
+    /// The number of the last line given, from 1.
+    number: usize,
+}
+
+impl Lines {
+    /// The next line, ending in one line feed.
+    fn next(&mut self) -> Result<Option<String>> {
+        let mut line = String::new();
+        loop {
+            let rest = &self.text[self.start..];
+            if !rest.is_empty() && std::mem::take(&mut self.after_return) && rest.starts_with('\n') {
+                self.start += 1;
+                continue;
+            }
+            let end = rest.find(['\r', '\n']);
+            line += &rest[..end.unwrap_or(rest.len())];
+            if let Some(end) = end {
+                self.after_return = rest[end..].starts_with('\r');
+                self.start += end + 1;
+                break;
+            }
+            if line.len() > MOST_BYTES {
+                let message = format!("line {} of {} is over 16 MiB long", self.number + 1, self.name);
+                return Err(Fault::of_kind(FaultKind::Limit, message));
+            }
+            if !self.refill()? {
+                if line.is_empty() {
+                    return Ok(None);
+                }
+                break;
+            }
+        }
+        self.number += 1;
+        match line.find(['\0', char::REPLACEMENT_CHARACTER]) {
+            Some(bad) => {
+                let source = Source::excerpt(&self.name, line.replace(char::is_control, " "), self.number);
+                Err(not_text(&self.name).at(&Span::new(&source, bad..bad + 1)))
+            }
+            None => Ok(Some(line + "\n")),
+        }
+    }
+
+    /// Replaces the text by what arrives next, unless the input has ended.
+    fn refill(&mut self) -> Result<bool> {
+        self.text.clear();
+        self.start = 0;
+        let Some(decoder) = &mut self.decoder else { return Ok(false) };
+        let bytes = match self.input.fill_buf() {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(true),
+            other => other.map_err(|error| unreadable(&self.name, &error))?,
+        };
+        let ended = bytes.is_empty();
+        self.text.reserve(1 << 15);
+        let (_, used, _) = decoder.decode_to_string(bytes, &mut self.text, ended);
+        self.input.consume(used);
+        if ended {
+            self.decoder = None;
+        }
+        Ok(true)
+    }
+
+    /// Takes back the last lines given.
+    fn put_back(&mut self, lines: &str) {
+        let rest = &self.text[self.start..];
+        // The pending line feed, if one comes, belongs after the last of these lines.
+        let lines = match lines.strip_suffix('\n') {
+            Some(lines) if std::mem::take(&mut self.after_return) => format!("{lines}\r"),
+            _ => lines.into(),
+        };
+        self.number -= lines.matches(['\r', '\n']).count();
+        (self.text, self.start) = (lines + rest, 0);
+    }
+}

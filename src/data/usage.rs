@@ -1,0 +1,172 @@
+//! What a program asks of its data, so that a mismatch is a fault before anything runs.
+//!
+//! Looking up an absent key gives nil, which `if` takes for false, and a stray text counts as true. Neither would fail
+//! in a run: the posterior would just be wrong.
+
+use rustc_hash::FxHashSet;
+
+use super::{Data, keywords_in};
+use crate::datum::{Datum, Symbol};
+use crate::fault::{Fault, Result, nearest};
+use crate::source::Span;
+use crate::syntax::ir::{Expr, ExprKind, Lambda};
+
+/// The functions that call their first argument on the items of a collection.
+const TAKE_FUNCTIONS: &[&str] = &[
+    "map",
+    "mapv",
+    "mapcat",
+    "filter",
+    "filterv",
+    "remove",
+    "keep",
+    "some",
+    "every?",
+    "not-any?",
+    "group-by",
+    "sort-by",
+    "partition-by",
+    "take-while",
+    "drop-while",
+    "max-key",
+    "min-key",
+    "collect-by",
+];
+
+/// The functions whose first argument, if they have two, names something and is never a key.
+const TAKE_LABELS: &[&str] = &["predict", "sample", "feature"];
+
+/// The functions that can make keys which the program's text does not show.
+const MAKE_KEYS: &[&str] = &["keyword", "read-string", "read-data", "load-file", "%host"];
+
+/// The keys of the maps and records that the library makes, by the functions that make them.
+const LIBRARY_KEYS: &[(&[&str], &[&str])] = &[
+    (&["infer"], &["log-evidence", "exact", "predictions", "result"]),
+    (&["doquery"], &["result", "log-weight", "predicts"]),
+    (&["cholesky"], &["L", "L*"]),
+    (&["CRP", "DP", "dirichlet-discrete"], &["alpha", "base", "counts"]),
+    (&["mvn-niw"], &["mu", "kappa", "nu", "psi"]),
+    (&["GP"], &["mean-fn", "kernel-fn", "points"]),
+    (&["linear-agent"], &["Q", "R"]),
+];
+
+/// The keys and the global names in a program's text.
+#[derive(Clone, Default)]
+pub struct Usage {
+    /// Each literal key that is looked up with no default.
+    lookups: Vec<(Symbol, Span)>,
+    /// The keywords anywhere else, which may be keys of the program's own maps.
+    keywords: FxHashSet<Symbol>,
+    globals: FxHashSet<&'static str>,
+}
+
+fn keyword(expr: &Expr) -> Option<Symbol> {
+    if let ExprKind::Constant(Datum::Keyword(name)) = expr.kind { Some(name) } else { None }
+}
+
+/// The name of a global, without its namespace.
+fn global(expr: &Expr) -> Option<&'static str> {
+    let (ExprKind::Global(name) | ExprKind::Library(name)) = expr.kind else { return None };
+    name.name().rsplit('/').next()
+}
+
+/// The parts of a call that are looked up as keys, if they are keywords.
+fn looked_up<'a>(callee: &'a Expr, arguments: &'a [Expr]) -> &'a [Expr] {
+    let is_nil = |expr: &Expr| matches!(expr.kind, ExprKind::Constant(Datum::Nil));
+    match (global(callee), arguments) {
+        (None, [_]) if keyword(callee).is_some() => std::slice::from_ref(callee),
+        (Some("get"), [_, _]) => &arguments[1..],
+        // This is how a map is destructured.
+        (Some("get"), [_, _, default]) if is_nil(default) => &arguments[1..2],
+        (Some("comp" | "juxt"), _) => arguments,
+        (Some(name), [_, _, ..]) if TAKE_FUNCTIONS.contains(&name) => &arguments[..1],
+        _ => &[],
+    }
+}
+
+impl Usage {
+    pub fn of<'a>(code: impl IntoIterator<Item = &'a Lambda>) -> Usage {
+        let mut usage = Usage::default();
+        // A call is visited before its parts.
+        let mut judged = FxHashSet::<*const Expr>::default();
+        for arity in code.into_iter().flat_map(|lambda| &lambda.arities) {
+            arity.body.walk(&mut |expr| match &expr.kind {
+                ExprKind::Call(callee, arguments) => {
+                    for part in looked_up(callee, arguments) {
+                        if let Some(key) = keyword(part) {
+                            usage.lookups.push((key, part.span.clone()));
+                            judged.insert(part);
+                        }
+                    }
+                    let name = global(callee).unwrap_or_default();
+                    if arguments.len() == 2 && TAKE_LABELS.contains(&name) || arguments.len() == 3 && name == "observe"
+                    {
+                        judged.insert(&arguments[0]);
+                    }
+                }
+                ExprKind::Constant(datum) if !judged.contains(&std::ptr::from_ref(expr)) => {
+                    keywords_in(datum, &mut |name| _ = usage.keywords.insert(name));
+                }
+                _ => usage.globals.extend(global(expr)),
+            });
+        }
+        usage
+    }
+
+    /// Checks the program against all the data that it is given.
+    pub fn check(&self, data: &[&Data]) -> Result<()> {
+        self.check_keys(data)?;
+        data.iter().try_for_each(|data| self.check_cells(data))
+    }
+
+    /// Fails on a stray cell that the program may read.
+    pub fn check_cells(&self, data: &Data) -> Result<()> {
+        let keys: Vec<_> = data.keys.iter().copied().map(Some).collect();
+        data.strays.iter().find(|stray| self.trusts(stray.0, &keys)).map_or(Ok(()), |stray| Err(stray.1.clone()))
+    }
+
+    /// Whether the program may read the values under `key`, one of `keys`, without asking what type they are.
+    pub(super) fn trusts(&self, key: Option<Symbol>, keys: &[Option<Symbol>]) -> bool {
+        let is_named = |key| self.keywords.contains(&key) || self.lookups.iter().any(|lookup| lookup.0 == key);
+        let takes_rows_whole = self.calls(&["vals", "val", "keys", "keyword"])
+            || self.calls(&["observe", "factor", "condition"]) && !keys.iter().flatten().copied().any(is_named);
+        (key.is_none_or(is_named) || takes_rows_whole) && !self.calls(&["number?", "string?", "boolean?"])
+    }
+
+    fn calls(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.globals.contains(name))
+    }
+
+    fn may_make(&self, key: Symbol) -> bool {
+        let mut families = crate::dist::DECLARATIONS.iter().filter(|family| self.globals.contains(family.name));
+        self.keywords.contains(&key)
+            || LIBRARY_KEYS.iter().any(|(makers, keys)| keys.contains(&key.name()) && self.calls(makers))
+            || families.any(|family| family.parameters.contains(&key.name()))
+    }
+
+    /// Fails on a key that is looked up, and that neither the data nor the program has.
+    pub(super) fn check_keys(&self, data: &[&Data]) -> Result<()> {
+        let is_absent = |key| !self.may_make(key) && data.iter().all(|data| !data.keys.contains(&key));
+        for (key, span) in self.lookups.iter().filter(|lookup| is_absent(lookup.0)) {
+            let near = data.iter().find_map(|&data| Some((data, likeness(*key, data)?)));
+            let keyed = data.iter().copied().find(|data| !data.keys.is_empty() && !self.calls(MAKE_KEYS));
+            let Some(file) = near.map(|near| near.0).or(keyed) else { continue };
+            let name = file.header.source().name();
+            let fault = Fault::new(format!("no row of {name} has the key :{key}")).at(span).label("this is always nil");
+            return Err(fault.note(file.listing(), &file.header).help(match near {
+                Some((_, near)) => format!("did you mean :{near}?"),
+                None => format!("if it may be absent, give it a default, as in (get row :{key} false)"),
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// The key of `data` that `key` is most likely a slip for.
+fn likeness(key: Symbol, data: &Data) -> Option<&'static str> {
+    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
+    let names = || data.keys.iter().map(|key| key.name());
+    // Any two short names are a slip apart.
+    let slip = || nearest(key.name(), names()).filter(|_| key.name().len() > 2);
+    names().find(|name| plain(name) == plain(key.name())).or_else(slip)
+}
