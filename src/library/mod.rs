@@ -1,6 +1,7 @@
 //! The standard library: built-ins in Rust, and a prelude in the language itself.
 
 mod arithmetic;
+mod array;
 mod associative;
 mod catalog;
 mod collections;
@@ -13,6 +14,7 @@ mod format;
 mod gather;
 mod host;
 mod lazy;
+mod matrices;
 mod numbers;
 mod patterns;
 mod predicates;
@@ -22,7 +24,9 @@ mod records;
 mod reshaping;
 mod sequences;
 mod sets;
+mod special;
 mod state;
+mod statistics;
 mod store;
 mod text;
 
@@ -40,6 +44,7 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Numbers", arithmetic::BUILTINS),
     ("Numbers", numbers::BUILTINS),
     ("Numbers", elementary::BUILTINS),
+    ("Numbers", special::BUILTINS),
     ("Tests and order", predicates::BUILTINS),
     ("Tests and order", comparison::BUILTINS),
     ("Sequences", sequences::BUILTINS),
@@ -56,6 +61,8 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Randomness and state", store::BUILTINS),
     ("Distributions", constructors::BUILTINS),
     ("Distributions", records::BUILTINS),
+    ("Statistics", statistics::BUILTINS),
+    ("Matrices", matrices::BUILTINS),
     ("State", state::BUILTINS),
 ];
 
