@@ -1,8 +1,10 @@
 //! Owned values: what programs are given and what answers hold.
 
+mod from_serde;
 mod order;
 mod print;
 mod symbol;
+mod to_serde;
 
 use std::sync::Arc;
 

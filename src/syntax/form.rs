@@ -103,6 +103,14 @@ impl Form {
         })
     }
 
+    /// This form, as if it and its lists were written at `span`.
+    pub fn moved_to(&self, span: &Span) -> Form {
+        match self.list() {
+            Some(items) => Build(span).list(items.iter().map(|item| item.moved_to(span))),
+            None => Build(span).form(self.kind.clone()),
+        }
+    }
+
     pub fn fault(&self, message: impl Into<String>) -> Fault {
         Fault::new(message).at(&self.span)
     }

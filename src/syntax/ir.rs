@@ -93,9 +93,19 @@ impl Drop for Expr {
 impl Expr {
     /// Calls `visit` on this expression and on each inside it, those in lambdas too.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        self.descend(&mut |expr| {
+            visit(expr);
+            true
+        });
+    }
+
+    /// As [`Expr::walk`], but it goes inside an expression only if `visit` says so.
+    pub fn descend<'a>(&'a self, visit: &mut impl FnMut(&'a Expr) -> bool) {
         let mut pending = vec![self];
         while let Some(expr) = pending.pop() {
-            visit(expr);
+            if !visit(expr) {
+                continue;
+            }
             let first_child = pending.len();
             match &expr.kind {
                 ExprKind::Constant(_) | ExprKind::Variable(_) | ExprKind::Global(_) | ExprKind::Library(_) => {}

@@ -6,8 +6,10 @@ mod forms;
 pub mod ir;
 mod namespace;
 mod pattern;
+mod query;
 mod read;
 mod resolve;
+mod run;
 mod scope;
 mod statement;
 #[cfg(test)]
@@ -18,7 +20,8 @@ use std::sync::Arc;
 
 pub use forms::{Syntax, all_syntax};
 pub use namespace::Namespace;
-pub use statement::{Role, Statement, statements};
+pub use run::{RunPart, one_run};
+pub use statement::{Loader, Role, Statement, statements, statements_loading};
 pub use tokens::{Token, TokenKind, tokens};
 
 use crate::datum::Datum;
@@ -44,7 +47,7 @@ pub fn read_datum(source: &Arc<Source>) -> Result<Datum> {
 
 /// The function that the `defn`, `defdist` or `defproc` in a span of the prelude defines.
 pub fn library_function(span: &Span) -> Result<Arc<ir::Lambda>> {
-    let found = statement::in_span(span, &mut Arc::new(Namespace::library()))?;
+    let found = statement::in_span(span, &mut Arc::new(Namespace::library()), None)?;
     let thunk = found.first().map(Statement::thunk).transpose()?;
     thunk.and_then(|thunk| thunk.as_function().cloned()).ok_or_else(|| Fault::new("expected a function").at(span))
 }

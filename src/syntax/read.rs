@@ -93,7 +93,7 @@ impl Reader<'_> {
             "`" => "syntax-quote",
             "~" => "unquote",
             "~@" => "unquote-splicing",
-            "@" => "deref",
+            "@" => return Ok(Some(Build(prefix).library("deref", [form]))),
             "#_" => return Ok(None),
             "^" | "#^" => return operand().map(Some),
             "#?" => {
@@ -127,7 +127,7 @@ impl Reader<'_> {
             }
             Rule::function => self.short_function(pair, at)?,
             Rule::string => at.constant(atom::string(&text[1..text.len() - 1])?.as_str()),
-            Rule::pattern => at.constant(&text[2..text.len() - 1]),
+            Rule::pattern => at.library("re-pattern", [at.constant(&text[2..text.len() - 1])]),
             Rule::character => at.constant(Datum::Char(atom::character(&text[1..])?)),
             _ => match self.short_parameter(text)? {
                 Some(name) => at.symbol(name),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::deeper;
 use super::form::{Form, FormKind, Fresh};
 use super::forms::{Meaning, Syntax, Use, syntax_named};
@@ -18,6 +20,8 @@ pub struct Resolver {
     pub fresh: Fresh,
     /// What a `recur` would jump to.
     pub recur_target: Option<RecurTarget>,
+    /// The top-level names that have a value of their own in each run.
+    pub run_names: FxHashMap<Symbol, Binding>,
 }
 
 pub struct RecurTarget {
@@ -41,8 +45,8 @@ impl Resolver {
         span: &Span,
         resolve: impl FnOnce(&mut Resolver) -> Result<Expr>,
     ) -> Result<Arc<Lambda>> {
-        let (scope, fresh) = Default::default();
-        let mut resolver = Resolver { namespace: namespace.clone(), scope, fresh, recur_target: None };
+        let (scope, fresh, run_names) = Default::default();
+        let mut resolver = Resolver { namespace: namespace.clone(), scope, fresh, recur_target: None, run_names };
         resolver.scope.enter_function();
         let body = resolve(&mut resolver)?;
         let arities = vec![Arity { required: 0, variadic: false, locals: resolver.scope.finish_arity(), body }];
@@ -112,19 +116,21 @@ impl Resolver {
     }
 
     fn name(&mut self, name: Symbol, span: &Span) -> Result<Expr> {
-        let kind = match self.scope.get(name).cloned() {
-            Some(Binding::Variable(depth, variable)) => ExprKind::Variable(self.scope.reach(depth, variable)),
-            Some(Binding::Alias(form)) => {
-                let mut expr = self.resolve(&form, Position::Inner)?;
-                expr.span = span.clone();
-                return Ok(expr);
-            }
+        let expr = |kind| Ok(Expr { kind, span: span.clone() });
+        let binding = match self.scope.get(name) {
+            Some(binding) => binding,
             None => match self.namespace.target(name).map_err(|fault| fault.at(span))? {
-                Target::Global(name) => ExprKind::Global(name),
-                Target::Library(name) => ExprKind::Library(name),
+                Target::Library(name) => return expr(ExprKind::Library(name)),
+                Target::Global(name) => match self.run_names.get(&name) {
+                    Some(binding) => binding,
+                    None => return expr(ExprKind::Global(name)),
+                },
             },
         };
-        Ok(Expr { kind, span: span.clone() })
+        match binding.clone() {
+            Binding::Variable(depth, variable) => expr(ExprKind::Variable(self.scope.reach(depth, variable))),
+            Binding::Alias(form) => self.resolve(&form.moved_to(span), Position::Inner),
+        }
     }
 
     fn list(&mut self, form: &Form, items: &[Form], position: Position) -> Result<Expr> {

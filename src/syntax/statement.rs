@@ -10,7 +10,7 @@ use super::namespace::{Namespace, split};
 use super::resolve::{Position, Resolver};
 use super::{deeper, pattern, read};
 use crate::datum::Symbol;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
 
 /// One step of the top level. A fault in it is kept until the step is needed, since a worksheet holds much that its
@@ -29,7 +29,10 @@ pub struct Statement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Definition,
+    /// A `defquery`.
     Query,
+    /// A `defdist` or `defproc`.
+    Record,
     Expression,
     /// An `ns` form or its like, which has done its work by being read.
     Directive,
@@ -44,31 +47,92 @@ impl Statement {
             None => resolver.resolve(value, Position::Inner),
         })
     }
+
+    /// The same value, under another name.
+    pub fn defining(&self, name: Symbol) -> Statement {
+        Statement { role: Role::Definition, name: Some(name), ..self.clone() }
+    }
+
+    /// Every name that is written in it, local or not.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.value.iter().flat_map(Form::symbols)
+    }
+
+    /// The lists of parameters of the function or query that it defines, as they were written.
+    pub fn parameter_lists(&self) -> Vec<String> {
+        let parts = match (self.query(), self.value.as_ref().ok().and_then(Form::list)) {
+            (Some((parameters, _)), _) => return parameters.map(|list| list.span.text().into()).into_iter().collect(),
+            (_, Some([head, parts @ ..])) if matches!(head.kind, FormKind::Syntax("fn")) => parts,
+            _ => return Vec::new(),
+        };
+        let lists: Vec<_> = match parts.first().filter(|first| first.vector().is_some()) {
+            Some(only) => vec![only],
+            None => parts.iter().filter_map(|arity| arity.parts().first()).collect(),
+        };
+        lists.into_iter().map(|list| list.to_datum().to_string()).collect()
+    }
 }
 
-/// The statements of `source`. Its `ns` forms and definitions change `namespace`. Only the reader's faults are raised.
+/// Gives the source behind a `load-file`, from its path and the place of the form.
+pub type Loader<'a> = &'a dyn Fn(&str, &Span) -> Result<Arc<Source>>;
+
+/// The statements of `source`, whose `ns` forms and definitions change `namespace`. Only the faults of reading are
+/// raised.
 pub fn statements(source: &Arc<Source>, namespace: &mut Arc<Namespace>) -> Result<Vec<Statement>> {
-    in_span(&super::whole(source)?, namespace)
+    statements_loading(source, namespace, None)
 }
 
-pub fn in_span(span: &Span, namespace: &mut Arc<Namespace>) -> Result<Vec<Statement>> {
-    let mut top = TopLevel { namespace, statements: Vec::new() };
+/// As [`statements`], with the statements of each file that `source` loads.
+pub fn statements_loading(
+    source: &Arc<Source>,
+    namespace: &mut Arc<Namespace>,
+    loader: Option<Loader>,
+) -> Result<Vec<Statement>> {
+    in_span(&super::whole(source)?, namespace, loader)
+}
+
+pub fn in_span(span: &Span, namespace: &mut Arc<Namespace>, loader: Option<Loader>) -> Result<Vec<Statement>> {
+    let mut top = TopLevel { namespace, loader, loads: 0, unreadable: None, statements: Vec::new() };
     top.add_all(&read::forms(span)?);
-    Ok(top.statements)
+    top.unreadable.map_or(Ok(top.statements), Err)
 }
 
-struct TopLevel<'a> {
+/// Files that load each other would never end.
+const MAX_LOADS: usize = 200;
+
+struct TopLevel<'a, 'l> {
     namespace: &'a mut Arc<Namespace>,
+    loader: Option<Loader<'l>>,
+    loads: usize,
+    /// The fault of a file that could not be loaded.
+    unreadable: Option<Fault>,
     statements: Vec<Statement>,
 }
 
-impl TopLevel<'_> {
+impl TopLevel<'_, '_> {
     fn add_all(&mut self, forms: &[Form]) {
         for form in forms {
-            if let Err(fault) = deeper(|| self.add(form)) {
+            if self.unreadable.is_none()
+                && let Err(fault) = deeper(|| self.add(form))
+            {
                 self.push(Role::Expression, None, form, Err(fault));
             }
         }
+    }
+
+    fn load(&mut self, used: Use) -> Result<Vec<Form>> {
+        let Some(path) = used.parts.first().and_then(Form::string).filter(|_| used.parts.len() == 1) else {
+            return Err(used.form.fault("`load-file` needs a path, written as a string"));
+        };
+        let loader = self.loader.ok_or_else(|| used.form.fault("`load-file` is not allowed here"))?;
+        self.loads += 1;
+        if self.loads > MAX_LOADS {
+            return Err(used
+                .form
+                .fault(format!("more than {MAX_LOADS} files are loaded"))
+                .help("does one load itself?"));
+        }
+        read::forms(&super::whole(&loader(path, &used.form.span).map_err(|fault| fault.at(&used.parts[0].span))?)?)
     }
 
     fn add(&mut self, form: &Form) -> Result<()> {
@@ -87,6 +151,10 @@ impl TopLevel<'_> {
                 self.define(used, |used| Err(used.unsupported()))?
             }
             ("do" | "time", _) if !used.parts.is_empty() => self.add_all(used.parts),
+            ("load-file", _) => match self.load(used) {
+                Ok(forms) => self.add_all(&forms),
+                Err(fault) => self.unreadable = Some(fault),
+            },
             ("with-primitive-procedures", _) => {
                 let (names, body) = used.split()?;
                 let names = names.vector().ok_or_else(|| used.malformed())?.iter().filter_map(Form::symbol);
@@ -135,7 +203,11 @@ impl TopLevel<'_> {
             Err(fault) => (None, Err(fault)),
         };
         self.take(name);
-        let role = if used.syntax.name == "defquery" { Role::Query } else { Role::Definition };
+        let role = match used.syntax.name {
+            "defquery" => Role::Query,
+            "defdist" | "defproc" => Role::Record,
+            _ => Role::Definition,
+        };
         let (span, namespace) = (used.form.span.clone(), self.namespace.clone());
         self.statements.push(Statement { role, name: Some(name), doc, span, value, namespace });
         Ok(())

@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use definitions::Definition;
-pub use models::query_parts;
+pub(super) use definitions::Definition;
+pub(super) use models::query_parts;
 
 use super::form::{Build, Form, Fresh};
 use super::ir::{Expr, ExprKind};

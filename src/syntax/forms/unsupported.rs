@@ -14,8 +14,8 @@ unsupported! {
     ["defmacro" "eval" "macroexpand" "macroexpand-1"] "there are no macros and no `eval`; write a function"
     ["defprotocol" "defrecord" "deftype" "reify" "extend-type" "extend-protocol" "defmulti" "defmethod"]
         "use maps and functions, or `defdist` and `defproc` for a distribution or a process"
-    ["atom" "ref" "dosync" "deref" "swap!" "reset!" "set!" "binding" "future" "delay"]
-        "nothing is mutable; carry the value through a `loop`, or use `store` and `retrieve`"
+    ["ref" "dosync" "set!" "binding" "future" "delay"]
+        "carry the value through a `loop`, or use an `atom`, or `store` and `retrieve`"
     ["try"] "a fault cannot be caught; to leave early, use (catch tag ...) and (throw tag value)"
     ["with-open" "slurp" "spit"] "read a file with --data NAME=FILE, or with (read-data \"file.csv\")"
     ["new" "." ".." "doto" "proxy"] "there are no Java objects"
