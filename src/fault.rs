@@ -107,6 +107,12 @@ impl Fault {
         self
     }
 
+    /// Blames argument `index` of the running built-in, in place of any other.
+    pub(crate) fn blaming(mut self, index: usize) -> Fault {
+        self.0.argument = Some(index);
+        self
+    }
+
     pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Fault {
         self.0.message = reword(&self.0.message);
         self

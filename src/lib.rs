@@ -3,6 +3,7 @@
 mod answer;
 pub mod data;
 mod datum;
+mod decide;
 mod dist;
 mod fault;
 mod library;
@@ -16,6 +17,9 @@ mod value;
 
 pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Summary, Watcher};
 pub use datum::{Datum, Opaque, Symbol};
+pub use decide::{
+    Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
+};
 pub use fault::{Diagnostic, Fault, FaultKind, Result};
 pub use options::{Backend, Limits, Options, Shortcut};
 pub use source::{Source, Span};

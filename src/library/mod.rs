@@ -8,6 +8,7 @@ mod collections;
 mod comparison;
 mod constructors;
 mod context;
+mod decisions;
 mod declare;
 mod elementary;
 mod format;
@@ -63,6 +64,7 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Distributions", records::BUILTINS),
     ("Statistics", statistics::BUILTINS),
     ("Matrices", matrices::BUILTINS),
+    ("Decisions", decisions::BUILTINS),
     ("State", state::BUILTINS),
 ];
 

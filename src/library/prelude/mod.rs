@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = &[
     ("Processes", include_str!("processes.ppl")),
     ("Statistics", include_str!("statistics.ppl")),
     ("Matrices", include_str!("matrices.ppl")),
+    ("Decisions", include_str!("decisions.ppl")),
 ];
 
 /// One `defn`, `defdist` or `defproc`.

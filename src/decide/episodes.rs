@@ -1,0 +1,195 @@
+//! Demonstrations: as a host holds them, and as a walk over them sees them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::policy::{Cursor, Plan};
+use super::rows::Rows;
+use super::settings::{Learning, Objective};
+use crate::data::Table;
+use crate::datum::Datum;
+use crate::dist::arrays::read_sequence;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::source::{Source, Span};
+use crate::value::{Heap, Value};
+
+/// What an agent saw and did in some runs.
+#[derive(Clone, Debug)]
+pub struct Episodes {
+    episodes: Datum,
+    /// Where each step's `seen` and action are written, if they come from a file.
+    places: Vec<[Span; 2]>,
+}
+
+impl Episodes {
+    /// Episodes as programs hold them: a vector of vectors of `[seen action]` pairs. That is checked when they are used.
+    pub fn new(episodes: Datum) -> Episodes {
+        Episodes { episodes, places: Vec::new() }
+    }
+
+    /// Reads a table with the columns `episode`, `seen` and `action`, and a row for each decision. Cells are EDN, and an
+    /// episode's rows are adjacent and in order. A fault in the episodes will point at its cell.
+    pub fn from_csv(source: &Arc<Source>) -> Result<Episodes> {
+        let table = Table::new(source)?;
+        let [episode, seen, action] = [table.column("episode")?, table.column("seen")?, table.column("action")?];
+        let (mut episodes, mut places) = (Vec::<Vec<Datum>>::new(), Vec::new());
+        let mut numbers: FxHashMap<String, usize> = FxHashMap::default();
+        table.for_each_row(|row| {
+            let name = row.text(episode);
+            match numbers.get(name) {
+                Some(&number) if number + 1 == episodes.len() => {}
+                Some(_) => {
+                    return Err(Fault::new(format!("the rows of episode {name} are not adjacent"))
+                        .at(&row.span(episode))
+                        .help("sort the rows by episode, keeping their order within each"));
+                }
+                None if name.is_empty() => {
+                    return Err(Fault::new("this row names no episode")
+                        .at(&row.span(episode))
+                        .help("name it in every row"));
+                }
+                None => {
+                    numbers.insert(name.to_owned(), episodes.len());
+                    episodes.push(Vec::new());
+                }
+            }
+            let step = Datum::vector([row.edn(seen)?, row.edn(action)?]);
+            episodes.last_mut().into_iter().for_each(|steps| steps.push(step.clone()));
+            places.push([row.span(seen), row.span(action)]);
+            Ok(())
+        })?;
+        if episodes.is_empty() {
+            return Err(Fault::new(format!("{} has a header but no decisions", source.name())));
+        }
+        Ok(Episodes { episodes: Datum::vector(episodes.into_iter().map(Datum::vector)), places })
+    }
+
+    pub(super) fn adopt(&self, heap: &mut Heap) -> Result<Demonstrations<'_>> {
+        let episodes = heap.adopt(&self.episodes);
+        Ok(Demonstrations { places: &self.places, ..Demonstrations::read(heap, episodes)? })
+    }
+}
+
+/// Episodes whose parts are in a heap.
+pub struct Demonstrations<'a> {
+    steps: Rows<[Value; 2]>,
+    places: &'a [[Span; 2]],
+}
+
+impl Demonstrations<'_> {
+    pub fn read(heap: &mut Heap, episodes: Value) -> Result<Self> {
+        let mut steps = Rows::default();
+        for (number, episode) in read_sequence(heap, episodes, "a vector of episodes")?.into_iter().enumerate() {
+            for (step, pair) in read_sequence(heap, episode, EPISODE)?.into_iter().enumerate() {
+                let help = "give a vector of episodes, each a vector of such pairs";
+                steps.add(read_step(heap, pair).map_err(|fault| in_step(fault, number, step).help(help))?);
+            }
+            steps.close();
+        }
+        Ok(Demonstrations { steps, places: &[] })
+    }
+
+    pub fn count(&self) -> usize {
+        self.steps.count()
+    }
+
+    /// The number of decisions, which must not be 0.
+    pub fn actions(&self) -> Result<usize> {
+        Some(self.steps.items().len())
+            .filter(|&count| count > 0)
+            .ok_or_else(|| Fault::new("the episodes hold no decisions"))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Episode<'_>> {
+        (0..self.count()).map(|number| {
+            let places = self.places.get(self.steps.span(number..number + 1)).unwrap_or_default();
+            Episode { number, steps: &self.steps[number], places }
+        })
+    }
+
+    /// The log probability of all the actions under `plan`, and how many a guess of the likeliest would miss.
+    pub fn score(&self, heap: &mut Heap, plan: &dyn Plan, start: Cursor) -> Result<(f64, Option<f64>)> {
+        let (mut log_likelihood, mut errors) = (0.0, Some(0.0));
+        for episode in self.iter() {
+            let top = heap.top();
+            episode.follow(start, |cursor, seen, action| {
+                let step = plan.step(heap, cursor, seen, action)?;
+                log_likelihood += step.log_chance;
+                errors = errors.zip(step.error).map(|(errors, error)| errors + error);
+                Ok(step.after)
+            })?;
+            heap.release(top);
+        }
+        Ok((log_likelihood, errors))
+    }
+}
+
+const EPISODE: &str = "an episode, which is a vector of [seen action] pairs";
+
+#[inline]
+fn read_step(heap: &mut Heap, pair: Value) -> Result<[Value; 2]> {
+    const PAIR: &str = "a pair [seen action]";
+    if let Some(&[seen, action]) = heap.flat_items(pair) {
+        return Ok([seen, action]);
+    }
+    read_sequence(heap, pair, PAIR)?[..].try_into().map_err(|_| heap.wrong(PAIR, pair))
+}
+
+fn in_step(fault: Fault, episode: usize, step: usize) -> Fault {
+    fault.reworded(|message| format!("episode {}, step {}: {message}", episode + 1, step + 1)).blaming(1)
+}
+
+/// The log probability of the whole of `episode`: each `seen`, each action, and the end.
+pub fn log_probability(heap: &mut Heap, plan: &dyn Plan, mut cursor: Cursor, episode: Value) -> Result<f64> {
+    let mut log_probability = 0.0;
+    for pair in read_sequence(heap, episode, EPISODE)? {
+        let [seen, action] = read_step(heap, pair)?;
+        let log_seen = plan.log_seen(heap, cursor, Some(seen));
+        match log_seen.and_then(|log_seen| Ok((log_seen, plan.step(heap, cursor, seen, action)?))) {
+            Ok((log_seen, step)) => {
+                (log_probability, cursor) = (log_probability + log_seen + step.log_chance, step.after)
+            }
+            Err(fault) if fault.kind == FaultKind::Program => return Ok(f64::NEG_INFINITY),
+            Err(fault) => return Err(fault),
+        }
+    }
+    Ok(log_probability + plan.log_seen(heap, cursor, None)?)
+}
+
+pub struct Episode<'a> {
+    number: usize,
+    steps: &'a [[Value; 2]],
+    places: &'a [[Span; 2]],
+}
+
+impl Episode<'_> {
+    /// Folds `take` over the steps. Its faults blame argument 1 for a `seen`, and 2 for an action.
+    #[inline]
+    pub fn follow<T>(&self, start: T, mut take: impl FnMut(T, Value, Value) -> Result<T>) -> Result<T> {
+        self.steps.iter().enumerate().try_fold(start, |state, (step, &[seen, action])| {
+            take(state, seen, action).map_err(|fault| self.placed(fault, step))
+        })
+    }
+
+    #[cold]
+    fn placed(&self, fault: Fault, step: usize) -> Fault {
+        let cell = usize::from(fault.argument == Some(2));
+        self.places
+            .get(step)
+            .into_iter()
+            .fold(in_step(fault, self.number, step), |fault, places| fault.at(&places[cell]))
+    }
+
+    /// Feature matching counts whole runs, so an episode must end where the run `may_end`, or where the discount has left
+    /// nothing of the rest.
+    pub fn check_whole(&self, may_end: bool, learning: &Learning) -> Result<()> {
+        let rest = learning.planning.discount.powf(self.steps.len() as f64);
+        if may_end || rest < 1e-6 || learning.objective != Objective::FeatureMatching {
+            return Ok(());
+        }
+        let fault = Fault::new("the run cannot end here, and :feature-matching needs whole episodes")
+            .help("fit episodes that were cut off by :likelihood, or give the :horizon at which they end");
+        Err(self.placed(fault.argument(2), self.steps.len().saturating_sub(1)))
+    }
+}

@@ -1,0 +1,311 @@
+//! Finding an agent's beliefs, breadth first.
+//!
+//! A belief is a distribution over runs that are paused at a decision. Each run takes each action once, however many
+//! beliefs it is part of.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::{Count, END, Edge};
+use crate::answer::Watcher;
+use crate::datum::Datum;
+use crate::decide::rows::Rows;
+use crate::decide::settings::brief;
+use crate::fault::{Fault, FaultKind, Result};
+
+/// Beliefs merge if their probabilities agree but for this many last bits, which leaves 36 after the leading one.
+const IGNORED_BITS: u32 = 16;
+/// A run that is less likely than this within a belief is dropped, before its probability loses precision.
+const NEGLIGIBLE: f64 = 1e-300;
+/// There may be one belief for this many bytes of the memory limit: about a million by default.
+const BYTES_PER_BELIEF: usize = 4096;
+
+pub type Numbered<T> = IndexSet<T, FxBuildHasher>;
+
+/// A run that is paused at a decision. Runs with equal live state have the same number.
+pub type RunId = u32;
+
+/// One way for a step to end.
+pub struct Ending {
+    pub probability: f64,
+    pub features: Vec<(Datum, f64)>,
+    /// None if the run is over.
+    pub next: Option<Pending>,
+}
+
+pub struct Pending {
+    pub run: RunId,
+    pub seen: Datum,
+    /// Sorted and distinct.
+    pub options: Arc<[Datum]>,
+}
+
+/// An agent that can be run from one decision to the next.
+pub trait Agent {
+    /// The ways to come to the first decision, or to end without one.
+    fn start(&mut self) -> Result<Vec<Ending>>;
+
+    /// The ways for `run` to go on after taking its option number `action`.
+    fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>>;
+}
+
+/// One way for a step to go.
+#[derive(Clone, Copy)]
+pub struct Branch {
+    pub probability: f64,
+    /// The label of what is seen next, and the run that sees it; or [`END`] twice.
+    pub seen: u32,
+    pub run: u32,
+    /// The number of its features among [`Draft::tallies`].
+    pub tally: u32,
+}
+
+/// A graph in the order of its discovery. Arc 0 covers what precedes the first decision.
+#[derive(Default)]
+pub struct Draft {
+    /// Everything that is seen or chosen.
+    pub labels: Numbered<Datum>,
+    pub features: Numbered<Datum>,
+    /// Each distinct list of options, as labels.
+    pub menus: Numbered<Box<[u32]>>,
+    /// Each distinct count of the features in one step, with the amounts as bits.
+    pub tallies: Numbered<Box<[(u32, u64)]>>,
+    /// The menu of each node.
+    pub node_menus: Vec<u32>,
+    /// The first arc of each node. Its other arcs follow.
+    pub first_arcs: Vec<u32>,
+    pub edges: Rows<Edge>,
+    pub counts: Rows<Count>,
+    /// What each step of a run can lead to.
+    pub steps: Rows<Branch>,
+    /// The step behind each arc, unless some belief holds more than one run.
+    pub arc_steps: Option<Vec<u32>>,
+}
+
+impl Draft {
+    pub fn arcs_of(&self, node: usize) -> std::ops::Range<usize> {
+        let first = self.first_arcs[node] as usize;
+        first..first + self.menus[self.node_menus[node] as usize].len()
+    }
+}
+
+/// The nodes and arcs that `agent` can reach in `horizon` decisions.
+pub fn explore(
+    agent: &mut dyn Agent,
+    horizon: Option<usize>,
+    max_memory: usize,
+    watcher: &dyn Watcher,
+) -> Result<Draft> {
+    let draft = Draft { arc_steps: Some(Vec::new()), ..Draft::default() };
+    let mut explorer = Explorer { draft, ..Explorer::default() };
+    let start = explorer.record(agent.start()?)?;
+    explorer.add_arc(&[(start, 1.0)], horizon == Some(0))?;
+
+    let (mut node, mut depth, mut depth_end) = (0, 0, 0);
+    let mut steps = Vec::new();
+    while node < explorer.beliefs.count() {
+        if node == depth_end {
+            (depth, depth_end) = (depth + 1, explorer.beliefs.count());
+        }
+        explorer.draft.first_arcs.push(explorer.draft.edges.count() as u32);
+        steps.clear();
+        for member in 0..explorer.beliefs[node].len() {
+            let (run, probability) = explorer.beliefs[node][member];
+            steps.push((explorer.first_step(agent, run)?, probability));
+        }
+        for _ in explorer.draft.arcs_of(node) {
+            explorer.add_arc(&steps, horizon == Some(depth))?;
+            steps.iter_mut().for_each(|step| step.0 += 1);
+        }
+        node += 1;
+        if explorer.beliefs.count() > max_memory / BYTES_PER_BELIEF || explorer.bytes() > max_memory / 8 {
+            return Err(too_many_beliefs(explorer.beliefs.count(), depth));
+        }
+        if node % 256 == 0 {
+            watcher.advance(256, None, "beliefs");
+            if watcher.should_stop() {
+                return Err(Fault::interrupted());
+            }
+        }
+    }
+    Ok(explorer.draft)
+}
+
+fn too_many_beliefs(count: usize, depth: usize) -> Fault {
+    let message = format!("the agent has too many beliefs: {count} within {depth} decisions, and more to come");
+    Fault::of_kind(FaultKind::Limit, message).help(
+        "give a shorter :horizon (a :discount does not bound the beliefs), drop counters and histories from the \
+         agent's state, or raise --max-memory",
+    )
+}
+
+#[derive(Clone, Copy, Default)]
+struct Run {
+    menu: Option<u32>,
+    /// The step of its first option. Those of the others follow.
+    first_step: Option<u32>,
+}
+
+#[derive(Default)]
+struct Explorer {
+    draft: Draft,
+    runs: Vec<Run>,
+    /// The runs of each node, with their probabilities.
+    beliefs: Rows<(u32, f64)>,
+    /// The same with the probabilities rounded.
+    known: Numbered<Box<[(u32, u64)]>>,
+    /// The expected features of each step.
+    step_counts: Rows<Count>,
+    /// Scratch space.
+    arrivals: Vec<(u32, u32, f64)>,
+    counts: Vec<Count>,
+    key: Vec<(u32, u64)>,
+}
+
+impl Explorer {
+    fn bytes(&self) -> usize {
+        let draft = &self.draft;
+        2 * self.beliefs.bytes()
+            + self.step_counts.bytes()
+            + draft.steps.bytes()
+            + draft.edges.bytes()
+            + draft.counts.bytes()
+    }
+
+    fn first_step(&mut self, agent: &mut dyn Agent, run: u32) -> Result<u32> {
+        let Run { menu, first_step } = self.runs[run as usize];
+        if let Some(step) = first_step {
+            return Ok(step);
+        }
+        let first = self.draft.steps.count() as u32;
+        for action in 0..menu.map_or(0, |menu| self.draft.menus[menu as usize].len()) {
+            self.record(agent.step(run, action)?)?;
+        }
+        self.runs[run as usize].first_step = Some(first);
+        Ok(first)
+    }
+
+    /// Numbers everything in the endings of one step, and gives the step's number.
+    fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
+        self.counts.clear();
+        for Ending { probability, features, next } in endings {
+            if probability < NEGLIGIBLE {
+                continue;
+            }
+            self.key.clear();
+            for (name, amount) in features {
+                if !amount.is_finite() {
+                    let amount = Datum::Float(amount);
+                    return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(&name))));
+                }
+                let feature = self.draft.features.insert_full(name).0 as u32;
+                self.key.push((feature, amount.to_bits()));
+                self.counts.push(Count { feature, amount: probability * amount });
+            }
+            let tally = number_of(&mut self.draft.tallies, &self.key);
+            let (seen, run) = match next {
+                Some(pending) => (self.meet(pending.run, pending.seen, &pending.options)?, pending.run),
+                None => (END, END),
+            };
+            self.draft.steps.add(Branch { probability, seen, run, tally });
+        }
+        self.step_counts.push(summed(&mut self.counts));
+        Ok(self.draft.steps.close() as u32)
+    }
+
+    /// Notes that `run` has these options, and gives the label of `seen`.
+    fn meet(&mut self, run: RunId, seen: Datum, options: &Arc<[Datum]>) -> Result<u32> {
+        if matches!(seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
+            return Err(Fault::new("`decide` cannot be given :end as what the agent sees")
+                .help("`seen-dist` uses :end for the end of a run, so call it something else"));
+        }
+        if self.runs.len() <= run as usize {
+            self.runs.resize(run as usize + 1, Run::default());
+        }
+        let labels = &mut self.draft.labels;
+        self.runs[run as usize].menu.get_or_insert_with(|| {
+            let menu = options.iter().map(|option| labels.insert_full(option.clone()).0 as u32).collect();
+            self.draft.menus.insert_full(menu).0 as u32
+        });
+        Ok(labels.insert_full(seen).0 as u32)
+    }
+
+    /// Adds the arc that takes each of `steps` with its probability. After the `last` decision, every run ends.
+    fn add_arc(&mut self, steps: &[(u32, f64)], last: bool) -> Result<()> {
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        arrivals.clear();
+        self.counts.clear();
+        for &(step, weight) in steps {
+            let branches = self.draft.steps[step as usize].iter();
+            arrivals.extend(branches.map(|branch| match last {
+                true => (END, END, weight * branch.probability),
+                false => (branch.seen, branch.run, weight * branch.probability),
+            }));
+            let counts = self.step_counts[step as usize].iter();
+            self.counts.extend(counts.map(|count| Count { amount: weight * count.amount, ..*count }));
+        }
+        self.draft.counts.push(summed(&mut self.counts));
+        match (&mut self.draft.arc_steps, steps) {
+            (Some(arc_steps), [(step, _)]) => arc_steps.push(*step),
+            (arc_steps, _) => *arc_steps = None,
+        }
+
+        arrivals.retain(|arrival| arrival.2 >= NEGLIGIBLE);
+        arrivals.sort_by_key(|&(seen, run, _)| (seen, run));
+        arrivals.dedup_by(|later, kept| {
+            let repeated = (later.0, later.1) == (kept.0, kept.1);
+            kept.2 += if repeated { later.2 } else { 0.0 };
+            repeated
+        });
+        for group in arrivals.chunk_by(|a, b| a.0 == b.0) {
+            let (seen, probability) = (group[0].0, group.iter().map(|arrival| arrival.2).sum());
+            let node = if seen == END { END } else { self.node_of(group, probability)? };
+            self.draft.edges.add(Edge { seen, node, probability });
+        }
+        self.draft.edges.close();
+        self.arrivals = arrivals;
+        Ok(())
+    }
+
+    /// The belief in the runs of `group`, which all see the same and have the probability `total`.
+    fn node_of(&mut self, group: &[(u32, u32, f64)], total: f64) -> Result<u32> {
+        let members = group.iter().map(|&(_, run, probability)| (run, probability / total));
+        let rounded = |probability: f64| (probability.to_bits() + (1 << (IGNORED_BITS - 1))) >> IGNORED_BITS;
+        self.key.clear();
+        self.key.extend(members.clone().map(|(run, probability)| (run, rounded(probability))));
+        let node = number_of(&mut self.known, &self.key);
+        if node as usize == self.beliefs.count() {
+            let mut menus = members.clone().filter_map(|(run, _)| self.runs[run as usize].menu);
+            let menu = menus.next().unwrap_or_default();
+            if let Some(other) = menus.find(|&other| other != menu) {
+                return Err(self.unequal_options(group[0].0, [menu, other]));
+            }
+            self.draft.node_menus.push(menu);
+            self.beliefs.push(members);
+        }
+        Ok(node)
+    }
+
+    fn unequal_options(&self, seen: u32, menus: [u32; 2]) -> Fault {
+        let label = |label: &u32| self.draft.labels[*label as usize].clone();
+        let [one, other] = menus.map(|menu| brief(&Datum::vector(self.draft.menus[menu as usize].iter().map(label))));
+        let seen = brief(&label(&seen));
+        Fault::new(format!(
+            "on seeing {seen}, the options are {one} in one run and {other} in another that looks the same"
+        ))
+        .help("the options would tell the agent what it has not seen: put that in `seen`, or offer the same options")
+    }
+}
+
+fn number_of(known: &mut Numbered<Box<[(u32, u64)]>>, key: &[(u32, u64)]) -> u32 {
+    known.get_index_of(key).unwrap_or_else(|| known.insert_full(key.into()).0) as u32
+}
+
+/// One count for each feature in `counts`.
+fn summed(counts: &mut [Count]) -> impl Iterator<Item = Count> {
+    counts.sort_by_key(|count| count.feature);
+    let groups = counts.chunk_by(|a, b| a.feature == b.feature);
+    groups.map(|group| Count { feature: group[0].feature, amount: group.iter().map(|count| count.amount).sum() })
+}

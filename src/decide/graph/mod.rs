@@ -1,0 +1,247 @@
+//! The graph of an agent's beliefs, which does not depend on the weights.
+//!
+//! A *node* is a belief at a decision. An *arc* is a node with one of its options, and its *edges* are the things that
+//! may be seen next. Arcs are numbered in *quads* of four, padded where a node's options do not fill one, so that a
+//! backup works on four actions at once.
+
+mod explore;
+mod schedule;
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+use explore::Draft;
+pub use explore::{Agent, Ending, Pending, RunId};
+pub use schedule::{Component, Schedule};
+
+use super::digest::Digest;
+use super::rows::Rows;
+use crate::answer::Watcher;
+use crate::datum::Datum;
+use crate::fault::Result;
+
+/// The label that is seen when the run ends.
+pub const END: u32 = u32::MAX;
+
+pub const LANES: usize = 4;
+
+/// A number for each arc of a quad.
+pub type Quad = [f64; LANES];
+
+#[derive(Clone, Copy)]
+pub struct Edge {
+    pub seen: u32,
+    pub node: u32,
+    pub probability: f64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Count {
+    pub feature: u32,
+    pub amount: f64,
+}
+
+/// The probability with which each arc of a quad leads to one node.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub probabilities: Quad,
+    pub node: u32,
+}
+
+/// One way for an arc to go, with the features that are counted if it does.
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub log_probability: f64,
+    pub node: u32,
+    pub tally: u32,
+}
+
+/// The end of a run is the node after the last, and what precedes the first decision is the arc after the last.
+pub struct Graph {
+    /// Everything that is seen or chosen.
+    pub labels: Vec<Datum>,
+    pub features: Vec<Datum>,
+    pub horizon: Option<usize>,
+    pub schedule: Schedule,
+    /// The options of each node, as labels.
+    pub options: Rows<u32>,
+    /// The first quad of each node, and of the end.
+    pub first_quads: Vec<u32>,
+    /// For each arc, sorted by label.
+    pub edges: Rows<Edge>,
+    /// The expected features of each arc.
+    pub counts: Rows<Count>,
+    /// For each quad.
+    pub links: Rows<Link>,
+    /// For each arc, if the agent always knows the whole state.
+    pub outcomes: Option<Rows<Outcome>>,
+    /// The features of outcomes.
+    pub tallies: Rows<Count>,
+}
+
+impl Graph {
+    /// Explores `agent` as far as `horizon`.
+    pub fn of(
+        agent: &mut dyn Agent,
+        horizon: Option<usize>,
+        max_memory: usize,
+        watcher: &dyn Watcher,
+    ) -> Result<Graph> {
+        let draft = explore::explore(agent, horizon, max_memory, watcher)?;
+        let (schedule, order) = match horizon {
+            Some(horizon) => {
+                (schedule::layers(&draft, horizon, max_memory)?, (0..draft.node_menus.len() as u32).collect())
+            }
+            None => schedule::components(&draft),
+        };
+        Ok(Graph::arrange(draft, horizon, schedule, &order))
+    }
+
+    /// Lays out the nodes of `draft` in `order`.
+    fn arrange(mut draft: Draft, horizon: Option<usize>, schedule: Schedule, order: &[u32]) -> Graph {
+        let mut places = vec![0; order.len()];
+        order.iter().zip(0..).for_each(|(&node, place)| places[node as usize] = place);
+        let place_of = |node: u32| places.get(node as usize).copied().unwrap_or(order.len() as u32);
+
+        let mut graph = Graph {
+            labels: std::mem::take(&mut draft.labels).into_iter().collect(),
+            features: std::mem::take(&mut draft.features).into_iter().collect(),
+            horizon,
+            schedule,
+            options: Rows::default(),
+            first_quads: vec![0],
+            edges: Rows::default(),
+            counts: Rows::default(),
+            links: Rows::default(),
+            outcomes: draft.arc_steps.is_some().then(Rows::default),
+            tallies: Rows::default(),
+        };
+        for &node in order {
+            graph.options.push(draft.menus[draft.node_menus[node as usize] as usize].iter().copied());
+            let arcs = draft.arcs_of(node as usize);
+            for arc in arcs.start..arcs.start + arcs.len().next_multiple_of(LANES) {
+                graph.add_arc(&draft, arcs.contains(&arc).then_some(arc), place_of);
+            }
+            graph.first_quads.push((graph.edges.count() / LANES) as u32);
+        }
+        graph.add_links();
+        graph.add_arc(&draft, Some(0), place_of);
+        for tally in &draft.tallies {
+            graph.tallies.push(tally.iter().map(|&(feature, bits)| Count { feature, amount: f64::from_bits(bits) }));
+        }
+        graph
+    }
+
+    /// Adds an arc of `draft`, or one of padding.
+    fn add_arc(&mut self, draft: &Draft, arc: Option<usize>, place_of: impl Fn(u32) -> u32) {
+        let edges = arc.map_or(&[][..], |arc| &draft.edges[arc]);
+        self.edges.push(edges.iter().map(|edge| Edge { node: place_of(edge.node), ..*edge }));
+        self.counts.push(arc.map_or(&[][..], |arc| &draft.counts[arc]).iter().copied());
+        if let (Some(outcomes), Some(steps)) = (&mut self.outcomes, &draft.arc_steps) {
+            outcomes.push(arc.map_or(&[][..], |arc| &draft.steps[steps[arc] as usize]).iter().map(|branch| {
+                // At the horizon, what would have been seen has no edge.
+                let node = edges.binary_search_by_key(&branch.seen, |edge| edge.seen).map_or(END, |at| edges[at].node);
+                Outcome { log_probability: branch.probability.ln(), node: place_of(node), tally: branch.tally }
+            }));
+        }
+    }
+
+    fn add_links(&mut self) {
+        let mut arrivals = Vec::new();
+        for quad in 0..self.edges.count() / LANES {
+            arrivals.clear();
+            for (lane, edges) in self.edges.each(quad * LANES..(quad + 1) * LANES).enumerate() {
+                arrivals.extend(edges.iter().map(|edge| (edge.node, lane, edge.probability)));
+            }
+            arrivals.sort_by_key(|arrival| arrival.0);
+            self.links.push(arrivals.chunk_by(|a, b| a.0 == b.0).map(|group| {
+                let mut probabilities = [0.0; LANES];
+                group.iter().for_each(|&(_, lane, probability)| probabilities[lane] += probability);
+                Link { probabilities, node: group[0].0 }
+            }));
+        }
+    }
+
+    /// The number of nodes, which is also the node that stands for the end.
+    #[inline(always)]
+    pub fn nodes(&self) -> usize {
+        self.first_quads.len() - 1
+    }
+
+    #[inline(always)]
+    pub fn quads_of(&self, nodes: &Range<usize>) -> Range<usize> {
+        self.first_quads[nodes.start] as usize..self.first_quads[nodes.end] as usize
+    }
+
+    /// The arcs of `node`, in the order of its options.
+    #[inline]
+    pub fn arcs_of(&self, node: usize) -> Range<usize> {
+        let first = self.first_quads[node] as usize * LANES;
+        first..first + self.options[node].len()
+    }
+
+    /// The arc that covers what precedes the first decision.
+    pub fn start(&self) -> usize {
+        self.edges.count() - 1
+    }
+
+    /// Where every run starts.
+    pub fn beginning(&self) -> Place {
+        Place { arc: self.start(), layer: 0 }
+    }
+
+    /// What may be seen next.
+    pub fn edges_from(&self, place: Place) -> impl Iterator<Item = Edge> {
+        let over = self.horizon == Some(place.layer);
+        let end = Edge { seen: END, node: self.nodes() as u32, probability: 1.0 };
+        over.then_some(end).into_iter().chain(if over { &[][..] } else { &self.edges[place.arc] }.iter().copied())
+    }
+
+    /// The edge on which the label `seen` is seen next, if it can be.
+    #[inline]
+    pub fn edge_from(&self, place: Place, seen: u32) -> Option<Edge> {
+        if self.horizon == Some(place.layer) {
+            return self.edges_from(place).find(|edge| edge.seen == seen);
+        }
+        let edges = &self.edges[place.arc];
+        edges.binary_search_by_key(&seen, |edge| edge.seen).ok().map(|found| edges[found])
+    }
+
+    /// Whether any run ends.
+    pub fn can_end(&self) -> bool {
+        self.horizon.is_some()
+            || self.edges.each(0..self.edges.count()).any(|edges| edges.last().is_some_and(|edge| edge.seen == END))
+    }
+
+    /// A name for all that a policy can depend on. It is the same in every process.
+    pub fn digest(&self) -> Digest {
+        let mut digest = Digest::of((self.horizon, &self.first_quads, self.options.items()));
+        self.labels.iter().chain(&self.features).for_each(|name| name.to_string().hash(&mut digest));
+        let mut add = |high: u32, low: u32, number: f64| {
+            digest.write_u64(u64::from(high) << 32 | u64::from(low));
+            digest.write_u64(number.to_bits());
+        };
+        for arc in 0..self.edges.count() {
+            self.edges[arc].iter().for_each(|edge| add(edge.seen, edge.node, edge.probability));
+            self.counts[arc].iter().for_each(|count| add(arc as u32, count.feature, count.amount));
+        }
+        let outcomes = self.outcomes.iter().flat_map(Rows::items);
+        outcomes.for_each(|outcome| add(outcome.node, outcome.tally, outcome.log_probability));
+        self.tallies.items().iter().for_each(|count| add(0, count.feature, count.amount));
+        digest
+    }
+
+    pub fn bytes(&self) -> usize {
+        let rows = self.options.bytes() + self.edges.bytes() + self.counts.bytes() + self.links.bytes();
+        rows + self.outcomes.as_ref().map_or(0, Rows::bytes) + self.tallies.bytes() + 8 * size_of_val(&self.labels[..])
+    }
+}
+
+/// A point between two decisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// The layer of the next decision: the number taken so far, or always 0 if there is no horizon.
+    pub layer: usize,
+    /// The arc taken last.
+    pub arc: usize,
+}

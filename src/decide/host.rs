@@ -1,0 +1,149 @@
+//! Policies as a host holds them.
+
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand_distr::StandardNormal;
+
+use super::episodes::Episodes;
+use super::planner::Planner;
+use super::policy::{Cursor, Plan, Rule};
+use super::settings::Planning;
+use crate::datum::{Datum, symbol};
+use crate::dist::arrays::{read_matrix, read_vector, vector_value};
+use crate::fault::{Fault, FaultKind, Result};
+use crate::random::{self, Rng};
+use crate::value::{Heap, Store, Value};
+
+/// The most decisions in an episode that is drawn.
+const LONGEST_EPISODE: usize = 1_000_000;
+
+/// What an agent does from some point of its run on. It is cheap to clone, and needs no session.
+#[derive(Clone)]
+pub struct Policy {
+    plan: Arc<dyn Plan>,
+    beliefs: Option<usize>,
+    taken: usize,
+    last: Datum,
+}
+
+/// How well a policy predicts some episodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Score {
+    /// The number of episodes.
+    pub episodes: usize,
+    /// The number of decisions in them.
+    pub actions: usize,
+    /// The sum of the log probabilities of the actions, each given what the agent knew.
+    pub log_likelihood: f64,
+    /// Minus that, for each action.
+    pub log_loss: f64,
+    /// The share of the actions that a guess of the likeliest would miss. A linear agent has none.
+    pub error_rate: Option<f64>,
+}
+
+/// What the rest of a run is expected to count. Both parts are discounted.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Expectation {
+    /// A map from each key of the weights to its count.
+    pub features: Datum,
+    /// The causal entropy, in nats.
+    pub entropy: f64,
+}
+
+impl Planner<'_> {
+    /// The policy of `agent` for `weights`.
+    pub fn policy(&self, heap: &mut Heap, agent: Value, weights: &Datum, planning: Planning) -> Result<Policy> {
+        let entry = self.world(heap, agent, planning)?;
+        let (_, plan) = self.plan(&entry, weights, planning)?;
+        Ok(Policy { plan, beliefs: entry.world.beliefs(), taken: 0, last: Datum::Nil })
+    }
+}
+
+impl Policy {
+    fn read<T>(&self, read: impl FnOnce(&mut Heap, Cursor) -> Result<T>) -> Result<T> {
+        let mut heap = Heap::over(Store::none(), Store::none());
+        let cursor = Cursor { taken: self.taken, last: heap.adopt(&self.last) };
+        read(&mut heap, cursor)
+    }
+
+    /// The number of beliefs that the agent can come to hold. A linear agent's cannot be counted.
+    pub fn beliefs(&self) -> Option<usize> {
+        self.beliefs
+    }
+
+    /// The value of the rest of the run, averaged over the first `seen`. After [`Policy::advance`] it is Q.
+    pub fn soft_value(&self) -> Result<f64> {
+        self.read(|heap, cursor| self.plan.value(heap, cursor))
+    }
+
+    /// The expected features and the causal entropy of the rest of the run.
+    pub fn expectation(&self) -> Result<Expectation> {
+        self.read(|heap, cursor| self.plan.expected(heap, cursor))
+            .map(|(features, entropy)| Expectation { features, entropy })
+    }
+
+    /// What the agent does at its next decision.
+    pub fn rule(&self) -> Result<Rule> {
+        self.read(|heap, cursor| self.plan.rule(heap, cursor))
+    }
+
+    /// The policy once the agent has seen `seen` and taken `action`.
+    pub fn advance(&self, seen: &Datum, action: &Datum) -> Result<Policy> {
+        self.read(|heap, cursor| {
+            let (seen, action) = (heap.adopt(seen), heap.adopt(action));
+            let Cursor { taken, last } = self.plan.advance(heap, cursor, seen, action)?;
+            Ok(Policy { taken, last: heap.export(last)?, ..self.clone() })
+        })
+    }
+
+    /// Scores `episodes`, which may stop early.
+    pub fn score(&self, episodes: &Episodes) -> Result<Score> {
+        self.read(|heap, cursor| {
+            let episodes = episodes.adopt(heap)?;
+            let (actions, (log_likelihood, errors)) = (episodes.actions()?, episodes.score(heap, &*self.plan, cursor)?);
+            let (log_loss, error_rate) =
+                (0.0 - log_likelihood / actions as f64, errors.map(|errors| errors / actions as f64));
+            Ok(Score { episodes: episodes.count(), actions, log_likelihood, log_loss, error_rate })
+        })
+    }
+
+    /// Draws episodes without end, each as its pairs of what was seen and what was done.
+    pub fn episodes(&self, seed: u64) -> impl Iterator<Item = Result<Vec<(Datum, Datum)>>> {
+        (0..).map(move |number| self.read(|heap, cursor| self.draw(heap, cursor, &mut random::stream(seed, &[number]))))
+    }
+
+    fn draw(&self, heap: &mut Heap, mut cursor: Cursor, rng: &mut Rng) -> Result<Vec<(Datum, Datum)>> {
+        let mut steps = Vec::new();
+        while self.plan.can_end() && steps.len() <= LONGEST_EPISODE {
+            let seen = self.plan.seen_dist(heap, cursor).and_then(|dist| draw_from(heap, dist, rng))?;
+            if seen.same(Value::keyword(symbol!("end"))) {
+                return Ok(steps);
+            }
+            let action = self.plan.action_dist(heap, cursor, seen).and_then(|dist| draw_from(heap, dist, rng))?;
+            steps.push((heap.export(seen)?, heap.export(action)?));
+            let after = self.plan.advance(heap, cursor, seen, action)?;
+            let last = heap.export(after.last)?;
+            heap.release(0);
+            cursor = Cursor { last: heap.adopt(&last), ..after };
+        }
+        let how_long =
+            if steps.is_empty() { "never end".into() } else { format!("can pass {LONGEST_EPISODE} decisions") };
+        Err(Fault::of_kind(FaultKind::Limit, format!("the agent's runs {how_long}, so no episode can be drawn"))
+            .help("give a :horizon"))
+    }
+}
+
+/// Draws from a distribution, or from a normal one that is given by its mean and its axes.
+fn draw_from(heap: &mut Heap, dist: Value, rng: &mut Rng) -> Result<Value> {
+    if let Some(family) = crate::dist::family(dist) {
+        return Ok(family.draw(heap, dist, rng));
+    }
+    let parts = heap.items(dist)?;
+    let (mean, axes) = (read_vector(heap, parts[0])?, read_matrix(heap, parts[1])?);
+    let point =
+        axes.row_iter().fold(mean, |point, axis| point + axis.transpose() * rng.sample::<f64, _>(StandardNormal));
+    Ok(vector_value(heap, &point))
+}

@@ -1,0 +1,30 @@
+//! Decisions by maximum causal entropy (Ziebart, Bagnell and Dey 2010): plan, predict, and learn what an agent wants.
+//!
+//! `graph` explores an agent, `solve` finds its policy for some weights, and `learn` finds the weights for some
+//! episodes; `linear` does the same in closed form. `policy` puts one face on both kinds of agent, which `serve` shows to
+//! programs and `host` to Rust.
+
+mod cache;
+mod digest;
+mod episodes;
+mod fit;
+mod graph;
+mod host;
+mod learn;
+mod linear;
+mod planner;
+mod policy;
+mod rows;
+mod serve;
+mod settings;
+mod solve;
+#[cfg(test)]
+mod tests;
+
+pub use cache::Cache;
+pub use episodes::Episodes;
+pub use fit::Fit;
+pub use host::{Expectation, Policy, Score};
+pub use planner::Planner;
+pub use policy::{Action, Decision, Rule};
+pub use settings::{Backup, Learning, Objective, Planning};

@@ -1,0 +1,75 @@
+//! A list of lists in two flat arrays.
+
+use std::ops::{Index, Range};
+
+/// Rows of any lengths, built one after another.
+#[derive(Clone, Debug)]
+pub struct Rows<T> {
+    starts: Vec<u32>,
+    items: Vec<T>,
+}
+
+impl<T> Default for Rows<T> {
+    fn default() -> Rows<T> {
+        Rows { starts: vec![0], items: Vec::new() }
+    }
+}
+
+impl<T> Rows<T> {
+    /// The number of closed rows.
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub fn clear(&mut self) {
+        self.starts.truncate(1);
+        self.items.clear();
+    }
+
+    /// Adds `item` to the open row.
+    #[inline]
+    pub fn add(&mut self, item: T) {
+        self.items.push(item);
+    }
+
+    /// Closes the open row, and gives its number.
+    #[inline]
+    pub fn close(&mut self) -> usize {
+        self.starts.push(self.items.len() as u32);
+        self.count() - 1
+    }
+
+    pub fn push(&mut self, row: impl IntoIterator<Item = T>) -> usize {
+        self.items.extend(row);
+        self.close()
+    }
+
+    /// Where the items of `rows` lie among [`Rows::items`].
+    #[inline(always)]
+    pub fn span(&self, rows: Range<usize>) -> Range<usize> {
+        self.starts[rows.start] as usize..self.starts[rows.end] as usize
+    }
+
+    #[inline(always)]
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
+    #[inline(always)]
+    pub fn each(&self, rows: Range<usize>) -> impl Iterator<Item = &[T]> {
+        self.starts[rows.start..=rows.end].windows(2).map(|ends| &self.items[ends[0] as usize..ends[1] as usize])
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.starts.as_slice()) + size_of_val(self.items.as_slice())
+    }
+}
+
+impl<T> Index<usize> for Rows<T> {
+    type Output = [T];
+
+    #[inline(always)]
+    fn index(&self, row: usize) -> &[T] {
+        &self.items[self.span(row..row + 1)]
+    }
+}

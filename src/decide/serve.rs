@@ -1,0 +1,152 @@
+//! The language's functions on policies.
+//!
+//! A policy is a record whose fields are its weights and options. In place of methods it has a cursor, with the agent
+//! and the digests that name its world and its tables in the cache.
+
+use std::sync::Arc;
+
+use super::digest::Digest;
+use super::episodes::{Demonstrations, log_probability};
+use super::fit::learn_weights;
+use super::linear::System;
+use super::planner::Planner;
+use super::policy::{Cursor, Plan};
+use super::settings::{Learning, Planning};
+use crate::datum::{Datum, symbol};
+use crate::fault::{Fault, Result};
+use crate::value::{Heap, Tag, Value};
+
+impl Planner<'_> {
+    /// Answers a call of the built-in `name`, whose arity has been checked.
+    pub fn serve(&self, name: &str, heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let options = |heap: &Heap| {
+            let options = heap.export(arguments.get(2).copied().unwrap_or_default())?;
+            Learning::read(&options).map_err(|fault| fault.argument(2))
+        };
+        match name {
+            "soft-policy" => self.soft_policy(heap, arguments[0], arguments[1], options(heap)?.planning),
+            "learn-weights" => {
+                let learning = options(heap)?;
+                learning.check().map_err(|fault| fault.argument(2))?;
+                let episodes = Demonstrations::read(heap, arguments[1]).map_err(|fault| fault.argument(1))?;
+                let entry = self.world(heap, arguments[0], learning.planning)?;
+                let (weights, warnings) = learn_weights(heap, &*entry.world, &episodes, &learning, self.watcher)?;
+                warnings.iter().for_each(|warning| self.watcher.print(&format!("warning: {warning}\n")));
+                Ok(heap.adopt(&weights))
+            }
+            "linear-agent" => {
+                System::read(&heap.export(arguments[0])?).map_err(|fault| fault.argument(0))?;
+                let (name, kind) = (Value::symbol(symbol!("linear-agent")), Value::keyword(symbol!("agent")));
+                Ok(heap.alloc(Tag::Record, &[name, kind, arguments[0], Value::EMPTY_MAP]))
+            }
+            _ => {
+                let policy = Policy::read(heap, arguments[0])?;
+                let fetch = |heap: &mut Heap| self.fetch(heap, &policy);
+                let answer = |heap: &mut Heap, plan: &dyn Plan| policy.answer(name, heap, plan, &arguments[1..]);
+                self.cache.with_plan(policy.digests(heap)[1], heap, fetch, answer)
+            }
+        }
+    }
+
+    fn soft_policy(&self, heap: &mut Heap, agent: Value, weights: Value, planning: Planning) -> Result<Value> {
+        let given = heap.export(weights)?;
+        let entry = self.world(heap, agent, planning)?;
+        let (digest, _) = self.plan(&entry, &given, planning).map_err(|fault| fault.argument(1))?;
+        let [world_high, world_low] = entry.digest.0.map(Value::raw);
+        let [plan_high, plan_low] = digest.0.map(Value::raw);
+        let source = heap.alloc(Tag::Node, &[world_high, world_low, plan_high, plan_low, agent]);
+        let fields = [
+            [Value::keyword(symbol!("weights")), weights],
+            [Value::keyword(symbol!("horizon")), planning.horizon.map_or(Value::NIL, |count| Value::int(count as i64))],
+            [Value::keyword(symbol!("discount")), Value::float(planning.discount)],
+            [Value::keyword(symbol!("backup")), heap.adopt(&Datum::keyword(planning.backup.name()))],
+        ];
+        let fields = heap.map(fields.as_flattened());
+        Ok(Policy { fields, source, cursor: Cursor::START }.value(heap))
+    }
+
+    /// The tables of `policy`, which are made again if they have been dropped.
+    #[cold]
+    fn fetch(&self, heap: &mut Heap, policy: &Policy) -> Result<Arc<dyn Plan>> {
+        let ([world, plan], agent) = (policy.digests(heap), heap.cells(policy.source)[4]);
+        let weights = heap.lookup(policy.fields, Value::keyword(symbol!("weights"))).unwrap_or_default();
+        let options = heap.remove(policy.fields, Value::keyword(symbol!("weights")));
+        let planning = Learning::read(&heap.export(options)?)?.planning;
+        let entry = self.cache.world(world).map_or_else(|| self.world(heap, agent, planning), Ok)?;
+        match self.plan(&entry, &heap.export(weights)?, planning)? {
+            (digest, tables) if digest == plan => Ok(tables),
+            _ => {
+                Err(Fault::new("this policy, or a definition that its agent uses, has been changed since it was made")
+                    .help("make it again with `soft-policy`")
+                    .argument(0))
+            }
+        }
+    }
+}
+
+struct Policy {
+    fields: Value,
+    /// `[two words of the world's digest, two of the plan's, agent]`
+    source: Value,
+    cursor: Cursor,
+}
+
+impl Policy {
+    #[inline]
+    fn read(heap: &Heap, value: Value) -> Result<Policy> {
+        if value.is(Tag::Record)
+            && let &[_, _, fields, hidden] = heap.cells(value)
+            && let Some(place) = heap.lookup(hidden, Value::raw(0))
+            && let &[taken, last, source] = heap.cells(place)
+        {
+            return Ok(Policy { fields, source, cursor: Cursor { taken: taken.bits() as usize, last } });
+        }
+        Err(heap.wrong("a policy", value).help("`soft-policy` makes one from an agent and its weights").argument(0))
+    }
+
+    fn value(&self, heap: &mut Heap) -> Value {
+        let place = heap.alloc(Tag::Node, &[Value::int(self.cursor.taken as i64), self.cursor.last, self.source]);
+        let hidden = heap.alloc(Tag::Map, &[Value::raw(0), place]);
+        let name = symbol!("policy");
+        heap.alloc(Tag::Record, &[Value::symbol(name), Value::keyword(name), self.fields, hidden])
+    }
+
+    /// Those of the world and of the plan.
+    #[inline]
+    fn digests(&self, heap: &Heap) -> [Digest; 2] {
+        let words = heap.cells(self.source);
+        [0, 2].map(|first| Digest([words[first].bits(), words[first + 1].bits()]))
+    }
+
+    /// `arguments` are those after the policy.
+    fn answer(&self, name: &str, heap: &mut Heap, plan: &dyn Plan, arguments: &[Value]) -> Result<Value> {
+        let cursor = self.cursor;
+        let mut score = || {
+            let episodes = Demonstrations::read(heap, arguments[0])?;
+            Ok((episodes.score(heap, plan, cursor)?, episodes.actions()))
+        };
+        let number = match name {
+            "log-likelihood" => score().map(|((log_likelihood, _), _)| log_likelihood),
+            "log-loss" => score().and_then(|((log_likelihood, _), actions)| Ok(0.0 - log_likelihood / actions? as f64)),
+            "error-rate" => score().and_then(|((_, errors), actions)| {
+                let errors =
+                    errors.ok_or_else(|| Fault::new("needs an agent with finitely many options").argument(0))?;
+                Ok(errors / actions? as f64)
+            }),
+            "action-dist" => return plan.action_dist(heap, cursor, arguments[0]),
+            "advance" => {
+                let cursor = plan.advance(heap, cursor, arguments[0], arguments[1])?;
+                return Ok(Policy { cursor, ..*self }.value(heap));
+            }
+            "%seen-dist" => return plan.seen_dist(heap, cursor),
+            "%can-end?" => return Ok(Value::bool(plan.can_end())),
+            "expected-features" => return plan.expected(heap, cursor).map(|(features, _)| heap.adopt(&features)),
+            "causal-entropy" => plan.expected(heap, cursor).map(|(_, entropy)| entropy),
+            "soft-value" => plan.value(heap, cursor),
+            "%log-seen" => plan.log_seen(heap, cursor, Some(arguments[0])),
+            "%log-episode" => log_probability(heap, plan, cursor, arguments[0]),
+            _ => Err(Fault::new(format!("there is no function on policies called `{name}`"))),
+        };
+        number.map(Value::float).map_err(|fault: Fault| fault.argument(arguments.len()))
+    }
+}

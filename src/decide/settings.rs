@@ -1,0 +1,184 @@
+//! What a caller can ask of a policy and of a fit.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::datum::Datum;
+use crate::fault::{Fault, Result, nearest};
+
+/// How the value of a decision follows from the values of what comes after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Backup {
+    /// Maximum causal entropy: a soft maximum over actions, and an average over chance.
+    #[default]
+    Causal,
+    /// The best action. Actions within 1e-9 of it share its probability.
+    Optimal,
+    /// A soft maximum over actions and chance alike, as in a conditional random field. It needs an MDP.
+    LatentCrf,
+}
+
+/// What a fit minimises.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Objective {
+    /// Minus the log probability of the demonstrated actions.
+    #[default]
+    Likelihood,
+    /// The dual of maximum causal entropy, at whose minimum expected and demonstrated features agree.
+    FeatureMatching,
+}
+
+macro_rules! named {
+    ($type:ident, $noun:literal, $($name:literal => $variant:ident),*) => {
+        impl $type {
+            /// The name that programs and flags use.
+            pub fn name(self) -> &'static str {
+                match self { $($type::$variant => $name,)* }
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Fault;
+
+            fn from_str(name: &str) -> Result<$type> {
+                match name.trim_start_matches(':') {
+                    $($name => Ok($type::$variant),)*
+                    name => Err(unknown($noun, name, &[$($name),*])),
+                }
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.pad(self.name())
+            }
+        }
+    };
+}
+named!(Backup, "backup", "causal" => Causal, "optimal" => Optimal, "latent-crf" => LatentCrf);
+named!(Objective, "objective", "likelihood" => Likelihood, "feature-matching" => FeatureMatching);
+
+fn unknown(noun: &str, name: &str, names: &[&str]) -> Fault {
+    Fault::new(format!("there is no {noun} called :{name}")).help(match nearest(name, names) {
+        Some(near) => format!("did you mean :{near}?"),
+        None => format!("the {noun}s are :{}", names.join(", :")),
+    })
+}
+
+/// How an agent plans.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Planning {
+    /// The most decisions in a run. With none, the policy is the limit of long horizons.
+    pub horizon: Option<usize>,
+    /// Step k's features and entropy are scaled by this to the power k - 1.
+    pub discount: f64,
+    /// How values are backed up.
+    pub backup: Backup,
+}
+
+impl Default for Planning {
+    fn default() -> Planning {
+        Planning { horizon: None, discount: 1.0, backup: Backup::Causal }
+    }
+}
+
+impl Planning {
+    pub(super) fn check(&self) -> Result<()> {
+        if (0.0..=1.0).contains(&self.discount) {
+            return Ok(());
+        }
+        Err(Fault::new(format!(":discount must lie between 0 and 1, but is {}", Datum::Float(self.discount))))
+    }
+}
+
+/// How weights are learnt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Learning {
+    /// How the demonstrator is taken to plan.
+    pub planning: Planning,
+    /// What is minimised.
+    pub objective: Objective,
+    /// Half of this, times the sum of the squared weights, is added to the objective.
+    pub l2: f64,
+    /// A map of weights to start from.
+    pub init: Datum,
+    /// A map of weights to hold.
+    pub fixed: Datum,
+}
+
+impl Default for Learning {
+    fn default() -> Learning {
+        let (planning, objective) = Default::default();
+        Learning { planning, objective, l2: 0.1, init: Datum::map([]), fixed: Datum::map([]) }
+    }
+}
+
+impl Learning {
+    /// The settings in a program's map of options, where nil stands for the default.
+    pub(super) fn read(options: &Datum) -> Result<Learning> {
+        const KEYS: [&str; 7] = ["horizon", "discount", "backup", "objective", "l2", "init", "fixed"];
+        let entries = match options {
+            Datum::Map(entries) => &entries[..],
+            Datum::Nil => &[],
+            _ => return Err(Fault::new(format!("needs a map of options, but got {}", brief(options)))),
+        };
+        let mut learning = Learning::default();
+        for (key, value) in entries {
+            let Datum::Keyword(name) = key else {
+                return Err(Fault::new(format!("the option {key} is not a keyword")));
+            };
+            let wrong = |wanted: &str| Fault::new(format!("{key} must be {wanted}, but is {}", brief(value)));
+            let number = || value.as_f64().ok_or_else(|| wrong("a number"));
+            match (name.name(), value) {
+                (name, _) if !KEYS.contains(&name) => return Err(unknown("option", name, &KEYS)),
+                (_, Datum::Nil) => {}
+                ("horizon", &Datum::Int(count)) if count >= 0 => learning.planning.horizon = Some(count as usize),
+                ("horizon", _) => return Err(wrong("a whole number of decisions")),
+                ("discount", _) => learning.planning.discount = number()?,
+                ("l2", _) => learning.l2 = number()?,
+                ("init", _) => learning.init = value.clone(),
+                ("fixed", _) => learning.fixed = value.clone(),
+                ("backup", Datum::Keyword(choice)) => learning.planning.backup = choice.name().parse()?,
+                ("objective", Datum::Keyword(choice)) => learning.objective = choice.name().parse()?,
+                _ => return Err(wrong("a keyword")),
+            }
+        }
+        Ok(learning)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.planning.check()?;
+        if !(self.l2 >= 0.0 && self.l2.is_finite()) {
+            return Err(Fault::new(format!(":l2 must be 0 or more, but is {}", Datum::Float(self.l2))));
+        }
+        for (key, weights) in [(":init", &self.init), (":fixed", &self.fixed)] {
+            if !matches!(weights, Datum::Map(_)) {
+                return Err(Fault::new(format!("{key} must be a map of weights, but is {}", brief(weights))));
+            }
+        }
+        match (self.planning.backup, self.objective) {
+            (Backup::Optimal, _) => Err(Fault::new("weights cannot be learnt under the :optimal backup")
+                .help("it gives every slip probability zero: learn under :causal, and then plan under :optimal")),
+            (Backup::LatentCrf, Objective::FeatureMatching) => {
+                Err(Fault::new(":feature-matching needs the :causal backup").help("fit :latent-crf by :likelihood"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `datum` in a line or so, for a message.
+pub(super) fn brief(datum: &Datum) -> String {
+    const LONGEST: usize = 160;
+    let text = datum.to_string();
+    if text.len() <= LONGEST { text } else { format!("{}...", &text[..text.floor_char_boundary(LONGEST)]) }
+}
+
+/// The weight that the map `weights` gives `feature`, if any.
+pub(super) fn weight_in(weights: &Datum, feature: &Datum) -> Result<Option<f64>> {
+    let read = |weight: &Datum| {
+        let wrong = || format!("the weight of {} must be a finite number, but is {}", brief(feature), brief(weight));
+        weight.as_f64().filter(|weight| weight.is_finite()).ok_or_else(|| Fault::new(wrong()))
+    };
+    weights.get(feature).map(read).transpose()
+}

@@ -1,0 +1,212 @@
+//! The forward pass, which gives expected features and the gradients of both objectives.
+//!
+//! From sources n on nodes and c on arcs, the visits are u(b) = n(b) + g Σ P(b | arc) q(arc), the flows are
+//! q(b, a) = π(a | b) u(b) + c(b, a), and the features are Σ q f.
+
+use std::ops::Range;
+
+use super::backup::{Sweeper, choose, spread, total};
+use super::chain::{Chain, Side};
+use super::cycles::link;
+use super::{Divergence, Solution};
+use crate::decide::graph::{Count, Graph, LANES, Outcome, Place, Quad, Schedule};
+use crate::decide::rows::Rows;
+
+/// The leak from cycles that nothing leaves, where the counts stay finite only if they are zero.
+const TRICKLE: f64 = 1e-100;
+
+/// Runs that set out from a node or an arc. There may be a negative number of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub layer: usize,
+    pub at: usize,
+    pub runs: f64,
+}
+
+/// How chance behaves in a forward pass.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dynamics {
+    /// As in the world. The pass counts entropy too.
+    True,
+    /// As the backup takes it to, so that the features are the derivatives of the values.
+    Assumed,
+}
+
+/// Discounted totals.
+pub struct Expected {
+    pub features: Vec<f64>,
+    pub entropy: f64,
+}
+
+impl Solution {
+    /// What the rest of the run counts, with the step in progress.
+    pub fn expected(&self, graph: &Graph, place: Place) -> Result<Expected, Divergence> {
+        if place.arc != graph.start() {
+            let source = Source { layer: place.layer.saturating_sub(1), at: place.arc, runs: 1.0 };
+            return self.flow(graph, &[], &[source], Dynamics::True);
+        }
+        let edges = graph.edges_from(place).filter(|edge| (edge.node as usize) < graph.nodes());
+        let nodes: Vec<_> =
+            edges.map(|edge| Source { layer: 0, at: edge.node as usize, runs: edge.probability }).collect();
+        let mut expected = self.flow(graph, &nodes, &[], Dynamics::True)?;
+        add_counts(&graph.counts[place.arc], 1.0, &mut expected.features);
+        Ok(expected)
+    }
+
+    /// What is counted by runs that set out from `nodes` and `arcs`, each sorted by layer.
+    pub fn flow(
+        &self,
+        graph: &Graph,
+        nodes: &[Source],
+        arcs: &[Source],
+        dynamics: Dynamics,
+    ) -> Result<Expected, Divergence> {
+        let mut pass = Pass::new(self, graph, dynamics);
+        match &graph.schedule {
+            Schedule::Layers(_) => {
+                let (mut nodes, mut arcs) = (nodes.iter().peekable(), arcs.iter().peekable());
+                for (number, layer) in self.layers.iter().enumerate() {
+                    pass.enter(std::iter::from_fn(|| nodes.next_if(|source| source.layer == number)));
+                    pass.gather(&layer.nodes);
+                    pass.tilt(&layer.nodes, |node| self.node_value(number + 1, node as usize));
+                    let arcs = std::iter::from_fn(|| arcs.next_if(|source| source.layer == number));
+                    pass.leave(&layer.nodes, &self.chances[layer.chances.clone()], arcs);
+                }
+            }
+            Schedule::Components(components) => {
+                let (everything, later) = (0..graph.nodes(), |node: u32| self.node_value(0, node as usize));
+                if !arcs.is_empty() {
+                    pass.gather(&everything);
+                    pass.tilt(&everything, later);
+                    pass.leave(&everything, &self.chances, arcs.iter());
+                }
+                pass.enter(nodes.iter());
+                for component in components {
+                    pass.gather(&component.nodes);
+                    if pass.visits.iter().any(|&visits| visits != 0.0) {
+                        pass.tilt(&component.nodes, later);
+                        if component.cyclic {
+                            pass.circulate(&component.nodes, TRICKLE)?;
+                        }
+                        pass.leave(&component.nodes, &self.chances[graph.quads_of(&component.nodes)], [].iter());
+                    }
+                }
+            }
+        }
+        Ok(pass.finish())
+    }
+
+    /// The features of an average step in the cycles among `nodes` that the policy stays in longest.
+    pub(super) fn average_features(&self, graph: &Graph, nodes: &Range<usize>, values: &[f64]) -> Option<Vec<f64>> {
+        let mut pass = Pass::new(self, graph, Dynamics::Assumed);
+        pass.visits = vec![1.0; nodes.len()];
+        pass.tilt(nodes, |node| values[node as usize]);
+        pass.circulate(nodes, 1e-8).ok()?;
+        let steps: f64 = pass.visits.iter().sum();
+        pass.leave(nodes, &self.chances[graph.quads_of(nodes)], [].iter());
+        Some(pass.finish().features.iter().map(|count| count / steps).collect())
+    }
+}
+
+struct Pass<'a> {
+    solution: &'a Solution,
+    graph: &'a Graph,
+    dynamics: Dynamics,
+    /// The outcomes, if they are followed by their shares. The sweeper holds those.
+    tilted: Option<&'a Rows<Outcome>>,
+    sweeper: Sweeper<'a>,
+    chain: Chain,
+    /// What has reached each node and has yet to leave, in four parts.
+    arrivals: Vec<Quad>,
+    /// For the nodes in hand, and for their arcs.
+    visits: Vec<f64>,
+    flows: Vec<Quad>,
+    /// The totals so far, for each arc or for each tally.
+    passed: Vec<Quad>,
+    tallied: Vec<f64>,
+    entropy: f64,
+}
+
+impl<'a> Pass<'a> {
+    fn new(solution: &'a Solution, graph: &'a Graph, dynamics: Dynamics) -> Pass<'a> {
+        let tilted = solution.rewards.tilted(graph).filter(|_| dynamics == Dynamics::Assumed);
+        Pass {
+            solution,
+            graph,
+            dynamics,
+            tilted,
+            sweeper: Sweeper::new(graph, &solution.rewards),
+            chain: Chain::default(),
+            arrivals: vec![[0.0; LANES]; graph.nodes() + 1],
+            visits: Vec::new(),
+            flows: Vec::new(),
+            passed: vec![[0.0; LANES]; if tilted.is_some() { 0 } else { graph.links.count() }],
+            tallied: vec![0.0; if tilted.is_some() { graph.tallies.count() } else { 0 }],
+            entropy: 0.0,
+        }
+    }
+
+    fn enter<'s>(&mut self, sources: impl Iterator<Item = &'s Source>) {
+        sources.for_each(|source| self.arrivals[source.at][0] += source.runs);
+    }
+
+    /// Takes the arrivals at `nodes` in hand.
+    fn gather(&mut self, nodes: &Range<usize>) {
+        self.visits.clear();
+        self.visits.extend(self.arrivals[nodes.clone()].iter_mut().map(|parts| total(&std::mem::take(parts))));
+    }
+
+    fn tilt(&mut self, nodes: &Range<usize>, later: impl Fn(u32) -> f64) {
+        if let Some(outcomes) = self.tilted {
+            let quads = self.graph.quads_of(nodes);
+            self.flows.resize(quads.len(), [0.0; LANES]);
+            let (arcs, unused) = (quads.start * LANES..quads.end * LANES, self.flows.as_flattened_mut());
+            self.solution.rewards.tilt(outcomes, arcs, later, unused, &mut self.sweeper.shares);
+        }
+    }
+
+    /// Adds to the visits in hand all the returns that they lead to.
+    fn circulate(&mut self, nodes: &Range<usize>, leak: f64) -> Result<(), Divergence> {
+        link(&self.sweeper, nodes, &self.solution.chances[self.graph.quads_of(nodes)], leak, &mut self.chain);
+        if self.chain.solve(Side::Visits, &mut self.visits, 1e-13) { Ok(()) } else { Err(Divergence::default()) }
+    }
+
+    /// Sends the visits in hand along the arcs of `nodes`, with those that set out from `arcs`.
+    fn leave<'s>(&mut self, nodes: &Range<usize>, chances: &[Quad], arcs: impl Iterator<Item = &'s Source>) {
+        let (quads, discount) = (self.graph.quads_of(nodes), self.solution.rewards.discount);
+        choose(self.graph, nodes, &mut self.visits, chances, &mut self.flows);
+        let flows = self.flows.as_flattened_mut();
+        if self.dynamics == Dynamics::True {
+            let taken = flows.iter().zip(chances.as_flattened()).filter(|(flow, _)| **flow != 0.0);
+            self.entropy -= taken.map(|(flow, chance)| flow * chance.ln()).sum::<f64>();
+        }
+        arcs.for_each(|source| flows[source.at - quads.start * LANES] += source.runs);
+        let Some(outcomes) = self.tilted else {
+            return spread(self.graph, discount, quads, &self.flows, &mut self.passed, &mut self.arrivals);
+        };
+        let mut shares = self.sweeper.shares.iter();
+        for (outcomes, flow) in outcomes.each(quads.start * LANES..quads.end * LANES).zip(&*flows) {
+            for (outcome, share) in outcomes.iter().zip(&mut shares) {
+                self.tallied[outcome.tally as usize] += flow * share;
+                self.arrivals[outcome.node as usize][0] += discount * flow * share;
+            }
+        }
+    }
+
+    fn finish(self) -> Expected {
+        let mut features = vec![0.0; self.graph.features.len()];
+        let (counts, times) = match self.tilted {
+            Some(_) => (&self.graph.tallies, &self.tallied[..]),
+            None => (&self.graph.counts, self.passed.as_flattened()),
+        };
+        counts.each(0..times.len()).zip(times).for_each(|(counts, &times)| add_counts(counts, times, &mut features));
+        let unbounded = |count: f64| if count.abs() * TRICKLE > 1e-20 { count * f64::INFINITY } else { count };
+        Expected { features: features.into_iter().map(unbounded).collect(), entropy: unbounded(self.entropy) + 0.0 }
+    }
+}
+
+/// Adds `times` each of `counts` to its entry in `features`.
+#[inline]
+pub fn add_counts(counts: &[Count], times: f64, features: &mut [f64]) {
+    counts.iter().for_each(|count| features[count.feature as usize] += times * count.amount);
+}
