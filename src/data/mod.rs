@@ -16,6 +16,8 @@ mod json;
 mod layout;
 mod stream;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 mod usage;
 

@@ -110,7 +110,11 @@ scalar_families! {
         }
         fn split_at([nu, loc, scale]: Parameters, x: f64) -> Tails {
             let spread = student_spread::<Standard>(nu, x - loc, scale);
-            let both = tails::beta([half(nu), 0.5], [(-spread).exp(), -(-spread).exp_m1()]).below;
+            let both = match spread < 700.0 {
+                true => tails::beta([half(nu), 0.5], [(-spread).exp(), -(-spread).exp_m1()]).below,
+                // The beta's point would underflow, and the first term of its series is all that counts.
+                false => -half(nu) * spread - ln_gamma_step(half(nu) + 0.5, 0.5) - 0.5 * PI.ln(),
+            };
             Tails::symmetric(x - loc, both - LN_2)
         }
     }

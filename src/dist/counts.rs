@@ -117,7 +117,7 @@ scalar_families! {
         }
         fn constant_reads() -> &'static [usize] { &[0, POINT] }
         fn log_constant<M: Elementary>([r, ..]: Parameters, x: f64) -> f64 {
-            binomial_gaps(r, x) + log_ratio::<M>(r, r + x)
+            binomial_gaps(r, x) + log_ratio::<M>(r, (r + x).min(f64::MAX))
         }
         fn log_rest<M: Elementary>([r, p, _]: Parameters, x: f64) -> f64 {
             -binomial_deviance::<M>([r, x], [p, 1.0 - p])

@@ -15,6 +15,8 @@ mod positive;
 mod proportions;
 mod samplers;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod truncated;
 
 pub use choices::categorical;

@@ -53,13 +53,13 @@ pub fn deviance<M: Elementary>(count: f64, exposure: f64, rate: f64) -> f64 {
 /// The part of a binomial's log mass that does not depend on the chance. The counts need not be whole.
 #[inline]
 pub fn binomial_gaps(successes: f64, failures: f64) -> f64 {
-    stirling_gap(successes + failures) - stirling_gap(successes) - stirling_gap(failures)
+    stirling_gap((successes + failures).min(f64::MAX)) - stirling_gap(successes) - stirling_gap(failures)
 }
 
 /// What is taken from [`binomial_gaps`] to give the log mass. The two chances sum to 1.
 #[inline(always)]
 pub fn binomial_deviance<M: Elementary>([successes, failures]: [f64; 2], [success, failure]: [f64; 2]) -> f64 {
-    let trials = successes + failures;
+    let trials = (successes + failures).min(f64::MAX);
     deviance::<M>(successes, trials, success) + deviance::<M>(failures, trials, failure)
 }
 
