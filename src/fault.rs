@@ -113,6 +113,18 @@ impl Fault {
         self
     }
 
+    /// Withdraws the blame from any argument, where the call's arguments are not the built-in's.
+    pub(crate) fn without_argument(mut self) -> Fault {
+        self.0.argument = None;
+        self
+    }
+
+    /// Drops a label that was meant for an argument, where there is none to point at.
+    pub(crate) fn unlabelled(mut self) -> Fault {
+        self.0.label.take_if(|label| label.starts_with("this was"));
+        self
+    }
+
     pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Fault {
         self.0.message = reword(&self.0.message);
         self

@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod data;
+mod compile;
 mod datum;
 mod decide;
 mod dist;
@@ -14,6 +15,7 @@ pub mod report;
 mod source;
 mod syntax;
 mod value;
+mod vm;
 
 pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Summary, Watcher};
 pub use datum::{Datum, Opaque, Symbol};

@@ -161,10 +161,10 @@ impl Options {
     pub(crate) fn allows(&self, shortcut: Shortcut) -> bool {
         !self.disabled.contains(&shortcut)
     }
+}
 
-    /// Whether predictions under `label` are to be reported.
-    pub(crate) fn reports(&self, label: &Datum) -> bool {
-        let head = label.as_slice().and_then(<[Datum]>::first);
-        self.only.is_empty() || self.only.iter().any(|only| only == label || Some(only) == head)
-    }
+/// Whether predictions under `label` are reported, given [`Options::only`].
+pub(crate) fn reports(only: &[Datum], label: &Datum) -> bool {
+    let head = label.as_slice().and_then(<[Datum]>::first);
+    only.is_empty() || only.iter().any(|only| only == label || Some(only) == head)
 }

@@ -16,6 +16,12 @@ pub struct Context<'a> {
     pub approximated: bool,
 }
 
+impl<'a> Context<'a> {
+    pub fn new(heap: Heap<'a>, state: RunState, server: &'a dyn Server) -> Context<'a> {
+        Context { heap, state, server, steps: 0, approximated: false }
+    }
+}
+
 /// What a run carries besides its stack. It is part of the run's identity.
 #[derive(Clone, Copy)]
 pub struct RunState {
@@ -38,6 +44,9 @@ pub trait Server: Sync {
 
     /// Hands on what the program prints.
     fn print(&self, text: &str);
+
+    /// Whether the caller has asked for the work to end.
+    fn should_stop(&self) -> bool;
 
     /// Row `index` of the stream.
     fn row(&self, index: u64) -> Result<Row>;

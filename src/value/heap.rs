@@ -32,6 +32,10 @@ impl<'a> Heap<'a> {
         Heap::new(constants, store, Vec::new(), usize::MAX)
     }
 
+    pub fn constants(&self) -> &'a Store {
+        self.constants
+    }
+
     pub fn into_nursery(self) -> Vec<Value> {
         self.young
     }
@@ -71,6 +75,11 @@ impl<'a> Heap<'a> {
         self.young.push(cell);
     }
 
+    #[inline(always)]
+    pub fn extend(&mut self, cells: impl Iterator<Item = Value>) {
+        self.young.extend(cells);
+    }
+
     /// Pushes the cells of `value` in `part`.
     #[inline(always)]
     pub fn push_cells(&mut self, value: Value, part: std::ops::Range<usize>) {
@@ -108,6 +117,12 @@ impl<'a> Heap<'a> {
         self.push_cells(value, 0..value.width());
         self.young[start + index] = cell;
         self.finish(value.tag(), start).with_extra(value.extra())
+    }
+
+    /// A value of the same kind as `value`, with other cells.
+    pub fn rebuilt(&mut self, value: Value, cells: &[Value]) -> Value {
+        let copy = self.alloc(value.tag(), cells).with_extra(value.extra());
+        if value.is(Tag::Closure) { copy.holding(Holds::Closure) } else { copy }
     }
 
     /// A copy of `value` with the cells in `removed` replaced by `added`.

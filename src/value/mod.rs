@@ -199,6 +199,12 @@ impl Value {
         TAGS[self.head as u8 as usize]
     }
 
+    /// The [`Tag`] as a number, to test for a range of tags at once.
+    #[inline(always)]
+    pub fn tag_number(self) -> u8 {
+        self.head as u8
+    }
+
     #[inline(always)]
     pub fn is(self, tag: Tag) -> bool {
         self.head as u8 == tag as u8

@@ -46,6 +46,17 @@ impl Heap<'_> {
         Ok(self.alloc(Tag::Cons, &[first, rest]).with_extra(count))
     }
 
+    /// [`Heap::cons`], where `rest` is a list or a finite cons.
+    #[inline(always)]
+    pub fn cons_on_list(&mut self, first: Value, rest: Value) -> Option<Value> {
+        let count = if rest.is(Tag::Cons) && rest.extra() > 0 {
+            rest.extra()
+        } else {
+            rest.is(Tag::List).then(|| rest.width() - rest.extra())?
+        };
+        Some(self.alloc(Tag::Cons, &[first, rest]).with_extra(count + 1))
+    }
+
     /// Any collection, a string or nil as a sequence. The only empty one is [`Value::EMPTY_LIST`].
     #[inline]
     pub fn sequence(&mut self, collection: Value) -> Result<Value> {

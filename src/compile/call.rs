@@ -1,0 +1,206 @@
+//! Translates calls: inlined where the callee is known and small, direct where it is known, and dynamic otherwise.
+
+use std::sync::Arc;
+
+use super::emit::{Emitter, Goal, Known, Scope, Shape};
+use super::instruction::{Kind, Origin, Slot};
+use crate::datum::symbol;
+use crate::fault::Result;
+use crate::library;
+use crate::source::Span;
+use crate::syntax::ir::{Expr, ExprKind};
+use crate::value::{Tag, Value};
+
+/// Each pair is a size of callee, in expressions, and the size of caller up to which such a callee is inlined.
+const INLINING_LIMITS: [(usize, usize); 2] = [(60, 200_000), (600, 12_000)];
+const MAX_INLINING_DEPTH: usize = 48;
+
+impl Emitter<'_, '_> {
+    pub fn call_expression(
+        &mut self,
+        callee: &Expr,
+        arguments: &[Expr],
+        span: &Span,
+        scope: &mut Scope,
+        goal: Goal,
+    ) -> Result<Known> {
+        let origin = scope.origin(span, arguments);
+        if let ExprKind::Library(name) = callee.kind
+            && let Some(intrinsic) = Intrinsic::named(name.name(), self.compilation.world.lazy)
+        {
+            let arguments = self.expressions(arguments, scope)?;
+            return self.intrinsic(intrinsic, arguments, &origin, goal);
+        }
+        let callee = self.expression(callee, scope, Goal::Use)?;
+        let arguments = self.expressions(arguments, scope)?;
+        self.call(callee, arguments, &origin, goal)
+    }
+
+    pub fn call(&mut self, callee: Known, mut arguments: Vec<Known>, origin: &Arc<Origin>, goal: Goal) -> Result<Known> {
+        if let Some((lambda, captures)) = self.closure_of(&callee) {
+            return self.call_lambda(lambda, callee, captures, arguments, origin, goal);
+        }
+        let value = match self.constant_of(&callee) {
+            Some(builtin) if builtin.is(Tag::Builtin) => self.builtin(builtin.extra(), arguments, origin),
+            Some(keyword) if keyword.is(Tag::Keyword) && matches!(arguments.len(), 1 | 2) => {
+                arguments.insert(1, callee);
+                self.builtin_named("get", arguments, origin)
+            }
+            Some(_) => {
+                arguments.insert(0, callee);
+                self.builtin_named("%invoke", arguments, origin)
+            }
+            None => return Ok(self.invoke(callee, &arguments, false, origin, goal)),
+        };
+        Ok(self.deliver(value, goal, origin))
+    }
+
+    fn closure_of(&mut self, known: &Known) -> Option<(usize, Vec<Known>)> {
+        if let Some(Shape::Closure { lambda, captures }) = known.shape.as_deref() {
+            return Some((*lambda, captures.clone()));
+        }
+        let closure = self.constant_of(known).filter(|value| value.is(Tag::Closure))?;
+        let captures = self.compilation.world.heap().cells(closure)[1..].to_vec();
+        Some((closure.extra(), captures.into_iter().map(|capture| self.constant(capture)).collect()))
+    }
+
+    fn call_lambda(
+        &mut self,
+        number: usize,
+        callee: Known,
+        captures: Vec<Known>,
+        mut arguments: Vec<Known>,
+        origin: &Arc<Origin>,
+        goal: Goal,
+    ) -> Result<Known> {
+        let lambda = self.compilation.world.lambda(number).clone();
+        let Some(arity) = lambda.arity_for(arguments.len()) else {
+            return Ok(self.invoke(callee, &arguments, false, origin, goal));
+        };
+        if lambda.arities[arity].variadic {
+            let more = arguments.split_off(lambda.arities[arity].required);
+            arguments.push(if more.is_empty() { Known::NIL } else { self.collection(Tag::List, more, origin) });
+        }
+        let function = self.compilation.function(number, arity);
+        if self.should_inline(function) {
+            return self.body(function, callee, captures, arguments, Some(origin.clone()), goal);
+        }
+        arguments.push(callee);
+        // The user's frame stays under the prelude's, so that a fault there has a place to point at.
+        let tail = matches!(goal, Goal::Return) && (origin.span.is_library() || !lambda.span.is_library());
+        if let Some((_, own)) = self.own.clone().filter(|own| tail && own.0 == function) {
+            self.go_round(&own, &arguments, origin);
+            return Ok(Known::NIL);
+        }
+        Ok(self.transfer(Kind::Call { function, tail }, &slots(&arguments), origin, goal))
+    }
+
+    fn should_inline(&mut self, function: usize) -> bool {
+        // The prelude's `map` inside a user's lambda inside `map` is no recursion.
+        let library = self.compilation.is_library(function);
+        let mut enclosing = self.open.iter().rev().take_while(|&&open| !library || self.compilation.is_library(open));
+        if enclosing.any(|&open| open == function) {
+            self.compilation.mark_recursive(function);
+        }
+        let fits = |&(callee, caller)| self.compilation.size(function) <= callee && self.work <= caller;
+        self.compilation.may_inline(function) && self.open.len() < MAX_INLINING_DEPTH && INLINING_LIMITS.iter().any(fits)
+    }
+
+    fn invoke(&mut self, callee: Known, arguments: &[Known], spread: bool, origin: &Arc<Origin>, goal: Goal) -> Known {
+        let operands: Vec<Slot> = [&callee].into_iter().chain(arguments).map(|known| known.slot).collect();
+        self.transfer(Kind::Invoke { spread, tail: matches!(goal, Goal::Return) }, &operands, origin, goal)
+    }
+
+    /// Emits a call. A dynamic tail call keeps its target and its return, for a callee that is no closure.
+    fn transfer(&mut self, call: Kind, operands: &[Slot], origin: &Arc<Origin>, goal: Goal) -> Known {
+        if let Kind::Call { tail: true, .. } = call {
+            return self.effect(call, operands, origin);
+        }
+        let value = self.value(call, operands, origin);
+        self.deliver(value, goal, origin)
+    }
+
+    fn intrinsic(&mut self, which: Intrinsic, mut arguments: Vec<Known>, origin: &Arc<Origin>, goal: Goal) -> Result<Known> {
+        let operands = slots(&arguments);
+        let value = match which {
+            Intrinsic::Value(kind) => self.value(kind, &operands, origin),
+            Intrinsic::Effect(kind) => self.effect(kind, &operands, origin),
+            Intrinsic::Identity => arguments.swap_remove(0),
+            Intrinsic::False => self.constant(Value::FALSE),
+            Intrinsic::Observe => self.observe(&arguments, origin),
+            Intrinsic::Predict => {
+                let label = self.constant_of(&arguments[0]).and_then(|label| self.compilation.world.heap().export(label).ok());
+                let wanted = label.is_none_or(|label| self.compilation.reports(&label));
+                self.effect(if wanted { Kind::Predict } else { Kind::Discard }, &operands, origin)
+            }
+            Intrinsic::Catch => {
+                let value = self.invoke(arguments[1].clone(), &[], false, origin, Goal::Use);
+                self.effect(Kind::Caught, &operands[..1], origin);
+                value
+            }
+            Intrinsic::Apply => {
+                let callee = arguments.remove(0);
+                let Some(more) = arguments.last().cloned().and_then(|last| self.items_of(&last)) else {
+                    return Ok(self.invoke(callee, &arguments, true, origin, goal));
+                };
+                arguments.splice(arguments.len() - 1.., more);
+                return self.call(callee, arguments, origin, goal);
+            }
+        };
+        Ok(self.deliver(value, goal, origin))
+    }
+
+    /// In a simulation the value is drawn and reported: under its address, or else the key that it was looked up by.
+    fn observe(&mut self, arguments: &[Known], origin: &Arc<Origin>) -> Known {
+        if !self.compilation.recipe.simulating {
+            return self.value(Kind::Observe, &slots(&arguments[..2]), origin);
+        }
+        let label = match (arguments.get(2), arguments[1].shape.as_deref()) {
+            (Some(address), _) | (None, Some(Shape::Entry(address))) => address.clone(),
+            _ => self.constant(Value::keyword(symbol!("observed"))),
+        };
+        let drawn = self.value(Kind::Sample, &[arguments[0].slot], origin);
+        self.effect(Kind::Predict, &[label.slot, drawn.slot], origin)
+    }
+
+    pub fn builtin_named(&mut self, name: &str, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
+        self.builtin(library::builtin_named(name).expect("the compiler names only built-ins that exist"), arguments, origin)
+    }
+}
+
+pub fn slots(knowns: &[Known]) -> Vec<Slot> {
+    knowns.iter().map(|known| known.slot).collect()
+}
+
+/// What the prelude calls but the compiler implements.
+enum Intrinsic {
+    Value(Kind),
+    Effect(Kind),
+    Observe,
+    Predict,
+    Catch,
+    Apply,
+    Identity,
+    False,
+}
+
+impl Intrinsic {
+    fn named(name: &str, lazy: bool) -> Option<Intrinsic> {
+        Some(match name {
+            "%sample" => Intrinsic::Value(Kind::Sample),
+            "%decide" => Intrinsic::Value(Kind::Decide),
+            "%factor" => Intrinsic::Effect(Kind::Factor),
+            "%condition" => Intrinsic::Effect(Kind::Condition),
+            "%feature" => Intrinsic::Effect(Kind::Feature),
+            "%throw" => Intrinsic::Effect(Kind::Throw),
+            "%await" => Intrinsic::Effect(Kind::Await),
+            "%observe" => Intrinsic::Observe,
+            "%predict" => Intrinsic::Predict,
+            "%catch" => Intrinsic::Catch,
+            "%apply" => Intrinsic::Apply,
+            "%realize" if !lazy => Intrinsic::Identity,
+            "%endless?" if !lazy => Intrinsic::False,
+            _ => return None,
+        })
+    }
+}

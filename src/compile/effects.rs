@@ -1,0 +1,126 @@
+//! What each function and loop may do, and so where runs have to wait for each other.
+
+use std::ops::BitOrAssign;
+
+use super::instruction::{Instruction, Join, Kind};
+use super::program::Function;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    pub draws: bool,
+    pub observes: bool,
+    pub predicts: bool,
+}
+
+impl BitOrAssign for Effects {
+    fn bitor_assign(&mut self, other: Effects) {
+        self.draws |= other.draws;
+        self.observes |= other.observes;
+        self.predicts |= other.predicts;
+    }
+}
+
+impl Effects {
+    fn join(self) -> Join {
+        match (self.draws, self.observes) {
+            (false, _) => Join::No,
+            (true, false) => Join::Quiet,
+            (true, true) => Join::Step,
+        }
+    }
+}
+
+/// The call graph. Its last node stands for a dynamic call, which may reach any function that escapes.
+struct Calls {
+    callees: Vec<Vec<usize>>,
+    effects: Vec<Effects>,
+}
+
+/// Sets the effects of each function, and the join of each back edge.
+pub fn mark(instructions: &mut [Instruction], functions: &mut [Function]) {
+    let calls = Calls::among(instructions, functions);
+    for (number, function) in functions.iter_mut().enumerate() {
+        function.effects = calls.effects[number];
+        for index in function.code.clone() {
+            match instructions[index].kind {
+                Kind::Loop(head, _) => {
+                    instructions[index].kind = Kind::Loop(head, calls.of_round(instructions, head, index).join());
+                }
+                Kind::Enter(_) if function.effects.draws && calls.is_recursive(number) => {
+                    instructions[index].kind = Kind::Enter(function.effects.join());
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Calls {
+    fn among(instructions: &[Instruction], functions: &[Function]) -> Calls {
+        let mut calls = Calls { callees: Vec::new(), effects: vec![Effects::default(); functions.len() + 1] };
+        for (number, function) in functions.iter().enumerate() {
+            let code = &instructions[function.code.clone()];
+            calls.callees.push(code.iter().filter_map(|instruction| calls.callee(instruction)).collect());
+            code.iter().for_each(|instruction| calls.effects[number] |= own_effects(instruction));
+        }
+        calls.callees.push((0..functions.len()).filter(|&number| functions[number].escapes).collect());
+        loop {
+            let before = calls.effects.clone();
+            for caller in (0..calls.callees.len()).rev() {
+                for &callee in &calls.callees[caller] {
+                    let effects = calls.effects[callee];
+                    calls.effects[caller] |= effects;
+                }
+            }
+            if calls.effects == before {
+                return calls;
+            }
+        }
+    }
+
+    fn callee(&self, instruction: &Instruction) -> Option<usize> {
+        match instruction.kind {
+            Kind::Call { function, .. } => Some(function),
+            Kind::Invoke { .. } => Some(self.effects.len() - 1),
+            _ => None,
+        }
+    }
+
+    fn is_recursive(&self, function: usize) -> bool {
+        let mut seen = vec![false; self.callees.len()];
+        let mut pending = self.callees[function].clone();
+        while let Some(next) = pending.pop() {
+            if !std::mem::replace(&mut seen[next], true) {
+                pending.extend(&self.callees[next]);
+            }
+        }
+        seen[function]
+    }
+
+    /// The effects on the paths from a loop's head to its bottom, which leaves out those of its exits.
+    fn of_round(&self, instructions: &[Instruction], head: usize, bottom: usize) -> Effects {
+        let mut goes_round = vec![false; bottom + 1 - head];
+        goes_round[bottom - head] = true;
+        let (mut effects, mut stale) = (Effects::default(), true);
+        while std::mem::take(&mut stale) {
+            for index in (head..bottom).rev() {
+                let instruction = &instructions[index];
+                let next = instruction.kind.falls_through().then_some(index + 1);
+                let mut successors = next.into_iter().chain(instruction.kind.destination());
+                if !goes_round[index - head] && successors.any(|to| (head..=bottom).contains(&to) && goes_round[to - head]) {
+                    (goes_round[index - head], stale) = (true, true);
+                    effects |= self.callee(instruction).map_or(own_effects(instruction), |callee| self.effects[callee]);
+                }
+            }
+        }
+        effects
+    }
+}
+
+fn own_effects(instruction: &Instruction) -> Effects {
+    Effects {
+        draws: matches!(instruction.kind, Kind::Sample),
+        observes: matches!(instruction.kind, Kind::Observe | Kind::Factor | Kind::Condition),
+        predicts: matches!(instruction.kind, Kind::Predict),
+    }
+}

@@ -1,0 +1,170 @@
+//! Register code, in the uniform shape that analyses and the VM's plain path read.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::datum::Symbol;
+use crate::fault::Fault;
+use crate::library::{self, Purity};
+use crate::source::Span;
+use crate::value::Tag;
+
+/// A register of the running function. Its parameters come first, and then its own closure.
+pub type Register = u32;
+
+/// A register, or an index into the program's constants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot(i32);
+
+impl Slot {
+    /// The first constant of every program.
+    pub const NIL: Slot = Slot::constant(0);
+
+    pub const fn register(register: Register) -> Slot {
+        Slot(register as i32)
+    }
+
+    pub const fn constant(index: usize) -> Slot {
+        Slot(!(index as i32))
+    }
+
+    pub fn as_register(self) -> Option<Register> {
+        Register::try_from(self.0).ok()
+    }
+
+    pub fn as_constant(self) -> Option<usize> {
+        usize::try_from(!self.0).ok()
+    }
+
+    /// Where it lies in a stack that starts with the constants, when the running function's registers start at `base`.
+    #[inline(always)]
+    pub fn position(self, base: usize) -> usize {
+        let slot = self.0 as isize;
+        std::hint::select_unpredictable(slot < 0, !slot as usize, base.wrapping_add(slot as usize))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    pub kind: Kind,
+    /// Where the result goes.
+    pub target: Option<Register>,
+    pub operands: SmallVec<[Slot; 4]>,
+    pub origin: Arc<Origin>,
+}
+
+/// Each variant's comment starts with its operands.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// `value`
+    Move,
+    /// `test consequent alternative`: an `if` whose arms need no code.
+    Select,
+    /// `cells...`: a flat collection.
+    Build(Tag),
+    /// `name captures...`: a closure of the lambda with this number.
+    Closure(usize),
+    /// `closure`: its capture with this index.
+    Capture(usize),
+    /// `arguments...`: a call of the built-in with this number.
+    Builtin(usize),
+    /// `parameters... closure`: a call of the function with this number.
+    Call { function: usize, tail: bool },
+    /// `callee arguments...`, where `spread` makes the last a collection of further arguments.
+    Invoke { spread: bool, tail: bool },
+    /// `value`
+    Return,
+    Jump(usize),
+    /// `test`: jumps if it is false.
+    Branch(usize),
+    /// The one back edge of a loop, at its bottom.
+    Loop(usize, Join),
+    /// The first instruction of a function. Recursion is a back edge too.
+    Enter(Join),
+    /// `distribution`
+    Sample,
+    /// `distribution value`
+    Observe,
+    /// `log-weight`
+    Factor,
+    /// `test`
+    Condition,
+    /// `label value`
+    Predict,
+    /// `seen options`
+    Decide,
+    /// `name amount`
+    Feature,
+    /// `tag`: marks the call just before it as the body of a `catch`.
+    Caught,
+    /// `tag value`
+    Throw,
+    /// Waits until the next row of the stream may be read.
+    Await,
+    /// `values...`: what a deleted `predict` would have used. They are not unused, and so need not be kept for their
+    /// faults.
+    Discard,
+    Fail(Fault),
+}
+
+/// Whether runs wait for each other at a back edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Join {
+    /// No round draws, so runs cannot fall out of step.
+    No,
+    /// A round may draw, but meets no evidence.
+    Quiet,
+    /// A round may draw and observe: it is a step of the filter.
+    Step,
+}
+
+/// The call that an instruction came from.
+#[derive(Debug)]
+pub struct Origin {
+    pub span: Span,
+    pub arguments: Box<[Span]>,
+    /// The name of the function whose text holds the span.
+    pub within: Symbol,
+    /// The call of that function, if it was inlined.
+    pub caller: Option<Arc<Origin>>,
+}
+
+impl Kind {
+    pub fn destination(&self) -> Option<usize> {
+        match *self {
+            Kind::Jump(to) | Kind::Branch(to) | Kind::Loop(to, _) => Some(to),
+            _ => None,
+        }
+    }
+
+    pub(super) fn redirect(&mut self, redirect: impl FnOnce(usize) -> usize) {
+        if let Kind::Jump(to) | Kind::Branch(to) | Kind::Loop(to, _) = self {
+            *to = redirect(*to);
+        }
+    }
+
+    /// Whether the next instruction can follow this one.
+    pub fn falls_through(&self) -> bool {
+        match self {
+            Kind::Return | Kind::Jump(_) | Kind::Loop(..) | Kind::Throw | Kind::Fail(_) => false,
+            Kind::Call { tail, .. } => !tail,
+            _ => true,
+        }
+    }
+
+    pub fn purity(&self) -> Purity {
+        match self {
+            Kind::Move | Kind::Select | Kind::Build(_) | Kind::Closure(_) | Kind::Capture(_) => Purity::Total,
+            Kind::Builtin(number) => library::registry()[*number].purity,
+            _ => Purity::Effect,
+        }
+    }
+}
+
+impl Origin {
+    /// This call and those that it was inlined into, innermost first.
+    pub fn chain(&self) -> impl Iterator<Item = &Origin> {
+        std::iter::successors(Some(self), |origin| origin.caller.as_deref())
+    }
+}

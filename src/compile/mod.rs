@@ -1,0 +1,23 @@
+//! From the core language to register code.
+//!
+//! Each top-level form and each query is compiled afresh, as a whole program, against the globals as they stand. So
+//! every global is a constant, and a redefinition invalidates nothing.
+//!
+//! `emit` and `call` translate one function, inlining and folding as they go. `reach` finds the functions that are
+//! needed, and what in them is needed. `tidy` drops the rest, and `effects` says where runs can meet again.
+
+mod call;
+mod effects;
+mod emit;
+mod fold;
+mod instruction;
+mod liveness;
+mod program;
+mod reach;
+mod tidy;
+mod world;
+
+pub use effects::Effects;
+pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot};
+pub use program::{Helper, Program, Recipe};
+pub use world::World;

@@ -1,0 +1,146 @@
+//! A whole program, laid out as one run of instructions.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::effects::{self, Effects};
+use super::instruction::{Instruction, Kind, Register};
+use super::liveness::Liveness;
+use super::reach::Compilation;
+use super::world::World;
+use crate::datum::{Datum, Symbol, symbol};
+use crate::fault::Result;
+use crate::syntax::ir::Lambda;
+use crate::value::Value;
+
+/// What to compile: one call, of constants.
+#[derive(Clone)]
+pub struct Recipe {
+    pub function: Value,
+    pub arguments: Vec<Value>,
+    pub inlining: bool,
+    /// The labels to keep, or none for all.
+    pub only: Vec<Datum>,
+    /// Whether each `observe` draws its value and reports it.
+    pub simulating: bool,
+}
+
+/// A function of the prelude that the VM calls where an instruction cannot finish by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Helper {
+    /// Takes a built-in that met a lazy sequence, and its arguments.
+    Retry,
+    SampleRecord,
+    ObserveRecord,
+}
+
+impl Helper {
+    pub(super) fn name(self) -> Symbol {
+        match self {
+            Helper::Retry => symbol!("%retry"),
+            Helper::SampleRecord => symbol!("%sample-record"),
+            Helper::ObserveRecord => symbol!("%observe-record"),
+        }
+    }
+}
+
+/// The recipe's call starts at instruction 0.
+pub struct Program {
+    pub instructions: Vec<Instruction>,
+    pub functions: Vec<Function>,
+    pub constants: Vec<Value>,
+    /// For each lambda that can be called dynamically, its source and the function of each arity.
+    lambdas: Vec<Option<(Arc<Lambda>, Vec<usize>)>>,
+    helpers: Vec<(Helper, Value)>,
+    function_at: Vec<u32>,
+    /// For each instruction, the registers live before it and those live across it. Few are ever asked for.
+    live: Vec<[OnceLock<Box<[Register]>>; 2]>,
+}
+
+pub struct Function {
+    pub code: Range<usize>,
+    pub registers: usize,
+    pub effects: Effects,
+    pub(super) escapes: bool,
+    liveness: Liveness,
+}
+
+impl Program {
+    pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Program> {
+        // Both are assumed absent until the program turns out to have them.
+        let mut nests = false;
+        loop {
+            let assumed = (world.lazy, nests && !recipe.only.is_empty());
+            let compilation = Compilation::run(world, recipe, nests)?;
+            nests = compilation.nests;
+            if assumed == (compilation.world.lazy, nests && !recipe.only.is_empty()) {
+                return Ok(Program::link(compilation));
+            }
+        }
+    }
+
+    fn link(compilation: Compilation) -> Program {
+        let (mut instructions, mut functions, mut function_at, mut lambdas) = (vec![], vec![], vec![], vec![]);
+        for (number, ((lambda, arity), function)) in compilation.functions.into_iter().enumerate() {
+            let start = instructions.len();
+            instructions.extend(function.instructions);
+            let code = start..instructions.len();
+            instructions[start..].iter_mut().for_each(|instruction| instruction.kind.redirect(|to| start + to));
+            function_at.resize(code.end, number as u32);
+            if function.escapes || compilation.helpers.iter().any(|helper| helper.1.extra() == lambda) {
+                let source = compilation.world.lambda(lambda);
+                lambdas.resize(lambdas.len().max(lambda + 1), None);
+                lambdas[lambda].get_or_insert_with(|| (source.clone(), vec![0; source.arities.len()])).1[arity] = number;
+            }
+            let liveness = Liveness::solve(&instructions, code.clone(), |index, live| live.step_back(&instructions[index]));
+            let (registers, escapes) = (function.registers as usize, function.escapes);
+            functions.push(Function { code, registers, effects: Effects::default(), escapes, liveness });
+        }
+        effects::mark(&mut instructions, &mut functions);
+        Program {
+            live: instructions.iter().map(|_| Default::default()).collect(),
+            constants: compilation.constants.iter().map(|constant| constant.value()).collect(),
+            helpers: compilation.helpers,
+            instructions,
+            functions,
+            lambdas,
+            function_at,
+        }
+    }
+
+    #[inline]
+    pub fn function_at(&self, pc: usize) -> &Function {
+        &self.functions[self.function_at[pc] as usize]
+    }
+
+    /// False only if one run can pass instruction `pc` at most once.
+    pub fn may_repeat(&self, pc: usize) -> bool {
+        let encloses = |later: &Instruction| matches!(later.kind, Kind::Loop(head, _) if head <= pc);
+        self.function_at[pc] != 0 || self.instructions[pc..self.functions[0].code.end].iter().any(encloses)
+    }
+
+    /// The source of a closure, and the function of each of its arities.
+    #[inline]
+    pub fn lambda(&self, closure: Value) -> Option<(&Lambda, &[usize])> {
+        self.lambdas.get(closure.extra())?.as_ref().map(|(lambda, functions)| (&**lambda, functions.as_slice()))
+    }
+
+    pub fn helper(&self, helper: Helper) -> Option<Value> {
+        self.helpers.iter().find(|known| known.0 == helper).map(|known| known.1)
+    }
+
+    /// The registers whose values instruction `pc`, or any after it, can use.
+    #[inline]
+    pub fn live_before(&self, pc: usize) -> &[Register] {
+        self.live[pc][0].get_or_init(|| self.function_at(pc).liveness.before(&self.instructions, pc).iter().collect())
+    }
+
+    /// The registers that must keep their values while instruction `pc` waits for its result.
+    #[inline]
+    pub fn live_across(&self, pc: usize) -> &[Register] {
+        self.live[pc][1].get_or_init(|| {
+            let target = self.instructions[pc].target;
+            self.live_before(pc + 1).iter().copied().filter(|&register| Some(register) != target).collect()
+        })
+    }
+}

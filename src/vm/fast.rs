@@ -1,0 +1,257 @@
+//! The loop that nearly all time is spent in. An op does the common case of its instruction, or nothing.
+
+use std::cmp::Ordering;
+
+use super::machine::{Machine, Pause, STEPS_PER_CHOICE, Waiting};
+use super::op::{NO_BRANCH, Op, Operands};
+use crate::compile::Slot;
+use crate::fault::Result;
+use crate::value::{Heap, Tag, Value};
+use crate::{dist, library};
+
+impl Machine<'_> {
+    /// Runs until a pause, a fault, or an instruction that is left for [`Machine::step`].
+    pub(super) fn run_fast(&mut self) -> Result<Option<Pause>> {
+        let Machine { code, cx, memory, .. } = self;
+        let (ops, stack, builtins) = (code.ops.as_slice(), memory.stack.as_mut_slice(), library::registry());
+        let pool = |operands: Operands| &code.operands[operands.0 as usize..operands.1 as usize];
+        let (mut pc, mut base) = (self.pc, self.base);
+
+        let stop = loop {
+            macro_rules! read {
+                ($slot:expr) => {
+                    stack[Slot::position($slot, base)]
+                };
+            }
+            /// Stores an optional result, or leaves the instruction to the plain path.
+            macro_rules! write {
+                ($to:expr, $result:expr) => {{
+                    let Some(value) = $result else { break Ok(None) };
+                    stack[base + $to as usize] = value;
+                    pc += 1;
+                    value
+                }};
+            }
+            /// As `write`, and takes the branch that follows, if one does.
+            macro_rules! test {
+                ($to:expr, $result:expr, $otherwise:expr) => {{
+                    let value = write!($to, $result);
+                    if $otherwise != NO_BRANCH {
+                        pc = if value.is_truthy() { pc + 1 } else { $otherwise as usize };
+                    }
+                }};
+            }
+            macro_rules! count_step {
+                () => {
+                    if cx.steps >= self.check_at || cx.heap.top() > self.collect_at {
+                        break Ok(None);
+                    }
+                    cx.steps += 1;
+                };
+            }
+
+            match ops[pc] {
+                Op::Plain => break Ok(None),
+                Op::Move { to, from } => _ = write!(to, Some(read!(from))),
+                Op::Select { to, test, consequent, alternative } => {
+                    write!(to, truth(read!(test)).map(|truth| read!(if truth { consequent } else { alternative })));
+                }
+                Op::Build { tag, to, cells } => {
+                    let start = cx.heap.top();
+                    cx.heap.extend(pool(cells).iter().map(|&cell| read!(cell)));
+                    write!(to, Some(cx.heap.finish(tag, start)));
+                }
+                Op::Capture { to, closure, index } => _ = write!(to, Some(cx.heap.cells(read!(closure))[index as usize + 1])),
+                Op::Builtin { .. } if self.mode.wary => break Ok(None),
+                Op::Builtin { to, number, arguments } => {
+                    let run = builtins[number as usize].run;
+                    let result = match *pool(arguments) {
+                        [a] => run(cx, &[read!(a)]),
+                        [a, b] => run(cx, &[read!(a), read!(b)]),
+                        ref arguments => {
+                            memory.arguments.clear();
+                            memory.arguments.extend(arguments.iter().map(|&argument| read!(argument)));
+                            run(cx, &memory.arguments)
+                        }
+                    };
+                    match result {
+                        Ok(value) => _ = write!(to, Some(value)),
+                        Err(fault) => break Err(fault),
+                    }
+                }
+                Op::Add { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_add, |a, b| a + b)),
+                Op::AddInt { to, a, b } => {
+                    write!(to, arithmetic(read!(a), Value::int(b.into()), i64::checked_add, |a, b| a + b));
+                }
+                Op::Subtract { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_sub, |a, b| a - b)),
+                Op::Multiply { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_mul, |a, b| a * b)),
+                Op::Divide { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), |_, _| None, |a, b| a / b)),
+                Op::Modulo { to, a, b } => {
+                    let whole = read!(a).as_int().zip(read!(b).as_int().filter(|&divisor| divisor > 0));
+                    write!(to, whole.map(|(a, b)| Value::int(a.rem_euclid(b))));
+                }
+                Op::Compare { outcomes, to, a, b, otherwise } => {
+                    let holds = |order: Ordering| Value::bool(outcomes >> (order as i8 + 1) & 1 != 0);
+                    test!(to, compare(read!(a), read!(b)).map(holds), otherwise);
+                }
+                Op::Equal { to, a, b, otherwise } => {
+                    let (a, b) = (read!(a), read!(b));
+                    let decided = a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced);
+                    test!(to, decided.then(|| Value::bool(a.same(b))), otherwise);
+                }
+                Op::IsEmpty { to, of, otherwise } => test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise),
+                Op::Seq { to, of, otherwise } => {
+                    test!(to, sequence(read!(of)).map(|all| if all.width() == 0 { Value::NIL } else { all }), otherwise);
+                }
+                Op::Items { to, of } => _ = write!(to, sequence(read!(of))),
+                Op::First { to, of } => _ = write!(to, first(&cx.heap, read!(of))),
+                Op::Rest { to, of } => _ = write!(to, rest(&cx.heap, read!(of))),
+                Op::Get { to, of, key, default } => {
+                    let (of, key) = (read!(of), read!(key));
+                    let found = if of.is(Tag::Map) && key.is_atom() {
+                        Some(cx.heap.lookup(of, key).unwrap_or_else(|| read!(default)))
+                    } else {
+                        nth(&cx.heap, of, key).filter(|_| of.is_vector())
+                    };
+                    write!(to, found);
+                }
+                Op::Nth { to, of, index } => _ = write!(to, nth(&cx.heap, read!(of), read!(index))),
+                Op::Assoc { to, of, key, value } => _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value))),
+                Op::Conj { to, of, item } => {
+                    write!(to, read!(of).is_vector().then(|| cx.heap.vector_push(read!(of), read!(item))));
+                }
+                Op::Cons { to, first, rest } => _ = write!(to, cx.heap.cons_on_list(read!(first), read!(rest))),
+                Op::Jump { to } => pc = to as usize,
+                Op::Branch { test, otherwise } => match truth(read!(test)) {
+                    Some(truth) => pc = if truth { pc + 1 } else { otherwise as usize },
+                    None => break Ok(None),
+                },
+                Op::Loop { head, join } => {
+                    if self.mode.joins.is_some_and(|least| join >= least) {
+                        break Ok(None);
+                    }
+                    count_step!();
+                    pc = head as usize;
+                }
+                Op::Call { to, entry, arguments } => {
+                    let [frame, arguments @ ..] = pool(arguments) else { break Ok(None) };
+                    let callee = frame.position(base);
+                    if callee + code.largest_frame > stack.len() {
+                        break Ok(None);
+                    }
+                    count_step!();
+                    for (index, &argument) in arguments.iter().enumerate() {
+                        stack[callee + index] = read!(argument);
+                    }
+                    memory.calls.push(Waiting { pc: pc as u32, target: to, base });
+                    (pc, base) = (entry as usize, callee);
+                }
+                Op::Return { value } => {
+                    let Some(caller) = memory.calls.pop() else { break Ok(None) };
+                    stack[caller.base + caller.target as usize] = read!(value);
+                    (pc, base) = (caller.pc as usize + 1, caller.base);
+                }
+                Op::Sample { dist } => {
+                    let dist = read!(dist);
+                    cx.steps += STEPS_PER_CHOICE;
+                    break Ok((dist.is(Tag::Dist) && !self.mode.wary).then_some(Pause::Draw(dist)));
+                }
+                Op::Observe { to, dist, value } => {
+                    let dist = read!(dist);
+                    let Some(family) = dist::family(dist).filter(|_| !self.mode.wary && !self.mode.agent) else { break Ok(None) };
+                    let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
+                    if !log_density.is_finite() {
+                        self.pc = pc;
+                        self.base = base;
+                        let value = read!(value);
+                        return self.weigh(log_density, value);
+                    }
+                    code.count_visit(pc, &mut self.visits);
+                    cx.steps += STEPS_PER_CHOICE;
+                    (self.log_weight, self.observed) = (self.log_weight + log_density, true);
+                    write!(to, Some(Value::NIL));
+                }
+            }
+        };
+        (self.pc, self.base) = (pc, base);
+        stop
+    }
+}
+
+#[inline(always)]
+fn truth(value: Value) -> Option<bool> {
+    (!value.is(Tag::Traced)).then(|| value.is_truthy())
+}
+
+/// Two doubles, or a double and an integer, as doubles.
+#[inline(always)]
+fn doubles(a: Value, b: Value) -> Option<(f64, f64)> {
+    match (a.as_float(), b.as_float()) {
+        (Some(a), Some(b)) => Some((a, b)),
+        (Some(a), None) => Some((a, b.as_int()? as f64)),
+        (None, Some(b)) => Some((a.as_int()? as f64, b)),
+        (None, None) => None,
+    }
+}
+
+#[inline(always)]
+fn arithmetic(a: Value, b: Value, whole: impl Fn(i64, i64) -> Option<i64>, real: impl Fn(f64, f64) -> f64) -> Option<Value> {
+    match (a.as_int(), b.as_int()) {
+        (Some(a), Some(b)) => whole(a, b).map(Value::int),
+        _ => doubles(a, b).map(|(a, b)| Value::float(real(a, b))),
+    }
+}
+
+#[inline(always)]
+fn compare(a: Value, b: Value) -> Option<Ordering> {
+    match (a.as_int(), b.as_int()) {
+        (Some(a), Some(b)) => Some(a.cmp(&b)),
+        _ => doubles(a, b).and_then(|(a, b)| a.partial_cmp(&b)),
+    }
+}
+
+/// A collection as a sequence, where that takes no work. Only the empty one has no cells.
+#[inline(always)]
+fn sequence(collection: Value) -> Option<Value> {
+    if (Tag::List as u8..=Tag::Cycle as u8).contains(&collection.tag_number()) {
+        Some(collection)
+    } else if collection.is(Tag::Vector) {
+        Some(collection.with_tag(Tag::List))
+    } else {
+        collection.is_nil().then_some(Value::EMPTY_LIST)
+    }
+}
+
+#[inline(always)]
+fn first(heap: &Heap, of: Value) -> Option<Value> {
+    if of.is(Tag::List) || of.is(Tag::Vector) {
+        return heap.cells(of).get(of.extra()).copied();
+    }
+    Some(heap.split(sequence(of)?).ok()??.0)
+}
+
+#[inline(always)]
+fn rest(heap: &Heap, of: Value) -> Option<Value> {
+    if of.is(Tag::List) {
+        return Some(of.list_rest());
+    }
+    Some(heap.split(sequence(of)?).ok()??.1)
+}
+
+#[inline(always)]
+fn nth(heap: &Heap, of: Value, index: Value) -> Option<Value> {
+    let index = usize::try_from(index.as_int()?).ok()?;
+    if of.is(Tag::Vector) || of.is(Tag::List) {
+        return heap.cells(of).get(of.extra() + index).copied();
+    }
+    of.is(Tag::BigVector).then(|| heap.vector_get(of, index)).flatten()
+}
+
+#[inline(always)]
+fn assoc(heap: &mut Heap, of: Value, key: Value, value: Value) -> Option<Value> {
+    if of.is_map() && key.is_atom() {
+        return Some(heap.map_insert(of, key, value));
+    }
+    let index = usize::try_from(key.as_int()?).ok()?;
+    (of.is_vector() && index < heap.vector_count(of)).then(|| heap.vector_set(of, index, value))
+}

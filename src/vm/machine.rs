@@ -1,0 +1,268 @@
+//! The state of one run, and how a backend drives it.
+
+use super::op::{COUNTED_SITES, Executable};
+use crate::compile::{Instruction, Join, Register, Slot};
+use crate::fault::{Fault, FaultKind, Result};
+use crate::library::{Context, RunState};
+use crate::value::{Importer, Items, Value};
+
+/// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
+pub(super) const STEPS_PER_CHOICE: u64 = 50;
+const STEPS_BETWEEN_CHECKS: u64 = 1 << 16;
+
+/// Why a run has stopped.
+#[derive(Clone, Copy, Debug)]
+pub enum Pause {
+    /// It needs a value from this built-in distribution: [`Machine::give`] it.
+    Draw(Value),
+    /// It needs one of `options`.
+    Decide { seen: Value, options: Value },
+    /// It has come round a loop, where it may meet other runs. Joins with a lesser place are to be passed first.
+    Join { join: Join, place: usize },
+    /// It needs the next row of the stream.
+    Await,
+    /// The next instruction would look at a lane or a traced value. Only a wary machine stops for that.
+    Unknown,
+    /// It has met impossible evidence.
+    Dead(Death),
+    Done(Value),
+}
+
+/// Where a run died.
+#[derive(Clone, Copy, Debug)]
+pub struct Death {
+    pub pc: usize,
+    /// What was observed.
+    pub value: Value,
+}
+
+/// What a backend wants of a run.
+#[derive(Clone, Copy, Default)]
+pub struct Mode {
+    /// The least kind of join to pause at, if any.
+    pub joins: Option<Join>,
+    pub predicts: bool,
+    /// Whether `decide` and `feature` have a meaning.
+    pub agent: bool,
+    /// The `decide` that an agent's run has passed, after which evidence is a fault.
+    pub decided: Option<usize>,
+    /// Whether the run may hold lanes or traced values.
+    pub wary: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Predicted {
+    pub label: Value,
+    /// How many times the run had predicted the label before.
+    pub index: usize,
+    pub value: Value,
+    /// [`Machine::log_weight`] at the time.
+    pub log_weight: f64,
+}
+
+/// How far a run has come. It rides beside a frozen run, and is no part of its identity.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Odometer {
+    pub steps: u64,
+    pub(super) visits: [u32; COUNTED_SITES],
+}
+
+/// A call that waits for its callee.
+#[derive(Clone, Copy)]
+pub(super) struct Waiting {
+    pub pc: u32,
+    pub target: Register,
+    pub base: usize,
+}
+
+/// The memory of a machine, to lend to the next machine for the same program.
+#[derive(Default)]
+pub struct Scratch {
+    pub nursery: Vec<Value>,
+    pub importer: Importer,
+    /// The program's constants, and then the registers of each call.
+    pub(super) stack: Vec<Value>,
+    pub(super) calls: Vec<Waiting>,
+    pub(super) arguments: Vec<Value>,
+    pub(super) predictions: Vec<Predicted>,
+}
+
+pub struct Machine<'a> {
+    pub code: &'a Executable,
+    pub cx: Context<'a>,
+    pub mode: Mode,
+    /// The evidence met since the run was started or thawed.
+    pub log_weight: f64,
+    /// Whether there was any.
+    pub observed: bool,
+    /// The values below this place in the nursery are the backend's, and collection leaves them where they are.
+    pub floor: usize,
+    pub(super) pc: usize,
+    pub(super) base: usize,
+    pub(super) memory: Scratch,
+    /// The frames below those on the stack, as a list. Each thaws when it is returned to.
+    pub(super) frozen: Value,
+    pub(super) visits: [u32; COUNTED_SITES],
+    /// The cells that every run starts with, which it never drops.
+    pub(super) initial: RunState,
+    pub(super) check_at: u64,
+    pub(super) collect_at: usize,
+    max_steps: u64,
+    nursery_size: usize,
+}
+
+impl<'a> Machine<'a> {
+    /// Each run starts in the state that `cx` has now. The nursery is collected when it has grown by `nursery_size`.
+    pub fn new(code: &'a Executable, cx: Context<'a>, mut memory: Scratch, max_steps: u64, nursery_size: usize) -> Self {
+        if memory.stack.is_empty() {
+            memory.stack = code.program.constants.clone();
+            memory.stack.resize(memory.stack.len() + 2 * code.largest_frame, Value::NIL);
+        }
+        let mut machine = Machine {
+            code,
+            initial: cx.state,
+            cx,
+            mode: Mode::default(),
+            log_weight: 0.0,
+            observed: false,
+            floor: 0,
+            pc: 0,
+            base: 0,
+            memory,
+            frozen: Value::NIL,
+            visits: Default::default(),
+            check_at: 0,
+            collect_at: 0,
+            max_steps,
+            nursery_size,
+        };
+        machine.start();
+        machine
+    }
+
+    pub fn into_scratch(self) -> Scratch {
+        let mut nursery = self.cx.heap.into_nursery();
+        nursery.clear();
+        Scratch { nursery, ..self.memory }
+    }
+
+    /// Begins a new run.
+    pub fn start(&mut self) {
+        self.reset(Odometer::default());
+        (self.pc, self.frozen, self.cx.state) = (0, Value::NIL, self.initial);
+    }
+
+    #[inline]
+    pub(super) fn reset(&mut self, odometer: Odometer) {
+        self.memory.calls.clear();
+        self.memory.predictions.clear();
+        self.base = self.code.program.constants.len();
+        (self.log_weight, self.observed) = (0.0, false);
+        (self.cx.steps, self.visits) = (odometer.steps, odometer.visits);
+        self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
+        self.collect_at = self.cx.heap.top() + self.nursery_size;
+    }
+
+    /// Runs until the next pause.
+    #[inline]
+    pub fn run(&mut self) -> Result<Pause> {
+        loop {
+            let pause = match self.run_fast() {
+                Ok(None) => self.step(),
+                stopped => stopped,
+            };
+            match pause {
+                Ok(Some(pause)) => return Ok(pause),
+                Ok(None) => {}
+                Err(fault) => self.recover(fault)?,
+            }
+        }
+    }
+
+    /// Finishes the instruction that the run has paused at, with `value` as its result.
+    #[inline]
+    pub fn give(&mut self, value: Value) {
+        if let Some(target) = self.instruction().target {
+            self.memory.stack[self.base + target as usize] = value;
+        }
+        self.pc += 1;
+    }
+
+    /// The instruction that is next, or that waits for its result.
+    #[inline]
+    pub fn instruction(&self) -> &'a Instruction {
+        &self.code.program.instructions[self.pc]
+    }
+
+    pub fn pc(&self) -> usize {
+        self.pc
+    }
+
+    /// The values of the operands of [`Machine::instruction`].
+    #[inline]
+    pub fn operands(&self) -> Items {
+        self.instruction().operands.iter().map(|&slot| self.read(slot)).collect()
+    }
+
+    #[inline(always)]
+    pub(super) fn read(&self, slot: Slot) -> Value {
+        self.memory.stack[slot.position(self.base)]
+    }
+
+    /// What the run has predicted since it was started or thawed.
+    #[inline]
+    pub fn predictions(&mut self) -> &mut Vec<Predicted> {
+        &mut self.memory.predictions
+    }
+
+    /// The heap, with what copies out of it, and the predictions.
+    #[inline]
+    pub fn parts(&mut self) -> (&mut crate::value::Heap<'a>, &mut Importer, &mut Vec<Predicted>) {
+        (&mut self.cx.heap, &mut self.memory.importer, &mut self.memory.predictions)
+    }
+
+    #[inline]
+    pub fn odometer(&self) -> Odometer {
+        Odometer { steps: self.cx.steps, visits: self.visits }
+    }
+
+    /// Checks the limits, and collects the nursery if it is due. No instruction may be under way.
+    pub(super) fn keep_house(&mut self) -> Result<()> {
+        if self.cx.heap.top() > self.collect_at {
+            self.collect()?;
+        }
+        if self.cx.steps >= self.max_steps {
+            let message = format!("one run has taken {} steps, and may never end", self.max_steps);
+            let help = "check that each loop and recursion moves towards its end, or raise --max-steps";
+            return Err(Fault::of_kind(FaultKind::Limit, message).help(help));
+        }
+        if self.cx.steps >= self.check_at {
+            self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
+            if self.cx.server.should_stop() {
+                return Err(Fault::interrupted());
+            }
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        let Machine { code, cx, memory, frozen, .. } = self;
+        let allocated = cx.heap.top() - self.floor;
+        let running = (code.program.live_before(self.pc), self.base);
+        let waiting = memory.calls.iter().map(|call| (code.program.live_across(call.pc as usize), call.base));
+        memory.importer.collect(&mut cx.heap, self.floor, |keep| {
+            for (registers, base) in waiting.chain([running]) {
+                registers.iter().for_each(|&register| keep(&mut memory.stack[base + register as usize]));
+            }
+            let predicted = memory.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);
+            predicted.chain([frozen, &mut cx.state.store, &mut cx.state.cells, &mut cx.state.counts]).for_each(keep);
+        });
+        let live = cx.heap.top() - self.floor;
+        cx.steps += allocated as u64 / 8;
+        // Without room to double, nearly all the time would go to collecting.
+        cx.heap.reserve(live + self.base)?;
+        let due = self.nursery_size.max(2 * (live + memory.calls.len() + memory.predictions.len()));
+        self.collect_at = (cx.heap.top() + due).min(cx.heap.room());
+        Ok(())
+    }
+}

@@ -1,0 +1,17 @@
+//! The register machine. A backend sees a run only as something that pauses, and can be frozen into a value.
+//!
+//! `plain` gives each instruction its meaning. `fast` runs the common cases of the same instructions, and stops at
+//! any other.
+
+mod blame;
+mod calls;
+mod fast;
+mod machine;
+mod op;
+mod plain;
+mod suspend;
+mod unknown;
+
+pub use machine::{Death, Machine, Mode, Odometer, Pause, Predicted, Scratch};
+pub use op::Executable;
+pub use suspend::Resume;

@@ -1,0 +1,166 @@
+//! The compact form of each instruction, for the fast loop.
+
+use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World};
+use crate::fault::Result;
+use crate::library;
+use crate::value::Tag;
+
+/// The `observe`s in loops whose visits each run counts, to say which visit failed.
+pub const COUNTED_SITES: usize = 4;
+
+/// A program that is ready to run.
+pub struct Executable {
+    pub program: Program,
+    /// One for each instruction.
+    pub(super) ops: Vec<Op>,
+    /// The operands of the ops that have any number.
+    pub(super) operands: Vec<Slot>,
+    pub(super) largest_frame: usize,
+    /// The first few instructions that weigh evidence and may run more than once.
+    pub(super) counted_sites: Vec<usize>,
+}
+
+/// A part of [`Executable::operands`].
+#[derive(Clone, Copy)]
+pub struct Operands(pub u32, pub u32);
+
+/// Which of less, equal and greater make a comparison true, as bits in that order.
+pub type Outcomes = u8;
+
+/// A test's `otherwise` is where a false result goes, if a branch on it comes next, and [`NO_BRANCH`] if none does.
+#[derive(Clone, Copy)]
+pub enum Op {
+    Plain,
+    Move { to: Register, from: Slot },
+    Select { to: Register, test: Slot, consequent: Slot, alternative: Slot },
+    Build { tag: Tag, to: Register, cells: Operands },
+    Capture { to: Register, closure: Slot, index: u32 },
+    Builtin { to: Register, number: u32, arguments: Operands },
+    Add { to: Register, a: Slot, b: Slot },
+    AddInt { to: Register, a: Slot, b: i32 },
+    Subtract { to: Register, a: Slot, b: Slot },
+    Multiply { to: Register, a: Slot, b: Slot },
+    Divide { to: Register, a: Slot, b: Slot },
+    Modulo { to: Register, a: Slot, b: Slot },
+    Compare { outcomes: Outcomes, to: Register, a: Slot, b: Slot, otherwise: u32 },
+    Equal { to: Register, a: Slot, b: Slot, otherwise: u32 },
+    IsEmpty { to: Register, of: Slot, otherwise: u32 },
+    Seq { to: Register, of: Slot, otherwise: u32 },
+    Items { to: Register, of: Slot },
+    First { to: Register, of: Slot },
+    Rest { to: Register, of: Slot },
+    Get { to: Register, of: Slot, key: Slot, default: Slot },
+    Nth { to: Register, of: Slot, index: Slot },
+    Assoc { to: Register, of: Slot, key: Slot, value: Slot },
+    Conj { to: Register, of: Slot, item: Slot },
+    Cons { to: Register, first: Slot, rest: Slot },
+    Jump { to: u32 },
+    Branch { test: Slot, otherwise: u32 },
+    Loop { head: u32, join: Join },
+    Call { to: Register, entry: u32, arguments: Operands },
+    Return { value: Slot },
+    Sample { dist: Slot },
+    Observe { to: Register, dist: Slot, value: Slot },
+}
+
+pub const NO_BRANCH: u32 = u32::MAX;
+
+impl Executable {
+    pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Executable> {
+        let program = Program::compile(world, recipe)?;
+        let weighs = |&pc: &usize| matches!(program.instructions[pc].kind, Kind::Observe | Kind::Factor | Kind::Condition);
+        let evidence = (0..program.instructions.len()).filter(weighs);
+        let mut executable = Executable {
+            ops: Vec::new(),
+            operands: Vec::new(),
+            largest_frame: program.functions.iter().map(|function| function.registers).max().unwrap_or(0),
+            counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES).collect(),
+            program,
+        };
+        executable.ops = (0..executable.program.instructions.len()).map(|pc| executable.lower(pc)).collect();
+        Ok(executable)
+    }
+
+    /// Where a call of `function` starts: after its first instruction, unless that is a join.
+    pub(super) fn entry(&self, function: usize) -> usize {
+        let start = self.program.functions[function].code.start;
+        start + usize::from(matches!(self.program.instructions[start].kind, Kind::Enter(Join::No)))
+    }
+
+    fn lower(&mut self, pc: usize) -> Op {
+        let Instruction { kind, target, operands, .. } = self.program.instructions[pc].clone();
+        let to = target.unwrap_or(0);
+        match (kind, operands.as_slice()) {
+            (Kind::Move, &[from]) => Op::Move { to, from },
+            (Kind::Select, &[test, consequent, alternative]) => Op::Select { to, test, consequent, alternative },
+            (Kind::Build(tag), cells) => Op::Build { tag, to, cells: self.pool(cells) },
+            (Kind::Capture(index), &[closure]) => Op::Capture { to, closure, index: index as u32 },
+            (Kind::Builtin(number), arguments) => self
+                .special(library::registry()[number].name, to, arguments, self.branch_on(to, pc + 1))
+                .unwrap_or_else(|| Op::Builtin { to, number: number as u32, arguments: self.pool(arguments) }),
+            (Kind::Jump(next), _) => match self.program.instructions[next].kind {
+                Kind::Loop(head, Join::No) => Op::Loop { head: head as u32, join: Join::No },
+                _ => Op::Jump { to: next as u32 },
+            },
+            (Kind::Branch(otherwise), &[test]) => Op::Branch { test, otherwise: otherwise as u32 },
+            (Kind::Loop(head, join), _) => Op::Loop { head: head as u32, join },
+            (Kind::Enter(join), _) => Op::Loop { head: pc as u32 + 1, join },
+            (Kind::Call { function, tail: false }, arguments) => {
+                // The first operand is the size of the caller's frame.
+                let frame = Slot::register(self.program.function_at(pc).registers as Register);
+                let arguments = self.pool(&[&[frame], arguments].concat());
+                Op::Call { to, entry: self.entry(function) as u32, arguments }
+            }
+            (Kind::Return, &[value]) => Op::Return { value },
+            (Kind::Sample, &[dist]) => Op::Sample { dist },
+            (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },
+            _ => Op::Plain,
+        }
+    }
+
+    fn special(&self, name: &str, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {
+        let small = |slot: Slot| i32::try_from(self.program.constants[slot.as_constant()?].as_int()?).ok().filter(|&n| n != i32::MIN);
+        let compare = |outcomes, a, b| Op::Compare { outcomes, to, a, b, otherwise };
+        Some(match (name, arguments) {
+            ("inc", &[a]) => Op::AddInt { to, a, b: 1 },
+            ("dec", &[a]) => Op::AddInt { to, a, b: -1 },
+            ("+", &[a, b]) => small(b).map_or(Op::Add { to, a, b }, |b| Op::AddInt { to, a, b }),
+            ("-", &[a, b]) => small(b).filter(|&b| b != 0).map_or(Op::Subtract { to, a, b }, |b| Op::AddInt { to, a, b: -b }),
+            ("*", &[a, b]) => Op::Multiply { to, a, b },
+            ("/", &[a, b]) => Op::Divide { to, a, b },
+            ("mod", &[a, b]) => Op::Modulo { to, a, b },
+            ("<", &[a, b]) => compare(0b001, a, b),
+            ("<=", &[a, b]) => compare(0b011, a, b),
+            ("==", &[a, b]) => compare(0b010, a, b),
+            (">=", &[a, b]) => compare(0b110, a, b),
+            (">", &[a, b]) => compare(0b100, a, b),
+            ("=", &[a, b]) => Op::Equal { to, a, b, otherwise },
+            ("nil?", &[a]) => Op::Equal { to, a, b: Slot::NIL, otherwise },
+            ("empty?", &[of]) => Op::IsEmpty { to, of, otherwise },
+            ("seq", &[of]) => Op::Seq { to, of, otherwise },
+            ("%items", &[of]) => Op::Items { to, of },
+            ("first", &[of]) => Op::First { to, of },
+            ("rest", &[of]) => Op::Rest { to, of },
+            ("get", &[of, key]) => Op::Get { to, of, key, default: Slot::NIL },
+            ("get", &[of, key, default]) => Op::Get { to, of, key, default },
+            ("nth", &[of, index] | &[of, index, _]) => Op::Nth { to, of, index },
+            ("assoc", &[of, key, value]) => Op::Assoc { to, of, key, value },
+            ("conj", &[of, item]) => Op::Conj { to, of, item },
+            ("cons", &[first, rest]) => Op::Cons { to, first, rest },
+            _ => return None,
+        })
+    }
+
+    fn branch_on(&self, test: Register, pc: usize) -> u32 {
+        match &self.program.instructions[pc] {
+            Instruction { kind: Kind::Branch(otherwise), operands, .. } if operands[0] == Slot::register(test) => *otherwise as u32,
+            _ => NO_BRANCH,
+        }
+    }
+
+    fn pool(&mut self, slots: &[Slot]) -> Operands {
+        let start = self.operands.len();
+        self.operands.extend_from_slice(slots);
+        Operands(start as u32, self.operands.len() as u32)
+    }
+}

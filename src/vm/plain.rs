@@ -1,0 +1,157 @@
+//! What each instruction means.
+
+use super::machine::{Death, Machine, Pause, Predicted, STEPS_PER_CHOICE};
+use super::op::{COUNTED_SITES, Executable};
+use crate::compile::{Helper, Join, Kind};
+use crate::dist;
+use crate::fault::{Fault, Result};
+use crate::library;
+use crate::value::{Tag, Value};
+
+impl Machine<'_> {
+    pub(super) fn step(&mut self) -> Result<Option<Pause>> {
+        match self.instruction().kind {
+            Kind::Jump(to) => self.pc = to,
+            Kind::Loop(head, join) => return self.go_round(head, join, self.pc),
+            // Every recursion waits at one place, after the bodies of all functions.
+            Kind::Enter(join) => return self.go_round(self.pc + 1, join, usize::MAX),
+            ref kind => {
+                if matches!(kind, Kind::Call { .. } | Kind::Invoke { .. }) {
+                    self.keep_house()?;
+                }
+                let operands = self.operands();
+                if self.mode.wary && self.would_look_at_unknown(&operands) {
+                    return Ok(Some(Pause::Unknown));
+                }
+                return self.execute(&operands);
+            }
+        }
+        Ok(None)
+    }
+
+    fn go_round(&mut self, head: usize, join: Join, place: usize) -> Result<Option<Pause>> {
+        self.keep_house()?;
+        self.cx.steps += 1;
+        self.pc = head;
+        Ok(self.mode.joins.is_some_and(|least| join >= least).then_some(Pause::Join { join, place }))
+    }
+
+    /// Does the next instruction as if its operands were `operands`, after a [`Pause::Unknown`].
+    pub fn step_with(&mut self, operands: &[Value]) -> Result<Option<Pause>> {
+        self.execute(operands).or_else(|fault| self.recover_with(fault, operands).map(|()| None))
+    }
+
+    fn execute(&mut self, operands: &[Value]) -> Result<Option<Pause>> {
+        let heap = &mut self.cx.heap;
+        let value = match (&self.code.program.instructions[self.pc].kind, operands) {
+            (Kind::Move, &[value]) => value,
+            (Kind::Select, &[test, consequent, alternative]) => [alternative, consequent][usize::from(test.is_truthy())],
+            (&Kind::Build(tag), cells) => heap.alloc(tag, cells),
+            (&Kind::Closure(lambda), cells) => {
+                let start = heap.top();
+                heap.extend(cells.iter().copied());
+                heap.finish_closure(lambda, start)
+            }
+            (Kind::Capture(index), &[closure]) => heap.cells(closure)[index + 1],
+            (&Kind::Builtin(number), arguments) => (library::registry()[number].run)(&mut self.cx, arguments)?,
+            (&Kind::Branch(otherwise), &[test]) if !test.is_truthy() => {
+                self.pc = otherwise;
+                return Ok(None);
+            }
+            (&Kind::Call { function, tail }, arguments) => return self.enter(function, arguments, tail).map(|()| None),
+            (&Kind::Invoke { spread, tail }, operands) => return self.invoke(operands, spread, tail).map(|()| None),
+            (Kind::Return, &[value]) => return Ok(self.leave(value)),
+            (Kind::Throw, &[tag, value]) => return self.throw(tag, value).map(|()| None),
+            (Kind::Sample, &[dist]) if dist.is(Tag::Dist) => return Ok(Some(Pause::Draw(dist))),
+            (Kind::Sample, &[other]) => return self.ask_record(Helper::SampleRecord, &[other]).map(|()| None),
+            (Kind::Observe, &[dist, value]) => return self.observe(dist, value),
+            (Kind::Factor, &[log_weight]) => {
+                let number = heap.number(log_weight).ok_or_else(|| heap.wrong("a number", log_weight).argument(0))?;
+                return self.weigh(number, log_weight);
+            }
+            (Kind::Condition, &[test]) => return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test),
+            (Kind::Predict, &[label, value]) => self.predict(label, value),
+            (Kind::Decide, &[seen, options]) if self.mode.agent => return Ok(Some(Pause::Decide { seen, options })),
+            (Kind::Decide, _) => {
+                let help = "hand the function that decides to `soft-policy` or `learn-weights`";
+                return Err(Fault::new("`decide` has a meaning only inside an agent").help(help));
+            }
+            (Kind::Feature, &[name, amount]) if self.mode.agent => self.count_feature(name, amount)?,
+            (Kind::Await, _) => {
+                self.pc += 1;
+                return Ok(Some(Pause::Await));
+            }
+            (Kind::Fail(fault), _) => return Err(fault.clone()),
+            _ => Value::NIL,
+        };
+        self.give(value);
+        Ok(None)
+    }
+
+    fn observe(&mut self, dist: Value, value: Value) -> Result<Option<Pause>> {
+        let Some(family) = dist::family(dist) else {
+            if value.is(Tag::Dist) && !dist.is(Tag::Record) {
+                let help = "the distribution comes first: (observe distribution value)";
+                return Err(self.cx.heap.wrong("a distribution", dist).argument(0).help(help));
+            }
+            return self.ask_record(Helper::ObserveRecord, &[dist, value]).map(|()| None);
+        };
+        let log_density = family.log_density(&mut self.cx.heap, dist, value).map_err(|fault| fault.argument(1))?;
+        self.weigh(log_density, value)
+    }
+
+    /// Hands a draw or an observation to the methods of a `defdist`.
+    fn ask_record(&mut self, helper: Helper, arguments: &[Value]) -> Result<()> {
+        match self.code.program.helper(helper).filter(|_| arguments[0].is(Tag::Record)) {
+            Some(helper) => self.call_closure(helper, arguments, false),
+            None => Err(self.cx.heap.wrong("a distribution", arguments[0]).argument(0)),
+        }
+    }
+
+    /// Finishes an instruction that has weighed `value` as evidence.
+    pub fn weigh(&mut self, log_weight: f64, value: Value) -> Result<Option<Pause>> {
+        if let Some(decision) = self.mode.decided {
+            return Err(self.evidence_after(decision));
+        }
+        if log_weight.is_nan() || log_weight == f64::INFINITY {
+            let shown = if log_weight.is_nan() { "NaN" } else { "+Inf" };
+            let fault = Fault::new(format!("the log weight here is {shown}, so the posterior is not defined"));
+            return Err(fault.help("a log weight is a finite number, or ##-Inf for what is impossible"));
+        }
+        let death = Death { pc: self.pc, value };
+        self.code.count_visit(self.pc, &mut self.visits);
+        self.cx.steps += STEPS_PER_CHOICE;
+        (self.log_weight, self.observed) = (self.log_weight + log_weight, true);
+        self.give(Value::NIL);
+        Ok((log_weight == f64::NEG_INFINITY).then_some(Pause::Dead(death)))
+    }
+
+    fn predict(&mut self, label: Value, value: Value) -> Value {
+        if self.mode.predicts {
+            let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
+            let index = heap.lookup(*counts, label).and_then(Value::as_int).unwrap_or(0);
+            *counts = heap.map_insert(*counts, label, Value::int(index + 1));
+            self.cx.steps += STEPS_PER_CHOICE;
+            self.memory.predictions.push(Predicted { label, index: index as usize, value, log_weight: self.log_weight });
+        }
+        Value::NIL
+    }
+
+    fn count_feature(&mut self, name: Value, amount: Value) -> Result<Value> {
+        let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
+        let finite = heap.number(amount).filter(|amount| amount.is_finite());
+        let amount = finite.ok_or_else(|| heap.wrong("a finite number", amount).argument(1))?;
+        let so_far = heap.lookup(*counts, name).and_then(Value::as_float).unwrap_or(0.0);
+        *counts = heap.map_insert(*counts, name, Value::float(so_far + amount));
+        Ok(Value::NIL)
+    }
+}
+
+impl Executable {
+    #[inline(always)]
+    pub(super) fn count_visit(&self, pc: usize, visits: &mut [u32; COUNTED_SITES]) {
+        if let Some((_, visits)) = self.counted_sites.iter().zip(visits).find(|site| *site.0 == pc) {
+            *visits = visits.saturating_add(1);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A paused run as a value: a list of frames that hold their live registers and nothing else.
+//!
+//! Callers thaw only when they are returned to, so freezing and thawing cost the top frame, at any depth.
+
+use super::machine::{Machine, Odometer};
+use super::op::Executable;
+use crate::compile::Register;
+use crate::library::RunState;
+use crate::value::{Heap, Holds, Items, Tag, Value};
+
+/// Whether a frozen run is about to do an instruction, or waits for its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Resume {
+    Before,
+    Across,
+}
+
+/// The top frame holds the run's state after its registers.
+const STATE_CELLS: usize = 3;
+
+impl Value {
+    /// The instruction that a frame is at.
+    #[inline]
+    pub fn frame_pc(self) -> usize {
+        self.extra() / 2
+    }
+}
+
+impl Heap<'_> {
+    /// The frame below `frame`, or nil.
+    #[inline]
+    pub fn caller(&self, frame: Value) -> Value {
+        self.cells(frame)[0]
+    }
+
+    /// The map from each label to how often a frozen run has predicted it.
+    #[inline]
+    pub fn counts_of(&self, run: Value) -> Value {
+        self.cells(run)[run.width() - 1]
+    }
+}
+
+impl Executable {
+    #[inline]
+    fn live(&self, pc: usize, resume: Resume) -> &[Register] {
+        match resume {
+            Resume::Before => self.program.live_before(pc),
+            Resume::Across => self.program.live_across(pc),
+        }
+    }
+}
+
+impl Machine<'_> {
+    /// The run as a value. The machine can go on with it, too.
+    #[inline]
+    pub fn freeze(&mut self, resume: Resume) -> Value {
+        for call in 0..self.memory.calls.len() {
+            let call = self.memory.calls[call];
+            self.frozen = self.frame(call.pc as usize, Resume::Across, call.base, &[]);
+        }
+        self.memory.calls.clear();
+        if self.cx.state.cells.entry_count() > self.initial.cells.entry_count() {
+            self.drop_unreachable_cells(resume);
+        }
+        let RunState { store, cells, counts } = self.cx.state;
+        self.frame(self.pc, resume, self.base, &[store, cells, counts])
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, pc: usize, resume: Resume, base: usize, state: &[Value]) -> Value {
+        let (heap, registers) = (&mut self.cx.heap, &self.memory.stack[base..]);
+        let start = heap.top();
+        heap.push(self.frozen);
+        heap.extend(self.code.live(pc, resume).iter().map(|&register| registers[register as usize]));
+        heap.extend(state.iter().copied());
+        heap.finish(Tag::Frame, start).with_extra(2 * pc + resume as usize)
+    }
+
+    /// The table of a `mem` function that no longer exists must not keep runs apart.
+    fn drop_unreachable_cells(&mut self, resume: Resume) {
+        let (heap, state) = (&mut self.cx.heap, self.cx.state);
+        let all = heap.entries(state.cells);
+        let (lasting, made): (Vec<_>, Vec<_>) = all.chunks(2).partition(|cell| heap.lookup(self.initial.cells, cell[0]).is_some());
+        let mut unseen: rustc_hash::FxHashMap<u64, Value> = made.iter().map(|cell| (cell[0].bits(), cell[1])).collect();
+        let mut pending: Items = lasting.iter().map(|cell| cell[1]).chain([state.store, self.frozen]).collect();
+        pending.extend(self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]));
+        while let Some(root) = pending.pop().filter(|_| !unseen.is_empty()) {
+            heap.search(root, Holds::Cell, |part| {
+                if part.is(Tag::Cell) {
+                    pending.extend(unseen.remove(&part.bits()));
+                }
+            });
+        }
+        let dead = made.iter().filter(|cell| unseen.contains_key(&cell[0].bits()));
+        self.cx.state.cells = dead.fold(state.cells, |cells, cell| heap.remove(cells, cell[0]));
+    }
+
+    /// Takes up a result of [`Machine::freeze`]. If it was frozen [`Resume::Across`], [`Machine::give`] comes next.
+    #[inline]
+    pub fn thaw(&mut self, run: Value, odometer: Odometer) {
+        self.reset(odometer);
+        self.thaw_frame(run);
+        let state = &self.cx.heap.cells(run)[run.width() - STATE_CELLS..];
+        self.cx.state = RunState { store: state[0], cells: state[1], counts: state[2] };
+    }
+
+    #[inline]
+    pub(super) fn thaw_frame(&mut self, frame: Value) {
+        let cells = self.cx.heap.cells(frame);
+        (self.pc, self.base, self.frozen) = (frame.frame_pc(), self.code.program.constants.len(), cells[0]);
+        let resume = if frame.extra() % 2 == Resume::Before as usize { Resume::Before } else { Resume::Across };
+        let registers = &mut self.memory.stack[self.base..];
+        for (&register, &value) in self.code.live(self.pc, resume).iter().zip(&cells[1..]) {
+            registers[register as usize] = value;
+        }
+    }
+
+    /// The instruction that is next, and then each call that waits, innermost first.
+    pub fn callers(&self) -> impl Iterator<Item = usize> {
+        let frozen = std::iter::successors(Some(self.frozen), |&frame| (!frame.is_nil()).then(|| self.cx.heap.caller(frame)));
+        let frozen = frozen.take_while(|frame| !frame.is_nil()).map(Value::frame_pc);
+        [self.pc].into_iter().chain(self.memory.calls.iter().rev().map(|call| call.pc as usize)).chain(frozen)
+    }
+}
