@@ -125,6 +125,12 @@ impl Fault {
         self
     }
 
+    /// Impossible evidence in an inner query is a plain fault of the outer one.
+    pub(crate) fn in_inner_query(mut self) -> Fault {
+        self.0.kind = FaultKind::Program;
+        self.reworded(|message| format!("in an inner query, {message}"))
+    }
+
     pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Fault {
         self.0.message = reword(&self.0.message);
         self

@@ -155,6 +155,9 @@ pub struct Options {
     pub disabled: Vec<Shortcut>,
     /// The limits on memory and steps.
     pub limits: Limits,
+    /// The cells that a nursery grows by between collections. Tests make it tiny, to collect at every chance.
+    #[doc(hidden)]
+    pub nursery: Option<usize>,
 }
 
 impl Options {

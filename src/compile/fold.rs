@@ -6,7 +6,7 @@ use super::call::slots;
 use super::emit::{Emitter, Known, Shape};
 use super::instruction::{Kind, Origin};
 use crate::fault::{Fault, Result};
-use crate::library::{self, Builtin, Context, Purity, Request, Row, RunState, Server};
+use crate::library::{self, Builtin, Context, Purity, Request, RunState, Server};
 use crate::value::{FLAT, Heap, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
@@ -143,12 +143,4 @@ impl Server for NoServer {
     }
 
     fn print(&self, _: &str) {}
-
-    fn should_stop(&self) -> bool {
-        false
-    }
-
-    fn row(&self, _: u64) -> Result<Row> {
-        Ok(Row::Unread)
-    }
 }

@@ -1,6 +1,6 @@
 //! What a built-in can reach.
 
-use crate::datum::Datum;
+use super::Stream;
 use crate::fault::Result;
 use crate::value::{Heap, Value};
 
@@ -12,13 +12,11 @@ pub struct Context<'a> {
     /// The work that this run has done, which `--max-steps` bounds. The VM counts calls, rounds and allocation, so
     /// only a built-in that works long and allocates little need add to it.
     pub steps: u64,
-    /// Set once a request has been answered by sampling, so that the answer that used it is not exact.
-    pub approximated: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn new(heap: Heap<'a>, state: RunState, server: &'a dyn Server) -> Context<'a> {
-        Context { heap, state, server, steps: 0, approximated: false }
+        Context { heap, state, server, steps: 0 }
     }
 }
 
@@ -46,18 +44,14 @@ pub trait Server: Sync {
     fn print(&self, text: &str);
 
     /// Whether the caller has asked for the work to end.
-    fn should_stop(&self) -> bool;
+    fn should_stop(&self) -> bool {
+        false
+    }
 
-    /// Row `index` of the stream.
-    fn row(&self, index: u64) -> Result<Row>;
-}
-
-/// What a stream has at some index.
-pub enum Row {
-    Ready(Datum),
-    /// The row is read once no run can go on without it.
-    Unread,
-    End,
+    /// The stream, if one is open.
+    fn stream(&self) -> Option<&Stream> {
+        None
+    }
 }
 
 /// The work that built-ins hand to a [`Server`].
@@ -67,7 +61,7 @@ pub enum Request {
     Infer,
     /// `[query, arguments, options]`: the distribution of the query's value.
     Conditional,
-    /// `[query, arguments, options, seed]`: one batch of the maps that `doquery` gives.
+    /// `[query, arguments, options, seed, number]`: one batch of the maps that `doquery` gives.
     Draws,
     /// `[function]`: whether a call of it may draw, observe or predict.
     HasEffects,

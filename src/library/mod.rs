@@ -21,6 +21,7 @@ mod patterns;
 mod predicates;
 mod prelude;
 mod printing;
+mod queries;
 mod records;
 mod reshaping;
 mod sequences;
@@ -29,6 +30,7 @@ mod special;
 mod state;
 mod statistics;
 mod store;
+mod stream;
 mod text;
 
 use std::sync::LazyLock;
@@ -36,7 +38,9 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 pub use catalog::{Doc, Entry, documentation, lookup, names};
-pub use context::{Context, Request, Row, RunState, Server};
+pub use context::{Context, Request, RunState, Server};
+pub use state::{reachable_cells, with_empty_tables};
+pub use stream::Stream;
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
 
@@ -65,7 +69,9 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Statistics", statistics::BUILTINS),
     ("Matrices", matrices::BUILTINS),
     ("Decisions", decisions::BUILTINS),
-    ("State", state::BUILTINS),
+    ("Randomness and state", state::BUILTINS),
+    ("Data", stream::BUILTINS),
+    ("Models and queries", queries::BUILTINS),
 ];
 
 /// Every built-in. A [`crate::value::Tag::Builtin`] holds an index into this.

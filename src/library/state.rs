@@ -1,7 +1,31 @@
 //! The cells of a run, on which the prelude builds `mem` and lazy sequences.
 
 use super::builtins;
-use crate::value::Value;
+use crate::value::{Heap, Holds, Items, Tag, Value};
+
+/// `cells` without those that neither `roots` nor the cells in `lasting` lead to.
+pub fn reachable_cells(heap: &mut Heap, cells: Value, lasting: Value, mut roots: Items) -> Value {
+    let all = heap.entries(cells);
+    let (lasting, made): (Vec<_>, Vec<_>) = all.chunks(2).partition(|cell| heap.lookup(lasting, cell[0]).is_some());
+    let mut unseen: rustc_hash::FxHashMap<u64, Value> = made.iter().map(|cell| (cell[0].bits(), cell[1])).collect();
+    roots.insert_many(0, lasting.iter().map(|cell| cell[1]));
+    while let Some(root) = roots.pop().filter(|_| !unseen.is_empty()) {
+        heap.search(root, Holds::Cell, |part| {
+            if part.is(Tag::Cell) {
+                roots.extend(unseen.remove(&part.bits()));
+            }
+        });
+    }
+    let dead = made.iter().filter(|cell| unseen.contains_key(&cell[0].bits()));
+    dead.fold(cells, |cells, cell| heap.remove(cells, cell[0]))
+}
+
+/// `cells` as a query starts with them: every `mem` table is empty, and what was forced stays so.
+pub fn with_empty_tables(heap: &mut Heap, cells: Value) -> Value {
+    let tables = heap.entries(cells);
+    let tables = tables.chunks(2).filter(|cell| cell[1].is_map());
+    tables.fold(cells, |cells, cell| heap.map_insert(cells, cell[0], Value::NIL))
+}
 
 builtins! {
     /// A cell that nothing in this run uses, holding `content`.

@@ -8,4 +8,4 @@ mod weights;
 
 pub use columns::{Column, all_rows, exp_each, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
-pub use weights::{log_add, log_complement, log_ratio, log_sum_exp};
+pub use weights::{dot, greatest, log_add, log_complement, log_ratio, log_sum_exp, sum_and_squares};

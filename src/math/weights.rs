@@ -59,3 +59,30 @@ mod tests {
         }
     }
 }
+
+/// The greatest of some numbers, none of which is NaN. Several running maxima let it be vectorised.
+pub fn greatest(numbers: &[f64]) -> f64 {
+    let larger = |a: f64, b: f64| if a > b { a } else { b };
+    let (blocks, rest) = numbers.as_chunks::<8>();
+    let maxima = blocks.iter().fold([f64::NEG_INFINITY; 8], |maxima, block| std::array::from_fn(|at| larger(maxima[at], block[at])));
+    maxima.iter().chain(rest).copied().fold(f64::NEG_INFINITY, larger)
+}
+
+/// The sum of some numbers, and that of their squares. Several running sums let it be vectorised.
+pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
+    let (blocks, rest) = numbers.as_chunks::<8>();
+    let (mut sums, mut squares) = ([0.0; 8], [0.0; 8]);
+    for block in blocks {
+        sums = std::array::from_fn(|at| sums[at] + block[at]);
+        squares = std::array::from_fn(|at| squares[at] + block[at] * block[at]);
+    }
+    (sums.iter().chain(rest).sum(), squares.into_iter().chain(rest.iter().map(|number| number * number)).sum())
+}
+
+/// The sum of the products of two equally long lists.
+#[inline]
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((blocks, rest), (others, other_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
+    let sums = blocks.iter().zip(others).fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
+    sums.into_iter().chain(rest.iter().zip(other_rest).map(|(a, b)| a * b)).sum()
+}

@@ -231,6 +231,13 @@ pub struct Parcel {
     pub(super) cells: Vec<Identity>,
 }
 
+impl Parcel {
+    /// The number of cells.
+    pub fn size(&self) -> usize {
+        self.cells.len()
+    }
+}
+
 struct Packing<'a> {
     store: Store,
     /// The constants, unless the parcel is to hold them too.

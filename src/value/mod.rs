@@ -112,6 +112,7 @@ const TRAITS: u64 = Holds::Closure as u64 | Holds::Cell as u64 | Holds::Unknown 
 #[derive(Clone, Copy)]
 pub enum Holds {
     Closure = 1 << 10,
+    /// A [`Tag::Cell`] or a [`Tag::Stream`]: what keeps something outside the value alive.
     Cell = 1 << 11,
     /// A [`Tag::Lane`] or a [`Tag::Traced`].
     Unknown = 1 << 12,
@@ -191,7 +192,7 @@ impl Value {
     }
 
     pub const fn stream(row: u64) -> Value {
-        Value::immediate(Tag::Stream, row)
+        Value::immediate(Tag::Stream, row).holding(Holds::Cell)
     }
 
     #[inline(always)]

@@ -58,6 +58,18 @@ impl Machine<'_> {
     }
 
     pub(super) fn call_closure(&mut self, closure: Value, arguments: &[Value], tail: bool) -> Result<()> {
+        let (function, registers, library) = self.bind(closure, arguments)?;
+        // The user's frame stays under the prelude's, so that a fault there has a place to point at.
+        self.enter(function, &registers, tail && !library)
+    }
+
+    pub(super) fn replace_frame(&mut self, closure: Value, arguments: &[Value]) -> Result<()> {
+        let (function, registers, _) = self.bind(closure, arguments)?;
+        self.enter(function, &registers, true)
+    }
+
+    /// The function that takes `arguments`, its first registers, and whether it is the prelude's.
+    fn bind(&mut self, closure: Value, arguments: &[Value]) -> Result<(usize, Items, bool)> {
         let Some((lambda, functions)) = self.code.program.lambda(closure) else {
             return Err(Fault::new(format!("{} belongs to another program", self.cx.heap.describe(closure))));
         };
@@ -72,8 +84,7 @@ impl Machine<'_> {
             registers.push(if more.is_empty() { Value::NIL } else { self.cx.heap.list(more) });
         }
         registers.push(closure);
-        // The user's frame stays under the prelude's, so that a fault there has a place to point at.
-        self.enter(functions[arity], &registers, tail && !lambda.span.is_library())
+        Ok((functions[arity], registers, lambda.span.is_library()))
     }
 
     /// Has the prelude force what a built-in met, and call it again.

@@ -99,6 +99,7 @@ impl Machine<'_> {
                     let decided = a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced);
                     test!(to, decided.then(|| Value::bool(a.same(b))), otherwise);
                 }
+                Op::IsReduced { to, of, otherwise } => test!(to, Some(Value::bool(read!(of).is(Tag::Node))), otherwise),
                 Op::IsEmpty { to, of, otherwise } => test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise),
                 Op::Seq { to, of, otherwise } => {
                     test!(to, sequence(read!(of)).map(|all| if all.width() == 0 { Value::NIL } else { all }), otherwise);

@@ -2,6 +2,7 @@
 
 use super::op::{COUNTED_SITES, Executable};
 use crate::compile::{Instruction, Join, Register, Slot};
+use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
 use crate::value::{Importer, Items, Value};
@@ -67,6 +68,18 @@ pub struct Odometer {
     pub(super) visits: [u32; COUNTED_SITES],
 }
 
+impl Odometer {
+    /// With the count of steps started anew.
+    pub fn renewed(self) -> Odometer {
+        Odometer { steps: 0, ..self }
+    }
+
+    /// How many times the run has passed the evidence that it counts the visits of.
+    pub fn visits(self) -> u64 {
+        self.visits.iter().copied().map(u64::from).sum()
+    }
+}
+
 /// A call that waits for its callee.
 #[derive(Clone, Copy)]
 pub(super) struct Waiting {
@@ -91,6 +104,8 @@ pub struct Machine<'a> {
     pub code: &'a Executable,
     pub cx: Context<'a>,
     pub mode: Mode,
+    /// The label and index of a prediction at which every run is to end.
+    pub cut: Option<&'a (Datum, usize)>,
     /// The evidence met since the run was started or thawed.
     pub log_weight: f64,
     /// Whether there was any.
@@ -123,6 +138,7 @@ impl<'a> Machine<'a> {
             initial: cx.state,
             cx,
             mode: Mode::default(),
+            cut: None,
             log_weight: 0.0,
             observed: false,
             floor: 0,
@@ -150,6 +166,13 @@ impl<'a> Machine<'a> {
     pub fn start(&mut self) {
         self.reset(Odometer::default());
         (self.pc, self.frozen, self.cx.state) = (0, Value::NIL, self.initial);
+    }
+
+    /// Begins a new run that calls a closure of the program, with `cells` in place of the initial ones.
+    pub fn start_call(&mut self, closure: Value, arguments: &[Value], cells: Value) -> Result<()> {
+        self.start();
+        self.cx.state.cells = cells;
+        self.replace_frame(closure, arguments)
     }
 
     #[inline]

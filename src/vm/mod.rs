@@ -15,3 +15,4 @@ mod unknown;
 pub use machine::{Death, Machine, Mode, Odometer, Pause, Predicted, Scratch};
 pub use op::Executable;
 pub use suspend::Resume;
+pub use unknown::Sight;

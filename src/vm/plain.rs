@@ -70,7 +70,14 @@ impl Machine<'_> {
                 return self.weigh(number, log_weight);
             }
             (Kind::Condition, &[test]) => return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test),
-            (Kind::Predict, &[label, value]) => self.predict(label, value),
+            (Kind::Predict, &[label, value]) if self.mode.predicts => {
+                let index = self.predict(label, value);
+                let is_cut = |cut: &(_, _)| cut.1 == index && self.cx.heap.export(label).is_ok_and(|label| label == cut.0);
+                if self.cut.is_some_and(is_cut) {
+                    return Ok(Some(Pause::Done(Value::NIL)));
+                }
+                Value::NIL
+            }
             (Kind::Decide, &[seen, options]) if self.mode.agent => return Ok(Some(Pause::Decide { seen, options })),
             (Kind::Decide, _) => {
                 let help = "hand the function that decides to `soft-policy` or `learn-weights`";
@@ -126,15 +133,14 @@ impl Machine<'_> {
         Ok((log_weight == f64::NEG_INFINITY).then_some(Pause::Dead(death)))
     }
 
-    fn predict(&mut self, label: Value, value: Value) -> Value {
-        if self.mode.predicts {
-            let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
-            let index = heap.lookup(*counts, label).and_then(Value::as_int).unwrap_or(0);
-            *counts = heap.map_insert(*counts, label, Value::int(index + 1));
-            self.cx.steps += STEPS_PER_CHOICE;
-            self.memory.predictions.push(Predicted { label, index: index as usize, value, log_weight: self.log_weight });
-        }
-        Value::NIL
+    /// Records a prediction, and gives its index.
+    fn predict(&mut self, label: Value, value: Value) -> usize {
+        let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
+        let index = heap.lookup(*counts, label).and_then(Value::as_int).unwrap_or(0);
+        *counts = heap.map_insert(*counts, label, Value::int(index + 1));
+        self.cx.steps += STEPS_PER_CHOICE;
+        self.memory.predictions.push(Predicted { label, index: index as usize, value, log_weight: self.log_weight });
+        index as usize
     }
 
     fn count_feature(&mut self, name: Value, amount: Value) -> Result<Value> {

@@ -5,8 +5,8 @@
 use super::machine::{Machine, Odometer};
 use super::op::Executable;
 use crate::compile::Register;
-use crate::library::RunState;
-use crate::value::{Heap, Holds, Items, Tag, Value};
+use crate::library::{self, RunState};
+use crate::value::{Heap, Tag, Value};
 
 /// Whether a frozen run is about to do an instruction, or waits for its result.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,21 +78,9 @@ impl Machine<'_> {
 
     /// The table of a `mem` function that no longer exists must not keep runs apart.
     fn drop_unreachable_cells(&mut self, resume: Resume) {
-        let (heap, state) = (&mut self.cx.heap, self.cx.state);
-        let all = heap.entries(state.cells);
-        let (lasting, made): (Vec<_>, Vec<_>) = all.chunks(2).partition(|cell| heap.lookup(self.initial.cells, cell[0]).is_some());
-        let mut unseen: rustc_hash::FxHashMap<u64, Value> = made.iter().map(|cell| (cell[0].bits(), cell[1])).collect();
-        let mut pending: Items = lasting.iter().map(|cell| cell[1]).chain([state.store, self.frozen]).collect();
-        pending.extend(self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]));
-        while let Some(root) = pending.pop().filter(|_| !unseen.is_empty()) {
-            heap.search(root, Holds::Cell, |part| {
-                if part.is(Tag::Cell) {
-                    pending.extend(unseen.remove(&part.bits()));
-                }
-            });
-        }
-        let dead = made.iter().filter(|cell| unseen.contains_key(&cell[0].bits()));
-        self.cx.state.cells = dead.fold(state.cells, |cells, cell| heap.remove(cells, cell[0]));
+        let registers = self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]);
+        let roots = [self.cx.state.store, self.frozen].into_iter().chain(registers).collect();
+        self.cx.state.cells = library::reachable_cells(&mut self.cx.heap, self.cx.state.cells, self.initial.cells, roots);
     }
 
     /// Takes up a result of [`Machine::freeze`]. If it was frozen [`Resume::Across`], [`Machine::give`] comes next.

@@ -119,7 +119,7 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
         | ("take" | "drop" | "cons" | "zipmap", 1)
         | ("concat" | "merge" | "%record", _)
         | ("first" | "second" | "last" | "peek" | "pop" | "rest" | "next" | "butlast" | "seq" | "empty?" | "count", _)
-        | ("vec" | "reverse" | "keys" | "vals" | "doall" | "%items" | "%reversed" | "%as-map" | "%endless?", _)
+        | ("vec" | "reverse" | "keys" | "vals" | "doall" | "%items" | "%reversed" | "%reversed-vector" | "%as-map" | "%endless?", _)
         | ("nil?" | "some?" | "not" | "reduced?" | "vector?" | "map?" | "sequential?" | "%record?", _) => Surface,
         _ => Whole,
     }

@@ -11,6 +11,7 @@ use crate::syntax::ir::Lambda;
 
 /// Every file, under the heading that the reference gives it. Each top-level form starts a line, and no other does.
 const FILES: &[(&str, &str)] = &[
+    ("Models and queries", include_str!("control.ppl")),
     ("Functions", include_str!("functions.ppl")),
     ("Sequences", include_str!("sequences.ppl")),
     ("Sequences", include_str!("reductions.ppl")),

@@ -1,0 +1,185 @@
+//! Running a program forward, with each draw taken from its prior.
+
+use super::job::{Job, result_label};
+use crate::datum::Datum;
+use crate::dist;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::random::Rng;
+use crate::value::{Exporter, Value};
+use crate::vm::{Death, Machine, Pause};
+
+/// Runs to the next pause that the machine cannot get past by itself: one that is no wait for a row.
+#[inline]
+pub fn advance(machine: &mut Machine) -> Result<Pause> {
+    loop {
+        match machine.run()? {
+            Pause::Await => {
+                machine.cx.server.stream().map_or(Ok(()), |stream| stream.fetch())?;
+                machine.cx.steps = 0;
+            }
+            pause => return Ok(pause),
+        }
+    }
+}
+
+/// A draw from a built-in distribution.
+#[inline]
+pub fn draw(machine: &mut Machine, dist: Value, rng: &mut Rng) -> Value {
+    dist::numbered(dist.extra()).draw(&mut machine.cx.heap, dist, rng)
+}
+
+/// Runs to the next pause that is no draw.
+#[inline]
+pub fn past_draws(machine: &mut Machine, rng: &mut Rng) -> Result<Pause> {
+    loop {
+        let pause = advance(machine)?;
+        let Pause::Draw(dist) = pause else { return Ok(pause) };
+        let value = draw(machine, dist, rng);
+        machine.give(value);
+    }
+}
+
+/// Runs to the end, and gives the run's value or where it died.
+#[inline]
+pub fn finish(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Death>> {
+    loop {
+        match past_draws(machine, rng)? {
+            Pause::Done(value) => return Ok(Ok(value)),
+            Pause::Dead(death) => return Ok(Err(death)),
+            _ => {}
+        }
+    }
+}
+
+/// A prediction that owns its parts.
+#[derive(Clone)]
+pub struct Reported {
+    pub label: Datum,
+    pub index: usize,
+    pub value: Datum,
+    /// The run's log weight when it was made.
+    pub log_weight: f64,
+}
+
+/// Adds what a run has predicted to `reported`, and then its value if it has one.
+pub fn export(machine: &mut Machine, result: Option<Value>, reported: &mut Vec<Reported>) -> Result<()> {
+    let (mut exporter, log_weight) = (Exporter::default(), machine.log_weight);
+    let (heap, _, predictions) = machine.parts();
+    for predicted in predictions.iter() {
+        let (label, value) = (exporter.export(heap, predicted.label)?, exporter.export(heap, predicted.value)?);
+        reported.push(Reported { label, index: predicted.index, value, log_weight: predicted.log_weight });
+    }
+    if let Some(result) = result {
+        reported.push(Reported { label: result_label(), index: 0, value: exporter.export(heap, result)?, log_weight });
+    }
+    Ok(())
+}
+
+/// The death of the run that got furthest, which is the one that says most about the evidence.
+#[derive(Clone, Default)]
+pub struct Furthest {
+    /// How much evidence a run has to have passed, and where it has to die, to have got further.
+    bar: Option<(u64, usize)>,
+    obituary: Option<Fault>,
+}
+
+impl Furthest {
+    #[inline]
+    pub fn note(&mut self, machine: &Machine, death: Death) {
+        let reached = Some((machine.odometer().visits(), death.pc));
+        if reached > self.bar {
+            let callers: Vec<usize> = machine.callers().skip(1).take(8).collect();
+            self.obituary = Some(machine.code.obituary(&machine.cx.heap, death, machine.odometer(), &callers));
+            self.bar = reached;
+        }
+    }
+
+    /// One that notes only the deaths that are further than this.
+    pub fn bar(&self) -> Furthest {
+        Furthest { bar: self.bar, obituary: None }
+    }
+
+    pub fn merge(&mut self, other: Furthest) {
+        if other.bar > self.bar {
+            *self = other;
+        }
+    }
+
+    /// The fault of an inference that lost every run. `verdict` says why, and is followed by where.
+    pub fn fault(&self, verdict: &str, help: &str) -> Fault {
+        let fault = self.obituary.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
+        fault.unwrap_or_else(|| Fault::of_kind(FaultKind::Impossible, verdict)).help(help)
+    }
+}
+
+/// Runs from the prior, as one thread makes them.
+#[derive(Default)]
+pub struct Batch {
+    /// For each run, its log weight and where its predictions end in `reported`.
+    pub runs: Vec<(f64, usize)>,
+    pub reported: Vec<Reported>,
+    pub furthest: Furthest,
+    /// The work done, in the machine's steps.
+    pub steps: u64,
+}
+
+impl Batch {
+    pub const RUNS: usize = 250;
+
+    /// Makes `runs` runs. With `keep_dead`, a run that dies still reports what it had predicted.
+    pub fn run(job: &Job, runs: usize, keep_dead: bool, rng: &mut Rng) -> Result<Batch> {
+        let (mut batch, mut machine) = (Batch::default(), job.lone_machine());
+        for _ in 0..runs {
+            machine.cx.heap.release(0);
+            job.start(&mut machine)?;
+            let ending = finish(&mut machine, rng)?;
+            if let Err(death) = ending {
+                batch.furthest.note(&machine, death);
+            }
+            if ending.is_ok() || keep_dead {
+                export(&mut machine, ending.ok(), &mut batch.reported)?;
+            }
+            batch.runs.push((machine.log_weight, batch.reported.len()));
+            batch.steps += machine.cx.steps + machine.cx.heap.top() as u64 / 4;
+            if job.watcher.should_stop() {
+                break;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Each run's log weight and predictions.
+    pub fn iter(&self) -> impl Iterator<Item = (f64, &[Reported])> {
+        let starts = [0].into_iter().chain(self.runs.iter().map(|run| run.1));
+        self.runs.iter().zip(starts).map(|(&(log_weight, end), start)| (log_weight, &self.reported[start..end]))
+    }
+}
+
+/// Makes batches of runs on all threads, and hands them to `take` in order for as long as it gives true.
+///
+/// `runs` bounds their number. The result says whether the watcher stopped them.
+pub fn batches(job: &Job, runs: usize, keep_dead: bool, mut take: impl FnMut(Batch) -> Result<bool>) -> Result<bool> {
+    let count = runs.div_ceil(Batch::RUNS);
+    let mut next = 0;
+    while next < count {
+        // The first batch goes alone, since most faults show in it.
+        let wave = next..count.min(next + if next == 0 { 1 } else { 4 * job.workers.threads() });
+        next = wave.end;
+        let run = |number: usize| {
+            let size = Batch::RUNS.min(runs - number * Batch::RUNS);
+            Batch::run(job, size, keep_dead, &mut crate::random::stream(job.options.seed, &[number as u64]))
+        };
+        for batch in job.workers.map(wave.collect(), run) {
+            if matches!(&batch, Err(fault) if fault.kind == FaultKind::Interrupted) {
+                return Ok(true);
+            }
+            if !take(batch?)? {
+                return Ok(false);
+            }
+        }
+        if job.watcher.should_stop() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,104 @@
+//! Importance sampling from the prior, or likelihood weighting. The evidence is unbiased, and the posterior consistent.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::forward::{self, Batch, Furthest, Reported};
+use super::job::{Job, Report};
+use super::weights::{effective_size, exponentiate, systematic_parents};
+use super::{DEFAULT_SAMPLES, LEAST_ESS};
+use crate::answer::{Draw, Tally, Values};
+use crate::datum::Datum;
+use crate::fault::{Fault, Result};
+use crate::math::log_sum_exp;
+use crate::random;
+
+pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    let (batches, interrupted) = weighted_runs(job)?;
+    let runs = || batches.iter().flat_map(Batch::iter);
+    let mut weights: Vec<f64> = runs().map(|run| run.0).collect();
+    let log_total = log_sum_exp(&weights);
+    exponentiate(&mut weights);
+    let ess = effective_size(weights.iter().map(|&weight| (weight, 1.0)));
+    report.answer.interrupted = interrupted;
+    report.answer.log_evidence = Some(log_total - (weights.len() as f64).ln());
+    (report.answer.effort.samples, report.answer.effort.weights_ess) = (Some(weights.len()), Some(ess));
+    if ess < LEAST_ESS && ess < weights.len() as f64 / 2.0 {
+        report.warn(format!(
+            "the weights have collapsed: {} runs count for only {ess:.1}. Try --backend smc or mh, or more --samples",
+            weights.len()
+        ));
+    }
+    if job.options.draws {
+        let (runs, mut rng): (Vec<_>, _) = (runs().collect(), random::stream(job.options.seed, &[u64::MAX]));
+        let mut parents = systematic_parents(&weights, weights.len(), &mut rng);
+        rand::seq::SliceRandom::shuffle(parents.as_mut_slice(), &mut rng);
+        report.answer.draws = Some(parents.iter().map(|&parent| as_draw(runs[parent as usize].1, 0.0)).collect());
+    }
+    tally(job, report, runs());
+    Ok(())
+}
+
+/// The runs that satisfy the evidence, each with its log weight.
+pub fn weighted_draws(job: &Job) -> Result<Vec<Draw>> {
+    let batches = weighted_runs(job)?.0;
+    let survivors = batches.iter().flat_map(Batch::iter).filter(|run| run.0 > f64::NEG_INFINITY);
+    Ok(survivors.map(|(log_weight, reported)| as_draw(reported, log_weight)).collect())
+}
+
+/// Runs of which some survive, and whether the watcher stopped them.
+fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
+    let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
+    let (mut batches, mut furthest, mut bytes) = (Vec::new(), Furthest::default(), 0);
+    let interrupted = forward::batches(job, samples, job.options.filtering, |mut batch| {
+        job.watcher.advance(batch.runs.len() as u64, Some(samples as u64), "runs");
+        bytes += 2 * (size_of_val(batch.reported.as_slice()) + size_of_val(batch.runs.as_slice()));
+        super::check_memory(job, bytes)?;
+        furthest.merge(std::mem::take(&mut batch.furthest));
+        batches.push(batch);
+        Ok(true)
+    })?;
+    if batches.iter().flat_map(Batch::iter).all(|run| run.0 == f64::NEG_INFINITY) {
+        let help = "it is impossible, or too rare for runs from the prior: try --backend marginal or smc, or more --samples";
+        let verdict = format!("none of {samples} runs satisfied the evidence");
+        return Err(if interrupted { Fault::interrupted() } else { furthest.fault(&verdict, help) });
+    }
+    Ok((batches, interrupted))
+}
+
+pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
+    Draw { chain: 0, predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(), log_weight }
+}
+
+/// Reports the predictions of runs with these log weights.
+pub fn tally<'a>(job: &Job, report: &mut Report, runs: impl Iterator<Item = (f64, &'a [Reported])>) {
+    #[derive(Default)]
+    struct Slot {
+        values: Vec<Datum>,
+        log_weights: Vec<f64>,
+        survivors: usize,
+    }
+    let mut slots: IndexMap<(&Datum, usize), Slot, FxBuildHasher> = IndexMap::default();
+    let mut survivors = Vec::new();
+    for (log_weight, reported) in runs {
+        let survived = log_weight > f64::NEG_INFINITY;
+        survivors.extend(survived.then_some(log_weight));
+        for one in reported {
+            let slot = slots.entry((&one.label, one.index)).or_default();
+            slot.values.push(one.value.clone());
+            slot.log_weights.push(if job.options.filtering { one.log_weight } else { log_weight });
+            slot.survivors += usize::from(survived);
+        }
+    }
+    let log_total = log_sum_exp(&survivors);
+    for ((label, index), Slot { values, log_weights: mut weights, survivors: reached }) in slots {
+        let mass = match reached == survivors.len() {
+            true => Some(1.0),
+            false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - log_total).exp()),
+        };
+        exponentiate(&mut weights);
+        let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
+        let values = values.into_iter().zip(weights).filter(|value| value.1 > 0.0).collect();
+        report.add(job.options, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
+    }
+}

@@ -1,0 +1,169 @@
+//! What a backend is given, and what it gives back.
+
+use std::sync::OnceLock;
+
+use indexmap::IndexSet;
+use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use crate::answer::{Answer, Prediction, Tally, Values, Watcher};
+use crate::datum::{Datum, symbol};
+use crate::fault::Result;
+use crate::library::{Context, RunState, Server};
+use crate::options::Options;
+use crate::value::{Heap, Parcel, Store};
+use crate::vm::{Executable, Machine, Scratch};
+
+/// A nursery this size stays in the processor's cache.
+const NURSERY_CELLS: usize = 1 << 15;
+
+/// One inference on one query.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub code: &'a Executable,
+    pub constants: &'a Store,
+    pub server: &'a dyn Server,
+    /// The state that each run starts in, made of constants.
+    pub state: RunState,
+    /// For an inner query, the vector `[cells, closure, arguments...]`. Otherwise a run is the program's own call.
+    pub call: Option<&'a Parcel>,
+    /// The prediction at which each run is cut off.
+    pub cut: Option<&'a (Datum, usize)>,
+    pub options: &'a Options,
+    pub watcher: &'a dyn Watcher,
+    pub workers: &'a Workers,
+}
+
+impl<'a> Job<'a> {
+    /// A machine that reads `store`, and has no run yet.
+    pub fn machine<'m>(&self, store: &'m Store, mut scratch: Scratch) -> Machine<'m>
+    where
+        'a: 'm,
+    {
+        let limits = self.options.limits;
+        let heap = Heap::new(self.constants, store, std::mem::take(&mut scratch.nursery), limits.max_memory);
+        let context = Context::new(heap, self.state, self.server);
+        let nursery = self.options.nursery.unwrap_or(NURSERY_CELLS);
+        let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery);
+        (machine.cut, machine.mode.predicts) = (self.cut, true);
+        machine
+    }
+
+    /// A machine for a backend that keeps its runs in the nursery.
+    pub fn lone_machine(&self) -> Machine<'a> {
+        self.machine(Store::none(), Scratch::default())
+    }
+
+    /// Begins a run of the query.
+    pub fn start(&self, machine: &mut Machine) -> Result<()> {
+        let Some(call) = self.call else {
+            machine.start();
+            return Ok(());
+        };
+        let call = machine.cx.heap.unpack(call);
+        let call = machine.cx.heap.items(call)?;
+        machine.start_call(call[1], &call[2..], call[0])
+    }
+}
+
+/// The threads of an inference. None is started until there is work for two.
+pub struct Workers {
+    threads: OnceLock<usize>,
+    pool: OnceLock<Option<rayon::ThreadPool>>,
+}
+
+impl Workers {
+    pub fn new(threads: Option<usize>) -> Workers {
+        Workers { threads: threads.map_or_else(OnceLock::new, |threads| threads.clamp(1, 1024).into()), pool: OnceLock::new() }
+    }
+
+    pub fn threads(&self) -> usize {
+        *self.threads.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    /// `work` of each item, in order.
+    pub fn map<T: Send, R: Send>(&self, items: Vec<T>, work: impl Fn(T) -> R + Send + Sync) -> Vec<R> {
+        let build = || rayon::ThreadPoolBuilder::new().num_threads(self.threads()).stack_size(8 << 20).build().ok();
+        match (items.len() > 1 && self.threads() > 1).then(|| self.pool.get_or_init(build)) {
+            Some(Some(pool)) => pool.install(|| items.into_par_iter().with_max_len(1).map(work).collect()),
+            _ => items.into_iter().map(work).collect(),
+        }
+    }
+}
+
+/// The label of a query's own value.
+pub fn result_label() -> Datum {
+    Datum::Symbol(symbol!("result"))
+}
+
+/// An answer in the making.
+#[derive(Default)]
+pub struct Report {
+    pub answer: Answer,
+    /// For an inner query, whose caller wants every value: the tallies, in place of their summaries.
+    pub tallies: Option<Vec<Tally>>,
+    /// The labels, in the order in which they were first met.
+    pub labels: IndexSet<Datum, FxBuildHasher>,
+    /// How many of the answer's predictions the watcher has seen and given back.
+    offered: usize,
+}
+
+impl Report {
+    /// A report for an inner query.
+    pub fn of_tallies() -> Report {
+        Report { tallies: Some(Vec::new()), ..Report::default() }
+    }
+
+    /// An empty report of the same kind.
+    pub fn blank(&self) -> Report {
+        Report { tallies: self.tallies.as_ref().map(|_| Vec::new()), ..Report::default() }
+    }
+
+    /// Takes a tally, unless it is one that is not reported.
+    pub fn add(&mut self, options: &Options, tally: Tally) {
+        if let Some(tallies) = &mut self.tallies {
+            return tallies.push(tally);
+        }
+        let is_result = tally.label == result_label();
+        let asked = crate::options::reports(&options.only, &tally.label)
+            || is_result && options.only.contains(&Datum::keyword("result"));
+        if asked && !(is_result && is_always_nil(&tally.values)) {
+            self.labels.insert(tally.label.clone());
+            self.answer.predictions.push(Prediction::summarise(tally, self.answer.exact));
+        }
+    }
+
+    /// Offers the new predictions, which are final, to the watcher.
+    pub fn offer(&mut self, watcher: &dyn Watcher) {
+        let fresh = self.answer.predictions.split_off(self.offered);
+        self.answer.predictions.extend(fresh.into_iter().filter_map(|prediction| watcher.take(prediction)));
+        self.offered = self.answer.predictions.len();
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.answer.warnings.contains(&warning) {
+            self.answer.warnings.push(warning);
+        }
+    }
+
+    /// Offers the last predictions to the watcher, and puts all in the order of the answer.
+    pub fn finish(&mut self, watcher: &dyn Watcher) {
+        self.sort_from(self.offered);
+        self.offer(watcher);
+        self.sort_from(0);
+    }
+
+    fn sort_from(&mut self, first: usize) {
+        let result = result_label();
+        let rank = |label: &Datum| if *label == result { None } else { self.labels.get_index_of(label) };
+        self.answer.predictions[first..].sort_by_cached_key(|one| (rank(&one.label).unwrap_or(usize::MAX), one.index));
+    }
+}
+
+fn is_always_nil(values: &Values) -> bool {
+    match values {
+        Values::Weighted { values, .. } => values.iter().all(|value| matches!(value.0, Datum::Nil)),
+        Values::Chains(chains) => chains.iter().flatten().flatten().all(|value| matches!(value, Datum::Nil)),
+    }
+}

@@ -1,0 +1,211 @@
+//! Advances one bucket on all threads, and merges what arrives.
+//!
+//! The cohorts are cut into chunks by their sizes alone. Each chunk has its own random stream, and they are merged in
+//! order, so any number of threads gives the same bits.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::cohort::Cohort;
+use super::control::{Going, SLACK, WATCHED_ROUNDS};
+use super::ledger::{Entry, Slot};
+use super::trellis::END;
+use super::worker::{Arrival, End, Outbox, Worker};
+use super::{Ending, Population};
+use crate::fault::{Fault, Result};
+use crate::infer::weights::LogSum;
+use crate::random;
+use crate::value::{Heap, Store, Value};
+use crate::vm::{Predicted, Scratch};
+
+/// The work in a chunk, in lone runs.
+const CHUNK_COST: usize = 256;
+/// After a call to stop, how long a barrier may go on so that there is an answer so far.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// The memory of workers that are not running.
+pub type Spares = Mutex<Vec<(Scratch, Outbox)>>;
+
+fn cost(cohort: &Cohort) -> usize {
+    if cohort.block.is_some() { 1 + cohort.rows as usize / 16 } else { (cohort.rows as usize / 4).clamp(1, 64) }
+}
+
+impl Population<'_> {
+    /// Advances `cohorts`, and leaves the list empty.
+    pub(super) fn barrier(&mut self, cohorts: &mut Vec<Cohort>) -> Result<Going> {
+        self.barriers += 1;
+        let share = self.most_outcomes() / cohorts.len().max(1) as u64;
+        if cohorts.iter().map(cost).sum::<usize>() < 2 * CHUNK_COST {
+            let outbox = self.work(0, cohorts.drain(..), share)?;
+            return self.merge(outbox);
+        }
+        let (mut waiting, mut numbers, mut stopped) = (cohorts.drain(..).peekable(), 0.., None);
+        let threads = self.job.workers.threads();
+        while waiting.peek().is_some() {
+            let mut next_chunk = || {
+                let mut spent = 0;
+                let mut fits = |cohort: &Cohort| {
+                    spent += cost(cohort);
+                    spent - cost(cohort) < CHUNK_COST
+                };
+                Some(std::iter::from_fn(|| waiting.next_if(&mut fits)).collect::<Vec<_>>()).filter(|chunk| !chunk.is_empty())
+            };
+            let wave = std::iter::from_fn(&mut next_chunk).take(if threads == 1 { 1 } else { 16 * threads });
+            let wave: Vec<(Vec<Cohort>, u64)> = wave.zip(&mut numbers).collect();
+            for outbox in self.job.workers.map(wave, |(chunk, number)| self.work(number, chunk.into_iter(), share)) {
+                if let Err(verdict) = self.merge(outbox?)? {
+                    return Ok(Err(verdict));
+                }
+            }
+            if self.job.watcher.should_stop() && stopped.get_or_insert_with(Instant::now).elapsed() > GRACE {
+                return Err(Fault::interrupted());
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn work(&self, chunk: u64, mut cohorts: impl Iterator<Item = Cohort>, share: u64) -> Result<Outbox> {
+        let spares = || self.spares.lock().unwrap_or_else(PoisonError::into_inner);
+        let (scratch, outbox) = spares().pop().unwrap_or_default();
+        let mut machine = self.job.machine(&self.store, scratch);
+        machine.mode = self.mode;
+        let rng = random::stream(self.seed, &[self.barriers, chunk]);
+        let mut worker = Worker { job: self.job, plan: &self.plan, machine, rng, outbox, share };
+        worker.outbox.furthest = self.log.furthest.bar();
+        cohorts.try_for_each(|cohort| worker.advance(cohort))?;
+        spares().push((worker.machine.into_scratch(), Outbox::default()));
+        Ok(worker.outbox)
+    }
+
+    fn merge(&mut self, mut outbox: Outbox) -> Result<Going> {
+        let cells = Heap::new(Store::none(), Store::none(), std::mem::take(&mut outbox.cells), 0);
+        self.dead_rows += std::mem::take(&mut outbox.dead_rows);
+        self.log.furthest.merge(std::mem::take(&mut outbox.furthest));
+        for (predicted, rows) in outbox.filtered.drain(..) {
+            let (slot, value) = self.deliver_note(&cells, predicted, rows != 1.0 || !self.log.sampled)?;
+            self.ledger.open.entry(slot).or_default().push(Entry { value, weight: predicted.log_weight, rows });
+        }
+        let (mut notes, mut crowded) = (outbox.notes.as_slice(), None);
+        for Arrival { mut cohort, end, notes: count } in outbox.arrivals.drain(..) {
+            let merging = cohort.ancestor.is_none() || cohort.block.is_some();
+            let mut own: SmallVec<[(Slot, Value); 4]> = SmallVec::new();
+            if let Some(block) = cohort.block.as_mut().filter(|_| count > 0) {
+                block.nodes.resize(block.len(), cohort.node);
+                for node in &mut block.nodes {
+                    notes = self.deliver_notes(&cells, notes, count, false, &mut own)?;
+                    *node = self.trellis.extend(*node, 1.0, &own);
+                    own.clear();
+                }
+            } else {
+                notes = self.deliver_notes(&cells, notes, count, merging, &mut own)?;
+            }
+            match end {
+                End::Parked(stop) => {
+                    cohort.values_mut().for_each(|value| *value = self.importer.deliver(&cells, &mut self.store, *value, merging));
+                    let heap = Heap::over(self.job.constants, &self.store);
+                    let number = self.schedule.bucket_for(&self.job.code.program, &heap, cohort.run, stop);
+                    self.note_leaving(Some(number), cohort.log_weight);
+                    let bucket = &mut self.schedule.buckets[number];
+                    bucket.park(cohort, &own, &mut self.trellis, self.plan.best);
+                    if self.plan.enumerates && bucket.cohorts.len() / 2 > self.plan.size.saturating_mul(SLACK) {
+                        crowded = Some(number);
+                    }
+                }
+                End::Done { value, counts } => {
+                    let value = self.importer.deliver(&cells, &mut self.store, value, merging);
+                    let counts = self.importer.deliver(&cells, &mut self.store, counts, true);
+                    own.push((Slot::RESULT, value));
+                    self.finish(&cohort, &own, counts)?;
+                }
+                End::Decided { choice, counts } => {
+                    let [run, choice, counts] = [cohort.run, choice, counts].map(|value| self.importer.deliver(&cells, &mut self.store, value, true));
+                    self.note_leaving(None, cohort.log_weight);
+                    self.endings.push(Ending { run, choice, counts, log_weight: cohort.log_weight });
+                }
+            }
+        }
+        outbox.notes.clear();
+        outbox.cells = cells.into_nursery();
+        outbox.cells.clear();
+        if let Some(spare) = self.spares.get_mut().unwrap_or_else(PoisonError::into_inner).iter_mut().find(|spare| spare.1.arrivals.capacity() == 0) {
+            spare.1 = outbox;
+        }
+        self.check_memory()?;
+        Ok(crowded.map_or(Ok(()), |number| self.relieve(number)))
+    }
+
+    #[inline]
+    fn deliver_note(&mut self, cells: &Heap, predicted: Predicted, merging: bool) -> Result<(Slot, Value)> {
+        let label = self.importer.deliver(cells, &mut self.store, predicted.label, true);
+        let slot = self.ledger.slot(&Heap::over(self.job.constants, &self.store), label, predicted.index)?;
+        Ok((slot, self.importer.deliver(cells, &mut self.store, predicted.value, merging)))
+    }
+
+    /// Adds the first `count` of `notes` to `delivered`, and gives the rest.
+    #[inline]
+    fn deliver_notes<'n>(
+        &mut self,
+        cells: &Heap,
+        notes: &'n [Predicted],
+        count: usize,
+        merging: bool,
+        delivered: &mut SmallVec<[(Slot, Value); 4]>,
+    ) -> Result<&'n [Predicted]> {
+        for &predicted in &notes[..count] {
+            delivered.push(self.deliver_note(cells, predicted, merging)?);
+        }
+        Ok(&notes[count..])
+    }
+
+    /// Counts a run that is bound for bucket `number`, or has ended, as having left each long loop before that.
+    #[inline]
+    fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
+        let buckets = &mut self.schedule.buckets;
+        for &open in &self.open_loops {
+            let is_watched = buckets[open].rounds.total >= WATCHED_ROUNDS && number != Some(open);
+            if is_watched && number.is_none_or(|number| buckets[number].lies_beyond(&buckets[open])) {
+                buckets[open].rounds.left.add(log_weight);
+            }
+        }
+    }
+
+    /// Takes in a run that has ended. The last of its `notes` is its value.
+    pub(super) fn finish(&mut self, cohort: &Cohort, notes: &[(Slot, Value)], counts: Value) -> Result<()> {
+        let log_weight = cohort.log_weight;
+        self.note_leaving(None, log_weight);
+        self.log.ancestors.extend(cohort.ancestor);
+        if self.plan.agent {
+            self.endings.push(Ending { run: Value::NIL, choice: Value::NIL, counts, log_weight });
+        } else if self.plan.best {
+            if log_weight > self.evidence.log() {
+                self.evidence = LogSum::of(log_weight);
+                self.best = self.trellis.extend(cohort.node, 1.0, notes);
+            }
+            return Ok(());
+        } else if self.plan.filtering {
+            self.ledger.note_finished(&Heap::over(self.job.constants, &self.store), counts)?;
+            for &(slot, value) in notes {
+                self.ledger.open.entry(slot).or_default().push(Entry { value, weight: log_weight, rows: cohort.ess() });
+            }
+        } else {
+            self.trellis.link(cohort.node, END, log_weight, cohort.ess(), notes);
+        }
+        self.evidence.add(log_weight);
+        self.squares.add(2.0 * log_weight - cohort.ess().ln());
+        self.finished_rows += u64::from(cohort.rows);
+        Ok(())
+    }
+
+    /// Prunes a bucket that has outgrown its bound while it fills.
+    fn relieve(&mut self, number: usize) -> Going {
+        let mut cohorts = Vec::new();
+        self.schedule.buckets[number].close(&mut self.trellis, &mut cohorts);
+        self.prune(&mut cohorts, self.plan.size.saturating_mul(SLACK))?;
+        for cohort in cohorts {
+            self.schedule.buckets[number].park(cohort, &[], &mut self.trellis, self.plan.best);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,432 @@
+//! Runs the rows of a block side by side.
+//!
+//! The machine runs the cohort once, with a lane in place of each double that differs between rows, and pauses where it
+//! would look at one. Arithmetic, draws and densities are then done on whole columns. A test or a discrete draw parts the
+//! rows, and anything else is done by each row alone, as is whatever would fault.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::cohort::{Block, Cohort, LEAST_LANE_ROWS, Next};
+use super::schedule::Stop;
+use super::worker::{Arrival, End, Leave, Worker};
+use crate::compile::{Join, Kind};
+use crate::dist::{self, Column, Kernel, Support};
+use crate::fault::Result;
+use crate::infer::forward;
+use crate::library::{self, Purity};
+use crate::math::{self, all_rows, fill_rows};
+use crate::options::Shortcut;
+use crate::value::{Heap, Identity, Items, Tag, Value};
+use crate::vm::{Death, Pause, Predicted, Resume};
+
+/// Resampling copies every column, so a run that keeps its history would cost the square of its length.
+const MOST_COLUMNS: usize = 64;
+/// The columns that may pile up between two parkings before the dead ones are dropped.
+const COLUMNS_BETWEEN_SWEEPS: usize = 32;
+
+/// A cohort while its block runs.
+struct Lanes {
+    cohort: Cohort,
+    block: Block,
+    /// Whether the rows' weights have changed since the block's total was taken.
+    reweighed: bool,
+    sweep_at: usize,
+}
+
+/// What is left to do after an instruction on lanes.
+enum Then {
+    GoOn,
+    /// Each row has its own result, which is no double.
+    Part(Vec<Value>),
+    /// Each row has to do the instruction alone.
+    Scatter,
+    Pause(Pause),
+}
+
+impl Lanes {
+    fn new(mut cohort: Cohort, block: Block) -> Lanes {
+        (cohort.rows, cohort.ancestor) = (block.len() as u32, Some(0));
+        Lanes { cohort, sweep_at: block.columns.len() + COLUMNS_BETWEEN_SWEEPS, block, reweighed: false }
+    }
+
+    fn column(&self, heap: &Heap, value: Value) -> Option<Column<'_>> {
+        match value.is(Tag::Lane) {
+            true => Some(Column::Each(&self.block.columns[value.bits() as usize])),
+            false => heap.number(value).map(Column::Same),
+        }
+    }
+
+    fn columns(&self, heap: &Heap, values: &[Value]) -> Option<SmallVec<[Column<'_>; 4]>> {
+        values.iter().map(|&value| self.column(heap, value)).collect()
+    }
+
+    fn lane(&mut self, column: Vec<f64>) -> Value {
+        self.block.columns.push(column);
+        Value::unknown(Tag::Lane, self.block.columns.len() - 1)
+    }
+
+    /// Brings the cohort's weight up to date.
+    fn settle(&mut self) {
+        if std::mem::take(&mut self.reweighed) {
+            self.cohort.log_weight += self.block.reweigh();
+        }
+    }
+}
+
+/// `value` as row `row` of `block` has it.
+#[inline]
+pub fn in_row(heap: &mut Heap, block: &Block, row: usize, value: Value) -> Value {
+    let mut double = |lane: Value| Value::float(block.columns[lane.bits() as usize][row]);
+    if value.is(Tag::Lane) { double(value) } else { heap.substitute(value, &mut double) }
+}
+
+impl Worker<'_> {
+    pub fn can_use_lanes(&self, rows: usize, dist: Value) -> bool {
+        rows >= LEAST_LANE_ROWS && kernel_of(dist).is_some() && self.job.options.allows(Shortcut::Lanes)
+    }
+
+    /// Makes a block of the rows of `cohort`, whose run is the machine's and waits at `dist`.
+    pub fn begin_lanes(&mut self, cohort: &Cohort, ancestors: Vec<u32>, dist: Value) -> Result<()> {
+        self.run_lanes(Lanes::new(cohort.clone(), Block::even(ancestors)), Some(dist))
+    }
+
+    pub fn advance_block(&mut self, mut cohort: Cohort) -> Result<()> {
+        let block = *cohort.block.take().unwrap_or_default();
+        if !block.is_due {
+            return self.resume_lanes(Lanes::new(cohort, block));
+        }
+        for part in block.resample(cohort.rows as usize, &mut self.rng) {
+            let log_weight = cohort.log_weight + (part.len() as f64 / f64::from(cohort.rows)).ln();
+            self.resume_lanes(Lanes::new(cohort.part(0, log_weight), part))?;
+            self.machine.cx.heap.release(0);
+        }
+        Ok(())
+    }
+
+    fn resume_lanes(&mut self, mut lanes: Lanes) -> Result<()> {
+        self.machine.thaw(lanes.cohort.run, lanes.cohort.odometer);
+        let dist = if let Next::Draw(dist) = std::mem::take(&mut lanes.cohort.next) { Some(dist) } else { None };
+        if lanes.block.len() < LEAST_LANE_ROWS || lanes.block.columns.len() > MOST_COLUMNS {
+            return self.scatter(lanes, dist);
+        }
+        self.run_lanes(lanes, dist)
+    }
+
+    /// `granted` is a distribution that the run has waited at, and draws from first.
+    fn run_lanes(&mut self, mut lanes: Lanes, mut granted: Option<Value>) -> Result<()> {
+        (self.machine.mode.joins, self.machine.mode.wary) = (Some(Join::Quiet), true);
+        let mut then = granted.map_or(Then::GoOn, |dist| Then::Pause(Pause::Draw(dist)));
+        loop {
+            then = match then {
+                Then::GoOn => Then::Pause(self.machine.run()?),
+                Then::Part(results) => return self.part(lanes, &results),
+                Then::Scatter => return self.scatter(lanes, None),
+                Then::Pause(pause) => {
+                    self.absorb_lanes(&mut lanes);
+                    let is_draw = matches!(self.machine.instruction().kind, Kind::Sample);
+                    let dist = match pause {
+                        Pause::Draw(dist) => dist,
+                        Pause::Unknown if is_draw && self.machine.operands()[0].is(Tag::Dist) => self.machine.operands()[0],
+                        Pause::Unknown => {
+                            then = self.on_lanes(&mut lanes)?;
+                            continue;
+                        }
+                        _ => return self.stop_lanes(lanes, pause),
+                    };
+                    if granted.take().is_none() && lanes.cohort.unresampled {
+                        self.park_lanes(lanes, Stop::Draw, dist);
+                        return Ok(());
+                    }
+                    match self.draw_lanes(&mut lanes, dist) {
+                        Some(then) => then,
+                        None => return self.scatter(lanes, Some(dist)),
+                    }
+                }
+            };
+        }
+    }
+
+    fn absorb_lanes(&mut self, lanes: &mut Lanes) {
+        if self.plan.filtering {
+            for predicted in std::mem::take(self.machine.predictions()) {
+                self.post_filtered_rows(lanes, predicted);
+            }
+        }
+        self.absorb(&mut lanes.cohort);
+    }
+
+    fn post_filtered_rows(&mut self, lanes: &mut Lanes, predicted: Predicted) {
+        if !self.machine.cx.heap.holds_unknown(predicted.value) {
+            lanes.settle();
+            let log_weight = lanes.cohort.log_weight + predicted.log_weight;
+            let posted = Predicted { log_weight, ..self.post_prediction(predicted, true) };
+            return self.outbox.filtered.push((posted, lanes.block.ess));
+        }
+        let (label, scale) = (self.post(predicted.label, true), lanes.cohort.log_weight - lanes.block.log_total);
+        for row in 0..lanes.block.len() {
+            let value = self.post_in_row(&lanes.block, row, predicted.value);
+            let log_weight = scale + predicted.log_weight + lanes.block.log_weights[row];
+            self.outbox.filtered.push((Predicted { label, value, log_weight, ..predicted }, 1.0));
+        }
+    }
+
+    #[inline]
+    fn post_in_row(&mut self, block: &Block, row: usize, value: Value) -> Value {
+        let top = self.machine.cx.heap.top();
+        let value = in_row(&mut self.machine.cx.heap, block, row, value);
+        let posted = self.post(value, false);
+        self.machine.cx.heap.release(top);
+        posted
+    }
+
+    /// Does the instruction that would look at a lane.
+    fn on_lanes(&mut self, lanes: &mut Lanes) -> Result<Then> {
+        if lanes.block.columns.len() > lanes.sweep_at {
+            self.sweep_columns(lanes);
+        }
+        let operands = self.machine.operands();
+        let then = match (&self.machine.instruction().kind, operands.as_slice()) {
+            (&Kind::Builtin(number), arguments) => self.apply(lanes, number, arguments),
+            (Kind::Invoke { spread: false, .. }, [callee, arguments @ ..]) if callee.is(Tag::Builtin) => {
+                let accepted = library::registry()[callee.extra()].accepts(arguments.len());
+                accepted.then(|| self.apply(lanes, callee.extra(), arguments)).flatten()
+            }
+            (Kind::Observe, &[dist, value]) => self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, &added, value))?,
+            (Kind::Factor, &[lane]) if lane.is(Tag::Lane) => {
+                let added = lanes.block.columns[lane.bits() as usize].clone();
+                self.weigh(lanes, &added, lane)?
+            }
+            _ => None,
+        };
+        Ok(then.unwrap_or(Then::Scatter))
+    }
+
+    fn apply(&mut self, lanes: &mut Lanes, number: usize, arguments: &[Value]) -> Option<Then> {
+        let (builtin, rows) = (library::registry()[number], lanes.block.len());
+        let heap = &mut self.machine.cx.heap;
+        let is_nested = |&argument: &Value| argument.is_compound() && heap.holds_unknown(argument);
+        if let Some(columns) = lanes.columns(heap, arguments)
+            && let Some(column) = arithmetic(builtin.name, &columns, rows)
+        {
+            return Some(self.give(lanes.lane(column)));
+        }
+        if let ("%log-density", &[dist, value]) = (builtin.name, arguments) {
+            let column = self.log_densities(lanes, dist, value)?;
+            return all_rows([Column::Each(&column)], rows, |[x]| !x.is_nan()).then(|| self.give(lanes.lane(column)));
+        }
+        let is_flat = !arguments.iter().any(is_nested);
+        let mut results = Vec::with_capacity(rows);
+        for row in (0..rows).take_while(|_| builtin.purity != Purity::Effect) {
+            let top = self.machine.cx.heap.top();
+            let own: Items = arguments.iter().map(|&argument| in_row(&mut self.machine.cx.heap, &lanes.block, row, argument)).collect();
+            let result = (builtin.run)(&mut self.machine.cx, &own).ok()?;
+            if let Some(kernel) = kernel_of(result).filter(|_| is_flat && dist::numbered(result.extra()).name() == builtin.name) {
+                return self.construct(lanes, kernel, result, arguments);
+            }
+            if result.is_young() {
+                return None;
+            }
+            results.push(result);
+            self.machine.cx.heap.release(top);
+        }
+        match results.iter().map(|result| result.as_float()).collect::<Option<Vec<f64>>>() {
+            _ if results.is_empty() => None,
+            Some(column) => Some(self.give(lanes.lane(column))),
+            None => Some(Then::Part(results)),
+        }
+    }
+
+    /// Makes a distribution like `first`, that of the first row, with lanes among its parameters.
+    fn construct(&mut self, lanes: &Lanes, kernel: &dyn Kernel, first: Value, arguments: &[Value]) -> Option<Then> {
+        let heap = &mut self.machine.cx.heap;
+        let mut cells = Items::from_slice(heap.cells(first));
+        let parameters = lanes.columns(heap, arguments).filter(|_| cells.len() == 1 + arguments.len())?;
+        kernel.accepts_each(&parameters, lanes.block.len()).then_some(())?;
+        cells[1..].iter_mut().zip(arguments).filter(|cell| cell.1.is(Tag::Lane)).for_each(|(cell, &lane)| *cell = lane);
+        let dist = heap.rebuilt(first, &cells);
+        Some(self.give(dist))
+    }
+
+    fn give(&mut self, value: Value) -> Then {
+        self.machine.give(value);
+        Then::GoOn
+    }
+
+    fn log_densities(&mut self, lanes: &Lanes, dist: Value, value: Value) -> Option<Vec<f64>> {
+        let (heap, kernel) = (&self.machine.cx.heap, kernel_of(dist)?);
+        let takes_doubles = || kernel.encode(Value::float(0.5)) == Some(0.5);
+        let x = if value.is(Tag::Lane) { lanes.column(heap, value).filter(|_| takes_doubles()) } else { kernel.encode(value).map(Column::Same) };
+        let mut log_densities = vec![0.0; lanes.block.len()];
+        kernel.add_log_densities(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
+        Some(log_densities)
+    }
+
+    /// Adds to each row's log weight. Rows that die leave at once, before they can fault.
+    fn weigh(&mut self, lanes: &mut Lanes, added: &[f64], value: Value) -> Result<Option<Then>> {
+        let rows = added.len();
+        let all_finite = all_rows([Column::Each(added)], rows, |[x]| x.is_finite());
+        let living: Vec<u32> = (0..rows as u32).filter(|&row| !all_finite && added[row as usize] != f64::NEG_INFINITY).collect();
+        if !all_finite && (living.is_empty() || living.iter().any(|&row| !added[row as usize].is_finite())) {
+            return Ok(None);
+        }
+        let death = Death { pc: self.machine.pc(), value };
+        self.machine.weigh(0.0, value)?;
+        lanes.block.log_weights.iter_mut().zip(added).for_each(|(log_weight, added)| *log_weight += added);
+        lanes.reweighed = true;
+        if !all_finite {
+            self.bury((rows - living.len()) as u32, death);
+            (lanes.block, lanes.cohort.rows) = (lanes.block.gather(&living), living.len() as u32);
+        }
+        Ok(Some(Then::GoOn))
+    }
+
+    fn draw_lanes(&mut self, lanes: &mut Lanes, dist: Value) -> Option<Then> {
+        let (heap, rows) = (&self.machine.cx.heap, lanes.block.len());
+        let Some(kernel) = kernel_of(dist) else {
+            let is_discrete = |dist: Value| matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(_) | Support::Countable(_));
+            let shared = !heap.holds_unknown(dist) && is_discrete(dist);
+            return shared.then(|| Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect()));
+        };
+        let mut draws = vec![0.0; rows];
+        kernel.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
+        Some(match kernel.decode(draws[0]).is(Tag::Float) {
+            true => self.give(lanes.lane(draws)),
+            false => Then::Part(draws.into_iter().map(|draw| kernel.decode(draw)).collect()),
+        })
+    }
+
+    /// Finishes the instruction with each row's result, and parks the rows of each result as a block.
+    fn part(&mut self, mut lanes: Lanes, results: &[Value]) -> Result<()> {
+        let mut groups: IndexMap<Identity, Vec<u32>, FxBuildHasher> = IndexMap::default();
+        results.iter().zip(0..).for_each(|(result, row)| groups.entry(result.identity()).or_default().push(row));
+        lanes.settle();
+        let run = self.machine.freeze(Resume::Across);
+        self.for_each_branch(groups.into_iter(), |worker, (result, rows), earlier| {
+            let mut cohort = lanes.cohort.select(&lanes.block, &rows);
+            let block = *cohort.block.take().unwrap_or_default();
+            worker.machine.thaw(run, cohort.odometer);
+            worker.machine.predictions().extend_from_slice(earlier);
+            worker.machine.give(result.value());
+            worker.park_lanes(Lanes::new(cohort, block), Stop::Parted, Value::NIL);
+            Ok(())
+        })
+    }
+
+    /// Follows each row alone, from before the next instruction, or from a draw of `dist`.
+    fn scatter(&mut self, mut lanes: Lanes, dist: Option<Value>) -> Result<()> {
+        lanes.settle();
+        let run = self.machine.freeze(if dist.is_some() { Resume::Across } else { Resume::Before });
+        self.for_each_branch(0..lanes.block.len(), |worker, row, earlier| {
+            let own = in_row(&mut worker.machine.cx.heap, &lanes.block, row, run);
+            worker.machine.thaw(own, lanes.cohort.odometer);
+            worker.predict_in_row(&lanes.block, row, earlier);
+            if let Some(dist) = dist {
+                let dist = in_row(&mut worker.machine.cx.heap, &lanes.block, row, dist);
+                let value = forward::draw(&mut worker.machine, dist, &mut worker.rng);
+                worker.machine.give(value);
+            }
+            worker.follow(lanes.cohort.row(&lanes.block, row), Leave::OnlyForOneRow)
+        })
+    }
+
+    /// Makes `predictions` the machine's, as one row has them.
+    fn predict_in_row(&mut self, block: &Block, row: usize, predictions: &[Predicted]) {
+        let (heap, _, own) = self.machine.parts();
+        own.clear();
+        own.extend(predictions.iter().map(|&predicted| Predicted { value: in_row(heap, block, row, predicted.value), ..predicted }));
+    }
+
+    fn stop_lanes(&mut self, mut lanes: Lanes, pause: Pause) -> Result<()> {
+        match pause {
+            Pause::Join { join, place } => self.park_lanes(lanes, Stop::Join(join, place), Value::NIL),
+            Pause::Await => self.park_lanes(lanes, Stop::Await, Value::NIL),
+            Pause::Dead(death) => self.bury(lanes.cohort.rows, death),
+            Pause::Done(value) => {
+                lanes.settle();
+                return self.for_each_branch(0..lanes.block.len(), |worker, row, earlier| {
+                    worker.predict_in_row(&lanes.block, row, earlier);
+                    let value = in_row(&mut worker.machine.cx.heap, &lanes.block, row, value);
+                    worker.finish(lanes.cohort.row(&lanes.block, row), value);
+                    Ok(())
+                });
+            }
+            Pause::Draw(_) | Pause::Unknown | Pause::Decide { .. } => unreachable!("the caller does these, and an agent has no lanes"),
+        }
+        Ok(())
+    }
+
+    fn park_lanes(&mut self, mut lanes: Lanes, stop: Stop, dist: Value) {
+        lanes.settle();
+        let predictions = std::mem::take(self.machine.predictions());
+        for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty()) {
+            for predicted in &predictions {
+                let (label, value) = (self.post(predicted.label, true), self.post_in_row(&lanes.block, row, predicted.value));
+                self.outbox.notes.push(Predicted { label, value, ..*predicted });
+            }
+        }
+        let mut values = [self.machine.freeze(if stop == Stop::Draw { Resume::Across } else { Resume::Before }), dist];
+        renumber(&mut self.machine.cx.heap, &mut lanes.block, &mut values);
+        let [run, dist] = values.map(|value| self.post(value, true));
+        let next = if stop == Stop::Draw { Next::Draw(dist) } else { Next::Resume };
+        let cohort = Cohort { run, next, block: Some(Box::new(lanes.block)), ..lanes.cohort };
+        self.outbox.arrivals.push(Arrival { cohort, end: End::Parked(stop), notes: predictions.len() });
+    }
+
+    /// Drops the columns that the run no longer holds.
+    fn sweep_columns(&mut self, lanes: &mut Lanes) {
+        let mut predictions = std::mem::take(self.machine.predictions());
+        let run = self.machine.freeze(Resume::Before);
+        let mut values: Vec<Value> = [run].into_iter().chain(predictions.iter().map(|predicted| predicted.value)).collect();
+        renumber(&mut self.machine.cx.heap, &mut lanes.block, &mut values);
+        predictions.iter_mut().zip(&values[1..]).for_each(|(predicted, &value)| predicted.value = value);
+        self.machine.thaw(values[0], lanes.cohort.odometer);
+        *self.machine.predictions() = predictions;
+        lanes.sweep_at = 2 * lanes.block.columns.len() + COLUMNS_BETWEEN_SWEEPS;
+    }
+}
+
+fn kernel_of(dist: Value) -> Option<&'static dyn Kernel> {
+    dist::family(dist)?.kernel()
+}
+
+/// Numbers the lanes of `values` in the order met, and drops every other column. Equal futures then have equal runs.
+fn renumber(heap: &mut Heap, block: &mut Block, values: &mut [Value]) {
+    let mut old = std::mem::take(&mut block.columns);
+    let mut numbers: SmallVec<[Option<usize>; 16]> = smallvec::smallvec![None; old.len()];
+    let mut renumbered = |lane: Value| {
+        let number = numbers[lane.bits() as usize].get_or_insert_with(|| {
+            block.columns.push(std::mem::take(&mut old[lane.bits() as usize]));
+            block.columns.len() - 1
+        });
+        Value::unknown(Tag::Lane, *number)
+    };
+    values.iter_mut().for_each(|value| *value = heap.substitute(*value, &mut renumbered));
+}
+
+/// The built-ins that are worth a vectorised loop. Any other is called for each row.
+fn arithmetic(name: &str, arguments: &[Column], rows: usize) -> Option<Vec<f64>> {
+    let mut results = Vec::new();
+    macro_rules! each {
+        ([$($column:ident),*] => $result:expr) => {{
+            results.resize(rows, 0.0);
+            fill_rows([$($column),*], &mut results, #[inline(always)] |[$($column),*]| $result)
+        }};
+    }
+    match (name, arguments) {
+        ("+", &[a, b]) => each!([a, b] => a + b),
+        ("-", &[a, b]) => each!([a, b] => a - b),
+        ("*", &[a, b]) => each!([a, b] => a * b),
+        ("/", &[a, b]) => each!([a, b] => a / b),
+        ("-", &[a]) => each!([a] => -a),
+        ("inc", &[a]) => each!([a] => a + 1.0),
+        ("dec", &[a]) => each!([a] => a - 1.0),
+        ("abs", &[a]) => each!([a] => a.abs()),
+        ("sqrt", &[a]) => each!([a] => a.sqrt()),
+        ("exp", &[a]) => each!([a] => <math::Polynomial as math::Elementary>::exp(a)),
+        ("log", &[a]) => each!([a] => <math::Polynomial as math::Elementary>::ln(a)),
+        _ => return None,
+    }
+    Some(results)
+}

@@ -1,0 +1,142 @@
+//! The labels that a population has predicted, and the tallies of a filter.
+
+use std::collections::BTreeMap;
+
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::answer::{Tally, Values};
+use crate::datum::Datum;
+use crate::fault::Result;
+use crate::infer::job::result_label;
+use crate::infer::weights::{effective_size, exponentiate};
+use crate::value::{Exporter, Heap, Identity, Value};
+
+/// A label, by number, and an index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot {
+    pub label: u32,
+    pub index: u32,
+}
+
+impl Slot {
+    pub const RESULT: Slot = Slot { label: 0, index: 0 };
+}
+
+/// A value that some rows predicted.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub value: Value,
+    pub weight: f64,
+    pub rows: f64,
+}
+
+pub struct Ledger {
+    pub labels: IndexSet<Datum, FxBuildHasher>,
+    numbers: FxHashMap<Identity, u32>,
+    /// A filter's tallies that are not yet final. Their weights are logs.
+    pub open: BTreeMap<Slot, Vec<Entry>>,
+    /// For each label, the fewest predictions of it that a finished run made.
+    finished: Option<Vec<u32>>,
+}
+
+impl Default for Ledger {
+    fn default() -> Ledger {
+        Ledger { labels: IndexSet::from_iter([result_label()]), numbers: FxHashMap::default(), open: BTreeMap::new(), finished: None }
+    }
+}
+
+impl Ledger {
+    #[inline]
+    pub fn slot(&mut self, heap: &Heap, label: Value, index: usize) -> Result<Slot> {
+        if let Some(&label) = self.numbers.get(&label.identity()) {
+            return Ok(Slot { label, index: index as u32 });
+        }
+        let number = self.labels.insert_full(heap.export(label)?).0 as u32;
+        self.numbers.insert(label.identity(), number);
+        Ok(Slot { label: number, index: index as u32 })
+    }
+
+    /// To be called when the store's values have moved.
+    pub fn forget_handles(&mut self) {
+        self.numbers.clear();
+    }
+
+    /// For each label, the fewest predictions of it in any of `counts`, which are runs' maps of them.
+    pub fn fewest(&mut self, heap: &Heap, counts: impl Iterator<Item = Value>) -> Result<Option<Vec<u32>>> {
+        let (mut fewest, mut last) = (None::<Vec<u32>>, Value::NIL);
+        for counts in counts.filter(|&counts| !std::mem::replace(&mut last, counts).same(counts)) {
+            let mut made = Vec::new();
+            for entry in heap.entries(counts).chunks(2) {
+                let label = self.slot(heap, entry[0], 0)?.label as usize;
+                made.resize(made.len().max(label + 1), 0);
+                made[label] = entry[1].as_int().unwrap_or(0) as u32;
+            }
+            fewest = Some(least(fewest, made));
+        }
+        Ok(fewest)
+    }
+
+    pub fn note_finished(&mut self, heap: &Heap, counts: Value) -> Result<()> {
+        let made = self.fewest(heap, [counts].into_iter())?.unwrap_or_default();
+        self.finished = Some(least(self.finished.take(), made));
+        Ok(())
+    }
+
+    /// Takes the filter's tallies that every live run is past, by index, or all if `passed` is none.
+    pub fn close(&mut self, heap: &Heap, passed: Option<&[u32]>, is_random: bool) -> Result<Vec<Tally>> {
+        let is_past = |counts: &[u32], slot: Slot| counts.get(slot.label as usize).is_some_and(|&count| count > slot.index);
+        let mut closing: Vec<_> = self.open.extract_if(.., |&slot, _| passed.is_none_or(|passed| is_past(passed, slot))).collect();
+        closing.sort_by_key(|(slot, _)| (slot.label == Slot::RESULT.label, slot.index));
+        let mut exporter = Exporter::default();
+        let close = |(slot, mut entries): (Slot, Vec<Entry>)| {
+            let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
+            exponentiate(&mut weights);
+            entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
+            let reached_by_all = slot == Slot::RESULT || self.finished.as_ref().is_none_or(|finished| is_past(finished, slot));
+            self.tally(heap, &mut exporter, slot, reached_by_all.then_some(1.0), &entries, is_random)
+        };
+        closing.into_iter().map(close).collect()
+    }
+
+    pub fn tally(
+        &self,
+        heap: &Heap,
+        exporter: &mut Exporter,
+        slot: Slot,
+        mass: Option<f64>,
+        entries: &[Entry],
+        is_random: bool,
+    ) -> Result<Tally> {
+        let ess = is_random.then(|| distinct_rows(entries));
+        let mut values = Vec::with_capacity(entries.len().min(1024));
+        // A large value is exported once, however many edges carry it.
+        let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
+        for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
+            if entry.value.is_compound() {
+                *compound.entry(entry.value.identity()).or_default() += entry.weight;
+            } else {
+                values.push((exporter.export(heap, entry.value)?, entry.weight));
+            }
+        }
+        for (value, weight) in compound {
+            values.push((exporter.export(heap, value.value())?, weight));
+        }
+        let label = self.labels[slot.label as usize].clone();
+        Ok(Tally { label, index: slot.index as usize, mass, values: Values::Weighted { values, ess } })
+    }
+}
+
+fn least(known: Option<Vec<u32>>, counts: Vec<u32>) -> Vec<u32> {
+    match known {
+        Some(known) => known.into_iter().zip(counts).map(|(a, b)| a.min(b)).collect(),
+        None => counts,
+    }
+}
+
+/// The effective sample size. Resampling leaves copies of a continuous draw side by side, and they count once.
+fn distinct_rows(entries: &[Entry]) -> f64 {
+    let is_drawn = |entry: &Entry| entry.value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x);
+    let copies = entries.chunk_by(|a, b| a.value.same(b.value) && is_drawn(a));
+    effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), copies[0].rows)))
+}

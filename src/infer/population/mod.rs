@@ -1,0 +1,305 @@
+//! The engine behind `marginal`, `smc`, `pimh` and the graphs of agents: a population of frozen runs.
+//!
+//! Runs are parked at draws and joins, where those with equal futures merge. `schedule` says which bucket of them goes
+//! next, `control` prunes or resamples it, and `barrier` has `worker`s advance it. Predictions go to the `trellis` to be
+//! smoothed, or for a filter straight to the `ledger`.
+
+mod barrier;
+mod cohort;
+mod control;
+mod fans;
+mod lanes;
+mod ledger;
+mod log;
+mod readout;
+mod schedule;
+mod scout;
+mod trellis;
+mod worker;
+
+use self::barrier::Spares;
+use self::cohort::{Cohort, Next};
+use self::fans::Fans;
+use self::ledger::Ledger;
+use self::log::Log;
+use self::schedule::{Schedule, Stop};
+use self::trellis::{END, NO_HISTORY, Node, Trellis};
+use super::job::{Job, Report};
+use super::weights::LogSum;
+use crate::compile::Join;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::options::Options;
+use crate::random::{self, Rng};
+use crate::value::{Heap, Holds, Importer, Store, Tag, Value};
+use crate::vm::Mode;
+
+/// The store and the trellis are collected when they have tripled, and grown by at least this much.
+const LEAST_GROWTH: usize = 1 << 16;
+const LEAST_TRELLIS_GROWTH: usize = 1 << 21;
+/// How many rows of a stream are read between two searches for those that no run holds.
+const ROWS_BETWEEN_SEARCHES: u64 = 256;
+/// Rows are counted in 32 bits.
+const MOST_PARTICLES: usize = 1 << 30;
+
+/// What kind of population it is.
+#[derive(Clone, Copy, Default)]
+pub struct Plan {
+    /// The number of particles, or the budget of states.
+    pub size: usize,
+    pub enumerates: bool,
+    /// Whether to give up rather than sample or prune.
+    pub strict: bool,
+    /// Whether the greatest weight stands in place of each sum.
+    pub best: bool,
+    pub filtering: bool,
+    /// Whether the runs are an agent's, and stop at each decision.
+    pub agent: bool,
+}
+
+impl Plan {
+    pub fn of(options: &Options) -> Plan {
+        Plan { filtering: options.filtering, ..Plan::default() }
+    }
+}
+
+pub enum Verdict {
+    Finished,
+    /// A strict plan gave up, for this reason.
+    Inexact(&'static str),
+}
+
+/// A run of an agent that has come to a decision, or ended with nil for its run and its choice.
+pub struct Ending {
+    pub run: Value,
+    /// `[seen options]`.
+    pub choice: Value,
+    /// The features counted since the last decision.
+    pub counts: Value,
+    pub log_weight: f64,
+}
+
+pub struct Population<'a> {
+    job: &'a Job<'a>,
+    pub plan: Plan,
+    pub log: Log,
+    pub endings: Vec<Ending>,
+    /// Values of the store that the owner holds. Collection moves them.
+    pub pinned: Vec<Value>,
+    /// How often the store has been collected.
+    pub collections: u64,
+    mode: Mode,
+    store: Store,
+    schedule: Schedule,
+    trellis: Trellis,
+    ledger: Ledger,
+    fans: Fans,
+    importer: Importer,
+    spares: Spares,
+    seed: u64,
+    rng: Rng,
+    barriers: u64,
+    rows_read: u64,
+    /// The buckets of the loops that have not drained.
+    open_loops: Vec<usize>,
+    /// The particles that have died since the last resampling.
+    dead_rows: u64,
+    /// Of the finished runs: the sum of the weights, that of their squares by row, and the number of rows.
+    evidence: LogSum,
+    squares: LogSum,
+    finished_rows: u64,
+    /// The end of the most probable finished run.
+    best: Node,
+    /// The sizes at which the store and the trellis are next collected.
+    collect_at: [usize; 2],
+}
+
+impl<'a> Population<'a> {
+    pub fn new(job: &'a Job<'a>, plan: Plan) -> Population<'a> {
+        Population {
+            job,
+            plan,
+            log: Log::default(),
+            endings: Vec::new(),
+            pinned: Vec::new(),
+            collections: 0,
+            mode: Mode { predicts: !plan.agent, agent: plan.agent, ..Mode::default() },
+            store: Store::for_runs(),
+            schedule: Schedule::default(),
+            trellis: Trellis::default(),
+            ledger: Ledger::default(),
+            fans: Fans::default(),
+            importer: Importer::default(),
+            spares: Spares::default(),
+            seed: 0,
+            rng: random::stream(0, &[]),
+            barriers: 0,
+            rows_read: 0,
+            open_loops: Vec::new(),
+            dead_rows: 0,
+            evidence: LogSum::default(),
+            squares: LogSum::default(),
+            finished_rows: 0,
+            best: NO_HISTORY,
+            collect_at: [job.options.nursery.unwrap_or(LEAST_GROWTH), job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH)],
+        }
+    }
+
+    pub fn heap(&self) -> Heap<'_> {
+        Heap::over(self.job.constants, &self.store)
+    }
+
+    /// The log of the total weight of the finished runs.
+    pub fn log_evidence(&self) -> f64 {
+        self.evidence.log()
+    }
+
+    /// Runs the query from start to end. With a report, a filter's predictions go there as they become final, progress
+    /// is shown, and a call to stop leaves the answer so far.
+    pub fn sweep(&mut self, seed: u64, report: Option<&mut Report>) -> Result<Verdict> {
+        if !self.plan.enumerates && self.plan.size > MOST_PARTICLES {
+            return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
+        }
+        self.mode.decided = None;
+        self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)
+    }
+
+    /// Runs an agent from a decision, with the action given, up to its next decisions.
+    pub fn resume(&mut self, run: Value, action: Value) -> Result<Verdict> {
+        self.mode.decided = Some(run.frame_pc());
+        self.run_from(Cohort { run, next: Next::Give(action), ..Cohort::at_start(0) }, 0, None)
+    }
+
+    fn run_from(&mut self, first: Cohort, seed: u64, mut report: Option<&mut Report>) -> Result<Verdict> {
+        self.reset(seed);
+        let mut cohorts = vec![first];
+        loop {
+            if let Err(verdict) = self.barrier(&mut cohorts)? {
+                return Ok(verdict);
+            }
+            self.collect();
+            let Some(number) = self.schedule.pop() else { break };
+            self.close_loops_before(number);
+            self.schedule.buckets[number].close(&mut self.trellis, &mut cohorts);
+            let stop = self.schedule.buckets[number].stop;
+            if let Some(report) = report.as_deref_mut() {
+                if matches!(stop, Stop::Join(Join::Step, _) | Stop::Await) {
+                    self.job.watcher.advance(u64::from(stop != Stop::Await), None, "steps");
+                    self.report_final(&cohorts, report)?;
+                }
+                if self.job.watcher.should_stop() {
+                    report.answer.interrupted = true;
+                    self.end_early(&cohorts);
+                    break;
+                }
+            } else if self.job.watcher.should_stop() {
+                return Err(Fault::interrupted());
+            }
+            if stop == Stop::Await {
+                self.read_row(&mut cohorts)?;
+            }
+            if let Err(verdict) = self.control(number, &mut cohorts)? {
+                return Ok(verdict);
+            }
+        }
+        if self.log.sampled && self.log_evidence() > f64::NEG_INFINITY {
+            let ess = (2.0 * self.log_evidence() - self.squares.log()).exp();
+            self.log.note_ess(ess, (self.finished_rows + self.dead_rows) as usize, self.plan.size);
+        }
+        if self.plan.best {
+            self.trellis.link(self.best, END, self.log_evidence(), 1.0, &[]);
+        }
+        self.trellis.set_total(END, self.log_evidence());
+        Ok(Verdict::Finished)
+    }
+
+    fn reset(&mut self, seed: u64) {
+        (self.seed, self.rng, self.barriers) = (seed, random::stream(seed, &[]), 0);
+        (self.evidence, self.squares) = Default::default();
+        (self.dead_rows, self.finished_rows, self.best) = (0, 0, NO_HISTORY);
+        self.log = Log::starting(!self.plan.enumerates, std::mem::take(&mut self.log.furthest));
+        self.trellis.clear_history();
+        self.schedule.clear();
+        self.open_loops.clear();
+        self.endings.clear();
+    }
+
+    /// A loop has drained once a bucket beyond it goes, and starts its count anew if it is entered again.
+    fn close_loops_before(&mut self, number: usize) {
+        let buckets = &mut self.schedule.buckets;
+        self.open_loops.retain(|&open| {
+            let drained = buckets[number].lies_beyond(&buckets[open]);
+            if drained {
+                buckets[open].rounds = Default::default();
+            }
+            !drained
+        });
+    }
+
+    /// Reads the row that `cohorts` wait for, which are all the runs there are.
+    fn read_row(&mut self, cohorts: &mut [Cohort]) -> Result<()> {
+        let Some(stream) = self.job.server.stream() else { return Ok(()) };
+        self.rows_read += 1;
+        // An inner query or a chain's sweep is not the last to read the stream.
+        if self.plan.filtering && self.job.call.is_none() && self.rows_read.is_multiple_of(ROWS_BETWEEN_SEARCHES) {
+            let (heap, mut least) = (self.heap(), u64::MAX);
+            for cohort in cohorts.iter() {
+                heap.search(cohort.run, Holds::Cell, |part| least = if part.is(Tag::Stream) { least.min(part.bits()) } else { least });
+            }
+            stream.forget_before(least);
+        }
+        cohorts.iter_mut().for_each(|cohort| cohort.odometer = cohort.odometer.renewed());
+        stream.fetch()
+    }
+
+    /// Collects the trellis and the store, if they are due. Every live run must be in the schedule.
+    fn collect(&mut self) {
+        let Population { schedule, trellis, ledger, best, .. } = self;
+        let tiny = self.job.options.nursery;
+        if trellis.size() > self.collect_at[1] {
+            trellis.drop_dead(|visit| schedule.cohorts_mut().flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit));
+            self.collect_at[1] = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
+        }
+        // A filter has no history, but its tables of probabilities pile up there.
+        let tables = if self.plan.filtering { trellis.probabilities.len() } else { 0 };
+        if self.store.size() + tables <= self.collect_at[0] {
+            return;
+        }
+        let (mut fresh, mut roots) = (Store::for_runs(), 0);
+        self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
+            let notes = trellis.notes.iter_mut().map(|note| &mut note.value);
+            let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
+            let endings = self.endings.iter_mut().flat_map(|ending| [&mut ending.run, &mut ending.choice, &mut ending.counts]);
+            let parked = schedule.cohorts_mut().flat_map(Cohort::values_mut);
+            parked.chain(notes).chain(tallied).chain(endings).chain(&mut self.pinned).for_each(|root| {
+                roots += 1;
+                keep(root);
+            });
+        });
+        self.store = fresh;
+        self.collect_at[0] = 3 * self.store.size() + roots + tiny.unwrap_or(LEAST_GROWTH);
+        self.collections += 1;
+        schedule.forget_handles();
+        ledger.forget_handles();
+        self.fans.forget_handles();
+        if trellis.size() == 0 {
+            trellis.probabilities.clear();
+        }
+    }
+
+    fn check_memory(&self) -> Result<()> {
+        let cohorts: usize = self.schedule.buckets.iter().map(|bucket| bucket.bytes()).sum();
+        let history = self.trellis.bytes();
+        // Collecting the store needs room for a copy of what is live.
+        let bytes = cohorts + history + self.store.bytes() * 3 / 2;
+        if bytes <= self.job.options.limits.max_memory {
+            return Ok(());
+        }
+        Err(Fault::of_kind(FaultKind::Limit, "the runs and their history need more memory than the limit allows").help(
+            if 4 * history > bytes {
+                "--filtering keeps no history, and --only keeps less; or raise --max-memory"
+            } else {
+                "try fewer --particles, or raise --max-memory"
+            },
+        ))
+    }
+}

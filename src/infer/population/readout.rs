@@ -1,0 +1,107 @@
+//! From a sweep to its predictions and draws.
+
+use super::Population;
+use super::cohort::Cohort;
+use super::ledger::{Entry, Slot};
+use super::trellis::END;
+use crate::answer::{Draw, Tally, Values};
+use crate::datum::Datum;
+use crate::fault::Result;
+use crate::infer::job::Report;
+use crate::random::Rng;
+use crate::value::{Exporter, Heap};
+
+impl Population<'_> {
+    /// Whether the answer has a Monte Carlo error.
+    fn is_random(&self) -> bool {
+        self.log.sampled || self.log.mass_pruned.is_some() && !self.plan.best
+    }
+
+    /// Reports a filter's predictions that every live run is past. Those not in the schedule are `cohorts`.
+    pub(super) fn report_final(&mut self, cohorts: &[Cohort], report: &mut Report) -> Result<()> {
+        if self.ledger.open.is_empty() {
+            return Ok(());
+        }
+        let heap = Heap::over(self.job.constants, &self.store);
+        let counts = cohorts.iter().chain(self.schedule.cohorts()).map(|cohort| heap.counts_of(cohort.run));
+        let passed = self.ledger.fewest(&heap, counts)?.unwrap_or_default();
+        report.answer.exact = self.log.is_exact();
+        for tally in self.ledger.close(&heap, Some(&passed), self.is_random())? {
+            self.log.note_tally(&tally);
+            report.add(self.job.options, tally);
+        }
+        // A strict sweep may yet give up, and leave the whole answer to another backend.
+        if !self.plan.strict {
+            report.offer(self.job.watcher);
+        }
+        Ok(())
+    }
+
+    /// Ends the sweep at `cohorts`, so that the answer is given the evidence that they have met.
+    pub(super) fn end_early(&mut self, cohorts: &[Cohort]) {
+        self.ledger.open.clear();
+        self.log.truncated = true;
+        for cohort in cohorts {
+            let rows = cohort.block.iter().flat_map(|block| (0..block.len()).map(|row| cohort.row(block, row)));
+            for part in rows.chain(cohort.block.is_none().then(|| cohort.clone())) {
+                self.trellis.link(part.node, END, part.log_weight, part.ess(), &[]);
+                self.evidence.add(part.log_weight);
+                self.squares.add(2.0 * part.log_weight - part.ess().ln());
+            }
+        }
+    }
+
+    /// Reports every prediction that is left.
+    pub fn report(&mut self, report: &mut Report) -> Result<()> {
+        let (heap, is_random) = (Heap::over(self.job.constants, &self.store), self.is_random());
+        report.labels.extend(self.ledger.labels.iter().cloned());
+        let filtered = self.ledger.close(&heap, None, is_random)?;
+        let mut add = |tally: Tally| {
+            self.log.note_tally(&tally);
+            report.add(self.job.options, tally);
+        };
+        filtered.into_iter().for_each(&mut add);
+
+        let (masses, notes) = (self.trellis.smooth(), &self.trellis.notes);
+        let mut order: Vec<u32> = (0..notes.len() as u32).filter(|&note| masses[note as usize] > 0.0).collect();
+        order.sort_by_key(|&note| (notes[note as usize].slot.index, notes[note as usize].slot.label));
+        let (mut exporter, mut entries) = (Exporter::default(), Vec::new());
+        for alike in order.chunk_by(|&a, &b| notes[a as usize].slot == notes[b as usize].slot) {
+            entries.clear();
+            entries.extend(alike.iter().map(|&at| {
+                Entry { value: notes[at as usize].value, weight: masses[at as usize], rows: notes[at as usize].rows.into() }
+            }));
+            let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
+            // A prediction that every run makes must not seem to be missed, by rounding.
+            let mass = Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass });
+            add(self.ledger.tally(&heap, &mut exporter, notes[alike[0] as usize].slot, mass, &entries, is_random)?);
+        }
+        Ok(())
+    }
+
+    /// Independent runs from the posterior that the sweep has found.
+    pub fn draws(&self, count: usize, rng: &mut Rng) -> Result<Vec<Draw>> {
+        let (heap, mut exporter) = (self.heap(), Exporter::default());
+        let mut predicted = |note: usize| -> Result<(Datum, Datum)> {
+            let (Slot { label, .. }, value) = (self.trellis.notes[note].slot, self.trellis.notes[note].value);
+            Ok((self.ledger.labels[label as usize].clone(), exporter.export(&heap, value)?))
+        };
+        let draw = |path: Vec<usize>| {
+            Ok(Draw { predictions: path.into_iter().map(&mut predicted).collect::<Result<_>>()?, ..Draw::default() })
+        };
+        self.trellis.sample(count, rng).into_iter().map(draw).collect()
+    }
+}
+
+impl super::log::Log {
+    /// Keeps the prediction with the least effective sample size, of those that most runs make.
+    fn note_tally(&mut self, tally: &Tally) {
+        if let Values::Weighted { ess: Some(ess), .. } = tally.values
+            && tally.mass.is_some_and(|mass| mass > 0.5)
+            && self.sampled
+            && self.thinnest.as_ref().is_none_or(|thinnest| ess < thinnest.0)
+        {
+            self.thinnest = Some((ess, format!("{}[{}]", tally.label, tally.index)));
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Sequential Monte Carlo with the prior as its proposal (Gordon, Salmond and Smith 1993; Wood, van de Meent and
+//! Mansinghka 2014). The evidence is unbiased, and the posterior consistent.
+
+use rand::RngExt;
+
+use super::job::{Job, Report};
+use super::population::{Plan, Population};
+use super::{DEFAULT_SAMPLES, LEAST_ESS};
+use crate::answer::Draw;
+use crate::fault::{Fault, Result};
+use crate::random;
+
+const DEFAULT_PARTICLES: usize = 10_000;
+/// With fewer ancestors than this, what was drawn at the start has all but lost its variety.
+const LEAST_ANCESTORS: usize = 10;
+
+pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    let particles = job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1);
+    let mut population = Population::new(job, Plan { size: particles, ..Plan::of(job.options) });
+    population.sweep(job.options.seed, Some(report))?;
+    if population.log_evidence() == f64::NEG_INFINITY {
+        return Err(extinct(&population));
+    }
+    report.answer.effort.particles = Some(particles);
+    conclude(job, population, report)
+}
+
+/// As many draws as particles from each of some sweeps, with the sweep's evidence as their weight.
+pub fn sweep_draws(job: &Job, particles: usize, sweeps: usize) -> Result<Vec<Draw>> {
+    let mut population = Population::new(job, Plan { size: particles, ..Plan::default() });
+    let (mut draws, mut rng) = (Vec::new(), random::stream(job.options.seed, &[]));
+    for _ in 0..sweeps {
+        population.sweep(rng.random(), None)?;
+        let log_weight = population.log_evidence();
+        if log_weight > f64::NEG_INFINITY {
+            draws.extend(population.draws(particles, &mut rng)?.into_iter().map(|draw| Draw { log_weight, ..draw }));
+        }
+    }
+    if draws.is_empty() { Err(extinct(&population)) } else { Ok(draws) }
+}
+
+/// The fault of a population whose particles have all died.
+pub fn extinct(population: &Population) -> Fault {
+    population.log.furthest.fault(
+        &format!("all {} particles died", population.plan.size),
+        "the evidence is impossible, or the population is too small: try more --particles, or --backend marginal",
+    )
+}
+
+/// Reports a sweep that has survivors.
+pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> Result<()> {
+    let (log, size) = (&population.log, population.plan.size);
+    let (weights_ess, ancestors, mixes_steps) = (log.least_ess, log.ancestors(), log.mixes_steps);
+    (report.answer.effort.weights_ess, report.answer.effort.ancestors) = (weights_ess, ancestors);
+    (report.answer.exact, report.answer.log_evidence) = (log.is_exact(), Some(population.log_evidence()));
+    if job.options.draws {
+        let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
+        report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[u64::MAX]))?);
+    }
+    population.report(report)?;
+
+    let is_scant = |ess: f64| ess < LEAST_ESS.min(size as f64 / 20.0).max(1.5) && size > 1;
+    if let Some(ess) = weights_ess.filter(|&ess| is_scant(4.0 * ess)) {
+        report.warn(format!("the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or --backend mh"));
+    } else if let Some(ancestors) = ancestors.filter(|&ancestors| ancestors < LEAST_ANCESTORS.min(size / 20)) {
+        report.warn(format!(
+            "all particles descend from {ancestors} of the first, so what was drawn early, such as a fixed parameter, is \
+             unreliable. Try more --particles, or --backend mh"
+        ));
+    } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0)) {
+        report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles, --filtering or --backend pgibbs"));
+    }
+    if mixes_steps {
+        report.warn(
+            "runs that had met unequal amounts of evidence were resampled or pruned together, which is unbiased but \
+             noisy. Check the answer with another --seed, or with --backend mh",
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! An agent's runs from one decision to the next, on the population engine.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::job::Job;
+use super::population::{Plan, Population, Verdict};
+use super::weights::LogSum;
+use crate::datum::Datum;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::value::{Exporter, Identity, Value};
+
+/// The states that one step may hold, as a budget of the marginal filter.
+const BUDGET: usize = 1 << 20;
+
+/// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
+pub type RunId = u32;
+
+/// One way for a step to end.
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub probability: f64,
+    /// What the step has counted, sorted by name.
+    pub features: Arc<[(Datum, f64)]>,
+    /// None if the run has ended.
+    pub next: Option<Pending>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pending {
+    pub run: RunId,
+    pub seen: Datum,
+    /// Sorted and distinct.
+    pub options: Arc<[Datum]>,
+}
+
+pub struct Stepper<'a> {
+    job: &'a Job<'a>,
+    /// It pins each run and then its set of options.
+    population: Population<'a>,
+    known: Known,
+}
+
+/// What is known of the store's values, since its collection with this number.
+#[derive(Default)]
+struct Known {
+    collections: u64,
+    runs: FxHashMap<(Identity, Identity), RunId>,
+    features: FxHashMap<Identity, Arc<[(Datum, f64)]>>,
+    exporter: Exporter,
+}
+
+impl<'a> Stepper<'a> {
+    /// `job` must call the agent.
+    pub fn new(job: &'a Job<'a>) -> Stepper<'a> {
+        let plan = Plan { size: BUDGET, enumerates: true, strict: true, agent: true, ..Plan::default() };
+        Stepper { job, population: Population::new(job, plan), known: Known::default() }
+    }
+
+    /// Runs the agent up to its first decision, given any evidence before that.
+    pub fn start(&mut self) -> Result<Vec<Ending>> {
+        let verdict = self.population.sweep(0, None)?;
+        if self.population.endings.is_empty() && matches!(verdict, Verdict::Finished) {
+            let verdict = "the evidence before the agent's first decision is impossible";
+            return Err(self.population.log.furthest.fault(verdict, "check it against the agent's first draws"));
+        }
+        self.endings(verdict)
+    }
+
+    /// Runs on from a decision, with the option at index `action`.
+    pub fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
+        let [run, options] = [0, 1].map(|part| self.population.pinned[2 * run as usize + part]);
+        let action = self.population.heap().entries(options)[action];
+        let verdict = self.population.resume(run, action)?;
+        self.endings(verdict)
+    }
+
+    /// Points `fault` at the `decide` that `run` is at.
+    pub fn blame(&self, run: RunId, fault: Fault) -> Fault {
+        self.job.code.locate(fault, [self.population.pinned[2 * run as usize].frame_pc()])
+    }
+
+    fn endings(&mut self, verdict: Verdict) -> Result<Vec<Ending>> {
+        if let Verdict::Inexact(reason) = verdict {
+            return Err(Fault::of_kind(FaultKind::Limit, format!("one step of the agent is too large to enumerate: {reason}")));
+        }
+        if self.known.collections != self.population.collections {
+            let runs = self.population.pinned.chunks(2).map(|pinned| (pinned[0].identity(), pinned[1].identity())).zip(0..);
+            self.known = Known { collections: self.population.collections, runs: runs.collect(), ..Known::default() };
+        }
+        let (mut merged, mut total) = (IndexMap::<_, LogSum, FxBuildHasher>::default(), LogSum::default());
+        for ending in &self.population.endings {
+            merged.entry([ending.run, ending.choice, ending.counts].map(Value::identity)).or_default().add(ending.log_weight);
+            total.add(ending.log_weight);
+        }
+        let ending = |([run, choice, counts], weight): ([Identity; 3], LogSum)| {
+            let next = (!run.value().is_nil()).then(|| self.pending(run.value(), choice.value())).transpose()?;
+            Ok(Ending { probability: (weight.log() - total.log()).exp(), features: self.features(counts.value())?, next })
+        };
+        merged.into_iter().map(ending).collect()
+    }
+
+    fn pending(&mut self, frozen: Value, choice: Value) -> Result<Pending> {
+        let heap = self.population.heap();
+        let (seen, set) = (heap.cells(choice)[0], heap.cells(choice)[1]);
+        let (seen, options) = (self.known.exporter.export(&heap, seen)?, self.known.exporter.export(&heap, set)?);
+        let fresh = self.known.runs.len() as RunId;
+        let run = *self.known.runs.entry((frozen.identity(), set.identity())).or_insert(fresh);
+        drop(heap);
+        if run == fresh {
+            self.population.pinned.extend([frozen, set]);
+        }
+        match options {
+            Datum::Set(options) if !options.is_empty() => Ok(Pending { run, seen, options }),
+            _ => Err(self.blame(run, Fault::new(format!("the agent has no options where it sees {seen}")))),
+        }
+    }
+
+    fn features(&mut self, counts: Value) -> Result<Arc<[(Datum, f64)]>> {
+        if let Some(features) = self.known.features.get(&counts.identity()) {
+            return Ok(features.clone());
+        }
+        let heap = self.population.heap();
+        let feature = |entry: &[Value]| Ok((heap.export(entry[0])?, entry[1].as_float().unwrap_or(0.0)));
+        let features: Arc<[_]> = heap.entries(counts).chunks(2).map(feature).collect::<Result<_>>()?;
+        self.known.features.insert(counts.identity(), features.clone());
+        Ok(features)
+    }
+}

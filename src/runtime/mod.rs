@@ -1,0 +1,158 @@
+//! Evaluates top-level forms and prepares queries. It ties the compiler, the backends and the host together.
+
+mod model;
+mod queries;
+mod service;
+mod settings;
+
+use std::sync::Arc;
+
+pub use model::Model;
+
+use self::service::{Shared, Stage};
+use crate::answer::Watcher;
+use crate::compile::{Recipe, World};
+use crate::datum::{Datum, Symbol, symbol};
+use crate::fault::Result;
+use crate::infer;
+use crate::library::{RunState, Stream};
+use crate::options::{Options, Shortcut};
+use crate::random::Rng;
+use crate::syntax::ir::Lambda;
+use crate::value::{Heap, Value};
+use crate::vm::Executable;
+
+/// A function of the host's.
+pub type HostFunction = Arc<dyn Fn(&[Datum]) -> Result<Datum> + Send + Sync>;
+/// What reads the data at a path.
+pub type FileReader = Arc<dyn Fn(&str) -> Result<Datum> + Send + Sync>;
+
+/// The globals, and the state of the top level's one run. Every value that it takes or gives is a constant.
+#[derive(Clone)]
+pub struct Runtime {
+    world: World,
+    state: RunState,
+    shared: Shared,
+}
+
+/// The limits on an evaluation, and who follows it.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub options: &'a Options,
+    pub watcher: &'a dyn Watcher,
+}
+
+impl Runtime {
+    pub fn new() -> Runtime {
+        Runtime { world: World::default(), state: RunState::EMPTY, shared: Shared::default() }
+    }
+
+    /// Runs a lambda with no captures or parameters. Evidence and predictions mean nothing here.
+    pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<Value> {
+        let function = self.function(thunk);
+        self.call(function, &[], rng, setting)
+    }
+
+    pub fn call(&mut self, function: Value, arguments: &[Value], rng: &mut Rng, setting: Setting) -> Result<Value> {
+        let recipe = Recipe { only: Vec::new(), ..recipe(function, arguments, setting.options) };
+        let code = Executable::compile(&mut self.world, &recipe)?;
+        let fresh = self.state_for_queries();
+        let stage = Stage::new(&code, &self.world.constants, fresh, &self.shared, setting);
+        let outcome = stage.with_job(|job| {
+            let mut machine = job.lone_machine();
+            (machine.cx.state, machine.mode.predicts) = (self.state, false);
+            let value = loop {
+                if let Ok(value) = infer::finish(&mut machine, rng)? {
+                    break value;
+                }
+            };
+            let RunState { store, cells, .. } = machine.cx.state;
+            let outcome = machine.cx.heap.vector(&[value, store, cells]);
+            Ok(machine.cx.heap.pack(outcome))
+        })?;
+        let outcome = self.world.constant(|heap| heap.unpack(&outcome));
+        let [value, store, cells] = std::array::from_fn(|part| self.heap().cells(outcome)[part]);
+        self.state = RunState { store, cells, ..RunState::EMPTY };
+        Ok(value)
+    }
+
+    /// A query starts with an empty store and empty `mem` tables.
+    fn state_for_queries(&mut self) -> RunState {
+        let cells = self.world.constant(|heap| crate::library::with_empty_tables(heap, self.state.cells));
+        RunState { cells, ..RunState::EMPTY }
+    }
+
+    pub fn define(&mut self, name: Symbol, value: Value) {
+        if self.world.globals.insert(name, value).is_some_and(|old| !old.same(value)) {
+            self.shared.note_redefinition();
+        }
+    }
+
+    pub fn forget(&mut self, name: Symbol) {
+        self.world.globals.shift_remove(&name);
+        self.shared.note_redefinition();
+    }
+
+    pub fn global(&self, name: Symbol) -> Option<Value> {
+        self.world.globals.get(&name).copied()
+    }
+
+    pub fn globals(&self) -> impl Iterator<Item = Symbol> {
+        self.world.globals.keys().copied()
+    }
+
+    /// The closure of a lambda with no captures.
+    pub fn function(&mut self, lambda: &Arc<Lambda>) -> Value {
+        self.world.function(lambda)
+    }
+
+    pub fn adopt(&mut self, datum: &Datum) -> Value {
+        self.world.adopt(datum)
+    }
+
+    /// `value` as owned data, with its lazy parts forced.
+    pub fn export(&mut self, mut value: Value, rng: &mut Rng, setting: Setting) -> Result<Datum> {
+        if self.world.lazy {
+            let realize = self.library(symbol!("%realize"))?;
+            value = self.call(realize, &[value], rng, setting)?;
+        }
+        self.heap().export(value)
+    }
+
+    pub fn heap(&self) -> Heap<'_> {
+        self.world.heap()
+    }
+
+    /// Gives the number by which `%host` calls `function`.
+    pub fn register(&mut self, function: HostFunction) -> usize {
+        self.shared.hosts.push(function);
+        self.shared.hosts.len() - 1
+    }
+
+    /// The sequence of `rows`, which are read as runs come to need them. There is one stream at a time.
+    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<Datum>> + Send>) -> Value {
+        (self.shared.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
+        Value::stream(0)
+    }
+
+    pub fn set_file_reader(&mut self, reader: Option<FileReader>) {
+        self.shared.reader = reader;
+    }
+
+    /// Compiles the call of `query` on `argument`, against the globals as they stand.
+    pub fn prepare(&mut self, query: Value, argument: Value, options: &Options) -> Result<Model> {
+        let recipe = recipe(self.library(symbol!("%run"))?, &[query, argument], options);
+        let state = self.state_for_queries();
+        let code = Executable::compile(&mut self.world, &recipe)?;
+        Ok(Model::new(self.world.clone(), recipe, code, state, self.shared.clone()))
+    }
+
+    fn library(&mut self, name: Symbol) -> Result<Value> {
+        Ok(self.world.library(name)?.expect("the prelude defines it"))
+    }
+}
+
+fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
+    let (inlining, only) = (options.allows(Shortcut::Inlining), options.only.clone());
+    Recipe { function, arguments: arguments.to_vec(), inlining, only, simulating: false }
+}

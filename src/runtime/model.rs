@@ -1,0 +1,85 @@
+//! A compiled query.
+
+use std::time::Instant;
+
+use super::Setting;
+use super::service::{Shared, Stage};
+use crate::answer::{Answer, Watcher};
+use crate::compile::{Recipe, World};
+use crate::datum::Datum;
+use crate::fault::Result;
+use crate::infer::{self, Job, Report};
+use crate::library::RunState;
+use crate::options::{Options, Shortcut};
+use crate::random;
+use crate::vm::Executable;
+
+/// The runs that a simulation tries before it gives up on a `condition`.
+const SIMULATION_TRIES: usize = 100_000;
+
+/// A query with its data, compiled and ready for any backend. It can be shared between threads.
+pub struct Model {
+    world: World,
+    recipe: Recipe,
+    code: Executable,
+    state: RunState,
+    shared: Shared,
+}
+
+impl Model {
+    pub(super) fn new(world: World, recipe: Recipe, code: Executable, state: RunState, shared: Shared) -> Model {
+        Model { world, recipe, code, state, shared }
+    }
+
+    /// Runs the backend that `options` names.
+    pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+        let (started, mut report) = (Instant::now(), Report::default());
+        let exact_within = self.with_job(options, watcher, false, |job| infer::run(job, &mut report))?.1;
+        report.finish(watcher);
+        let mut answer = report.answer;
+        (answer.exact, answer.seed) = (answer.exact && exact_within, options.seed);
+        (answer.filtering, answer.best) = (options.filtering && !options.best, options.best);
+        answer.seconds = started.elapsed().as_secs_f64();
+        Ok(answer)
+    }
+
+    /// One run from the prior, in which each `observe` draws its value. It gives each prediction's label or `observe`'s
+    /// address with the value, in the order of the run.
+    pub fn simulate(&self, options: &Options) -> Result<Vec<(Datum, Datum)>> {
+        let simulate = |job: &Job| {
+            let (mut machine, mut rng) = (job.lone_machine(), random::stream(options.seed, &[]));
+            let (mut reported, mut furthest) = (Vec::new(), infer::Furthest::default());
+            for _ in 0..SIMULATION_TRIES {
+                machine.cx.heap.release(0);
+                job.start(&mut machine)?;
+                match infer::finish(&mut machine, &mut rng)? {
+                    Ok(_) => return infer::export(&mut machine, None, &mut reported).map(|()| infer::as_draw(&reported, 0.0)),
+                    Err(death) => furthest.note(&machine, death),
+                }
+            }
+            let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
+            Err(furthest.fault(&verdict, "only `observe` draws its value in a simulation"))
+        };
+        Ok(self.with_job(options, &(), true, simulate)?.0.predictions)
+    }
+
+    /// Gives the result of `work`, and whether every inner query was exact.
+    pub(crate) fn with_job<T>(
+        &self,
+        options: &Options,
+        watcher: &dyn Watcher,
+        simulating: bool,
+        work: impl FnOnce(&Job) -> Result<T>,
+    ) -> Result<(T, bool)> {
+        let (inlining, only) = (options.allows(Shortcut::Inlining), options.only.clone());
+        let mut recompiled = None;
+        if simulating || inlining != self.recipe.inlining || only != self.recipe.only {
+            let mut world = self.world.clone();
+            let code = Executable::compile(&mut world, &Recipe { inlining, only, simulating, ..self.recipe.clone() })?;
+            recompiled = Some((world, code));
+        }
+        let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));
+        let stage = Stage::new(code, &world.constants, self.state, &self.shared, Setting { options, watcher });
+        stage.with_job(|job| Ok((work(job)?, stage.is_exact())))
+    }
+}

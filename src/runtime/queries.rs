@@ -1,0 +1,182 @@
+//! Inference from inside the language: `infer`, `conditional` and `doquery`.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::service::Service;
+use super::settings::Settings;
+use crate::answer::{Draw, Values};
+use crate::datum::{Datum, symbol};
+use crate::dist;
+use crate::fault::{FaultKind, Result};
+use crate::infer::{self, Job, Report, result_label};
+use crate::library::{Context, Server};
+use crate::options::{Backend, Options};
+use crate::random;
+use crate::value::{Heap, Items, Parcel, Value};
+
+/// The most cells of calls and answers that are remembered.
+const REMEMBERED_CELLS: usize = 1 << 23;
+/// The draws in the first batch of `doquery`, and the most in any. Each batch is twice the last.
+const BATCH_SIZES: (usize, usize) = (32, 1 << 15);
+/// The most draws that `doquery` tries in a row without one that satisfies the evidence.
+const MOST_DEAD_DRAWS: usize = 1 << 20;
+
+/// The answers to requests that need no seed from the run. They depend on the request alone, so forgetting is safe.
+#[derive(Default)]
+pub struct Remembered(Mutex<(FxHashMap<(Parcel, Datum), Arc<Parcel>>, usize)>);
+
+impl Remembered {
+    fn answers(&self) -> MutexGuard<'_, (FxHashMap<(Parcel, Datum), Arc<Parcel>>, usize)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get_or(&self, heap: &mut Heap, request: (Parcel, Datum), answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>) -> Result<Value> {
+        let known = self.answers().0.get(&request).cloned();
+        // An answer is unpacked even when it is new, so that what a run allocates does not depend on other runs.
+        let packed = match known {
+            Some(packed) => packed,
+            None => {
+                let top = heap.top();
+                let value = answer(heap, &request.0)?;
+                let packed = Arc::new(heap.pack(value));
+                heap.release(top);
+                let mut answers = self.answers();
+                if answers.1 > REMEMBERED_CELLS {
+                    *answers = Default::default();
+                }
+                answers.1 += request.0.size() + packed.size();
+                answers.0.insert(request, packed.clone());
+                packed
+            }
+        };
+        Ok(heap.unpack(&packed))
+    }
+}
+
+impl Service<'_> {
+    pub fn infer(&self, context: &mut Context, query: Value, argument: Value, options: Value, seed: Value) -> Result<Value> {
+        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        let Settings { mut options, seed: fixed, .. } = Settings::read(&asked, self.stage.inner_options(), false)?;
+        if seed.is_nil() && !matches!(options.backend, Backend::Auto | Backend::Marginal) && !options.best {
+            return Ok(Value::NIL);
+        }
+        let mut report = Report::of_tallies();
+        if !seed.is_nil() || options.best {
+            options.seed = fixed.unwrap_or(seed.bits());
+            self.with_inner_job(&call, &options, |job| infer::run(job, &mut report))?;
+            return as_map(&mut context.heap, report, &options);
+        }
+        self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), |heap, call| {
+            let sampled = self.with_inner_job(call, &options, |job| infer::run_unless_sampled(job, &mut report, true))?;
+            if sampled.is_none() && !report.answer.exact {
+                self.stage.note_approximation();
+            }
+            if sampled.is_some() { Ok(Value::NIL) } else { as_map(heap, report, &options) }
+        })
+    }
+
+    pub fn conditional(&self, context: &mut Context, query: Value, argument: Value, options: Value) -> Result<Value> {
+        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), |heap, call| {
+            let (mut report, exact) = (Report::of_tallies(), self.stage.inner_options());
+            let mut options = Settings::read(&asked, exact.clone(), true)?.options;
+            if self.with_inner_job(call, &exact, |job| infer::run_unless_sampled(job, &mut report, true))?.is_some() {
+                report = Report::of_tallies();
+                options.seed = random::derive(self.stage.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);
+                self.with_inner_job(call, &options, |job| infer::run(job, &mut report))?;
+            }
+            if !report.answer.exact {
+                self.stage.note_approximation();
+            }
+            let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
+            as_distribution(heap, result.ok_or_else(crate::fault::Fault::interrupted)?.values)
+        })
+    }
+
+    /// Each batch of a chain is a chain of its own, warmed up, so that a batch depends on its seed and number alone.
+    pub fn draws(&self, context: &mut Context, query: Value, argument: Value, options: Value, [seed, number]: [u64; 2]) -> Result<Value> {
+        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        let Settings { options, seed: fixed, substitution } = Settings::read(&asked, self.stage.inner_options(), true)?;
+        substitution.filter(|_| number == 0).inspect(|note| self.print(note));
+        let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);
+        let draws = self.with_inner_job(&call, &options, |job| {
+            loop {
+                let seed = random::derive(fixed.unwrap_or(seed), &[number, size as u64]);
+                match batch(job, size, seed) {
+                    Err(fault) if fault.kind == FaultKind::Impossible && size < MOST_DEAD_DRAWS && is_weighted(options.backend) => size *= 8,
+                    outcome => return outcome,
+                }
+            }
+        })?;
+        context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
+        let draws: Items = draws.into_iter().map(|draw| context.heap.adopt(&as_anglican(draw))).collect();
+        Ok(context.heap.list(&draws))
+    }
+}
+
+fn is_weighted(backend: Backend) -> bool {
+    matches!(backend, Backend::Importance | Backend::Smc)
+}
+
+/// About `size` draws, with the log weights that Anglican gives them.
+fn batch(job: &Job, size: usize, seed: u64) -> Result<Vec<Draw>> {
+    let mut options = Options { samples: Some(size), chains: Some(1), draws: true, seed, ..job.options.clone() };
+    let particles = options.particles.unwrap_or(1);
+    if options.backend == Backend::Importance || options.backend == Backend::Smc && particles == 1 {
+        return infer::weighted_draws(&Job { options: &options, ..*job });
+    }
+    if options.backend == Backend::Smc {
+        return infer::sweep_draws(&Job { options: &options, ..*job }, particles, size.div_ceil(particles));
+    }
+    options.particles = options.particles.map(|particles| particles.max(2));
+    let mut report = Report::of_tallies();
+    infer::run(&Job { options: &options, ..*job }, &mut report)?;
+    Ok(report.answer.draws.unwrap_or_default())
+}
+
+fn as_anglican(mut draw: Draw) -> Datum {
+    let result = draw.predictions.pop_if(|last| last.0 == result_label()).map(|last| last.1).unwrap_or_default();
+    let predicts = Datum::vector(draw.predictions.into_iter().map(|(label, value)| Datum::vector([label, value])));
+    let entries = [(symbol!("log-weight"), draw.log_weight.into()), (symbol!("predicts"), predicts), (symbol!("result"), result)];
+    Datum::map(entries.map(|(key, value)| (Datum::Keyword(key), value)))
+}
+
+/// The answer of `infer`.
+fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
+    if report.answer.interrupted {
+        return Err(crate::fault::Fault::interrupted());
+    }
+    let mut series: IndexMap<Datum, Vec<Value>, FxBuildHasher> = IndexMap::default();
+    for tally in report.tallies.into_iter().flatten() {
+        let label = if tally.label == result_label() { Datum::keyword("result") } else { tally.label };
+        if crate::options::reports(&options.only, &label) {
+            let series = series.entry(label).or_default();
+            series.resize(series.len().max(tally.index + 1), Value::NIL);
+            series[tally.index] = as_distribution(heap, tally.values)?;
+        }
+    }
+    let predictions: Items = series.iter().flat_map(|(label, series)| [heap.adopt(label), heap.vector(series)]).collect();
+    let entries = [
+        (symbol!("exact"), Value::bool(report.answer.exact)),
+        (symbol!("log-evidence"), report.answer.log_evidence.map_or(Value::NIL, Value::float)),
+        (symbol!("predictions"), heap.map(&predictions)),
+    ];
+    Ok(heap.map(entries.map(|(key, value)| [Value::keyword(key), value]).as_flattened()))
+}
+
+fn as_distribution(heap: &mut Heap, values: Values) -> Result<Value> {
+    let mut weights: IndexMap<Datum, f64, FxBuildHasher> = IndexMap::default();
+    let mut add = |(value, weight)| *weights.entry(value).or_default() += weight;
+    match values {
+        Values::Weighted { values, .. } => values.into_iter().for_each(add),
+        Values::Chains(chains) => chains.into_iter().flatten().flatten().for_each(|value| add((value, 1.0))),
+    }
+    weights.sort_keys();
+    heap.reserve(4 * weights.len())?;
+    let pairs: Vec<(Value, f64)> = weights.iter().map(|(value, &weight)| (heap.adopt(value), weight)).collect();
+    dist::categorical(heap, &pairs)
+}

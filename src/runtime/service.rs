@@ -1,0 +1,157 @@
+//! Answers the requests of built-ins, for the top level and for each inference inside it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::queries::Remembered;
+use super::{FileReader, HostFunction, Setting};
+use crate::answer::Watcher;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::infer::{Job, Workers};
+use crate::library::{self, Context, Request, RunState, Server, Stream};
+use crate::options::Options;
+use crate::value::{Items, Parcel, Store, Tag, Value};
+use crate::vm::Executable;
+
+/// How deep queries and agents may nest.
+const MAX_DEPTH: usize = 200;
+
+/// What outlives one evaluation.
+#[derive(Clone, Default)]
+pub struct Shared {
+    pub hosts: Vec<HostFunction>,
+    pub reader: Option<FileReader>,
+    pub stream: Option<Arc<Stream>>,
+}
+
+impl Shared {
+    pub fn note_redefinition(&mut self) {}
+}
+
+/// One compiled program while it runs.
+pub struct Stage<'a> {
+    code: &'a Executable,
+    constants: &'a Store,
+    state: RunState,
+    shared: &'a Shared,
+    setting: Setting<'a>,
+    pub(super) remembered: Remembered,
+    /// Set once an inner query has been answered by sampling, unless that counted as a draw.
+    approximated: AtomicBool,
+}
+
+/// The server of the runs at one depth of nesting.
+pub(super) struct Service<'a> {
+    pub stage: &'a Stage<'a>,
+    depth: usize,
+}
+
+/// Passes on a call to stop, and nothing about the work of an inner query.
+struct Inner<'a>(&'a dyn Watcher);
+
+impl Watcher for Inner<'_> {
+    fn should_stop(&self) -> bool {
+        self.0.should_stop()
+    }
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(code: &'a Executable, constants: &'a Store, state: RunState, shared: &'a Shared, setting: Setting<'a>) -> Self {
+        Stage { code, constants, state, shared, setting, remembered: Remembered::default(), approximated: false.into() }
+    }
+
+    /// Calls `work` with the job of running the program's own call.
+    pub fn with_job<T>(&self, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
+        let Setting { options, watcher } = self.setting;
+        let (server, workers) = (&Service { stage: self, depth: 0 }, &Workers::new(options.threads));
+        work(&Job { code: self.code, constants: self.constants, server, state: self.state, call: None, cut: None, options, watcher, workers })
+    }
+
+    pub fn is_exact(&self) -> bool {
+        !self.approximated.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn seed(&self) -> u64 {
+        self.setting.options.seed
+    }
+
+    pub(super) fn note_approximation(&self) {
+        self.approximated.store(true, Ordering::Relaxed);
+    }
+
+    /// The options that an inner inference starts from.
+    pub(super) fn inner_options(&self) -> Options {
+        let Options { limits, disabled, nursery, .. } = self.setting.options;
+        Options { limits: *limits, disabled: disabled.clone(), nursery: *nursery, ..Options::default() }
+    }
+}
+
+impl Service<'_> {
+    /// Packs the call of `closure` for an inner inference, with the cells that it can reach and no `mem` table filled.
+    pub fn pack_call(&self, context: &mut Context, closure: Value, arguments: &[Value]) -> Parcel {
+        let (heap, mut call) = (&mut context.heap, Items::from_slice(&[Value::NIL, closure]));
+        call.extend_from_slice(arguments);
+        let cells = library::with_empty_tables(heap, context.state.cells);
+        call[0] = library::reachable_cells(heap, cells, self.stage.state.cells, call.clone());
+        let call = heap.vector(&call);
+        heap.pack(call)
+    }
+
+    /// Calls `work` with the job of running `call`, on this thread.
+    pub fn with_inner_job<T>(&self, call: &Parcel, options: &Options, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
+        if self.depth >= MAX_DEPTH {
+            let fault = Fault::of_kind(FaultKind::Limit, format!("queries and agents nest more than {MAX_DEPTH} deep"));
+            return Err(fault.help("check that the recursion among them has an end"));
+        }
+        let server = &Service { stage: self.stage, depth: self.depth + 1 };
+        let (watcher, workers) = (&Inner(self.stage.setting.watcher), &Workers::new(Some(1)));
+        let Stage { code, constants, state, .. } = *self.stage;
+        let job = Job { code, constants, server, state, call: Some(call), cut: None, options, watcher, workers };
+        // To the outer inference this is a fault like any other, and no run that died.
+        let as_fault = |fault: Fault| if fault.kind == FaultKind::Impossible { fault.in_inner_query() } else { fault };
+        stacker::maybe_grow(1 << 20, 8 << 20, || work(&job)).map_err(as_fault)
+    }
+
+    fn has_effects(&self, function: Value) -> bool {
+        let program = &self.stage.code.program;
+        let functions = function.is(Tag::Closure).then(|| program.lambda(function)).flatten().map_or(&[][..], |lambda| lambda.1);
+        functions.iter().any(|&function| program.functions[function].effects != Default::default())
+    }
+}
+
+impl Server for Service<'_> {
+    fn serve(&self, request: Request, context: &mut Context, arguments: &[Value]) -> Result<Value> {
+        let shared = self.stage.shared;
+        match (request, arguments) {
+            (Request::Infer, &[query, argument, options, seed]) => self.infer(context, query, argument, options, seed),
+            (Request::Conditional, &[query, argument, options]) => self.conditional(context, query, argument, options),
+            (Request::Draws, &[query, argument, options, seed, number]) => {
+                self.draws(context, query, argument, options, [seed.bits(), number.bits()])
+            }
+            (Request::HasEffects, &[function]) => Ok(Value::bool(self.has_effects(function))),
+            (Request::Host, [number, arguments @ ..]) => {
+                let arguments = arguments.iter().map(|&argument| context.heap.export(argument)).collect::<Result<Vec<_>>>()?;
+                let result = shared.hosts[number.bits() as usize](&arguments)?;
+                Ok(context.heap.adopt(&result))
+            }
+            (Request::ReadData, &[path]) => {
+                let reader = shared.reader.as_ref().ok_or_else(|| Fault::new("this host does not let programs read files"))?;
+                let data = reader(&context.heap.text(path).unwrap_or_default())?;
+                Ok(context.heap.adopt(&data))
+            }
+            _ => Err(Fault::new(format!("{request:?} is not served"))),
+        }
+    }
+
+    fn print(&self, text: &str) {
+        self.stage.setting.watcher.print(text);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stage.setting.watcher.should_stop()
+    }
+
+    fn stream(&self) -> Option<&Stream> {
+        self.stage.shared.stream.as_deref()
+    }
+}
