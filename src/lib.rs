@@ -1,8 +1,8 @@
 //! Verger is an embeddable probabilistic programming language.
 
 mod answer;
-pub mod data;
 mod compile;
+pub mod data;
 mod datum;
 mod decide;
 mod dist;

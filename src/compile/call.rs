@@ -36,7 +36,13 @@ impl Emitter<'_, '_> {
         self.call(callee, arguments, &origin, goal)
     }
 
-    pub fn call(&mut self, callee: Known, mut arguments: Vec<Known>, origin: &Arc<Origin>, goal: Goal) -> Result<Known> {
+    pub fn call(
+        &mut self,
+        callee: Known,
+        mut arguments: Vec<Known>,
+        origin: &Arc<Origin>,
+        goal: Goal,
+    ) -> Result<Known> {
         if let Some((lambda, captures)) = self.closure_of(&callee) {
             return self.call_lambda(lambda, callee, captures, arguments, origin, goal);
         }
@@ -103,7 +109,9 @@ impl Emitter<'_, '_> {
             self.compilation.mark_recursive(function);
         }
         let fits = |&(callee, caller)| self.compilation.size(function) <= callee && self.work <= caller;
-        self.compilation.may_inline(function) && self.open.len() < MAX_INLINING_DEPTH && INLINING_LIMITS.iter().any(fits)
+        self.compilation.may_inline(function)
+            && self.open.len() < MAX_INLINING_DEPTH
+            && INLINING_LIMITS.iter().any(fits)
     }
 
     fn invoke(&mut self, callee: Known, arguments: &[Known], spread: bool, origin: &Arc<Origin>, goal: Goal) -> Known {
@@ -120,7 +128,13 @@ impl Emitter<'_, '_> {
         self.deliver(value, goal, origin)
     }
 
-    fn intrinsic(&mut self, which: Intrinsic, mut arguments: Vec<Known>, origin: &Arc<Origin>, goal: Goal) -> Result<Known> {
+    fn intrinsic(
+        &mut self,
+        which: Intrinsic,
+        mut arguments: Vec<Known>,
+        origin: &Arc<Origin>,
+        goal: Goal,
+    ) -> Result<Known> {
         let operands = slots(&arguments);
         let value = match which {
             Intrinsic::Value(kind) => self.value(kind, &operands, origin),
@@ -129,7 +143,8 @@ impl Emitter<'_, '_> {
             Intrinsic::False => self.constant(Value::FALSE),
             Intrinsic::Observe => self.observe(&arguments, origin),
             Intrinsic::Predict => {
-                let label = self.constant_of(&arguments[0]).and_then(|label| self.compilation.world.heap().export(label).ok());
+                let label =
+                    self.constant_of(&arguments[0]).and_then(|label| self.compilation.world.heap().export(label).ok());
                 let wanted = label.is_none_or(|label| self.compilation.reports(&label));
                 self.effect(if wanted { Kind::Predict } else { Kind::Discard }, &operands, origin)
             }
@@ -164,7 +179,11 @@ impl Emitter<'_, '_> {
     }
 
     pub fn builtin_named(&mut self, name: &str, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
-        self.builtin(library::builtin_named(name).expect("the compiler names only built-ins that exist"), arguments, origin)
+        self.builtin(
+            library::builtin_named(name).expect("the compiler names only built-ins that exist"),
+            arguments,
+            origin,
+        )
     }
 }
 

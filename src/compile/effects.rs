@@ -107,7 +107,9 @@ impl Calls {
                 let instruction = &instructions[index];
                 let next = instruction.kind.falls_through().then_some(index + 1);
                 let mut successors = next.into_iter().chain(instruction.kind.destination());
-                if !goes_round[index - head] && successors.any(|to| (head..=bottom).contains(&to) && goes_round[to - head]) {
+                if !goes_round[index - head]
+                    && successors.any(|to| (head..=bottom).contains(&to) && goes_round[to - head])
+                {
                     (goes_round[index - head], stale) = (true, true);
                     effects |= self.callee(instruction).map_or(own_effects(instruction), |callee| self.effects[callee]);
                 }

@@ -20,8 +20,14 @@ pub struct Known {
 
 /// How a value is made. The instruction that makes it is emitted all the same, and goes if nothing needs it.
 pub enum Shape {
-    Closure { lambda: usize, captures: Vec<Known> },
-    Collection { tag: Tag, cells: Vec<Known> },
+    Closure {
+        lambda: usize,
+        captures: Vec<Known>,
+    },
+    Collection {
+        tag: Tag,
+        cells: Vec<Known>,
+    },
     Negation(Known),
     /// The value of this key in some map.
     Entry(Known),
@@ -94,7 +100,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let variables: Vec<Register> = (0..=count).map(|_| self.register()).collect();
         let parameters = variables[..count].iter().map(|&register| Known::plain(Slot::register(register))).collect();
         let closure = Slot::register(variables[count]);
-        let origin = Arc::new(Origin { span: lambda.span.clone(), arguments: [].into(), within: lambda.name, caller: None });
+        let origin =
+            Arc::new(Origin { span: lambda.span.clone(), arguments: [].into(), within: lambda.name, caller: None });
 
         self.effect(Kind::Enter(Join::No), &[], &origin);
         let (head, bottom) = (self.label(), self.label());
@@ -151,7 +158,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
             }
             ExprKind::Variable(variable) => scope.variable(*variable),
             ExprKind::Global(name) | ExprKind::Library(name) => {
-                let defined = self.compilation.world.globals.get(name).filter(|_| matches!(expr.kind, ExprKind::Global(_)));
+                let defined =
+                    self.compilation.world.globals.get(name).filter(|_| matches!(expr.kind, ExprKind::Global(_)));
                 match defined.copied().map_or_else(|| self.compilation.library(*name), |value| Ok(Some(value)))? {
                     Some(value) => self.constant(value),
                     None => self.fail(Fault::new(format!("`{name}` is not defined")), &scope.origin(&expr.span, &[])),
@@ -173,11 +181,14 @@ impl<'a, 'w> Emitter<'a, 'w> {
             }
             ExprKind::Recur(values) => {
                 let values = self.expressions(values, scope)?;
-                let target = scope.innermost_loop.clone().ok_or_else(|| Fault::new("`recur` has no loop").at(&expr.span))?;
+                let target =
+                    scope.innermost_loop.clone().ok_or_else(|| Fault::new("`recur` has no loop").at(&expr.span))?;
                 self.go_round(&target, &values, &scope.origin(&expr.span, &[]));
                 return Ok(Known::NIL);
             }
-            ExprKind::Call(callee, arguments) => return self.call_expression(callee, arguments, &expr.span, scope, goal),
+            ExprKind::Call(callee, arguments) => {
+                return self.call_expression(callee, arguments, &expr.span, scope, goal);
+            }
         };
         Ok(match goal {
             Goal::Use => value,
@@ -264,7 +275,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
     pub fn go_round(&mut self, target: &Loop, values: &[Known], origin: &Arc<Origin>) {
         let mut moves = Vec::new();
         for (index, (&variable, value)) in target.variables.iter().zip(values).enumerate() {
-            let overwritten = value.slot.as_register().is_some_and(|source| target.variables[..index].contains(&source));
+            let overwritten =
+                value.slot.as_register().is_some_and(|source| target.variables[..index].contains(&source));
             let source = if overwritten { self.value(Kind::Move, &[value.slot], origin).slot } else { value.slot };
             moves.push((variable, source));
         }

@@ -20,7 +20,8 @@ impl Emitter<'_, '_> {
             let operands = slots(&[&[callee], arguments.as_slice()].concat());
             return self.value(Kind::Invoke { spread: false, tail: false }, &operands, origin);
         }
-        if let Some(value) = self.fold(builtin, &arguments).or_else(|| self.simplify(builtin.name, &arguments, origin)) {
+        if let Some(value) = self.fold(builtin, &arguments).or_else(|| self.simplify(builtin.name, &arguments, origin))
+        {
             return value;
         }
         let value = self.value(Kind::Builtin(number), &slots(&arguments), origin);
@@ -33,7 +34,8 @@ impl Emitter<'_, '_> {
 
     /// A call that faults is left to run time, where it may never be reached.
     fn fold(&mut self, builtin: &Builtin, arguments: &[Known]) -> Option<Known> {
-        let arguments = self.constants_of(arguments).filter(|_| matches!(builtin.purity, Purity::Pure | Purity::Total))?;
+        let arguments =
+            self.constants_of(arguments).filter(|_| matches!(builtin.purity, Purity::Pure | Purity::Total))?;
         let value = Arc::make_mut(&mut self.compilation.world.constants).constant(|heap| {
             let small = Heap::new(heap.constants(), Store::none(), Vec::new(), FOLDING_MEMORY);
             let mut context = Context::new(small, RunState::EMPTY, &NoServer);
@@ -50,11 +52,15 @@ impl Emitter<'_, '_> {
             ("list", _) => Some(self.collection(Tag::List, arguments.to_vec(), origin)),
             ("hash-map", _) => self.map_of_known_keys(arguments, origin),
             ("+" | "-" | "*" | "/", [first, more @ ..]) if more.len() > 1 => Some(
-                more.iter().fold(first.clone(), |so_far, next| self.builtin_named(name, vec![so_far, next.clone()], origin)),
+                more.iter()
+                    .fold(first.clone(), |so_far, next| self.builtin_named(name, vec![so_far, next.clone()], origin)),
             ),
             ("get-in", [collection, path]) => {
                 let path = self.items_of(path)?;
-                Some(path.into_iter().fold(collection.clone(), |at, key| self.builtin_named("get", vec![at, key], origin)))
+                Some(
+                    path.into_iter()
+                        .fold(collection.clone(), |at, key| self.builtin_named("get", vec![at, key], origin)),
+                )
             }
             ("assoc-in", [collection, path, value]) => {
                 let path = self.items_of(path).filter(|path| !path.is_empty())?;
@@ -69,7 +75,14 @@ impl Emitter<'_, '_> {
     }
 
     /// Reads a collection whose cells are known.
-    fn look_inside(&mut self, name: &str, tag: Tag, cells: &[Known], more: &[Value], origin: &Arc<Origin>) -> Option<Known> {
+    fn look_inside(
+        &mut self,
+        name: &str,
+        tag: Tag,
+        cells: &[Known],
+        more: &[Value],
+        origin: &Arc<Origin>,
+    ) -> Option<Known> {
         let index = more.first().and_then(|index| usize::try_from(index.as_int()?).ok());
         match (name, tag) {
             ("nil?" | "empty?", _) => Some(self.constant(Value::FALSE)),
@@ -102,7 +115,8 @@ impl Emitter<'_, '_> {
     /// A map literal whose keys are distinct constants is sorted here, once.
     fn map_of_known_keys(&mut self, arguments: &[Known], origin: &Arc<Origin>) -> Option<Known> {
         let (entries, []) = arguments.as_chunks::<2>() else { return None };
-        let mut entries = entries.iter().map(|entry| Some((self.constant_of(&entry[0])?, entry))).collect::<Option<Vec<_>>>()?;
+        let mut entries =
+            entries.iter().map(|entry| Some((self.constant_of(&entry[0])?, entry))).collect::<Option<Vec<_>>>()?;
         let heap = self.compilation.world.heap();
         entries.sort_by(|a, b| heap.order(a.0, b.0));
         if entries.len() > FLAT || entries.windows(2).any(|pair| heap.equal(pair[0].0, pair[1].0)) {
@@ -128,7 +142,8 @@ impl Emitter<'_, '_> {
         }
         let constant = self.constant_of(known)?;
         let heap = self.compilation.world.heap();
-        let items = if constant.is_nil() { &[] } else { heap.flat_items(constant).filter(|items| items.len() <= FLAT)? };
+        let items =
+            if constant.is_nil() { &[] } else { heap.flat_items(constant).filter(|items| items.len() <= FLAT)? };
         let items = items.to_vec();
         Some(items.into_iter().map(|item| self.constant(item)).collect())
     }

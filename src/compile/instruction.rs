@@ -70,9 +70,15 @@ pub enum Kind {
     /// `arguments...`: a call of the built-in with this number.
     Builtin(usize),
     /// `parameters... closure`: a call of the function with this number.
-    Call { function: usize, tail: bool },
+    Call {
+        function: usize,
+        tail: bool,
+    },
     /// `callee arguments...`, where `spread` makes the last a collection of further arguments.
-    Invoke { spread: bool, tail: bool },
+    Invoke {
+        spread: bool,
+        tail: bool,
+    },
     /// `value`
     Return,
     Jump(usize),
@@ -109,7 +115,7 @@ pub enum Kind {
 }
 
 /// Whether runs wait for each other at a back edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Join {
     /// No round draws, so runs cannot fall out of step.
     No,

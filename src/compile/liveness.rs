@@ -30,9 +30,10 @@ impl Registers {
     /// Adds the registers of `other`, and says whether any was new.
     fn absorb(&mut self, other: &Registers) -> bool {
         self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0.iter_mut().zip(&other.0).fold(false, |grew, (word, more)| {
-            grew | (std::mem::replace(word, *word | more) != *word)
-        })
+        self.0
+            .iter_mut()
+            .zip(&other.0)
+            .fold(false, |grew, (word, more)| grew | (std::mem::replace(word, *word | more) != *word))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Register> {
@@ -62,7 +63,8 @@ impl Liveness {
         mut step_back: impl FnMut(usize, &mut Registers),
     ) -> Liveness {
         let destinations = instructions[range.clone()].iter().filter_map(|instruction| instruction.kind.destination());
-        let mut liveness = Liveness(destinations.chain([range.start]).map(|index| (index, Registers::default())).collect());
+        let mut liveness =
+            Liveness(destinations.chain([range.start]).map(|index| (index, Registers::default())).collect());
         let mut stale = true;
         while std::mem::take(&mut stale) {
             let mut live = Registers::default();

@@ -90,9 +90,11 @@ impl Program {
             if function.escapes || compilation.helpers.iter().any(|helper| helper.1.extra() == lambda) {
                 let source = compilation.world.lambda(lambda);
                 lambdas.resize(lambdas.len().max(lambda + 1), None);
-                lambdas[lambda].get_or_insert_with(|| (source.clone(), vec![0; source.arities.len()])).1[arity] = number;
+                lambdas[lambda].get_or_insert_with(|| (source.clone(), vec![0; source.arities.len()])).1[arity] =
+                    number;
             }
-            let liveness = Liveness::solve(&instructions, code.clone(), |index, live| live.step_back(&instructions[index]));
+            let liveness =
+                Liveness::solve(&instructions, code.clone(), |index, live| live.step_back(&instructions[index]));
             let (registers, escapes) = (function.registers as usize, function.escapes);
             functions.push(Function { code, registers, effects: Effects::default(), escapes, liveness });
         }

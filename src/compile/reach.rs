@@ -173,7 +173,8 @@ impl<'w> Compilation<'w> {
             needed[index] = read[index] || function.rooted[index];
             if needed[index] {
                 instruction.target.into_iter().for_each(|target| live.remove(target));
-                let used = instruction.operands.iter().enumerate().filter(|used| self.uses(number, instruction, used.0));
+                let used =
+                    instruction.operands.iter().enumerate().filter(|used| self.uses(number, instruction, used.0));
                 used.for_each(|(_, &operand)| live.insert(operand));
             }
         });
@@ -203,7 +204,10 @@ impl<'w> Compilation<'w> {
         }
         for (position, &operand) in instruction.operands.iter().enumerate() {
             let Some(constant) = operand.as_constant().map(|index| self.constants[index].value()) else { continue };
-            if constant.may_hold(Holds::Closure) && self.uses(caller, instruction, position) && self.searched.insert(operand) {
+            if constant.may_hold(Holds::Closure)
+                && self.uses(caller, instruction, position)
+                && self.searched.insert(operand)
+            {
                 self.escape_within(constant)?;
             }
         }
@@ -252,7 +256,8 @@ impl<'w> Compilation<'w> {
     fn strip(&mut self, number: usize) {
         let mut instructions = std::mem::take(&mut self.functions[number].instructions);
         for instruction in &mut instructions {
-            let unused: Vec<usize> = (0..instruction.operands.len()).filter(|&at| !self.uses(number, instruction, at)).collect();
+            let unused: Vec<usize> =
+                (0..instruction.operands.len()).filter(|&at| !self.uses(number, instruction, at)).collect();
             for position in unused.into_iter().rev() {
                 instruction.operands[position] = Slot::NIL;
                 if position + 1 == instruction.operands.len() && matches!(instruction.kind, Kind::Call { .. }) {

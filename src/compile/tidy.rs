@@ -4,8 +4,10 @@ use super::instruction::{Instruction, Kind, Register, Slot};
 
 /// The instructions that `keep` marks. A jump to one that goes lands on the next that stays.
 pub fn retain(instructions: Vec<Instruction>, keep: &[bool]) -> Vec<Instruction> {
-    let moved: Vec<usize> = keep.iter().scan(0, |kept, &keep| Some(std::mem::replace(kept, *kept + usize::from(keep)))).collect();
-    let mut kept: Vec<Instruction> = instructions.into_iter().zip(keep).filter(|pair| *pair.1).map(|pair| pair.0).collect();
+    let moved: Vec<usize> =
+        keep.iter().scan(0, |kept, &keep| Some(std::mem::replace(kept, *kept + usize::from(keep)))).collect();
+    let mut kept: Vec<Instruction> =
+        instructions.into_iter().zip(keep).filter(|pair| *pair.1).map(|pair| pair.0).collect();
     kept.iter_mut().for_each(|instruction| instruction.kind.redirect(|to| moved[to]));
     kept
 }
@@ -37,8 +39,11 @@ pub fn streamlined(mut instructions: Vec<Instruction>, registers: Register) -> V
         match (&instructions[index].kind, instructions[index].target) {
             (&Kind::Jump(to), _) => keep[index] = to != index + 1,
             (Kind::Move, Some(target)) => {
-                let source = instructions[index].operands[0].as_register().filter(|&source| mentions[source as usize] == 2);
-                if let Some(maker) = source.and_then(|source| maker(&instructions, &starts_block, index, source, target)) {
+                let source =
+                    instructions[index].operands[0].as_register().filter(|&source| mentions[source as usize] == 2);
+                if let Some(maker) =
+                    source.and_then(|source| maker(&instructions, &starts_block, index, source, target))
+                {
                     instructions[maker].target = Some(target);
                     keep[index] = false;
                 }
@@ -50,7 +55,13 @@ pub fn streamlined(mut instructions: Vec<Instruction>, registers: Register) -> V
 }
 
 /// The instruction that makes `source` shortly before `index`, in the same block, if it can write `target` instead.
-fn maker(instructions: &[Instruction], starts_block: &[bool], index: usize, source: Register, target: Register) -> Option<usize> {
+fn maker(
+    instructions: &[Instruction],
+    starts_block: &[bool],
+    index: usize,
+    source: Register,
+    target: Register,
+) -> Option<usize> {
     const REACH: usize = 16;
     for earlier in (index.saturating_sub(REACH)..index).rev() {
         let instruction = &instructions[earlier];

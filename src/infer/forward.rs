@@ -107,7 +107,8 @@ impl Furthest {
 
     /// The fault of an inference that lost every run. `verdict` says why, and is followed by where.
     pub fn fault(&self, verdict: &str, help: &str) -> Fault {
-        let fault = self.obituary.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
+        let fault =
+            self.obituary.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
         fault.unwrap_or_else(|| Fault::of_kind(FaultKind::Impossible, verdict)).help(help)
     }
 }

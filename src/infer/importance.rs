@@ -59,7 +59,8 @@ fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
         Ok(true)
     })?;
     if batches.iter().flat_map(Batch::iter).all(|run| run.0 == f64::NEG_INFINITY) {
-        let help = "it is impossible, or too rare for runs from the prior: try --backend marginal or smc, or more --samples";
+        let help =
+            "it is impossible, or too rare for runs from the prior: try --backend marginal or smc, or more --samples";
         let verdict = format!("none of {samples} runs satisfied the evidence");
         return Err(if interrupted { Fault::interrupted() } else { furthest.fault(&verdict, help) });
     }
@@ -67,7 +68,11 @@ fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
 }
 
 pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
-    Draw { chain: 0, predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(), log_weight }
+    Draw {
+        chain: 0,
+        predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(),
+        log_weight,
+    }
 }
 
 /// Reports the predictions of runs with these log weights.

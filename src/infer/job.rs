@@ -74,7 +74,10 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(threads: Option<usize>) -> Workers {
-        Workers { threads: threads.map_or_else(OnceLock::new, |threads| threads.clamp(1, 1024).into()), pool: OnceLock::new() }
+        Workers {
+            threads: threads.map_or_else(OnceLock::new, |threads| threads.clamp(1, 1024).into()),
+            pool: OnceLock::new(),
+        }
     }
 
     pub fn threads(&self) -> usize {

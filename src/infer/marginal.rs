@@ -25,7 +25,9 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report, strict: bool) -> Resul
     let log = &population.log;
     if population.log_evidence() == f64::NEG_INFINITY {
         return Err(match log.is_exact() {
-            true => log.furthest.fault("the evidence is impossible, and no run satisfies it", "check this against the data"),
+            true => {
+                log.furthest.fault("the evidence is impossible, and no run satisfies it", "check this against the data")
+            }
             false => log.furthest.fault(
                 "no run that the filter kept satisfies the evidence",
                 "it is impossible, or the budget is too small: try more --particles",
@@ -33,7 +35,8 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report, strict: bool) -> Resul
         });
     }
     let effort = &mut report.answer.effort;
-    (effort.particles, effort.peak_states, effort.mass_pruned) = (Some(budget), Some(log.peak_states()), log.mass_pruned);
+    (effort.particles, effort.peak_states, effort.mass_pruned) =
+        (Some(budget), Some(log.peak_states()), log.mass_pruned);
     if let Some(pruned) = log.mass_pruned.filter(|&pruned| pruned > 0.5) {
         report.warn(format!(
             "{:.0}% of the probability at one step lay in states that were pruned. Try more --particles",

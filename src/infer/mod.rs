@@ -12,9 +12,9 @@ mod weights;
 
 pub use forward::{Furthest, export, finish};
 pub use importance::{as_draw, weighted_draws};
-pub use smc::sweep_draws;
 pub use job::{Job, Report, Workers, result_label};
 pub use marginal::run_unless_sampled;
+pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
 
 use crate::fault::{Fault, FaultKind, Result};

@@ -69,7 +69,9 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     answer.effort.samples = Some(kept.len());
     answer.draws = job.options.draws.then(|| kept.iter().map(|run| as_draw(&run.1, 0.0)).collect());
     if greatest > greatest_early[0] + std::f64::consts::LN_2 {
-        report.warn("the greatest weight was still climbing, so the draws may miss the posterior's peak. Try --backend mh");
+        report.warn(
+            "the greatest weight was still climbing, so the draws may miss the posterior's peak. Try --backend mh",
+        );
     }
     tally(job, report, kept.iter().map(|run| (0.0, run.1.as_slice())));
     Ok(())
@@ -79,6 +81,7 @@ fn hopeless(runs: usize, kept: usize, furthest: &Furthest) -> Fault {
     let help = "the evidence is impossible, or too rare for runs from the prior: try --backend marginal, smc or mh";
     match kept {
         0 => furthest.fault(&format!("none of {runs} runs satisfied the evidence"), help),
-        _ => Fault::of_kind(FaultKind::Limit, format!("rejection kept only {kept} of {runs} runs, and gives up")).help(help),
+        _ => Fault::of_kind(FaultKind::Limit, format!("rejection kept only {kept} of {runs} runs, and gives up"))
+            .help(help),
     }
 }

@@ -68,7 +68,9 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
              unreliable. Try more --particles, or --backend mh"
         ));
     } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0)) {
-        report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles, --filtering or --backend pgibbs"));
+        report.warn(format!(
+            "{name} rests on only {ess:.0} distinct particles. Try more --particles, --filtering or --backend pgibbs"
+        ));
     }
     if mixes_steps {
         report.warn(

@@ -84,20 +84,31 @@ impl<'a> Stepper<'a> {
 
     fn endings(&mut self, verdict: Verdict) -> Result<Vec<Ending>> {
         if let Verdict::Inexact(reason) = verdict {
-            return Err(Fault::of_kind(FaultKind::Limit, format!("one step of the agent is too large to enumerate: {reason}")));
+            return Err(Fault::of_kind(
+                FaultKind::Limit,
+                format!("one step of the agent is too large to enumerate: {reason}"),
+            ));
         }
         if self.known.collections != self.population.collections {
-            let runs = self.population.pinned.chunks(2).map(|pinned| (pinned[0].identity(), pinned[1].identity())).zip(0..);
+            let runs =
+                self.population.pinned.chunks(2).map(|pinned| (pinned[0].identity(), pinned[1].identity())).zip(0..);
             self.known = Known { collections: self.population.collections, runs: runs.collect(), ..Known::default() };
         }
         let (mut merged, mut total) = (IndexMap::<_, LogSum, FxBuildHasher>::default(), LogSum::default());
         for ending in &self.population.endings {
-            merged.entry([ending.run, ending.choice, ending.counts].map(Value::identity)).or_default().add(ending.log_weight);
+            merged
+                .entry([ending.run, ending.choice, ending.counts].map(Value::identity))
+                .or_default()
+                .add(ending.log_weight);
             total.add(ending.log_weight);
         }
         let ending = |([run, choice, counts], weight): ([Identity; 3], LogSum)| {
             let next = (!run.value().is_nil()).then(|| self.pending(run.value(), choice.value())).transpose()?;
-            Ok(Ending { probability: (weight.log() - total.log()).exp(), features: self.features(counts.value())?, next })
+            Ok(Ending {
+                probability: (weight.log() - total.log()).exp(),
+                features: self.features(counts.value())?,
+                next,
+            })
         };
         merged.into_iter().map(ending).collect()
     }

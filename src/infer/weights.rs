@@ -51,7 +51,8 @@ pub fn exponentiate(log_weights: &mut [f64]) -> f64 {
 
 /// The effective sample size of weights, each of which is shared equally by some rows.
 pub fn effective_size(weights: impl Iterator<Item = (f64, f64)>) -> f64 {
-    let (sum, squares) = weights.fold((0.0, 0.0), |(sum, squares), (weight, rows)| (sum + weight, squares + weight * weight / rows));
+    let (sum, squares) =
+        weights.fold((0.0, 0.0), |(sum, squares), (weight, rows)| (sum + weight, squares + weight * weight / rows));
     if squares > 0.0 { sum * sum / squares } else { 0.0 }
 }
 
@@ -67,7 +68,9 @@ pub fn systematic_ends(weights: &[f64], count: usize, rng: &mut Rng) -> impl Ite
         .collect();
     let (offset, total) = (rng.random::<f64>(), running);
     // Rounding must not leave the last point without a weight, or give it to one that is zero.
-    sums.into_iter().map(move |sum| if sum == total { count } else { ((sum * (count as f64 / total) + offset) as usize).min(count) })
+    sums.into_iter().map(move |sum| {
+        if sum == total { count } else { ((sum * (count as f64 / total) + offset) as usize).min(count) }
+    })
 }
 
 /// Systematic resampling: how many of `count` points fall to each weight.

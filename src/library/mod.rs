@@ -39,10 +39,10 @@ use rustc_hash::FxHashMap;
 
 pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
-pub use state::{reachable_cells, with_empty_tables};
-pub use stream::Stream;
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
+pub use state::{reachable_cells, with_empty_tables};
+pub use stream::Stream;
 
 /// Every file of built-ins, under the heading that the reference gives it.
 const GROUPS: &[(&str, &[Builtin])] = &[

@@ -64,7 +64,9 @@ mod tests {
 pub fn greatest(numbers: &[f64]) -> f64 {
     let larger = |a: f64, b: f64| if a > b { a } else { b };
     let (blocks, rest) = numbers.as_chunks::<8>();
-    let maxima = blocks.iter().fold([f64::NEG_INFINITY; 8], |maxima, block| std::array::from_fn(|at| larger(maxima[at], block[at])));
+    let maxima = blocks
+        .iter()
+        .fold([f64::NEG_INFINITY; 8], |maxima, block| std::array::from_fn(|at| larger(maxima[at], block[at])));
     maxima.iter().chain(rest).copied().fold(f64::NEG_INFINITY, larger)
 }
 
@@ -83,6 +85,7 @@ pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
 #[inline]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let ((blocks, rest), (others, other_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
-    let sums = blocks.iter().zip(others).fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
+    let sums =
+        blocks.iter().zip(others).fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
     sums.into_iter().chain(rest.iter().zip(other_rest).map(|(a, b)| a * b)).sum()
 }

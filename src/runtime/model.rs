@@ -53,7 +53,10 @@ impl Model {
                 machine.cx.heap.release(0);
                 job.start(&mut machine)?;
                 match infer::finish(&mut machine, &mut rng)? {
-                    Ok(_) => return infer::export(&mut machine, None, &mut reported).map(|()| infer::as_draw(&reported, 0.0)),
+                    Ok(_) => {
+                        return infer::export(&mut machine, None, &mut reported)
+                            .map(|()| infer::as_draw(&reported, 0.0));
+                    }
                     Err(death) => furthest.note(&machine, death),
                 }
             }

@@ -34,7 +34,12 @@ impl Remembered {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn get_or(&self, heap: &mut Heap, request: (Parcel, Datum), answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>) -> Result<Value> {
+    fn get_or(
+        &self,
+        heap: &mut Heap,
+        request: (Parcel, Datum),
+        answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>,
+    ) -> Result<Value> {
         let known = self.answers().0.get(&request).cloned();
         // An answer is unpacked even when it is new, so that what a run allocates does not depend on other runs.
         let packed = match known {
@@ -58,7 +63,14 @@ impl Remembered {
 }
 
 impl Service<'_> {
-    pub fn infer(&self, context: &mut Context, query: Value, argument: Value, options: Value, seed: Value) -> Result<Value> {
+    pub fn infer(
+        &self,
+        context: &mut Context,
+        query: Value,
+        argument: Value,
+        options: Value,
+        seed: Value,
+    ) -> Result<Value> {
         let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
         let Settings { mut options, seed: fixed, .. } = Settings::read(&asked, self.stage.inner_options(), false)?;
         if seed.is_nil() && !matches!(options.backend, Backend::Auto | Backend::Marginal) && !options.best {
@@ -71,7 +83,8 @@ impl Service<'_> {
             return as_map(&mut context.heap, report, &options);
         }
         self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), |heap, call| {
-            let sampled = self.with_inner_job(call, &options, |job| infer::run_unless_sampled(job, &mut report, true))?;
+            let sampled =
+                self.with_inner_job(call, &options, |job| infer::run_unless_sampled(job, &mut report, true))?;
             if sampled.is_none() && !report.answer.exact {
                 self.stage.note_approximation();
             }
@@ -98,7 +111,14 @@ impl Service<'_> {
     }
 
     /// Each batch of a chain is a chain of its own, warmed up, so that a batch depends on its seed and number alone.
-    pub fn draws(&self, context: &mut Context, query: Value, argument: Value, options: Value, [seed, number]: [u64; 2]) -> Result<Value> {
+    pub fn draws(
+        &self,
+        context: &mut Context,
+        query: Value,
+        argument: Value,
+        options: Value,
+        [seed, number]: [u64; 2],
+    ) -> Result<Value> {
         let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
         let Settings { options, seed: fixed, substitution } = Settings::read(&asked, self.stage.inner_options(), true)?;
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
@@ -107,7 +127,13 @@ impl Service<'_> {
             loop {
                 let seed = random::derive(fixed.unwrap_or(seed), &[number, size as u64]);
                 match batch(job, size, seed) {
-                    Err(fault) if fault.kind == FaultKind::Impossible && size < MOST_DEAD_DRAWS && is_weighted(options.backend) => size *= 8,
+                    Err(fault)
+                        if fault.kind == FaultKind::Impossible
+                            && size < MOST_DEAD_DRAWS
+                            && is_weighted(options.backend) =>
+                    {
+                        size *= 8
+                    }
                     outcome => return outcome,
                 }
             }
@@ -141,7 +167,8 @@ fn batch(job: &Job, size: usize, seed: u64) -> Result<Vec<Draw>> {
 fn as_anglican(mut draw: Draw) -> Datum {
     let result = draw.predictions.pop_if(|last| last.0 == result_label()).map(|last| last.1).unwrap_or_default();
     let predicts = Datum::vector(draw.predictions.into_iter().map(|(label, value)| Datum::vector([label, value])));
-    let entries = [(symbol!("log-weight"), draw.log_weight.into()), (symbol!("predicts"), predicts), (symbol!("result"), result)];
+    let entries =
+        [(symbol!("log-weight"), draw.log_weight.into()), (symbol!("predicts"), predicts), (symbol!("result"), result)];
     Datum::map(entries.map(|(key, value)| (Datum::Keyword(key), value)))
 }
 
@@ -159,7 +186,8 @@ fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
             series[tally.index] = as_distribution(heap, tally.values)?;
         }
     }
-    let predictions: Items = series.iter().flat_map(|(label, series)| [heap.adopt(label), heap.vector(series)]).collect();
+    let predictions: Items =
+        series.iter().flat_map(|(label, series)| [heap.adopt(label), heap.vector(series)]).collect();
     let entries = [
         (symbol!("exact"), Value::bool(report.answer.exact)),
         (symbol!("log-evidence"), report.answer.log_evidence.map_or(Value::NIL, Value::float)),

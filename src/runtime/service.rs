@@ -56,7 +56,13 @@ impl Watcher for Inner<'_> {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(code: &'a Executable, constants: &'a Store, state: RunState, shared: &'a Shared, setting: Setting<'a>) -> Self {
+    pub fn new(
+        code: &'a Executable,
+        constants: &'a Store,
+        state: RunState,
+        shared: &'a Shared,
+        setting: Setting<'a>,
+    ) -> Self {
         Stage { code, constants, state, shared, setting, remembered: Remembered::default(), approximated: false.into() }
     }
 
@@ -64,7 +70,17 @@ impl<'a> Stage<'a> {
     pub fn with_job<T>(&self, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
         let Setting { options, watcher } = self.setting;
         let (server, workers) = (&Service { stage: self, depth: 0 }, &Workers::new(options.threads));
-        work(&Job { code: self.code, constants: self.constants, server, state: self.state, call: None, cut: None, options, watcher, workers })
+        work(&Job {
+            code: self.code,
+            constants: self.constants,
+            server,
+            state: self.state,
+            call: None,
+            cut: None,
+            options,
+            watcher,
+            workers,
+        })
     }
 
     pub fn is_exact(&self) -> bool {
@@ -98,7 +114,12 @@ impl Service<'_> {
     }
 
     /// Calls `work` with the job of running `call`, on this thread.
-    pub fn with_inner_job<T>(&self, call: &Parcel, options: &Options, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
+    pub fn with_inner_job<T>(
+        &self,
+        call: &Parcel,
+        options: &Options,
+        work: impl FnOnce(&Job) -> Result<T>,
+    ) -> Result<T> {
         if self.depth >= MAX_DEPTH {
             let fault = Fault::of_kind(FaultKind::Limit, format!("queries and agents nest more than {MAX_DEPTH} deep"));
             return Err(fault.help("check that the recursion among them has an end"));
@@ -114,7 +135,8 @@ impl Service<'_> {
 
     fn has_effects(&self, function: Value) -> bool {
         let program = &self.stage.code.program;
-        let functions = function.is(Tag::Closure).then(|| program.lambda(function)).flatten().map_or(&[][..], |lambda| lambda.1);
+        let functions =
+            function.is(Tag::Closure).then(|| program.lambda(function)).flatten().map_or(&[][..], |lambda| lambda.1);
         functions.iter().any(|&function| program.functions[function].effects != Default::default())
     }
 }
@@ -130,12 +152,14 @@ impl Server for Service<'_> {
             }
             (Request::HasEffects, &[function]) => Ok(Value::bool(self.has_effects(function))),
             (Request::Host, [number, arguments @ ..]) => {
-                let arguments = arguments.iter().map(|&argument| context.heap.export(argument)).collect::<Result<Vec<_>>>()?;
+                let arguments =
+                    arguments.iter().map(|&argument| context.heap.export(argument)).collect::<Result<Vec<_>>>()?;
                 let result = shared.hosts[number.bits() as usize](&arguments)?;
                 Ok(context.heap.adopt(&result))
             }
             (Request::ReadData, &[path]) => {
-                let reader = shared.reader.as_ref().ok_or_else(|| Fault::new("this host does not let programs read files"))?;
+                let reader =
+                    shared.reader.as_ref().ok_or_else(|| Fault::new("this host does not let programs read files"))?;
                 let data = reader(&context.heap.text(path).unwrap_or_default())?;
                 Ok(context.heap.adopt(&data))
             }

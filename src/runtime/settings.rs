@@ -5,8 +5,19 @@ use crate::fault::{Fault, Result, nearest};
 use crate::options::{Backend, Options};
 
 /// The keys that mean something here. Anglican's forms may carry others, for algorithms that Verger lacks.
-const KEYS: [&str; 11] =
-    ["backend", "samples", "chains", "warmup", "particles", "number-of-particles", "seed", "threads", "filtering", "best", "only"];
+const KEYS: [&str; 11] = [
+    "backend",
+    "samples",
+    "chains",
+    "warmup",
+    "particles",
+    "number-of-particles",
+    "seed",
+    "threads",
+    "filtering",
+    "best",
+    "only",
+];
 
 /// What a program has asked for.
 pub struct Settings {
@@ -44,7 +55,9 @@ impl Settings {
     fn set(&mut self, key: &str, value: &Datum, lenient: bool) -> Result<()> {
         let count = |least: f64| {
             let count = value.as_f64().filter(|&count| count >= least && count.fract() == 0.0);
-            count.map(|count| count as usize).ok_or_else(|| Fault::new(format!("needs a whole number from {least} for :{key}, but got {value}")))
+            count
+                .map(|count| count as usize)
+                .ok_or_else(|| Fault::new(format!("needs a whole number from {least} for :{key}, but got {value}")))
         };
         let (options, is_true) = (&mut self.options, !matches!(value, Datum::Nil | Datum::Bool(false)));
         match (key, value) {
@@ -52,9 +65,12 @@ impl Settings {
                 let stand_in = Backend::for_anglican(name.name());
                 options.backend = stand_in.map_or_else(|| name.name().parse(), Ok)?;
                 let differs = stand_in.is_some() && !matches!(name.name(), "lmh" | "rmh");
-                self.substitution = differs.then(|| format!("note: Verger has no {value}, and uses {} in its place\n", options.backend));
+                self.substitution = differs
+                    .then(|| format!("note: Verger has no {value}, and uses {} in its place\n", options.backend));
             }
-            ("backend", _) => return Err(Fault::new(format!("needs a keyword such as :smc for the backend, but got {value}"))),
+            ("backend", _) => {
+                return Err(Fault::new(format!("needs a keyword such as :smc for the backend, but got {value}")));
+            }
             // Anglican's :warmup is a switch, about something else.
             ("warmup", Datum::Bool(_)) if lenient => {}
             ("warmup", _) => options.warmup = Some(count(0.0)?),

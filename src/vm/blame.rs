@@ -37,7 +37,9 @@ impl Machine<'_> {
             _ => fault,
         };
         Err(self.blame(match fault.kind {
-            FaultKind::Unforced => Fault::new("needs a whole collection, but got a lazy sequence").help("cut it first, with `take`"),
+            FaultKind::Unforced => {
+                Fault::new("needs a whole collection, but got a lazy sequence").help("cut it first, with `take`")
+            }
             _ => fault,
         }))
     }
@@ -50,8 +52,9 @@ impl Machine<'_> {
 
     pub(super) fn evidence_after(&self, decision: usize) -> Fault {
         let form = self.code.form_at(self.pc);
-        let fault = Fault::new(format!("`{form}` cannot follow `decide` in an agent: it would let the agent steer chance"))
-            .help("put evidence before the first `decide`, or show it to the agent in what it sees");
+        let fault =
+            Fault::new(format!("`{form}` cannot follow `decide` in an agent: it would let the agent steer chance"))
+                .help("put evidence before the first `decide`, or show it to the agent in what it sees");
         match self.code.span_at(decision) {
             Some(span) => fault.note("the agent decided here", span),
             None => fault,
@@ -73,8 +76,13 @@ impl Executable {
         fault = entered.into_iter().fold(fault, |fault, name| named(fault, name.name()));
         if fault.span.is_none() {
             // A wrapper such as `observe` hands on its last arguments in order.
-            let skipped = if depth == 0 { Some(0) } else { entered.filter(|_| depth == 1).and_then(|name| addressed(name.name(), innermost)) };
-            let argument = fault.argument.zip(skipped).and_then(|(index, skipped)| innermost.arguments.get(index + skipped));
+            let skipped = if depth == 0 {
+                Some(0)
+            } else {
+                entered.filter(|_| depth == 1).and_then(|name| addressed(name.name(), innermost))
+            };
+            let argument =
+                fault.argument.zip(skipped).and_then(|(index, skipped)| innermost.arguments.get(index + skipped));
             let span = argument.filter(|span| contains(&innermost.span, span));
             fault = match span {
                 Some(span) => fault.at(span),
@@ -83,7 +91,8 @@ impl Executable {
         }
         let mut inner = innermost;
         for outer in origins.filter(|origin| !origin.span.is_library()) {
-            let known = contains(&outer.span, &inner.span) || fault.notes.iter().any(|note| contains(&outer.span, &note.1));
+            let known =
+                contains(&outer.span, &inner.span) || fault.notes.iter().any(|note| contains(&outer.span, &note.1));
             if !known && fault.notes.len() < CALLS_SHOWN {
                 fault = fault.note(format!("in `{}`, called", inner.within), &outer.span);
             }
@@ -110,7 +119,11 @@ impl Executable {
         let counted = self.counted_sites.iter().position(|&site| site == death.pc).map(|site| odometer.visits[site]);
         let visit = counted.map_or(String::new(), |visit| format!(", on visit {visit}"));
         let form = self.form_at(death.pc);
-        let value = if form == "condition" { String::new() } else { format!(", with the value {}", heap.describe(death.value)) };
+        let value = if form == "condition" {
+            String::new()
+        } else {
+            format!(", with the value {}", heap.describe(death.value))
+        };
         let fault = Fault::of_kind(FaultKind::Impossible, format!("at this `{form}`{visit}{value}"));
         self.locate(fault, [death.pc].into_iter().chain(callers.iter().copied()))
     }

@@ -132,6 +132,7 @@ fn wrong_count(name: &str, counts: impl Iterator<Item = (usize, bool)>, given: u
     let mut counts: Vec<_> = counts.collect();
     counts.sort_unstable();
     let noun = if counts == [(1, false)] { "argument" } else { "arguments" };
-    let counts: Vec<_> = counts.iter().map(|&(count, more)| format!("{count}{}", if more { " or more" } else { "" })).collect();
+    let counts: Vec<_> =
+        counts.iter().map(|&(count, more)| format!("{count}{}", if more { " or more" } else { "" })).collect();
     Fault::new(format!("`{name}` takes {} {noun}, but got {given}", counts.join(" or ")))
 }

@@ -61,7 +61,9 @@ impl Machine<'_> {
                     cx.heap.extend(pool(cells).iter().map(|&cell| read!(cell)));
                     write!(to, Some(cx.heap.finish(tag, start)));
                 }
-                Op::Capture { to, closure, index } => _ = write!(to, Some(cx.heap.cells(read!(closure))[index as usize + 1])),
+                Op::Capture { to, closure, index } => {
+                    _ = write!(to, Some(cx.heap.cells(read!(closure))[index as usize + 1]))
+                }
                 Op::Builtin { .. } if self.mode.wary => break Ok(None),
                 Op::Builtin { to, number, arguments } => {
                     let run = builtins[number as usize].run;
@@ -83,8 +85,12 @@ impl Machine<'_> {
                 Op::AddInt { to, a, b } => {
                     write!(to, arithmetic(read!(a), Value::int(b.into()), i64::checked_add, |a, b| a + b));
                 }
-                Op::Subtract { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_sub, |a, b| a - b)),
-                Op::Multiply { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_mul, |a, b| a * b)),
+                Op::Subtract { to, a, b } => {
+                    _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_sub, |a, b| a - b))
+                }
+                Op::Multiply { to, a, b } => {
+                    _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_mul, |a, b| a * b))
+                }
                 Op::Divide { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), |_, _| None, |a, b| a / b)),
                 Op::Modulo { to, a, b } => {
                     let whole = read!(a).as_int().zip(read!(b).as_int().filter(|&divisor| divisor > 0));
@@ -100,9 +106,15 @@ impl Machine<'_> {
                     test!(to, decided.then(|| Value::bool(a.same(b))), otherwise);
                 }
                 Op::IsReduced { to, of, otherwise } => test!(to, Some(Value::bool(read!(of).is(Tag::Node))), otherwise),
-                Op::IsEmpty { to, of, otherwise } => test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise),
+                Op::IsEmpty { to, of, otherwise } => {
+                    test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise)
+                }
                 Op::Seq { to, of, otherwise } => {
-                    test!(to, sequence(read!(of)).map(|all| if all.width() == 0 { Value::NIL } else { all }), otherwise);
+                    test!(
+                        to,
+                        sequence(read!(of)).map(|all| if all.width() == 0 { Value::NIL } else { all }),
+                        otherwise
+                    );
                 }
                 Op::Items { to, of } => _ = write!(to, sequence(read!(of))),
                 Op::First { to, of } => _ = write!(to, first(&cx.heap, read!(of))),
@@ -117,7 +129,9 @@ impl Machine<'_> {
                     write!(to, found);
                 }
                 Op::Nth { to, of, index } => _ = write!(to, nth(&cx.heap, read!(of), read!(index))),
-                Op::Assoc { to, of, key, value } => _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value))),
+                Op::Assoc { to, of, key, value } => {
+                    _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
+                }
                 Op::Conj { to, of, item } => {
                     write!(to, read!(of).is_vector().then(|| cx.heap.vector_push(read!(of), read!(item))));
                 }
@@ -159,7 +173,9 @@ impl Machine<'_> {
                 }
                 Op::Observe { to, dist, value } => {
                     let dist = read!(dist);
-                    let Some(family) = dist::family(dist).filter(|_| !self.mode.wary && !self.mode.agent) else { break Ok(None) };
+                    let Some(family) = dist::family(dist).filter(|_| !self.mode.wary && !self.mode.agent) else {
+                        break Ok(None);
+                    };
                     let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
                     if !log_density.is_finite() {
                         self.pc = pc;
@@ -196,7 +212,12 @@ fn doubles(a: Value, b: Value) -> Option<(f64, f64)> {
 }
 
 #[inline(always)]
-fn arithmetic(a: Value, b: Value, whole: impl Fn(i64, i64) -> Option<i64>, real: impl Fn(f64, f64) -> f64) -> Option<Value> {
+fn arithmetic(
+    a: Value,
+    b: Value,
+    whole: impl Fn(i64, i64) -> Option<i64>,
+    real: impl Fn(f64, f64) -> f64,
+) -> Option<Value> {
     match (a.as_int(), b.as_int()) {
         (Some(a), Some(b)) => whole(a, b).map(Value::int),
         _ => doubles(a, b).map(|(a, b)| Value::float(real(a, b))),

@@ -17,9 +17,15 @@ pub enum Pause {
     /// It needs a value from this built-in distribution: [`Machine::give`] it.
     Draw(Value),
     /// It needs one of `options`.
-    Decide { seen: Value, options: Value },
+    Decide {
+        seen: Value,
+        options: Value,
+    },
     /// It has come round a loop, where it may meet other runs. Joins with a lesser place are to be passed first.
-    Join { join: Join, place: usize },
+    Join {
+        join: Join,
+        place: usize,
+    },
     /// It needs the next row of the stream.
     Await,
     /// The next instruction would look at a lane or a traced value. Only a wary machine stops for that.
@@ -128,7 +134,13 @@ pub struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     /// Each run starts in the state that `cx` has now. The nursery is collected when it has grown by `nursery_size`.
-    pub fn new(code: &'a Executable, cx: Context<'a>, mut memory: Scratch, max_steps: u64, nursery_size: usize) -> Self {
+    pub fn new(
+        code: &'a Executable,
+        cx: Context<'a>,
+        mut memory: Scratch,
+        max_steps: u64,
+        nursery_size: usize,
+    ) -> Self {
         if memory.stack.is_empty() {
             memory.stack = code.program.constants.clone();
             memory.stack.resize(memory.stack.len() + 2 * code.largest_frame, Value::NIL);
@@ -277,7 +289,8 @@ impl<'a> Machine<'a> {
             for (registers, base) in waiting.chain([running]) {
                 registers.iter().for_each(|&register| keep(&mut memory.stack[base + register as usize]));
             }
-            let predicted = memory.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);
+            let predicted =
+                memory.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);
             predicted.chain([frozen, &mut cx.state.store, &mut cx.state.cells, &mut cx.state.counts]).for_each(keep);
         });
         let live = cx.heap.top() - self.floor;

@@ -69,7 +69,8 @@ pub const NO_BRANCH: u32 = u32::MAX;
 impl Executable {
     pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Executable> {
         let program = Program::compile(world, recipe)?;
-        let weighs = |&pc: &usize| matches!(program.instructions[pc].kind, Kind::Observe | Kind::Factor | Kind::Condition);
+        let weighs =
+            |&pc: &usize| matches!(program.instructions[pc].kind, Kind::Observe | Kind::Factor | Kind::Condition);
         let evidence = (0..program.instructions.len()).filter(weighs);
         let mut executable = Executable {
             ops: Vec::new(),
@@ -120,13 +121,17 @@ impl Executable {
     }
 
     fn special(&self, name: &str, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {
-        let small = |slot: Slot| i32::try_from(self.program.constants[slot.as_constant()?].as_int()?).ok().filter(|&n| n != i32::MIN);
+        let small = |slot: Slot| {
+            i32::try_from(self.program.constants[slot.as_constant()?].as_int()?).ok().filter(|&n| n != i32::MIN)
+        };
         let compare = |outcomes, a, b| Op::Compare { outcomes, to, a, b, otherwise };
         Some(match (name, arguments) {
             ("inc", &[a]) => Op::AddInt { to, a, b: 1 },
             ("dec", &[a]) => Op::AddInt { to, a, b: -1 },
             ("+", &[a, b]) => small(b).map_or(Op::Add { to, a, b }, |b| Op::AddInt { to, a, b }),
-            ("-", &[a, b]) => small(b).filter(|&b| b != 0).map_or(Op::Subtract { to, a, b }, |b| Op::AddInt { to, a, b: -b }),
+            ("-", &[a, b]) => {
+                small(b).filter(|&b| b != 0).map_or(Op::Subtract { to, a, b }, |b| Op::AddInt { to, a, b: -b })
+            }
             ("*", &[a, b]) => Op::Multiply { to, a, b },
             ("/", &[a, b]) => Op::Divide { to, a, b },
             ("mod", &[a, b]) => Op::Modulo { to, a, b },
@@ -155,7 +160,9 @@ impl Executable {
 
     fn branch_on(&self, test: Register, pc: usize) -> u32 {
         match &self.program.instructions[pc] {
-            Instruction { kind: Kind::Branch(otherwise), operands, .. } if operands[0] == Slot::register(test) => *otherwise as u32,
+            Instruction { kind: Kind::Branch(otherwise), operands, .. } if operands[0] == Slot::register(test) => {
+                *otherwise as u32
+            }
             _ => NO_BRANCH,
         }
     }

@@ -45,7 +45,9 @@ impl Machine<'_> {
         let heap = &mut self.cx.heap;
         let value = match (&self.code.program.instructions[self.pc].kind, operands) {
             (Kind::Move, &[value]) => value,
-            (Kind::Select, &[test, consequent, alternative]) => [alternative, consequent][usize::from(test.is_truthy())],
+            (Kind::Select, &[test, consequent, alternative]) => {
+                [alternative, consequent][usize::from(test.is_truthy())]
+            }
             (&Kind::Build(tag), cells) => heap.alloc(tag, cells),
             (&Kind::Closure(lambda), cells) => {
                 let start = heap.top();
@@ -69,10 +71,13 @@ impl Machine<'_> {
                 let number = heap.number(log_weight).ok_or_else(|| heap.wrong("a number", log_weight).argument(0))?;
                 return self.weigh(number, log_weight);
             }
-            (Kind::Condition, &[test]) => return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test),
+            (Kind::Condition, &[test]) => {
+                return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test);
+            }
             (Kind::Predict, &[label, value]) if self.mode.predicts => {
                 let index = self.predict(label, value);
-                let is_cut = |cut: &(_, _)| cut.1 == index && self.cx.heap.export(label).is_ok_and(|label| label == cut.0);
+                let is_cut =
+                    |cut: &(_, _)| cut.1 == index && self.cx.heap.export(label).is_ok_and(|label| label == cut.0);
                 if self.cut.is_some_and(is_cut) {
                     return Ok(Some(Pause::Done(Value::NIL)));
                 }

@@ -78,9 +78,11 @@ impl Machine<'_> {
 
     /// The table of a `mem` function that no longer exists must not keep runs apart.
     fn drop_unreachable_cells(&mut self, resume: Resume) {
-        let registers = self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]);
+        let registers =
+            self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]);
         let roots = [self.cx.state.store, self.frozen].into_iter().chain(registers).collect();
-        self.cx.state.cells = library::reachable_cells(&mut self.cx.heap, self.cx.state.cells, self.initial.cells, roots);
+        self.cx.state.cells =
+            library::reachable_cells(&mut self.cx.heap, self.cx.state.cells, self.initial.cells, roots);
     }
 
     /// Takes up a result of [`Machine::freeze`]. If it was frozen [`Resume::Across`], [`Machine::give`] comes next.
@@ -105,7 +107,8 @@ impl Machine<'_> {
 
     /// The instruction that is next, and then each call that waits, innermost first.
     pub fn callers(&self) -> impl Iterator<Item = usize> {
-        let frozen = std::iter::successors(Some(self.frozen), |&frame| (!frame.is_nil()).then(|| self.cx.heap.caller(frame)));
+        let frozen =
+            std::iter::successors(Some(self.frozen), |&frame| (!frame.is_nil()).then(|| self.cx.heap.caller(frame)));
         let frozen = frozen.take_while(|frame| !frame.is_nil()).map(Value::frame_pc);
         [self.pc].into_iter().chain(self.memory.calls.iter().rev().map(|call| call.pc as usize)).chain(frozen)
     }

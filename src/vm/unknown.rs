@@ -85,7 +85,9 @@ impl Machine<'_> {
         match self.instruction().kind {
             Kind::Builtin(number) => builtin_sight(library::registry()[number].name, operands, index),
             // A lane is a double, and so true.
-            Kind::Branch(_) | Kind::Select | Kind::Condition if index == 0 && !operands[0].is(Tag::Lane) => Sight::Surface,
+            Kind::Branch(_) | Kind::Select | Kind::Condition if index == 0 && !operands[0].is(Tag::Lane) => {
+                Sight::Surface
+            }
             Kind::Invoke { spread, .. } => match operands[0].tag() {
                 Tag::Closure if spread && index == operands.len() - 1 => Sight::Surface,
                 Tag::Closure => Sight::Nothing,
@@ -118,8 +120,15 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
         ("get" | "nth" | "nthnext" | "assoc" | "dissoc" | "contains?" | "subvec" | "select-keys" | "%method", 0)
         | ("take" | "drop" | "cons" | "zipmap", 1)
         | ("concat" | "merge" | "%record", _)
-        | ("first" | "second" | "last" | "peek" | "pop" | "rest" | "next" | "butlast" | "seq" | "empty?" | "count", _)
-        | ("vec" | "reverse" | "keys" | "vals" | "doall" | "%items" | "%reversed" | "%reversed-vector" | "%as-map" | "%endless?", _)
+        | (
+            "first" | "second" | "last" | "peek" | "pop" | "rest" | "next" | "butlast" | "seq" | "empty?" | "count",
+            _,
+        )
+        | (
+            "vec" | "reverse" | "keys" | "vals" | "doall" | "%items" | "%reversed" | "%reversed-vector" | "%as-map"
+            | "%endless?",
+            _,
+        )
         | ("nil?" | "some?" | "not" | "reduced?" | "vector?" | "map?" | "sequential?" | "%record?", _) => Surface,
         _ => Whole,
     }

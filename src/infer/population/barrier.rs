@@ -50,7 +50,8 @@ impl Population<'_> {
                     spent += cost(cohort);
                     spent - cost(cohort) < CHUNK_COST
                 };
-                Some(std::iter::from_fn(|| waiting.next_if(&mut fits)).collect::<Vec<_>>()).filter(|chunk| !chunk.is_empty())
+                Some(std::iter::from_fn(|| waiting.next_if(&mut fits)).collect::<Vec<_>>())
+                    .filter(|chunk| !chunk.is_empty())
             };
             let wave = std::iter::from_fn(&mut next_chunk).take(if threads == 1 { 1 } else { 16 * threads });
             let wave: Vec<(Vec<Cohort>, u64)> = wave.zip(&mut numbers).collect();
@@ -103,7 +104,9 @@ impl Population<'_> {
             }
             match end {
                 End::Parked(stop) => {
-                    cohort.values_mut().for_each(|value| *value = self.importer.deliver(&cells, &mut self.store, *value, merging));
+                    cohort
+                        .values_mut()
+                        .for_each(|value| *value = self.importer.deliver(&cells, &mut self.store, *value, merging));
                     let heap = Heap::over(self.job.constants, &self.store);
                     let number = self.schedule.bucket_for(&self.job.code.program, &heap, cohort.run, stop);
                     self.note_leaving(Some(number), cohort.log_weight);
@@ -120,7 +123,8 @@ impl Population<'_> {
                     self.finish(&cohort, &own, counts)?;
                 }
                 End::Decided { choice, counts } => {
-                    let [run, choice, counts] = [cohort.run, choice, counts].map(|value| self.importer.deliver(&cells, &mut self.store, value, true));
+                    let [run, choice, counts] = [cohort.run, choice, counts]
+                        .map(|value| self.importer.deliver(&cells, &mut self.store, value, true));
                     self.note_leaving(None, cohort.log_weight);
                     self.endings.push(Ending { run, choice, counts, log_weight: cohort.log_weight });
                 }
@@ -129,7 +133,13 @@ impl Population<'_> {
         outbox.notes.clear();
         outbox.cells = cells.into_nursery();
         outbox.cells.clear();
-        if let Some(spare) = self.spares.get_mut().unwrap_or_else(PoisonError::into_inner).iter_mut().find(|spare| spare.1.arrivals.capacity() == 0) {
+        if let Some(spare) = self
+            .spares
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter_mut()
+            .find(|spare| spare.1.arrivals.capacity() == 0)
+        {
             spare.1 = outbox;
         }
         self.check_memory()?;

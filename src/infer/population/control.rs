@@ -77,7 +77,8 @@ impl Population<'_> {
                 self.log.truncated = true;
             }
         }
-        if rounds.total >= FIRST_SCOUT_ROUND && rounds.total.is_power_of_two() && !rounds.can_end && !cohorts.is_empty() {
+        if rounds.total >= FIRST_SCOUT_ROUND && rounds.total.is_power_of_two() && !rounds.can_end && !cohorts.is_empty()
+        {
             self.schedule.buckets[number].rounds.can_end = self.scout(&cohorts[0])?;
         }
         Ok(())
@@ -150,13 +151,18 @@ impl Population<'_> {
             self.fans.survey(cohorts);
         }
         // Outcomes that merge at once cost far less than those that each run on.
-        let cost = |cohort: &Cohort| size(support(cohort)).saturating_mul(16) / self.fans.sharers(cohort).clamp(1, 16) as u64;
+        let cost =
+            |cohort: &Cohort| size(support(cohort)).saturating_mul(16) / self.fans.sharers(cohort).clamp(1, 16) as u64;
         let states = || cohorts.iter().filter(|cohort| cohort.is_enumerated());
         let most = self.most_outcomes().saturating_mul(16);
         if total > self.most_outcomes() && states().map(cost).fold(0, u64::saturating_add) > most {
             let is_continuous = states().any(|cohort| size(support(cohort)) == u64::MAX);
             if self.plan.strict || self.plan.best {
-                return Err(Verdict::Inexact(if is_continuous { "a draw is continuous" } else { "a draw has too many outcomes" }));
+                return Err(Verdict::Inexact(if is_continuous {
+                    "a draw is continuous"
+                } else {
+                    "a draw has too many outcomes"
+                }));
             }
             let (log_total, share) = (log_sum_exp(&log_weights_of(states())), most / states().count() as u64);
             for cohort in cohorts.iter_mut().filter(|cohort| cohort.is_enumerated() && cost(cohort) > share) {
@@ -167,7 +173,10 @@ impl Population<'_> {
         }
         if cohorts.iter().any(|cohort| cohort.rows as usize > BLOCK_ROWS) {
             let is_large = |cohort: &Cohort| cohort.rows as usize > BLOCK_ROWS && size(support(cohort)) == u64::MAX;
-            *cohorts = cohorts.drain(..).flat_map(|cohort| if is_large(&cohort) { cut_up(&cohort) } else { vec![cohort] }).collect();
+            *cohorts = cohorts
+                .drain(..)
+                .flat_map(|cohort| if is_large(&cohort) { cut_up(&cohort) } else { vec![cohort] })
+                .collect();
         }
         if total > 0 && !self.plan.best {
             self.fans.spread(&mut heap, &mut self.trellis, cohorts);

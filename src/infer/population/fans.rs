@@ -62,7 +62,8 @@ impl Fans {
             if outcomes.iter().any(|outcome| outcome.value.is_young() || outcome.log_probability < LEAST_LOG_FACTOR) {
                 return None;
             }
-            let support = self.supports.insert_full(outcomes.iter().map(|outcome| outcome.value.identity()).collect()).0;
+            let support =
+                self.supports.insert_full(outcomes.iter().map(|outcome| outcome.value.identity()).collect()).0;
             let probabilities = trellis.probabilities.len() as u32;
             trellis.probabilities.extend(outcomes.iter().map(|outcome| outcome.log_probability.exp()));
             Some(Table { support, probabilities })
@@ -119,7 +120,9 @@ impl Fans {
             let mut children = Vec::with_capacity(if has_history { values.len() } else { 0 });
             for (&value, log_sum) in values.iter().zip(&sums) {
                 let log_weight = fan.log_weight + log_sum;
-                let at = shared.as_mut().map_or(cohorts.len(), |shared| *shared.entry((run, value)).or_insert(cohorts.len()));
+                let at = shared
+                    .as_mut()
+                    .map_or(cohorts.len(), |shared| *shared.entry((run, value)).or_insert(cohorts.len()));
                 if let Some(child) = cohorts.get_mut(at) {
                     child.log_weight = log_add(child.log_weight, log_weight);
                     child.take_flags(fan);

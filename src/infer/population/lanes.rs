@@ -128,7 +128,9 @@ impl Worker<'_> {
                     let is_draw = matches!(self.machine.instruction().kind, Kind::Sample);
                     let dist = match pause {
                         Pause::Draw(dist) => dist,
-                        Pause::Unknown if is_draw && self.machine.operands()[0].is(Tag::Dist) => self.machine.operands()[0],
+                        Pause::Unknown if is_draw && self.machine.operands()[0].is(Tag::Dist) => {
+                            self.machine.operands()[0]
+                        }
                         Pause::Unknown => {
                             then = self.on_lanes(&mut lanes)?;
                             continue;
@@ -193,7 +195,9 @@ impl Worker<'_> {
                 let accepted = library::registry()[callee.extra()].accepts(arguments.len());
                 accepted.then(|| self.apply(lanes, callee.extra(), arguments)).flatten()
             }
-            (Kind::Observe, &[dist, value]) => self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, &added, value))?,
+            (Kind::Observe, &[dist, value]) => {
+                self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, &added, value))?
+            }
             (Kind::Factor, &[lane]) if lane.is(Tag::Lane) => {
                 let added = lanes.block.columns[lane.bits() as usize].clone();
                 self.weigh(lanes, &added, lane)?
@@ -207,9 +211,8 @@ impl Worker<'_> {
         let (builtin, rows) = (library::registry()[number], lanes.block.len());
         let heap = &mut self.machine.cx.heap;
         let is_nested = |&argument: &Value| argument.is_compound() && heap.holds_unknown(argument);
-        if let Some(columns) = lanes.columns(heap, arguments)
-            && let Some(column) = arithmetic(builtin.name, &columns, rows)
-        {
+        let computed = lanes.columns(heap, arguments).and_then(|columns| arithmetic(builtin.name, &columns, rows));
+        if let Some(column) = computed {
             return Some(self.give(lanes.lane(column)));
         }
         if let ("%log-density", &[dist, value]) = (builtin.name, arguments) {
@@ -220,9 +223,14 @@ impl Worker<'_> {
         let mut results = Vec::with_capacity(rows);
         for row in (0..rows).take_while(|_| builtin.purity != Purity::Effect) {
             let top = self.machine.cx.heap.top();
-            let own: Items = arguments.iter().map(|&argument| in_row(&mut self.machine.cx.heap, &lanes.block, row, argument)).collect();
+            let own: Items = arguments
+                .iter()
+                .map(|&argument| in_row(&mut self.machine.cx.heap, &lanes.block, row, argument))
+                .collect();
             let result = (builtin.run)(&mut self.machine.cx, &own).ok()?;
-            if let Some(kernel) = kernel_of(result).filter(|_| is_flat && dist::numbered(result.extra()).name() == builtin.name) {
+            if let Some(kernel) =
+                kernel_of(result).filter(|_| is_flat && dist::numbered(result.extra()).name() == builtin.name)
+            {
                 return self.construct(lanes, kernel, result, arguments);
             }
             if result.is_young() {
@@ -257,7 +265,11 @@ impl Worker<'_> {
     fn log_densities(&mut self, lanes: &Lanes, dist: Value, value: Value) -> Option<Vec<f64>> {
         let (heap, kernel) = (&self.machine.cx.heap, kernel_of(dist)?);
         let takes_doubles = || kernel.encode(Value::float(0.5)) == Some(0.5);
-        let x = if value.is(Tag::Lane) { lanes.column(heap, value).filter(|_| takes_doubles()) } else { kernel.encode(value).map(Column::Same) };
+        let x = if value.is(Tag::Lane) {
+            lanes.column(heap, value).filter(|_| takes_doubles())
+        } else {
+            kernel.encode(value).map(Column::Same)
+        };
         let mut log_densities = vec![0.0; lanes.block.len()];
         kernel.add_log_densities(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
         Some(log_densities)
@@ -267,7 +279,8 @@ impl Worker<'_> {
     fn weigh(&mut self, lanes: &mut Lanes, added: &[f64], value: Value) -> Result<Option<Then>> {
         let rows = added.len();
         let all_finite = all_rows([Column::Each(added)], rows, |[x]| x.is_finite());
-        let living: Vec<u32> = (0..rows as u32).filter(|&row| !all_finite && added[row as usize] != f64::NEG_INFINITY).collect();
+        let living: Vec<u32> =
+            (0..rows as u32).filter(|&row| !all_finite && added[row as usize] != f64::NEG_INFINITY).collect();
         if !all_finite && (living.is_empty() || living.iter().any(|&row| !added[row as usize].is_finite())) {
             return Ok(None);
         }
@@ -285,9 +298,13 @@ impl Worker<'_> {
     fn draw_lanes(&mut self, lanes: &mut Lanes, dist: Value) -> Option<Then> {
         let (heap, rows) = (&self.machine.cx.heap, lanes.block.len());
         let Some(kernel) = kernel_of(dist) else {
-            let is_discrete = |dist: Value| matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(_) | Support::Countable(_));
+            let is_discrete = |dist: Value| {
+                matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(_) | Support::Countable(_))
+            };
             let shared = !heap.holds_unknown(dist) && is_discrete(dist);
-            return shared.then(|| Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect()));
+            return shared.then(|| {
+                Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect())
+            });
         };
         let mut draws = vec![0.0; rows];
         kernel.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
@@ -335,7 +352,11 @@ impl Worker<'_> {
     fn predict_in_row(&mut self, block: &Block, row: usize, predictions: &[Predicted]) {
         let (heap, _, own) = self.machine.parts();
         own.clear();
-        own.extend(predictions.iter().map(|&predicted| Predicted { value: in_row(heap, block, row, predicted.value), ..predicted }));
+        own.extend(
+            predictions
+                .iter()
+                .map(|&predicted| Predicted { value: in_row(heap, block, row, predicted.value), ..predicted }),
+        );
     }
 
     fn stop_lanes(&mut self, mut lanes: Lanes, pause: Pause) -> Result<()> {
@@ -352,7 +373,9 @@ impl Worker<'_> {
                     Ok(())
                 });
             }
-            Pause::Draw(_) | Pause::Unknown | Pause::Decide { .. } => unreachable!("the caller does these, and an agent has no lanes"),
+            Pause::Draw(_) | Pause::Unknown | Pause::Decide { .. } => {
+                unreachable!("the caller does these, and an agent has no lanes")
+            }
         }
         Ok(())
     }
@@ -362,7 +385,8 @@ impl Worker<'_> {
         let predictions = std::mem::take(self.machine.predictions());
         for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty()) {
             for predicted in &predictions {
-                let (label, value) = (self.post(predicted.label, true), self.post_in_row(&lanes.block, row, predicted.value));
+                let (label, value) =
+                    (self.post(predicted.label, true), self.post_in_row(&lanes.block, row, predicted.value));
                 self.outbox.notes.push(Predicted { label, value, ..*predicted });
             }
         }
@@ -378,7 +402,8 @@ impl Worker<'_> {
     fn sweep_columns(&mut self, lanes: &mut Lanes) {
         let mut predictions = std::mem::take(self.machine.predictions());
         let run = self.machine.freeze(Resume::Before);
-        let mut values: Vec<Value> = [run].into_iter().chain(predictions.iter().map(|predicted| predicted.value)).collect();
+        let mut values: Vec<Value> =
+            [run].into_iter().chain(predictions.iter().map(|predicted| predicted.value)).collect();
         renumber(&mut self.machine.cx.heap, &mut lanes.block, &mut values);
         predictions.iter_mut().zip(&values[1..]).for_each(|(predicted, &value)| predicted.value = value);
         self.machine.thaw(values[0], lanes.cohort.odometer);

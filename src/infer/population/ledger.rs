@@ -42,7 +42,12 @@ pub struct Ledger {
 
 impl Default for Ledger {
     fn default() -> Ledger {
-        Ledger { labels: IndexSet::from_iter([result_label()]), numbers: FxHashMap::default(), open: BTreeMap::new(), finished: None }
+        Ledger {
+            labels: IndexSet::from_iter([result_label()]),
+            numbers: FxHashMap::default(),
+            open: BTreeMap::new(),
+            finished: None,
+        }
     }
 }
 
@@ -85,15 +90,18 @@ impl Ledger {
 
     /// Takes the filter's tallies that every live run is past, by index, or all if `passed` is none.
     pub fn close(&mut self, heap: &Heap, passed: Option<&[u32]>, is_random: bool) -> Result<Vec<Tally>> {
-        let is_past = |counts: &[u32], slot: Slot| counts.get(slot.label as usize).is_some_and(|&count| count > slot.index);
-        let mut closing: Vec<_> = self.open.extract_if(.., |&slot, _| passed.is_none_or(|passed| is_past(passed, slot))).collect();
+        let is_past =
+            |counts: &[u32], slot: Slot| counts.get(slot.label as usize).is_some_and(|&count| count > slot.index);
+        let mut closing: Vec<_> =
+            self.open.extract_if(.., |&slot, _| passed.is_none_or(|passed| is_past(passed, slot))).collect();
         closing.sort_by_key(|(slot, _)| (slot.label == Slot::RESULT.label, slot.index));
         let mut exporter = Exporter::default();
         let close = |(slot, mut entries): (Slot, Vec<Entry>)| {
             let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
             exponentiate(&mut weights);
             entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
-            let reached_by_all = slot == Slot::RESULT || self.finished.as_ref().is_none_or(|finished| is_past(finished, slot));
+            let reached_by_all =
+                slot == Slot::RESULT || self.finished.as_ref().is_none_or(|finished| is_past(finished, slot));
             self.tally(heap, &mut exporter, slot, reached_by_all.then_some(1.0), &entries, is_random)
         };
         closing.into_iter().map(close).collect()

@@ -140,7 +140,10 @@ impl<'a> Population<'a> {
             squares: LogSum::default(),
             finished_rows: 0,
             best: NO_HISTORY,
-            collect_at: [job.options.nursery.unwrap_or(LEAST_GROWTH), job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH)],
+            collect_at: [
+                job.options.nursery.unwrap_or(LEAST_GROWTH),
+                job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH),
+            ],
         }
     }
 
@@ -243,7 +246,9 @@ impl<'a> Population<'a> {
         if self.plan.filtering && self.job.call.is_none() && self.rows_read.is_multiple_of(ROWS_BETWEEN_SEARCHES) {
             let (heap, mut least) = (self.heap(), u64::MAX);
             for cohort in cohorts.iter() {
-                heap.search(cohort.run, Holds::Cell, |part| least = if part.is(Tag::Stream) { least.min(part.bits()) } else { least });
+                heap.search(cohort.run, Holds::Cell, |part| {
+                    least = if part.is(Tag::Stream) { least.min(part.bits()) } else { least }
+                });
             }
             stream.forget_before(least);
         }
@@ -256,7 +261,9 @@ impl<'a> Population<'a> {
         let Population { schedule, trellis, ledger, best, .. } = self;
         let tiny = self.job.options.nursery;
         if trellis.size() > self.collect_at[1] {
-            trellis.drop_dead(|visit| schedule.cohorts_mut().flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit));
+            trellis.drop_dead(|visit| {
+                schedule.cohorts_mut().flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)
+            });
             self.collect_at[1] = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
         }
         // A filter has no history, but its tables of probabilities pile up there.
@@ -268,7 +275,8 @@ impl<'a> Population<'a> {
         self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
             let notes = trellis.notes.iter_mut().map(|note| &mut note.value);
             let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
-            let endings = self.endings.iter_mut().flat_map(|ending| [&mut ending.run, &mut ending.choice, &mut ending.counts]);
+            let endings =
+                self.endings.iter_mut().flat_map(|ending| [&mut ending.run, &mut ending.choice, &mut ending.counts]);
             let parked = schedule.cohorts_mut().flat_map(Cohort::values_mut);
             parked.chain(notes).chain(tallied).chain(endings).chain(&mut self.pinned).for_each(|root| {
                 roots += 1;

@@ -68,8 +68,10 @@ impl Population<'_> {
         let (mut exporter, mut entries) = (Exporter::default(), Vec::new());
         for alike in order.chunk_by(|&a, &b| notes[a as usize].slot == notes[b as usize].slot) {
             entries.clear();
-            entries.extend(alike.iter().map(|&at| {
-                Entry { value: notes[at as usize].value, weight: masses[at as usize], rows: notes[at as usize].rows.into() }
+            entries.extend(alike.iter().map(|&at| Entry {
+                value: notes[at as usize].value,
+                weight: masses[at as usize],
+                rows: notes[at as usize].rows.into(),
             }));
             let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
             // A prediction that every run makes must not seem to be missed, by rounding.

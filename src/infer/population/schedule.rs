@@ -143,7 +143,8 @@ impl Schedule {
         self.context_of_frame = FxHashMap::default();
         self.last = None;
         for bucket in self.buckets.iter_mut().filter(|bucket| !bucket.by_future.is_empty()) {
-            bucket.by_future = bucket.cohorts.iter().zip(0..).filter_map(|(cohort, at)| Some((future(cohort)?, at))).collect();
+            bucket.by_future =
+                bucket.cohorts.iter().zip(0..).filter_map(|(cohort, at)| Some((future(cohort)?, at))).collect();
         }
     }
 
@@ -183,7 +184,9 @@ impl Bucket {
     /// Roughly, taking the first cohort for all.
     pub fn bytes(&self) -> usize {
         let rows = self.cohorts.first().and_then(|cohort| cohort.block.as_ref());
-        self.cohorts.len() * (2 * size_of::<Cohort>() + rows.map_or(0, |block| 8 * BLOCK_ROWS.min(2 * block.len()) * (2 + block.columns.len())))
+        self.cohorts.len()
+            * (2 * size_of::<Cohort>()
+                + rows.map_or(0, |block| 8 * BLOCK_ROWS.min(2 * block.len()) * (2 + block.columns.len())))
     }
 
     /// Parks `cohort`, which has predicted `notes` since its node. With `best`, the heavier of two equal runs stays.

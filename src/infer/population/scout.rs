@@ -18,7 +18,8 @@ impl Population<'_> {
         let mut machine = self.job.machine(&self.store, Scratch::default());
         (machine.mode, machine.mode.joins, machine.mode.predicts) = (self.mode, Some(Join::Step), false);
         let mut rng = random::stream(self.seed, &[self.barriers, u64::MAX]);
-        let mut last = cohort.block.as_ref().map_or(cohort.run, |block| in_row(&mut machine.cx.heap, block, 0, cohort.run));
+        let mut last =
+            cohort.block.as_ref().map_or(cohort.run, |block| in_row(&mut machine.cx.heap, block, 0, cohort.run));
         let (mut odometer, mut tries, mut collect_at) = (cohort.odometer, 0, 0);
         while tries < TRIES {
             if machine.cx.heap.top() > collect_at {

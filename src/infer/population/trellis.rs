@@ -180,7 +180,8 @@ impl Trellis {
                     crate::math::exp_each(&mut ratios);
                     ratios.iter_mut().zip(children).for_each(|(ratio, &child)| *ratio *= masses[child as usize]);
                     for member in &self.members[fan.members.clone()] {
-                        masses[member.parent as usize] += member.weight * crate::math::dot(self.probabilities_of(member, fan), &ratios);
+                        masses[member.parent as usize] +=
+                            member.weight * crate::math::dot(self.probabilities_of(member, fan), &ratios);
                     }
                 }
             }
@@ -209,7 +210,10 @@ impl Trellis {
                         let scale = self.share(fan.log_scale, child);
                         for member in &self.members[fan.members.clone()] {
                             let share = || scale * member.weight * self.probabilities_of(member, fan)[outcome];
-                            walkers.leave(child, share).into_iter().for_each(|walker| walkers.arrive(member.parent, walker, rng));
+                            walkers
+                                .leave(child, share)
+                                .into_iter()
+                                .for_each(|walker| walkers.arrive(member.parent, walker, rng));
                         }
                     }
                 }
@@ -247,10 +251,15 @@ impl Trellis {
         self.edges.iter_mut().flat_map(|edge| [&mut edge.parent, &mut edge.child]).for_each(renumber);
         // The dead children of a live fan all become one node, which no mass reaches.
         let nowhere = renumbered[live.len()];
-        let (fans, members, children) = (std::mem::take(&mut self.fans), std::mem::take(&mut self.members), std::mem::take(&mut self.children));
+        let (fans, members, children) =
+            (std::mem::take(&mut self.fans), std::mem::take(&mut self.members), std::mem::take(&mut self.children));
         for (fan, _) in fans.into_iter().zip(live_fans.iter().rev()).filter(|fan| *fan.1) {
-            let members = members[fan.members].iter().map(|member| Member { parent: renumbered[member.parent as usize], ..*member });
-            let children = children[fan.children].iter().map(|&child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
+            let members = members[fan.members]
+                .iter()
+                .map(|member| Member { parent: renumbered[member.parent as usize], ..*member });
+            let children = children[fan.children]
+                .iter()
+                .map(|&child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
             self.fan(fan.log_scale, members, children);
             self.fans.last_mut().into_iter().for_each(|kept| kept.position = moved_edges[fan.position] as usize);
         }

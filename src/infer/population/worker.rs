@@ -4,9 +4,9 @@
 
 use rand::RngExt;
 
+use super::Plan;
 use super::cohort::{Cohort, Next};
 use super::schedule::Stop;
-use super::Plan;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
 use crate::fault::{Fault, Result};
@@ -42,9 +42,15 @@ pub struct Arrival {
 pub enum End {
     Parked(Stop),
     /// The run's value, and its map of counts.
-    Done { value: Value, counts: Value },
+    Done {
+        value: Value,
+        counts: Value,
+    },
     /// An agent's `[seen options]`, and its map of features.
-    Decided { choice: Value, counts: Value },
+    Decided {
+        choice: Value,
+        counts: Value,
+    },
 }
 
 pub struct Worker<'a> {
@@ -201,7 +207,8 @@ impl Worker<'_> {
             let fault = Fault::new(format!("a draw inside an agent needs a finite support, but this is from {shown}"));
             return Err(self.machine.blame(fault.help("use a `categorical` over a few values, or `linear-agent`")));
         }
-        let must_wait = leave != Leave::Granted && (cohort.unresampled || cohort.rows > 1 && leave == Leave::OnlyForOneRow);
+        let must_wait =
+            leave != Leave::Granted && (cohort.unresampled || cohort.rows > 1 && leave == Leave::OnlyForOneRow);
         match (cohort.rows, support) {
             (0, Support::Finite(1)) => return Ok(Some(forward::draw(&mut self.machine, dist, &mut self.rng))),
             (0, _) if leave == Leave::Granted => self.enumerate(cohort, dist, true)?,
@@ -232,7 +239,8 @@ impl Worker<'_> {
             self.park(cohort.clone(), Stop::Draw, dist);
             return Ok(());
         }
-        let parts = outcomes.iter().map(|outcome| (cohort.part(0, cohort.log_weight + outcome.log_probability), outcome.value));
+        let parts =
+            outcomes.iter().map(|outcome| (cohort.part(0, cohort.log_weight + outcome.log_probability), outcome.value));
         self.branch(parts, if granted { Leave::IfWorthwhile } else { Leave::OnlyForOneRow })
     }
 
@@ -253,7 +261,10 @@ impl Worker<'_> {
             counts.into_iter().map(|(value, count)| (value.value(), count)).collect()
         };
         let share = |count: usize| cohort.log_weight + (count as f64 / rows as f64).ln();
-        self.branch(dealt.iter().map(|&(value, count)| (cohort.part(count as u32, share(count)), value)), Leave::OnlyForOneRow)
+        self.branch(
+            dealt.iter().map(|&(value, count)| (cohort.part(count as u32, share(count)), value)),
+            Leave::OnlyForOneRow,
+        )
     }
 
     fn draw_for_each_row(&mut self, cohort: &Cohort, dist: Value) -> Result<()> {
@@ -263,7 +274,8 @@ impl Worker<'_> {
             return self.begin_lanes(cohort, ancestors, dist);
         }
         let values: Vec<Value> = (0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect();
-        let row = |ancestor| Cohort { ancestor: Some(ancestor), ..cohort.part(1, cohort.log_weight - (rows as f64).ln()) };
+        let row =
+            |ancestor| Cohort { ancestor: Some(ancestor), ..cohort.part(1, cohort.log_weight - (rows as f64).ln()) };
         self.branch(ancestors.into_iter().map(row).zip(values), Leave::OnlyForOneRow)
     }
 
