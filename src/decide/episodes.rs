@@ -82,7 +82,7 @@ impl Demonstrations<'_> {
         let mut steps = Rows::default();
         for (number, episode) in read_sequence(heap, episodes, "a vector of episodes")?.into_iter().enumerate() {
             for (step, pair) in read_sequence(heap, episode, EPISODE)?.into_iter().enumerate() {
-                let help = "give a vector of episodes, each a vector of such pairs";
+                let help = "an episode is a vector of such pairs, and episodes come in a vector too";
                 steps.add(read_step(heap, pair).map_err(|fault| in_step(fault, number, step).help(help))?);
             }
             steps.close();

@@ -92,10 +92,18 @@ impl Policy {
 
     /// The policy once the agent has seen `seen` and taken `action`.
     pub fn advance(&self, seen: &Datum, action: &Datum) -> Result<Policy> {
-        self.read(|heap, cursor| {
-            let (seen, action) = (heap.adopt(seen), heap.adopt(action));
-            let Cursor { taken, last } = self.plan.advance(heap, cursor, seen, action)?;
-            Ok(Policy { taken, last: heap.export(last)?, ..self.clone() })
+        self.after(&Datum::vector([Datum::vector([seen.clone(), action.clone()])]))
+    }
+
+    /// The policy after all the steps of `episode`, a vector of `[seen action]` pairs.
+    pub fn after(&self, episode: &Datum) -> Result<Policy> {
+        let episodes = Episodes::new(Datum::vector([episode.clone()]));
+        self.read(|heap, mut cursor| {
+            for episode in episodes.adopt(heap)?.iter() {
+                cursor =
+                    episode.follow(cursor, |cursor, seen, action| self.plan.advance(heap, cursor, seen, action))?;
+            }
+            Ok(Policy { taken: cursor.taken, last: heap.export(cursor.last)?, ..self.clone() })
         })
     }
 

@@ -31,6 +31,9 @@ pub enum Objective {
 macro_rules! named {
     ($type:ident, $noun:literal, $($name:literal => $variant:ident),*) => {
         impl $type {
+            /// The name of each.
+            pub const NAMES: &[&str] = &[$($name),*];
+
             /// The name that programs and flags use.
             pub fn name(self) -> &'static str {
                 match self { $($type::$variant => $name,)* }
@@ -43,7 +46,7 @@ macro_rules! named {
             fn from_str(name: &str) -> Result<$type> {
                 match name.trim_start_matches(':') {
                     $($name => Ok($type::$variant),)*
-                    name => Err(unknown($noun, name, &[$($name),*])),
+                    name => Err(unknown($noun, name, $type::NAMES)),
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::graph::{Agent, Ending, Graph, Pending, RunId};
+use super::graph::{Agent, Graph};
 use super::learn::{GraphLoss, Loss, estimate, standard_errors};
 use super::linear::{LinearLoss, Regulator, System, stacked};
 use super::rows::Rows;
@@ -10,6 +10,7 @@ use super::settings::{Backup, Learning, Objective, Planning};
 use super::solve::{Choice, Solution, dot};
 use crate::datum::Datum;
 use crate::fault::Result;
+use crate::infer::{Ending, Pending, RunId};
 use crate::random::derive;
 
 /// A probability, the amounts of features 0, 1 and so on, and the next state if the run goes on.

@@ -1,5 +1,6 @@
 //! Evaluates top-level forms and prepares queries. It ties the compiler, the backends and the host together.
 
+mod decisions;
 mod model;
 mod queries;
 mod service;
@@ -83,14 +84,15 @@ impl Runtime {
     }
 
     pub fn define(&mut self, name: Symbol, value: Value) {
-        if self.world.globals.insert(name, value).is_some_and(|old| !old.same(value)) {
-            self.shared.note_redefinition();
+        let shadows = || !matches!(crate::library::lookup(name), Ok(None));
+        if self.world.globals.insert(name, value).map_or_else(shadows, |old| !old.same(value)) {
+            self.shared.plans.note_redefinition();
         }
     }
 
     pub fn forget(&mut self, name: Symbol) {
         self.world.globals.shift_remove(&name);
-        self.shared.note_redefinition();
+        self.shared.plans.note_redefinition();
     }
 
     pub fn global(&self, name: Symbol) -> Option<Value> {

@@ -71,7 +71,8 @@ impl Service<'_> {
         options: Value,
         seed: Value,
     ) -> Result<Value> {
-        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        let (call, asked) =
+            (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
         let Settings { mut options, seed: fixed, .. } = Settings::read(&asked, self.stage.inner_options(), false)?;
         if seed.is_nil() && !matches!(options.backend, Backend::Auto | Backend::Marginal) && !options.best {
             return Ok(Value::NIL);
@@ -93,7 +94,8 @@ impl Service<'_> {
     }
 
     pub fn conditional(&self, context: &mut Context, query: Value, argument: Value, options: Value) -> Result<Value> {
-        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        let (call, asked) =
+            (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
         self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), |heap, call| {
             let (mut report, exact) = (Report::of_tallies(), self.stage.inner_options());
             let mut options = Settings::read(&asked, exact.clone(), true)?.options;
@@ -119,7 +121,8 @@ impl Service<'_> {
         options: Value,
         [seed, number]: [u64; 2],
     ) -> Result<Value> {
-        let (call, asked) = (self.pack_call(context, query, &[argument]), context.heap.export(options)?);
+        let (call, asked) =
+            (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
         let Settings { options, seed: fixed, substitution } = Settings::read(&asked, self.stage.inner_options(), true)?;
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
         let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::decisions::Plans;
 use super::queries::Remembered;
 use super::{FileReader, HostFunction, Setting};
 use crate::answer::Watcher;
@@ -10,7 +11,7 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
 use crate::library::{self, Context, Request, RunState, Server, Stream};
 use crate::options::Options;
-use crate::value::{Items, Parcel, Store, Tag, Value};
+use crate::value::{Heap, Items, Parcel, Store, Tag, Value};
 use crate::vm::Executable;
 
 /// How deep queries and agents may nest.
@@ -22,10 +23,7 @@ pub struct Shared {
     pub hosts: Vec<HostFunction>,
     pub reader: Option<FileReader>,
     pub stream: Option<Arc<Stream>>,
-}
-
-impl Shared {
-    pub fn note_redefinition(&mut self) {}
+    pub plans: Plans,
 }
 
 /// One compiled program while it runs.
@@ -33,8 +31,8 @@ pub struct Stage<'a> {
     code: &'a Executable,
     constants: &'a Store,
     state: RunState,
-    shared: &'a Shared,
-    setting: Setting<'a>,
+    pub(super) shared: &'a Shared,
+    pub(super) setting: Setting<'a>,
     pub(super) remembered: Remembered,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
     approximated: AtomicBool,
@@ -43,7 +41,7 @@ pub struct Stage<'a> {
 /// The server of the runs at one depth of nesting.
 pub(super) struct Service<'a> {
     pub stage: &'a Stage<'a>,
-    depth: usize,
+    pub depth: usize,
 }
 
 /// Passes on a call to stop, and nothing about the work of an inner query.
@@ -104,10 +102,10 @@ impl<'a> Stage<'a> {
 
 impl Service<'_> {
     /// Packs the call of `closure` for an inner inference, with the cells that it can reach and no `mem` table filled.
-    pub fn pack_call(&self, context: &mut Context, closure: Value, arguments: &[Value]) -> Parcel {
-        let (heap, mut call) = (&mut context.heap, Items::from_slice(&[Value::NIL, closure]));
+    pub fn pack_call(&self, heap: &mut Heap, cells: Value, closure: Value, arguments: &[Value]) -> Parcel {
+        let mut call = Items::from_slice(&[Value::NIL, closure]);
         call.extend_from_slice(arguments);
-        let cells = library::with_empty_tables(heap, context.state.cells);
+        let cells = library::with_empty_tables(heap, cells);
         call[0] = library::reachable_cells(heap, cells, self.stage.state.cells, call.clone());
         let call = heap.vector(&call);
         heap.pack(call)
@@ -150,6 +148,7 @@ impl Server for Service<'_> {
             (Request::Draws, &[query, argument, options, seed, number]) => {
                 self.draws(context, query, argument, options, [seed.bits(), number.bits()])
             }
+            (Request::Policy(name), _) => self.plan(name, context, arguments),
             (Request::HasEffects, &[function]) => Ok(Value::bool(self.has_effects(function))),
             (Request::Host, [number, arguments @ ..]) => {
                 let arguments =

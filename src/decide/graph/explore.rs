@@ -14,6 +14,7 @@ use crate::datum::Datum;
 use crate::decide::rows::Rows;
 use crate::decide::settings::brief;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::infer::{Ending, Pending, RunId, Stepper};
 
 /// Beliefs merge if their probabilities agree but for this many last bits, which leaves 36 after the leading one.
 const IGNORED_BITS: u32 = 16;
@@ -24,24 +25,6 @@ const BYTES_PER_BELIEF: usize = 4096;
 
 pub type Numbered<T> = IndexSet<T, FxBuildHasher>;
 
-/// A run that is paused at a decision. Runs with equal live state have the same number.
-pub type RunId = u32;
-
-/// One way for a step to end.
-pub struct Ending {
-    pub probability: f64,
-    pub features: Vec<(Datum, f64)>,
-    /// None if the run is over.
-    pub next: Option<Pending>,
-}
-
-pub struct Pending {
-    pub run: RunId,
-    pub seen: Datum,
-    /// Sorted and distinct.
-    pub options: Arc<[Datum]>,
-}
-
 /// An agent that can be run from one decision to the next.
 pub trait Agent {
     /// The ways to come to the first decision, or to end without one.
@@ -49,6 +32,25 @@ pub trait Agent {
 
     /// The ways for `run` to go on after taking its option number `action`.
     fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>>;
+
+    /// Points `fault` at the decision that `run` is at.
+    fn blame(&self, _run: RunId, fault: Fault) -> Fault {
+        fault
+    }
+}
+
+impl Agent for Stepper<'_> {
+    fn start(&mut self) -> Result<Vec<Ending>> {
+        Stepper::start(self)
+    }
+
+    fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
+        Stepper::step(self, run, action)
+    }
+
+    fn blame(&self, run: RunId, fault: Fault) -> Fault {
+        Stepper::blame(self, run, fault)
+    }
 }
 
 /// One way for a step to go.
@@ -99,8 +101,9 @@ pub fn explore(
     watcher: &dyn Watcher,
 ) -> Result<Draft> {
     let draft = Draft { arc_steps: Some(Vec::new()), ..Draft::default() };
-    let mut explorer = Explorer { draft, ..Explorer::default() };
-    let start = explorer.record(agent.start()?)?;
+    let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
+    let mut explorer = Explorer { agent, draft, runs, beliefs, known, step_counts, arrivals, counts, key };
+    let start = explorer.record(start)?;
     explorer.add_arc(&[(start, 1.0)], horizon == Some(0))?;
 
     let (mut node, mut depth, mut depth_end) = (0, 0, 0);
@@ -113,7 +116,7 @@ pub fn explore(
         steps.clear();
         for member in 0..explorer.beliefs[node].len() {
             let (run, probability) = explorer.beliefs[node][member];
-            steps.push((explorer.first_step(agent, run)?, probability));
+            steps.push((explorer.first_step(run)?, probability));
         }
         for _ in explorer.draft.arcs_of(node) {
             explorer.add_arc(&steps, horizon == Some(depth))?;
@@ -148,8 +151,8 @@ struct Run {
     first_step: Option<u32>,
 }
 
-#[derive(Default)]
-struct Explorer {
+struct Explorer<'a> {
+    agent: &'a mut dyn Agent,
     draft: Draft,
     runs: Vec<Run>,
     /// The runs of each node, with their probabilities.
@@ -164,7 +167,7 @@ struct Explorer {
     key: Vec<(u32, u64)>,
 }
 
-impl Explorer {
+impl Explorer<'_> {
     fn bytes(&self) -> usize {
         let draft = &self.draft;
         2 * self.beliefs.bytes()
@@ -174,14 +177,15 @@ impl Explorer {
             + draft.counts.bytes()
     }
 
-    fn first_step(&mut self, agent: &mut dyn Agent, run: u32) -> Result<u32> {
+    fn first_step(&mut self, run: u32) -> Result<u32> {
         let Run { menu, first_step } = self.runs[run as usize];
         if let Some(step) = first_step {
             return Ok(step);
         }
         let first = self.draft.steps.count() as u32;
         for action in 0..menu.map_or(0, |menu| self.draft.menus[menu as usize].len()) {
-            self.record(agent.step(run, action)?)?;
+            let endings = self.agent.step(run, action)?;
+            self.record(endings)?;
         }
         self.runs[run as usize].first_step = Some(first);
         Ok(first)
@@ -190,23 +194,17 @@ impl Explorer {
     /// Numbers everything in the endings of one step, and gives the step's number.
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
-        for Ending { probability, features, next } in endings {
-            if probability < NEGLIGIBLE {
-                continue;
-            }
-            self.key.clear();
-            for (name, amount) in features {
-                if !amount.is_finite() {
-                    let amount = Datum::Float(amount);
-                    return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(&name))));
-                }
-                let feature = self.draft.features.insert_full(name).0 as u32;
-                self.key.push((feature, amount.to_bits()));
-                self.counts.push(Count { feature, amount: probability * amount });
-            }
-            let tally = number_of(&mut self.draft.tallies, &self.key);
+        let mut last: Option<(&Arc<[(Datum, f64)]>, u32)> = None;
+        for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
+            let repeated = last.filter(|last| Arc::ptr_eq(last.0, features));
+            let (probability, tally) =
+                (*probability, repeated.map_or_else(|| self.tally(features), |last| Ok(last.1))?);
+            last = Some((features, tally));
+            let counts = self.draft.tallies[tally as usize].iter();
+            self.counts
+                .extend(counts.map(|&(feature, bits)| Count { feature, amount: probability * f64::from_bits(bits) }));
             let (seen, run) = match next {
-                Some(pending) => (self.meet(pending.run, pending.seen, &pending.options)?, pending.run),
+                Some(pending) => (self.meet(pending)?, pending.run),
                 None => (END, END),
             };
             self.draft.steps.add(Branch { probability, seen, run, tally });
@@ -215,21 +213,34 @@ impl Explorer {
         Ok(self.draft.steps.close() as u32)
     }
 
-    /// Notes that `run` has these options, and gives the label of `seen`.
-    fn meet(&mut self, run: RunId, seen: Datum, options: &Arc<[Datum]>) -> Result<u32> {
-        if matches!(seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
-            return Err(Fault::new("`decide` cannot be given :end as what the agent sees")
-                .help("`seen-dist` uses :end for the end of a run, so call it something else"));
+    fn tally(&mut self, features: &[(Datum, f64)]) -> Result<u32> {
+        self.key.clear();
+        for (name, amount) in features {
+            if !amount.is_finite() {
+                let amount = Datum::Float(*amount);
+                return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(name))));
+            }
+            self.key.push((number_of_datum(&mut self.draft.features, name), amount.to_bits()));
+        }
+        Ok(number_of(&mut self.draft.tallies, &self.key))
+    }
+
+    /// Notes the options of a run, and gives the label of what it sees.
+    fn meet(&mut self, &Pending { run, ref seen, ref options }: &Pending) -> Result<u32> {
+        if matches!(*seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
+            let fault = Fault::new("`decide` cannot be given :end as what the agent sees")
+                .help("`seen-dist` uses :end for the end of a run, so call it something else");
+            return Err(self.agent.blame(run, fault));
         }
         if self.runs.len() <= run as usize {
             self.runs.resize(run as usize + 1, Run::default());
         }
         let labels = &mut self.draft.labels;
         self.runs[run as usize].menu.get_or_insert_with(|| {
-            let menu = options.iter().map(|option| labels.insert_full(option.clone()).0 as u32).collect();
+            let menu = options.iter().map(|option| number_of_datum(labels, option)).collect();
             self.draft.menus.insert_full(menu).0 as u32
         });
-        Ok(labels.insert_full(seen).0 as u32)
+        Ok(number_of_datum(labels, seen))
     }
 
     /// Adds the arc that takes each of `steps` with its probability. After the `last` decision, every run ends.
@@ -280,7 +291,7 @@ impl Explorer {
             let mut menus = members.clone().filter_map(|(run, _)| self.runs[run as usize].menu);
             let menu = menus.next().unwrap_or_default();
             if let Some(other) = menus.find(|&other| other != menu) {
-                return Err(self.unequal_options(group[0].0, [menu, other]));
+                return Err(self.agent.blame(group[0].1, self.unequal_options(group[0].0, [menu, other])));
             }
             self.draft.node_menus.push(menu);
             self.beliefs.push(members);
@@ -301,6 +312,10 @@ impl Explorer {
 
 fn number_of(known: &mut Numbered<Box<[(u32, u64)]>>, key: &[(u32, u64)]) -> u32 {
     known.get_index_of(key).unwrap_or_else(|| known.insert_full(key.into()).0) as u32
+}
+
+fn number_of_datum(known: &mut Numbered<Datum>, datum: &Datum) -> u32 {
+    known.get_index_of(datum).unwrap_or_else(|| known.insert_full(datum.clone()).0) as u32
 }
 
 /// One count for each feature in `counts`.

@@ -10,8 +10,8 @@ mod schedule;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
+pub use explore::Agent;
 use explore::Draft;
-pub use explore::{Agent, Ending, Pending, RunId};
 pub use schedule::{Component, Schedule};
 
 use super::digest::Digest;
