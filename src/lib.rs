@@ -14,6 +14,7 @@ mod options;
 mod random;
 pub mod report;
 mod runtime;
+mod session;
 mod source;
 mod syntax;
 mod value;
@@ -25,6 +26,11 @@ pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };
 pub use fault::{Diagnostic, Fault, FaultKind, Result};
+pub use library::Doc;
 pub use options::{Backend, Limits, Options, Shortcut};
+pub use rand;
+pub use random::Rng;
 pub use runtime::Model;
+pub use session::{Distribution, Entry, Listing, Reply, Session, Standing, Workbench, documentation};
 pub use source::{Source, Span};
+pub use syntax::{Token, TokenKind, tokens};

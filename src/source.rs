@@ -24,8 +24,8 @@ impl Source {
         Arc::new(Source { name: name.into(), text: text.into(), library: true, first_line: 1 })
     }
 
-    /// Line `number` of a stream, whose earlier lines are gone.
-    pub(crate) fn excerpt(name: impl Into<String>, line: impl Into<String>, number: usize) -> Arc<Source> {
+    /// A part of a stream that starts at line `number`, and whose earlier lines are gone.
+    pub fn excerpt(name: impl Into<String>, line: impl Into<String>, number: usize) -> Arc<Source> {
         Arc::new(Source { name: name.into(), text: line.into(), library: false, first_line: number })
     }
 

@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use forms::{Syntax, all_syntax};
 pub use namespace::Namespace;
 pub use run::{RunPart, one_run};
-pub use statement::{Loader, Role, Statement, statements, statements_loading};
+pub use statement::{Loader, Role, Statement, statements};
 pub use tokens::{Token, TokenKind, tokens};
 
 use crate::datum::Datum;

@@ -76,14 +76,9 @@ impl Statement {
 /// Gives the source behind a `load-file`, from its path and the place of the form.
 pub type Loader<'a> = &'a dyn Fn(&str, &Span) -> Result<Arc<Source>>;
 
-/// The statements of `source`, whose `ns` forms and definitions change `namespace`. Only the faults of reading are
-/// raised.
-pub fn statements(source: &Arc<Source>, namespace: &mut Arc<Namespace>) -> Result<Vec<Statement>> {
-    statements_loading(source, namespace, None)
-}
-
-/// As [`statements`], with the statements of each file that `source` loads.
-pub fn statements_loading(
+/// The statements of `source`, and of each file that it loads. Its `ns` forms and definitions change `namespace`. Only
+/// the faults of reading are raised.
+pub fn statements(
     source: &Arc<Source>,
     namespace: &mut Arc<Namespace>,
     loader: Option<Loader>,

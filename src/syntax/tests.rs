@@ -11,7 +11,7 @@ fn read(text: &str) -> Result<Datum> {
 }
 
 fn resolve(text: &str) -> Result<Vec<Arc<ir::Lambda>>> {
-    statements(&Source::new("test", text), &mut Arc::default())?.iter().map(Statement::thunk).collect()
+    statements(&Source::new("test", text), &mut Arc::default(), None)?.iter().map(Statement::thunk).collect()
 }
 
 #[test]

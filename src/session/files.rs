@@ -1,0 +1,111 @@
+//! Files: the two ways in which a program can read them, and the checks of their data against the program.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use indexmap::IndexMap;
+
+use super::Session;
+use super::program::Step;
+use crate::data::{self, Data, Rows, Usage};
+use crate::datum::Symbol;
+use crate::fault::{Fault, Result};
+use crate::source::{Source, Span};
+
+#[derive(Clone, Default)]
+pub struct Files {
+    pub allowed: bool,
+    /// The name of the latest source, whose folder holds the files that it names.
+    program: String,
+    bound: IndexMap<Symbol, Data>,
+    streams: Vec<Arc<Mutex<Rows>>>,
+    /// What `read-data` has read.
+    read: Arc<Mutex<IndexMap<PathBuf, Data>>>,
+}
+
+impl Session {
+    /// Lets programs use `load-file` and `read-data`, on any file that the process can read. A relative path is taken
+    /// from the folder in the name of the program's source, or else from the working folder.
+    pub fn allow_files(&mut self) {
+        self.files.allowed = true;
+    }
+
+    /// Binds the value in a file. A program that would read a stray cell of it, or a key that it lacks, is refused.
+    pub fn bind_data(&mut self, name: &str, data: Data) {
+        self.bind_datum(name, data.value().clone());
+        self.files.bound.insert(Symbol::new(name), data);
+    }
+
+    /// Binds rows of CSV as a stream, with the checks of [`Session::bind_data`].
+    pub fn bind_rows(&mut self, name: &str, rows: Rows) {
+        let rows = Arc::new(Mutex::new(rows));
+        self.files.streams.push(rows.clone());
+        self.bind_stream(name, std::iter::from_fn(move || locked(&rows).next()));
+    }
+
+    /// Adds to a fault of a run the place in this session's data files that may have caused it.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        self.files.all().iter().fold(fault, |fault, data| data.explain(fault))
+    }
+
+    pub(super) fn name_program(&mut self, source: &Source) {
+        self.files.program = source.name().into();
+    }
+
+    /// Does `work` for a program of `steps`, whose data is checked against them.
+    pub(super) fn with_data_checked<'a, T>(
+        &mut self,
+        steps: impl IntoIterator<Item = &'a Arc<Step>>,
+        work: impl FnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let usage = Usage::of(steps.into_iter().filter_map(|step| step.thunk.as_deref().ok()));
+        let known = self.files.all();
+        for rows in &self.files.streams {
+            locked(rows).read_by(usage.clone(), &known.iter().collect::<Vec<_>>());
+        }
+        if self.files.allowed {
+            let (files, usage) = (self.files.clone(), usage.clone());
+            self.runtime.set_file_reader(Some(Arc::new(move |path| {
+                let path = beside(&files.program, path);
+                let data = Data::read(&path)?;
+                usage.check_cells(&data)?;
+                let value = data.value().clone();
+                locked(&files.read).insert(path, data);
+                Ok(value)
+            })));
+        }
+        let outcome = work(self);
+        // What is wrong with the data is the likelier cause of any other fault.
+        let all = self.files.all();
+        match self.files.streams.is_empty() {
+            true => usage.check(&all.iter().collect::<Vec<_>>())?,
+            false => all.iter().try_for_each(|data| usage.check_cells(data))?,
+        }
+        outcome.map_err(|fault| self.explain(fault))
+    }
+}
+
+impl Files {
+    fn all(&self) -> Vec<Data> {
+        self.bound.values().chain(locked(&self.read).values()).cloned().collect()
+    }
+
+    /// Keeps what is read from now on apart from the session that this was cloned from.
+    pub fn detach(&mut self) {
+        let read = locked(&self.read).clone();
+        self.read = Arc::new(Mutex::new(read));
+    }
+}
+
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn load(path: &str, from: &Span) -> Result<Arc<Source>> {
+    data::read_source(&beside(from.source().name(), path))
+}
+
+fn beside(program: &str, path: &str) -> PathBuf {
+    let neighbour = Path::new(program).parent().map(|folder| folder.join(path));
+    neighbour.filter(|neighbour| neighbour.exists()).unwrap_or_else(|| path.into())
+}

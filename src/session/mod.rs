@@ -1,0 +1,174 @@
+//! The session: what a host, the command line and the REPL use to turn text into values and models.
+
+mod bindings;
+mod chance;
+mod check;
+mod compile;
+mod files;
+mod host;
+mod program;
+mod workbench;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::answer::Watcher;
+use crate::datum::{Datum, Symbol};
+use crate::fault::{Fault, Result};
+use crate::library::{self, Doc};
+use crate::options::Options;
+use crate::random::{self, Rng};
+use crate::runtime::{Runtime, Setting};
+use crate::source::Source;
+use crate::syntax::{self, Loader, Namespace};
+use crate::value::Value;
+use bindings::Binding;
+use files::Files;
+pub use host::Distribution;
+use program::Step;
+pub use workbench::{Entry, Listing, Reply, Standing, Workbench};
+
+/// Sets the top level's random streams apart from those of inference.
+const TOP_LEVEL: u64 = u64::MAX;
+
+/// Definitions, data and host functions, against which programs are evaluated and compiled.
+///
+/// ```
+/// use verger::{Options, Session, Source};
+///
+/// let mut session = Session::new(Options::default());
+/// session.bind("tosses", &[true, true, false])?;
+/// let program = "(defquery coin [tosses]
+///                  (let [bias (sample (categorical {0.5 1, 0.9 1}))]
+///                    (doseq [toss tosses] (observe (flip bias) toss))
+///                    (= bias 0.5)))";
+/// let model = session.compile(&Source::new("coin.ppl", program), None)?;
+/// let answer = model.infer(session.options(), &())?;
+/// assert!((answer.predictions[0].mean.unwrap() - 0.125 / 0.206).abs() < 1e-12);
+/// # Ok::<(), verger::Fault>(())
+/// ```
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) runtime: Runtime,
+    options: Options,
+    watcher: Arc<dyn Watcher + Send>,
+    namespace: Arc<Namespace>,
+    bindings: IndexMap<Symbol, Binding>,
+    files: Files,
+    /// Each step of the top level draws from a stream of its own, so that skipping one changes no other.
+    steps_done: usize,
+}
+
+impl Session {
+    /// A session with no definitions, which reads no files. The top level runs under the seed and the limits of
+    /// `options`.
+    pub fn new(options: Options) -> Session {
+        let (namespace, bindings, files) = Default::default();
+        let (runtime, watcher) = (Runtime::new(), Arc::new(()));
+        Session { runtime, options, watcher, namespace, bindings, files, steps_done: 0 }
+    }
+
+    /// The options that it evaluates and compiles under.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The options, to change them.
+    pub fn options_mut(&mut self) -> &mut Options {
+        &mut self.options
+    }
+
+    /// Sets what hears the top level print, and can stop it.
+    pub fn set_watcher(&mut self, watcher: Arc<dyn Watcher + Send>) {
+        self.watcher = watcher;
+    }
+
+    /// Evaluates the forms of `source` in order, keeps its definitions, and gives the last form's value. That of a
+    /// definition is nil. Here `sample` draws at once, and `observe` and `predict` do nothing.
+    pub fn eval(&mut self, source: &Arc<Source>) -> Result<Datum> {
+        let value = self.evaluate(source)?;
+        self.export(value)
+    }
+
+    /// As [`Session::eval`], for the definitions alone.
+    pub fn load(&mut self, source: &Arc<Source>) -> Result<()> {
+        self.evaluate(source).map(drop)
+    }
+
+    /// Calls the function called `name`, which may be the library's.
+    pub fn call(&mut self, name: &str, arguments: &[Datum]) -> Result<Datum> {
+        let function = match self.runtime.global(Symbol::new(name)) {
+            Some(function) => function,
+            None if program::is_in_library(Symbol::new(name)) => self.evaluate(&Source::library("host", name))?,
+            None => return Err(Fault::new(format!("unknown name `{name}`"))),
+        };
+        let arguments: Vec<_> = arguments.iter().map(|argument| self.runtime.adopt(argument)).collect();
+        let value = self.running(0, |runtime, rng, setting| runtime.call(function, &arguments, rng, setting));
+        self.steps_done += 1;
+        self.export(value?)
+    }
+
+    /// Whether a definition or a binding has given `name` a value.
+    pub fn defines(&self, name: &str) -> bool {
+        self.runtime.global(Symbol::new(name)).is_some()
+    }
+
+    pub(crate) fn evaluate(&mut self, source: &Arc<Source>) -> Result<Value> {
+        let mut namespace = self.namespace.clone();
+        let steps = self.read(source, &mut namespace)?;
+        let program = self.with_bindings(steps, &[]);
+        (0..program.steps.len()).flat_map(|time| self.faults(&program, time)).next().map_or(Ok(()), Err)?;
+        self.namespace = namespace;
+        self.name_program(source);
+        let last = self.with_data_checked(&program.steps, |session| {
+            program.steps.iter().enumerate().try_fold(Value::NIL, |_, (time, step)| {
+                session.perform(step, time).map(|value| if step.name().is_some() { Value::NIL } else { value })
+            })
+        });
+        self.steps_done += program.steps.len();
+        last
+    }
+
+    pub(crate) fn export(&mut self, value: Value) -> Result<Datum> {
+        let datum = self.running(0, |runtime, rng, setting| runtime.export(value, rng, setting));
+        self.steps_done += 1;
+        datum
+    }
+
+    fn read(&self, source: &Arc<Source>, namespace: &mut Arc<Namespace>) -> Result<Vec<Arc<Step>>> {
+        let loader = self.files.allowed.then_some::<Loader>(&files::load);
+        Ok(syntax::statements(source, namespace, loader)?.into_iter().map(Step::new).collect())
+    }
+
+    /// Evaluates the step at `time`, and defines its name.
+    fn perform(&mut self, step: &Step, time: usize) -> Result<Value> {
+        let thunk = step.thunk.as_ref().map_err(Clone::clone)?;
+        let value = match step.function() {
+            Some(function) => self.runtime.function(function),
+            None => self
+                .running(time, |runtime, rng, setting| runtime.evaluate(thunk, rng, setting))
+                .map_err(|fault| fault.at(&step.statement.span))?,
+        };
+        step.name().into_iter().for_each(|name| self.runtime.define(name, value));
+        Ok(value)
+    }
+
+    fn running<T>(&mut self, time: usize, work: impl FnOnce(&mut Runtime, &mut Rng, Setting) -> T) -> T {
+        let mut rng = random::stream(self.options.seed, &[TOP_LEVEL, (self.steps_done + time) as u64]);
+        work(&mut self.runtime, &mut rng, Setting { options: &self.options, watcher: &*self.watcher })
+    }
+}
+
+/// What there is to say about each special form and each name of the library.
+pub fn documentation() -> Vec<Doc> {
+    let forms = syntax::all_syntax().map(|syntax| Doc {
+        name: syntax.name,
+        group: "Forms",
+        signatures: vec![format!("({} {})", syntax.name, syntax.shape)],
+        doc: syntax.doc.split_whitespace().collect::<Vec<_>>().join(" "),
+        examples: syntax.examples.iter().map(|&(example, printed)| (example.into(), printed.into())).collect(),
+    });
+    let is_form = |name| syntax::all_syntax().any(|syntax| syntax.name == name);
+    forms.chain(library::documentation().filter(|doc| !is_form(doc.name))).collect()
+}

@@ -1,0 +1,164 @@
+//! A program's top level as a graph: which definitions each step needs.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use crate::datum::Symbol;
+use crate::fault::Result;
+use crate::library;
+use crate::syntax::Statement;
+use crate::syntax::ir::{Expr, ExprKind, Lambda};
+
+type Names = IndexSet<Symbol, FxBuildHasher>;
+
+/// A statement, with its code and the names that it uses.
+pub struct Step {
+    pub statement: Statement,
+    pub thunk: Result<Arc<Lambda>>,
+    /// The globals that it reads as it is evaluated.
+    pub reads: Names,
+    /// The globals that its functions read, whenever they are called.
+    pub defers: Names,
+    /// The names that it takes from the library, whatever the user has defined.
+    pub library: Names,
+}
+
+impl Step {
+    pub fn new(statement: Statement) -> Arc<Step> {
+        let thunk = statement.thunk();
+        let (mut reads, mut defers, mut library) = (Names::default(), Names::default(), Names::default());
+        let mut note = |kind: &ExprKind, globals: &mut Names| match *kind {
+            ExprKind::Global(name) => drop(globals.insert(name)),
+            ExprKind::Library(name) => drop(library.insert(name)),
+            _ => {}
+        };
+        if let Ok(thunk) = &thunk {
+            thunk.arities[0].body.descend(&mut |expr| {
+                let is_function = matches!(expr.kind, ExprKind::Lambda(_));
+                if is_function {
+                    expr.walk(&mut |inner| note(&inner.kind, &mut defers));
+                }
+                note(&expr.kind, &mut reads);
+                !is_function
+            });
+        }
+        Arc::new(Step { statement, thunk, reads, defers, library })
+    }
+
+    pub fn name(&self) -> Option<Symbol> {
+        self.statement.name
+    }
+
+    /// The function that it gives, if it evaluates nothing.
+    pub fn function(&self) -> Option<&Arc<Lambda>> {
+        self.thunk.as_ref().ok()?.as_function()
+    }
+
+    pub fn globals(&self) -> impl Iterator<Item = Symbol> {
+        self.reads.iter().chain(&self.defers).copied()
+    }
+
+    pub fn uses(&self, name: Symbol) -> bool {
+        self.reads.contains(&name) || self.defers.contains(&name)
+    }
+
+    /// Whether it calls the global `name` directly.
+    pub fn calls(&self, name: Symbol) -> bool {
+        let mut found = false;
+        self.walk(|expr| {
+            found |= matches!(&expr.kind, ExprKind::Call(callee, _) if matches!(callee.kind, ExprKind::Global(it) if it == name));
+        });
+        found
+    }
+
+    pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Expr)) {
+        self.thunk.iter().for_each(|thunk| thunk.arities[0].body.walk(&mut visit));
+    }
+}
+
+/// Steps in order. A time is the index of the step that is being evaluated.
+pub struct Program {
+    pub steps: Vec<Arc<Step>>,
+    /// The times at which each name is defined.
+    definitions: FxHashMap<Symbol, Vec<usize>>,
+}
+
+impl Program {
+    pub fn new(steps: Vec<Arc<Step>>) -> Program {
+        let mut definitions: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (time, step) in steps.iter().enumerate() {
+            step.name().into_iter().for_each(|name| definitions.entry(name).or_default().push(time));
+        }
+        Program { steps, definitions }
+    }
+
+    pub fn definitions_of(&self, name: Symbol) -> &[usize] {
+        self.definitions.get(&name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The latest definition of `name` before `time`.
+    pub fn before(&self, name: Symbol, time: usize) -> Option<usize> {
+        let times = self.definitions_of(name);
+        times[..times.partition_point(|&defined| defined < time)].last().copied()
+    }
+
+    /// Whether `name` has one meaning at some times and another at others.
+    pub fn changes(&self, name: Symbol) -> bool {
+        self.definitions_of(name).len() > 1 || (self.definitions.contains_key(&name) && is_in_library(name))
+    }
+
+    /// The definition that a function called at `time` finds. For a name that is yet to be defined, that is the one
+    /// which a later call would find.
+    pub fn in_force(&self, name: Symbol, time: usize) -> Option<usize> {
+        self.before(name, time).or_else(|| self.definitions_of(name).first().copied().filter(|_| !is_in_library(name)))
+    }
+
+    /// For each step, whether evaluating those in `roots` needs it.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let (eras, holds_code) = (self.eras(), self.holds_code());
+        let mut needed = vec![false; self.steps.len()];
+        let mut seen = FxHashSet::default();
+        // A step, and a time at which the functions in its value may be called.
+        let mut pending: Vec<_> = roots.into_iter().map(|root| (root, root)).collect();
+        while let Some((index, time)) = pending.pop() {
+            let step = &self.steps[index];
+            if !std::mem::replace(&mut needed[index], true) && step.function().is_none() {
+                pending.extend(step.reads.iter().filter_map(|&name| Some((self.before(name, index)?, index))));
+                pending.push((index, index));
+            }
+            if holds_code[index] && seen.insert((index, eras[time])) {
+                pending.extend(step.reads.iter().filter_map(|&name| Some((self.before(name, index)?, time))));
+                pending.extend(step.defers.iter().filter_map(|&name| Some((self.in_force(name, time)?, time))));
+            }
+        }
+        needed
+    }
+
+    /// For each time, how many names had changed their meaning before it.
+    fn eras(&self) -> Vec<usize> {
+        let mut era = 0;
+        let eras = self.steps.iter().map(|step| {
+            let before = era;
+            era += usize::from(step.name().is_some_and(|name| self.changes(name)));
+            before
+        });
+        eras.collect()
+    }
+
+    /// For each step, whether its value may hold a function that reads one of the program's definitions.
+    fn holds_code(&self) -> Vec<bool> {
+        let mut holds = Vec::with_capacity(self.steps.len());
+        for (time, step) in self.steps.iter().enumerate() {
+            let inherits = step.reads.iter().any(|&name| self.before(name, time).is_some_and(|source| holds[source]));
+            holds.push(inherits || step.defers.iter().any(|name| self.definitions.contains_key(name)));
+        }
+        holds
+    }
+}
+
+/// Whether the library has a meaning for `name`.
+pub fn is_in_library(name: Symbol) -> bool {
+    !matches!(library::lookup(name), Ok(None))
+}

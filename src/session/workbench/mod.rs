@@ -1,0 +1,404 @@
+//! A model that grows a form at a time, as in the REPL. Its lines always make a valid program with no query.
+
+mod lines;
+mod listing;
+
+use std::sync::Arc;
+
+use super::Session;
+use super::chance::Chance;
+use super::compile::chosen_query;
+use super::program::{Program, Step, is_in_library};
+use crate::datum::{Datum, Symbol};
+use crate::fault::{Fault, FaultKind, Result};
+use crate::options::{Backend, Options};
+use crate::runtime::Model;
+use crate::source::{Source, Span};
+use crate::syntax::Role;
+use crate::value::Value;
+use lines::{Line, program_of};
+pub use listing::{Listing, Standing};
+
+/// The names of the last three values.
+const RECENT: [&str; 3] = ["*1", "*2", "*3"];
+const UNDO_DEPTH: usize = 100;
+/// The population that first tries a changed model. A second try has the default size.
+const TRIAL_PARTICLES: usize = 500;
+
+/// A [`Session`] with a model that `assume` and `observe` add to.
+///
+/// A change that leaves the model faulty or impossible is refused, and everything stays as it was.
+#[derive(Clone)]
+pub struct Workbench {
+    session: Session,
+    /// What the session had defined before there were any lines.
+    base: Vec<(Symbol, Value)>,
+    lines: Vec<Line>,
+    /// The lines before each change, with what that change was.
+    earlier: Vec<(Vec<Line>, String)>,
+    recent: Vec<Value>,
+    preview: Option<usize>,
+}
+
+/// One top-level form, which [`Workbench::read`] gives and [`Workbench::enter`] takes.
+pub struct Entry(Arc<Step>);
+
+impl Entry {
+    /// Where it was written.
+    pub fn span(&self) -> &Span {
+        &self.0.statement.span
+    }
+}
+
+/// What came of an [`Entry`].
+pub enum Reply {
+    /// The value of an expression that uses no random name.
+    Value(Datum),
+    /// A name was defined.
+    Defined {
+        /// The name.
+        name: Symbol,
+        /// Whether it is random or fixed.
+        standing: Standing,
+        /// A fixed value, in short.
+        value: Option<String>,
+        /// Whether it had a definition before.
+        replaced: bool,
+        /// The names that a function uses and that are yet to be defined.
+        awaited: Vec<Symbol>,
+    },
+    /// The model has one more observation.
+    Observed,
+    /// The model of a `predict`, or of an expression that uses a random name, ready for inference.
+    Posterior(Box<Model>),
+    /// There is nothing to say, as for an `ns` form.
+    Done,
+}
+
+impl Workbench {
+    /// An empty model, on top of what `session` has defined.
+    pub fn new(session: Session) -> Workbench {
+        let base = session.runtime.globals().filter_map(|name| Some((name, session.runtime.global(name)?))).collect();
+        Workbench { session, base, lines: Vec::new(), earlier: Vec::new(), recent: Vec::new(), preview: None }
+    }
+
+    /// The session, for its options.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The session, to change its options or its watcher.
+    pub fn session_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+
+    /// Has a [`Reply::Value`] hold only the first `items` of a lazy sequence, which may have no end.
+    pub fn preview(&mut self, items: usize) {
+        self.preview = Some(items);
+    }
+
+    /// The forms of `source`, to be entered in turn.
+    pub fn read(&mut self, source: &Arc<Source>) -> Result<Vec<Entry>> {
+        let mut namespace = self.session.namespace.clone();
+        let steps = self.session.read(source, &mut namespace)?;
+        self.session.namespace = namespace;
+        self.session.name_program(source);
+        Ok(steps.into_iter().map(Entry).collect())
+    }
+
+    /// Adds a definition or an observation to the model, or answers an expression.
+    pub fn enter(&mut self, entry: &Entry) -> Result<Reply> {
+        self.change(entry.span().text(), |bench| bench.take(&entry.0, true))
+    }
+
+    /// Enters the forms of `source` in place of those that an earlier source of its name left. It answers no
+    /// predictions, but keeps them. It goes on past a faulty form, and gives the faults.
+    pub fn load(&mut self, source: &Arc<Source>) -> Result<Vec<Fault>> {
+        let steps = self.read(source)?.into_iter().map(|entry| entry.0).collect();
+        let steps = self.session.with_bindings(steps, &[]).steps;
+        let mut names: Vec<_> = steps.iter().map(|step| step.statement.span.source().name()).collect();
+        names.push(source.name());
+        names.dedup();
+        self.change(&format!("loading {}", source.name()), |bench| {
+            // What was typed since may use the file's definitions, so it comes after them.
+            let is_loaded = |line: &Line| names.contains(&line.step.statement.span.source().name());
+            let first = bench.lines.iter().position(is_loaded).unwrap_or(bench.lines.len());
+            bench.forget_globals();
+            let later: Vec<_> = bench.lines.split_off(first).into_iter().filter(|line| !is_loaded(line)).collect();
+            define_all(&mut bench.session, &bench.lines);
+            let mut faults = Vec::new();
+            for step in &steps {
+                match bench.attempt(|bench| bench.take(step, false)) {
+                    Err(fault) if fault.kind == FaultKind::Interrupted => return Err(fault),
+                    outcome => faults.extend(outcome.err()),
+                }
+            }
+            bench.lines.extend(later);
+            bench.settle()?;
+            bench.verify().map(|()| faults)
+        })
+    }
+
+    /// Takes back the last change, and says what it was.
+    pub fn undo(&mut self) -> Option<String> {
+        let (lines, change) = self.earlier.pop()?;
+        self.restore(lines);
+        Some(change)
+    }
+
+    /// Removes the lines whose places in [`Workbench::listing`] are `indices`. It is refused if others need them.
+    pub fn forget(&mut self, indices: &[usize]) -> Result<()> {
+        self.change("forgetting", |bench| {
+            bench.forget_globals();
+            let mut index = 0..;
+            bench.lines.retain(|_| index.next().is_some_and(|index| !indices.contains(&index)));
+            define_all(&mut bench.session, &bench.lines);
+            let program = program_of(&bench.lines);
+            let mut unmet = (0..bench.lines.len()).filter(|&time| !program.is_inert(time));
+            if let Some(fault) = unmet.find_map(|time| bench.session.faults(&program, time).next()) {
+                let refusal = fault.reworded(|_| "another line of the model needs that".into());
+                return Err(refusal.label("it is used here").help("forget this line first, or with it"));
+            }
+            bench.settle()?;
+            bench.verify()
+        })
+    }
+
+    /// The model so far with every prediction made of it, or else the query called `query`.
+    ///
+    /// A query's parameters take their values as in [`Session::compile`].
+    pub fn model(&self, query: Option<&str>) -> Result<Model> {
+        let program = program_of(&self.lines);
+        let chances = program.chances();
+        if query.is_none() && chances.iter().any(|chance| chance.predicts) {
+            return self.compiled(&self.lines, false);
+        }
+        let Some(query) = chosen_query(&program.steps, query)? else {
+            return Err(Fault::new("there is nothing to run yet").help("(predict ...) something, or define a query"));
+        };
+        // Made-up data stays as it is, and the rest is evaluated afresh so that it sees any bindings.
+        let steps = program.steps.iter().zip(&chances).filter(|(step, chance)| !is_unrepeatable(step, **chance));
+        let mut session = self.session.clone();
+        session.files.detach();
+        session.query_model(steps.map(|(step, _)| step.clone()).collect(), &query)
+    }
+
+    fn take(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
+        step.thunk.as_ref().map_err(Clone::clone)?;
+        if step.statement.role == Role::Directive {
+            if !step.statement.span.text().starts_with("(comment") {
+                self.lines.push(Line { step: step.clone(), value: Some(Value::NIL) });
+            }
+            return Ok(Reply::Done);
+        }
+        let mut lines = self.lines.clone();
+        lines.extend(self.pinned(step)?);
+        define_all(&mut self.session, &lines[self.lines.len()..]);
+        lines.push(Line { step: step.clone(), value: None });
+        let (program, last) = (program_of(&lines), lines.len() - 1);
+        if !program.is_inert(last) {
+            self.session.faults(&program, last).next().map_or(Ok(()), Err)?;
+        }
+        let chances = program.chances();
+        let chance = chances[last];
+        if let Some(name) = step.name() {
+            return self.define(name, lines::with_last_replacing(lines, &program, &chances), answers);
+        }
+        if chance.observes {
+            self.lines = lines;
+            self.settle()?;
+            return if answers { self.verify() } else { Ok(()) }.map(|()| Reply::Observed);
+        }
+        if !chance.predicts && !chance.depends {
+            return self.evaluate(step, answers);
+        }
+        let is_prediction =
+            |time: usize| chances[time].predicts && !chances[time].observes && lines[time].name().is_none();
+        let alone: Vec<_> =
+            (0..=last).filter(|&time| time == last || !is_prediction(time)).map(|time| lines[time].clone()).collect();
+        let reply =
+            if answers { Reply::Posterior(Box::new(self.compiled(&alone, !chance.predicts)?)) } else { Reply::Done };
+        let is_repeat = self.lines.iter().any(|line| line.text() == step.statement.span.text());
+        if chance.predicts && !(answers && is_repeat) {
+            self.lines = lines;
+            // A prediction that faults would spoil every later one.
+            if answers {
+                self.try_out(&alone)?;
+            }
+        }
+        Ok(reply)
+    }
+
+    fn define(&mut self, name: Symbol, lines: Vec<Line>, verifies: bool) -> Result<Reply> {
+        let replaced = self.lines.iter().any(|line| line.name() == Some(name));
+        self.forget_globals();
+        self.lines = lines;
+        self.settle()?;
+        let program = program_of(&self.lines);
+        let index = program.before(name, self.lines.len()).expect("the name has just been defined");
+        let line = &self.lines[index];
+        if verifies && (line.value.is_none() || self.lines.iter().any(|other| other.step.uses(name))) {
+            self.verify()?;
+        }
+        if name.name().contains(' ') {
+            return Ok(Reply::Done);
+        }
+        let standing = Standing::of(&line.step, program.chances()[index]);
+        let value =
+            line.value.filter(|_| standing == Standing::Fixed).map(|value| self.session.runtime.heap().describe(value));
+        let is_awaited = |&used: &Symbol| {
+            program.definitions_of(used).is_empty() && !self.session.defines(used.name()) && !is_in_library(used)
+        };
+        Ok(Reply::Defined {
+            name,
+            standing,
+            value,
+            replaced,
+            awaited: line.step.globals().filter(is_awaited).collect(),
+        })
+    }
+
+    fn evaluate(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
+        let outcome = self.session.with_data_checked([], |session| session.perform(step, 0));
+        self.session.steps_done += 1;
+        let value = outcome?;
+        if !answers {
+            return Ok(Reply::Done);
+        }
+        let shown = match self.preview {
+            Some(items) => self.applied(&format!("[x] (if (%endless? x) (doall (take {items} x)) x)"), value)?,
+            None => value,
+        };
+        let datum = self.session.export(shown).map_err(|fault| fault.at(&step.statement.span))?;
+        self.recent.insert(0, value);
+        self.recent.truncate(RECENT.len());
+        Ok(Reply::Value(datum))
+    }
+
+    /// What a function, written in the library's terms, gives for `value`.
+    fn applied(&mut self, function: &str, value: Value) -> Result<Value> {
+        let function = self.session.library_closure("preview", function);
+        self.session.running(0, |runtime, rng, setting| runtime.call(function, &[value], rng, setting))
+    }
+
+    /// Lines that hold the recent values which `step` uses, since those names soon mean something else.
+    fn pinned(&self, step: &Step) -> Result<Vec<Line>> {
+        let used = RECENT.iter().zip(&self.recent).filter(|(name, _)| step.uses(Symbol::new(name)));
+        used.map(|(name, &value)| {
+            let source = Source::new("a recent value", format!("(def {name} nil)"));
+            Ok(Line { step: self.session.read(&source, &mut Arc::default())?.remove(0), value: Some(value) })
+        })
+        .collect()
+    }
+
+    /// Does `work`, and notes any change to the lines for [`Workbench::undo`].
+    fn change<T>(&mut self, change: &str, work: impl FnOnce(&mut Workbench) -> Result<T>) -> Result<T> {
+        let before = self.lines.clone();
+        let outcome = self.attempt(work)?;
+        if !before.iter().map(|line| Arc::as_ptr(&line.step)).eq(self.lines.iter().map(|line| Arc::as_ptr(&line.step)))
+        {
+            self.earlier.push((before, change.into()));
+            self.earlier.drain(..self.earlier.len().saturating_sub(UNDO_DEPTH));
+        }
+        Ok(outcome)
+    }
+
+    /// Does `work`, and puts the lines back if it fails.
+    fn attempt<T>(&mut self, work: impl FnOnce(&mut Workbench) -> Result<T>) -> Result<T> {
+        let before = self.lines.clone();
+        let outcome = work(self);
+        if outcome.is_err() {
+            self.restore(before);
+        }
+        outcome
+    }
+
+    fn restore(&mut self, lines: Vec<Line>) {
+        self.forget_globals();
+        self.lines = lines;
+        define_all(&mut self.session, &self.lines);
+    }
+
+    /// Leaves the session with the definitions that it came with.
+    fn forget_globals(&mut self) {
+        self.lines.iter().rev().filter_map(Line::name).for_each(|name| self.session.runtime.forget(name));
+        self.base.iter().for_each(|&(name, value)| self.session.runtime.define(name, value));
+    }
+
+    /// Gives each fixed line a value, and takes it from each random one.
+    fn settle(&mut self) -> Result<()> {
+        let program = program_of(&self.lines);
+        self.forget_globals();
+        let lines = &mut self.lines;
+        self.session.with_data_checked(&program.steps, |session| {
+            for (line, chance) in lines.iter_mut().zip(program.chances()) {
+                line.value = match line.value {
+                    _ if chance.is_random() => None,
+                    Some(value) => Some(value),
+                    None => {
+                        session.steps_done += 1;
+                        Some(session.perform(&line.step, 0)?)
+                    }
+                };
+                define_all(session, std::slice::from_ref(line));
+            }
+            Ok(())
+        })
+    }
+
+    fn compiled(&self, lines: &[Line], has_result: bool) -> Result<Model> {
+        let (mut session, program) = (self.session.clone(), program_of(lines));
+        define_all(&mut session, lines);
+        session.with_data_checked(&program.steps, |_| Ok(()))?;
+        let values: Vec<_> = lines.iter().map(|line| line.value).collect();
+        let span = Span::new(&Source::library("model", ""), 0..0);
+        session.run_model(&program, &program.chances(), &values, has_result, &span)
+    }
+
+    fn verify(&self) -> Result<()> {
+        if self.lines.iter().all(|line| line.value.is_some()) { Ok(()) } else { self.try_out(&self.lines) }
+    }
+
+    /// Fails if the runs of `lines` meet a fault, or if none survives.
+    fn try_out(&self, lines: &[Line]) -> Result<()> {
+        let (model, usual) = (self.compiled(lines, false)?, self.session.options());
+        let trial = |particles| {
+            let (seed, threads, limits) = (usual.seed, usual.threads, usual.limits);
+            let options =
+                Options { backend: Backend::Marginal, particles, seed, threads, limits, ..Options::default() };
+            match model.infer(&options, &Quiet(&*self.session.watcher))? {
+                answer if answer.interrupted => Err(Fault::interrupted()),
+                _ => Ok(()),
+            }
+        };
+        match trial(Some(TRIAL_PARTICLES)) {
+            Err(fault) if fault.kind == FaultKind::Impossible => trial(None),
+            outcome => outcome,
+        }
+        .map_err(|fault| self.session.explain(fault))
+    }
+}
+
+/// Stops with another watcher, and shows nothing.
+struct Quiet<'a>(&'a dyn crate::answer::Watcher);
+
+impl crate::answer::Watcher for Quiet<'_> {
+    fn should_stop(&self) -> bool {
+        self.0.should_stop()
+    }
+}
+
+fn define_all(session: &mut Session, lines: &[Line]) {
+    for line in lines {
+        match (line.name(), line.value) {
+            (Some(name), Some(value)) => session.runtime.define(name, value),
+            (Some(name), None) => session.runtime.forget(name),
+            (None, _) => {}
+        }
+    }
+}
+
+/// Whether evaluating a fixed definition again would give another value.
+fn is_unrepeatable(step: &Step, chance: Chance) -> bool {
+    step.name().is_some_and(|name| RECENT.contains(&name.name()) || (chance.makes_up && !chance.is_random()))
+}
