@@ -1,6 +1,7 @@
 //! Verger is an embeddable probabilistic programming language.
 
 mod answer;
+mod compare;
 mod compile;
 pub mod data;
 mod datum;
@@ -21,6 +22,7 @@ mod value;
 mod vm;
 
 pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Summary, Watcher};
+pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Opaque, Symbol};
 pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,

@@ -161,6 +161,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Whether predictions under `label` are reported.
+    pub fn reports(&self, label: &Datum) -> bool {
+        reports(&self.only, label)
+    }
+
     pub(crate) fn allows(&self, shortcut: Shortcut) -> bool {
         !self.disabled.contains(&shortcut)
     }

@@ -1,8 +1,10 @@
 //! Gathers equal values into one row each.
 
-use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, Hasher};
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
 use crate::datum::Datum;
 
@@ -53,23 +55,17 @@ impl Groups {
     /// Gives up once the values hold doubles and more than `most` differ.
     pub(super) fn of(values: &[(Datum, f64)], most: Option<usize>) -> Option<Groups> {
         let mut groups = Groups { of_row: Vec::new(), members: Vec::new() };
-        let mut by_value: FxHashMap<&Datum, u32> = FxHashMap::default();
-        // Copies of one run share their collections, which then need to be hashed only once.
-        let mut by_address: FxHashMap<(*const (), bool), u32> = FxHashMap::default();
-        let mut doubles = false;
+        let mut known: HashTable<(u64, &Datum, u32)> = HashTable::new();
+        let (mut fingerprints, mut doubles) = (Fingerprints::default(), false);
         for (row, (value, weight)) in values.iter().enumerate() {
-            let mut find = || match by_value.entry(value) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => {
-                    doubles = doubles || most.is_some() && holds_double(value);
-                    groups.members.push((row, 0.0));
-                    *new.insert(groups.members.len() as u32 - 1)
-                }
+            let Fingerprint { hash, holds_double } = fingerprints.of(value);
+            let entry = known.entry(hash, |known| known.0 == hash && known.1 == value, |known| known.0);
+            let new = || {
+                groups.members.push((row, 0.0));
+                (hash, value, groups.members.len() as u32 - 1)
             };
-            let group = match address(value) {
-                Some(address) => *by_address.entry(address).or_insert_with(find),
-                None => find(),
-            };
+            let group = entry.or_insert_with(new).get().2;
+            doubles |= holds_double;
             if doubles && most.is_some_and(|most| groups.len() > most) {
                 return None;
             }
@@ -109,21 +105,38 @@ impl Groups {
     }
 }
 
-/// Where a collection's parts are, and whether it is a set, which could share them with a vector.
-fn address(value: &Datum) -> Option<(*const (), bool)> {
-    match value {
-        Datum::List(items) | Datum::Vector(items) => Some((items.as_ptr().cast(), false)),
-        Datum::Set(members) => Some((members.as_ptr().cast(), true)),
-        Datum::Map(entries) => Some((entries.as_ptr().cast(), false)),
-        _ => None,
-    }
+#[derive(Clone, Copy, Default)]
+struct Fingerprint {
+    hash: u64,
+    holds_double: bool,
 }
 
-fn holds_double(value: &Datum) -> bool {
-    match value {
-        Datum::Float(_) => true,
-        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => items.iter().any(holds_double),
-        Datum::Map(entries) => entries.iter().any(|(key, value)| holds_double(key) || holds_double(value)),
-        _ => false,
+/// Runs share most of their collections, and one that is shared is walked only once. It is known by its address.
+#[derive(Default)]
+struct Fingerprints(FxHashMap<*const (), Fingerprint>);
+
+impl Fingerprints {
+    #[inline]
+    fn of(&mut self, value: &Datum) -> Fingerprint {
+        match value {
+            Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => self.of_parts(items, items.iter()),
+            Datum::Map(entries) => self.of_parts(entries, entries.iter().flat_map(|(key, value)| [key, value])),
+            _ => Fingerprint { hash: FxBuildHasher.hash_one(value), holds_double: matches!(value, Datum::Float(_)) },
+        }
+    }
+
+    fn of_parts<'a, T>(&mut self, whole: &Arc<[T]>, parts: impl Iterator<Item = &'a Datum>) -> Fingerprint {
+        let address = (Arc::strong_count(whole) > 1).then(|| whole.as_ptr().cast());
+        if let Some(&known) = address.and_then(|address| self.0.get(&address)) {
+            return known;
+        }
+        let (mut hasher, mut holds_double) = (FxHasher::with_seed(whole.len()), false);
+        for part in parts.map(|part| self.of(part)) {
+            hasher.write_u64(part.hash);
+            holds_double |= part.holds_double;
+        }
+        let fingerprint = Fingerprint { hash: hasher.finish(), holds_double };
+        self.0.extend(address.map(|address| (address, fingerprint)));
+        fingerprint
     }
 }

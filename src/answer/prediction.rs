@@ -63,6 +63,11 @@ impl Prediction {
         Prediction { label, index, mass, summary: Sample::from(values).summarise(exact) }
     }
 
+    /// Whether `other` has the same label and index.
+    pub(crate) fn is_at(&self, other: &Prediction) -> bool {
+        self.index == other.index && self.label == other.label
+    }
+
     /// The label, followed by any index but the first.
     pub fn name(&self) -> String {
         if self.index == 0 { self.label.to_string() } else { format!("{}[{}]", self.label, self.index) }

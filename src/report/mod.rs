@@ -3,13 +3,18 @@
 //! The terminal's tables and the HTML pages need the feature `cli`.
 
 #[cfg(feature = "cli")]
+mod axis;
+#[cfg(feature = "cli")]
 mod bins;
 mod cells;
+mod comparison;
 mod diagnostic;
 mod draws;
 pub mod figures;
 #[cfg(feature = "cli")]
 mod headline;
+#[cfg(feature = "cli")]
+mod html;
 mod json;
 mod long_csv;
 #[cfg(feature = "cli")]
@@ -17,9 +22,16 @@ mod series;
 mod simulation;
 #[cfg(feature = "cli")]
 mod table;
+#[cfg(all(test, feature = "cli"))]
+mod tests;
 
 pub use cells::{csv_error, edn_cell, text_cell};
+pub use comparison::{Case, write_comparison_csv, write_comparison_json, write_last_row};
+#[cfg(feature = "cli")]
+pub use comparison::{comparison_conclusion, comparison_progress, sweep_summary};
 pub use draws::write_draws;
+#[cfg(feature = "cli")]
+pub use html::{write_answer_page, write_comparison_page};
 pub use json::{Edn, write_json, write_json_line};
 pub use long_csv::write_csv;
 pub use simulation::write_simulation;

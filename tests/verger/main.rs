@@ -1,4 +1,6 @@
 //! The tests that use Verger from outside, in one binary.
 #![cfg(feature = "cli")]
 
+mod command_line;
+mod compare;
 mod support;

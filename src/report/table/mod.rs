@@ -8,6 +8,7 @@ mod numbers;
 pub use layout::{Align, Columns, Look, Tone, shorten};
 pub use marks::{bar, histogram};
 
+use super::axis::extent;
 use super::figures::{count, counted, probability, rounded, significant};
 use super::headline::{facts, verdict};
 use super::series::{Entry, by_label, suits_bars};
@@ -92,11 +93,9 @@ fn series(steps: &[Prediction], look: Look) -> String {
     let entries: Vec<Entry> = steps.iter().map(|step| Entry::new(step.index.to_string(), step)).collect();
     let mut text = heading(&steps[0].label.to_string(), [counted(steps.len(), "step")].into_iter(), look);
     let means: Option<Vec<f64>> = steps.iter().map(|step| step.mean).collect();
-    if let Some(means) = &means
-        && means.len() > MOST_ROWS
+    if let Some(means) = means.as_ref().filter(|means| means.len() > MOST_ROWS)
+        && let Some((low, high)) = extent(means.iter().copied()).filter(|(low, high)| low < high)
     {
-        let (low, high) =
-            means.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &mean| (low.min(mean), high.max(mean)));
         let course = marks::sparkline(means, low, high, look.width.saturating_sub(34).max(10));
         let range = format!("mean, {} to {}", significant(low, 3), significant(high, 3));
         text += &format!("  {}  {}\n", look.paint(Tone::Chart, &course), look.paint(Tone::Faint, &range));

@@ -1,0 +1,194 @@
+//! The flags that set up an inference, which the commands and the REPL share.
+
+use std::ffi::OsStr;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source};
+
+use super::terminal;
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Inference")]
+pub struct InferenceFlags {
+    /// The algorithm; auto is exact wherever it can be
+    #[arg(long, short, value_name = "NAME", default_value = "auto", value_parser = BackendName)]
+    pub backend: Backend,
+    /// Draws kept, over all chains [default: 10000; chains go on until they converge]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub samples: Option<usize>,
+    /// The number of chains [default: 4]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub chains: Option<usize>,
+    /// Steps of each chain that tune it and are not kept
+    #[arg(long, value_name = "N", value_parser = whole)]
+    pub warmup: Option<usize>,
+    /// The population, or marginal's budget of states [default: 10000; 100 in a chain; 100000 states]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub particles: Option<usize>,
+    /// Condition each prediction only on the observations before it
+    #[arg(long)]
+    pub filtering: bool,
+    /// Report the single most probable run
+    #[arg(long, conflicts_with = "filtering")]
+    pub best: bool,
+    /// Report only this label, or the vector labels that start with it; may be repeated
+    #[arg(long, value_name = "LABEL", value_parser = edn)]
+    pub only: Vec<Datum>,
+    #[command(flatten)]
+    pub engine: EngineFlags,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Seed and limits")]
+pub struct EngineFlags {
+    /// Gives the same answer on any number of threads [default: drawn and reported]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// The number of threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// The most memory to use, such as 500M or 16G [default: 4G]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    pub max_memory: Option<usize>,
+    /// The most steps that one run may take [default: 1e9]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub max_steps: Option<usize>,
+    /// Shortcuts to do without, for tests and timing
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = shortcut())]
+    pub disable: Vec<Shortcut>,
+}
+
+/// The shapes in which an answer is printed.
+#[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Jsonl,
+}
+
+impl InferenceFlags {
+    /// Draws a seed if none was given.
+    pub fn options(&self) -> Options {
+        let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, .. } = *self;
+        let only = self.only.iter().flat_map(spellings).collect();
+        Options { backend, samples, chains, warmup, particles, filtering, best, only, ..self.engine.options() }
+    }
+
+    /// A warning for each `--only` that picked nothing.
+    pub fn unmatched(&self, predictions: &[Prediction]) -> Vec<String> {
+        let picks_none = |label: &&Datum| {
+            let options = Options { only: spellings(label), ..Options::default() };
+            !predictions.iter().any(|prediction| options.reports(&prediction.label))
+        };
+        self.only.iter().filter(picks_none).map(|label| format!("nothing was predicted under --only {label}")).collect()
+    }
+}
+
+/// A label may be typed without its colon.
+fn spellings(label: &Datum) -> Vec<Datum> {
+    match label {
+        Datum::Symbol(name) => vec![label.clone(), Datum::Keyword(*name)],
+        _ => vec![label.clone()],
+    }
+}
+
+impl EngineFlags {
+    /// For output that has no place for the seed.
+    pub fn tell_drawn_seed(&self, seed: u64) {
+        if self.seed.is_none() {
+            terminal::note(&format!("note: --seed {seed} repeats this\n"));
+        }
+    }
+
+    /// Draws a seed if none was given: a short one, which is easy to type and which JSON readers keep whole.
+    pub fn options(&self) -> Options {
+        let usual = Limits::default();
+        Options {
+            seed: self.seed.unwrap_or_else(|| rand::random::<u32>().into()),
+            threads: self.threads.map(usize::from),
+            disabled: self.disable.clone(),
+            limits: Limits {
+                max_memory: self.max_memory.unwrap_or(usual.max_memory),
+                max_steps: self.max_steps.map_or(usual.max_steps, |steps| steps as u64),
+            },
+            ..Options::default()
+        }
+    }
+}
+
+/// Reads a backend as the library does, and lists them for help and completion.
+#[derive(Clone)]
+pub struct BackendName;
+
+impl TypedValueParser for BackendName {
+    type Value = Backend;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        text: &OsStr,
+    ) -> clap::error::Result<Backend> {
+        (|name: &str| name.parse::<Backend>().map_err(in_a_line)).parse_ref(command, flag, text)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(
+            [Backend::Auto].into_iter().chain(Backend::ALL).map(|backend| PossibleValue::new(backend.name())),
+        ))
+    }
+}
+
+fn shortcut() -> impl TypedValueParser<Value = Shortcut> {
+    let named = |name: String| Shortcut::ALL.iter().find(|each| each.0 == name).map(|each| each.1).ok_or("unknown");
+    PossibleValuesParser::new(Shortcut::ALL.map(|each| each.0)).try_map(named)
+}
+
+fn edn(text: &str) -> Result<Datum, String> {
+    verger::read_datum(&Source::new("--only", text)).map_err(in_a_line)
+}
+
+fn in_a_line(fault: Fault) -> String {
+    fault.help.as_ref().map_or_else(|| fault.message.clone(), |help| format!("{}; {help}", fault.message))
+}
+
+/// A count, written as 1000000, 1_000_000 or 1e6.
+fn whole(text: &str) -> Result<usize, String> {
+    let digits = text.replace('_', "");
+    let is_count = |number: &f64| number.fract() == 0.0 && (0.0..=usize::MAX as f64).contains(number);
+    let scientific = || digits.parse().ok().filter(is_count).map(|number| number as usize);
+    digits.parse().ok().or_else(scientific).ok_or_else(|| "expected a whole number, such as 5000 or 1e6".to_owned())
+}
+
+pub fn positive(text: &str) -> Result<usize, String> {
+    Some(whole(text)?).filter(|&count| count > 0).ok_or_else(|| "it must be at least 1".to_owned())
+}
+
+/// A size such as 512M, 1.5GB or 8GiB. The units are all powers of 1024.
+fn bytes(text: &str) -> Result<usize, String> {
+    let upper = text.trim().to_ascii_uppercase();
+    let number = upper.trim_end_matches(char::is_alphabetic);
+    let unit = &upper[number.len()..];
+    let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
+    let power = ["", "K", "M", "G", "T"].iter().position(|&known| known == unit);
+    let size = number.trim().parse::<f64>().ok().zip(power).map(|(number, power)| number * 1024f64.powi(power as i32));
+    size.filter(|&size| size >= 1.0)
+        .map(|size| size as usize)
+        .ok_or_else(|| "expected a size, such as 500M or 16G".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_and_sizes_are_read_as_people_write_them() {
+        assert_eq!(["1000000", "1_000_000", "1e6"].map(positive), [Ok(1_000_000), Ok(1_000_000), Ok(1_000_000)]);
+        assert!(["0", "-1", "1.5", "many", "inf", "1e30"].map(positive).iter().all(Result::is_err));
+        assert_eq!(["2048", "512m", "1.5 GB", "8GiB"].map(bytes), [Ok(2048), Ok(512 << 20), Ok(3 << 29), Ok(8 << 30)]);
+        assert!(["", "G", "4X", "-1G"].map(bytes).iter().all(Result::is_err));
+    }
+}

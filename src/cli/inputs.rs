@@ -1,0 +1,113 @@
+//! A program, and the arguments and data that it is given.
+
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use clap::{Args, ValueHint};
+use verger::data::{Data, Rows, read_source};
+use verger::{Fault, Model, Options, Session, Source};
+
+use super::failure::{Failure, Outcome};
+use super::monitor::Monitor;
+use super::stdin::Stdin;
+
+/// The file name that stands for standard input.
+const STDIN: &str = "-";
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Inputs")]
+pub struct Inputs {
+    /// Give a parameter or a top-level def the value of an expression; may be repeated
+    #[arg(long, value_name = "NAME=EXPR", value_parser = binding)]
+    pub arg: Vec<Binding>,
+    /// Give it the contents of a CSV, TSV, JSON, JSON Lines or EDN file; `-` streams CSV from standard input
+    #[arg(long, value_name = "NAME=FILE", value_parser = binding)]
+    pub data: Vec<Binding>,
+}
+
+/// A name, and the text after its `=`.
+pub type Binding = (String, String);
+
+pub fn binding(text: &str) -> Result<Binding, String> {
+    let parts = text.split_once('=').filter(|(name, value)| !name.trim().is_empty() && !value.is_empty());
+    let (name, value) = parts.ok_or("expected a name, then `=`, then its value")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+impl Inputs {
+    /// A session with everything bound.
+    pub fn session(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Session> {
+        let names: Vec<&String> = self.arg.iter().chain(&self.data).map(|binding| &binding.0).collect();
+        if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| names[..*place].contains(name)) {
+            return Err(Failure::Usage(format!("`{name}` is given more than one value")));
+        }
+        if self.data.iter().filter(|binding| binding.1 == STDIN).count() > 1 {
+            return Err(Failure::Usage("only one --data can read standard input".to_owned()));
+        }
+        let mut session = Session::new(options.clone());
+        session.set_watcher(monitor.clone());
+        session.allow_files();
+        for (name, file) in &self.data {
+            if file == STDIN {
+                session.bind_rows(name, Rows::new("<stdin>", BufReader::new(Stdin::open())));
+            } else {
+                session.bind_data(name, Data::read(Path::new(file))?);
+            }
+        }
+        for (name, expression) in &self.arg {
+            session.bind_expression(name, &Source::new(format!("--arg {name}"), expression))?;
+        }
+        Ok(session)
+    }
+
+    pub fn streams(&self) -> bool {
+        self.data.iter().any(|binding| binding.1 == STDIN)
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct Program {
+    /// The program, a .ppl file
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    /// The defquery to run [default: the last]
+    #[arg(long, value_name = "NAME")]
+    pub query: Option<String>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+/// A program that is ready to run.
+pub struct Compiled {
+    pub model: Model,
+    pub source: Arc<Source>,
+    /// When the files had been read.
+    pub start: Instant,
+    session: Session,
+}
+
+impl Program {
+    pub fn compile(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Compiled> {
+        let source = read_source(&self.file)?;
+        let session = self.inputs.session(options, monitor)?;
+        let start = Instant::now();
+        let model = session.compile(&source, self.query.as_deref())?;
+        Ok(Compiled { model, source, start, session })
+    }
+
+    /// The files that the call names.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        // Standard input may be a file too.
+        let data = self.inputs.data.iter().map(|(_, file)| Path::new(if file == STDIN { "/dev/stdin" } else { file }));
+        data.chain([self.file.as_path()])
+    }
+}
+
+impl Compiled {
+    /// Adds to a run's fault the cell or header of a data file that may have led to it.
+    pub fn explain(&self, fault: Fault) -> Fault {
+        self.session.explain(fault)
+    }
+}

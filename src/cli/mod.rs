@@ -1,0 +1,63 @@
+//! The commands.
+
+mod compare;
+mod failure;
+mod files;
+mod flags;
+mod inputs;
+mod monitor;
+mod run;
+mod script;
+mod stdin;
+mod terminal;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use failure::Outcome;
+
+/// A probabilistic programming language: write the model once, and run it exactly or on any sampler
+#[derive(Parser)]
+#[command(name = "verger", version)]
+struct Call {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Infer the posterior of a program
+    Run(run::Run),
+    /// Find which backend suits a program, by running each against a reference
+    Compare(compare::Compare),
+    /// Draw one run from the prior, observations and all, as CSV
+    Simulate(run::Simulate),
+    /// Evaluate forms as a script, and print the last value
+    Eval(script::Eval),
+    /// Report the errors that can be found without running
+    Check(script::Check),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: Shell },
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Call::parse().command {
+        Command::Run(run) => run.execute(),
+        Command::Compare(compare) => compare.execute(),
+        Command::Simulate(simulate) => simulate.execute(),
+        Command::Eval(eval) => eval.execute(),
+        Command::Check(check) => check.execute(),
+        Command::Completions { shell } => completions(shell),
+    };
+    outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+fn completions(shell: Shell) -> Outcome {
+    // The generator panics if it cannot write, so it is given memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Call::command(), "verger", &mut script);
+    terminal::write_out(|out| out.write_all(&script))
+}

@@ -1,0 +1,122 @@
+//! Follows the work from the terminal: Ctrl-C, a progress bar, and predictions that are printed as they become final.
+
+use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use verger::report::write_json_line;
+use verger::{Prediction, Watcher};
+
+use super::failure::{Failure, INTERRUPTED, Outcome};
+use super::terminal;
+
+/// Work that ends sooner shows no bar.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+static CTRL_C: AtomicBool = AtomicBool::new(false);
+
+/// Whether Ctrl-C was pressed since the last [`Monitor`] was made.
+pub fn interrupted() -> bool {
+    CTRL_C.load(Ordering::Relaxed)
+}
+
+/// The unit that a bar counts, and whether it knows how many there are.
+type Counting = (&'static str, bool);
+
+pub struct Monitor {
+    /// When to start showing progress, if ever.
+    show_from: Option<Instant>,
+    bar: Mutex<Option<(ProgressBar, Counting)>>,
+    streams: bool,
+    output_error: OnceLock<Failure>,
+}
+
+impl Monitor {
+    /// Watches one piece of work. The first Ctrl-C asks it to stop, and a second ends the process.
+    pub fn new() -> Monitor {
+        static HANDLER: Once = Once::new();
+        // Without a handler Ctrl-C still ends the process, only with no answer.
+        HANDLER.call_once(|| {
+            _ = ctrlc::set_handler(|| {
+                if CTRL_C.swap(true, Ordering::Relaxed) {
+                    std::process::exit(INTERRUPTED.into());
+                }
+            });
+        });
+        CTRL_C.store(false, Ordering::Relaxed);
+        let show_from = io::stderr().is_terminal().then(|| Instant::now() + PATIENCE);
+        Monitor { show_from, bar: Mutex::new(None), streams: false, output_error: OnceLock::new() }
+    }
+
+    /// Also prints each prediction as a line of JSON once it is final, and keeps none.
+    pub fn streaming() -> Monitor {
+        let monitor = Monitor::new();
+        Monitor { show_from: monitor.show_from.filter(|_| !io::stdout().is_terminal()), streams: true, ..monitor }
+    }
+
+    /// Prints with the bar out of the way. If that fails, the work is asked to stop.
+    pub fn output(&self, print: impl FnOnce() -> Outcome) {
+        let bar = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
+        let printed = match &*bar {
+            Some((bar, _)) if !self.streams => bar.suspend(print),
+            _ => print(),
+        };
+        if let Err(failure) = printed {
+            _ = self.output_error.set(failure);
+        }
+    }
+
+    /// Takes the bar off the screen, and gives the reason why something could not be printed, if any.
+    pub fn finish(&self) -> Outcome {
+        self.bar.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.output_error.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl Watcher for Monitor {
+    fn should_stop(&self) -> bool {
+        interrupted() || self.output_error.get().is_some()
+    }
+
+    fn advance(&self, done: u64, total: Option<u64>, unit: &'static str) {
+        let Some(show_from) = self.show_from else { return };
+        let mut slot = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
+        let kind = (unit, total.is_some());
+        slot.take_if(|(bar, shown)| *shown != kind || total.is_some_and(|total| bar.position() >= total));
+        let (bar, _) = slot.get_or_insert_with(|| {
+            let template = match total {
+                Some(_) => "{bar:30.cyan/dim} {human_pos} of {human_len} {msg}",
+                None => "{spinner:.cyan} {human_pos} {msg}",
+            };
+            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = ProgressBar::hidden().with_style(style.progress_chars("━╸─"));
+            (
+                bar.with_message(format!("{unit} · Ctrl-C gives the answer so far"))
+                    .with_finish(ProgressFinish::AndClear),
+                kind,
+            )
+        });
+        total.inspect(|&total| bar.set_length(total));
+        bar.inc(done);
+        if bar.is_hidden() && Instant::now() >= show_from {
+            bar.set_draw_target(ProgressDrawTarget::stderr());
+        }
+    }
+
+    fn take(&self, prediction: Prediction) -> Option<Prediction> {
+        if !self.streams {
+            return Some(prediction);
+        }
+        self.output(|| terminal::write_out(|out| write_json_line(out, &prediction)));
+        None
+    }
+
+    fn print(&self, text: &str) {
+        self.output(|| {
+            terminal::note(text);
+            Ok(())
+        });
+    }
+}

@@ -1,0 +1,98 @@
+//! `verger run` and `verger simulate`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::{Args, ValueHint};
+use verger::report::{self, Look};
+use verger::{Answer, Options};
+
+use super::failure::{Failure, Outcome};
+use super::files::OutputFile;
+use super::flags::{EngineFlags, Format, InferenceFlags};
+use super::inputs::Program;
+use super::monitor::{Monitor, interrupted};
+use super::terminal;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    program: Program,
+    #[command(flatten)]
+    inference: InferenceFlags,
+    /// The shape of the answer; jsonl prints each prediction as soon as it is final
+    #[arg(long, short, value_enum, default_value_t, help_heading = "Output")]
+    format: Format,
+    /// Write equally weighted joint draws, as CSV for pandas, ArviZ or R
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
+    draws: Option<PathBuf>,
+    /// Write a page of plots that works offline
+    #[arg(long, value_name = "FILE.html", value_hint = ValueHint::FilePath, help_heading = "Output")]
+    report: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn execute(self) -> Outcome {
+        let draws = self.draws.as_deref().map(|path| OutputFile::new(path, self.program.files())).transpose()?;
+        let taken = self.program.files().chain(self.draws.as_deref());
+        let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
+        let options = Options { draws: draws.is_some(), ..self.inference.options() };
+        let streams = self.format == Format::Jsonl && page.is_none();
+        let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
+
+        let compiled = self.program.compile(&options, &monitor)?;
+        let answer = compiled.model.infer(&options, &*monitor);
+        monitor.finish()?;
+        let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
+        answer.seconds = compiled.start.elapsed().as_secs_f64();
+        // Ctrl-C also ends a stream, and then the program comes to its end like any other.
+        answer.interrupted |= interrupted() && self.program.inputs.streams();
+        if !streams {
+            answer.warnings.extend(self.inference.unmatched(&answer.predictions));
+        }
+
+        // Neither the answer nor the files are lost because the other could not be written.
+        let shown = show(&answer, self.format);
+        if matches!(self.format, Format::Csv | Format::Jsonl) && !answer.exact {
+            self.inference.engine.tell_drawn_seed(answer.seed);
+        }
+        draws.map_or(Ok(()), |file| {
+            file.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
+        })?;
+        page.map_or(Ok(()), |file| file.write(|out| report::write_answer_page(out, &answer, &compiled.source)))?;
+        if answer.interrupted { Err(Failure::Interrupted) } else { shown }
+    }
+}
+
+/// Prints an answer. Where the format has no place for warnings, they go to standard error.
+pub fn show(answer: &Answer, format: Format) -> Outcome {
+    let predictions = &answer.predictions;
+    match format {
+        Format::Table => return terminal::print(&report::table(answer, terminal::look())),
+        Format::Json => return terminal::write_out(|out| report::write_json(out, answer)),
+        Format::Csv => terminal::write_out(|out| report::write_csv(out, predictions))?,
+        Format::Jsonl => {
+            terminal::write_out(|out| predictions.iter().try_for_each(|each| report::write_json_line(out, each)))?
+        }
+    }
+    terminal::note(&report::warnings(&answer.warnings, Look { colour: true, ..terminal::look() }));
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Simulate {
+    #[command(flatten)]
+    program: Program,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+impl Simulate {
+    pub fn execute(self) -> Outcome {
+        let options = self.engine.options();
+        let compiled = self.program.compile(&options, &Arc::new(Monitor::new()))?;
+        let run = compiled.model.simulate(&options).map_err(|fault| compiled.explain(fault))?;
+        self.engine.tell_drawn_seed(options.seed);
+        terminal::write_out(|out| report::write_simulation(out, &run))
+    }
+}

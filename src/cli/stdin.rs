@@ -1,0 +1,45 @@
+//! Standard input that stops waiting at Ctrl-C, so that a filter on a quiet sensor can still give its answer.
+
+use std::io::{self, Cursor, Read};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use super::monitor::interrupted;
+
+pub struct Stdin {
+    chunks: Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Stdin {
+    pub fn open() -> Stdin {
+        let (sender, chunks) = sync_channel(1);
+        thread::spawn(move || {
+            let mut buffer = vec![0; 1 << 16];
+            loop {
+                let chunk = io::stdin().read(&mut buffer).map(|count| buffer[..count].to_vec());
+                if chunk.as_ref().is_ok_and(Vec::is_empty) || sender.send(chunk).is_err() {
+                    break;
+                }
+            }
+        });
+        Stdin { chunks, current: Cursor::default() }
+    }
+}
+
+impl Read for Stdin {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.position() == self.current.get_ref().len() as u64 {
+            match self.chunks.recv_timeout(Duration::from_millis(50)) {
+                Ok(chunk) => self.current = Cursor::new(chunk?),
+                Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) if !interrupted() => {}
+                Err(RecvTimeoutError::Timeout) if self.current.get_ref().ends_with(b"\n") => break,
+                // Half a row must not pass for a whole one.
+                Err(RecvTimeoutError::Timeout) => return Err(io::Error::other("interrupted")),
+            }
+        }
+        self.current.read(buffer)
+    }
+}

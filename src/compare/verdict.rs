@@ -1,0 +1,57 @@
+//! What the rows of a comparison add up to.
+
+use super::{Comparison, Problem, Row};
+use crate::answer::Prediction;
+use crate::options::Backend;
+
+const MOST_SHOWN: usize = 6;
+/// Divergences below this are too small to choose a backend by.
+const NEGLIGIBLE: f64 = 1e-3;
+
+impl Comparison {
+    /// Each backend with its rows.
+    pub fn by_backend(&self) -> impl Iterator<Item = (Backend, &[Row])> {
+        self.rows.chunk_by(|a, b| a.options.backend == b.options.backend).map(|rows| (rows[0].options.backend, rows))
+    }
+
+    /// The least size from which the mean divergence stays within epsilon, of the sizes that ended in time.
+    pub fn mixing_time(&self, backend: Backend) -> Option<usize> {
+        let in_time = |row: &&Row| !matches!(row.problem, Some(Problem::OutOfTime | Problem::Skipped));
+        let falling = self.rows.iter().rev().filter(|row| row.options.backend == backend).filter(in_time);
+        falling.take_while(|row| row.mean_jsd.is_some_and(|jsd| jsd <= self.epsilon)).last().map(|row| row.size)
+    }
+
+    /// The row to use: an exact one, or else the fastest of those that are about as accurate as the best.
+    /// Rows with a problem, a warning or a disagreement count only if all have one.
+    pub fn recommended(&self) -> Option<&Row> {
+        if let Some(exact) = self.rows.iter().find(|row| row.exact) {
+            return Some(exact);
+        }
+        let any_sound = self.rows.iter().any(|row| self.is_sound(row));
+        let eligible = self.rows.iter().filter(|row| !any_sound || self.is_sound(row));
+        let measured: Vec<_> = eligible.filter_map(|row| Some((row, row.mean_jsd?, row.seconds?))).collect();
+        let best = measured.iter().map(|row| row.1).reduce(f64::min)?;
+        let enough = if any_sound { (2.0 * best).max(NEGLIGIBLE) } else { best };
+        measured.into_iter().filter(|row| row.1 <= enough).min_by(|a, b| a.2.total_cmp(&b.2)).map(|row| row.0)
+    }
+
+    /// Whether a row is within epsilon, and nothing casts doubt on it.
+    pub fn is_sound(&self, row: &Row) -> bool {
+        let is_near = row.mean_jsd.is_some_and(|jsd| jsd <= self.epsilon);
+        is_near && row.problem.is_none() && row.warnings.is_empty() && row.disagreement.is_none()
+    }
+
+    /// The largest row of each backend that gave an answer.
+    pub fn largest(&self) -> impl Iterator<Item = &Row> {
+        self.by_backend().filter_map(|(_, rows)| rows.iter().rfind(|row| row.mean_jsd.is_some()))
+    }
+
+    /// A few of the reference's predictions, for a picture: the last of each label that is not certain.
+    pub fn shown(&self) -> Vec<&Prediction> {
+        let is_open = |each: &&Prediction| {
+            each.mass.is_none_or(|mass| mass > 0.1) && each.distribution.as_ref().is_none_or(|rows| rows.len() > 1)
+        };
+        let labels = self.reference.predictions.chunk_by(|a, b| a.label == b.label);
+        labels.filter_map(|series| series.iter().rfind(is_open)).take(MOST_SHOWN).collect()
+    }
+}

@@ -1,0 +1,140 @@
+//! Plots as SVG. Each carries its own title and key, so that it can be lifted out of the page.
+
+use std::error::Error;
+use std::ops::Range;
+
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::prelude::*;
+
+use crate::report::axis::Axis;
+use crate::report::table::shorten;
+
+pub(super) type Point = (f64, f64);
+pub(super) type Colour = RGBColor;
+
+/// Okabe and Ito's colours, which most colour-blind readers can tell apart, with a brown for their yellow.
+pub(super) const PALETTE: [Colour; 8] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(120, 84, 40),
+    RGBColor(40, 40, 40),
+];
+pub(super) const GREY: Colour = RGBColor(150, 157, 166);
+const INK: Colour = RGBColor(36, 41, 47);
+
+const WIDTH: u32 = 480;
+const HEIGHT: u32 = 330;
+/// About the width of a letter of a label, in pixels.
+const LETTER: usize = 7;
+
+pub(super) enum Mark {
+    /// A line with a dot at each point.
+    Curve(Vec<Point>, Colour),
+    Line(Vec<Point>, Colour),
+    Dot(Point, Colour),
+    /// An outline to fill, and its opacity.
+    Area(Vec<Point>, Colour, f64),
+    /// Opposite corners, and an opacity.
+    Block([Point; 2], Colour, f64),
+}
+
+pub(super) struct Chart {
+    pub(super) title: String,
+    pub(super) x: Axis,
+    pub(super) y: Axis,
+    pub(super) marks: Vec<Mark>,
+    pub(super) key: Vec<(String, Colour)>,
+    /// Lines of text to go under it.
+    pub(super) caption: Vec<String>,
+}
+
+impl Chart {
+    pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis) -> Chart {
+        Chart { title: title.into(), x, y, marks: Vec::new(), key: Vec::new(), caption: Vec::new() }
+    }
+
+    pub(super) fn svg(&self) -> Result<String, Box<dyn Error>> {
+        let mut svg = String::new();
+        self.draw(&SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)).into_drawing_area())?;
+        Ok(svg)
+    }
+
+    fn draw(&self, canvas: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Result<(), Box<dyn Error>> {
+        let font = |size: u32| ("sans-serif", size).into_font().color(&INK);
+        canvas.fill(&WHITE)?;
+        let title = ("sans-serif", 20, FontStyle::Bold).into_font().color(&INK);
+        canvas.draw_text(&shorten(&self.title, 50), &title, (12, 12))?;
+        let (mut left, mut top) = (12, 36);
+        for (name, colour) in &self.key {
+            let name = shorten(name, 30);
+            let width = (name.chars().count() * LETTER + 24) as i32;
+            if left + width > WIDTH as i32 {
+                (left, top) = (12, top + 17);
+            }
+            canvas.draw(&Rectangle::new([(left, top), (left + 9, top + 9)], colour.filled()))?;
+            canvas.draw_text(&name, &font(16), (left + 13, top))?;
+            left += width;
+        }
+
+        let widest = self.y.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0);
+        let mut plot = ChartBuilder::on(canvas)
+            .margin(8)
+            .margin_top(if self.key.is_empty() { top + 4 } else { top + 26 })
+            .margin_right(30)
+            .x_label_area_size(40)
+            .y_label_area_size((widest * LETTER + if self.y.title.is_empty() { 14 } else { 34 }) as u32)
+            .build_cartesian_2d(self.x.clone(), self.y.clone())?;
+        plot.configure_mesh()
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(GREY.mix(0.18))
+            .axis_style(GREY)
+            .label_style(font(16))
+            .x_desc(&self.x.title)
+            .y_desc(&self.y.title)
+            .draw()?;
+        let known = |points: &[Point]| points.iter().copied().filter(|point| !point.1.is_nan()).collect::<Vec<_>>();
+        for mark in &self.marks {
+            match mark {
+                Mark::Curve(points, colour) => {
+                    plot.draw_series(LineSeries::new(known(points), colour.filled().stroke_width(2)).point_size(3))?
+                }
+                Mark::Line(points, colour) => plot.draw_series(LineSeries::new(known(points), colour))?,
+                Mark::Dot(point, colour) => plot.draw_series([Circle::new(*point, 3, colour.filled())])?,
+                Mark::Area(outline, colour, opacity) => {
+                    plot.draw_series([Polygon::new(known(outline), colour.mix(*opacity))])?
+                }
+                Mark::Block(corners, colour, opacity) => {
+                    plot.draw_series([Rectangle::new(*corners, colour.mix(*opacity).filled())])?
+                }
+            };
+        }
+        Ok(canvas.present()?)
+    }
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, (start, end): (i32, i32)) -> i32 {
+        start + (self.share(*value) * f64::from(end - start)).round() as i32
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        self.ticks.iter().map(|tick| tick.0).filter(|_| !hint.weight().allow_light_points()).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.low..self.high
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        self.ticks.iter().find(|tick| tick.0 == *value).map(|tick| tick.1.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,70 @@
+//! Reports as single HTML pages, which need no network and run no script.
+
+mod chart;
+mod errors;
+mod page;
+mod posteriors;
+
+use std::io::{self, Write};
+
+use page::Page;
+
+use super::comparison::{Case, words};
+use super::headline::{facts, verdict};
+use super::series::by_label;
+use super::table::{Look, predictions_table};
+use crate::{Answer, Source};
+
+const MOST_CHARTS: usize = 60;
+
+/// Writes the page for one run of `program`.
+pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source) -> io::Result<()> {
+    let mut page = Page::open(out, program.name())?;
+    page.element("p", "lead", &verdict(answer))?;
+    answer.reason.iter().try_for_each(|reason| page.element("p", "aside", reason))?;
+    page.element("p", "aside", &facts(answer).join(" · "))?;
+    page.warnings(&answer.warnings)?;
+    page.element("h2", "", "Posteriors")?;
+    let mut charts = by_label(&answer.predictions).flat_map(posteriors::of_label);
+    page.charts(charts.by_ref().take(MOST_CHARTS))?;
+    if charts.next().is_some() {
+        page.element("p", "aside", "The other predictions are not drawn; pick labels with --only.")?;
+    }
+    page.element("h2", "", "Figures")?;
+    page.element("pre", "", &predictions_table(&answer.predictions, Look { width: 120, colour: false }))?;
+    page.close(program)
+}
+
+/// Writes the page for a comparison of backends on `program`, or for a sweep of them.
+pub fn write_comparison_page(out: &mut impl Write, cases: &[Case], program: &Source) -> io::Result<()> {
+    let mut page = Page::open(out, &format!("Backends compared on {}", program.name()))?;
+    page.element(
+        "p",
+        "aside",
+        "Error is the Jensen-Shannon divergence (JSD) from the reference, averaged over predictions and repeats. \
+         A size is particles for smc and marginal, particles times sweeps for pimh and pgibbs, and otherwise samples.",
+    )?;
+    page.charts(errors::of_sweep(cases))?;
+    for case in cases {
+        let comparison = &case.comparison;
+        let subheading = if case.setting.is_empty() { "h2" } else { "h3" };
+        if !case.setting.is_empty() {
+            page.element("h2", "", &words::setting(&case.setting))?;
+        }
+        page.element("p", "lead", &words::recommendation(comparison))?;
+        comparison.recommended().map_or(Ok(()), |row| page.element("pre", "command", &case.command_for(row)))?;
+        page.element("p", "aside", &words::reference(comparison).join(" · "))?;
+        page.warnings(&words::doubts(comparison))?;
+        page.charts(errors::of_comparison(comparison))?;
+        page.element(subheading, "", "Rows")?;
+        page.element("p", "", &words::mixing_times(comparison))?;
+        let cells = |row| [&words::cells(row)[..], &[words::remark(row).unwrap_or_default()]].concat();
+        page.table(&[&words::HEADERS[..], &["remarks"]].concat(), comparison.rows.iter().map(cells))?;
+        let overlaid = errors::overlaid(comparison);
+        if !overlaid.is_empty() {
+            page.element(subheading, "", "Posteriors")?;
+            page.charts(overlaid)?;
+        }
+    }
+    page.close(program)
+}
