@@ -35,4 +35,5 @@ pub use random::Rng;
 pub use runtime::Model;
 pub use session::{Distribution, Entry, Listing, Reply, Session, Standing, Workbench, documentation};
 pub use source::{Source, Span};
+pub use syntax::read_datum;
 pub use syntax::{Token, TokenKind, tokens};
