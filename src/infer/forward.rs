@@ -1,12 +1,13 @@
 //! Running a program forward, with each draw taken from its prior.
 
 use super::job::{Job, result_label};
+use crate::compile::Join;
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::random::Rng;
 use crate::value::{Exporter, Value};
-use crate::vm::{Death, Machine, Pause};
+use crate::vm::{Death, Machine, Pause, Resume};
 
 /// Runs to the next pause that the machine cannot get past by itself: one that is no wait for a row.
 #[inline]
@@ -49,6 +50,54 @@ pub fn finish(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Deat
             _ => {}
         }
     }
+}
+
+/// Whether the machine's run can end, or come to need a row. A limit that it meets is the fault.
+///
+/// A whole population would take N times too long to reach the limit on steps, so one of its runs goes ahead alone.
+pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
+    /// How often one step is tried again after the run has died in it.
+    const TRIES: usize = 200;
+    let (mode, bottom) = (machine.mode, machine.cx.heap.top());
+    (machine.mode.joins, machine.mode.predicts, machine.floor) = (Some(Join::Step), false, bottom);
+    let (mut last, mut odometer, mut tries) = (machine.freeze(Resume::Before), machine.odometer(), 0);
+    let mut collect_at = bottom + (1 << 15);
+    let can_end = loop {
+        if machine.cx.heap.top() > collect_at {
+            let (heap, importer, _) = machine.parts();
+            importer.collect(heap, bottom, |keep| keep(&mut last));
+            collect_at = heap.top() + 2 * (heap.top() - bottom) + (1 << 15);
+            heap.reserve(heap.top() - bottom)?;
+            if machine.cx.server.should_stop() {
+                break true;
+            }
+        }
+        machine.floor = machine.cx.heap.top();
+        machine.thaw(last, odometer);
+        let mut pause = machine.run();
+        while let Ok(Pause::Draw(dist)) = pause {
+            let value = draw(machine, dist, rng);
+            machine.give(value);
+            pause = machine.run();
+        }
+        match pause {
+            Ok(Pause::Join { .. }) => (last, odometer, tries) = (machine.freeze(Resume::Before), machine.odometer(), 0),
+            Ok(Pause::Dead(_)) if tries < TRIES => tries += 1,
+            Ok(Pause::Dead(_)) => break false,
+            Err(fault) if fault.kind == FaultKind::Limit => return Err(fault),
+            // The population will meet any other fault itself.
+            _ => break true,
+        }
+    };
+    machine.mode = mode;
+    machine.cx.heap.release(bottom);
+    Ok(can_end)
+}
+
+/// The fault of a run that went another way on the same draws.
+pub fn unrepeatable() -> Fault {
+    Fault::new("a run did not repeat itself on the same draws")
+        .help("a function of the host must depend on its arguments alone")
 }
 
 /// A prediction that owns its parts.

@@ -104,6 +104,6 @@ pub fn tally<'a>(job: &Job, report: &mut Report, runs: impl Iterator<Item = (f64
         exponentiate(&mut weights);
         let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
         let values = values.into_iter().zip(weights).filter(|value| value.1 > 0.0).collect();
-        report.add(job.options, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
+        report.add(job, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
     }
 }

@@ -111,6 +111,12 @@ pub struct Report {
     offered: usize,
 }
 
+#[expect(clippy::large_enum_variant, reason = "it only passes from one call to the next")]
+enum Digested {
+    Whole(Tally),
+    Summarised(Prediction),
+}
+
 impl Report {
     /// A report for an inner query.
     pub fn of_tallies() -> Report {
@@ -123,17 +129,63 @@ impl Report {
     }
 
     /// Takes a tally, unless it is one that is not reported.
-    pub fn add(&mut self, options: &Options, tally: Tally) {
-        if let Some(tallies) = &mut self.tallies {
-            return tallies.push(tally);
+    pub fn add(&mut self, job: &Job, tally: Tally) {
+        let digested = self.digest(job, tally);
+        self.keep(digested);
+    }
+
+    /// Takes the tally of each source, and summarises them on all threads.
+    pub fn add_all<T: Send>(&mut self, job: &Job, sources: Vec<T>, tally: impl Fn(T) -> Option<Tally> + Sync) {
+        let digested = job.workers.map(sources, |source| self.digest(job, tally(source)?));
+        digested.into_iter().for_each(|digested| self.keep(digested));
+    }
+
+    #[inline]
+    fn digest(&self, job: &Job, tally: Tally) -> Option<Digested> {
+        if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) {
+            return None;
         }
-        let is_result = tally.label == result_label();
-        let asked = crate::options::reports(&options.only, &tally.label)
-            || is_result && options.only.contains(&Datum::keyword("result"));
-        if asked && !(is_result && is_always_nil(&tally.values)) {
-            self.labels.insert(tally.label.clone());
-            self.answer.predictions.push(Prediction::summarise(tally, self.answer.exact));
+        if self.tallies.is_some() {
+            return Some(Digested::Whole(tally));
         }
+        let (only, is_result) = (&job.options.only, tally.label == result_label());
+        let asked =
+            crate::options::reports(only, &tally.label) || is_result && only.contains(&Datum::keyword("result"));
+        (asked && !(is_result && is_always_nil(&tally.values)))
+            .then(|| Digested::Summarised(Prediction::summarise(tally, self.answer.exact)))
+    }
+
+    #[inline]
+    fn keep(&mut self, digested: Option<Digested>) {
+        match digested {
+            Some(Digested::Whole(tally)) => self.tallies.get_or_insert_default().push(tally),
+            Some(Digested::Summarised(prediction)) => {
+                self.labels.insert(prediction.label.clone());
+                self.answer.predictions.push(prediction);
+            }
+            None => {}
+        }
+    }
+
+    /// Drops all but the query's value, and gives the label, index and mass of each prediction dropped.
+    pub fn retain_result(&mut self) -> Vec<(Datum, usize, Option<f64>)> {
+        let predictions = self.answer.predictions.extract_if(.., |one| one.label != result_label());
+        let tallies =
+            self.tallies.iter_mut().flat_map(|tallies| tallies.extract_if(.., |one| one.label != result_label()));
+        predictions
+            .map(|one| (one.label, one.index, one.mass))
+            .chain(tallies.map(|one| (one.label, one.index, one.mass)))
+            .collect()
+    }
+
+    /// Takes the predictions of `other`, with `mass` as the mass of each.
+    pub fn take_predictions(&mut self, other: Report, mass: Option<f64>) {
+        other.tallies.into_iter().flatten().for_each(|tally| self.keep(Some(Digested::Whole(Tally { mass, ..tally }))));
+        other
+            .answer
+            .predictions
+            .into_iter()
+            .for_each(|one| self.keep(Some(Digested::Summarised(Prediction { mass, ..one }))));
     }
 
     /// Offers the new predictions, which are final, to the watcher.

@@ -1,10 +1,17 @@
 //! The backends. Each reads a [`Job`] and fills a [`Report`], and sees a run only as something that pauses.
 
+mod auto;
+mod chain;
 mod forward;
 mod importance;
 mod job;
 mod marginal;
+mod mh;
+mod particles;
+mod pgibbs;
+mod pimh;
 mod population;
+mod prefix;
 mod rejection;
 mod smc;
 mod stepper;
@@ -18,26 +25,38 @@ pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
 
 use crate::fault::{Fault, FaultKind, Result};
-use crate::options::Backend;
+use crate::options::{Backend, Options};
 
 const DEFAULT_SAMPLES: usize = 10_000;
 /// An answer that rests on fewer effective draws than this gets a warning.
 const LEAST_ESS: f64 = 100.0;
 
+/// The particles of each sweep in a chain, and the sweeps of its warm-up.
+const CHAIN_PARTICLES: usize = 100;
+const SWEEPS_OF_WARMUP: usize = 100;
+/// A second or two of the machine's steps, after which a chain that has found no run to start from gives up.
+const MOST_WORK_TO_START: u64 = 1_500_000_000;
+
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    report.answer.backend = job.options.backend;
-    match job.options.backend {
-        Backend::Marginal | Backend::Auto if job.options.best => marginal::best(job, report),
-        _ if job.options.best => Err(Fault::new("--best needs --backend marginal")),
-        Backend::Rejection => rejection::run(job, report),
-        Backend::Importance => importance::run(job, report),
+    let Options { backend, best, filtering, .. } = *job.options;
+    let whole_runs = |run: fn(&Job, &mut Report) -> Result<()>, report| {
+        if filtering { prefix::run(job, report, run) } else { run(job, report) }
+    };
+    match backend {
+        Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
+        _ if best => Err(Fault::new("--best needs --backend marginal")),
+        Backend::Auto => return auto::run(job, report),
+        Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),
-        _ => {
-            report.answer.backend = Backend::Marginal;
-            marginal::run(job, report)
-        }
-    }
+        Backend::Importance => importance::run(job, report),
+        Backend::Rejection => whole_runs(rejection::run, report),
+        Backend::Mh => whole_runs(mh::run, report),
+        Backend::Pimh => whole_runs(pimh::run, report),
+        Backend::Pgibbs => whole_runs(pgibbs::run, report),
+    }?;
+    report.answer.backend = if best { Backend::Marginal } else { backend };
+    Ok(())
 }
 
 /// Checks the memory that a backend's draws take.

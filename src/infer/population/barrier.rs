@@ -82,6 +82,7 @@ impl Population<'_> {
 
     fn merge(&mut self, mut outbox: Outbox) -> Result<Going> {
         let cells = Heap::new(Store::none(), Store::none(), std::mem::take(&mut outbox.cells), 0);
+        self.work += std::mem::take(&mut outbox.work);
         self.dead_rows += std::mem::take(&mut outbox.dead_rows);
         self.log.furthest.merge(std::mem::take(&mut outbox.furthest));
         for (predicted, rows) in outbox.filtered.drain(..) {

@@ -3,11 +3,13 @@
 //! Each of these leaves every weight's expected value as it was, and so the evidence unbiased.
 
 use super::cohort::{BLOCK_ROWS, Cohort, Next};
+use super::lanes::in_row;
 use super::schedule::Stop;
 use super::{Population, Verdict};
 use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::fault::Result;
+use crate::infer::forward;
 use crate::infer::weights::{self, effective_size, exponentiate, systematic_counts};
 use crate::math::log_sum_exp;
 use crate::value::Heap;
@@ -82,6 +84,15 @@ impl Population<'_> {
             self.schedule.buckets[number].rounds.can_end = self.scout(&cohorts[0])?;
         }
         Ok(())
+    }
+
+    /// Whether a copy of `cohort`, which is at a join, can end.
+    fn scout(&self, cohort: &Cohort) -> Result<bool> {
+        let mut machine = self.job.machine(&self.store, Default::default());
+        machine.mode = self.mode;
+        let run = cohort.block.as_ref().map_or(cohort.run, |block| in_row(&mut machine.cx.heap, block, 0, cohort.run));
+        machine.thaw(run, cohort.odometer);
+        forward::scout(&mut machine, &mut crate::random::stream(self.seed, &[self.barriers, u64::MAX]))
     }
 
     /// Leaves at most `budget` enumerated cohorts.
@@ -159,7 +170,7 @@ impl Population<'_> {
             let is_continuous = states().any(|cohort| size(support(cohort)) == u64::MAX);
             if self.plan.strict || self.plan.best {
                 return Err(Verdict::Inexact(if is_continuous {
-                    "a draw is continuous"
+                    crate::infer::marginal::CONTINUOUS
                 } else {
                     "a draw has too many outcomes"
                 }));

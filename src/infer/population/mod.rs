@@ -13,7 +13,6 @@ mod ledger;
 mod log;
 mod readout;
 mod schedule;
-mod scout;
 mod trellis;
 mod worker;
 
@@ -87,6 +86,8 @@ pub struct Population<'a> {
     pub pinned: Vec<Value>,
     /// How often the store has been collected.
     pub collections: u64,
+    /// The work of all sweeps, in about the machine's steps.
+    pub work: u64,
     mode: Mode,
     store: Store,
     schedule: Schedule,
@@ -122,6 +123,7 @@ impl<'a> Population<'a> {
             endings: Vec::new(),
             pinned: Vec::new(),
             collections: 0,
+            work: 0,
             mode: Mode { predicts: !plan.agent, agent: plan.agent, ..Mode::default() },
             store: Store::for_runs(),
             schedule: Schedule::default(),

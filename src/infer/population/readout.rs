@@ -28,7 +28,7 @@ impl Population<'_> {
         report.answer.exact = self.log.is_exact();
         for tally in self.ledger.close(&heap, Some(&passed), self.is_random())? {
             self.log.note_tally(&tally);
-            report.add(self.job.options, tally);
+            report.add(self.job, tally);
         }
         // A strict sweep may yet give up, and leave the whole answer to another backend.
         if !self.plan.strict {
@@ -58,7 +58,7 @@ impl Population<'_> {
         let filtered = self.ledger.close(&heap, None, is_random)?;
         let mut add = |tally: Tally| {
             self.log.note_tally(&tally);
-            report.add(self.job.options, tally);
+            report.add(self.job, tally);
         };
         filtered.into_iter().for_each(&mut add);
 

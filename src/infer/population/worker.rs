@@ -28,6 +28,7 @@ pub struct Outbox {
     pub filtered: Vec<(Predicted, f64)>,
     pub dead_rows: u64,
     pub furthest: Furthest,
+    pub work: u64,
 }
 
 pub struct Arrival {
@@ -75,6 +76,7 @@ pub enum Leave {
 
 impl Worker<'_> {
     pub fn advance(&mut self, mut cohort: Cohort) -> Result<()> {
+        self.outbox.work += 300 + self.machine.cx.heap.top() as u64;
         self.machine.cx.heap.release(0);
         if cohort.block.is_some() {
             return self.advance_block(cohort);
@@ -301,6 +303,7 @@ impl Worker<'_> {
         let floor = std::mem::replace(&mut self.machine.floor, top);
         for part in parts {
             follow(self, part, &earlier)?;
+            self.outbox.work += 200 + (self.machine.cx.heap.top() - top) as u64;
             self.machine.cx.heap.release(top);
         }
         self.machine.floor = floor;

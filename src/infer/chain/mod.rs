@@ -1,0 +1,202 @@
+//! The driver of every Markov chain: threads, warm-up, progress, stopping, and running on until the chains agree.
+
+mod record;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+pub use self::record::Record;
+use super::DEFAULT_SAMPLES;
+use super::job::{Job, Report};
+use super::weights::LogSum;
+use crate::answer::{Prediction, Tally, Values, chain_warnings};
+use crate::fault::{Fault, FaultKind, Result};
+use crate::random::{self, Rng};
+
+const DEFAULT_CHAINS: usize = 4;
+const MOST_CHAINS: usize = 1 << 12;
+/// With no number of samples given, the chains double their length until they agree or have done this much work, in
+/// the machine's steps, or until this many steps lie between two kept draws.
+const MOST_WORK: u64 = 10_000_000_000;
+const MOST_THINNING: usize = 1 << 11;
+/// How much work passes between two looks at the watcher.
+const WORK_BETWEEN_LOOKS: u64 = 1 << 16;
+
+/// A Markov chain over runs, which leaves the posterior as it is once it is no longer tuned.
+pub trait Chain: Send {
+    /// Takes one step, and says whether its proposal was accepted.
+    fn step(&mut self, tuning: bool, rng: &mut Rng) -> Result<bool>;
+
+    /// Tells `record` how the run's predictions have changed since the last call.
+    fn report(&mut self, record: &mut Record) -> Result<()>;
+
+    /// The work so far, in the machine's steps.
+    fn work(&self) -> u64;
+
+    /// The steps of warm-up that it wants.
+    fn warmup(&self) -> usize;
+
+    /// The sum of unbiased estimates of the evidence, and their number.
+    fn evidence(&self) -> (LogSum, usize) {
+        Default::default()
+    }
+}
+
+struct Walker<C> {
+    number: usize,
+    chain: C,
+    rng: Rng,
+    record: Record,
+    steps: usize,
+    accepted: usize,
+}
+
+/// What every chain does next.
+#[derive(Clone, Copy)]
+enum Task {
+    Tune(usize),
+    Draw { count: usize, thinning: usize },
+}
+
+/// Runs the chains that `start` makes.
+pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) -> Result<C> + Sync) -> Result<()> {
+    let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
+    let chains = job.options.chains.unwrap_or(DEFAULT_CHAINS).clamp(1, samples);
+    if chains > MOST_CHAINS {
+        return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_CHAINS} chains")));
+    }
+    let begin = |number: usize| {
+        let mut rng = random::stream(job.options.seed, &[number as u64]);
+        let record = Record::keeping_draws(job.options.draws);
+        Ok(Walker { number, chain: start(&mut rng)?, rng, record, steps: 0, accepted: 0 })
+    };
+    // The first goes alone, so that hopeless evidence is found once.
+    let mut walkers = vec![begin(0)?];
+    for walker in job.workers.map((1..chains).collect(), begin) {
+        walkers.push(walker?);
+    }
+    let length = samples.div_ceil(chains);
+    let mut warmup =
+        job.options.warmup.unwrap_or_else(|| walkers.iter().map(|walker| walker.chain.warmup()).max().unwrap_or(0));
+    let mut thinning = 1;
+    loop {
+        let stopped = round(job, &mut walkers, warmup, length, thinning)?;
+        let drawn = walkers.iter().map(|walker| walker.record.length).min().unwrap_or(0);
+        if drawn < length.min(4) {
+            // What an earlier round found is the answer so far.
+            report.answer.interrupted = true;
+            return if thinning > 1 { Ok(()) } else { Err(Fault::interrupted()) };
+        }
+        *report = report.blank();
+        conclude(job, &mut walkers, drawn, report);
+        report.answer.interrupted = stopped;
+        let work: u64 = walkers.iter().map(|walker| walker.chain.work()).sum();
+        let may_go_on = job.options.samples.is_none() && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
+        if !may_go_on || is_settled(&report.answer.predictions, chains, thinning) {
+            return Ok(());
+        }
+        // The draws so far become warm-up, and as many are kept from a chain twice as long.
+        thinning *= 2;
+        warmup = length * thinning / 4;
+    }
+}
+
+/// Whether longer chains are needless, or hopeless.
+fn is_settled(predictions: &[Prediction], chains: usize, thinning: usize) -> bool {
+    let mut fits = predictions.iter().filter_map(|prediction| prediction.fit());
+    let is_stuck = thinning >= 4 && fits.clone().any(|fit| fit.r_hat == f64::INFINITY);
+    is_stuck || fits.all(|fit| !fit.disagrees() && !fit.is_scant(chains))
+}
+
+/// Warms up and draws, in slices, so that all chains have come about as far if they are stopped. Says if they were.
+fn round<C: Chain>(
+    job: &Job,
+    walkers: &mut [Walker<C>],
+    warmup: usize,
+    length: usize,
+    thinning: usize,
+) -> Result<bool> {
+    let total = job.options.samples.map(|_| (walkers.len() * warmup.saturating_add(length)) as u64);
+    let all = |walkers: &mut [Walker<C>], task: Task| -> Result<bool> {
+        let outcomes = job.workers.map(walkers.iter_mut().collect(), |walker| walker.perform(job, task, total));
+        match outcomes.into_iter().collect::<Result<Vec<()>>>() {
+            Err(fault) if fault.kind == FaultKind::Interrupted => Ok(true),
+            outcome => outcome.map(|_| false),
+        }
+    };
+    walkers.iter_mut().for_each(|walker| walker.record.restart());
+    if all(walkers, Task::Tune(warmup))? {
+        return Ok(true);
+    }
+    walkers.iter_mut().for_each(|walker| (walker.steps, walker.accepted) = (0, 0));
+    let mut drawn = 0;
+    while drawn < length {
+        let count = (drawn / 2).max(8).min(length - drawn);
+        if all(walkers, Task::Draw { count, thinning })? {
+            return Ok(true);
+        }
+        drawn += count;
+        // Summarising one prediction takes a value for each draw.
+        super::check_memory(job, walkers.iter().map(|walker| 64 * (walker.record.changes + drawn)).sum())?;
+    }
+    Ok(false)
+}
+
+impl<C: Chain> Walker<C> {
+    fn perform(&mut self, job: &Job, task: Task, total: Option<u64>) -> Result<()> {
+        let (count, thinning, tuning) = match task {
+            Task::Tune(count) => (count, 1, true),
+            Task::Draw { count, thinning } => (count, thinning, false),
+        };
+        let (mut look_at, mut unreported) = (0, 0);
+        for _ in 0..count {
+            for _ in 0..thinning {
+                if self.chain.work() >= look_at || unreported >= 1 << 12 {
+                    job.watcher.advance(std::mem::take(&mut unreported), total, "steps");
+                    look_at = self.chain.work() + WORK_BETWEEN_LOOKS;
+                    if job.watcher.should_stop() {
+                        return Err(Fault::interrupted());
+                    }
+                }
+                self.accepted += usize::from(self.chain.step(tuning, &mut self.rng)?);
+                (self.steps, unreported) = (self.steps + 1, unreported + 1);
+            }
+            if !tuning {
+                self.chain.report(&mut self.record)?;
+                self.record.end_draw(self.number);
+            }
+        }
+        job.watcher.advance(unreported, total, "steps");
+        Ok(())
+    }
+}
+
+/// Reports the first `length` draws of each chain.
+fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, report: &mut Report) {
+    let (mut evidence, mut estimates) = (LogSum::default(), 0);
+    for (sum, count) in walkers.iter().map(|walker| walker.chain.evidence()) {
+        evidence.add(sum.log());
+        estimates += count;
+    }
+    let share = |part: fn(&Walker<C>) -> usize| walkers.iter().map(part).sum::<usize>() as f64;
+    let answer = &mut report.answer;
+    answer.log_evidence =
+        Some(evidence.log() - (estimates as f64).ln()).filter(|log_evidence| log_evidence.is_finite());
+    answer.effort.acceptance = Some(share(|walker| walker.accepted) / share(|walker| walker.steps));
+    (answer.effort.samples, answer.effort.chains) = (Some(length * walkers.len()), Some(walkers.len()));
+    let draws = walkers
+        .iter_mut()
+        .filter_map(|walker| walker.record.draws.as_mut())
+        .flat_map(|draws| draws.drain(..).take(length));
+    answer.draws = job.options.draws.then(|| draws.collect());
+
+    let records: Vec<&Record> = walkers.iter().map(|walker| &walker.record).collect();
+    let keys: IndexSet<_, FxBuildHasher> = records.iter().flat_map(|record| record.series.keys()).collect();
+    report.add_all(job, keys.into_iter().collect(), |key| {
+        let chains: Vec<_> = records.iter().map(|record| record.values(key, length)).collect();
+        let reached = chains.iter().flatten().flatten().count();
+        let mass = Some(reached as f64 / (length * chains.len()) as f64);
+        (reached > 0).then(|| Tally { label: key.0.clone(), index: key.1, mass, values: Values::Chains(chains) })
+    });
+    chain_warnings(&report.answer.predictions, records.len()).into_iter().for_each(|warning| report.warn(warning));
+}

@@ -1,0 +1,100 @@
+//! The draws of one chain, kept as changes, since most steps leave most predictions as they were.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::answer::Draw;
+use crate::datum::Datum;
+use crate::infer::forward::Reported;
+
+#[derive(Default)]
+pub struct Record {
+    /// The number of draws so far.
+    pub length: usize,
+    /// For each label and index, each value with the draw from which it holds.
+    pub series: IndexMap<(Datum, usize), Vec<(usize, Option<Datum>)>, FxBuildHasher>,
+    /// Whole draws, if they are wanted.
+    pub draws: Option<Vec<Draw>>,
+    pub changes: usize,
+    /// The series of each prediction that the chain's run makes, in order.
+    current: Vec<usize>,
+}
+
+impl Record {
+    pub fn keeping_draws(keeps: bool) -> Record {
+        Record { draws: keeps.then(Vec::new), ..Record::default() }
+    }
+
+    /// Forgets the draws, and keeps the chain's present predictions.
+    pub fn restart(&mut self) {
+        for changes in self.series.values_mut() {
+            *changes = changes.pop().map(|last| (0, last.1)).into_iter().collect();
+        }
+        (self.length, self.changes) = (0, 0);
+        self.draws.iter_mut().for_each(Vec::clear);
+    }
+
+    /// Gives prediction `position` of the run another value.
+    #[inline]
+    pub fn update(&mut self, position: usize, value: Datum) {
+        self.set(self.current[position], Some(value));
+    }
+
+    /// Replaces the run's predictions in `positions`, which may reach past its end.
+    pub fn splice(&mut self, positions: Range<usize>, predictions: impl ExactSizeIterator<Item = Reported>) {
+        let positions = positions.start.min(self.current.len())..positions.end.min(self.current.len());
+        let mut fresh = Vec::with_capacity(predictions.len());
+        for (position, Reported { label, index, value, .. }) in (positions.start..).zip(predictions) {
+            let is_same = |&series: &usize| {
+                self.series.get_index(series).is_some_and(|(key, _)| key.1 == index && key.0 == label)
+            };
+            let series = self.current.get(position).copied().filter(is_same).unwrap_or_else(|| {
+                let entry = self.series.entry((label, index));
+                let series = entry.index();
+                entry.or_default();
+                series
+            });
+            fresh.push((series, value));
+        }
+        if !self.current[positions.clone()].iter().eq(fresh.iter().map(|fresh| &fresh.0)) {
+            let old: Vec<usize> = self.current.splice(positions, fresh.iter().map(|fresh| fresh.0)).collect();
+            old.into_iter().for_each(|series| self.set(series, None));
+        }
+        fresh.into_iter().for_each(|(series, value)| self.set(series, Some(value)));
+    }
+
+    fn set(&mut self, series: usize, value: Option<Datum>) {
+        let changes = &mut self.series[series];
+        changes.pop_if(|last| last.0 == self.length);
+        if changes.last().and_then(|last| last.1.as_ref()) != value.as_ref() {
+            changes.push((self.length, value));
+            self.changes += 1;
+        }
+    }
+
+    /// Ends a draw of chain number `chain`.
+    #[inline]
+    pub fn end_draw(&mut self, chain: usize) {
+        self.length += 1;
+        if let Some(draws) = &mut self.draws {
+            let present = |&series: &usize| {
+                let (key, changes) = self.series.get_index(series)?;
+                Some((key.0.clone(), changes.last()?.1.clone()?))
+            };
+            draws.push(Draw { chain, predictions: self.current.iter().filter_map(present).collect(), log_weight: 0.0 });
+            self.changes += 2 * self.current.len();
+        }
+    }
+
+    /// The value of one label and index in each of the first `length` draws.
+    pub fn values(&self, key: &(Datum, usize), length: usize) -> Vec<Option<Datum>> {
+        let (mut values, mut value) = (Vec::with_capacity(length), None);
+        for (from, next) in self.series.get(key).into_iter().flatten() {
+            values.resize(length.min(*from), std::mem::replace(&mut value, next.clone()));
+        }
+        values.resize(length, value);
+        values
+    }
+}

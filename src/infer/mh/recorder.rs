@@ -1,0 +1,202 @@
+//! Records a tape: the program runs once with a traced value for each draw, and pauses wherever it would look at one.
+
+use super::tape::{Input, Node, Operation, Tape, indices};
+use super::trace::{RESULT, Site, Trace};
+use crate::compile::Kind;
+use crate::fault::Result;
+use crate::infer::forward;
+use crate::library::{self, Purity};
+use crate::value::{Holds, Tag, Value};
+use crate::vm::{Machine, Pause, Predicted, Sight};
+
+/// A run with more dependencies than this is not worth a tape's memory.
+const MOST_EDGES: usize = 1 << 23;
+
+struct Recorder<'m, 'a> {
+    machine: &'m mut Machine<'a>,
+    sites: &'m [Site],
+    tape: Tape,
+    /// Each node with one that depends on it.
+    edges: Vec<(u32, u32)>,
+}
+
+impl Tape {
+    /// The tape of the trace's run, unless it is too large.
+    pub fn record(trace: &mut Trace) -> Result<Option<Tape>> {
+        let (top, machine) = (trace.machine.cx.heap.top(), &mut trace.machine);
+        (machine.floor, machine.mode.wary) = (top, true);
+        trace.job.start(machine)?;
+        let mut recorder = Recorder { machine, sites: &trace.sites, tape: Tape::default(), edges: Vec::new() };
+        let tape = recorder.run()?.then(|| recorder.finish());
+        trace.machine.mode.wary = false;
+        trace.work += 4 * trace.machine.cx.steps;
+        if tape.is_none() {
+            trace.machine.cx.heap.release(top);
+        }
+        Ok(tape)
+    }
+}
+
+impl Recorder<'_, '_> {
+    /// Says whether the tape is whole.
+    fn run(&mut self) -> Result<bool> {
+        let mut pause = None;
+        while self.edges.len() < MOST_EDGES && self.machine.floor < self.machine.cx.heap.room() / 8 {
+            pause = match pause.map_or_else(|| forward::advance(self.machine), Ok)? {
+                Pause::Draw(dist) => self.draw(dist)?,
+                Pause::Unknown => self.instruction()?,
+                Pause::Done(value) => {
+                    self.tape.predictions = std::mem::take(self.machine.predictions());
+                    self.tape.predictions.push(Predicted { label: RESULT, index: 0, value, log_weight: 0.0 });
+                    for prediction in 0..self.tape.predictions.len() {
+                        let input = self.input(self.tape.predictions[prediction].value);
+                        self.push(Operation::Predict(prediction as u32), &[input], Value::NIL);
+                    }
+                    return Ok(true);
+                }
+                _ => return Err(forward::unrepeatable()),
+            };
+        }
+        Ok(false)
+    }
+
+    fn input(&self, value: Value) -> Input {
+        Input { value, is_nested: value.is_compound() && self.machine.cx.heap.holds_unknown(value) }
+    }
+
+    /// Adds a node, and gives the value that stands for it.
+    fn push(&mut self, operation: Operation, inputs: &[Input], value: Value) -> Value {
+        let (number, start) = (self.tape.nodes.len(), self.tape.inputs.len() as u32);
+        for input in inputs {
+            self.machine.cx.heap.search(input.value, Holds::Unknown, |part| {
+                self.edges.extend(part.is(Tag::Traced).then_some((part.bits() as u32, number as u32)));
+            });
+        }
+        self.tape.inputs.extend_from_slice(inputs);
+        self.tape.nodes.push(Node { operation, inputs: start..self.tape.inputs.len() as u32, dependents: 0..0 });
+        self.tape.values.push(value);
+        self.machine.floor = self.machine.cx.heap.top();
+        Value::unknown(Tag::Traced, number)
+    }
+
+    /// Adds a node, unless it cannot be computed.
+    fn compute(&mut self, operation: Operation, inputs: &[Input]) -> Option<Value> {
+        let value = self.tape.compute(&mut self.machine.cx, operation, inputs).ok()?;
+        Some(self.push(operation, inputs, value))
+    }
+
+    fn draw(&mut self, dist: Value) -> Result<Option<Pause>> {
+        let place = self.tape.node_of_site.len();
+        let site = self.sites.get(place).ok_or_else(forward::unrepeatable)?;
+        let traced = self.push(Operation::Draw(place as u32), &[self.input(dist)], site.value);
+        self.tape.node_of_site.push(traced.bits() as u32);
+        self.machine.give(traced);
+        Ok(None)
+    }
+
+    /// Records the instruction that would look at a traced value.
+    fn instruction(&mut self) -> Result<Option<Pause>> {
+        let mut operands = self.machine.operands();
+        let inputs: Vec<Input> = operands.iter().map(|&operand| self.input(operand)).collect();
+        let first =
+            if operands[0].is(Tag::Traced) { self.tape.values[operands[0].bits() as usize] } else { operands[0] };
+        let result = match self.machine.instruction().kind {
+            Kind::Sample if first.is(Tag::Dist) => return self.draw(operands[0]),
+            Kind::Builtin(number) => self.apply(number, &inputs),
+            Kind::Invoke { spread: false, .. } if operands[0].is(Tag::Builtin) => {
+                self.apply(first.extra(), &inputs[1..])
+            }
+            Kind::Select => self.compute(Operation::Select, &inputs),
+            Kind::Observe => self.compute(Operation::Observe, &inputs).map(|_| Value::NIL),
+            Kind::Factor => self.compute(Operation::Factor, &inputs).map(|_| Value::NIL),
+            Kind::Condition => self.compute(Operation::Condition, &inputs).map(|_| Value::NIL),
+            Kind::Branch(_) => {
+                self.compute(Operation::SameTruth, &inputs);
+                return self.machine.step_with(&[first]);
+            }
+            _ => None,
+        };
+        if let Some(result) = result {
+            self.machine.give(result);
+            return Ok(None);
+        }
+        // Anything else is done on the present values, which a guard then holds fast.
+        for index in 0..operands.len() {
+            let sight = self.machine.sight(&operands, index);
+            let is_seen = sight != Sight::Nothing && operands[index].is(Tag::Traced)
+                || sight == Sight::Whole && inputs[index].is_nested;
+            if let Some(guard) = is_seen.then(|| self.compute(Operation::SameValue, &inputs[index..=index])).flatten() {
+                operands[index] = self.tape.values[guard.bits() as usize];
+            }
+        }
+        self.machine.step_with(&operands)
+    }
+
+    fn apply(&mut self, number: usize, inputs: &[Input]) -> Option<Value> {
+        let builtin = library::registry()[number];
+        (builtin.purity != Purity::Effect && builtin.accepts(inputs.len())).then_some(())?;
+        match inputs {
+            // Filling in a whole collection to pick one item would cost its length.
+            [collection, more @ ..] if collection.is_nested && matches!(builtin.name, "nth" | "get") => {
+                self.compute(Operation::Pick(builtin), &[&[Input { is_nested: false, ..*collection }], more].concat())
+            }
+            _ => self.compute(Operation::Apply(builtin), inputs),
+        }
+    }
+
+    fn finish(mut self) -> Tape {
+        self.edges.sort_unstable();
+        self.edges.dedup();
+        for edges in self.edges.chunk_by(|a, b| a.0 == b.0) {
+            let start = self.tape.dependents.len() as u32;
+            self.tape.dependents.extend(edges.iter().map(|edge| edge.1));
+            self.tape.nodes[edges[0].0 as usize].dependents = start..self.tape.dependents.len() as u32;
+        }
+        self.tape.pending = vec![0; self.tape.nodes.len().div_ceil(64)];
+        self.tape
+    }
+}
+
+/// What the continuous draws of a run are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Structure {
+    /// They are parameters: fixed for the run, or each with its own few observations.
+    Parameters,
+    /// They are a state, which each step hands on to the next.
+    EvolvingState,
+}
+
+impl Tape {
+    pub(super) fn structure(&self, sites: &[Site]) -> Structure {
+        let is_evidence =
+            |node: &Node| matches!(node.operation, Operation::Observe | Operation::Factor | Operation::Condition);
+        let (evidence, first) =
+            (self.nodes.iter().filter(|node| is_evidence(node)).count(), self.nodes.iter().position(is_evidence));
+        let reals = self.node_of_site.iter().zip(sites).filter(|site| site.1.is_real() || site.1.value.is_vector());
+        let (early, late): (Vec<u32>, Vec<u32>) =
+            reals.map(|site| *site.0).partition(|&node| first.is_none_or(|first| (node as usize) < first));
+        // The evidence and the draws that a site bears on directly.
+        let reach = |site: u32| {
+            let (mut seen, mut pending, mut reached) = (vec![false; self.nodes.len()], vec![site], [0, 0]);
+            while let Some(node) = pending.pop() {
+                for &next in &self.dependents[indices(&self.nodes[node as usize].dependents)] {
+                    match &self.nodes[next as usize] {
+                        _ if std::mem::replace(&mut seen[next as usize], true) => {}
+                        Node { operation: Operation::Draw(_), .. } => reached[1] += 1,
+                        node if is_evidence(node) => reached[0] += 1,
+                        _ => pending.push(next),
+                    }
+                }
+            }
+            reached
+        };
+        let Some(&middle) = late.get(late.len().saturating_sub(1) / 2).filter(|_| late.len() >= 3) else {
+            return Structure::Parameters;
+        };
+        let [bears_on, feeds] = reach(middle);
+        let accumulates = late.len() >= evidence / 2 && bears_on > 1 && bears_on > evidence / 4;
+        let has_parameter =
+            early.iter().take(32).any(|&site| reach(site).iter().sum::<usize>() > (evidence / 2).max(3));
+        if accumulates || feeds > 0 && !has_parameter { Structure::EvolvingState } else { Structure::Parameters }
+    }
+}

@@ -1,0 +1,269 @@
+//! A run as a graph of what depends on its draws, on which a move recomputes only what it changes.
+//!
+//! Wherever the run's course hangs on a draw there is a guard. A move that fails one, or that faults, is left to the trace.
+
+use std::ops::Range;
+
+use super::proposal::{Proposer, Revision};
+use super::trace::{self, Kind, Site, Trace};
+use crate::dist;
+use crate::fault::Result;
+use crate::infer::chain::Record;
+use crate::library::{Builtin, Context};
+use crate::random::Rng;
+use crate::value::{Heap, Items, Tag, Value};
+use crate::vm::Predicted;
+
+/// What a node computes from its inputs.
+#[derive(Clone, Copy)]
+pub enum Operation {
+    /// The value of this site, from its distribution.
+    Draw(u32),
+    Apply(&'static Builtin),
+    /// A built-in that picks an item out of a collection which holds traced values.
+    Pick(&'static Builtin),
+    Select,
+    /// These three are log weights.
+    Observe,
+    Factor,
+    Condition,
+    /// Guards that the input is as true as it was, or is just what it was.
+    SameTruth,
+    SameValue,
+    /// Notes that the prediction with this number has changed.
+    Predict(u32),
+}
+
+pub struct Node {
+    pub operation: Operation,
+    pub inputs: Range<u32>,
+    pub dependents: Range<u32>,
+}
+
+/// An operand, which may be traced itself or hold traced values that are to be filled in.
+#[derive(Clone, Copy)]
+pub struct Input {
+    pub value: Value,
+    pub is_nested: bool,
+}
+
+#[derive(Default)]
+pub struct Tape {
+    /// In the order of the run.
+    pub(super) nodes: Vec<Node>,
+    pub(super) values: Vec<Value>,
+    pub(super) inputs: Vec<Input>,
+    pub(super) dependents: Vec<u32>,
+    pub(super) node_of_site: Vec<u32>,
+    pub(super) predictions: Vec<Predicted>,
+    /// A bit for each node that the present move has yet to recompute.
+    pub(super) pending: Vec<u64>,
+    old_values: Vec<(u32, Value)>,
+    new_sites: Vec<(u32, Site)>,
+    /// The predictions that have changed since they were reported, or none if all may have.
+    unreported: Option<Vec<u32>>,
+}
+
+/// Why a move has stopped short.
+pub enum Halt {
+    Impossible,
+    /// The tape cannot tell what the run would do.
+    Unknown,
+}
+
+impl Tape {
+    /// `value` with the present value of each node in it.
+    #[inline]
+    pub(super) fn fill(&self, heap: &mut Heap, value: Value) -> Value {
+        heap.substitute(value, &mut |traced| self.values[traced.bits() as usize])
+    }
+
+    #[inline(always)]
+    fn read(&self, heap: &mut Heap, input: Input) -> Value {
+        if input.value.is(Tag::Traced) {
+            self.values[input.value.bits() as usize]
+        } else if input.is_nested {
+            self.fill(heap, input.value)
+        } else {
+            input.value
+        }
+    }
+
+    /// The value of a node that is no draw. That of a guard is what it saw.
+    #[inline(always)]
+    pub(super) fn compute(&self, cx: &mut Context, operation: Operation, inputs: &[Input]) -> Result<Value, Halt> {
+        let heap = &mut cx.heap;
+        let log_weight = match (operation, inputs) {
+            (Operation::Apply(builtin), &[a, b]) => {
+                let arguments = [self.read(heap, a), self.read(heap, b)];
+                return (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown);
+            }
+            (Operation::Apply(builtin) | Operation::Pick(builtin), _) => {
+                let arguments: Items = inputs.iter().map(|&input| self.read(heap, input)).collect();
+                let result = (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown)?;
+                return Ok(if matches!(operation, Operation::Pick(_)) {
+                    self.fill(&mut cx.heap, result)
+                } else {
+                    result
+                });
+            }
+            (Operation::Select, &[test, consequent, alternative]) => {
+                let chosen = if self.read(heap, test).is_truthy() { consequent } else { alternative };
+                return Ok(self.read(heap, chosen));
+            }
+            (Operation::SameTruth, &[test]) => return Ok(Value::bool(self.read(heap, test).is_truthy())),
+            (Operation::SameValue, &[input]) => return Ok(self.read(heap, input)),
+            (Operation::Observe, &[dist, value]) => {
+                let (dist, value) = (self.read(heap, dist), self.read(heap, value));
+                dist::family(dist).and_then(|family| family.log_density(heap, dist, value).ok())
+            }
+            (Operation::Factor, &[log_weight]) => {
+                let log_weight = self.read(heap, log_weight);
+                heap.number(log_weight)
+            }
+            (Operation::Condition, &[test]) => {
+                Some(if self.read(heap, test).is_truthy() { 0.0 } else { f64::NEG_INFINITY })
+            }
+            _ => return Ok(Value::NIL),
+        };
+        match log_weight {
+            Some(log_weight) if log_weight.is_finite() => Ok(Value::float(log_weight)),
+            Some(f64::NEG_INFINITY) => Err(Halt::Impossible),
+            _ => Err(Halt::Unknown),
+        }
+    }
+
+    /// As [`Trace::try_move`], unless the move changes the run's course.
+    #[inline]
+    pub fn try_move(&mut self, trace: &mut Trace, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Option<bool> {
+        let Some(reach) = proposer.reach(&trace.sites) else { return Some(false) };
+        let (top, unreported) = (trace.machine.cx.heap.top(), self.unreported.as_ref().map_or(0, Vec::len));
+        let revised = &self.node_of_site[reach.start..reach.end.min(self.node_of_site.len())];
+        revised.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
+        let words = revised[0] as usize / 64..revised[revised.len() - 1] as usize / 64 + 1;
+        let outcome = self.propagate(trace, proposer, reach, words, rng);
+        trace.work += 100 + 10 * self.old_values.len() as u64;
+        let accepted = matches!(outcome, Ok(log_ratio) if log_ratio >= least);
+        if accepted {
+            self.new_sites.drain(..).for_each(|(place, site)| trace.sites[place as usize] = site);
+            self.old_values.clear();
+            trace.mark_stale();
+            self.unreported.take_if(|unreported| unreported.len() > 2 * self.predictions.len());
+        } else {
+            self.old_values.drain(..).for_each(|(node, value)| self.values[node as usize] = value);
+            self.new_sites.clear();
+            self.unreported.iter_mut().for_each(|changed| changed.truncate(unreported));
+            trace.machine.cx.heap.release(top);
+        }
+        (!matches!(outcome, Err(Halt::Unknown))).then_some(accepted)
+    }
+
+    /// Recomputes the pending nodes, which lie in `words`, and all that they change. Gives the log ratio.
+    #[inline]
+    fn propagate(
+        &mut self,
+        trace: &mut Trace,
+        proposer: &mut Proposer,
+        reach: Range<usize>,
+        words: Range<usize>,
+        rng: &mut Rng,
+    ) -> Result<f64, Halt> {
+        let (mut word, mut end, mut log_ratio) = (words.start, words.end, 0.0);
+        while word < end {
+            let bits = self.pending[word];
+            if bits == 0 {
+                word += 1;
+                continue;
+            }
+            self.pending[word] = bits & (bits - 1);
+            let number = 64 * word + bits.trailing_zeros() as usize;
+            let value = match self.recompute(number, trace, proposer, &reach, &mut log_ratio, rng) {
+                Ok(value) => value,
+                Err(halt) => {
+                    self.pending[word..end].fill(0);
+                    return Err(halt);
+                }
+            };
+            let old = std::mem::replace(&mut self.values[number], value);
+            if !old.same(value) {
+                self.old_values.push((number as u32, old));
+                let dependents = &self.dependents[indices(&self.nodes[number].dependents)];
+                dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
+                end = dependents.last().map_or(end, |&last| end.max(last as usize / 64 + 1));
+            }
+        }
+        Ok(log_ratio)
+    }
+
+    #[inline(always)]
+    fn recompute(
+        &mut self,
+        number: usize,
+        trace: &mut Trace,
+        proposer: &mut Proposer,
+        reach: &Range<usize>,
+        log_ratio: &mut f64,
+        rng: &mut Rng,
+    ) -> Result<Value, Halt> {
+        let (Node { operation, inputs, .. }, old) = (&self.nodes[number], self.values[number]);
+        let (inputs, cx) = (&self.inputs[indices(inputs)], &mut trace.machine.cx);
+        if let Operation::Draw(place) = *operation {
+            let (dist, site) = (self.read(&mut cx.heap, inputs[0]), &trace.sites[place as usize]);
+            if inputs[0].value.is(Tag::Traced) && (!dist.is(Tag::Dist) || Kind::of(&cx.heap, dist) != site.kind) {
+                return Err(Halt::Unknown);
+            }
+            let is_revised = reach.contains(&(place as usize));
+            let revision = if is_revised {
+                proposer.revise(&mut cx.heap, place as usize, site, dist, rng)
+            } else {
+                Revision::Keep
+            };
+            let site = trace::revised(&mut cx.heap, site, dist, revision, log_ratio, rng).ok_or(Halt::Impossible)?;
+            self.new_sites.push((place, site));
+            return Ok(site.value);
+        }
+        let value = self.compute(cx, *operation, inputs)?;
+        match *operation {
+            Operation::Observe | Operation::Factor => {
+                *log_ratio += value.as_float().unwrap_or(0.0) - old.as_float().unwrap_or(0.0)
+            }
+            Operation::SameTruth | Operation::SameValue => {
+                return cx.heap.identical(value, old, &mut 256).then_some(old).ok_or(Halt::Unknown);
+            }
+            Operation::Predict(prediction) => self.unreported.iter_mut().for_each(|changed| changed.push(prediction)),
+            _ => {}
+        }
+        Ok(value)
+    }
+
+    #[inline]
+    pub fn report(&mut self, trace: &mut Trace, record: &mut Record) -> Result<()> {
+        let heap = &mut trace.machine.cx.heap;
+        let top = heap.top();
+        let mut changed = self.unreported.take();
+        if let Some(changed) = &mut changed {
+            for prediction in changed.drain(..) {
+                let value = self.fill(heap, self.predictions[prediction as usize].value);
+                record.update(prediction as usize, heap.export(value)?);
+            }
+        } else {
+            let filled: Vec<_> =
+                self.predictions.iter().map(|&one| Predicted { value: self.fill(heap, one.value), ..one }).collect();
+            record.splice(0..usize::MAX, trace::export(heap, filled.into_iter())?.into_iter());
+        }
+        self.unreported = Some(changed.unwrap_or_default());
+        heap.release(top);
+        trace.report_anew();
+        Ok(())
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        let predicted = self.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);
+        self.values.iter_mut().chain(self.inputs.iter_mut().map(|input| &mut input.value)).chain(predicted)
+    }
+}
+
+#[inline(always)]
+pub(super) fn indices(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}
