@@ -81,14 +81,14 @@ impl<'a> Particles<'a> {
         self.particles.resize(size, first);
         self.log_weights.clear();
         self.log_weights.resize(size, log_weight);
-        let mut replayed = conditional.then_some(0);
+        let (mut replayed, mut free) = (conditional.then_some(0), None);
         for barrier in 1.. {
             if barrier == SCOUT_BARRIER && !self.can_end {
                 self.scout(rng)?;
             }
             for row in 0..size {
                 if !self.particles[row].run.is_nil() {
-                    self.advance(row, if row == 0 { &mut replayed } else { &mut None }, rng)?;
+                    self.advance(row, if row == 0 { &mut replayed } else { &mut free }, rng)?;
                 }
             }
             if self.job.watcher.should_stop() {
