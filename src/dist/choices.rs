@@ -63,7 +63,10 @@ fn tabulate(
     heap.reserve(heap.length(left).ok_or_else(|| heap.uncounted(left))?.saturating_mul(3))?;
     let start = family.open(heap, &[collection]);
     let mut total = 0.0;
-    while let Some((item, rest)) = heap.split(left)? {
+    while let Some((item, rest)) = match left.is(Tag::List) {
+        true => heap.cells(left).get(left.extra()).map(|&item| (item, left.list_rest())),
+        false => heap.split(left)?,
+    } {
         let weight = read(heap, item)?;
         let weight = Domain::NonNegative.read(heap, weight, "weight")?;
         total += weight;

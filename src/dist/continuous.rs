@@ -31,7 +31,8 @@ scalar_families! {
     Normal "normal"(mean: Finite, sd: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([mean, ..]: Parameters) -> f64 { mean }
-        fn sample([mean, sd, _]: Parameters, rng: &mut Rng) -> f64 { shifted(mean, sd * standard_normal(rng)) }
+        fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
+        fn place<M: Elementary>([mean, sd, _]: Parameters, noise: f64) -> f64 { shifted(mean, sd * noise) }
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, sd, _]: Parameters, _: f64) -> f64 { -M::ln(sd) - LN_ROOT_TAU }
         fn log_rest<M: Elementary>([mean, sd, _]: Parameters, x: f64) -> f64 {

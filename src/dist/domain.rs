@@ -33,10 +33,11 @@ pub fn is_whole(x: f64) -> bool {
 impl Domain {
     #[inline(always)]
     pub fn holds(self, x: f64) -> bool {
+        // Two plain comparisons vectorise, where a test for infinity does not.
         match self {
-            Domain::Finite => x.abs() < f64::INFINITY,
-            Domain::Positive => (x > 0.0) & (x < f64::INFINITY),
-            Domain::NonNegative => (0.0..f64::INFINITY).contains(&x),
+            Domain::Finite => (f64::MIN..=f64::MAX).contains(&x),
+            Domain::Positive => (x > 0.0) & (x <= f64::MAX),
+            Domain::NonNegative => (0.0..=f64::MAX).contains(&x),
             Domain::Shape => (x > 0.0) & (x <= LARGEST),
             Domain::Probability => (0.0..=1.0).contains(&x),
             Domain::Chance => (x > 0.0) & (x <= 1.0),

@@ -74,9 +74,8 @@ scalar_families! {
     LogNormal "log-normal"(mu: Finite, sigma: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([mu, sigma, _]: Parameters) -> f64 { (mu + 0.5 * sigma * sigma).exp() }
-        fn sample([mu, sigma, _]: Parameters, rng: &mut Rng) -> f64 {
-            positive((mu + sigma * standard_normal(rng)).exp())
-        }
+        fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
+        fn place<M: Elementary>([mu, sigma, _]: Parameters, noise: f64) -> f64 { positive(M::exp(mu + sigma * noise)) }
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, sigma, _]: Parameters, _: f64) -> f64 { -M::ln(sigma) - LN_ROOT_TAU }
         fn log_rest<M: Elementary>([mu, sigma, _]: Parameters, x: f64) -> f64 {

@@ -1,19 +1,15 @@
 //! The draws that several families are built on. None fails or leaves its support, whatever the parameters.
 
 use rand::RngExt;
-use rand_distr::{Binomial, Exp1, Gamma, Poisson, StandardNormal};
+use rand_distr::{Binomial, Exp1, Gamma, Poisson};
 
 use super::domain::LARGEST;
+pub use crate::math::standard_normal;
 use crate::random::Rng;
 
 #[inline(always)]
 pub fn unit(rng: &mut Rng) -> f64 {
     rng.random()
-}
-
-#[inline(always)]
-pub fn standard_normal(rng: &mut Rng) -> f64 {
-    rng.sample(StandardNormal)
 }
 
 #[inline(always)]

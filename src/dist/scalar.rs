@@ -54,7 +54,14 @@ pub trait Scalar: Signature {
     /// The mean, or NaN if there is none.
     fn expectation(parameters: Parameters) -> f64;
 
+    /// A draw, or the noise from which [`Scalar::place`] makes one.
     fn sample(parameters: Parameters, rng: &mut Rng) -> f64;
+
+    /// The part of a draw that needs no generator, and so vectorises.
+    #[inline(always)]
+    fn place<M: Elementary>(_: Parameters, noise: f64) -> f64 {
+        noise
+    }
 
     /// The indices of the parameters that [`Scalar::log_constant`] reads, and [`POINT`] if it reads that.
     fn constant_reads() -> &'static [usize] {
@@ -111,8 +118,24 @@ fn parameters_of<S: Scalar>(heap: &Heap, dist: Value) -> Parameters {
 
 #[inline(always)]
 fn valid<S: Scalar>(parameters: Parameters) -> bool {
-    let holds = |index: usize| S::PARAMETERS.get(index).is_none_or(|declared| declared.1.holds(parameters[index]));
-    holds(0) & holds(1) & holds(2) & S::lacks(parameters).is_none()
+    let [first, second, third] = const {
+        let mut domains = [Domain::Finite; 3];
+        let mut index = 0;
+        while index < S::PARAMETERS.len() {
+            domains[index] = S::PARAMETERS[index].1;
+            index += 1;
+        }
+        domains
+    };
+    first.holds(parameters[0])
+        & second.holds(parameters[1])
+        & third.holds(parameters[2])
+        & S::lacks(parameters).is_none()
+}
+
+#[inline(always)]
+fn draw<S: Scalar>(parameters: Parameters, rng: &mut Rng) -> f64 {
+    S::place::<Standard>(parameters, S::sample(parameters, rng))
 }
 
 #[inline(always)]
@@ -166,7 +189,7 @@ impl<S: Scalar> Family for S {
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
-        self.decode(S::sample(parameters_of::<S>(heap, dist), rng))
+        self.decode(draw::<S>(parameters_of::<S>(heap, dist), rng))
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
@@ -238,7 +261,7 @@ impl<S: Scalar> Kernel for S {
     }
 
     fn draw(&self, parameters: &[f64], rng: &mut Rng) -> f64 {
-        S::sample(gather::<S, _>(parameters, 0.0), rng)
+        draw::<S>(gather::<S, _>(parameters, 0.0), rng)
     }
 
     fn log_density(&self, parameters: &[f64], x: f64) -> f64 {
@@ -268,11 +291,15 @@ impl<S: Scalar> Kernel for S {
     }
 
     fn draw_each(&self, parameters: &[Column], rng: &mut Rng, draws: &mut [f64]) {
-        math::fill_rows(
-            gather::<S, _>(parameters, Column::Same(0.0)),
+        let columns @ [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
+        for (row, draw) in draws.iter_mut().enumerate() {
+            *draw = S::sample([first.at(row), second.at(row), third.at(row)], rng);
+        }
+        math::update_rows(
+            columns,
             draws,
             #[inline(always)]
-            |parameters| S::sample(parameters, rng),
+            |noise, parameters| S::place::<Polynomial>(parameters, noise),
         );
     }
 

@@ -14,6 +14,15 @@ pub enum Column<'a> {
 }
 
 impl Column<'_> {
+    /// The number of one row, or NaN past the last.
+    #[inline(always)]
+    pub fn at(self, row: usize) -> f64 {
+        match self {
+            Column::Same(number) => number,
+            Column::Each(numbers) => numbers.get(row).copied().unwrap_or(f64::NAN),
+        }
+    }
+
     /// The number that all rows share, if they do.
     #[inline(always)]
     pub fn shared(self) -> Option<f64> {
@@ -94,18 +103,21 @@ pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], mut 
 /// Whether each of the first `rows` rows of `columns` passes `test`.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], rows: usize, test: F) -> bool {
-    let mut passes = 0;
+    let mut passed = true;
     for_each_block(
         columns,
         rows,
         #[inline(always)]
         |rows, parts| {
-            for index in 0..rows.len() {
-                passes += usize::from(test(row_of(&parts, index)));
+            // Storing the verdicts lets the loop vectorise, however `test` branches.
+            let mut failures = [0_u64; BLOCK];
+            for (index, failure) in failures[..rows.len()].iter_mut().enumerate() {
+                *failure = u64::from(!test(row_of(&parts, index)));
             }
+            passed &= failures.iter().sum::<u64>() == 0;
         },
     );
-    passes == rows
+    passed
 }
 
 /// Replaces each number by its exponential.
