@@ -178,16 +178,17 @@ impl<'w> Compilation<'w> {
                 used.for_each(|(_, &operand)| live.insert(operand));
             }
         });
+        for index in (0..count).filter(|&index| needed[index]) {
+            let instruction = self.functions[number].instructions[index].clone();
+            self.follow(number, &instruction, read[index])?;
+        }
+        // Only now is a function that calls itself among its own callers.
         let function = &mut self.functions[number];
         if !liveness.at(0).iter().eq(function.needed_parameters.iter()) {
             function.needed_parameters = liveness.at(0).clone();
             self.stale.extend(&function.callers);
         }
-        for index in (0..count).filter(|&index| needed[index]) {
-            let instruction = self.functions[number].instructions[index].clone();
-            self.follow(number, &instruction, read[index])?;
-        }
-        self.functions[number].needed = needed;
+        function.needed = needed;
         Ok(())
     }
 
