@@ -64,12 +64,13 @@ struct Sweep {
 impl Compare {
     pub fn execute(self) -> Outcome {
         let points = self.points()?;
-        let files = points.iter().flat_map(|(_, program)| program.files());
-        let page = self.report.as_deref().map(|path| OutputFile::new(path, files)).transpose()?;
         let (options, plan, monitor) = (self.inference.options(), self.plan.plan(), Arc::new(Monitor::new()));
         // A slip in the last point of a sweep shows before the first takes its minutes.
         let compiled =
             points.iter().map(|(_, program)| program.compile(&options, &monitor)).collect::<Outcome<Vec<_>>>()?;
+
+        let files = compiled.iter().flat_map(|each| &each.files);
+        let page = self.report.as_deref().map(|path| OutputFile::new(path, files)).transpose()?;
 
         let (mut cases, mut outcome) = (Vec::new(), Ok(()));
         for ((setting, program), compiled) in points.iter().zip(&compiled) {
@@ -179,7 +180,7 @@ fn run_command(program: &Program, flags: &InferenceFlags) -> String {
     program.query.iter().for_each(|query| add("--query", query.clone()));
     program.inputs.arg.iter().for_each(|(name, value)| add("--arg", format!("{name}={value}")));
     program.inputs.data.iter().for_each(|(name, file)| add("--data", format!("{name}={file}")));
-    flags.only.iter().for_each(|label| add("--only", label.to_string()));
+    flags.only.labels.iter().for_each(|label| add("--only", label.to_string()));
     flags.engine.max_memory.iter().for_each(|bytes| add("--max-memory", bytes.to_string()));
     flags.engine.max_steps.iter().for_each(|steps| add("--max-steps", steps.to_string()));
     words.extend(flags.filtering.then(|| "--filtering".to_owned()));

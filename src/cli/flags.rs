@@ -32,11 +32,17 @@ pub struct InferenceFlags {
     /// Report the single most probable run
     #[arg(long, conflicts_with = "filtering")]
     pub best: bool,
-    /// Report only this label, or the vector labels that start with it; may be repeated
-    #[arg(long, value_name = "LABEL", value_parser = edn)]
-    pub only: Vec<Datum>,
+    #[command(flatten)]
+    pub only: Only,
     #[command(flatten)]
     pub engine: EngineFlags,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct Only {
+    /// Report only this label, or the vector labels that start with it; may be repeated
+    #[arg(long = "only", value_name = "LABEL", value_parser = edn)]
+    pub labels: Vec<Datum>,
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -73,24 +79,36 @@ impl InferenceFlags {
     /// Draws a seed if none was given.
     pub fn options(&self) -> Options {
         let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, .. } = *self;
-        let only = self.only.iter().flat_map(spellings).collect();
+        let only = self.only.spelt_out();
         Options { backend, samples, chains, warmup, particles, filtering, best, only, ..self.engine.options() }
     }
+}
 
-    /// A warning for each `--only` that picked nothing.
+impl Only {
+    /// The labels as [`Options::only`] takes them.
+    pub fn spelt_out(&self) -> Vec<Datum> {
+        self.labels.iter().flat_map(spellings).collect()
+    }
+
+    /// A warning for each label that picked nothing.
     pub fn unmatched(&self, predictions: &[Prediction]) -> Vec<String> {
         let picks_none = |label: &&Datum| {
             let options = Options { only: spellings(label), ..Options::default() };
             !predictions.iter().any(|prediction| options.reports(&prediction.label))
         };
-        self.only.iter().filter(picks_none).map(|label| format!("nothing was predicted under --only {label}")).collect()
+        self.labels
+            .iter()
+            .filter(picks_none)
+            .map(|label| format!("nothing was predicted under --only {label}"))
+            .collect()
     }
 }
 
-/// A label may be typed without its colon.
+/// A label may be typed without its colon, and `result` with one.
 fn spellings(label: &Datum) -> Vec<Datum> {
     match label {
         Datum::Symbol(name) => vec![label.clone(), Datum::Keyword(*name)],
+        Datum::Keyword(name) if name.name() == "result" => vec![label.clone(), Datum::Symbol(*name)],
         _ => vec![label.clone()],
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use clap::{Args, ValueHint};
 use verger::data::{Data, Rows, read_source};
-use verger::{Fault, Model, Options, Session, Source};
+use verger::{Fault, Model, Options, Session, Source, TokenKind, tokens};
 
 use super::failure::{Failure, Outcome};
 use super::monitor::Monitor;
@@ -83,6 +83,8 @@ pub struct Program {
 pub struct Compiled {
     pub model: Model,
     pub source: Arc<Source>,
+    /// What it may read, which no output may replace.
+    pub files: Vec<PathBuf>,
     /// When the files had been read.
     pub start: Instant,
     session: Session,
@@ -94,14 +96,21 @@ impl Program {
         let session = self.inputs.session(options, monitor)?;
         let start = Instant::now();
         let model = session.compile(&source, self.query.as_deref())?;
-        Ok(Compiled { model, source, start, session })
+        Ok(Compiled { model, files: self.files(&source), source, start, session })
     }
 
-    /// The files that the call names.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
+    /// The files that the call names, and any that a string in the program or an argument could name.
+    fn files(&self, source: &Source) -> Vec<PathBuf> {
         // Standard input may be a file too.
-        let data = self.inputs.data.iter().map(|(_, file)| Path::new(if file == STDIN { "/dev/stdin" } else { file }));
-        data.chain([self.file.as_path()])
+        let data = self.inputs.data.iter().map(|(_, file)| if file == STDIN { "/dev/stdin" } else { file }.into());
+        let texts = self.inputs.arg.iter().map(|binding| binding.1.as_str()).chain([source.text()]);
+        let strings = texts.flat_map(|text| {
+            tokens(text)
+                .filter(|token| token.kind == TokenKind::String)
+                .map(|token| text[token.range].trim_matches('"'))
+        });
+        let folder = self.file.parent().unwrap_or(Path::new(""));
+        data.chain([self.file.clone()]).chain(strings.flat_map(|name| [folder.join(name), name.into()])).collect()
     }
 }
 

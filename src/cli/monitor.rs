@@ -83,6 +83,12 @@ impl Watcher for Monitor {
     fn advance(&self, done: u64, total: Option<u64>, unit: &'static str) {
         let Some(show_from) = self.show_from else { return };
         let mut slot = self.bar.lock().unwrap_or_else(PoisonError::into_inner);
+        // Work of known length may report its inner steps too.
+        if total.is_none()
+            && slot.as_ref().is_some_and(|(bar, _)| bar.length().is_some_and(|length| bar.position() < length))
+        {
+            return;
+        }
         let kind = (unit, total.is_some());
         slot.take_if(|(bar, shown)| *shown != kind || total.is_some_and(|total| bar.position() >= total));
         let (bar, _) = slot.get_or_insert_with(|| {

@@ -9,7 +9,7 @@ use verger::{Answer, Options};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
-use super::flags::{EngineFlags, Format, InferenceFlags};
+use super::flags::{EngineFlags, Format, InferenceFlags, Only};
 use super::inputs::Program;
 use super::monitor::{Monitor, interrupted};
 use super::terminal;
@@ -33,14 +33,14 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Outcome {
-        let draws = self.draws.as_deref().map(|path| OutputFile::new(path, self.program.files())).transpose()?;
-        let taken = self.program.files().chain(self.draws.as_deref());
-        let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
-        let options = Options { draws: draws.is_some(), ..self.inference.options() };
-        let streams = self.format == Format::Jsonl && page.is_none();
+        let options = Options { draws: self.draws.is_some(), ..self.inference.options() };
+        let streams = self.format == Format::Jsonl && self.report.is_none();
         let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
-
         let compiled = self.program.compile(&options, &monitor)?;
+        let draws = self.draws.as_deref().map(|path| OutputFile::new(path, &compiled.files)).transpose()?;
+        let taken = compiled.files.iter().chain(&self.draws);
+        let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
+
         let answer = compiled.model.infer(&options, &*monitor);
         monitor.finish()?;
         let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
@@ -48,7 +48,7 @@ impl Run {
         // Ctrl-C also ends a stream, and then the program comes to its end like any other.
         answer.interrupted |= interrupted() && self.program.inputs.streams();
         if !streams {
-            answer.warnings.extend(self.inference.unmatched(&answer.predictions));
+            answer.warnings.extend(self.inference.only.unmatched(&answer.predictions));
         }
 
         // Neither the answer nor the files are lost because the other could not be written.
@@ -84,12 +84,14 @@ pub struct Simulate {
     #[command(flatten)]
     program: Program,
     #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
     engine: EngineFlags,
 }
 
 impl Simulate {
     pub fn execute(self) -> Outcome {
-        let options = self.engine.options();
+        let options = Options { only: self.only.spelt_out(), ..self.engine.options() };
         let compiled = self.program.compile(&options, &Arc::new(Monitor::new()))?;
         let run = compiled.model.simulate(&options).map_err(|fault| compiled.explain(fault))?;
         self.engine.tell_drawn_seed(options.seed);

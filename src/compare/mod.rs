@@ -106,7 +106,10 @@ pub enum Problem {
         message: String,
     },
     /// The first repeat did not end within the time limit.
-    OutOfTime,
+    OutOfTime {
+        /// How far it got, such as `3 of 100 draws`, if the backend said.
+        progress: Option<String>,
+    },
     /// It was not tried, since the smaller sizes showed that it would not end in time.
     Skipped,
 }
@@ -126,7 +129,8 @@ impl fmt::Display for Problem {
         match self {
             Problem::Failed { repeats: 1, message } => write!(out, "1 run failed: {message}"),
             Problem::Failed { repeats, message } => write!(out, "{repeats} runs failed: {message}"),
-            Problem::OutOfTime => out.write_str("no answer within the time limit"),
+            Problem::OutOfTime { progress: None } => out.write_str("no answer within the time limit"),
+            Problem::OutOfTime { progress: Some(progress) } => write!(out, "only {progress} within the time limit"),
             Problem::Skipped => out.write_str("skipped: it would not end within the time limit"),
         }
     }
@@ -209,7 +213,7 @@ fn reference(infer: Infer, options: &Options, watcher: &dyn Watcher) -> Result<A
 /// Whether a backend's `smaller` rows show that `size` would take too long.
 fn is_hopeless(smaller: &[Row], size: usize, time_limit: f64) -> bool {
     match smaller {
-        [.., Row { problem: Some(Problem::OutOfTime | Problem::Skipped), .. }] => true,
+        [.., Row { problem: Some(Problem::OutOfTime { .. } | Problem::Skipped), .. }] => true,
         [.., Row { seconds: Some(before), size: lesser, .. }, Row { seconds: Some(last), size: greater, exact: false, options, .. }]
             // The marginal filter stops growing once its budget holds every state.
             if options.backend != Backend::Marginal =>

@@ -81,7 +81,10 @@ fn mixing_time_is_the_least_size_from_which_the_error_stays_low() {
     assert_near(row.jsd_by_step[1], HALF_TO_NINE_TENTHS, 1e-14);
     let problems: Vec<_> = comparison.rows[12..17].iter().map(|row| row.problem.clone()).collect();
     let died = Problem::Failed { repeats: 5, message: "every run died".to_owned() };
-    assert_eq!(problems, [None, Some(Problem::OutOfTime), Some(Problem::Skipped), Some(Problem::Skipped), Some(died)]);
+    assert_eq!(
+        problems,
+        [None, Some(Problem::OutOfTime { progress: None }), Some(Problem::Skipped), Some(Problem::Skipped), Some(died)]
+    );
 }
 
 #[test]

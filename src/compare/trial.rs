@@ -1,6 +1,7 @@
 //! One backend at one size: its repeats, timed and scored against the reference.
 
 use std::f64::consts::LN_2;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -38,12 +39,14 @@ pub(super) fn sized(options: &Options, backend: Backend, size: usize) -> Options
 pub(super) struct Deadline<'a> {
     end: Option<Instant>,
     caller: &'a dyn Watcher,
+    /// The units done, of how many, and their name.
+    progress: Mutex<Option<(u64, u64, &'static str)>>,
 }
 
 impl<'a> Deadline<'a> {
     pub(super) fn after(seconds: f64, caller: &'a dyn Watcher) -> Deadline<'a> {
         let end = Duration::try_from_secs_f64(seconds).ok().and_then(|limit| Instant::now().checked_add(limit));
-        Deadline { end, caller }
+        Deadline { end, caller, progress: Mutex::default() }
     }
 
     /// The answer with the time that it took here, unless it was cut short.
@@ -56,6 +59,11 @@ impl<'a> Deadline<'a> {
         }
     }
 
+    fn out_of_time(&self) -> Problem {
+        let progress = self.progress.lock().ok().and_then(|progress| *progress).filter(|(done, total, _)| done < total);
+        Problem::OutOfTime { progress: progress.map(|(done, total, unit)| format!("{done} of {total} {unit}")) }
+    }
+
     fn allows(&self, seconds: f64) -> bool {
         self.end.is_none_or(|end| Instant::now() + Duration::from_secs_f64(seconds) < end)
     }
@@ -64,6 +72,14 @@ impl<'a> Deadline<'a> {
 impl Watcher for Deadline<'_> {
     fn should_stop(&self) -> bool {
         self.caller.should_stop() || !self.allows(0.0)
+    }
+
+    fn advance(&self, done: u64, total: Option<u64>, unit: &'static str) {
+        if let Some(total) = total
+            && let Ok(mut progress) = self.progress.lock()
+        {
+            *progress = Some((progress.map_or(0, |before| before.0) + done, total, unit));
+        }
     }
 }
 
@@ -101,8 +117,8 @@ pub(super) fn measure(row: &mut Row, comparison: &Comparison, infer: Infer, repe
     }
     row.repeats = scores.len() + faults.len();
     row.problem = match faults.first() {
-        Some(fault) => Some(Problem::Failed { repeats: faults.len(), message: fault.message.clone() }),
-        None => scores.is_empty().then_some(Problem::OutOfTime),
+        Some(fault) => Some(Problem::Failed { repeats: faults.len(), message: fault.to_string() }),
+        None => scores.is_empty().then(|| deadline.out_of_time()),
     };
     if !scores.is_empty() {
         summarise(row, &comparison.reference, scores, faults.len());

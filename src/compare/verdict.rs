@@ -16,7 +16,7 @@ impl Comparison {
 
     /// The least size from which the mean divergence stays within epsilon, of the sizes that ended in time.
     pub fn mixing_time(&self, backend: Backend) -> Option<usize> {
-        let in_time = |row: &&Row| !matches!(row.problem, Some(Problem::OutOfTime | Problem::Skipped));
+        let in_time = |row: &&Row| !matches!(row.problem, Some(Problem::OutOfTime { .. } | Problem::Skipped));
         let falling = self.rows.iter().rev().filter(|row| row.options.backend == backend).filter(in_time);
         falling.take_while(|row| row.mean_jsd.is_some_and(|jsd| jsd <= self.epsilon)).last().map(|row| row.size)
     }

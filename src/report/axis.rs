@@ -39,17 +39,23 @@ impl Axis {
         axis
     }
 
-    /// Covers `values` with whole decades. If any is zero, the foot of the axis stands for that.
+    /// Covers `values` with round ticks. If any is zero, the foot of the axis stands for that.
     pub(super) fn logarithmic(title: &str, values: impl Iterator<Item = f64> + Clone, name: fn(f64) -> String) -> Axis {
         let (low, high) = extent(values.clone().filter(|&value| value >= NEGLIGIBLE)).unwrap_or((0.1, 1.0));
         let least = (low.log10() + 1e-9).floor() as i32;
         let greatest = ((high.log10() - 1e-9).ceil() as i32).max(least + 1);
-        let decades = (least..=greatest).step_by((greatest - least) as usize / 8 + 1).map(|power| 10f64.powi(power));
-        let mut ticks: Vec<_> = decades.map(|place| (place, name(place))).collect();
+        let multiples: &[f64] = if high <= 50.0 * low { &[1.0, 2.0, 5.0] } else { &[1.0] };
+        let stride = (greatest - least) as usize / 8 + 1;
+        let powers = (least..greatest + stride as i32).step_by(stride);
+        let places: Vec<f64> =
+            powers.flat_map(|power| multiples.iter().map(move |each| each * 10f64.powi(power))).collect();
+        let first = places.partition_point(|&place| place <= low * (1.0 + 1e-9)).saturating_sub(1);
+        let last = places.partition_point(|&place| place < high * (1.0 - 1e-9)).max(first + 1);
+        let mut ticks: Vec<_> = places.iter().take(last + 1).skip(first).map(|&place| (place, name(place))).collect();
         if values.into_iter().any(|value| value < NEGLIGIBLE) {
-            ticks.insert(0, (10f64.powi(least - 1), "0".to_owned()));
+            ticks.insert(0, (ticks[0].0 * ticks[0].0 / ticks[1].0, "0".to_owned()));
         }
-        Axis { title: title.to_owned(), low: ticks[0].0, high: 10f64.powi(greatest), ticks, is_logarithmic: true }
+        Axis { title: title.to_owned(), low: ticks[0].0, high: ticks[ticks.len() - 1].0, ticks, is_logarithmic: true }
     }
 
     /// The `names` at 0, 1, 2 and so on.

@@ -108,6 +108,16 @@ fn what_is_cut_is_counted() {
 }
 
 #[test]
+fn long_values_show_where_they_differ() {
+    let state = |place| format!("{{:filler [{}], :place {place}}}", ":same ".repeat(40));
+    let step = |index| exact(":state", index, &[(&state(":door"), 0.75), (&state(":desk"), 0.25)]);
+    let text = predictions_table(&[step(0)], PLAIN);
+    assert!(text.contains("… :place :door}  0.7500") && text.contains("… :place :desk}  0.2500"), "{text}");
+    let text = predictions_table(&[step(0), step(1)], PLAIN);
+    assert!(text.contains("up to 2 values in a step") && text.contains(":place :door}"), "{text}");
+}
+
+#[test]
 fn json_has_the_documented_shape() {
     let stuck = Values::Chains(vec![vec![Some(1.5.into()); 10], vec![Some(f64::INFINITY.into()); 10]]);
     let predictions = vec![exact(":at", 1, &[("{:x 1}", 1.0)]), uniform(":u", 100.0), predicted(":stuck", 0, stuck)];

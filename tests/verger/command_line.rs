@@ -157,6 +157,7 @@ fn a_simulation_reads_back_as_data() {
     let folder = Folder::with(DOORWAY);
     let simulated = folder.output("simulate model.ppl --arg readings=[{},{},{},{}] --seed 3");
     assert!(simulated.starts_with("seen,open\n") && simulated.lines().count() == 5, "{simulated}");
+    assert!(folder.output("simulate model.ppl --arg readings=[{}] --only seen").starts_with("seen\n"));
     folder.write("made.csv", &simulated);
     assert_eq!(folder.json("run model.ppl --data readings=made.csv")["predictions"].as_array().unwrap().len(), 4);
 }
@@ -182,6 +183,7 @@ fn files_are_written_whole_and_never_over_an_input() {
     let line = "run model.ppl --data readings=seen.csv";
     folder.refuses(&format!("{line} --draws ./seen.csv"), 2, "will not write over");
     folder.refuses(&format!("{line} --report model.ppl"), 2, "will not write over");
+    folder.refuses(r#"run model.ppl --arg readings=(read-data"seen.csv") --draws seen.csv"#, 2, "will not write over");
     folder.refuses(&format!("{line} --draws same --report same"), 2, "will not write over");
     folder.refuses(&format!("{line} --draws absent/draws.csv"), 1, "cannot write absent/draws.csv");
     folder.refuses("run model.ppl --arg readings=[{:seen,3}] --draws old.csv", 1, "model.ppl:5");

@@ -1,9 +1,9 @@
 //! A comparison in the terminal, row by row as it grows.
 
 use super::{Case, plot, words};
-use crate::Comparison;
 use crate::report::figures::count;
 use crate::report::table::{Align, Columns, Look, Tone, shorten, warnings};
+use crate::{Comparison, Problem, Row};
 
 /// Rows appear one at a time, so the widths cannot wait for their contents.
 const WIDTHS: [usize; 7] = [10, 9, 9, 9, 7, 13, 12];
@@ -22,17 +22,17 @@ pub fn comparison_progress(setting: &[(String, String)], comparison: &Comparison
     };
     let tone = if row.problem.is_some() { Tone::Faint } else { Tone::Alarm };
     // A backend's last warning is given whole in the conclusion.
-    let remark = if row.mean_jsd.is_none() || look.width >= figures.len() + 40 { remark } else { brief(row) };
+    let remark = if row.mean_jsd.is_none() || look.width >= figures.len() + 28 { remark } else { brief(row) };
     format!(
         "{figures}  {}\n",
         look.paint(tone, &shorten(&remark, look.width.saturating_sub(figures.len() + 2).max(20)))
     )
 }
 
-fn brief(row: &crate::Row) -> String {
+fn brief(row: &Row) -> String {
     match row.problem {
-        Some(crate::Problem::Failed { repeats, .. }) => format!("{repeats} of {} failed", row.repeats),
-        _ => "warned".to_owned(),
+        Some(Problem::Failed { repeats, .. }) => format!("{repeats} of {} failed", row.repeats),
+        _ => "warning".to_owned(),
     }
 }
 
@@ -45,7 +45,7 @@ fn line(cells: [String; 7]) -> String {
 pub fn comparison_conclusion(case: &Case, look: Look) -> String {
     let comparison = &case.comparison;
     let paragraph = |text: &str| look.wrap(text.split(' '), " ", 0);
-    let last_remark = |(backend, rows): (_, &[crate::Row])| {
+    let last_remark = |(backend, rows): (_, &[Row])| {
         let row = rows.iter().rfind(|row| row.repeats > 0)?;
         Some(look.remark(Tone::Strong, &format!("{backend} at {}:", count(row.size)), &words::remark(row)?))
     };

@@ -3,9 +3,10 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{Align, Columns, Look, Tone, shorten};
-use super::marks::bar;
+use super::marks::{bar, sparkline};
 use super::{Entry, doubt, elide, mass_cell};
 use crate::Summary;
+use crate::report::axis::extent;
 use crate::report::figures::{count, counted, probability};
 use crate::report::series::likeliest;
 
@@ -18,14 +19,18 @@ pub(super) fn bars(summary: &Summary, look: Look) -> String {
     let shown = likeliest(rows, MOST_VALUES);
     let align = if summary.is_numeric() { Align::Point } else { Align::Left };
     let mut table = Columns::new([("", align), ("", Align::Point), ("", Align::Left)]);
-    let texts: Vec<String> = shown.iter().map(|row| row.0.to_string()).collect();
+    let mut texts: Vec<String> = shown.iter().map(|row| row.0.to_string()).collect();
     let is_wide = texts.iter().any(|text| text.width() + BAR_WIDTH + 14 > look.width);
     let bar_width = if is_wide { STEP_BAR_WIDTH } else { BAR_WIDTH };
+    let room = look.width.saturating_sub(bar_width + 14);
+    if texts.len() > 1 && texts.iter().any(|text| text.width() > room) {
+        drop_shared_start(&mut texts, room / 2);
+    }
     let greatest = shown.iter().map(|row| row.1).fold(0.0, f64::max);
     let full = if greatest < 0.5 { 2.0 * greatest } else { 1.0 };
     for (text, (_, chance)) in texts.iter().zip(shown.iter().copied()) {
         table.row([
-            (shorten(text, look.width.saturating_sub(bar_width + 14)), Tone::Plain),
+            (shorten(text, room), Tone::Plain),
             (probability(*chance, summary.ess), Tone::Plain),
             (bar(chance / full, bar_width), Tone::Chart),
         ]);
@@ -42,6 +47,31 @@ pub(super) fn bars(summary: &Summary, look: Look) -> String {
     table.render(look, &[])
 }
 
+/// Long values that start alike would all be cut to the same text. A start under `least` bytes is kept.
+fn drop_shared_start(texts: &mut [String], least: usize) {
+    let shared = |text: &String| text.bytes().zip(texts[0].bytes()).take_while(|(own, first)| own == first).count();
+    let start = &texts[0].as_bytes()[..texts.iter().map(shared).min().unwrap_or(0)];
+    // The word before the first difference is often the key that it belongs to.
+    let spaces = start.iter().enumerate().filter(|each| *each.1 == b' ').map(|each| each.0);
+    if let Some(cut) = spaces.rev().nth(1).filter(|&cut| cut >= least) {
+        texts.iter_mut().for_each(|text| text.replace_range(..cut, "…"));
+    }
+}
+
+/// For a series whose values are too long to tell apart in a row: how many each step has, and the last step's best.
+fn outline(entries: &[Entry], look: Look) -> Option<String> {
+    let sizes: Vec<f64> =
+        entries.iter().filter_map(|entry| Some(entry.summary.distribution.as_ref()?.len() as f64)).collect();
+    let (last, most) = (entries.last()?, extent(sizes.iter().copied())?.1);
+    let (value, chance) = likeliest(last.summary.distribution.as_ref()?, 1).pop()?;
+    let course = look.paint(Tone::Chart, &sparkline(&sizes, 0.0, most, look.width.saturating_sub(40).max(10)));
+    let range = look.paint(Tone::Faint, &format!("up to {} in a step", counted(most as usize, "value")));
+    let lead = format!("the most probable at step {}, with {}:", last.name, probability(*chance, last.summary.ess));
+    let value = look.wrap(shorten(&value.to_string(), 6 * look.width).split(' '), " ", 4);
+    let rest = look.paint(Tone::Faint, "… the values are too long to list; --format csv has them all");
+    Some(format!("  {course}  {range}\n  {lead}\n    {value}  {rest}\n"))
+}
+
 pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     use Align::*;
     let headers = [
@@ -56,8 +86,14 @@ pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     let mut table = Columns::new(headers);
     let extras = 8 * usize::from(entries.iter().any(|entry| entry.summary.fit().is_some()))
         + 9 * usize::from(entries.iter().any(|entry| !mass_cell(entry.mass, entry.summary).0.is_empty()));
-    let room = look.width.saturating_sub(STEP_BAR_WIDTH + 22 + extras).max(24);
-    let leader = |entry: &Entry| shorten(&entry.summary.mode().map(ToString::to_string).unwrap_or_default(), room - 11);
+    let room = look.width.saturating_sub(STEP_BAR_WIDTH + 19 + extras).max(24);
+    let likeliest_text = |entry: &Entry| entry.summary.mode().map(ToString::to_string).unwrap_or_default();
+    if entries.iter().all(|entry| likeliest_text(entry).width() > 2 * room)
+        && let Some(outline) = outline(entries, look)
+    {
+        return outline;
+    }
+    let leader = |entry: &Entry| shorten(&likeliest_text(entry), room - 11);
     let mut widest = "most probable".len();
     elide(entries, &mut Columns::new([]), |_, entry| widest = widest.max(leader(entry).width()));
     elide(entries, &mut table, |table, entry| {
@@ -67,7 +103,7 @@ pub(super) fn steps(entries: &[Entry], look: Look) -> String {
         let mut others: Vec<String> = Vec::new();
         for (value, chance) in ranked.iter().skip(1) {
             let text = format!("{} {value}", probability(*chance, summary.ess));
-            let left = if others.len() + 2 < rows.len() { 10 } else { 0 };
+            let left = if others.len() + 2 < rows.len() { 9 } else { 0 };
             if widest + others.iter().map(|other| other.width() + 2).sum::<usize>() + text.width() + left > room {
                 break;
             }
