@@ -1,6 +1,7 @@
 //! The commands.
 
 mod compare;
+mod decisions;
 mod failure;
 mod files;
 mod flags;
@@ -35,6 +36,10 @@ enum Command {
     Compare(compare::Compare),
     /// Draw one run from the prior, observations and all, as CSV
     Simulate(run::Simulate),
+    /// Learn what an agent wants from its decisions, by maximum causal entropy
+    Learn(decisions::Learn),
+    /// Show what an agent with given weights does, or draw its episodes
+    Policy(decisions::Show),
     /// Evaluate forms as a script, and print the last value
     Eval(script::Eval),
     /// Report the errors that can be found without running
@@ -48,6 +53,8 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Simulate(simulate) => simulate.execute(),
+        Command::Learn(learn) => learn.execute(),
+        Command::Policy(policy) => policy.execute(),
         Command::Eval(eval) => eval.execute(),
         Command::Check(check) => check.execute(),
         Command::Completions { shell } => completions(shell),

@@ -4,6 +4,7 @@ mod bindings;
 mod chance;
 mod check;
 mod compile;
+mod decisions;
 mod files;
 mod host;
 mod program;

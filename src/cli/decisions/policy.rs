@@ -1,0 +1,201 @@
+//! `verger policy`: what an agent does, given its weights.
+
+use std::sync::Arc;
+
+use clap::Args;
+use serde_json::{Value, json};
+use verger::report::figures::{counted, duration, probability, significant};
+use verger::report::{self, Align, Columns, Look, Tone, bar, csv_error, edn_cell, shorten, write_json};
+use verger::{Datum, Decision, Expectation, Fault, Policy, Result, Rule, Source, Span, read_datum};
+
+use super::{AgentFlags, Format, ScriptFlags, weights};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::flags::positive;
+use crate::cli::monitor::{Monitor, interrupted};
+use crate::cli::terminal;
+
+/// What a table shows; the JSON has all.
+const MOST_DECISIONS: usize = 12;
+const MOST_ACTIONS: usize = 20;
+
+#[derive(Args)]
+pub struct Show {
+    #[command(flatten)]
+    agent: AgentFlags,
+    /// An EDN map from each feature to its weight, or a file of the JSON that `verger learn` writes
+    #[arg(long, value_name = "W")]
+    weights: String,
+    /// Show the decision that follows these steps, such as '[[:start :test]]'
+    #[arg(long, value_name = "EPISODE")]
+    after: Option<String>,
+    /// Write this many episodes instead, as the CSV that `verger learn` reads
+    #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "format")]
+    sample: Option<usize>,
+    #[command(flatten)]
+    script: ScriptFlags,
+}
+
+/// All that is printed.
+struct Shown {
+    soft_value: f64,
+    expectation: Expectation,
+    rule: Rule,
+    beliefs: Option<usize>,
+    seconds: f64,
+    warnings: Vec<String>,
+}
+
+impl Show {
+    pub fn execute(self) -> Outcome {
+        let given = weights::read("--weights", &self.weights)?;
+        let monitor = Arc::new(Monitor::new());
+        let planned = self.agent.load(&self.script, &monitor).and_then(|mut script| {
+            Ok((script.session.policy(&script.agent, &given.weights, self.agent.planning())?, script))
+        });
+        monitor.finish()?;
+        let (policy, script) = planned?;
+        let policy = self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?;
+        let warnings = self.forgotten_flags(&given.fit);
+        if let Some(count) = self.sample {
+            let seed = script.session.options().seed;
+            warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}\n")));
+            if self.script.engine.seed.is_none() {
+                terminal::note(&format!("--seed {seed} repeats these episodes\n"));
+            }
+            return write_episodes(&policy, seed, count);
+        }
+        let (soft_value, expectation, rule) = (policy.soft_value()?, policy.expectation()?, policy.rule()?);
+        let seconds = script.start.elapsed().as_secs_f64();
+        let shown = Shown { soft_value, expectation, rule, beliefs: policy.beliefs(), seconds, warnings };
+        match self.agent.format {
+            Format::Json => terminal::write_out(|out| write_json(out, &shown.json())),
+            Format::Table => terminal::print(&shown.table(terminal::look())),
+        }
+    }
+
+    /// Weights mean what they do only under the horizon and the discount with which they were learnt.
+    fn forgotten_flags(&self, fit: &Value) -> Vec<String> {
+        let horizon = self.agent.horizon.is_none() && fit["horizon"].is_number();
+        let discount = self.agent.discount.is_none() && fit["discount"].as_f64().is_some_and(|discount| discount < 1.0);
+        let forgotten = [("horizon", horizon), ("discount", discount)].into_iter().filter(|flag| flag.1);
+        forgotten
+            .map(|(flag, _)| format!("the weights were learnt with --{flag} {}, and this policy has none", fit[flag]))
+            .collect()
+    }
+}
+
+fn after(policy: Policy, steps: &str) -> Result<Policy> {
+    let source = Source::new("--after", steps);
+    let (episode, span) = (read_datum(&source)?, Span::new(&source, 0..steps.len()));
+    policy.after(&episode).map_err(|fault: Fault| fault.at(&span))
+}
+
+fn write_episodes(policy: &Policy, seed: u64, count: usize) -> Outcome {
+    let (mut outcome, mut empty) = (Ok(()), 0);
+    terminal::write_out(|out| {
+        let mut table = csv::Writer::from_writer(out);
+        for (number, episode) in (1..=count).zip(policy.episodes(seed)) {
+            let episode = episode
+                .map_err(Failure::from)
+                .and_then(|steps| if interrupted() { Err(Failure::Interrupted) } else { Ok(steps) });
+            let Ok(steps) = episode.map_err(|failure| outcome = Err(failure)) else { break };
+            if number == 1 {
+                table.write_record(["episode", "seen", "action"]).map_err(csv_error)?;
+            }
+            empty += usize::from(steps.is_empty());
+            for (seen, action) in &steps {
+                table.write_record([number.to_string(), edn_cell(seen), edn_cell(action)]).map_err(csv_error)?;
+            }
+        }
+        table.flush()
+    })?;
+    if empty > 0 {
+        terminal::note(&format!("{} ended before any decision, and so no row shows them\n", counted(empty, "episode")));
+    }
+    outcome
+}
+
+impl Shown {
+    fn json(&self) -> Value {
+        let mut answer = json!({
+            "soft_value": self.soft_value,
+            "causal_entropy": self.expectation.entropy,
+            "expected_features": weights::json(&self.expectation.features),
+            "beliefs": self.beliefs,
+            "seconds": self.seconds,
+            "warnings": self.warnings,
+        });
+        let decision = |decision: &Decision| {
+            let actions = decision.actions.iter();
+            let actions = actions.map(
+                |action| json!({"value": action.value.to_string(), "probability": action.probability, "q": action.q}),
+            );
+            json!({"seen": decision.seen.to_string(), "probability": decision.probability, "actions": actions.collect::<Value>()})
+        };
+        match &self.rule {
+            Rule::Decisions(decisions) => answer["decisions"] = decisions.iter().map(decision).collect(),
+            Rule::Linear { gain, covariance } => {
+                (answer["gain"], answer["covariance"]) = (json!(gain), json!(covariance))
+            }
+        }
+        answer
+    }
+
+    fn table(&self, look: Look) -> String {
+        let (value, entropy) = (significant(self.soft_value, 5), significant(self.expectation.entropy, 5));
+        let facts = self.beliefs.map(|beliefs| counted(beliefs, "belief")).into_iter().chain([duration(self.seconds)]);
+        let mut text = look.paint(Tone::Strong, &format!("Soft value {value}, causal entropy {entropy}")) + "\n";
+        text.extend([&look.paint(Tone::Faint, &facts.collect::<Vec<_>>().join(" · ")), "\n"]);
+
+        let mut features = Columns::new([("feature", Align::Left), ("expected", Align::Point)]);
+        for (name, count) in weights::entries(&self.expectation.features) {
+            let count = count.map(|count| significant(count, 4)).unwrap_or_default();
+            features.row([(shorten(&name, look.width / 2), Tone::Strong), (count, Tone::Plain)]);
+        }
+        let mut blocks = vec![features.render(look, &[])];
+        match &self.rule {
+            Rule::Decisions(decisions) => blocks.push(decisions_table(decisions, look)),
+            Rule::Linear { gain, covariance } => {
+                blocks.extend([matrix_table("gain", gain, look), matrix_table("covariance", covariance, look)]);
+            }
+        }
+        blocks.push(report::warnings(&self.warnings, look));
+        blocks.iter().filter(|block| !block.is_empty()).fold(text, |text, block| text + "\n" + block)
+    }
+}
+
+fn decisions_table(decisions: &[Decision], look: Look) -> String {
+    if decisions.is_empty() {
+        return "The run is over.\n".to_owned();
+    }
+    let (left, point) = (Align::Left, Align::Point);
+    let headers =
+        [("seen", left), ("chance", point), ("action", left), ("q", point), ("probability", point), ("", left)];
+    let mut table = Columns::new(headers);
+    let short = |datum: &Datum| shorten(&datum.to_string(), look.width / 4);
+    for decision in decisions.iter().take(MOST_DECISIONS) {
+        let mut heading = Some([short(&decision.seen), probability(decision.probability, None)]);
+        for action in decision.actions.iter().take(MOST_ACTIONS) {
+            let [seen, chance] = heading.take().unwrap_or_default();
+            let plain = [chance, short(&action.value), significant(action.q, 5), probability(action.probability, None)];
+            let bar = (bar(action.probability, 20), Tone::Chart);
+            table.row([(seen, Tone::Strong)].into_iter().chain(plain.map(|cell| (cell, Tone::Plain))).chain([bar]));
+        }
+        if decision.actions.len() > MOST_ACTIONS {
+            table.aside(format!("and {}", counted(decision.actions.len() - MOST_ACTIONS, "less likely action")));
+        }
+    }
+    if decisions.len() > MOST_DECISIONS {
+        table.aside(format!("and {}; --format json has all", counted(decisions.len() - MOST_DECISIONS, "other case")));
+    }
+    table.render(look, &["", "chance"])
+}
+
+fn matrix_table(name: &str, rows: &[Vec<f64>], look: Look) -> String {
+    let mut table = Columns::new([("", Align::Left)].into_iter().chain(rows[0].iter().map(|_| ("", Align::Point))));
+    for (index, row) in rows.iter().enumerate() {
+        let heading = (if index == 0 { name.to_owned() } else { String::new() }, Tone::Strong);
+        table.row([heading].into_iter().chain(row.iter().map(|&entry| (significant(entry, 4), Tone::Plain))));
+    }
+    table.render(look, &[])
+}
