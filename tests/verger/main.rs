@@ -3,4 +3,5 @@
 
 mod command_line;
 mod compare;
+mod decisions;
 mod support;

@@ -1,0 +1,335 @@
+//! Policies in the language, `verger learn` and `verger policy`, and the programs about decisions.
+
+use std::path::Path;
+
+use serde_json::Value;
+use verger::{Datum, Fault, Options, Session, Source};
+
+use crate::support::verger;
+
+/// A logit model: each shopper picks one of two prices.
+const SHOP: &str = "(defn agent []
+                      (let [price (decide :shelf [3 4])]
+                        (feature :price price)))";
+
+const CORRIDOR: &str = "(defn agent []
+                          (loop [x (sample (discrete [2 1 1]))]
+                            (let [move (decide [x] [-1 1])]
+                              (when (= x 4) (feature :goal 1))
+                              (when (= x 2) (feature \"mud, deep\" 1))
+                              (recur (max 0 (min 4 (+ x (if (sample (flip 0.8)) move (- move)))))))))";
+
+const CART: &str = "(def agent (linear-agent {:A [[1 0.5] [0 0.9]], :B [[0.1] [0.5]], :noise [[0 0] [0 0.05]],
+                                              :mean [1 0], :cov [[0.3 0] [0 0.1]]}))";
+
+/// A folder of files, in which `@name` in an argument stands for the path of one.
+struct Folder(tempfile::TempDir);
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Folder {
+        let folder = Folder(tempfile::tempdir().unwrap());
+        files.iter().for_each(|(name, text)| folder.write(name, text));
+        folder
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    fn run(&self, arguments: &[&str]) -> crate::support::Outcome {
+        let path = |argument: &&str| {
+            argument.strip_prefix('@').map_or(Path::new(argument).into(), |name| self.0.path().join(name))
+        };
+        verger(&arguments.iter().map(path).collect::<Vec<_>>())
+    }
+
+    fn output(&self, arguments: &[&str]) -> String {
+        let outcome = self.run(arguments);
+        assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+        outcome.stdout
+    }
+
+    fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.output(&[arguments, &["--format", "json"]].concat())).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_near(found: &Value, expected: f64, tolerance: f64) {
+    assert!(found.as_f64().is_some_and(|found| (found - expected).abs() <= tolerance), "{found} is not {expected}");
+}
+
+fn sales(cheap: usize, dear: usize) -> String {
+    let rows = (0..cheap + dear).map(|sale| format!("{sale},:shelf,{}\n", if sale < cheap { 3 } else { 4 }));
+    "episode,seen,action\n".to_owned() + &rows.collect::<String>()
+}
+
+#[test]
+fn learn_gives_the_logit_model_and_policy_reads_it_back() {
+    let folder = Folder::with(&[("shop.ppl", SHOP), ("sales.csv", &sales(30, 10)), ("more.csv", &sales(1, 1))]);
+    for objective in ["likelihood", "feature-matching"] {
+        let learn = ["learn", "@shop.ppl", "--episodes", "@sales.csv", "--test", "@more.csv", "--l2", "0"];
+        let fit = folder.json(&[&learn[..], &["--objective", objective]].concat());
+        assert_near(&fit["weights"][":price"], -(3_f64.ln()), 1e-6);
+        // The sandwich allows for the one weight that was fitted.
+        let variance = (1.0 / 30.0 + 1.0 / 10.0) * if objective == "likelihood" { 1.0 } else { 40.0 / 39.0 };
+        assert_near(&fit["standard_errors"][":price"], f64::sqrt(variance), 1e-5);
+        assert_near(&fit["log_likelihood"], 30.0 * 0.75_f64.ln() + 10.0 * 0.25_f64.ln(), 1e-9);
+        assert_near(&fit["test_log_loss"], -(0.75_f64 * 0.25).ln() / 2.0, 1e-6);
+        assert_near(&fit["test_error_rate"], 0.5, 0.0);
+        assert_near(&fit["demonstrated_features"][":price"], 3.25, 1e-12);
+        assert_near(&fit["expected_features"][":price"], 3.25, 1e-6);
+        assert_eq!([&fit["episodes"], &fit["actions"], &fit["beliefs"]], [40, 40, 1]);
+        assert!(fit["converged"] == true && fit["objective"] == objective && fit["warnings"] == Value::Array(vec![]));
+        folder.write("fit.json", &fit.to_string());
+    }
+    let policy = folder.json(&["policy", "@shop.ppl", "--weights", "@fit.json"]);
+    let (decision, cheaper) = (&policy["decisions"][0], &policy["decisions"][0]["actions"][0]);
+    assert!(decision["seen"] == ":shelf" && cheaper["value"] == "3");
+    assert_near(&cheaper["probability"], 0.75, 1e-6);
+    assert_near(&cheaper["q"], -3.0 * 3_f64.ln(), 1e-5);
+    assert_near(&policy["soft_value"], (1.0_f64 / 27.0 + 1.0 / 81.0).ln(), 1e-5);
+    let over = folder.json(&["policy", "@shop.ppl", "--weights", "{:price -1}", "--after", "[[:shelf 4]]"]);
+    assert!(over["soft_value"] == -4.0 && over["decisions"] == Value::Array(vec![]));
+}
+
+#[test]
+fn weights_are_recovered_from_the_episodes_that_policy_writes() {
+    let corridor = ("{:goal 1.5, \"mud, deep\" -1}", vec![("/:goal", 1.5), ("/\"mud, deep\"", -1.0)]);
+    let cart =
+        ("{:Q [[-1 0.2] [0.2 -0.5]], :R [[-0.4]]}", vec![("/:Q/0/0", -1.0), ("/:Q/1/0", 0.2), ("/:R/0/0", -0.4)]);
+    for (script, (weights, truth)) in [(CORRIDOR, corridor), (CART, cart)] {
+        let folder = Folder::with(&[("agent.ppl", script)]);
+        let planning = ["@agent.ppl", "--horizon", "8", "--discount", "0.9"];
+        let sample = [&["policy"], &planning[..], &["--weights", weights, "--sample", "1000", "--seed", "3"]].concat();
+        folder.write("runs.csv", &folder.output(&sample));
+        let fit = folder.json(&[&["learn"], &planning[..], &["--episodes", "@runs.csv"]].concat());
+        assert_eq!(fit["actions"], 8000);
+        for (pointer, weight) in truth {
+            let error = fit["standard_errors"].pointer(pointer).and_then(Value::as_f64).unwrap();
+            assert!(error < 0.15, "{fit}");
+            assert_near(fit["weights"].pointer(pointer).unwrap(), weight, 4.0 * error);
+        }
+        folder.write("fit.json", &fit.to_string());
+        let policy = folder.json(&["policy", "@agent.ppl", "--horizon", "8", "--weights", "@fit.json"]);
+        assert!(policy["warnings"][0].as_str().unwrap().contains("--discount 0.9"));
+        assert_eq!(policy["gain"].is_array(), script == CART);
+    }
+}
+
+#[test]
+fn a_fault_in_the_episodes_names_its_line() {
+    let tables = [
+        ("1,[0],1\n1,[1],1\n2,[0],1\n2,[3],1\n", "runs.csv:5:3", "episode 2, step 2: the agent cannot see [3]"),
+        ("a,[0],1\nb,[1],:up\n", "runs.csv:3:7", "episode 2, step 1: :up is not an option"),
+        ("1,[0],1\n1,[1],1\n1,[2],1\n1,[3],1\n", "runs.csv:5:3", ":horizon of 3"),
+        ("1,[0],1\n2,[1],1\n1,[1],1\n", "runs.csv:4:1", "not adjacent"),
+        ("1,[0,1\n", "runs.csv:2:3", "EDN"),
+    ];
+    for (rows, place, message) in tables {
+        let folder = Folder::with(&[("agent.ppl", CORRIDOR), ("runs.csv", &format!("episode,seen,action\n{rows}"))]);
+        let outcome = folder.run(&["learn", "@agent.ppl", "--horizon", "3", "--episodes", "@runs.csv"]);
+        assert!(
+            outcome.status == Some(1) && outcome.stderr.contains(place) && outcome.stderr.contains(message),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn learn_warns_of_weights_that_the_data_leave_open() {
+    let script = "(defn agent []
+                    (let [price (decide :shelf [3 4])]
+                      (feature :dollars price) (feature :cents (* 100 price)) (feature :visits 1)))
+                  (def demonstrations [[[:shelf 3]] [[:shelf 3]] [[:shelf 4]]])";
+    let folder = Folder::with(&[("shop.ppl", script), ("shop-only.ppl", SHOP), ("thrifty.csv", &sales(5, 0))]);
+    let table = folder.output(&["learn", "@shop.ppl"]);
+    assert!(
+        table.contains("cannot tell :cents and :dollars apart") && table.contains("nothing about :visits"),
+        "{table}"
+    );
+    let held = folder.json(&["learn", "@shop.ppl", "--l2", "0", "--fixed", "{:cents 0.01, :visits 0}"]);
+    assert_near(&held["weights"][":dollars"], -1.0 - 2_f64.ln(), 1e-6);
+    assert!(held["warnings"] == Value::Array(vec![]) && held["standard_errors"][":cents"].is_null());
+    let endless = folder.json(&["learn", "@shop-only.ppl", "--l2", "0", "--episodes", "@thrifty.csv"]);
+    assert!(endless["converged"] == false && endless["warnings"].to_string().contains(":l2"), "{endless}");
+}
+
+fn evaluate(text: &str) -> Result<Datum, Fault> {
+    Session::new(Options::default()).eval(&Source::new("test.ppl", text))
+}
+
+#[test]
+fn faults_say_what_is_wrong_and_where() {
+    let cases = [
+        ("(soft-policy (fn [] (decide :gate [])) {})", &["options", ":gate"][..]),
+        ("(soft-policy (fn [] (decide (sample (normal 0 1)) [1 2])) {})", &["finite"]),
+        ("(soft-policy (fn [] (decide :end [1 2])) {})", &[":end"]),
+        ("(soft-policy (fn [] (feature :x (/ (decide :a [1.0]) 0.0))) {:x 1})", &[":x"]),
+        ("(soft-policy agent {:price 1} {:horizn 3})", &[":horizn", ":horizon"]),
+        ("(soft-policy agent {:price 1} {:discount 1.5})", &[":discount"]),
+        ("(soft-policy agent {:price ##NaN})", &[":price"]),
+        ("(soft-policy 3 {})", &["agent"]),
+        ("(soft-value agent)", &["policy"]),
+        ("(action-dist (soft-policy agent {:price 1}) :till)", &[":till", ":shelf"]),
+        ("(advance (soft-policy agent {:price 1}) :shelf 5)", &["5", "3, 4"]),
+        ("(learn-weights agent [[:shelf 3]])", &["episode 1, step 1", "pair"]),
+        ("(learn-weights agent [[[:shelf 3]]] {:backup :optimal})", &[":optimal"]),
+        (
+            "(soft-policy (fn [] (let [x (sample (flip 0.5))] (feature :y (if (= x (decide :a [true false])) 1 0)))) {:y 1} {:backup :latent-crf})",
+            &["MDP"],
+        ),
+        ("(defn on [] (decide 0 [1 2]) (recur)) (learn-weights on [[[0 1]]])", &[":horizon", ":discount", ":init"]),
+        (
+            "(defn on [] (decide 0 [1 2]) (recur)) (learn-weights on [[[0 1]]] {:horizon 2 :objective :feature-matching})",
+            &["whole"],
+        ),
+        (
+            "(defn on [] (decide 0 [1 2]) (recur)) (sample (episodes (soft-policy on {} {:discount 0.5})))",
+            &[":horizon"],
+        ),
+        ("(defn on [] (decide 0 [1 2]) (recur)) (soft-policy on {} {:horizon 1000000000000})", &["memory"]),
+        ("(defn vain [] (decide (soft-value (soft-policy vain {})) [1])) (soft-policy vain {})", &["deep"]),
+        (
+            "(soft-policy (linear-agent {:A [[1]] :B [[1]] :noise [[1]] :mean [0]}) {:Q [[-1]] :R [[-1]]})",
+            &[":horizon"],
+        ),
+        (
+            "(soft-policy (linear-agent {:A [[1]] :B [[1]] :noise [[1]] :mean [0]}) {:Q [[-1]] :R [[1]]} {:horizon 2})",
+            &[":R"],
+        ),
+        ("(linear-agent {:A [[1]] :B [[1] [2]] :noise [[1]] :mean [0]})", &[":B"]),
+    ];
+    for (text, words) in cases {
+        let fault = evaluate(&format!("{SHOP}\n{text}")).expect_err(text).render(false);
+        let said = fault.lines().filter(|line| !line.contains(&text[..12])).collect::<String>();
+        assert!(fault.contains("test.ppl:4:") && words.iter().all(|word| said.contains(word)), "{fault}");
+    }
+}
+
+#[test]
+fn beliefs_without_end_are_refused() {
+    let mut options = Options::default();
+    options.limits.max_memory = 32 << 20;
+    let counter = "(soft-policy (fn [] (loop [n 0] (decide n [:on]) (recur (inc n)))) {} {:discount 0.9})";
+    let fault = Session::new(options).eval(&Source::new("test.ppl", counter)).unwrap_err().render(false);
+    assert!(fault.contains("too many beliefs") && fault.contains(":horizon"), "{fault}");
+}
+
+#[test]
+fn a_policy_keeps_the_definitions_under_which_it_was_made() {
+    let script = "(def fare 2)
+                  (defn rider [] (feature :cost (inc (* fare (decide :stop [1])))))
+                  (defn value [] (soft-value (soft-policy rider {:cost -1})))
+                  (def early (soft-policy rider {:cost -1}))
+                  (def fare 5)
+                  (def later (value))
+                  (defn inc [x] x)
+                  [(soft-value early) later (value)]";
+    assert_eq!(evaluate(script).unwrap().to_string(), "[-3.0 -6.0 -5.0]");
+}
+
+#[test]
+fn a_policy_outlives_its_tables() {
+    let script = "(defn rider [fare] (feature :cost (* fare (decide :stop [1 2]))))
+                  (def policies (mapv #(soft-policy (partial rider (quot % 2)) {:cost (- %)} {:backup :optimal}) (range 3000)))
+                  (every? #(== (soft-value (policies %)) (- (* % (quot % 2)))) (range 3000))";
+    assert_eq!(evaluate(script).unwrap(), Datum::Bool(true));
+}
+
+#[test]
+fn every_backend_finds_the_posterior_over_weights() {
+    // Three cheap purchases and a dear one: the likelihood of a weight w is exp(w) / (1 + exp(w))⁴.
+    let script = "(defquery thrift []
+                    (let [weight (sample (categorical {-2.0 1, 0.0 1}))
+                          policy (soft-policy agent {:price weight})]
+                      (factor (log-likelihood policy [[[:shelf 3]] [[:shelf 3]]]))
+                      (observe (episodes policy) [[:shelf 3]])
+                      (condition (= (sample (episodes policy)) [[:shelf 4]]))
+                      (neg? weight)))";
+    let folder = Folder::with(&[("shop.ppl", &format!("{SHOP}\n{script}"))]);
+    let [thrifty, careless] = [-2.0, 0.0].map(|weight: f64| weight.exp() / (1.0 + weight.exp()).powi(4));
+    for backend in verger::Backend::ALL {
+        let samples = if backend.name().starts_with('p') { "500" } else { "8000" };
+        let answer =
+            folder.json(&["run", "@shop.ppl", "--backend", backend.name(), "--samples", samples, "--seed", "1"]);
+        let result = &answer["predictions"][0];
+        let tolerance = result["mcse"].as_f64().map_or(1e-12, |error| 4.0 * error);
+        assert!(tolerance < 0.15, "{answer}");
+        assert_near(&result["mean"], thrifty / (thrifty + careless), tolerance);
+    }
+}
+
+/// The value of a program, with `--arg` for each of `arguments`.
+fn program(name: &str, arguments: &[&str]) -> Datum {
+    let path = format!("programs/{name}.ppl");
+    let flags = arguments.iter().flat_map(|argument| ["--arg", argument]);
+    let outcome = verger(&["eval", "--file", &path, "--seed", "1"].into_iter().chain(flags).collect::<Vec<_>>());
+    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    verger::read_datum(&Source::new("output", outcome.stdout)).unwrap()
+}
+
+/// The number under a path of keywords and indices.
+fn at(value: &Datum, path: &str) -> f64 {
+    let step = |value: &Datum, key: &str| match key.parse::<usize>() {
+        Ok(index) => value.as_slice().unwrap()[index].clone(),
+        Err(_) => value.get(&Datum::keyword(key)).unwrap().clone(),
+    };
+    path.split(' ').fold(value.clone(), |value, key| step(&value, key)).as_f64().unwrap()
+}
+
+#[test]
+fn the_gridworld_recovers_its_weights() {
+    let answer = program("gridworld", &[]);
+    for feature in ["step", "grass", "mud"] {
+        let [learnt, truth] = ["learnt", "true"].map(|model| at(&answer, &format!("{model} weights {feature}")));
+        assert!((learnt / truth - 1.0).abs() < 0.25, "{answer}");
+    }
+}
+
+#[test]
+fn the_learnt_controller_hovers_better_than_its_teacher() {
+    let answer = program("hovering", &[]);
+    let best = at(&answer, "cost-of-optimum");
+    assert!((best - 27.4).abs() < 0.1 && at(&answer, "cost-of-demonstrations") > 3.0 * best, "{answer}");
+    for learnt in ["cost-learnt-by-likelihood", "cost-learnt-by-feature-matching"] {
+        assert!((best..1.25 * best).contains(&at(&answer, learnt)), "{answer}");
+    }
+}
+
+#[test]
+fn the_causal_model_predicts_a_pursuit_better_than_the_latent_crf() {
+    let answer = program("pursuit", &["side=2", "cycles=2"]);
+    let loss = |model: &str| (0..3).map(|player| at(&answer, &format!("{model} log-loss {player}"))).sum::<f64>() / 3.0;
+    assert!(loss("causal") < loss("latent-crf") && loss("causal") < 4_f64.ln(), "{answer}");
+}
+
+#[test]
+fn the_causal_model_predicts_a_mechanic_better_than_the_markov_model() {
+    let answer = program("diagnosis", &["sizes=[8]", "repeats=1", "test-repairs=200"]);
+    assert!(at(&answer, "0 causal log-loss") < at(&answer, "0 markov log-loss") - 0.5, "{answer}");
+    assert!(at(&answer, "0 causal error-rate") < at(&answer, "0 markov error-rate"), "{answer}");
+}
+
+#[test]
+fn goals_are_recognised_sooner_if_people_are_taken_to_pursue_them() {
+    let answer = program("errands", &["stories=10"]);
+    let both =
+        |path: &str| ["max-causal-entropy", "random-actions"].map(|model| at(&answer, &format!("{model} {path}")));
+    for [purposeful, aimless] in [both("log-evidence"), both("chance-given-to-true-goal 5")] {
+        assert!(purposeful > aimless, "{answer}");
+    }
+}
+
+#[test]
+fn mh_finds_the_cyclists_weights() {
+    let run = ["run", "programs/preferences.ppl", "--backend", "mh", "--samples", "8000", "--seed", "1"];
+    let answer = Folder::with(&[]).json(&run);
+    let elements = answer["predictions"][0]["elements"].as_array().unwrap();
+    for (key, truth) in [(":distance", -1.0), (":climb", -1.5), (":traffic", -0.5)] {
+        let weight = elements.iter().find(|element| element["key"] == key).unwrap();
+        let spread = weight["sd"].as_f64().unwrap();
+        assert!(spread < 1.0, "{weight}");
+        assert_near(&weight["mean"], truth, 3.5 * spread);
+    }
+}
