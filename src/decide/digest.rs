@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
+use crate::datum::Datum;
 use crate::random::derive;
 
 /// A hash wide enough to stand for what was hashed.
@@ -30,5 +31,26 @@ impl Hasher for Digest {
 
     fn finish(&self) -> u64 {
         self.0[0]
+    }
+}
+
+/// Hashes a datum by its names, and not by their numbers, which depend on the order in which threads first met them.
+pub struct Content<'a>(pub &'a Datum);
+
+impl Hash for Content<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self.0).hash(state);
+        match self.0 {
+            Datum::Keyword(name) | Datum::Symbol(name) => name.name().hash(state),
+            Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
+                items.len().hash(state);
+                items.iter().for_each(|item| Content(item).hash(state));
+            }
+            Datum::Map(entries) => {
+                entries.len().hash(state);
+                entries.iter().for_each(|(key, value)| (Content(key), Content(value)).hash(state));
+            }
+            other => other.hash(state),
+        }
     }
 }

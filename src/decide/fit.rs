@@ -8,7 +8,7 @@ use super::policy::World;
 use super::settings::{Learning, Objective, brief};
 use crate::answer::Watcher;
 use crate::datum::Datum;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::value::{Heap, Value};
 
 /// Weights that were learnt from episodes. Each map here has the keys and the shape of the weights.
@@ -31,6 +31,8 @@ pub struct Fit {
     pub objective: Objective,
     /// Whether the weights are those of a minimum.
     pub converged: bool,
+    /// Whether the watcher stopped the work, so that these are the weights so far.
+    pub interrupted: bool,
     /// The optimiser's steps.
     pub iterations: usize,
     /// Reasons to distrust the weights, each with something to try.
@@ -48,6 +50,9 @@ pub fn learn_weights(
     let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
     let mut loss = world.loss(heap, episodes, learning)?;
     let mut estimate = estimate(&mut *loss, learning, actions, watcher)?;
+    if estimate.interrupted {
+        return Err(Fault::interrupted());
+    }
     Ok((weights_of(&*loss, &mut estimate, learning), estimate.warnings))
 }
 
@@ -73,7 +78,7 @@ impl Planner<'_> {
         let mut loss = entry.world.loss(heap, &demonstrations, learning)?;
         let mut estimate = estimate(&mut *loss, learning, actions, self.watcher)?;
         let weights = weights_of(&*loss, &mut estimate, learning);
-        let errors = standard_errors(&mut *loss, learning, actions, &mut estimate, self.watcher)?;
+        let errors = standard_errors(&mut *loss, learning, actions, &mut estimate, self.watcher);
 
         let features = loss.evaluate(&estimate.weights).and_then(|_| loss.features()).map_err(|_| loss.diverges())?;
         let [demonstrated_features, expected_features] =
@@ -88,6 +93,7 @@ impl Planner<'_> {
             policy,
             objective: learning.objective,
             converged: estimate.converged,
+            interrupted: estimate.interrupted,
             iterations: estimate.iterations,
             warnings: estimate.warnings,
         })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cache::{Cache, Entry};
-use super::digest::Digest;
+use super::digest::{Content, Digest};
 use super::graph::Graph;
 use super::policy::{Beliefs, Linear, Plan, World};
 use super::settings::Planning;
@@ -57,8 +57,7 @@ impl Planner<'_> {
 
     /// The policy for `weights` in the world of `entry`, with its digest.
     pub(super) fn plan(&self, entry: &Entry, weights: &Datum, planning: Planning) -> Result<(Digest, Arc<dyn Plan>)> {
-        // The hash of a datum depends on the order in which names were first met, and its text does not.
-        let digest = Digest::of((entry.digest, weights.to_string(), planning.discount.to_bits(), planning.backup));
+        let digest = Digest::of((entry.digest, Content(weights), planning.discount.to_bits(), planning.backup));
         Ok((digest, self.cache.plan_in(entry, digest, self.max_memory, || entry.world.solve(weights, planning))?))
     }
 }

@@ -242,7 +242,7 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
     let learning = Learning { l2: 0.0, ..Learning::default() };
     let mut loss = GraphLoss::new(&graph, episodes, &learning).unwrap();
     let mut found = estimate(&mut loss, &learning, 8, &()).unwrap();
-    let errors = standard_errors(&mut loss, &learning, 8, &mut found, &()).unwrap();
+    let errors = standard_errors(&mut loss, &learning, 8, &mut found, &());
     assert!(found.converged && found.warnings.is_empty());
     assert_close(found.weights[0], 0.75_f64.ln(), 1e-7);
     assert_close(errors[0].unwrap(), 24_f64.sqrt().recip(), 1e-5);

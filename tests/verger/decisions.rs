@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 use verger::{Datum, Fault, Options, Session, Source};
 
-use crate::support::verger;
+use crate::support::{assert_none, verger};
 
 /// A logit model: each shopper picks one of two prices.
 const SHOP: &str = "(defn agent []
@@ -200,11 +200,15 @@ fn faults_say_what_is_wrong_and_where() {
         ),
         ("(linear-agent {:A [[1]] :B [[1] [2]] :noise [[1]] :mean [0]})", &[":B"]),
     ];
+    let mut problems = Vec::new();
     for (text, words) in cases {
-        let fault = evaluate(&format!("{SHOP}\n{text}")).expect_err(text).render(false);
-        let said = fault.lines().filter(|line| !line.contains(&text[..12])).collect::<String>();
-        assert!(fault.contains("test.ppl:4:") && words.iter().all(|word| said.contains(word)), "{fault}");
+        let fault = evaluate(&format!("{SHOP}\n{text}")).expect_err(text);
+        let said = format!("{fault} {}", fault.help.as_deref().unwrap_or_default());
+        if !said.starts_with("test.ppl:4:") || !words.iter().all(|word| said.contains(word)) {
+            problems.push(format!("{text}: {said}"));
+        }
     }
+    assert_none(&problems);
 }
 
 #[test]

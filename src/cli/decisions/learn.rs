@@ -12,7 +12,7 @@ use verger::report::{self, Align, Columns, Look, Tone, shorten, write_json};
 use verger::{Datum, Episodes, Fault, Fit, Learning, Objective, Result, Score, Source};
 
 use super::{AgentFlags, Format, ScriptFlags, named, weights};
-use crate::cli::failure::Outcome;
+use crate::cli::failure::{Failure, Outcome};
 use crate::cli::monitor::Monitor;
 use crate::cli::terminal;
 
@@ -63,7 +63,8 @@ impl Learn {
         match self.agent.format {
             Format::Json => terminal::write_out(|out| write_json(out, &learnt.json())),
             Format::Table => terminal::print(&learnt.table(terminal::look())),
-        }
+        }?;
+        if learnt.fit.interrupted { Err(Failure::Interrupted) } else { Ok(()) }
     }
 
     fn learn(&self, monitor: &Arc<Monitor>) -> Outcome<Learnt> {
@@ -125,13 +126,18 @@ impl Learnt {
 
     fn table(&self, look: Look) -> String {
         let Learnt { fit, learning, .. } = self;
-        let verdict = if fit.converged { "converged" } else { "did not converge" };
-        let verdict =
-            format!("Learnt by {}: {verdict} in {}", learning.objective, counted(fit.iterations, "iteration"));
+        let verdict = match (fit.converged, fit.interrupted) {
+            (true, _) => "converged in",
+            (_, true) => "interrupted after",
+            _ => "did not converge in",
+        };
+        let verdict = format!("Learnt by {}: {verdict} {}", learning.objective, counted(fit.iterations, "iteration"));
         let mut facts = vec![counted(fit.score.episodes, "episode"), counted(fit.score.actions, "action")];
         facts.extend(fit.policy.beliefs().map(|beliefs| counted(beliefs, "belief")));
         facts.extend([format!("l2 {}", learning.l2), duration(self.seconds)]);
-        let mut text = look.paint(if fit.warnings.is_empty() { Tone::Good } else { Tone::Alarm }, &verdict) + "\n";
+        let mut text = look
+            .paint(if fit.converged && fit.warnings.is_empty() { Tone::Good } else { Tone::Alarm }, &verdict)
+            + "\n";
         text += &look.paint(Tone::Faint, look.wrap(facts.iter().map(String::as_str), " · ", 0).trim_end());
         text.extend(["\n\n", &self.weights_table(look), "\n", &self.scores_table(look)]);
         if !fit.warnings.is_empty() {
@@ -155,7 +161,12 @@ impl Learnt {
             let weight =
                 weight.zip(error).map_or_else(|| figure(weight, 4), |(weight, error)| rounded(weight, error / 10.0));
             let error = if fixed.contains_key(&name) { "fixed".to_owned() } else { figure(error, 2) };
-            let cells = [weight, error, figure(demonstrated, 4), figure(expected, 4)].map(|cell| (cell, Tone::Plain));
+            let size =
+                demonstrated.into_iter().chain(expected).map(f64::abs).reduce(f64::max).filter(|size| size.is_normal());
+            let count = |count: Option<f64>| {
+                count.zip(size).map_or_else(|| figure(count, 4), |(count, size)| rounded(count, size / 1000.0))
+            };
+            let cells = [weight, error, count(demonstrated), count(expected)].map(|cell| (cell, Tone::Plain));
             table.row([(shorten(&name, look.width / 2), Tone::Strong)].into_iter().chain(cells));
         }
         table.render(look, &["expected", "demonstrated"])

@@ -194,7 +194,7 @@ impl Explorer<'_> {
     /// Numbers everything in the endings of one step, and gives the step's number.
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
-        let mut last: Option<(&Arc<[(Datum, f64)]>, u32)> = None;
+        let mut last: Option<(&Arc<_>, u32)> = None;
         for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
             let repeated = last.filter(|last| Arc::ptr_eq(last.0, features));
             let (probability, tally) =

@@ -14,7 +14,7 @@ pub use explore::Agent;
 use explore::Draft;
 pub use schedule::{Component, Schedule};
 
-use super::digest::Digest;
+use super::digest::{Content, Digest};
 use super::rows::Rows;
 use crate::answer::Watcher;
 use crate::datum::Datum;
@@ -213,10 +213,10 @@ impl Graph {
             || self.edges.each(0..self.edges.count()).any(|edges| edges.last().is_some_and(|edge| edge.seen == END))
     }
 
-    /// A name for all that a policy can depend on. It is the same in every process.
+    /// A name for all that a policy can depend on.
     pub fn digest(&self) -> Digest {
         let mut digest = Digest::of((self.horizon, &self.first_quads, self.options.items()));
-        self.labels.iter().chain(&self.features).for_each(|name| name.to_string().hash(&mut digest));
+        self.labels.iter().chain(&self.features).for_each(|name| Content(name).hash(&mut digest));
         let mut add = |high: u32, low: u32, number: f64| {
             digest.write_u64(u64::from(high) << 32 | u64::from(low));
             digest.write_u64(number.to_bits());

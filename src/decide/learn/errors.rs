@@ -9,7 +9,6 @@ use nalgebra::{DMatrix, DVector};
 use super::{Estimate, Loss, Penalised};
 use crate::answer::Watcher;
 use crate::decide::settings::{Learning, Objective};
-use crate::fault::{Fault, Result};
 
 /// In scaled weights, whose curvatures are near 1.
 const STEP: f64 = 1e-4;
@@ -24,27 +23,28 @@ pub fn standard_errors(
     actions: usize,
     estimate: &mut Estimate,
     watcher: &dyn Watcher,
-) -> Result<Vec<Option<f64>>> {
+) -> Vec<Option<f64>> {
     let mut penalised = Penalised::new(loss, learning.l2, actions, estimate.weights.clone());
     let (centre, mut errors) = (penalised.position(), vec![None; estimate.weights.len()]);
     let (mut curvatures, mut scores) = (Vec::new(), Vec::new());
     for moved in 0..centre.len() {
+        estimate.interrupted |= watcher.should_stop();
+        if estimate.interrupted {
+            return errors;
+        }
         let mut beside = |step: f64| {
             let mut at = centre.clone();
             at[moved] += step;
             let gradient = penalised.evaluate(&at).ok()?.gradient;
             Some((DVector::from(gradient), DVector::from(penalised.loss.episode_losses())))
         };
-        let Some((above, below)) = beside(STEP).zip(beside(-STEP)) else { return Ok(errors) };
+        let Some((above, below)) = beside(STEP).zip(beside(-STEP)) else { return errors };
         curvatures.push((above.0 - below.0) / (2.0 * STEP));
         scores.push((above.1 - below.1) / (2.0 * STEP));
         watcher.advance(1, Some(centre.len() as u64), "standard errors");
-        if watcher.should_stop() {
-            return Err(Fault::interrupted());
-        }
     }
     if centre.is_empty() {
-        return Ok(errors);
+        return errors;
     }
     let curvature = DMatrix::from_columns(&curvatures).symmetric_part();
     let prior = DMatrix::from_diagonal(&penalised.stiffness().into());
@@ -66,11 +66,11 @@ pub fn standard_errors(
     }
 
     let (count, scores) = (centre.len(), DMatrix::from_columns(&scores));
-    let Some(mut covariance) = inverse_where_curved(curvature) else { return Ok(errors) };
+    let Some(mut covariance) = inverse_where_curved(curvature) else { return errors };
     if learning.objective == Objective::FeatureMatching {
         if scores.nrows() <= count {
             estimate.warnings.push("standard errors for :feature-matching need more episodes than weights".into());
-            return Ok(errors);
+            return errors;
         }
         let spread = scores.tr_mul(&scores) * (scores.nrows() as f64 / (scores.nrows() - count) as f64);
         covariance = &covariance * (spread + prior) * &covariance;
@@ -80,7 +80,7 @@ pub fn standard_errors(
     for free in (0..count).filter(|free| !is_open(free)) {
         errors[penalised.free[free]] = Some(covariance[(free, free)].sqrt() / penalised.scales[free]);
     }
-    Ok(errors)
+    errors
 }
 
 /// The weights that `information` says nothing about, and the groups of which it fixes only a mixture.

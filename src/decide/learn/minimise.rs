@@ -35,12 +35,12 @@ pub struct Minimum {
 
 /// Descends from `start`, where `function` is finite. Distances are judged after dividing by `scales`.
 ///
-/// `watch` sees each iterate, and can stop the descent with a fault.
+/// `watch` sees each iterate, and says whether to go on.
 pub fn minimise(
     function: &mut dyn FnMut(&[f64]) -> Point,
     start: Point,
     scales: &[f64],
-    watch: &mut dyn FnMut(&Point) -> Result<()>,
+    watch: &mut dyn FnMut(&Point) -> Result<bool>,
 ) -> Result<Minimum> {
     let remembered = RefCell::new((start.clone(), function));
     let (mut point, mut iterations) = (start, 0);
@@ -55,7 +55,9 @@ pub fn minimise(
         let mut problem = Problem::new(Function(&remembered));
         let mut state = IterState::new().param(point.at.clone()).cost(point.value).gradient(point.gradient.clone());
         loop {
-            watch(&point)?;
+            if !watch(&point)? {
+                return Ok(Minimum { at: point.at, iterations, converged: false });
+            }
             if length(&point.gradient, 0) <= FLAT {
                 // Far along an endless slope the gradient vanishes too, but there the curvature does as well.
                 let converged = least_curvature.is_infinite() || distance <= CLOSE_ENOUGH;
@@ -215,7 +217,7 @@ mod tests {
     fn minimum_of(mut function: impl FnMut(&[f64]) -> Point, start: &[f64]) -> Minimum {
         let start = function(start);
         let scales = vec![1.0; start.at.len()];
-        minimise(&mut function, start, &scales, &mut |_| Ok(())).unwrap()
+        minimise(&mut function, start, &scales, &mut |_| Ok(true)).unwrap()
     }
 
     #[test]

@@ -57,6 +57,8 @@ pub struct Estimate {
     pub weights: Vec<f64>,
     pub iterations: usize,
     pub converged: bool,
+    /// Whether the watcher stopped the work.
+    pub interrupted: bool,
     pub warnings: Vec<String>,
 }
 
@@ -135,7 +137,7 @@ pub fn estimate(loss: &mut dyn Loss, learning: &Learning, actions: usize, watche
     let start = penalised.finite_start(watcher)?;
 
     let (scales, stiffness) = (penalised.scales.clone(), penalised.stiffness());
-    let mut unmatched = false;
+    let (mut unmatched, mut interrupted) = (false, false);
     let mut watch = |point: &Point| {
         let penalty: f64 = point.at.iter().zip(&stiffness).map(|(at, stiffness)| stiffness * at * at / 2.0).sum();
         let size = dot(&point.at, &point.at).sqrt();
@@ -145,7 +147,8 @@ pub fn estimate(loss: &mut dyn Loss, learning: &Learning, actions: usize, watche
                 .help("give a positive :l2, or fit by :likelihood, which allows for luck"));
         }
         watcher.advance(1, None, "iterations");
-        if watcher.should_stop() { Err(Fault::interrupted()) } else { Ok(()) }
+        interrupted = watcher.should_stop();
+        Ok(!interrupted)
     };
     let nowhere = |at: &[f64]| Point { at: at.to_vec(), value: f64::INFINITY, gradient: vec![0.0; at.len()] };
     let mut function = |at: &[f64]| penalised.evaluate(at).unwrap_or_else(|_| nowhere(at));
@@ -156,14 +159,20 @@ pub fn estimate(loss: &mut dyn Loss, learning: &Learning, actions: usize, watche
     if unmatched {
         warnings.push(format!("{UNMATCHED}, so only :l2 bounds the weights; :likelihood allows for luck"));
     }
-    if !minimum.converged {
+    if !minimum.converged && !interrupted {
         let advice = match learning.l2 {
             0.0 => "no finite weights may be best, as when no action is ever a mistake: give a positive :l2",
             _ => "the best weights may lie where the values diverge: give a :horizon, a :discount or another :init",
         };
         warnings.push(format!("the fit did not converge in {} iterations; {advice}", minimum.iterations));
     }
-    Ok(Estimate { weights: penalised.weights, iterations: minimum.iterations, converged: minimum.converged, warnings })
+    Ok(Estimate {
+        weights: penalised.weights,
+        iterations: minimum.iterations,
+        converged: minimum.converged,
+        interrupted,
+        warnings,
+    })
 }
 
 const UNMATCHED: &str = "no policy can expect the features that the episodes show";

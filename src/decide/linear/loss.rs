@@ -90,7 +90,11 @@ impl<'a> LinearLoss<'a> {
 
     /// The moments that the policy expects from the episodes' first states, with what `leave` adds.
     fn expected(&self, leave: impl Fn(usize, &mut Moments)) -> DMatrix<f64> {
-        let enter = |decision, visits: &mut Moments| (decision == 0).then(|| self.visit(0, visits)).unwrap_or_default();
+        let enter = |decision, visits: &mut Moments| {
+            if decision == 0 {
+                self.visit(decision, visits);
+            }
+        };
         self.regulator.flow(self.system, 0, Dynamics::True, enter, leave).0
     }
 }

@@ -192,13 +192,17 @@ fn normalise(bounds: &[u32], quads: &mut [Quad], totals: &mut [f64]) {
 
 /// Sets the `flows` of the arcs of `nodes` to their `chances` times the `visits` to their node.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn choose(graph: &Graph, nodes: &Range<usize>, visits: &mut [f64], chances: &[Quad], flows: &mut Vec<Quad>) {
-    flows.clear();
-    flows.extend_from_slice(chances);
-    each_node(&graph.first_quads[nodes.start..=nodes.end], flows, visits, |quads, visits| {
-        let visits = *visits;
-        quads.iter_mut().for_each(|quad| *quad = quad.map(|chance| chance * visits));
-    });
+pub fn choose(graph: &Graph, nodes: &Range<usize>, visits: &[f64], chances: &[Quad], flows: &mut Vec<Quad>) {
+    let bounds = &graph.first_quads[nodes.start..=nodes.end];
+    flows.resize(chances.len(), [0.0; LANES]);
+    let mut choose = |quad: usize, visits: f64| flows[quad] = chances[quad].map(|chance| chance * visits);
+    if chances.len() == visits.len() {
+        visits.iter().enumerate().for_each(|(quad, &visits)| choose(quad, visits));
+    } else {
+        for (ends, &visits) in bounds.windows(2).zip(visits) {
+            (ends[0]..ends[1]).for_each(|quad| choose((quad - bounds[0]) as usize, visits));
+        }
+    }
 }
 
 /// Adds the `flows` of `quads` to what has `passed` along each, and their discounted `arrivals` to each node.

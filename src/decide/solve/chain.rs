@@ -11,11 +11,11 @@ use multiversion::multiversion;
 use crate::decide::rows::Rows;
 use crate::random::derive;
 
-/// Elimination is chosen if it takes at most this many operations for each transition.
-const WORTH_ELIMINATING: usize = 1000;
+/// Iterating is not tried if eliminating costs no more than this many iterations.
+const FEWEST_ITERATIONS: usize = 10;
 /// The most entries to eliminate in when iterating has failed.
 const LARGEST_ENVELOPE: usize = 1 << 26;
-const MOST_ITERATIONS: usize = 2000;
+const MOST_ITERATIONS: usize = 5000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -71,9 +71,11 @@ impl Chain {
         let mut before = vec![0];
         spans.iter().enumerate().for_each(|(row, span)| before.push(before[row] + span.end - row));
         let work: usize = spans.iter().enumerate().map(|(row, span)| before[row] - before[span.start]).sum();
-        let narrow = work <= WORTH_ELIMINATING * (self.lower.items().len() + self.upper.items().len());
+        let iteration = 8 * (self.lower.items().len() + self.upper.items().len()) + 60 * spans.len();
         let fits = spans.iter().map(Range::len).sum::<usize>() <= LARGEST_ENVELOPE;
-        if !(narrow && fits) && self.iterate(side, vector, tolerance) {
+        // Iterating goes on for as long as eliminating would take, so the wrong choice at most doubles the time.
+        let iterations = if fits { MOST_ITERATIONS.min(work / iteration) } else { MOST_ITERATIONS };
+        if iterations > FEWEST_ITERATIONS && self.iterate(side, vector, tolerance, iterations) {
             return true;
         }
         if fits {
@@ -131,7 +133,7 @@ impl Chain {
 
     /// With A = D - L - U, solves D (D - L)⁻¹ A (D - U)⁻¹ y = D (D - L)⁻¹ b, whose product costs no more than one with
     /// A (Eisenstat 1981). It leaves `vector` alone if it fails.
-    fn iterate(&self, side: Side, vector: &mut [f64], tolerance: f64) -> bool {
+    fn iterate(&self, side: Side, vector: &mut [f64], tolerance: f64, iterations: usize) -> bool {
         let leaving = |row: usize| self.lower[row].iter().chain(&self.upper[row]).map(|entry| entry.1).sum::<f64>();
         let diagonal: Vec<f64> = self.leaks.iter().enumerate().map(|(row, leak)| leak + leaving(row)).collect();
         let inverse: Vec<f64> = diagonal.iter().map(|entry| entry.recip()).collect();
@@ -153,7 +155,7 @@ impl Chain {
             add_scaled(1.0, &half, result);
             scale(result);
         };
-        let Some(solution) = bicgstab(product, right, tolerance) else { return false };
+        let Some(solution) = bicgstab(product, right, tolerance, iterations) else { return false };
         vector.copy_from_slice(&solution);
         backwards(vector);
         true
@@ -194,7 +196,12 @@ fn substitute(
     }
 }
 
-fn bicgstab(mut product: impl FnMut(&[f64], &mut [f64]), mut residual: Vec<f64>, tolerance: f64) -> Option<Vec<f64>> {
+fn bicgstab(
+    mut product: impl FnMut(&[f64], &mut [f64]),
+    mut residual: Vec<f64>,
+    tolerance: f64,
+    iterations: usize,
+) -> Option<Vec<f64>> {
     let size = residual.len();
     let goal = tolerance * tolerance * dot(&residual, &residual);
     // The usual shadow, the first residual, breaks down at once when that is a single source.
@@ -202,7 +209,7 @@ fn bicgstab(mut product: impl FnMut(&[f64], &mut [f64]), mut residual: Vec<f64>,
     let [mut solution, mut along, mut correction] = [(); 3].map(|()| vec![0.0; size]);
     let mut direction = residual.clone();
     let mut alignment = dot(&shadow, &residual);
-    for _ in 0..MOST_ITERATIONS {
+    for _ in 0..iterations {
         match dot(&residual, &residual) {
             left if left <= goal => return Some(solution),
             left if !left.is_finite() => return None,
@@ -259,7 +266,7 @@ mod tests {
             let expected = matrix.lu().solve(&right).unwrap();
             let (mut eliminated, mut iterated) = (right.clone(), right.clone());
             chain.eliminate(&chain.spans(), side, eliminated.as_mut_slice());
-            assert!(chain.iterate(side, iterated.as_mut_slice(), 1e-13));
+            assert!(chain.iterate(side, iterated.as_mut_slice(), 1e-13, MOST_ITERATIONS));
             assert!((eliminated - &expected).amax() < 1e-9);
             assert!((iterated - &expected).amax() < 1e-9);
         }

@@ -174,7 +174,7 @@ impl<'a> Pass<'a> {
     /// Sends the visits in hand along the arcs of `nodes`, with those that set out from `arcs`.
     fn leave<'s>(&mut self, nodes: &Range<usize>, chances: &[Quad], arcs: impl Iterator<Item = &'s Source>) {
         let (quads, discount) = (self.graph.quads_of(nodes), self.solution.rewards.discount);
-        choose(self.graph, nodes, &mut self.visits, chances, &mut self.flows);
+        choose(self.graph, nodes, &self.visits, chances, &mut self.flows);
         let flows = self.flows.as_flattened_mut();
         if self.dynamics == Dynamics::True {
             let taken = flows.iter().zip(chances.as_flattened()).filter(|(flow, _)| **flow != 0.0);
