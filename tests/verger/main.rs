@@ -4,4 +4,6 @@
 mod command_line;
 mod compare;
 mod decisions;
+mod embedding;
+mod programs;
 mod support;
