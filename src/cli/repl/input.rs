@@ -1,0 +1,91 @@
+//! Cutting input into commands and whole forms.
+
+use std::io::{BufRead, BufReader};
+
+use verger::{Datum, Fault, FaultKind, TokenKind, tokens};
+
+use crate::cli::failure::Outcome;
+use crate::cli::stdin::Stdin;
+
+/// Whether more text could finish `text`, in the reader's judgement.
+pub fn is_open(text: &str) -> bool {
+    let is_plain_command = super::commands::name_in(text).is_some_and(|name| name != "time");
+    !is_plain_command && text.parse::<Datum>().is_err_and(|fault| fault.kind == FaultKind::Incomplete)
+}
+
+/// Follows a text that grows by lines, so that the reader is asked only where a form could end.
+#[derive(Default)]
+struct Depth {
+    brackets: isize,
+    /// How much of the text has been counted.
+    counted: usize,
+}
+
+impl Depth {
+    fn is_whole(&mut self, text: &str) -> bool {
+        let start = std::mem::replace(&mut self.counted, text.len());
+        for token in tokens(&text[start..]) {
+            match token.kind {
+                TokenKind::Open => self.brackets += 1,
+                TokenKind::Close => self.brackets -= 1,
+                TokenKind::OpenString => self.counted = start + token.range.start,
+                _ => {}
+            }
+        }
+        // A wrong bracket early in a form must not swallow all the input after it.
+        let worth_asking = self.brackets <= 0 || text.len() < 4096;
+        worth_asking && !is_open(text)
+    }
+}
+
+/// The commands and the runs of whole forms in `text`.
+pub fn pieces(text: &str) -> Vec<&str> {
+    let (mut pieces, mut depth, mut start, mut end) = (Vec::new(), Depth::default(), 0, 0);
+    for line in text.split_inclusive('\n') {
+        end += line.len();
+        if end == text.len() || depth.is_whole(&text[start..end]) {
+            pieces.push(&text[start..end]);
+            (depth, start) = (Depth::default(), end);
+        }
+    }
+    pieces
+}
+
+/// Standard input, where it is no terminal.
+pub struct Pipe(BufReader<Stdin>);
+
+impl Pipe {
+    pub fn open() -> Pipe {
+        Pipe(BufReader::new(Stdin::open()))
+    }
+
+    /// The next command or whole forms, or what is left at the end.
+    pub fn read(&mut self) -> Outcome<Option<String>> {
+        let (mut text, mut depth) = (String::new(), Depth::default());
+        loop {
+            let mut line = Vec::new();
+            match self.0.read_until(b'\n', &mut line) {
+                _ if crate::cli::monitor::interrupted() => return Ok(None),
+                Ok(0) => return Ok(Some(text).filter(|text| !text.is_empty())),
+                Ok(_) => text += verger::data::decode("<stdin>", &line)?.text(),
+                Err(error) => {
+                    crate::cli::terminal::show_fault(&Fault::new(format!("cannot read standard input: {error}")));
+                    return Ok(None);
+                }
+            }
+            if depth.is_whole(&text) {
+                return Ok(Some(text));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_paste_is_cut_between_forms_and_commands() {
+        let text = "(def a\n  \"(\n:list\") ; (\n:seed 1\n:time (+ 1\n2)\n{:a\n:list}\n(open";
+        let expected = ["(def a\n  \"(\n:list\") ; (\n", ":seed 1\n", ":time (+ 1\n2)\n", "{:a\n:list}\n", "(open"];
+        assert_eq!(super::pieces(text), expected);
+    }
+}
