@@ -126,3 +126,45 @@ fn compiling_leaves_the_session_as_it_was_and_a_model_can_be_shared() {
     let mean = || model.infer(&Options::default(), &()).unwrap().predictions[0].mean;
     assert_eq!(std::thread::scope(|scope| [scope.spawn(mean), scope.spawn(mean)].map(|run| run.join().unwrap())), [Some(0.25); 2]);
 }
+
+const DOOR: &str = "(defquery door [readings]
+                      (reduce (fn [was-open seen]
+                                (let [open (sample (flip (if was-open 0.8 0.2)))]
+                                  (observe (flip (if open 0.9 0.1)) (pos? seen))
+                                  (predict :open open)
+                                  open))
+                              false readings))";
+
+#[test]
+fn a_filter_answers_each_row_before_the_next() {
+    for (backend, tolerance) in [(Backend::Auto, 1e-12), (Backend::Smc, 0.03)] {
+        let session = Session::new(Options { backend, ..Options::default() });
+        let mut filter = session.filter(&Source::new("door.ppl", DOOR), None, "readings").unwrap();
+        let (mut open, mut log_evidence) = (0.0, 0.0);
+        for (index, seen) in [1, 1, 0, 1, 0, 0].into_iter().enumerate() {
+            let (prior, if_open) = (0.2 + 0.6 * open, if seen == 1 { 0.9 } else { 0.1 });
+            let evidence: f64 = prior * if_open + (1.0 - prior) * (1.0 - if_open);
+            (open, log_evidence) = (prior * if_open / evidence, log_evidence + evidence.ln());
+            let [prediction] = &filter.step(&seen).unwrap()[..] else { panic!("expected one prediction") };
+            assert!(prediction.index == index && (prediction.mean.unwrap() - open).abs() < tolerance, "{backend}");
+        }
+        let answer = filter.finish().unwrap();
+        assert!((answer.log_evidence.unwrap() - log_evidence).abs() < 5.0 * tolerance);
+        assert_eq!(answer.predictions[0].label, Datum::symbol("result"));
+    }
+}
+
+#[test]
+fn a_filter_reports_faults_and_can_be_dropped_at_any_time() {
+    let session = Session::new(Options::default());
+    let start = |program: &str| session.filter(&Source::new("door.ppl", program), None, "readings");
+    assert!(start("(defquery q [readings] (nonsense))").is_err());
+    let mut filter = start(DOOR).unwrap();
+    filter.step(&1).unwrap();
+    assert_eq!(filter.step("open").unwrap_err().span.as_ref().unwrap().line_and_column().0, 4);
+    assert!(filter.step(&1).is_err());
+    let mut short = start("(defquery q [readings] (predict :first (first readings)))").unwrap();
+    assert_eq!(short.step(&7).unwrap()[0].mean, Some(7.0));
+    assert!(short.step(&8).unwrap_err().message.contains("ended"));
+    drop(start("(defquery q [readings] (count readings) (loop [] (recur)))").unwrap());
+}
