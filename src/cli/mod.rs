@@ -7,6 +7,7 @@ mod files;
 mod flags;
 mod inputs;
 mod monitor;
+mod repl;
 mod run;
 mod script;
 mod stdin;
@@ -25,11 +26,13 @@ use failure::Outcome;
 #[command(name = "verger", version)]
 struct Call {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Build a model a form at a time; this is the default
+    Repl(repl::Start),
     /// Infer the posterior of a program
     Run(run::Run),
     /// Find which backend suits a program, by running each against a reference
@@ -49,7 +52,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Call::parse().command {
+    let outcome = match Call::parse().command.unwrap_or_else(|| Command::Repl(repl::Start::default())) {
+        Command::Repl(repl) => repl.execute(),
         Command::Run(run) => run.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Simulate(simulate) => simulate.execute(),

@@ -12,6 +12,8 @@ const SHOWN_BEFORE: usize = 50;
 const SHOWN_AFTER: usize = 70;
 /// Further notes get a line each, without their source.
 const NOTES_WITH_SOURCE: usize = 2;
+/// A stream's line numbers have no bound, so later lines are drawn as this one and then renumbered.
+const MOST_PADDING: usize = 100_000;
 const LONGEST_MESSAGE: usize = 1000;
 
 impl Fault {
@@ -51,7 +53,9 @@ fn snippets(places: &[(&str, &Span, Color)], colour: bool) -> String {
     let trimmed: String = body.lines().flat_map(|line| [line.trim_end(), "\n"]).collect();
     excerpts.iter().enumerate().fold(trimmed, |text, (index, excerpt)| {
         let in_excerpt = format!("{}:{}:{}", name(index), excerpt.line, excerpt.marked.start + 2 - excerpt.line);
-        text.replacen(&in_excerpt, &places[index].1.to_string(), 1)
+        let (span, margin) = (places[index].1, format!("{} │", excerpt.line));
+        let (before, after) = text.split_once(&in_excerpt).unwrap_or((&text, ""));
+        format!("{before}{span}{}", after.replacen(&margin, &format!("{} │", span.line_and_column().0), 1))
     })
 }
 
@@ -76,7 +80,7 @@ impl Excerpt {
         };
         let (before, after) = (cut(&mut before.chars().rev(), SHOWN_BEFORE), cut(&mut after.chars(), SHOWN_AFTER));
         let length = span.text().chars().take(after.len()).count().max(1);
-        let line = span.line_and_column().0;
+        let line = span.line_and_column().0.min(MOST_PADDING);
         let start = line - 1 + before.len();
         // Empty lines give ariadne's margin its number, and the space gives the end of a line something to point at.
         let text =
@@ -139,6 +143,13 @@ help: try again
         let text = format!("{}wrong{}", "é ".repeat(100_000), " 1".repeat(100_000));
         let rendered = Fault::new("no").at(&span_of(&text, "wrong")).render(false);
         assert!(rendered.len() < 1000 && rendered.contains("model.ppl:1:200001") && rendered.contains("é wrong 1"));
+    }
+
+    #[test]
+    fn a_late_line_of_a_stream_keeps_its_number() {
+        let row = Span::new(&Source::excerpt("<stdin>", "1,x", 4_000_000_000), 2..3);
+        let rendered = Fault::new("no").at(&row).render(false);
+        assert!(rendered.contains("<stdin>:4000000000:3") && rendered.contains("4000000000 │ 1,x"), "{rendered}");
     }
 
     #[test]

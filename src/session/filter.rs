@@ -2,9 +2,9 @@
 //!
 //! Inference asks for rows as it needs them, so it runs on a thread of its own and waits there between steps.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use serde::Serialize;
@@ -86,12 +86,14 @@ impl Session {
         session.bind_stream(name, std::iter::from_fn(next_row));
         let (source, query) = (source.clone(), query.map(String::from));
         let work = move || {
-            let answer = session.compile(&source, query.as_deref()).and_then(|model| model.infer(&session.options, &relay));
+            let answer =
+                session.compile(&source, query.as_deref()).and_then(|model| model.infer(&session.options, &relay));
             _ = relay.events.send(Event::Ended(answer));
         };
         let worker = thread::Builder::new().name("verger filter".into()).stack_size(STACK_BYTES).spawn(work);
         let worker = worker.map_err(|error| Fault::new(format!("cannot start the filter's thread: {error}")))?;
-        let mut filter = Filter { rows: Some(rows), events, ready: Vec::new(), ending: None, abandoned, worker: Some(worker) };
+        let mut filter =
+            Filter { rows: Some(rows), events, ready: Vec::new(), ending: None, abandoned, worker: Some(worker) };
         filter.wait().map(|()| filter)
     }
 }
@@ -107,7 +109,11 @@ impl Filter {
     /// As [`Filter::step`], for a row that is a datum already.
     pub fn step_datum(&mut self, row: Datum) -> Result<Vec<Prediction>> {
         if let Some(ending) = &self.ending {
-            return Err(ending.as_ref().err().cloned().unwrap_or_else(|| Fault::new("the program has ended, and takes no more rows")));
+            return Err(ending
+                .as_ref()
+                .err()
+                .cloned()
+                .unwrap_or_else(|| Fault::new("the program has ended, and takes no more rows")));
         }
         self.rows.iter().for_each(|rows| _ = rows.send(row.clone()));
         self.wait()?;

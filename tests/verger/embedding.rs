@@ -100,7 +100,12 @@ fn a_host_distribution_works_on_every_backend() {
     let program = "(let [x (sample (ramp 1))] (observe (ramp 1) 0.5) (observe (flip x) true) x)";
     let model = session.compile(&Source::new("ramp.ppl", program), None).unwrap();
     for backend in Backend::ALL {
-        let options = Options { backend, samples: Some(2000), particles: Some(if backend.is_chain() { 5 } else { 2000 }), ..Options::default() };
+        let options = Options {
+            backend,
+            samples: Some(2000),
+            particles: Some(if backend.is_chain() { 5 } else { 2000 }),
+            ..Options::default()
+        };
         let x = &model.infer(&options, &()).unwrap().predictions[0];
         // The posterior is beta(3, 1).
         assert!((x.mean.unwrap() - 0.75).abs() < 4.5 * x.mcse.unwrap(), "{backend}: {:?}", x.mean);
@@ -124,7 +129,10 @@ fn compiling_leaves_the_session_as_it_was_and_a_model_can_be_shared() {
     let model = session.compile(&Source::new("a.ppl", "(def p 0.25) (defquery q [] (sample (flip p)))"), None).unwrap();
     assert!(!session.defines("p"));
     let mean = || model.infer(&Options::default(), &()).unwrap().predictions[0].mean;
-    assert_eq!(std::thread::scope(|scope| [scope.spawn(mean), scope.spawn(mean)].map(|run| run.join().unwrap())), [Some(0.25); 2]);
+    assert_eq!(
+        std::thread::scope(|scope| [scope.spawn(mean), scope.spawn(mean)].map(|run| run.join().unwrap())),
+        [Some(0.25); 2]
+    );
 }
 
 const DOOR: &str = "(defquery door [readings]

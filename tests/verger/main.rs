@@ -6,4 +6,5 @@ mod compare;
 mod decisions;
 mod embedding;
 mod programs;
+mod repl;
 mod support;

@@ -36,7 +36,8 @@ fn with_argument(name: &str, expression: &str) -> Session {
 
 fn worksheet(name: &str, query: Option<&str>, options: Options) -> Answer {
     let source = read_source(&root().join("tests/worksheets").join(name)).unwrap();
-    let model = Session::new(options.clone()).compile(&source, query).unwrap_or_else(|fault| panic!("{}", fault.render(false)));
+    let model =
+        Session::new(options.clone()).compile(&source, query).unwrap_or_else(|fault| panic!("{}", fault.render(false)));
     model.infer(&options, &()).unwrap()
 }
 
@@ -48,7 +49,10 @@ fn a_parameter_comes_from_a_binding_then_a_def_then_the_last_call() {
     assert_eq!(certain(&with_argument("b", "5"), &format!("{called} (def b 4)")), "[2 5]");
     assert_eq!(certain(&session(), "(defquery q [a & more] [a more]) (sample* ((conditional q) 1 2 3))"), "[1 (2 3)]");
     assert_eq!(certain(&session(), "(defquery q all all) (def xs [1]) (doquery :smc q xs) (def xs [2])"), "[1]");
-    assert_eq!(certain(&with_argument("a", "1"), "(defquery q [a b] [a b]) (doquery :smc q [(slurp \"x\") 2])"), "[1 2]");
+    assert_eq!(
+        certain(&with_argument("a", "1"), "(defquery q [a b] [a b]) (doquery :smc q [(slurp \"x\") 2])"),
+        "[1 2]"
+    );
     assert!(refusal(&session(), "(def n 1) (defquery q [a] a) (fn [n] (doquery :smc q [n]))").contains("--arg a="));
 }
 
@@ -121,7 +125,9 @@ fn made_up_data_is_drawn_once_and_a_sample_in_each_run() {
 
 #[test]
 fn the_names_of_a_file_with_no_query_die_with_their_last_use() {
-    let step = |day| format!("(assume s{day} (sample (flip (if s{} 0.9 0.2)))) (observe (flip (if s{day} 0.7 0.1)) true)", day - 1);
+    let step = |day| {
+        format!("(assume s{day} (sample (flip (if s{} 0.9 0.2)))) (observe (flip (if s{day} 0.7 0.1)) true)", day - 1)
+    };
     let program = format!("(def s0 true) {} s40", (1..=40).map(step).collect::<String>());
     let answer = infer(&session(), &program).unwrap();
     let filtered = (0..40).fold(1.0, |before: f64, _| {
@@ -133,7 +139,8 @@ fn the_names_of_a_file_with_no_query_die_with_their_last_use() {
 
 #[test]
 fn check_reports_every_unknown_name_and_wrong_count() {
-    let program = "(defn f [a] (nromal a))\n(f 1 2)\n(let [x] x)\n(inc)\n(defn g [size] (+ siz (let [y 1] y) y))\n(.foo 1)";
+    let program =
+        "(defn f [a] (nromal a))\n(f 1 2)\n(let [x] x)\n(inc)\n(defn g [size] (+ siz (let [y 1] y) y))\n(.foo 1)";
     let faults: Vec<_> = session().check(&Source::new("m", program)).iter().map(|fault| fault.render(false)).collect();
     let expected = [
         ("m:1:14", "did you mean `normal`?"),
@@ -154,7 +161,10 @@ fn check_reports_every_unknown_name_and_wrong_count() {
 fn files_are_read_only_where_the_host_allows_it() {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in [
-        ("main.ppl", "(load-file \"helpers.ppl\") (require '[helpers :as h]) (defquery q [] (h/total (read-data \"ys.csv\")))"),
+        (
+            "main.ppl",
+            "(load-file \"helpers.ppl\") (require '[helpers :as h]) (defquery q [] (h/total (read-data \"ys.csv\")))",
+        ),
         ("helpers.ppl", "(ns helpers) (defn total [rows] (reduce + (map :y rows)))"),
         ("ys.csv", "y\n1\n2\n"),
         ("itself.ppl", "(load-file \"itself.ppl\") (load-file \"itself.ppl\")"),
@@ -168,7 +178,9 @@ fn files_are_read_only_where_the_host_allows_it() {
     session.allow_files();
     let answer = session.compile(&source("main.ppl"), None).unwrap().infer(session.options(), &()).unwrap();
     assert_eq!(labelled(&answer, "result").mean, Some(3.0));
-    assert!(session.compile(&source("itself.ppl"), None).is_err_and(|fault| fault.message.contains("files are loaded")));
+    assert!(
+        session.compile(&source("itself.ppl"), None).is_err_and(|fault| fault.message.contains("files are loaded"))
+    );
 }
 
 #[test]

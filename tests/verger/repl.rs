@@ -9,7 +9,12 @@ use crate::support::{Outcome, VERGER, finish};
 fn repl(folder: &Path) -> Command {
     let mut command = Command::new(VERGER);
     command.args(["repl", "--seed", "1"]).current_dir(folder);
-    command.env("HOME", folder).env("XDG_STATE_HOME", folder).env("TERM", "xterm").env("COLUMNS", "100").env("NO_COLOR", "1");
+    command
+        .env("HOME", folder)
+        .env("XDG_STATE_HOME", folder)
+        .env("TERM", "xterm")
+        .env("COLUMNS", "100")
+        .env("NO_COLOR", "1");
     command
 }
 
@@ -19,7 +24,8 @@ fn piped(input: &str) -> Outcome {
 
 /// The JSON that `:run` printed last.
 fn last_answer(outcome: &Outcome) -> serde_json::Value {
-    let start = outcome.stdout.rfind("{\"backend\"").or(outcome.stdout.rfind("{\n")).unwrap_or_else(|| panic!("{outcome:?}"));
+    let start =
+        outcome.stdout.rfind("{\"backend\"").or(outcome.stdout.rfind("{\n")).unwrap_or_else(|| panic!("{outcome:?}"));
     serde_json::from_str(&outcome.stdout[start..]).unwrap()
 }
 
@@ -75,7 +81,10 @@ fn a_saved_model_is_answered_alike() {
                  (assume late (sample (flip 0.5)))\n:save model.ppl\n:run --format json\n";
     let outcome = finish(&mut repl(folder.path()), input);
     assert_eq!(outcome.status, Some(0), "{outcome:?}");
-    let rerun = finish(Command::new(VERGER).args(["run", "model.ppl", "--seed", "2", "--format", "json"]).current_dir(folder.path()), "");
+    let rerun = finish(
+        Command::new(VERGER).args(["run", "model.ppl", "--seed", "2", "--format", "json"]).current_dir(folder.path()),
+        "",
+    );
     assert_eq!(last_answer(&rerun)["predictions"], last_answer(&outcome)["predictions"]);
     let again = finish(&mut repl(folder.path()), ":save model.ppl\n");
     assert!(again.status == Some(1) && again.stderr.contains("--force"));
@@ -85,7 +94,10 @@ fn a_saved_model_is_answered_alike() {
 fn reloading_a_file_does_not_repeat_its_evidence() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("rain.ppl"), RAIN).unwrap();
-    let outcome = finish(&mut repl(folder.path()), ":load rain.ppl\n(observe (flip (if rain 0.5 0.25)) true)\n:reload\n:run -f json\n");
+    let outcome = finish(
+        &mut repl(folder.path()),
+        ":load rain.ppl\n(observe (flip (if rain 0.5 0.25)) true)\n:reload\n:run -f json\n",
+    );
     assert!((last_answer(&outcome)["predictions"][0]["mean"].as_f64().unwrap() - 0.09 / 0.11).abs() < 1e-12);
 }
 
@@ -105,7 +117,7 @@ fn plots_draw_any_data_and_refuse_the_rest() {
          (bar-chart [\"a\" \"b\"] [1 -2])\n(list-plot [[1e9 1] [2e9 4]] :joined true)\n(list-plot [7])\n(plot/plot sin [0 6])\n\
          (histogram [])\n(list-plot [:a])\n",
     );
-    for mention in ["0.2 to 0.4  2", "1 not finite", "b  -2", "4.00 │", "2000000000"] {
+    for mention in ["0.2 to 0.4  2", "1 not finite", "b  -2", "4.00 │", "2.00e9"] {
         assert!(outcome.stdout.contains(mention), "{mention} is not in\n{}", outcome.stdout);
     }
     assert_eq!(outcome.stderr.matches("error:").count(), 2, "{}", outcome.stderr);
@@ -185,7 +197,7 @@ mod terminal {
             .asks("(/ kept 0)\r", "error:")
             .types("(half a form")
             .asks("\x03", "\n")
-            .asks("(iterate inc kept)\r", "1263 …)")
+            .asks("(iterate inc kept)\r", "1262 1263")
             .leaves();
     }
 

@@ -12,8 +12,8 @@ use rustyline::hint::{Hint, Hinter};
 use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{
-    Cmd, ColorMode, CompletionType, ConditionalEventHandler, Config, Context, Event, EventContext, EventHandler, Helper,
-    KeyCode, KeyEvent, Modifiers, RepeatCount,
+    Cmd, ColorMode, CompletionType, ConditionalEventHandler, Config, Context, Event, EventContext, EventHandler,
+    Helper, KeyCode, KeyEvent, Modifiers, RepeatCount,
 };
 use unicode_width::UnicodeWidthStr;
 use verger::report::shorten;
@@ -45,7 +45,8 @@ impl Editor {
         // A history that cannot be kept is no reason to refuse to work.
         let folders = etcetera::choose_base_strategy().ok();
         let folder = folders.map(|folders| folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("verger"));
-        let history = folder.filter(|folder| std::fs::create_dir_all(folder).is_ok()).map(|folder| folder.join("history"));
+        let history =
+            folder.filter(|folder| std::fs::create_dir_all(folder).is_ok()).map(|folder| folder.join("history"));
         history.iter().for_each(|file| _ = lines.load_history(file));
         Ok(Editor { lines, history })
     }
@@ -147,7 +148,10 @@ impl Completer for Assistant {
             }
             _ if word.is_empty() => Vec::new(),
             _ if word.starts_with(':') => {
-                let words = self.model.iter().flat_map(|line| tokens(&line.text).map(|token| line.text[token.range].to_owned()));
+                let words = self
+                    .model
+                    .iter()
+                    .flat_map(|line| tokens(&line.text).map(|token| line.text[token.range].to_owned()));
                 words.collect()
             }
             _ => own.chain(DOCS.iter().map(|doc| doc.name.into())).collect(),
@@ -187,7 +191,8 @@ impl Hinter for Assistant {
             Some(own) => &own.signatures,
             None => &library_doc(name)?.signatures,
         };
-        let room = look.width.checked_sub(PROMPT.len() + line.rsplit('\n').next()?.width() + 4).filter(|&room| room > 12)?;
+        let room =
+            look.width.checked_sub(PROMPT.len() + line.rsplit('\n').next()?.width() + 4).filter(|&room| room > 12)?;
         Some(Signature(format!("   {}", shorten(&signatures.join(" "), room))))
     }
 }

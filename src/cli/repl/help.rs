@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use verger::report::{Align, Columns, Tone, shorten};
-use verger::{Datum, Doc, Entry, Fault, Listing, Session, documentation};
+use verger::{Datum, Doc, Entry, Fault, Listing, Session, Source, documentation, read_datum};
 
 use super::commands::PARSER;
 use super::highlight::coloured;
@@ -48,7 +48,7 @@ pub fn register(session: &mut Session) {
 /// The `name` of an entry that is `(doc name)`.
 pub fn asked_about(entry: &Entry) -> Option<String> {
     let text = Some(entry.span().text()).filter(|text| text.len() < 200 && text.contains("doc"))?;
-    match text.parse::<Datum>().ok()? {
+    match read_datum(&Source::new("input", text)).ok()? {
         Datum::List(parts) if parts.len() == 2 && parts[0].to_string().rsplit('/').next() == Some("doc") => {
             Some(parts[1].as_slice().and_then(<[Datum]>::last).unwrap_or(&parts[1]).to_string())
         }
@@ -58,7 +58,8 @@ pub fn asked_about(entry: &Entry) -> Option<String> {
 
 pub fn library_doc(name: &str) -> Option<&'static Doc> {
     let named = |name: &str| DOCS.iter().find(|doc| doc.name == name);
-    let is_alias = |doc: &&Doc| doc.doc.split_once(" Also called ").is_some_and(|(_, all)| all.contains(&format!("`{name}`")));
+    let is_alias =
+        |doc: &&Doc| doc.doc.split_once(" Also called ").is_some_and(|(_, all)| all.contains(&format!("`{name}`")));
     named(name).or_else(|| DOCS.iter().find(is_alias)).or_else(|| named(name.split_once('/')?.1))
 }
 
@@ -102,7 +103,10 @@ pub fn search(text: &str) -> Outcome {
     let mut table = Columns::new([("", Align::Left), ("", Align::Left)]);
     for doc in found {
         let summary = doc.doc.split_inclusive(". ").next().unwrap_or_default();
-        table.row([(doc.name.into(), Tone::Strong), (shorten(summary, look.width.saturating_sub(widest + 4).max(20)), Tone::Plain)]);
+        table.row([
+            (doc.name.into(), Tone::Strong),
+            (shorten(summary, look.width.saturating_sub(widest + 4).max(20)), Tone::Plain),
+        ]);
     }
     terminal::print(&table.render(look, &[]))
 }
@@ -110,7 +114,8 @@ pub fn search(text: &str) -> Outcome {
 /// What follows a command's name.
 pub fn operands(command: &clap::Command) -> String {
     let operands = command.get_positionals().map(|operand| {
-        let name = operand.get_value_names().and_then(<[_]>::first).map_or(operand.get_id().to_string(), ToString::to_string);
+        let name =
+            operand.get_value_names().and_then(<[_]>::first).map_or(operand.get_id().to_string(), ToString::to_string);
         let is_optional = !operand.is_required_set() && command.get_name() != "data";
         if is_optional { format!(" [{}]", name.to_uppercase()) } else { format!(" {}", name.to_uppercase()) }
     });

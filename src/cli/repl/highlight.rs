@@ -18,8 +18,12 @@ pub fn coloured(text: &str, cursor: Option<usize>) -> String {
     for (index, token) in all.iter().enumerate() {
         let (piece, is_head) = (&text[token.range.clone()], text[..token.range.start].ends_with('('));
         let code = match token.kind {
-            TokenKind::Close if pairs[index].is_none_or(|open| !closes(&text[all[open].range.clone()], piece)) => "1;31",
-            TokenKind::Open | TokenKind::Close if marked.is_some_and(|it| it == index || pairs[it] == Some(index)) => "1;4;36",
+            TokenKind::Close if pairs[index].is_none_or(|open| !closes(&text[all[open].range.clone()], piece)) => {
+                "1;31"
+            }
+            TokenKind::Open | TokenKind::Close if marked.is_some_and(|it| it == index || pairs[it] == Some(index)) => {
+                "1;4;36"
+            }
             TokenKind::String | TokenKind::OpenString | TokenKind::Character => "32",
             TokenKind::Comment => "2",
             TokenKind::Word if piece.starts_with(':') => "36",
@@ -68,7 +72,8 @@ pub fn open_brackets(text: &str) -> Vec<usize> {
     if all.last().is_some_and(|last| last.kind == TokenKind::OpenString) {
         return Vec::new();
     }
-    let unclosed = all.iter().zip(partners(&all)).filter(|(token, partner)| token.kind == TokenKind::Open && partner.is_none());
+    let unclosed =
+        all.iter().zip(partners(&all)).filter(|(token, partner)| token.kind == TokenKind::Open && partner.is_none());
     unclosed.map(|(token, _)| token.range.start).collect()
 }
 
@@ -80,7 +85,10 @@ mod tests {
     fn a_bracket_is_matched_past_strings_and_characters() {
         let text = r#"(f ")" \) [x])"#;
         let painted = coloured(text, Some(text.len()));
-        assert!(painted.starts_with("\x1b[1;4;36m(\x1b[0m") && painted.ends_with("[x]\x1b[1;4;36m)\x1b[0m"), "{painted:?}");
+        assert!(
+            painted.starts_with("\x1b[1;4;36m(\x1b[0m") && painted.ends_with("[x]\x1b[1;4;36m)\x1b[0m"),
+            "{painted:?}"
+        );
         assert_eq!(open_brackets(r#"(f "(" [x (g) "#), [0, 7]);
     }
 }

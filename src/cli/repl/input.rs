@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use verger::{Datum, Fault, FaultKind, TokenKind, tokens};
+use verger::{Fault, FaultKind, Source, TokenKind, read_datum, tokens};
 
 use crate::cli::failure::Outcome;
 use crate::cli::stdin::Stdin;
@@ -10,7 +10,7 @@ use crate::cli::stdin::Stdin;
 /// Whether more text could finish `text`, in the reader's judgement.
 pub fn is_open(text: &str) -> bool {
     let is_plain_command = super::commands::name_in(text).is_some_and(|name| name != "time");
-    !is_plain_command && text.parse::<Datum>().is_err_and(|fault| fault.kind == FaultKind::Incomplete)
+    !is_plain_command && read_datum(&Source::new("input", text)).is_err_and(|fault| fault.kind == FaultKind::Incomplete)
 }
 
 /// Follows a text that grows by lines, so that the reader is asked only where a form could end.

@@ -1,5 +1,6 @@
 //! The REPL, on a terminal or a pipe.
 
+mod actions;
 mod commands;
 mod editor;
 mod help;
@@ -61,7 +62,7 @@ impl Start {
         }
         let (mut flags, interactive) = (self.inference, io::stdin().is_terminal());
         flags.engine.seed = Some(flags.options().seed);
-        let (mut session, _) = self.inputs.session(&flags.options(), &Arc::new(Monitor::new()))?;
+        let mut session = self.inputs.session(&flags.options(), &Arc::new(Monitor::new()))?;
         plots::register(&mut session)?;
         help::register(&mut session);
         let mut bench = Workbench::new(session);

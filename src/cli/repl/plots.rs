@@ -9,7 +9,11 @@ use crate::cli::terminal;
 
 /// Each name with its parameters and what it does.
 pub const DOCS: &[(&str, &str, &str)] = &[
-    ("histogram", "values & options", "Draws how often numbers fall in equal bins (`:bins`), or how often other values occur."),
+    (
+        "histogram",
+        "values & options",
+        "Draws how often numbers fall in equal bins (`:bins`), or how often other values occur.",
+    ),
     ("bar-chart", "labels heights & options", "Draws a bar for each label. One map may stand for both arguments."),
     ("list-plot", "points & options", "Draws `[x y]` pairs, or numbers by their index. `:joined true` draws a line."),
     ("plot", "f [from to] & options", "Draws a function of one number."),
@@ -55,7 +59,14 @@ impl Choices<'_> {
 }
 
 fn label(value: &Datum) -> String {
-    shorten(&value.to_serde::<String>().ok().filter(|_| matches!(value, Datum::Str(_))).unwrap_or_else(|| value.to_string()), 60)
+    shorten(
+        &value
+            .to_serde::<String>()
+            .ok()
+            .filter(|_| matches!(value, Datum::Str(_)))
+            .unwrap_or_else(|| value.to_string()),
+        60,
+    )
 }
 
 fn items(data: &Datum) -> Result<Vec<Datum>> {
@@ -81,16 +92,25 @@ fn extent(numbers: impl Iterator<Item = f64>) -> Result<(f64, f64)> {
 }
 
 fn left_out(missing: usize, look: Look) -> String {
-    if missing == 0 { String::new() } else { look.paint(Tone::Faint, &format!("  {} not finite", count(missing))) + "\n" }
+    if missing == 0 {
+        String::new()
+    } else {
+        look.paint(Tone::Faint, &format!("  {} not finite", count(missing))) + "\n"
+    }
 }
 
 fn bars(rows: &[(String, f64)], look: Look) -> String {
-    let greatest = rows.iter().map(|row| row.1.abs()).filter(|height| height.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
+    let greatest =
+        rows.iter().map(|row| row.1.abs()).filter(|height| height.is_finite()).fold(f64::MIN_POSITIVE, f64::max);
     let mut table = Columns::new([("", Align::Right), ("", Align::Point), ("", Align::Left)]);
     for (name, height) in rows.iter().take(MOST_BARS) {
         let drawn = bar((height.abs() / greatest).min(1.0), look.width.min(100) / 2);
         let tone = if *height < 0.0 { Tone::Alarm } else { Tone::Chart };
-        table.row([(shorten(name, look.width / 3), Tone::Plain), (significant(*height, 3), Tone::Faint), (drawn, tone)]);
+        table.row([
+            (shorten(name, look.width / 3), Tone::Plain),
+            (significant(*height, 3), Tone::Faint),
+            (drawn, tone),
+        ]);
     }
     if rows.len() > MOST_BARS {
         table.aside(format!("and {} more", count(rows.len() - MOST_BARS)));
@@ -103,7 +123,9 @@ fn histogram(data: &[Datum], choices: &Choices, look: Look) -> Result<String> {
     let mut values = items(data)?;
     values.sort();
     let tallies: Vec<_> = values.chunk_by(Datum::eq).map(|equal| (label(&equal[0]), equal.len() as f64)).collect();
-    let are_few = tallies.len() <= 30 && choices.get("bins").is_none() && !values.iter().any(|value| matches!(value, Datum::Float(_)));
+    let are_few = tallies.len() <= 30
+        && choices.get("bins").is_none()
+        && !values.iter().any(|value| matches!(value, Datum::Float(_)));
     let Some(numbers) = values.iter().map(Datum::as_f64).collect::<Option<Vec<_>>>().filter(|_| !are_few) else {
         return Ok(bars(&tallies, look));
     };
@@ -113,20 +135,30 @@ fn histogram(data: &[Datum], choices: &Choices, look: Look) -> Result<String> {
     // Bins are as wide as a round number, so that their edges are easy to read and integers share them evenly.
     let rough = (high - low) / wanted.clamp(1.0, MOST_BARS as f64 - 2.0);
     let unit = 10f64.powf(rough.log10().floor());
-    let width = [1.0, 2.0, 5.0].into_iter().map(|times| times * unit).find(|&width| width >= rough * 0.9).unwrap_or(10.0 * unit);
+    let width = [1.0, 2.0, 5.0]
+        .into_iter()
+        .map(|times| times * unit)
+        .find(|&width| width >= rough * 0.9)
+        .unwrap_or(10.0 * unit);
     let place = |x: f64| (x / width + 1e-9).floor();
     let mut heights = vec![0.0; ((place(high) - place(low)) as usize).min(2 * MOST_BARS) + 1];
     let last = heights.len() - 1;
     finite.iter().for_each(|&x| heights[((place(x) - place(low)) as usize).min(last)] += 1.0);
     let edge = |bin: usize| rounded((place(low) + bin as f64) * width, width);
-    let rows: Vec<_> = heights.iter().enumerate().map(|(bin, &height)| (format!("{} to {}", edge(bin), edge(bin + 1)), height)).collect();
+    let rows: Vec<_> = heights
+        .iter()
+        .enumerate()
+        .map(|(bin, &height)| (format!("{} to {}", edge(bin), edge(bin + 1)), height))
+        .collect();
     Ok(bars(&rows, look) + &left_out(numbers.len() - finite.len(), look))
 }
 
 fn bar_chart(data: &[Datum], _: &Choices, look: Look) -> Result<String> {
     let pairs: Vec<_> = match data {
         [Datum::Map(entries)] => entries.to_vec(),
-        [labels, heights] if items(labels)?.len() == items(heights)?.len() => items(labels)?.into_iter().zip(items(heights)?).collect(),
+        [labels, heights] if items(labels)?.len() == items(heights)?.len() => {
+            items(labels)?.into_iter().zip(items(heights)?).collect()
+        }
         _ => return Err(Fault::new("labels and as many heights, or a map")),
     };
     let rows: Vec<_> = pairs.iter().map(|(name, height)| Ok((label(name), number(height)?))).collect::<Result<_>>()?;
@@ -143,7 +175,10 @@ fn list_plot(data: &[Datum], choices: &Choices, look: Look) -> Result<String> {
     let points: Vec<_> = all.iter().filter(|(x, y)| x.is_finite() && y.is_finite()).collect();
     let ((left, right), (bottom, top)) = (extent(points.iter().map(|it| it.0))?, extent(points.iter().map(|it| it.1))?);
     // The chart works in single precision, so it is given shares of each range.
-    let shares: Vec<_> = points.iter().map(|(x, y)| (((x - left) / (right - left)) as f32, ((y - bottom) / (top - bottom)) as f32)).collect();
+    let shares: Vec<_> = points
+        .iter()
+        .map(|(x, y)| (((x - left) / (right - left)) as f32, ((y - bottom) / (top - bottom)) as f32))
+        .collect();
     let is_joined = choices.get("joined").is_some_and(|joined| !matches!(joined, Datum::Nil | Datum::Bool(false)));
     let shape = if is_joined { Shape::Lines(&shares) } else { Shape::Points(&shares) };
     let columns = look.width.min(90) - 18;
@@ -155,8 +190,18 @@ fn list_plot(data: &[Datum], choices: &Choices, look: Look) -> Result<String> {
     let [bottom, top] = [bottom, top].map(|y| rounded(y, (top - bottom) / 100.0));
     let (margin, last) = (top.len().max(bottom.len()) + 2, frame.lines().count() - 1);
     let lines = frame.lines().enumerate().map(|(row, line)| {
-        let tick = if row == 0 { &top } else if row == last { &bottom } else { "" };
-        format!("{} {}\n", look.paint(Tone::Faint, &format!("{tick:>margin$} │")), look.paint(Tone::Chart, line.trim_end()))
+        let tick = if row == 0 {
+            &top
+        } else if row == last {
+            &bottom
+        } else {
+            ""
+        };
+        format!(
+            "{} {}\n",
+            look.paint(Tone::Faint, &format!("{tick:>margin$} │")),
+            look.paint(Tone::Chart, line.trim_end())
+        )
     });
     let room = columns.saturating_sub(left.len());
     let axis = format!("{0:margin$} └─{1}\n{0:margin$}   {left}{right:>room$}", "", "─".repeat(columns));

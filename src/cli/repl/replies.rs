@@ -22,7 +22,7 @@ impl Repl {
             FaultKind::Impossible => fault.help("this form is refused, and the model is as it was"),
             _ => fault,
         });
-        monitor.clear();
+        monitor.finish()?;
         match reply? {
             Reply::Value(value) if self.interactive => {
                 let tone = if value == Datum::Nil { Tone::Faint } else { Tone::Plain };
@@ -38,12 +38,19 @@ impl Repl {
                     Standing::Query => format!("a query; `:run {name}` runs it"),
                     _ => format!("fixed: {}", value.unwrap_or_default()),
                 };
-                let what = shorten(&format!("is {again}{what}"), look.width.saturating_sub(name.name().len() + 1).max(20));
-                self.say(Tone::Plain, &format!("{} {}", look.paint(Tone::Strong, name.name()), look.paint(Tone::Faint, &what)))?;
-                awaited.iter().try_for_each(|missing| self.say(Tone::Alarm, &format!("  `{missing}` is not defined yet")))
+                let what =
+                    shorten(&format!("is {again}{what}"), look.width.saturating_sub(name.name().len() + 1).max(20));
+                self.say(
+                    Tone::Plain,
+                    &format!("{} {}", look.paint(Tone::Strong, name.name()), look.paint(Tone::Faint, &what)),
+                )?;
+                awaited
+                    .iter()
+                    .try_for_each(|missing| self.say(Tone::Alarm, &format!("  `{missing}` is not defined yet")))
             }
             Reply::Observed => {
-                let observations = self.bench.listing().iter().filter(|line| line.standing == Standing::Observation).count();
+                let observations =
+                    self.bench.listing().iter().filter(|line| line.standing == Standing::Observation).count();
                 self.say(Tone::Faint, &format!("observed ({} so far)", count(observations)))
             }
             Reply::Posterior(model) => self.infer(&model, &self.flags.options(), Format::Table, &monitor),
@@ -53,7 +60,7 @@ impl Repl {
 
     pub(super) fn infer(&self, model: &Model, options: &Options, format: Format, monitor: &Monitor) -> Outcome {
         let answer = model.infer(options, monitor);
-        monitor.clear();
+        monitor.finish()?;
         let answer = answer.map_err(|fault| self.bench.session().explain(fault))?;
         match format {
             Format::Table => terminal::print(&report::table(&answer, terminal::look()))?,
@@ -67,7 +74,8 @@ impl Repl {
 fn abridged(value: &Datum) -> Datum {
     let ellipsis = |length: usize| {
         // A lazy sequence was cut one item past what is shown, so its length is not known.
-        let text = if length == super::PREVIEW { "…".into() } else { format!("…{} more", count(length - SHOWN_ITEMS)) };
+        let text =
+            if length == super::PREVIEW { "…".into() } else { format!("…{} more", count(length - SHOWN_ITEMS)) };
         Datum::Symbol(Symbol::new(&text))
     };
     let items = |items: &[Datum]| {
@@ -80,7 +88,9 @@ fn abridged(value: &Datum) -> Datum {
         Datum::Set(all) => Datum::Set(items(all)),
         Datum::Map(all) => {
             let rest = (all.len() > SHOWN_ITEMS).then(|| (ellipsis(all.len()), Datum::symbol("entries")));
-            Datum::Map(all.iter().take(SHOWN_ITEMS).map(|(key, value)| (key.clone(), abridged(value))).chain(rest).collect())
+            Datum::Map(
+                all.iter().take(SHOWN_ITEMS).map(|(key, value)| (key.clone(), abridged(value))).chain(rest).collect(),
+            )
         }
         other => other.clone(),
     }

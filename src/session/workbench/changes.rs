@@ -1,0 +1,124 @@
+//! Changing a growing model whole or not at all, and trying out what a change leaves.
+
+use std::sync::Arc;
+
+use super::Workbench;
+use super::lines::{Line, program_of};
+use crate::answer::Watcher;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::options::{Backend, Options};
+use crate::runtime::Model;
+use crate::session::Session;
+use crate::source::{Source, Span};
+
+const UNDO_DEPTH: usize = 100;
+/// The population that first tries a changed model. A second try has the default size.
+const TRIAL_PARTICLES: usize = 500;
+
+impl Workbench {
+    /// Does `work`, and notes any change to the lines for [`Workbench::undo`].
+    pub(super) fn change<T>(&mut self, change: &str, work: impl FnOnce(&mut Workbench) -> Result<T>) -> Result<T> {
+        let before = self.lines.clone();
+        let outcome = self.attempt(work)?;
+        if !before.iter().map(|line| Arc::as_ptr(&line.step)).eq(self.lines.iter().map(|line| Arc::as_ptr(&line.step)))
+        {
+            self.earlier.push((before, change.into()));
+            self.earlier.drain(..self.earlier.len().saturating_sub(UNDO_DEPTH));
+        }
+        Ok(outcome)
+    }
+
+    /// Does `work`, and puts the lines back if it fails.
+    pub(super) fn attempt<T>(&mut self, work: impl FnOnce(&mut Workbench) -> Result<T>) -> Result<T> {
+        let before = self.lines.clone();
+        let outcome = work(self);
+        if outcome.is_err() {
+            self.restore(before);
+        }
+        outcome
+    }
+
+    pub(super) fn restore(&mut self, lines: Vec<Line>) {
+        self.forget_globals();
+        self.lines = lines;
+        define_all(&mut self.session, &self.lines);
+    }
+
+    /// Leaves the session with the definitions that it came with.
+    pub(super) fn forget_globals(&mut self) {
+        self.lines.iter().rev().filter_map(Line::name).for_each(|name| self.session.runtime.forget(name));
+        self.base.iter().for_each(|&(name, value)| self.session.runtime.define(name, value));
+    }
+
+    /// Gives each fixed line a value, and takes it from each random one.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        let program = program_of(&self.lines);
+        self.forget_globals();
+        let lines = &mut self.lines;
+        self.session.with_data_checked(&program.steps, |session| {
+            for (line, chance) in lines.iter_mut().zip(program.chances()) {
+                line.value = match line.value {
+                    _ if chance.is_random() => None,
+                    Some(value) => Some(value),
+                    None => {
+                        session.steps_done += 1;
+                        Some(session.perform(&line.step, 0)?)
+                    }
+                };
+                define_all(session, std::slice::from_ref(line));
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn compiled(&self, lines: &[Line], has_result: bool) -> Result<Model> {
+        let (mut session, program) = (self.session.clone(), program_of(lines));
+        define_all(&mut session, lines);
+        session.with_data_checked(&program.steps, |_| Ok(()))?;
+        let values: Vec<_> = lines.iter().map(|line| line.value).collect();
+        let span = Span::new(&Source::library("model", ""), 0..0);
+        session.run_model(&program, &program.chances(), &values, has_result, &span)
+    }
+
+    pub(super) fn verify(&self) -> Result<()> {
+        if self.lines.iter().all(|line| line.value.is_some()) { Ok(()) } else { self.try_out(&self.lines) }
+    }
+
+    /// Fails if the runs of `lines` meet a fault, or if none survives.
+    pub(super) fn try_out(&self, lines: &[Line]) -> Result<()> {
+        let (model, usual) = (self.compiled(lines, false)?, self.session.options());
+        let trial = |particles| {
+            let (seed, threads, limits) = (usual.seed, usual.threads, usual.limits);
+            let options =
+                Options { backend: Backend::Marginal, particles, seed, threads, limits, ..Options::default() };
+            match model.infer(&options, &Quiet(&*self.session.watcher))? {
+                answer if answer.interrupted => Err(Fault::interrupted()),
+                _ => Ok(()),
+            }
+        };
+        match trial(Some(TRIAL_PARTICLES)) {
+            Err(fault) if fault.kind == FaultKind::Impossible => trial(None),
+            outcome => outcome,
+        }
+        .map_err(|fault| self.session.explain(fault))
+    }
+}
+
+/// Stops with another watcher, and shows nothing.
+struct Quiet<'a>(&'a dyn Watcher);
+
+impl Watcher for Quiet<'_> {
+    fn should_stop(&self) -> bool {
+        self.0.should_stop()
+    }
+}
+
+pub fn define_all(session: &mut Session, lines: &[Line]) {
+    for line in lines {
+        match (line.name(), line.value) {
+            (Some(name), Some(value)) => session.runtime.define(name, value),
+            (Some(name), None) => session.runtime.forget(name),
+            (None, _) => {}
+        }
+    }
+}
