@@ -110,7 +110,7 @@ impl Repl {
         let switches = [("--filtering", filtering), ("--best", best)].into_iter().filter(|switch| *switch.1);
         ([format!("--backend {backend}")].into_iter().chain(sizes))
             .chain(switches.map(|switch| switch.0.to_owned()))
-            .chain(only.iter().map(|label| format!("--only '{label}'")))
+            .chain(only.labels.iter().map(|label| format!("--only '{label}'")))
             .chain(engine.seed.map(|seed| format!("--seed {seed}")))
             .collect()
     }
