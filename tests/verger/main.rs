@@ -1,10 +1,15 @@
 //! The tests that use Verger from outside, in one binary.
 #![cfg(feature = "cli")]
 
+mod any_arguments;
+mod cases;
 mod command_line;
 mod compare;
 mod decisions;
+#[cfg(unix)]
+mod docs;
 mod embedding;
 mod programs;
+mod reference;
 mod repl;
 mod support;

@@ -1,0 +1,131 @@
+//! The examples in the README and the manual.
+//!
+//! In a `console` block, each `$ ` line is run by the shell, and what it prints must match the lines below it. There a
+//! line `...` stands for any lines, and `[..]` for any text in a line. The `clojure` blocks of a page are one script,
+//! in which a comment `;=> value` gives what the form before it prints.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rayon::prelude::*;
+use verger::{Options, Session, Source};
+
+use crate::support::{VERGER, assert_none, finish, root};
+
+/// Every page but the reference, whose examples have a test of their own.
+fn pages() -> Vec<PathBuf> {
+    let manual = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let is_page = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "md") && path.is_file();
+    manual.chain([root().join("README.md")]).filter(is_page).filter(|page| !page.ends_with("reference.md")).collect()
+}
+
+/// The lines of each block in `language`, with their numbers.
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<Vec<(usize, &'a str)>> {
+    let (mut lines, mut found) = ((1..).zip(page.lines()), Vec::new());
+    while let Some((_, line)) = lines.next() {
+        if let Some(opened) = line.trim_start().strip_prefix("```") {
+            let indent = line.len() - line.trim_start().len();
+            let inside = lines.by_ref().take_while(|(_, line)| line.trim() != "```");
+            let block: Vec<_> = inside.map(|(number, line)| (number, line.get(indent..).unwrap_or(""))).collect();
+            found.extend((opened.trim() == language).then_some(block));
+        }
+    }
+    found
+}
+
+fn line_matches(pattern: &str, line: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once("[..]") else { return pattern.trim_end() == line.trim_end() };
+    line.strip_prefix(start).is_some_and(|line| {
+        (0..=line.len()).filter_map(|skipped| line.get(skipped..)).any(|line| line_matches(rest, line))
+    })
+}
+
+fn lines_match(patterns: &[&str], lines: &[&str]) -> bool {
+    match patterns.split_first() {
+        None => lines.iter().all(|line| line.trim().is_empty()),
+        Some((gap, rest)) if gap.trim() == "..." => {
+            (0..=lines.len()).any(|skipped| lines_match(rest, &lines[skipped..]))
+        }
+        Some((first, rest)) => {
+            line_matches(first, lines.first().unwrap_or(&"")) && lines_match(rest, lines.get(1..).unwrap_or_default())
+        }
+    }
+}
+
+/// A folder that looks like the root of the repository, where commands may write.
+fn stand_in_for_root() -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for entry in fs::read_dir(root()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir()) {
+        std::os::unix::fs::symlink(entry.path(), folder.path().join(entry.file_name())).unwrap();
+    }
+    folder
+}
+
+/// What `command` prints on both its outputs, unless it is one that builds or installs.
+fn transcript(command: &str, folder: &Path) -> Option<String> {
+    let command = command.replace("cargo run --release --", "verger");
+    let path = format!("{}:{}", Path::new(VERGER).parent()?.display(), std::env::var("PATH").unwrap_or_default());
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("exec 2>&1\n{command}")]).current_dir(folder).env("PATH", path);
+    shell.env_remove("COLUMNS").env("NO_COLOR", "1");
+    (!command.starts_with("cargo ")).then(|| finish(&mut shell, "").stdout)
+}
+
+fn console_problems(page: &Path) -> Vec<String> {
+    let (text, folder, mut problems) = (fs::read_to_string(page).unwrap(), stand_in_for_root(), Vec::new());
+    for block in blocks(&text, "console") {
+        for example in block.chunk_by(|_, (_, next)| !next.starts_with("$ ")) {
+            let lines: Vec<_> = example.iter().map(|line| line.1).collect();
+            let (typed, shown) = lines.split_at(1 + lines.iter().take_while(|line| line.ends_with('\\')).count());
+            let place = format!("{}:{}", page.display(), example[0].0);
+            let Some(command) = typed.join("\n").strip_prefix("$ ").map(String::from) else {
+                problems.push(format!("{place}: a console block starts with a `$ ` line"));
+                continue;
+            };
+            let printed = transcript(&command, folder.path());
+            if let Some(printed) = printed.filter(|printed| !lines_match(shown, &printed.lines().collect::<Vec<_>>())) {
+                problems.push(format!("{place}: $ {command}\n{printed:.3000}"));
+            }
+        }
+    }
+    problems
+}
+
+fn script_problems(page: &Path) -> Vec<String> {
+    let (text, mut session, mut problems) =
+        (fs::read_to_string(page).unwrap(), Session::new(Options::default()), vec![]);
+    session.allow_files();
+    for block in blocks(&text, "clojure") {
+        for forms in block.split_inclusive(|(_, line)| line.contains(";=>")) {
+            let (number, last) = forms[forms.len() - 1];
+            let code: Vec<_> = forms.iter().map(|line| line.1).collect();
+            let want = last.split_once(";=>").map_or("[..]", |(_, want)| want.trim());
+            match session.eval(&Source::new("example", code.join("\n"))) {
+                Ok(value) if line_matches(want, &value.to_string()) => {}
+                Ok(value) => problems.push(format!("{}:{number}: got {value}, not {want}", page.display())),
+                Err(fault) => problems.push(format!("{}:{}: {fault}", page.display(), forms[0].0)),
+            }
+        }
+    }
+    problems
+}
+
+#[test]
+fn commands_print_what_is_shown() {
+    assert_none(&pages().par_iter().flat_map(|page| console_problems(page)).collect::<Vec<_>>());
+}
+
+#[test]
+fn scripts_give_what_is_shown() {
+    assert_none(&pages().iter().flat_map(|page| script_problems(page)).collect::<Vec<_>>());
+}
+
+#[test]
+fn wildcards_stand_for_no_more_than_they_say() {
+    assert!(lines_match(&["a [..] s", "...", "z"], &["a 0.2 s", "b", "c", "z"]));
+    assert!(!lines_match(&["a [..] s"], &["a 0.2 ms!"]));
+    assert!(!lines_match(&["a", "..."], &["b"]));
+    assert!(!lines_match(&["a"], &["a", "b"]));
+    assert!(!lines_match(&["a", "b"], &["a"]));
+}
