@@ -77,6 +77,22 @@ impl Fault {
             .help("look for a recursion or a collection that grows without end, or raise --max-memory")
     }
 
+    /// `counts` has each number of arguments that the function takes, and whether it takes more too.
+    pub(crate) fn wrong_count(name: &str, counts: impl IntoIterator<Item = (usize, bool)>, given: usize) -> Fault {
+        let counts = std::collections::BTreeSet::from_iter(counts);
+        let mut open_from = counts.iter().find(|count| count.1).map(|count| count.0);
+        while let Some(from @ 1..) = open_from
+            && counts.contains(&(from - 1, false))
+        {
+            open_from = Some(from - 1);
+        }
+        let fixed = counts.iter().map(|count| count.0).filter(|&count| open_from.is_none_or(|from| count < from));
+        let words = fixed.map(|count| count.to_string()).chain(open_from.map(|from| format!("{from} or more")));
+        let words = words.collect::<Vec<_>>().join(" or ");
+        let noun = if words == "1" { "argument" } else { "arguments" };
+        Fault::new(format!("`{name}` takes {words} {noun}, but got {given}"))
+    }
+
     /// Points the fault at `span`, unless it already points somewhere.
     pub fn at(mut self, span: &Span) -> Fault {
         self.0.span.get_or_insert_with(|| span.clone());

@@ -44,7 +44,7 @@ impl Session {
             let waiting = Some(Step::new(step.statement.defining(Symbol::new(name))));
             self.bindings.insert(Symbol::new(name), Binding { waiting, used: false });
         } else {
-            let value = self.perform(step, 0)?;
+            let value = self.with_data_checked([], |session| session.perform(step, 0))?;
             self.steps_done += 1;
             self.bind_value(name, value);
         }

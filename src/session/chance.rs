@@ -4,9 +4,9 @@ use std::ops::BitOrAssign;
 
 use rustc_hash::FxHashSet;
 
-use super::program::Program;
+use super::program::{Names, Program, Step};
 use crate::datum::Symbol;
-use crate::syntax::Role;
+use crate::syntax::ir::{Expr, ExprKind};
 
 /// What evaluating a step may do, or depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +58,49 @@ impl BitOrAssign for Chance {
     }
 }
 
+/// The name of a global or of the library's.
+fn name_of(expr: &Expr) -> Option<Symbol> {
+    if let ExprKind::Global(name) | ExprKind::Library(name) = expr.kind { Some(name) } else { None }
+}
+
+/// The names in `body`, but for those in the queries and agents that it holds, whose draws are not the run's own.
+pub fn exposed_in(body: &Expr) -> Names {
+    let (mut names, mut inner) = (Names::default(), FxHashSet::<*const Expr>::default());
+    body.descend(&mut |expr| {
+        if inner.contains(&std::ptr::from_ref(expr)) {
+            return false;
+        }
+        names.extend(name_of(expr));
+        if let ExprKind::Call(callee, arguments) = &expr.kind {
+            let code = match name_of(callee).map(Symbol::name) {
+                Some("conditional" | "infer" | "soft-policy" | "learn-weights") => arguments.first(),
+                Some("doquery") => arguments.get(1),
+                // A distribution's methods draw nothing until something samples from it.
+                Some("%record") => arguments.last(),
+                _ => None,
+            };
+            inner.extend(code.map(std::ptr::from_ref));
+        }
+        !matches!(&expr.kind, ExprKind::Lambda(function) if function.name.name() == "query")
+    });
+    names
+}
+
+impl Step {
+    /// Whether it only names a function, or makes one of others as `partial` does, and so calls none of them.
+    fn only_combines(&self) -> bool {
+        let is_plain =
+            |expr: &Expr| name_of(expr).is_some() || matches!(expr.kind, ExprKind::Constant(_) | ExprKind::Lambda(_));
+        self.thunk.as_ref().is_ok_and(|thunk| match &thunk.arities[0].body.kind {
+            ExprKind::Call(callee, arguments) => {
+                name_of(callee).is_some_and(|name| ["partial", "comp"].contains(&name.name()))
+                    && arguments.iter().all(is_plain)
+            }
+            _ => is_plain(&thunk.arities[0].body),
+        })
+    }
+}
+
 impl Program {
     /// The chance of each step. Defining a function has none; calling it has.
     pub fn chances(&self) -> Vec<Chance> {
@@ -67,7 +110,9 @@ impl Program {
         while std::mem::take(&mut stale) {
             for time in (0..self.steps.len()).filter(|&time| !self.is_inert(time)) {
                 let chance = self.chance_at(time, &chances);
-                stale |= std::mem::replace(&mut chances[time], chance) != chance;
+                if chance.depends || !self.steps[time].only_combines() {
+                    stale |= std::mem::replace(&mut chances[time], chance) != chance;
+                }
             }
         }
         chances
@@ -81,29 +126,28 @@ impl Program {
 
     fn chance_at(&self, time: usize, chances: &[Chance]) -> Chance {
         let mut chance = Chance::default();
+        // A step whose code may run, and whether that is only inside an inner query.
         let (mut pending, mut seen) = (vec![(time, false)], FxHashSet::default());
-        while let Some((index, sealed)) = pending.pop() {
+        while let Some((index, is_inner)) = pending.pop() {
             let step = &self.steps[index];
-            // What a query or a distribution draws inside itself is not the run's until something samples from it.
-            let sealed = sealed || step.statement.is_query() || step.statement.role == Role::Record;
-            let mut library: Vec<_> = step.library.iter().copied().collect();
-            let read = step.reads.iter().map(|&name| (name, self.before(name, time)));
-            for (name, source) in read.chain(step.defers.iter().map(|&name| (name, self.in_force(name, time)))) {
+            let library = step.library.iter().map(|&name| (name, None));
+            let read = step.reads.iter().map(|&name| (name, self.before(name, index)));
+            let deferred = step.defers.iter().map(|&name| (name, self.in_force(name, time)));
+            for (name, source) in library.chain(read).chain(deferred) {
+                let is_inner = is_inner || !step.exposed.contains(&name);
                 match source {
-                    None => library.push(name),
-                    Some(source) if source == time => {}
-                    Some(source) if chances[source].is_random() => {
+                    None if !is_inner => chance |= Chance::of_library(name),
+                    Some(source) if source != time && chances[source].is_random() => {
                         chance.depends = true;
-                        // A random value may be a function that observes, as a `partial` of one is.
-                        chance.observes |= chances[source].observes && step.calls(name) && !sealed;
+                        // A random value may be a function that observes.
+                        chance.observes |= chances[source].observes && !is_inner && step.calls(name);
                     }
-                    Some(source) if self.is_inert(source) && seen.insert((source, sealed)) => {
-                        pending.push((source, sealed))
+                    Some(source) if self.is_inert(source) || self.steps[source].only_combines() => {
+                        pending.extend(seen.insert((source, is_inner)).then_some((source, is_inner)));
                     }
-                    Some(_) => {}
+                    _ => {}
                 }
             }
-            library.into_iter().filter(|_| !sealed).for_each(|name| chance |= Chance::of_library(name));
         }
         chance
     }

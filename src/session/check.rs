@@ -11,6 +11,9 @@ use crate::source::{Source, Span};
 use crate::syntax::all_syntax;
 use crate::syntax::ir::{ExprKind, Lambda};
 
+/// Each fault costs a pass over its form, and nobody reads more.
+const MOST_FAULTS: usize = 500;
+
 impl Session {
     /// Every fault in `source` that shows without running it: malformed forms, unknown names, and calls of known
     /// functions with the wrong number of arguments.
@@ -21,11 +24,17 @@ impl Session {
         };
         let mut faults = Vec::new();
         for time in 0..program.steps.len() {
-            let mut found: Vec<_> = self.faults(&program, time).chain(self.miscounts(&program, time)).collect();
+            let found = self.faults(&program, time).chain(self.miscounts(&program, time));
+            let mut found: Vec<_> = found.take(MOST_FAULTS + 1).collect();
             found.sort_by_key(|fault| fault.span.as_ref().map(|span| span.range().start));
             // A macro may repeat a form.
             found.dedup_by_key(|fault| (fault.span.as_ref().map(Span::range), fault.message.clone()));
             faults.extend(found);
+            if faults.len() > MOST_FAULTS {
+                faults.truncate(MOST_FAULTS);
+                faults.push(Fault::new(format!("there are more than these {MOST_FAULTS} faults in {}", source.name())));
+                break;
+            }
         }
         faults
     }
@@ -91,27 +100,24 @@ impl Session {
         let (step, mut faults) = (&program.steps[time], Vec::new());
         step.walk(|expr| {
             let ExprKind::Call(callee, arguments) = &expr.kind else { return };
-            let (name, ranges) = match callee.kind {
-                ExprKind::Library(name) => (name, library_ranges(name)),
+            let (name, counts) = match callee.kind {
+                ExprKind::Library(name) => (name, library_counts(name)),
                 ExprKind::Global(name) if self.runtime.global(name).is_some() => return,
                 // Any of the name's meanings may be the one that a call finds.
                 ExprKind::Global(name) => {
                     let defined = program.definitions_of(name).iter().map(|&time| program.steps[time].function());
                     let Some(defined) = defined.collect::<Option<Vec<_>>>() else { return };
-                    let mut ranges: Vec<_> = defined.into_iter().flat_map(|function| ranges_of(function)).collect();
+                    let mut counts: Vec<_> = defined.into_iter().flat_map(|function| counts_of(function)).collect();
                     if program.before(name, time + 1).is_none() {
-                        ranges.extend(library_ranges(name));
+                        counts.extend(library_counts(name));
                     }
-                    (name, ranges)
+                    (name, counts)
                 }
                 _ => return,
             };
-            let count = arguments.len();
-            if !ranges.is_empty()
-                && !ranges.iter().any(|&(fewest, most)| (fewest..=most.unwrap_or(count)).contains(&count))
-            {
-                let message = format!("`{name}` takes {}, but is given {count}", describe(ranges));
-                faults.push(Fault::new(message).at(&expr.span));
+            let given = arguments.len();
+            if !counts.is_empty() && !counts.iter().any(|&(count, more)| given == count || (more && given > count)) {
+                faults.push(Fault::wrong_count(name.name(), counts, given).at(&expr.span));
             }
         });
         faults
@@ -124,28 +130,20 @@ fn uses_of(step: &Step, name: Symbol) -> usize {
     count
 }
 
-/// The fewest arguments that one arity takes, and the most if there is a limit.
-type Counts = (usize, Option<usize>);
+/// A number of arguments that a function takes, and whether it takes more too.
+type Count = (usize, bool);
 
-fn ranges_of(function: &Lambda) -> Vec<Counts> {
-    function.arities.iter().map(|arity| (arity.required, (!arity.variadic).then_some(arity.required))).collect()
+fn counts_of(function: &Lambda) -> Vec<Count> {
+    function.arities.iter().map(|arity| (arity.required, arity.variadic)).collect()
 }
 
-fn library_ranges(name: Symbol) -> Vec<Counts> {
+fn library_counts(name: Symbol) -> Vec<Count> {
     match library::lookup(name) {
-        Ok(Some(Entry::Builtin(number))) => vec![library::registry()[number].arity()],
-        Ok(Some(Entry::Lambda(function))) => ranges_of(&function),
+        Ok(Some(Entry::Builtin(number))) => {
+            let (fewest, most) = library::registry()[number].arity();
+            (fewest..=most.unwrap_or(fewest)).map(|count| (count, most.is_none())).collect()
+        }
+        Ok(Some(Entry::Lambda(function))) => counts_of(&function),
         _ => Vec::new(),
     }
-}
-
-fn describe(mut ranges: Vec<Counts>) -> String {
-    ranges.sort_unstable();
-    ranges.dedup();
-    let counts = ranges.iter().flat_map(|&(fewest, most)| match most {
-        Some(most) => (fewest..=most).map(|count| count.to_string()).collect(),
-        None => vec![format!("at least {fewest}")],
-    });
-    let counts = counts.collect::<Vec<_>>().join(" or ");
-    format!("{counts} argument{}", if counts == "1" || counts == "at least 1" { "" } else { "s" })
 }

@@ -11,7 +11,7 @@ use crate::library;
 use crate::syntax::Statement;
 use crate::syntax::ir::{Expr, ExprKind, Lambda};
 
-type Names = IndexSet<Symbol, FxBuildHasher>;
+pub type Names = IndexSet<Symbol, FxBuildHasher>;
 
 /// A statement, with its code and the names that it uses.
 pub struct Step {
@@ -23,6 +23,8 @@ pub struct Step {
     pub defers: Names,
     /// The names that it takes from the library, whatever the user has defined.
     pub library: Names,
+    /// Those of all these names that it uses outside any inner query.
+    pub exposed: Names,
 }
 
 impl Step {
@@ -44,7 +46,8 @@ impl Step {
                 !is_function
             });
         }
-        Arc::new(Step { statement, thunk, reads, defers, library })
+        let exposed = thunk.as_ref().map(|thunk| super::chance::exposed_in(&thunk.arities[0].body)).unwrap_or_default();
+        Arc::new(Step { statement, thunk, reads, defers, library, exposed })
     }
 
     pub fn name(&self) -> Option<Symbol> {

@@ -47,7 +47,7 @@ pub enum Variable {
 
 #[derive(Debug)]
 pub struct Lambda {
-    /// What messages call it: its own name, the name of its `def`, or `fn`.
+    /// What messages call it: its own name, the name of its binding, `fn` or `query`.
     pub name: Symbol,
     pub span: Span,
     /// The variables of the enclosing function that it uses, and no others: each one keeps runs apart.
@@ -91,6 +91,15 @@ impl Drop for Expr {
 }
 
 impl Expr {
+    /// Gives `name` to this expression, if it is a new function that has none.
+    pub(super) fn name_function(&mut self, name: Symbol) {
+        if let ExprKind::Lambda(lambda) = &mut self.kind
+            && let Some(lambda) = Arc::get_mut(lambda).filter(|lambda| lambda.name.name() == "fn")
+        {
+            lambda.name = name;
+        }
+    }
+
     /// Calls `visit` on this expression and on each inside it, those in lambdas too.
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
         self.descend(&mut |expr| {

@@ -87,6 +87,13 @@ impl Namespace {
         }
     }
 
+    /// Gives back to the macros each name that is no longer the user's.
+    pub fn keep_only(namespace: &mut Arc<Namespace>, is_defined: impl Fn(Symbol) -> bool) {
+        if !namespace.shadowed.iter().all(|&name| is_defined(name)) {
+            Arc::make_mut(namespace).shadowed.retain(|&name| is_defined(name));
+        }
+    }
+
     /// Makes `name` stand for `other`, or for itself again. Gives what it stood for before.
     pub(super) fn refer(&mut self, name: Symbol, other: Option<Symbol>) -> Option<Symbol> {
         match other {

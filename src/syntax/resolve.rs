@@ -74,12 +74,8 @@ impl Resolver {
     /// The value of a binding. A function that has no name of its own takes the binding's, for messages.
     pub fn value_of(&mut self, name: Symbol, form: &Form) -> Result<Expr> {
         let mut value = self.resolve(form, Position::Inner)?;
-        if let ExprKind::Lambda(lambda) = &mut value.kind
-            && let Some(lambda) = Arc::get_mut(lambda)
-            && lambda.name == symbol!("fn")
-            && !name.name().contains(' ')
-        {
-            lambda.name = name;
+        if !name.name().contains(' ') {
+            value.name_function(name);
         }
         Ok(value)
     }

@@ -31,8 +31,6 @@ pub enum Role {
     Definition,
     /// A `defquery`.
     Query,
-    /// A `defdist` or `defproc`.
-    Record,
     Expression,
     /// An `ns` form or its like, which has done its work by being read.
     Directive,
@@ -89,6 +87,7 @@ pub fn statements(
 pub fn in_span(span: &Span, namespace: &mut Arc<Namespace>, loader: Option<Loader>) -> Result<Vec<Statement>> {
     let mut top = TopLevel { namespace, loader, loads: 0, unreadable: None, statements: Vec::new() };
     top.add_all(&read::forms(span)?);
+    top.shadow_backwards();
     top.unreadable.map_or(Ok(top.statements), Err)
 }
 
@@ -112,6 +111,15 @@ impl TopLevel<'_, '_> {
             {
                 self.push(Role::Expression, None, form, Err(fault));
             }
+        }
+    }
+
+    /// A function may call one that is defined after it, even under the name of a macro.
+    fn shadow_backwards(&mut self) {
+        let mut later = Vec::new();
+        for statement in self.statements.iter_mut().rev().filter(|it| it.is_plain_function() || it.is_query()) {
+            later.iter().for_each(|&name| Namespace::define(&mut statement.namespace, name));
+            later.extend(statement.name.filter(|name| syntax_named(name.name()).is_some() && !later.contains(name)));
         }
     }
 
@@ -198,11 +206,7 @@ impl TopLevel<'_, '_> {
             Err(fault) => (None, Err(fault)),
         };
         self.take(name);
-        let role = match used.syntax.name {
-            "defquery" => Role::Query,
-            "defdist" | "defproc" => Role::Record,
-            _ => Role::Definition,
-        };
+        let role = if used.syntax.name == "defquery" { Role::Query } else { Role::Definition };
         let (span, namespace) = (used.form.span.clone(), self.namespace.clone());
         self.statements.push(Statement { role, name: Some(name), doc, span, value, namespace });
         Ok(())

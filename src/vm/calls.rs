@@ -47,7 +47,7 @@ impl Machine<'_> {
         if !declared.accepts(arguments.len()) {
             let (fewest, most) = declared.arity();
             let counts = (fewest..=most.unwrap_or(fewest)).map(|count| (count, most.is_none()));
-            return Err(wrong_count(declared.name, counts, arguments.len()));
+            return Err(Fault::wrong_count(declared.name, counts, arguments.len()));
         }
         match (declared.run)(&mut self.cx, arguments) {
             Ok(value) => self.give(value),
@@ -75,7 +75,7 @@ impl Machine<'_> {
         };
         let Some(arity) = lambda.arity_for(arguments.len()) else {
             let counts = lambda.arities.iter().map(|arity| (arity.required, arity.variadic));
-            let fault = wrong_count(lambda.name.name(), counts, arguments.len());
+            let fault = Fault::wrong_count(lambda.name.name(), counts, arguments.len());
             return Err(if lambda.span.is_library() { fault } else { fault.note("defined here", &lambda.span) });
         };
         let (fixed, more) = arguments.split_at(lambda.arities[arity].required);
@@ -125,14 +125,4 @@ impl Machine<'_> {
         let fault = Fault::new(format!("nothing catches the tag {}", self.cx.heap.describe(tag)));
         Err(self.code.locate(fault, nearest))
     }
-}
-
-/// `counts` has each number of arguments that the function takes, and whether it takes more too.
-fn wrong_count(name: &str, counts: impl Iterator<Item = (usize, bool)>, given: usize) -> Fault {
-    let mut counts: Vec<_> = counts.collect();
-    counts.sort_unstable();
-    let noun = if counts == [(1, false)] { "argument" } else { "arguments" };
-    let counts: Vec<_> =
-        counts.iter().map(|&(count, more)| format!("{count}{}", if more { " or more" } else { "" })).collect();
-    Fault::new(format!("`{name}` takes {} {noun}, but got {given}", counts.join(" or ")))
 }

@@ -81,6 +81,7 @@ fn only_what_the_query_needs_is_evaluated() {
         ("(defn f [] (g)) (def h (partial f)) (defn g [] 3) (defquery q [] (h))", "3"),
         ("(def m (max 1 2)) (def max (nonsense)) (defquery q [] m)", "2"),
         ("(def total (atom 0)) (defn add [n] (swap! total + n)) (add 5) (defquery q [] @total)", "5"),
+        ("(defquery q [] (f)) (defn f [] (time (predict 1))) (defn predict [x] (inc x)) (defn time [x] (- x))", "-2"),
         ("(defn predict [x] (inc x)) (defn print [x] x) (defquery q [] (print (predict 1)))", "2"),
     ] {
         assert_eq!(certain(&session(), program), result, "{program}");
@@ -144,7 +145,7 @@ fn check_reports_every_unknown_name_and_wrong_count() {
     let faults: Vec<_> = session().check(&Source::new("m", program)).iter().map(|fault| fault.render(false)).collect();
     let expected = [
         ("m:1:14", "did you mean `normal`?"),
-        ("m:2:1", "`f` takes 1 argument, but is given 2"),
+        ("m:2:1", "`f` takes 1 argument, but got 2"),
         ("m:3:7", "do not pair up"),
         ("m:4:1", "`inc` takes 1 argument"),
         ("m:5:19", "did you mean `size`?"),

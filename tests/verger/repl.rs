@@ -72,6 +72,20 @@ fn a_new_definition_replaces_the_old_under_the_same_evidence() {
 }
 
 #[test]
+fn what_a_query_or_an_agent_draws_is_no_part_of_the_model() {
+    let outcome = piped(
+        "(defn gambler [odds] (condition (sample (flip odds))) (feature :won (decide :table [0 1])))
+         (def agent (partial gambler 0.5))
+         (def policy (soft-policy agent {:won 0}))
+         (== (soft-value policy) (log 2))
+         (:result (first (doquery :importance (query [] (observe (flip 1) true) 7) nil)))
+         (def when 1)\n:undo\n(when true 8)\n:list",
+    );
+    assert!(outcome.stdout.starts_with("true\n7\n8\n"), "{outcome:?}");
+    assert!(!outcome.stdout.contains("random") && !outcome.stdout.contains("observation"), "{outcome:?}");
+}
+
+#[test]
 fn a_saved_model_is_answered_alike() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("ys.csv"), "y\n1.5\n2.5\n").unwrap();

@@ -60,7 +60,7 @@ impl Editor {
                     if self.lines.add_history_entry(text.trim_end()).is_ok_and(|added| added) {
                         self.history.iter().for_each(|file| _ = self.lines.append_history(file));
                     }
-                    return Ok(Some(text));
+                    return Ok(Some(without_margin(&text)));
                 }
                 Err(ReadlineError::Interrupted) => {}
                 Err(ReadlineError::Eof) => return Ok(None),
@@ -71,6 +71,14 @@ impl Editor {
             }
         }
     }
+}
+
+/// `text` as it would be indented with no prompt before its first line.
+fn without_margin(text: &str) -> String {
+    let margin = format!("\n{}", " ".repeat(PROMPT.len()));
+    let has_long_string = tokens(text).any(|token| text[token.range].contains('\n'));
+    let is_typed = text.matches(&format!("{margin} ")).count() == text.matches('\n').count();
+    if is_typed && !has_long_string { text.replace(&margin, "\n") } else { text.into() }
 }
 
 fn failure(error: ReadlineError) -> Failure {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use verger::report::Tone;
-use verger::{Source, Workbench};
+use verger::{Source, Symbol, Workbench};
 
 use super::failure::{Failure, Outcome};
 use super::flags::InferenceFlags;
@@ -131,7 +131,11 @@ impl Repl {
     fn take(&mut self, text: &str) -> Outcome {
         let line = self.line;
         self.line += text.lines().count().max(1);
-        match commands::parse(text)? {
+        // What people try first, when they do not know that commands start with a colon.
+        let bare = text.trim().trim_matches(['(', ')']);
+        let is_plea = matches!(bare, "exit" | "quit" | "help")
+            && !self.bench.listing().iter().any(|line| line.name == Some(Symbol::new(bare)));
+        match commands::parse(&if is_plea { format!(":{bare}") } else { text.into() })? {
             Some(command) => self.obey(command),
             None => self.enter_all(&Source::excerpt(if self.interactive { "<repl>" } else { "<stdin>" }, text, line)),
         }

@@ -29,7 +29,7 @@ impl Repl {
                 self.say(tone, &shorten(&abridged(&value).to_string(), SHOWN_LINES * terminal::look().width))
             }
             Reply::Value(value) => terminal::print(&format!("{value}\n")),
-            Reply::Defined { name, standing, value, replaced, awaited } => {
+            Reply::Defined { name, standing, value, is_distribution, replaced, awaited } => {
                 let look = terminal::look();
                 let again = if replaced { "now " } else { "" };
                 let what = match standing {
@@ -44,9 +44,13 @@ impl Repl {
                     Tone::Plain,
                     &format!("{} {}", look.paint(Tone::Strong, name.name()), look.paint(Tone::Faint, &what)),
                 )?;
-                awaited
-                    .iter()
-                    .try_for_each(|missing| self.say(Tone::Alarm, &format!("  `{missing}` is not defined yet")))
+                if is_distribution && entry.span().text().contains("assume") {
+                    self.say(Tone::Alarm, "  that is the distribution itself; a draw from it is (sample ...)")?;
+                }
+                awaited.iter().try_for_each(|fault| {
+                    let help = fault.help.as_deref().unwrap_or("define it before the first call");
+                    self.say(Tone::Alarm, &format!("  {}; {help}", fault.message))
+                })
             }
             Reply::Observed => {
                 let observations =

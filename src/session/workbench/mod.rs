@@ -9,19 +9,20 @@ use std::sync::Arc;
 use super::Session;
 use super::chance::Chance;
 use super::compile::chosen_query;
-use super::program::{Program, Step, is_in_library};
+use super::program::{Program, Step};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::runtime::Model;
 use crate::source::{Source, Span};
-use crate::syntax::Role;
-use crate::value::Value;
+use crate::syntax::{Namespace, Role};
+use crate::value::{Tag, Value};
 use changes::define_all;
 use lines::{Line, program_of};
 pub use listing::{Listing, Standing};
 
 /// The names of the last three values.
 const RECENT: [&str; 3] = ["*1", "*2", "*3"];
+const MOST_AWAITED: usize = 5;
 
 /// A [`Session`] with a model that `assume` and `observe` add to.
 ///
@@ -60,10 +61,12 @@ pub enum Reply {
         standing: Standing,
         /// A fixed value, in short.
         value: Option<String>,
+        /// Whether that value is a distribution, and so not a draw from one.
+        is_distribution: bool,
         /// Whether it had a definition before.
         replaced: bool,
-        /// The names that a function uses and that are yet to be defined.
-        awaited: Vec<Symbol>,
+        /// What a call of it would fail on: each name in it that is yet to be defined.
+        awaited: Vec<Fault>,
     },
     /// The model has one more observation.
     Observed,
@@ -98,6 +101,10 @@ impl Workbench {
     /// The forms of `source`, to be entered in turn.
     pub fn read(&mut self, source: &Arc<Source>) -> Result<Vec<Entry>> {
         let mut namespace = self.session.namespace.clone();
+        let is_defined = |name| {
+            self.session.runtime.global(name).is_some() || self.lines.iter().any(|line| line.name() == Some(name))
+        };
+        Namespace::keep_only(&mut namespace, is_defined);
         let steps = self.session.read(source, &mut namespace)?;
         self.session.namespace = namespace;
         self.session.name_program(source);
@@ -202,7 +209,13 @@ impl Workbench {
         if let Some(name) = step.name() {
             return self.define(name, lines::with_last_replacing(lines, &program, &chances), answers);
         }
-        if chance.observes {
+        // A function is shown as it is, whatever a call of it would depend on.
+        let names_fixed =
+            |name: &Symbol| step.statement.span.text() == name.name() && self.session.defines(name.name());
+        if step.function().is_some() || step.reads.iter().any(names_fixed) {
+            return self.evaluate(step, answers);
+        }
+        if chance.observes && !chance.predicts {
             self.lines = lines;
             self.settle()?;
             return if answers { self.verify() } else { Ok(()) }.map(|()| Reply::Observed);
@@ -217,7 +230,7 @@ impl Workbench {
         let reply =
             if answers { Reply::Posterior(Box::new(self.compiled(&alone, !chance.predicts)?)) } else { Reply::Done };
         let is_repeat = self.lines.iter().any(|line| line.text() == step.statement.span.text());
-        if chance.predicts && !(answers && is_repeat) {
+        if chance.observes || (chance.predicts && !(answers && is_repeat)) {
             self.lines = lines;
             // A prediction that faults would spoil every later one.
             if answers {
@@ -244,16 +257,10 @@ impl Workbench {
         let standing = Standing::of(&line.step, program.chances()[index]);
         let value =
             line.value.filter(|_| standing == Standing::Fixed).map(|value| self.session.runtime.heap().describe(value));
-        let is_awaited = |&used: &Symbol| {
-            program.definitions_of(used).is_empty() && !self.session.defines(used.name()) && !is_in_library(used)
-        };
-        Ok(Reply::Defined {
-            name,
-            standing,
-            value,
-            replaced,
-            awaited: line.step.globals().filter(is_awaited).collect(),
-        })
+        let is_distribution = line.value.is_some_and(|value| value.is(Tag::Dist));
+        let mut awaited: Vec<_> = self.session.faults(&program, index).take(MOST_AWAITED).collect();
+        awaited.dedup_by_key(|fault| fault.message.clone());
+        Ok(Reply::Defined { name, standing, value, is_distribution, replaced, awaited })
     }
 
     fn evaluate(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {

@@ -3,6 +3,7 @@
 use super::Meaning::{Macro, Special};
 use super::definitions::documented;
 use super::{Use, declare};
+use crate::datum::symbol;
 use crate::fault::Result;
 use crate::syntax::form::{Form, Fresh};
 use crate::syntax::ir::Expr;
@@ -11,11 +12,7 @@ use crate::syntax::resolve::{Position, Resolver};
 declare! {
     /// A query with no name. See `defquery`.
     #[example("(:result (first (doquery :importance (query [x] (* 2 x)) [21])))" => "42")]
-    "query" "[parameter ...]? body..." => Macro(|used, fresh| {
-        let (parameters, body) = query_parts(used.parts);
-        let parameter = parameters.cloned().unwrap_or_else(|| fresh.name(used.at()));
-        Ok(used.at().function([parameter], used.at().body(body)))
-    });
+    "query" "[parameter ...]? body..." => Special(query);
 
     /// Reports the posterior of the value, under the label or else under the expression's own text. The k-th time that
     /// a run predicts a label is that label's index k, so a `predict` in a loop is a time series. It gives nil.
@@ -54,6 +51,14 @@ pub fn query_parts(parts: &[Form]) -> (Option<&Form>, &[Form]) {
         [only] if only.vector().is_some_and(<[Form]>::is_empty) => (Some(only), &[]),
         body => (None, body),
     }
+}
+
+fn query(resolver: &mut Resolver, used: Use, position: Position) -> Result<Expr> {
+    let (at, (parameters, body)) = (used.at(), query_parts(used.parts));
+    let parameter = parameters.cloned().unwrap_or_else(|| resolver.fresh.name(at));
+    let mut function = resolver.resolve(&at.function([parameter], at.body(body)), position)?;
+    function.name_function(symbol!("query"));
+    Ok(function)
 }
 
 /// A call of the library's function of the same name.
