@@ -43,6 +43,7 @@ pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<S
                  raise --warmup and --samples, but they may be caught in different modes; {OTHER_BACKENDS}"
             )
         } else {
+let r_hat = (r_hat * 1000.0).ceil() / 1000.0;
             format!("{who} do not yet agree about {names} (R-hat {r_hat:.3}, where 1.01 is the most to trust); raise --samples")
         });
     }

@@ -93,16 +93,12 @@ impl Watcher for Monitor {
         slot.take_if(|(bar, shown)| *shown != kind || total.is_some_and(|total| bar.position() >= total));
         let (bar, _) = slot.get_or_insert_with(|| {
             let template = match total {
-                Some(_) => "{bar:30.cyan/dim} {human_pos} of {human_len} {msg}",
+                Some(_) => "{bar:20.cyan/dim} {human_pos} of {human_len} {msg}",
                 None => "{spinner:.cyan} {human_pos} {msg}",
             };
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = ProgressBar::hidden().with_style(style.progress_chars("━╸─"));
-            (
-                bar.with_message(format!("{unit} · Ctrl-C gives the answer so far"))
-                    .with_finish(ProgressFinish::AndClear),
-                kind,
-            )
+            (bar.with_message(unit).with_finish(ProgressFinish::AndClear), kind)
         });
         total.inspect(|&total| bar.set_length(total));
         bar.inc(done);

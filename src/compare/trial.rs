@@ -32,7 +32,10 @@ pub(super) fn sized(options: &Options, backend: Backend, size: usize) -> Options
         Backend::Auto => (Some(size), Some(size)),
         _ => (Some(size), None),
     };
-    Options { backend, samples, particles, draws: false, ..options.clone() }
+    // A long warm-up would make the small sizes cost as much as the large.
+    let short =
+        samples.filter(|_| matches!(backend, Backend::Pimh | Backend::Pgibbs)).map(|sweeps| (sweeps / 10).min(100));
+    Options { backend, samples, particles, warmup: options.warmup.or(short), draws: false, ..options.clone() }
 }
 
 /// Stops the work when its time is up, or when the caller does.

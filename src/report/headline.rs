@@ -18,6 +18,11 @@ pub fn verdict(answer: &Answer) -> String {
     format!("{quality} {subject}, by {}", answer.backend)
 }
 
+/// Why `auto` chose the backend, if it did.
+pub fn choice(answer: &Answer) -> Option<String> {
+    Some(format!("chosen because {}", answer.reason.as_ref()?))
+}
+
 /// The evidence, the work done and the time taken.
 pub fn facts(answer: &Answer) -> Vec<String> {
     let effort = &answer.effort;

@@ -64,10 +64,10 @@ fn the_table_says_how_far_to_trust_the_answer() {
             "  false  0.2500  ██████",
         ],
     );
-    (answer.exact, answer.reason, answer.warnings) = (false, Some("for a reason".into()), vec!["beware".into()]);
+    (answer.exact, answer.reason, answer.warnings) = (false, Some("it must".into()), vec!["beware".into()]);
     let text = table(&answer, PLAIN);
     assert!(
-        text.starts_with("Approximate posterior, by marginal\nfor a reason\n") && text.contains("seed 0"),
+        text.starts_with("Approximate posterior, by marginal\nchosen because it must\n") && text.contains("seed 0"),
         "{text}"
     );
     assert!(text.ends_with("\nwarning: beware\n"), "{text}");

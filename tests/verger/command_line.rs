@@ -183,7 +183,8 @@ fn files_are_written_whole_and_never_over_an_input() {
     let line = "run model.ppl --data readings=seen.csv";
     folder.refuses(&format!("{line} --draws ./seen.csv"), 2, "will not write over");
     folder.refuses(&format!("{line} --report model.ppl"), 2, "will not write over");
-    folder.refuses(r#"run model.ppl --arg readings=(read-data"seen.csv") --draws seen.csv"#, 2, "will not write over");
+    folder.write("reads.ppl", r#"(count (read-data "seen.csv"))"#);
+    folder.refuses("run reads.ppl --draws seen.csv", 2, "will not write over");
     folder.refuses(&format!("{line} --draws same --report same"), 2, "will not write over");
     folder.refuses(&format!("{line} --draws absent/draws.csv"), 1, "cannot write absent/draws.csv");
     folder.refuses("run model.ppl --arg readings=[{:seen,3}] --draws old.csv", 1, "model.ppl:5");
@@ -191,7 +192,7 @@ fn files_are_written_whole_and_never_over_an_input() {
         [folder.read("seen.csv"), folder.read("old.csv"), folder.read("model.ppl")],
         ["seen\ntrue\n", "old", DOORWAY]
     );
-    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 4);
 }
 
 #[cfg(target_os = "linux")]
@@ -237,7 +238,7 @@ fn interrupt(child: &Child) {
 #[test]
 fn ctrl_c_prints_the_answer_so_far() {
     let folder =
-        Folder::with("(defquery q [] (let [x (sample (flip 0.25))] (when (sample (flip 2e-6)) (print \".\")) x))");
+        Folder::with("(defquery q [] (let [x (sample (flip 0.25))] (when (sample (flip 2e-5)) (print \".\")) x))");
     let mut child = folder.start("run model.ppl --backend importance --samples 1e10 --format json --seed 1");
     child.stderr.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap();
     interrupt(&child);

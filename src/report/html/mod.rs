@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use page::Page;
 
 use super::comparison::{Case, words};
-use super::headline::{facts, verdict};
+use super::headline::{choice, facts, verdict};
 use super::series::by_label;
 use super::table::{Look, predictions_table};
 use crate::{Answer, Source};
@@ -21,7 +21,7 @@ const MOST_CHARTS: usize = 60;
 pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source) -> io::Result<()> {
     let mut page = Page::open(out, program.name())?;
     page.element("p", "lead", &verdict(answer))?;
-    answer.reason.iter().try_for_each(|reason| page.element("p", "aside", reason))?;
+    choice(answer).iter().try_for_each(|reason| page.element("p", "aside", reason))?;
     page.element("p", "aside", &facts(answer).join(" · "))?;
     page.warnings(&answer.warnings)?;
     page.element("h2", "", "Posteriors")?;

@@ -10,7 +10,7 @@ pub use marks::{bar, histogram};
 
 use super::axis::extent;
 use super::figures::{count, counted, probability, rounded, significant};
-use super::headline::{facts, verdict};
+use super::headline::{choice, facts, verdict};
 use super::series::{Entry, by_label, suits_bars};
 use crate::{Answer, Prediction, Summary};
 
@@ -27,8 +27,8 @@ pub fn table(answer: &Answer, look: Look) -> String {
         _ => Tone::Strong,
     };
     let mut text = look.paint(tone, &verdict(answer)) + "\n";
-    let reason = answer.reason.iter().map(|reason| look.wrap(reason.split(' '), " ", 0));
-    for lines in reason.chain([look.wrap(facts(answer).iter().map(String::as_str), " · ", 0)]) {
+    let reason = choice(answer).map(|reason| look.wrap(reason.split(' '), " ", 0));
+    for lines in reason.into_iter().chain([look.wrap(facts(answer).iter().map(String::as_str), " · ", 0)]) {
         text.extend([&look.paint(Tone::Faint, lines.trim_end()), "\n"]);
     }
     text.extend(["\n", &predictions_table(&answer.predictions, look)]);
@@ -78,9 +78,12 @@ fn single(prediction: &Prediction, look: Look) -> String {
         filled("reached with probability", mass_cell(prediction.mass, prediction).0),
         moment("mean", prediction.mean),
         moment("sd", prediction.sd),
-        prediction.mcse.filter(|&error| error > 0.0).map(|error| format!("mcse {}", significant(error, 1))),
+        prediction.mcse.filter(|&error| error > 0.0).map(|error| format!("mcse {}", significant(error, 2))),
         prediction.ess.map(|ess| format!("ess {}", count(ess.round() as usize))),
-        filled("r-hat", doubt(prediction).0),
+        match prediction.fit() {
+            Some(fit) if fit.is_constant() => Some("never changed".to_owned()),
+            _ => filled("r-hat", doubt(prediction).0),
+        },
     ];
     let mut text = heading(&prediction.name(), notes.into_iter().flatten(), look) + &categories::bars(prediction, look);
     if !prediction.elements.is_empty() && prediction.distribution.as_ref().is_some_and(|rows| rows.len() > 1) {

@@ -67,7 +67,7 @@ fn estimates(summary: &Summary, heights: Option<Vec<f64>>) -> [(String, Tone); 6
 
 fn errors(summary: &Summary) -> [(String, Tone); 4] {
     let size = |ess: Option<f64>| ess.filter(|ess| ess.is_finite()).map(|ess| count(ess.round() as usize));
-    let mcse = summary.mcse.filter(|error| error.is_finite()).map(|error| significant(error, 1));
+    let mcse = summary.mcse.filter(|error| error.is_finite()).map(|error| significant(error, 2));
     let faint = |text: Option<String>| (text.unwrap_or_default(), Tone::Faint);
     [faint(mcse), faint(size(summary.ess)), faint(size(summary.fit().map(|fit| fit.ess_tail))), doubt(summary)]
 }
