@@ -58,6 +58,7 @@ struct Column {
     index: usize,
     census: Census<Span>,
     gap: Option<Span>,
+    denial: Option<Span>,
     doubtful_point: Option<Span>,
     doubtful_comma: Option<Span>,
 }
@@ -77,8 +78,8 @@ pub struct Columns {
 impl Columns {
     pub fn of(table: &Table) -> Columns {
         let column = |(index, key): (usize, &Option<Symbol>)| {
-            let (census, gap, doubtful_point, doubtful_comma) = Default::default();
-            Some(Column { key: (*key)?, index, census, gap, doubtful_point, doubtful_comma })
+            let (census, gap, denial, doubtful_point, doubtful_comma) = Default::default();
+            Some(Column { key: (*key)?, index, census, gap, denial, doubtful_point, doubtful_comma })
         };
         let mut columns: Vec<_> = table.keys.iter().enumerate().filter_map(column).collect();
         columns.sort_by_key(|column| column.key);
@@ -107,10 +108,18 @@ impl Columns {
                 }
                 Cell::Text => Datum::Str(shared(&mut self.labels, text)),
             };
+            if text.len() <= 3 && ["0", "0.0", "no", "n", "f", "off"].iter().any(|no| text.eq_ignore_ascii_case(no)) {
+                note(&mut column.denial);
+            }
             column.census.count(&value, || row.span(index));
             (Datum::Keyword(column.key), value)
         };
         Datum::Map(self.columns.iter_mut().map(entry).collect())
+    }
+
+    /// The first cell of each column so far that says no without being false.
+    pub fn denials(&self) -> impl Iterator<Item = (Symbol, &Span)> {
+        self.columns.iter().filter_map(|column| Some((column.key, column.denial.as_ref()?)))
     }
 
     /// The first cell of each column so far that is unlike the rest, or that could be either of two numbers.
@@ -148,18 +157,36 @@ fn shared(labels: &mut FxHashSet<Arc<str>>, text: &str) -> Arc<str> {
 impl Data {
     /// The keys and header of `table`, with no rows.
     pub(super) fn headed(table: &Table) -> Data {
-        let (header, keys) = (table.header.clone(), table.keys.iter().flatten().copied().collect());
-        Data { value: Datum::Nil, header, keys, strays: Vec::new(), gaps: Vec::new() }
+        Data::new(Datum::Nil, table.header.clone(), table.keys.iter().flatten().copied().collect())
     }
 }
 
 pub fn read(table: &Table) -> Result<Data> {
     let (mut columns, mut rows) = (Columns::of(table), Vec::new());
+    let mut total = None;
     table.for_each_row(|row| {
         rows.push(columns.map(row));
+        let is_total =
+            ["total", "totals", "sum", "grand total"].iter().any(|word| row.text(0).eq_ignore_ascii_case(word));
+        total = is_total.then(|| row.span(0));
         Ok(())
     })?;
+    if let Some(total) = total.filter(|_| ends_in_a_sum(&rows)) {
+        return Err(Fault::new("the last row is a total of the others, and would count as data")
+            .at(&total)
+            .help("delete it"));
+    }
     let strays = columns.strays(false).collect();
+    let denials = columns.denials().map(|(key, cell)| (key, cell.clone())).collect();
     let gaps = columns.columns.into_iter().filter_map(|column| Some((column.key, column.gap?))).collect();
-    Ok(Data { value: Datum::Vector(rows.into()), strays, gaps, ..Data::headed(table) })
+    Ok(Data { value: Datum::Vector(rows.into()), strays, gaps, denials, ..Data::headed(table) })
+}
+
+/// Whether some number in the last row is the sum of those above it, but for rounding.
+fn ends_in_a_sum(rows: &[Datum]) -> bool {
+    let [above @ .., Datum::Map(last)] = rows else { return false };
+    last.iter().any(|(key, total)| {
+        let sum: f64 = above.iter().filter_map(|row| row.get(key)?.as_f64()).sum();
+        total.as_f64().is_some_and(|total| (total - sum).abs() < 0.01 * total.abs())
+    })
 }

@@ -24,6 +24,9 @@ pub fn read_lines(source: &Arc<Source>) -> Result<Data> {
             values.push(value_in(source, start..start + line.trim_end().len())?);
         }
     }
+    if values.is_empty() {
+        return Err(Fault::new(format!("{} is empty", source.name())));
+    }
     Ok(with_strays(source, Datum::vector(values)))
 }
 

@@ -47,13 +47,15 @@ pub fn header(text: &str, rows: &[StringRecord], delimiter: u8) -> usize {
         // NumPy writes its header as a comment.
         return comments - 1;
     }
-    let is_title_of = |title: &StringRecord, header: &StringRecord| {
-        filled(title) < filled(header) && (title.len() < header.len() || filled(title) == 1 && !title[0].is_empty())
-    };
+    let reach = |row: &StringRecord| (0..row.len()).rfind(|&index| !row[index].trim().is_empty());
+    let is_title_of =
+        |title: &StringRecord, header: &StringRecord| filled(title) < filled(header) && reach(title) < reach(header);
     let heads_table = |&index: &usize| {
         is_wordy(&rows[index])
             && rows[comments..index].iter().all(|title| is_title_of(title, &rows[index]) || is_comment(&title[0]))
-            && rows.get(index + 1).map_or(index == comments + 1, |next| next.len() >= filled(&rows[index]))
+            && rows.get(index + 1).map_or(index == comments + 1 && filled(&rows[comments]) == 1, |next| {
+                next.len() >= filled(&rows[index])
+            })
     };
     // Over a single column, a title is as wide as the header. Only an empty line after it tells them apart.
     let over_one_column = || match &rows[comments..] {

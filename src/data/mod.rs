@@ -75,6 +75,8 @@ pub struct Data {
     strays: Vec<(Option<Symbol>, Fault)>,
     /// The first missing cell of each column that has one.
     gaps: Vec<(Symbol, Span)>,
+    /// The first cell of each column that says no without being false, such as 0.
+    denials: Vec<(Symbol, Span)>,
 }
 
 impl Data {
@@ -104,7 +106,11 @@ impl Data {
         let mut keys = IndexSet::new();
         keywords_in(&value, &mut |key| _ = keys.insert(key));
         let first_line = source.text().lines().next().map_or(0, |line| line.len().min(80));
-        Data { value, header: Span::new(source, 0..first_line), keys, strays: Vec::new(), gaps: Vec::new() }
+        Data::new(value, Span::new(source, 0..first_line), keys)
+    }
+
+    fn new(value: Datum, header: Span, keys: IndexSet<Symbol>) -> Data {
+        Data { value, header, keys, strays: Vec::new(), gaps: Vec::new(), denials: Vec::new() }
     }
 
     /// Adds to a fault of a run the place in this file that may have caused it: a missing cell, a text or the header.

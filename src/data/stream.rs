@@ -86,6 +86,9 @@ impl Rows {
             }
             row.check_shape()?;
             let map = body.columns.map(&row);
+            if let Some((usage, _)) = &self.reader {
+                body.columns.denials().try_for_each(|(key, cell)| usage.check_denial(key, cell))?;
+            }
             let is_read = |key| self.reader.as_ref().is_none_or(|(usage, _)| usage.trusts(key, &body.table.keys));
             return body
                 .columns

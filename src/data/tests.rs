@@ -66,6 +66,7 @@ fn cells_take_the_type_that_they_read_as() {
         ("y\n1\n\n\"\"\n2\n", "[{:y 1} {:y nil} {:y 2}]"),
         ("Flow of the Nile\n\nFlow (m3)\n1\n", "[{:flow-m3 1}]"),
         ("name\nAl\nBo; Cy\nDi\n", r#"[{:name "Al"} {:name "Bo; Cy"} {:name "Di"}]"#),
+        ("Site,Values,\nname,x,y\nUlm,1,2\n", r#"[{:name "Ulm", :x 1, :y 2}]"#),
         ("a,b\n", "[]"),
     ] {
         assert_eq!(table(text).value.to_string(), wanted);
@@ -101,6 +102,23 @@ fn a_stray_cell_stops_the_programs_that_trust_it() {
     assert_eq!([check("(count rows)"), check("(filter number? (map :y rows))")], [Ok(()), Ok(())]);
     let fault = streamed(b"y\n1\n2\nabout 3\n").unwrap_err();
     assert_eq!(fault.to_string(), "file:4:1: the column :y holds numbers, but this is about 3");
+}
+
+#[test]
+fn a_column_that_only_looks_boolean_cannot_be_tested() {
+    let data = table("smokes,wet\n1,Yes\n0,No\n");
+    let place = |program| usage(program).check(&[&data]).err().map(|fault| fault.span.as_ref().unwrap().to_string());
+    assert_eq!(place("(if (:smokes row) a b)").as_deref(), Some("file:3:1"));
+    assert_eq!(place("(filter :wet rows)").as_deref(), Some("file:3:3"));
+    assert_eq!(place("(when (:smokes row) (observe (bernoulli p) (:smokes row)))"), None);
+    assert_eq!(place("(if (= 1 (:smokes row)) a b)"), None);
+}
+
+#[test]
+fn a_row_of_totals_is_not_data() {
+    let fault = parse(Format::Table, b"site,y\na,1.5\nb,2\nTotal,3.5\n").unwrap_err();
+    assert_eq!(fault.span.as_ref().unwrap().to_string(), "file:4:1");
+    assert_eq!(table("firm,y\nBP,1\nEni,2\nTotal,7\n").value.as_slice().unwrap().len(), 3);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! Looking up an absent key gives nil, which `if` takes for false, and a stray text counts as true. Neither would fail
 //! in a run: the posterior would just be wrong.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Data, keywords_in};
 use crate::datum::{Datum, Symbol};
@@ -57,6 +57,8 @@ pub struct Usage {
     lookups: Vec<(Symbol, Span)>,
     /// The keywords anywhere else, which may be keys of the program's own maps.
     keywords: FxHashSet<Symbol>,
+    /// The keys whose values are taken for true or false, and for nothing else.
+    tested: FxHashMap<Symbol, Span>,
     globals: FxHashSet<&'static str>,
 }
 
@@ -84,9 +86,16 @@ fn looked_up<'a>(callee: &'a Expr, arguments: &'a [Expr]) -> &'a [Expr] {
     }
 }
 
+/// The key whose value `expr` is.
+fn key_of(expr: &Expr) -> Option<Symbol> {
+    let ExprKind::Call(callee, arguments) = &expr.kind else { return None };
+    let is_lookup = matches!(global(callee), None | Some("get"));
+    looked_up(callee, arguments).first().filter(|_| is_lookup).and_then(keyword)
+}
+
 impl Usage {
     pub fn of<'a>(code: impl IntoIterator<Item = &'a Lambda>) -> Usage {
-        let mut usage = Usage::default();
+        let (mut usage, mut tests) = (Usage::default(), Vec::new());
         // A call is visited before its parts.
         let mut judged = FxHashSet::<*const Expr>::default();
         for arity in code.into_iter().flat_map(|lambda| &lambda.arities) {
@@ -99,17 +108,28 @@ impl Usage {
                         }
                     }
                     let name = global(callee).unwrap_or_default();
+                    match (name, &arguments[..]) {
+                        ("filter" | "filterv" | "remove", [test, _]) => tests.extend(keyword(test)),
+                        ("not" | "condition", [test]) => tests.extend(key_of(test)),
+                        _ => {}
+                    }
                     if arguments.len() == 2 && TAKE_LABELS.contains(&name) || arguments.len() == 3 && name == "observe"
                     {
                         judged.insert(&arguments[0]);
                     }
                 }
+                ExprKind::If(parts) => tests.extend(key_of(&parts[0])),
                 ExprKind::Constant(datum) if !judged.contains(&std::ptr::from_ref(expr)) => {
                     keywords_in(datum, &mut |name| _ = usage.keywords.insert(name));
                 }
                 _ => usage.globals.extend(global(expr)),
             });
         }
+        let mut untested = FxHashMap::<Symbol, isize>::default();
+        usage.lookups.iter().for_each(|lookup| *untested.entry(lookup.0).or_default() += 1);
+        tests.into_iter().for_each(|key| *untested.entry(key).or_default() -= 1);
+        let is_only_tested = |key: &Symbol| untested[key] == 0 && !usage.keywords.contains(key);
+        usage.tested = usage.lookups.iter().filter(|lookup| is_only_tested(&lookup.0)).cloned().collect();
         usage
     }
 
@@ -121,8 +141,22 @@ impl Usage {
 
     /// Fails on a stray cell that the program may read.
     pub fn check_cells(&self, data: &Data) -> Result<()> {
+        data.denials.iter().try_for_each(|(key, cell)| self.check_denial(*key, cell))?;
         let keys: Vec<_> = data.keys.iter().copied().map(Some).collect();
         data.strays.iter().find(|stray| self.trusts(stray.0, &keys)).map_or(Ok(()), |stray| Err(stray.1.clone()))
+    }
+
+    /// Fails if the program takes a `cell` such as 0, which says no, for true.
+    pub(super) fn check_denial(&self, key: Symbol, cell: &Span) -> Result<()> {
+        let Some(test) = self.tested.get(&key) else { return Ok(()) };
+        Err(Fault::new(format!(
+            "the program takes :{key} for true or false, but {} counts as true",
+            cell.text().trim()
+        ))
+        .at(cell)
+        .label("only false and nil are false")
+        .note("it is tested here", test)
+        .help(format!("compare it, as in (= 1 (:{key} row)), or ask if it is there with `some?`")))
     }
 
     /// Whether the program may read the values under `key`, one of `keys`, without asking what type they are.

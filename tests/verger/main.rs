@@ -1,12 +1,13 @@
 //! The tests that use Verger from outside, in one binary.
 #![cfg(feature = "cli")]
 
+mod activities;
 mod any_arguments;
 mod cases;
 mod command_line;
 mod compare;
+mod data;
 mod decisions;
-#[cfg(unix)]
 mod docs;
 mod embedding;
 mod programs;
