@@ -8,6 +8,7 @@ mod command_line;
 mod compare;
 mod data;
 mod decisions;
+#[cfg(unix)]
 mod docs;
 mod embedding;
 mod programs;
