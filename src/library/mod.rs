@@ -42,6 +42,7 @@ pub use context::{Context, Request, RunState, Server};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
 pub use state::{reachable_cells, with_empty_tables};
+pub use store::emptied_store;
 pub use stream::Stream;
 
 /// Every file of built-ins, under the heading that the reference gives it.

@@ -5,10 +5,15 @@ use super::builtins;
 use super::printing::plain_text;
 use crate::datum::Symbol;
 use crate::fault::Fault;
-use crate::value::{Tag, Value};
+use crate::value::{Heap, Tag, Value};
 
 /// The store's key for the count of `gensym`. No program can write it.
 const GENSYM_COUNT: Value = Value::raw(0);
+
+/// `store` as a query starts with it: empty, but that `gensym` goes on from where the top level left off.
+pub fn emptied_store(heap: &mut Heap, store: Value) -> Value {
+    heap.lookup(store, GENSYM_COUNT).map_or(Value::EMPTY_MAP, |count| heap.map(&[GENSYM_COUNT, count]))
+}
 
 builtins! {
     /// Puts the last argument in this run's store, under the path of keys before it, and gives it.

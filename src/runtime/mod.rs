@@ -80,7 +80,8 @@ impl Runtime {
     /// A query starts with an empty store and empty `mem` tables.
     fn state_for_queries(&mut self) -> RunState {
         let cells = self.world.constant(|heap| crate::library::with_empty_tables(heap, self.state.cells));
-        RunState { cells, ..RunState::EMPTY }
+        let store = self.world.constant(|heap| crate::library::emptied_store(heap, self.state.store));
+        RunState { store, cells, ..RunState::EMPTY }
     }
 
     pub fn define(&mut self, name: Symbol, value: Value) {

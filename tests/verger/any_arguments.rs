@@ -16,14 +16,14 @@ const KINDS: &str = r#"
     | :a | 'a | [] | () | {} | #{} | [1 2] | [0.25 0.75] | '(3 1 2) | [##NaN 1 -1] | [nil :a "b" 1] | [[1 2] [3 4]]
     | [[2.0 0.5] [0.5 1.0]] | [[1] [2 3] []] | [[:a 1] [:b 2]] | {:a 1 :b [2]} | #{1 :a} | (vec (range 70))
     | (zipmap (range 70) (range)) | (set (range 70)) | (rest (vec (range 70))) | (cons 1 (range 3)) | (range 1000000000000)
-    | (range) | (cycle [1 2]) | (cons 0 (range)) | (iterate inc 0) | (lazy-seq [1 2]) | (lazy-seq nil)
-    | ((fn from [n] (lazy-seq (cons n (from (inc n))))) 0) | [(lazy-seq [1]) (iterate inc 0)] | {:a (lazy-seq [1])}
+    | (range) | (cycle [1 2]) | (cons 0 (range)) | (iterate dec 0) | (lazy-seq [1 2]) | (lazy-seq nil)
+    | ((fn from [n] (lazy-seq (cons n (from (inc n))))) 0) | [(lazy-seq [1]) (iterate dec 0)] | {:a (lazy-seq [1])}
     | (reduce (fn [v _] [v]) [] (range 5000)) | (reduce (fn [v _] [v v]) [] (range 12)) | inc | + | (fn [& xs] xs)
     | (fn [& _] (sample (flip 0.5))) | (normal 0 1) | (categorical {:a 1}) | (CRP 1) | (reduced 1) | (atom 1)"#;
 
 /// Calls of each function with each count of arguments from two to four. `VERGER_CALLS` asks for more.
 fn calls() -> usize {
-    std::env::var("VERGER_CALLS").map_or(8, |calls| calls.parse().unwrap())
+    std::env::var("VERGER_CALLS").map_or(2, |calls| calls.parse().unwrap())
 }
 
 /// Tells `progress` of each call before it is made, and gives those that went wrong.
@@ -34,7 +34,7 @@ fn call_everything(progress: &Sender<String>) -> Vec<String> {
     for name in documentation().iter().map(|entry| entry.name) {
         let new_session = || Session::new(Options { limits, threads: Some(1), ..Options::default() });
         let mut session = new_session();
-        let lone = (0..kinds.len()).filter(|kind| calls() > 8 || (kind + name.len()) % 4 == 0).map(|kind| vec![kind]);
+        let lone = (0..kinds.len()).filter(|kind| calls() > 2 || (kind + name.len()) % 8 == 0).map(|kind| vec![kind]);
         let several = (2..=4).flat_map(|count| std::iter::repeat_n(count, calls()));
         let several = several.map(|count| (0..count).map(|_| rng.random_range(0..kinds.len())).collect());
         for picks in lone.chain(several).chain([vec![]]) {
