@@ -12,6 +12,7 @@ mod pgibbs;
 mod pimh;
 mod population;
 mod prefix;
+mod protocol;
 mod rejection;
 mod smc;
 mod stepper;
@@ -21,6 +22,7 @@ pub use forward::{Furthest, export, finish};
 pub use importance::{as_draw, weighted_draws};
 pub use job::{Job, Report, Workers, result_label};
 pub use marginal::run_unless_sampled;
+pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
 

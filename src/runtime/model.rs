@@ -8,7 +8,7 @@ use crate::answer::{Answer, Watcher};
 use crate::compile::{Recipe, World};
 use crate::datum::Datum;
 use crate::fault::Result;
-use crate::infer::{self, Job, Report};
+use crate::infer::{self, Driver, Job, Report};
 use crate::library::RunState;
 use crate::options::{Options, Shortcut};
 use crate::random;
@@ -66,8 +66,13 @@ impl Model {
         Ok(self.with_job(options, &(), true, simulate)?.0.predictions)
     }
 
+    /// Lends `backend` a [`Driver`], through which it starts and resumes runs as the built-in backends do.
+    pub fn drive<T>(&self, options: &Options, backend: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
+        Ok(self.with_job(options, &(), false, |job| backend(&mut Driver::new(job)))?.0)
+    }
+
     /// Gives the result of `work`, and whether every inner query was exact.
-    pub(crate) fn with_job<T>(
+    fn with_job<T>(
         &self,
         options: &Options,
         watcher: &dyn Watcher,

@@ -23,6 +23,7 @@ use self::ledger::Ledger;
 use self::log::Log;
 use self::schedule::{Schedule, Stop};
 use self::trellis::{END, NO_HISTORY, Node, Trellis};
+pub(super) use self::worker::outcomes_of;
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::compile::Join;
