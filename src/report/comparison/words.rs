@@ -29,7 +29,7 @@ pub fn cells(row: &Row) -> [String; 7] {
         if row.exact { "exact".to_owned() } else { shown(row.mean_jsd, divergence) },
         shown(row.jsd_sd.filter(|_| !row.exact), |sd| if sd < 1e-12 { String::new() } else { significant(sd, 1) }),
         shown(row.log_evidence, |log| rounded(log, 0.01)),
-        shown(row.ess_per_second, |rate| count(significant_whole(rate))),
+        shown(row.ess_per_second, rate),
     ]
 }
 
@@ -37,8 +37,10 @@ pub fn divergence(jsd: f64) -> String {
     significant(if jsd < 1e-12 { 0.0 } else { jsd }, 2)
 }
 
-fn significant_whole(number: f64) -> usize {
-    rounded(number, (number / 10.0).max(1.0)).parse::<f64>().unwrap_or(0.0) as usize
+/// To two digits.
+fn rate(rate: f64) -> String {
+    let unit = 10f64.powf(rate.log10().floor() - 1.0);
+    if rate < 100.0 { significant(rate, 2) } else { count(((rate / unit).round() * unit) as usize) }
 }
 
 /// What is wrong with a row, if anything.
