@@ -50,14 +50,14 @@ pub fn categorical(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
     Categorical::build(heap, &[pairs])
 }
 
-/// Builds `[name, collection, rows...]`, where each item of the collection gives a row that ends in its weight and the
-/// running total. `read` pushes the start of an item's row, and gives its weight.
+/// Builds `[name, collection, rows...]`, where each item of the collection gives a row of its weight, the running
+/// total and perhaps a value. `read` gives an item's weight and that value.
 #[inline(always)]
 fn tabulate(
     family: &impl Family,
     heap: &mut Heap,
     collection: Value,
-    read: impl Fn(&mut Heap, Value) -> Result<Value>,
+    read: impl Fn(&mut Heap, Value) -> Result<(Value, Option<Value>)>,
 ) -> Result<Value> {
     let mut left = heap.sequence(collection)?;
     heap.reserve(heap.length(left).ok_or_else(|| heap.uncounted(left))?.saturating_mul(3))?;
@@ -67,11 +67,14 @@ fn tabulate(
         true => heap.cells(left).get(left.extra()).map(|&item| (item, left.list_rest())),
         false => heap.split(left)?,
     } {
-        let weight = read(heap, item)?;
+        let (weight, value) = read(heap, item)?;
         let weight = Domain::NonNegative.read(heap, weight, "weight")?;
         total += weight;
         heap.push(hide(weight));
         heap.push(hide(total));
+        if let Some(value) = value {
+            heap.push(value);
+        }
         left = rest;
     }
     match total {
@@ -92,19 +95,19 @@ impl<'a, const WIDTH: usize> Table<'a, WIDTH> {
 
     #[inline(always)]
     fn total(&self) -> f64 {
-        number_in(self.0[self.0.len() - 1][WIDTH - 1])
+        number_in(self.0[self.0.len() - 1][1])
     }
 
     #[inline(always)]
     fn weight(row: &[Value; WIDTH]) -> f64 {
-        number_in(row[WIDTH - 2])
+        number_in(row[0])
     }
 
     /// The index of a row, which never has weight 0.
     #[inline]
     fn draw(&self, rng: &mut Rng) -> usize {
         let target = (unit(rng) * self.total()).min(self.total().next_down());
-        self.0.partition_point(|row| number_in(row[WIDTH - 1]) <= target)
+        self.0.partition_point(|row| number_in(row[1]) <= target)
     }
 
     fn list(&self, outcomes: &mut Vec<Outcome>, value: impl Fn(usize) -> Value) {
@@ -157,22 +160,21 @@ impl Family for Categorical {
                 true => [heap.cells(pair)[0], heap.cells(pair)[1]],
                 false => unusual_pair(heap, pair)?,
             };
-            heap.push(value);
-            Ok(weight)
+            Ok((weight, Some(value)))
         });
         table.map_err(first_argument)
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
         let table = Table::<3>::of(heap, dist);
-        table.0[table.draw(rng)][0]
+        table.0[table.draw(rng)][2]
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let (pairs, value, table) = (heap.cells(dist)[1], comparable(heap, value)?, Table::<3>::of(heap, dist));
         let weight = match pairs.is_map() {
             true => heap.lookup(pairs, value).and_then(|weight| heap.number(weight)).unwrap_or(0.0),
-            false => table.0.iter().filter(|row| heap.equal(row[0], value)).map(Table::weight).sum(),
+            false => table.0.iter().filter(|row| heap.equal(row[2], value)).map(Table::weight).sum(),
         };
         Ok(log_share(weight, table.total()))
     }
@@ -183,7 +185,7 @@ impl Family for Categorical {
 
     fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
         let table = Table::<3>::of(heap, dist);
-        table.list(outcomes, |index| table.0[index][0]);
+        table.list(outcomes, |index| table.0[index][2]);
     }
 }
 
@@ -193,7 +195,7 @@ impl Family for Discrete {
             let fault = heap.wrong("a sequence of weights", arguments[0]).argument(0);
             return Err(fault.help("for a map from value to weight, use `categorical`"));
         }
-        tabulate(&Discrete, heap, arguments[0], |_, weight| Ok(weight)).map_err(first_argument)
+        tabulate(&Discrete, heap, arguments[0], |_, weight| Ok((weight, None))).map_err(first_argument)
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {

@@ -1,5 +1,6 @@
 //! The constructors of the built-in distributions, derived from their declarations.
 
+use super::gather::all_forced;
 use super::{Builtin, Purity, Takes};
 use crate::dist::DECLARATIONS;
 
@@ -24,7 +25,11 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         doc: declaration.doc,
         examples: declaration.examples,
         purity: Purity::Pure,
-        run: |cx, arguments| (const { DECLARATIONS[SLOT % DECLARATIONS.len()].build })(&mut cx.heap, arguments),
+        run: |cx, arguments| {
+            // The values of a choice are compared by content.
+            all_forced(cx, arguments.iter().filter(|argument| argument.is_compound()))?;
+            (const { DECLARATIONS[SLOT % DECLARATIONS.len()].build })(&mut cx.heap, arguments)
+        },
     }
 }
 

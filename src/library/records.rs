@@ -1,6 +1,7 @@
 //! The values of `defdist` and `defproc`.
 
 use super::builtins;
+use super::gather::forced;
 use crate::datum::symbol;
 use crate::fault::Fault;
 use crate::value::{Heap, Tag, Value};
@@ -49,6 +50,7 @@ builtins! {
     /// The log of the mass or density of `value` under a built-in distribution.
     Pure "%log-density"(cx, dist: Value, value: Value) {
         let family = crate::dist::family(dist).ok_or_else(|| no_method(&cx.heap, dist, "observe*").argument(0))?;
+        let value = forced(cx, value)?;
         family.log_density(&mut cx.heap, dist, value).map(Value::float).map_err(|fault| fault.argument(1))
     }
 }

@@ -8,6 +8,7 @@ mod command_line;
 mod compare;
 mod data;
 mod decisions;
+mod distributions;
 #[cfg(unix)]
 mod docs;
 mod embedding;
