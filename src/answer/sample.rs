@@ -64,10 +64,13 @@ impl Sample {
     }
 
     fn summarise_at(self, exact: bool, depth: usize) -> Summary {
-        match self.origin {
+        let mut summary = match self.origin {
             Origin::Weighted { ess } => summarise_weighted(self.values, ess.filter(|_| !exact), exact, depth),
             Origin::Chains(ref stretches) => self.summarise_chains(stretches, depth),
-        }
+        };
+        // One draw has no spread, which does not make it certain.
+        summary.mcse.take_if(|_| summary.ess.is_some_and(|ess| ess < 2.0));
+        summary
     }
 
     fn summarise_chains(&self, stretches: &Stretches, depth: usize) -> Summary {

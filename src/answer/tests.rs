@@ -125,6 +125,12 @@ fn chains_are_conditional_on_reaching_the_prediction() {
 }
 
 #[test]
+fn one_draw_claims_no_standard_error() {
+    let values = vec![(Datum::Float(1.5), 1.0)];
+    assert_eq!(summarise(Values::Weighted { values, ess: Some(1.0) }, false).mcse, None);
+}
+
+#[test]
 fn equal_values_are_one_row() {
     for step in [1, 1000] {
         let prediction = exact([(3, 1.0), (-1, 2.0), (3, 5.0)].map(|(n, weight)| (Datum::Int(n * step), weight)));

@@ -95,6 +95,12 @@ fn a_series_is_one_block() {
 }
 
 #[test]
+fn a_certain_series_is_just_its_values() {
+    let steps = [exact(":at", 0, &[("3", 1.0)]), exact(":at", 1, &[("12", 1.0)])];
+    assert_lines(&predictions_table(&steps, PLAIN), &[":at  2 steps", "  0  3", "  1  12"]);
+}
+
+#[test]
 fn what_is_cut_is_counted() {
     let long = |number: usize| Datum::Str(format!("{number:03}{}", "界".repeat(200)).into());
     let values = Values::Weighted { values: (0..100).map(|number| (long(number), 1.0)).collect(), ess: None };

@@ -72,6 +72,20 @@ fn outline(entries: &[Entry], look: Look) -> Option<String> {
     Some(format!("  {course}  {range}\n  {lead}\n    {value}  {rest}\n"))
 }
 
+/// For a series in which every step is certain, such as the most probable run.
+pub(super) fn path(entries: &[Entry], look: Look) -> String {
+    let mut table = Columns::new([("", Align::Right), ("mass", Align::Point), ("", Align::Left)]);
+    elide(entries, &mut table, |table, entry| {
+        let value = shorten(&mode_text(entry), look.width.saturating_sub(18));
+        table.row([(entry.name.clone(), Tone::Faint), mass_cell(entry.mass, entry.summary), (value, Tone::Plain)]);
+    });
+    table.render(look, &[])
+}
+
+fn mode_text(entry: &Entry) -> String {
+    entry.summary.mode().map(ToString::to_string).unwrap_or_default()
+}
+
 pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     use Align::*;
     let headers = [
@@ -87,13 +101,12 @@ pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     let extras = 8 * usize::from(entries.iter().any(|entry| entry.summary.fit().is_some()))
         + 9 * usize::from(entries.iter().any(|entry| !mass_cell(entry.mass, entry.summary).0.is_empty()));
     let room = look.width.saturating_sub(STEP_BAR_WIDTH + 19 + extras).max(24);
-    let likeliest_text = |entry: &Entry| entry.summary.mode().map(ToString::to_string).unwrap_or_default();
-    if entries.iter().all(|entry| likeliest_text(entry).width() > 2 * room)
+    if entries.iter().all(|entry| mode_text(entry).width() > 2 * room)
         && let Some(outline) = outline(entries, look)
     {
         return outline;
     }
-    let leader = |entry: &Entry| shorten(&likeliest_text(entry), room - 11);
+    let leader = |entry: &Entry| shorten(&mode_text(entry), room - 11);
     let mut widest = "most probable".len();
     elide(entries, &mut Columns::new([]), |_, entry| widest = widest.max(leader(entry).width()));
     elide(entries, &mut table, |table, entry| {

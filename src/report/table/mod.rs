@@ -103,7 +103,11 @@ fn series(steps: &[Prediction], look: Look) -> String {
         let range = format!("mean, {} to {}", significant(low, 3), significant(high, 3));
         text += &format!("  {}  {}\n", look.paint(Tone::Chart, &course), look.paint(Tone::Faint, &range));
     }
-    if means.is_none() && steps.iter().all(|step| step.distribution.is_some()) {
+    if steps.iter().all(|step| {
+        step.ess.is_none() && step.fit().is_none() && step.distribution.as_ref().is_some_and(|rows| rows.len() == 1)
+    }) {
+        text + &categories::path(&entries, look)
+    } else if means.is_none() && steps.iter().all(|step| step.distribution.is_some()) {
         text + &categories::steps(&entries, look)
     } else {
         let leaves: Vec<Entry> = entries.into_iter().flat_map(Entry::leaves).collect();
