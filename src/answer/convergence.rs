@@ -7,8 +7,6 @@ use ordered_float::OrderedFloat;
 use statrs::function::erf::erfc_inv;
 
 use super::autocovariance::Autocovariance;
-use super::sample::Sample;
-use crate::datum::Datum;
 
 /// How well some Markov chains mixed. Every figure is NaN if no draw differs from another.
 #[derive(Clone, Copy, Debug)]
@@ -29,11 +27,6 @@ impl ChainFit {
     pub const LEAST_ESS_PER_CHAIN: f64 = 100.0;
     pub(super) const CONSTANT: ChainFit = ChainFit { r_hat: f64::NAN, ess_bulk: f64::NAN, ess_tail: f64::NAN };
     const TOO_SHORT: ChainFit = ChainFit { r_hat: f64::NAN, ess_bulk: 1.0, ess_tail: 1.0 };
-
-    /// The worst over the elements and categories of the draws of some equally long chains.
-    pub(crate) fn of(chains: &[Vec<Option<Datum>>]) -> ChainFit {
-        Sample::of_chains(chains).summarise(false).fit().unwrap_or(ChainFit::CONSTANT)
-    }
 
     /// The worse of each figure.
     pub fn worst(self, other: ChainFit) -> ChainFit {

@@ -46,7 +46,7 @@ impl From<Values> for Sample {
 }
 
 impl Sample {
-    pub(super) fn of_chains(chains: &[Vec<Option<Datum>>]) -> Sample {
+    fn of_chains(chains: &[Vec<Option<Datum>>]) -> Sample {
         let length = chains.iter().map(Vec::len).min().unwrap_or(0);
         let (mut values, mut starts, mut position) = (Vec::new(), Vec::new(), 0);
         for stretch in chains.iter().flat_map(|chain| chain[..length].chunk_by(repeats)) {

@@ -92,9 +92,8 @@ fn chains_of_integers_and_categories_agree_with_arviz() {
 #[test]
 fn the_worst_element_stands_for_a_vector() {
     let draws = chains(4, 500, 0.5, 0.0, 0.02);
-    let pair = |&x: &f64| Some(Datum::vector([1.0.into(), x.into()]));
-    let pairs: Vec<Vec<_>> = draws.iter().map(|chain| chain.iter().map(pair).collect()).collect();
-    assert_near(ChainFit::of(&pairs).r_hat, 1.099989, 1e-6);
+    let fit = of_chains(&draws, |x| Some(Datum::vector([1.0.into(), x.into()]))).fit().unwrap();
+    assert_near(fit.r_hat, 1.099989, 1e-6);
 }
 
 #[test]
