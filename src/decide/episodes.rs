@@ -35,8 +35,13 @@ impl Episodes {
         let [episode, seen, action] = [table.column("episode")?, table.column("seen")?, table.column("action")?];
         let (mut episodes, mut places) = (Vec::<Vec<Datum>>::new(), Vec::new());
         let mut numbers: FxHashMap<String, usize> = FxHashMap::default();
+        let (mut numbered, mut stray) = (0, None);
         table.for_each_row(|row| {
             let name = row.text(episode);
+            match name.parse().is_ok_and(f64::is_finite) {
+                true => numbered += 1,
+                false => _ = stray.get_or_insert_with(|| row.span(episode)),
+            }
             match numbers.get(name) {
                 Some(&number) if number + 1 == episodes.len() => {}
                 Some(_) => {
@@ -59,6 +64,11 @@ impl Episodes {
             places.push([row.span(seen), row.span(action)]);
             Ok(())
         })?;
+        // A damaged number would cut its episode in two.
+        if let Some(stray) = stray.filter(|_| 2 * numbered > places.len()) {
+            let fault = Fault::new(format!("most episodes have numbers, but this one is called {}", stray.text()));
+            return Err(fault.at(&stray).help("give every episode a number, or every one a name"));
+        }
         if episodes.is_empty() {
             return Err(Fault::new(format!("{} has a header but no decisions", source.name())));
         }

@@ -231,6 +231,43 @@ fn the_way_out_is_found_though_chance_would_never_find_it() {
     }
 }
 
+/// A square of cells, in which a move fails one time in five, and the far corner ends the run. Feature 0 is a toll that
+/// leaves many cheap cycles, and feature 1 counts the arrival.
+fn field(side: usize) -> Mdp {
+    let actions = |cell: usize| {
+        let (x, y) = (cell / side, cell % side);
+        let toll = 1.0 + (derive(8, &[cell as u64]) % 3) as f64;
+        let neighbours = [(x + 1, y), (x, y + 1), (x.saturating_sub(1), y), (x, y.saturating_sub(1))];
+        neighbours.map(|(x, y)| {
+            let to = Some(x.min(side - 1) * side + y.min(side - 1)).filter(|&to| to + 1 < side * side);
+            vec![(0.8, vec![toll, f64::from(to.is_none())], to), (0.2, vec![toll, 0.0], Some(cell))]
+        })
+    };
+    Mdp((0..side * side).map(|cell| actions(cell).to_vec()).collect())
+}
+
+#[test]
+fn a_large_field_of_cheap_cycles_is_crossed() {
+    let field = field(30);
+    for planning in plannings().filter(|planning| planning.horizon.is_none()) {
+        let planning = Planning { discount: if planning.discount < 1.0 { 0.9999 } else { 1.0 }, ..planning };
+        let graph = field.graph(None);
+        // The second solution starts from the first, whose values are far too high.
+        let mut solution = solved(&graph, &[-1.5, 0.0], planning).unwrap();
+        solution.solve(&graph, &[-20.0, 0.0]).unwrap();
+        let expected = field.iterated(&[-20.0, 0.0], planning, 350);
+        assert_close(solution.value(&graph, graph.beginning()), expected, 1e-10);
+        assert_close(value(&field, &[-20.0, 0.0], planning).unwrap(), expected, 1e-10);
+    }
+}
+
+#[test]
+fn where_steps_are_free_the_best_run_takes_a_prize_and_puts_off_a_fine() {
+    let optimal = Planning { backup: Backup::Optimal, ..Planning::default() };
+    assert_close(value(&field(30), &[0.0, 7.0], optimal).unwrap(), 7.0, 1e-10);
+    assert_close(value(&field(30), &[0.0, -7.0], optimal).unwrap(), 0.0, 1e-10);
+}
+
 #[test]
 fn a_fit_finds_a_finite_start_and_the_closed_form() {
     // Staying has probability exp(w), so six stays and two exits give exp(w) = 3/4, with information 6 / (1 - 3/4).

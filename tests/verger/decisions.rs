@@ -124,6 +124,7 @@ fn a_fault_in_the_episodes_names_its_line() {
         ("a,[0],1\nb,[1],:up\n", "runs.csv:3:7", "episode 2, step 1: :up is not an option"),
         ("1,[0],1\n1,[1],1\n1,[2],1\n1,[3],1\n", "runs.csv:5:3", ":horizon of 3"),
         ("1,[0],1\n2,[1],1\n1,[1],1\n", "runs.csv:4:1", "not adjacent"),
+        ("1,[0],1\n1,[1],1\n#REF!,[2],1\n", "runs.csv:4:1", "#REF!"),
         ("1,[0,1\n", "runs.csv:2:3", "EDN"),
     ];
     for (rows, place, message) in tables {
@@ -165,7 +166,7 @@ fn faults_say_what_is_wrong_and_where() {
         ("(soft-policy (fn [] (decide :gate [])) {})", &["options", ":gate"][..]),
         ("(soft-policy (fn [] (decide (sample (normal 0 1)) [1 2])) {})", &["finite"]),
         ("(soft-policy (fn [] (decide :end [1 2])) {})", &[":end"]),
-        ("(soft-policy (fn [] (feature :x (/ (decide :a [1.0]) 0.0))) {:x 1})", &[":x"]),
+        ("(soft-policy (fn [] (feature :x 1e308) (feature :x 1e308)) {:x 1})", &[":x"]),
         ("(soft-policy agent {:price 1} {:horizn 3})", &[":horizn", ":horizon"]),
         ("(soft-policy agent {:price 1} {:discount 1.5})", &[":discount"]),
         ("(soft-policy agent {:price ##NaN})", &[":price"]),
@@ -254,9 +255,9 @@ fn every_backend_finds_the_posterior_over_weights() {
     let folder = Folder::with(&[("shop.ppl", &format!("{SHOP}\n{script}"))]);
     let [thrifty, careless] = [-2.0, 0.0].map(|weight: f64| weight.exp() / (1.0 + weight.exp()).powi(4));
     for backend in verger::Backend::ALL {
-        let samples = if backend.name().starts_with('p') { "500" } else { "8000" };
-        let answer =
-            folder.json(&["run", "@shop.ppl", "--backend", backend.name(), "--samples", samples, "--seed", "1"]);
+        let [samples, particles] = if backend.name().starts_with('p') { ["500", "20"] } else { ["8000", "8000"] };
+        let run = ["run", "@shop.ppl", "--backend", backend.name(), "--samples", samples, "--particles", particles];
+        let answer = folder.json(&[&run[..], &["--seed", "1"]].concat());
         let result = &answer["predictions"][0];
         let tolerance = result["mcse"].as_f64().map_or(1e-12, |error| 4.0 * error);
         assert!(tolerance < 0.15, "{answer}");

@@ -160,7 +160,11 @@ impl Learnt {
                 |number: Option<f64>, digits| number.map(|number| significant(number, digits)).unwrap_or_default();
             let weight =
                 weight.zip(error).map_or_else(|| figure(weight, 4), |(weight, error)| rounded(weight, error / 10.0));
-            let error = if fixed.contains_key(&name) { "fixed".to_owned() } else { figure(error, 2) };
+            let error = if fixed.contains_key(&name) {
+                "fixed".to_owned()
+            } else {
+                error.map(|error| rounded(error, error / 10.0)).unwrap_or_default()
+            };
             let size =
                 demonstrated.into_iter().chain(expected).map(f64::abs).reduce(f64::max).filter(|size| size.is_normal());
             let count = |count: Option<f64>| {

@@ -134,7 +134,7 @@ fn with_value<T>(heap: &mut Heap, datum: &Datum, read: impl FnOnce(&Heap, Value)
 fn diverges(divergence: Divergence) -> Fault {
     let why = match divergence.cycles {
         Some(_) => "some cycle earns more, with the entropy of its choices, than it costs",
-        None => "they grow without limit",
+        None => "they pass every bound, as they do wherever a run can be unable to end",
     };
     Fault::new(format!("the agent's values diverge: {why}"))
         .help("give a :horizon or a :discount below 1, or let runs end and make every cycle cost more")

@@ -44,6 +44,16 @@ impl Rewards {
         }
     }
 
+    /// The expected utility of the step along `arc`, except under the latent CRF.
+    pub fn of(&self, arc: usize) -> f64 {
+        self.arcs.as_flattened()[arc]
+    }
+
+    /// What a uniform choice among so many `options` adds to a value.
+    pub fn entropy_of_random(&self, options: usize) -> f64 {
+        if self.backup == Backup::Optimal { 0.0 } else { (options as f64).ln() }
+    }
+
     /// The outcomes of `graph`, if the backup weighs them by their worth and not by their probability.
     pub fn tilted<'a>(&self, graph: &'a Graph) -> Option<&'a Rows<Outcome>> {
         graph.outcomes.as_ref().filter(|_| self.backup == Backup::LatentCrf)
@@ -53,7 +63,7 @@ impl Rewards {
     pub fn arc_value(&self, graph: &Graph, arc: usize, later: impl Fn(u32) -> f64) -> f64 {
         let Some(outcomes) = self.tilted(graph) else {
             let ahead: f64 = graph.edges[arc].iter().map(|edge| edge.probability * later(edge.node)).sum();
-            return self.arcs.as_flattened()[arc] + self.discount * ahead;
+            return self.of(arc) + self.discount * ahead;
         };
         let mut value = [0.0];
         self.tilt(outcomes, arc..arc + 1, later, &mut value, &mut Vec::new());
@@ -104,17 +114,22 @@ impl<'a> Sweeper<'a> {
         Sweeper { graph, rewards, shares: Vec::new(), totals: Vec::new() }
     }
 
-    /// Sets the `values` of `nodes` and the `chances` of their arcs, from the `later` value of every node.
-    pub fn sweep(&mut self, nodes: &Range<usize>, later: &[f64], tie: f64, values: &mut [f64], chances: &mut [Quad]) {
-        let (graph, quads) = (self.graph, self.graph.quads_of(nodes));
-        match self.rewards.tilted(graph) {
+    /// Sets `values` to Q for each arc of `nodes`, from the `later` value of every node.
+    pub fn action_values(&mut self, nodes: &Range<usize>, later: &[f64], values: &mut [Quad]) {
+        let quads = self.graph.quads_of(nodes);
+        match self.rewards.tilted(self.graph) {
             Some(outcomes) => {
                 let (arcs, later) = (quads.start * LANES..quads.end * LANES, |node| later[node as usize]);
-                self.rewards.tilt(outcomes, arcs, later, chances.as_flattened_mut(), &mut self.shares);
+                self.rewards.tilt(outcomes, arcs, later, values.as_flattened_mut(), &mut self.shares);
             }
-            None => average(graph, self.rewards, quads, later, chances),
+            None => average(self.graph, self.rewards, quads, later, values),
         }
-        let bounds = &graph.first_quads[nodes.start..=nodes.end];
+    }
+
+    /// Sets the `values` of `nodes` and the `chances` of their arcs, from the `later` value of every node.
+    pub fn sweep(&mut self, nodes: &Range<usize>, later: &[f64], tie: f64, values: &mut [f64], chances: &mut [Quad]) {
+        self.action_values(nodes, later, chances);
+        let bounds = &self.graph.first_quads[nodes.start..=nodes.end];
         self.totals.resize(nodes.len(), 0.0);
         subtract_best(bounds, chances, values);
         if self.rewards.backup == Backup::Optimal {
