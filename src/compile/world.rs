@@ -9,7 +9,7 @@ use crate::datum::{Datum, Symbol};
 use crate::fault::Result;
 use crate::library::{self, Entry, Purity};
 use crate::syntax::ir::Lambda;
-use crate::value::{Heap, Store, Value};
+use crate::value::{FLAT, Heap, Store, Value};
 
 /// The globals, the constants that they are made of, and the source of every closure. A clone shares until written.
 #[derive(Clone, Default)]
@@ -34,7 +34,16 @@ impl World {
     }
 
     pub fn adopt(&mut self, datum: &Datum) -> Value {
-        self.constant(|heap| heap.adopt(datum))
+        let Some(rows) = datum.as_slice().filter(|rows| rows.len() > FLAT && matches!(datum, Datum::Vector(_))) else {
+            return self.constant(|heap| heap.adopt(datum));
+        };
+        // A table goes a leaf at a time, so that there are never three copies of it.
+        let mut items = Vec::with_capacity(rows.len());
+        for leaf in rows.chunks(FLAT) {
+            let leaf = self.adopt(&Datum::Vector(leaf.into()));
+            items.extend_from_slice(self.heap().cells(leaf));
+        }
+        self.constant(|heap| heap.vector(&items))
     }
 
     /// The closure of a lambda that captures nothing.

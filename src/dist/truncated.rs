@@ -14,8 +14,8 @@ use crate::random::Rng;
 use crate::value::{Heap, Value};
 
 families! {
-    /// `dist` given that its value lies from `min` to `max`, with both included. A bound of nil is no bound. `dist` is a
-    /// built-in distribution of numbers.
+    /// `dist` given that its value lies from `min` to `max`, with both included. A bound of nil is no bound. `dist` is
+    /// a built-in distribution of numbers.
     #[example("(observe* (truncated (normal 0 1) 0 nil) -1)" => "##-Inf")]
     #[example("(sample* (truncated (poisson 3) 40 40))" => "40")]
     Truncated "truncated"(dist, min, max)

@@ -22,7 +22,7 @@ pub fn log_sum_exp(log_weights: &[f64]) -> f64 {
 #[inline]
 pub fn log_add(a: f64, b: f64) -> f64 {
     let (high, low) = if a > b { (a, b) } else { (b, a) };
-    if low == f64::NEG_INFINITY || low == f64::INFINITY { high } else { high + (low - high).exp().ln_1p() }
+    if low.is_infinite() { high } else { high + (low - high).exp().ln_1p() }
 }
 
 /// The log of one minus a probability (Mächler 2012).
@@ -39,25 +39,6 @@ pub fn log_complement(log_probability: f64) -> f64 {
 pub fn log_ratio<M: Elementary>(part: f64, whole: f64) -> f64 {
     let ratio = part / whole;
     if ratio.is_normal() { M::ln(ratio) } else { M::ln(part) - M::ln(whole) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sums_survive_underflow_and_infinities() {
-        let zero = f64::NEG_INFINITY;
-        assert!((log_sum_exp(&[-2000.0; 100]) - (100_f64.ln() - 2000.0)).abs() < 1e-12);
-        assert!((log_add(-2000.0, -2000.0 + 3_f64.ln()) - (4_f64.ln() - 2000.0)).abs() < 1e-12);
-        assert_eq!([log_sum_exp(&[]), log_sum_exp(&[zero, zero]), log_add(zero, zero)], [zero; 3]);
-        assert_eq!([log_sum_exp(&[zero, -2.0]), log_add(zero, -2.0), log_add(-2.0, zero)], [-2.0; 3]);
-        assert_eq!(log_add(f64::INFINITY, f64::INFINITY), f64::INFINITY);
-        for other in [zero, 0.0, f64::INFINITY] {
-            assert!(log_sum_exp(&[other, f64::NAN]).is_nan());
-            assert!(log_add(other, f64::NAN).is_nan() && log_add(f64::NAN, other).is_nan());
-        }
-    }
 }
 
 /// The greatest of some numbers, none of which is NaN. Several running maxima let it be vectorised.
@@ -88,4 +69,23 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     let sums =
         blocks.iter().zip(others).fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
     sums.into_iter().chain(rest.iter().zip(other_rest).map(|(a, b)| a * b)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_survive_underflow_and_infinities() {
+        let zero = f64::NEG_INFINITY;
+        assert!((log_sum_exp(&[-2000.0; 100]) - (100_f64.ln() - 2000.0)).abs() < 1e-12);
+        assert!((log_add(-2000.0, -2000.0 + 3_f64.ln()) - (4_f64.ln() - 2000.0)).abs() < 1e-12);
+        assert_eq!([log_sum_exp(&[]), log_sum_exp(&[zero, zero]), log_add(zero, zero)], [zero; 3]);
+        assert_eq!([log_sum_exp(&[zero, -2.0]), log_add(zero, -2.0), log_add(-2.0, zero)], [-2.0; 3]);
+        assert_eq!(log_add(f64::INFINITY, f64::INFINITY), f64::INFINITY);
+        for other in [zero, 0.0, f64::INFINITY] {
+            assert!(log_sum_exp(&[other, f64::NAN]).is_nan());
+            assert!(log_add(other, f64::NAN).is_nan() && log_add(f64::NAN, other).is_nan());
+        }
+    }
 }

@@ -1,4 +1,4 @@
-use super::{EXTREMES, build, heap, outcomes, read, scalar_grid};
+use super::{EXTREMES, build, heap, outcomes, read, scalar_grid, shared};
 use crate::dist::{Column, Support};
 use crate::math::log_sum_exp;
 
@@ -74,8 +74,8 @@ fn columns_score_as_single_numbers_do_and_never_give_nan() {
             assert!(close, "{} {parameters:?} at {x:e}: {sum} for {wanted}", family.name());
         };
         for parameters in &grid {
-            let (shared, mut sums): (Vec<_>, _) = (parameters.iter().copied().map(Column::Same).collect(), [1.0; 20]);
-            kernel.add_log_densities(&shared, Column::Each(&points), &mut sums);
+            let mut sums = vec![1.0; points.len()];
+            kernel.add_log_densities(&shared(parameters), Column::Each(&points), &mut sums);
             points.iter().zip(sums).for_each(|(&x, sum)| assert_agrees(parameters, x, sum));
         }
         let columns: Vec<Vec<_>> =

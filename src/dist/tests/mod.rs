@@ -3,7 +3,7 @@
 mod densities;
 mod samplers;
 
-use super::{DECLARATIONS, Family, Outcome, family, number_of};
+use super::{Column, DECLARATIONS, Family, Outcome, family, number_of};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::source::Source;
@@ -33,6 +33,10 @@ fn outcomes(heap: &mut Heap, dist: Value) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
     family(dist).unwrap().outcomes(heap, dist, &mut outcomes);
     outcomes
+}
+
+fn shared(parameters: &[f64]) -> Vec<Column<'static>> {
+    parameters.iter().copied().map(Column::Same).collect()
 }
 
 /// Each family that has a kernel, with every choice of its parameters from `numbers` that it accepts.

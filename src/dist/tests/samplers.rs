@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
-use super::{EXTREMES, build, heap, outcomes, read, scalar_grid};
+use super::{EXTREMES, build, heap, outcomes, read, scalar_grid, shared};
+use crate::dist::Support;
 use crate::dist::arrays::{read_matrix, read_numbers};
-use crate::dist::{Column, Support};
 use crate::random::stream;
 use crate::value::Value;
 
@@ -134,9 +134,8 @@ fn draws_score_finite_at_any_parameters() {
     for (family, grid) in scalar_grid(EXTREMES) {
         let kernel = family.kernel().unwrap();
         for parameters in grid {
-            let (columns, mut draws): (Vec<_>, _) =
-                (parameters.iter().copied().map(Column::Same).collect(), [0.0; 100]);
-            kernel.draw_each(&columns, rng, &mut draws);
+            let mut draws = [0.0; 100];
+            kernel.draw_each(&shared(&parameters), rng, &mut draws);
             for x in draws {
                 let log_density = kernel.log_density(&parameters, x);
                 assert!(log_density.is_finite(), "{} {parameters:?} drew {x:e}: {log_density}", family.name());
