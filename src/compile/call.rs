@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::emit::{Emitter, Goal, Known, Scope, Shape};
 use super::instruction::{Kind, Origin, Slot};
-use crate::datum::symbol;
+use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library;
 use crate::source::Span;
-use crate::syntax::ir::{Expr, ExprKind};
+use crate::syntax::ir::{Arity, Expr, ExprKind, Variable};
 use crate::value::{Tag, Value};
 
 /// Each pair is a size of callee, in expressions, and the size of caller up to which such a callee is inlined.
@@ -83,6 +83,13 @@ impl Emitter<'_, '_> {
         let Some(arity) = lambda.arity_for(arguments.len()) else {
             return Ok(self.invoke(callee, &arguments, false, origin, goal));
         };
+        if let ("map", [function, collection]) = (lambda.name.name(), arguments.as_slice())
+            && lambda.span.is_library()
+            && let Some(key) = self.key_picked_by(function)
+        {
+            let value = self.builtin_named("%pluck", vec![key, collection.clone()], origin);
+            return Ok(self.deliver(value, goal, origin));
+        }
         if lambda.arities[arity].variadic {
             let more = arguments.split_off(lambda.arities[arity].required);
             arguments.push(if more.is_empty() { Known::NIL } else { self.collection(Tag::List, more, origin) });
@@ -99,6 +106,27 @@ impl Emitter<'_, '_> {
             return Ok(Known::NIL);
         }
         Ok(self.transfer(Kind::Call { function, tail }, &slots(&arguments), origin, goal))
+    }
+
+    /// The keyword that `function` is, or that is all that it calls on its argument. Mapping one needs no loop in the VM.
+    fn key_picked_by(&mut self, function: &Known) -> Option<Known> {
+        let function =
+            self.constant_of(function).filter(|_| self.compilation.recipe.inlining && !self.compilation.world.lazy)?;
+        if !function.is(Tag::Closure) {
+            return function.is(Tag::Keyword).then(|| self.constant(function));
+        }
+        let [Arity { required: 1, variadic: false, body, .. }] =
+            self.compilation.world.lambda(function.extra()).arities.as_slice()
+        else {
+            return None;
+        };
+        let ExprKind::Call(callee, arguments) = &body.kind else { return None };
+        match (&callee.kind, arguments.as_slice()) {
+            (&ExprKind::Constant(Datum::Keyword(key)), [Expr { kind: ExprKind::Variable(Variable::Local(0)), .. }]) => {
+                Some(self.constant(Value::keyword(key)))
+            }
+            _ => None,
+        }
     }
 
     fn should_inline(&mut self, function: usize) -> bool {
@@ -165,15 +193,18 @@ impl Emitter<'_, '_> {
         Ok(self.deliver(value, goal, origin))
     }
 
+    /// Takes a distribution, a value, an address or nil, and the value as it was before it was forced.
+    ///
     /// In a simulation the value is drawn and reported: under its address, or else the key that it was looked up by.
     fn observe(&mut self, arguments: &[Known], origin: &Arc<Origin>) -> Known {
         if !self.compilation.recipe.simulating {
             return self.value(Kind::Observe, &slots(&arguments[..2]), origin);
         }
-        let label = match (arguments.get(2), arguments[1].shape.as_deref()) {
-            (Some(address), _) | (None, Some(Shape::Entry(address))) => address.clone(),
-            _ => self.constant(Value::keyword(symbol!("observed"))),
-        };
+        let label =
+            match (Some(&arguments[2]).filter(|address| address.slot != Slot::NIL), arguments[3].shape.as_deref()) {
+                (Some(address), _) | (None, Some(Shape::Entry(address))) => address.clone(),
+                _ => self.constant(Value::keyword(symbol!("observed"))),
+            };
         let drawn = self.value(Kind::Sample, &[arguments[0].slot], origin);
         self.effect(Kind::Predict, &[label.slot, drawn.slot], origin)
     }

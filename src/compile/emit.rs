@@ -8,7 +8,7 @@ use super::reach::Compilation;
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::Span;
-use crate::syntax::ir::{Expr, ExprKind, Lambda, Variable};
+use crate::syntax::ir::{Expr, ExprKind, Lambda, Local, Variable};
 use crate::value::{Tag, Value};
 
 /// Where a value will be, and what is known of it before the program runs.
@@ -133,9 +133,34 @@ impl<'a, 'w> Emitter<'a, 'w> {
         locals.resize(lambda.arities[arity].locals.max(locals.len()), Known::NIL);
         let mut scope = Scope { locals, captures, this, name: lambda.name, caller, innermost_loop: None };
         self.open.push(function);
-        let value = self.expression(&lambda.arities[arity].body, &mut scope, goal)?;
+        let body = &lambda.arities[arity].body;
+        let may_remember = self.compilation.recipe.memo && !lambda.span.is_library() && !matches!(goal, Goal::Return);
+        let value =
+            if may_remember { self.marked(body, &mut scope, goal) } else { self.expression(body, &mut scope, goal) }?;
         self.open.pop();
         Ok(value)
+    }
+
+    /// Emits a function's body with a mark before each of its steps and at its end, for `memo` to choose among.
+    fn marked(&mut self, mut body: &Expr, scope: &mut Scope, goal: Goal) -> Result<Known> {
+        let origin = scope.origin(&body.span, &[]);
+        self.effect(Kind::Recall, &[], &origin);
+        while let ExprKind::Let(steps, last) = &body.kind {
+            for step in steps {
+                self.bind(step, scope)?;
+                self.effect(Kind::Recall, &[], &origin);
+            }
+            body = last;
+        }
+        let value = self.expression(body, scope, Goal::Use)?;
+        self.effect(Kind::Remember, &[], &origin);
+        Ok(self.deliver(value, goal, &origin))
+    }
+
+    fn bind(&mut self, (local, step): &(Option<Local>, Expr), scope: &mut Scope) -> Result<()> {
+        let value = self.expression(step, scope, Goal::Use)?;
+        local.iter().for_each(|&local| scope.locals[local] = value.clone());
+        Ok(())
     }
 
     /// The instructions, with each label turned into an index.
@@ -167,12 +192,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
             }
             ExprKind::Lambda(lambda) => self.lambda(lambda, scope),
             ExprKind::Let(steps, body) => {
-                for (local, step) in steps {
-                    let value = self.expression(step, scope, Goal::Use)?;
-                    if let Some(local) = local {
-                        scope.locals[*local] = value;
-                    }
-                }
+                steps.iter().try_for_each(|step| self.bind(step, scope))?;
                 return self.expression(body, scope, goal);
             }
             ExprKind::If(parts) => return self.conditional(parts, &expr.span, scope, goal),

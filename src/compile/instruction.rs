@@ -106,6 +106,10 @@ pub enum Kind {
     Caught,
     /// `tag value`
     Throw,
+    /// `inputs...`: skips past the next `Remember`, if what the code between does with these inputs is known.
+    Recall,
+    /// `result`, if the code since the last `Recall` has one.
+    Remember,
     /// Waits until the next row of the stream may be read.
     Await,
     /// `values...`: what a deleted `predict` would have used. They are not unused, and so need not be kept for their

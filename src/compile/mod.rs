@@ -4,14 +4,16 @@
 //! every global is a constant, and a redefinition invalidates nothing.
 //!
 //! `emit` and `call` translate one function, inlining and folding as they go. `reach` finds the functions that are
-//! needed, and what in them is needed. `tidy` drops the rest, and `effects` says where runs can meet again.
+//! needed, and what in them is needed. `tidy` and `coalesce` drop the rest, `memo` marks what is worth remembering, and `effects` says where runs can meet again.
 
 mod call;
+mod coalesce;
 mod effects;
 mod emit;
 mod fold;
 mod instruction;
 mod liveness;
+mod memo;
 mod program;
 mod reach;
 mod tidy;

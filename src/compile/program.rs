@@ -19,10 +19,19 @@ pub struct Recipe {
     pub function: Value,
     pub arguments: Vec<Value>,
     pub inlining: bool,
+    pub memo: bool,
     /// The labels to keep, or none for all.
     pub only: Vec<Datum>,
     /// Whether each `observe` draws its value and reports it.
     pub simulating: bool,
+}
+
+impl Recipe {
+    /// Whether the two make the same code of one call.
+    pub fn compiles_as(&self, other: &Recipe) -> bool {
+        (self.inlining, self.memo, self.simulating, &self.only)
+            == (other.inlining, other.memo, other.simulating, &other.only)
+    }
 }
 
 /// A function of the prelude that the VM calls where an instruction cannot finish by itself.

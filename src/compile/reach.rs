@@ -267,7 +267,7 @@ impl<'w> Compilation<'w> {
             }
         }
         let function = &mut self.functions[number];
-        function.instructions = tidy::streamlined(tidy::retain(instructions, &function.needed), function.registers);
+        function.instructions = super::memo::choose(tidy::streamlined(tidy::retain(instructions, &function.needed)));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Removes instructions that never run or do nothing.
 
-use super::instruction::{Instruction, Kind, Register, Slot};
+use super::instruction::{Instruction, Kind};
 
 /// The instructions that `keep` marks. A jump to one that goes lands on the next that stays.
 pub fn retain(instructions: Vec<Instruction>, keep: &[bool]) -> Vec<Instruction> {
@@ -25,55 +25,18 @@ pub fn reachable(instructions: Vec<Instruction>) -> Vec<Instruction> {
     retain(instructions, &reached)
 }
 
-/// Writes results straight to where they would be moved, and drops jumps to the next instruction.
-pub fn streamlined(mut instructions: Vec<Instruction>, registers: Register) -> Vec<Instruction> {
-    let mut mentions = vec![0_u32; registers as usize];
-    let mut starts_block = vec![false; instructions.len()];
-    for instruction in &instructions {
-        let read = instruction.operands.iter().filter_map(|operand| operand.as_register());
-        read.chain(instruction.target).for_each(|register| mentions[register as usize] += 1);
-        instruction.kind.destination().into_iter().for_each(|to| starts_block[to] = true);
-    }
-    let mut keep = vec![true; instructions.len()];
-    for index in 0..instructions.len() {
-        match (&instructions[index].kind, instructions[index].target) {
-            (&Kind::Jump(to), _) => keep[index] = to != index + 1,
-            (Kind::Move, Some(target)) => {
-                let source =
-                    instructions[index].operands[0].as_register().filter(|&source| mentions[source as usize] == 2);
-                if let Some(maker) =
-                    source.and_then(|source| maker(&instructions, &starts_block, index, source, target))
-                {
-                    instructions[maker].target = Some(target);
-                    keep[index] = false;
-                }
-            }
-            _ => {}
-        }
-    }
+/// Drops the moves that need not be made, and jumps to the next instruction.
+pub fn streamlined(mut instructions: Vec<Instruction>) -> Vec<Instruction> {
+    super::coalesce::coalesce(&mut instructions);
+    let moves_nothing = |instruction: &Instruction| {
+        matches!(instruction.kind, Kind::Move) && instruction.target == instruction.operands[0].as_register()
+    };
+    let keep: Vec<bool> = instructions.iter().map(|instruction| !moves_nothing(instruction)).collect();
+    let instructions = retain(instructions, &keep);
+    let keep: Vec<bool> = instructions
+        .iter()
+        .zip(1..)
+        .map(|(instruction, next)| !matches!(instruction.kind, Kind::Jump(to) if to == next))
+        .collect();
     retain(instructions, &keep)
-}
-
-/// The instruction that makes `source` shortly before `index`, in the same block, if it can write `target` instead.
-fn maker(
-    instructions: &[Instruction],
-    starts_block: &[bool],
-    index: usize,
-    source: Register,
-    target: Register,
-) -> Option<usize> {
-    const REACH: usize = 16;
-    for earlier in (index.saturating_sub(REACH)..index).rev() {
-        let instruction = &instructions[earlier];
-        if starts_block[earlier + 1] || instruction.kind.destination().is_some() {
-            return None;
-        }
-        if instruction.target == Some(source) {
-            return Some(earlier);
-        }
-        if instruction.target == Some(target) || instruction.operands.contains(&Slot::register(target)) {
-            return None;
-        }
-    }
-    None
 }

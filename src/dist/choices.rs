@@ -302,6 +302,10 @@ impl Family for NextTable {
         Ok(log_share(count.unwrap_or(number_in(cells[2])), Table::<3>::of(heap, cells[4]).total()))
     }
 
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        Categorical.log_density(heap, heap.cells(dist)[4], value)
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support {
         Categorical.support(heap, heap.cells(dist)[4])
     }

@@ -29,6 +29,11 @@ pub trait Family: Declared {
     /// The log of the mass or density at `value`: never NaN, and minus infinity outside the support.
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64>;
 
+    /// As [`Family::log_density`], but minus infinity at a value that can be scored and is never drawn.
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        self.log_density(heap, dist, value)
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support;
 
     /// Adds each outcome of a discrete distribution to `outcomes`, with its probability. None is impossible, a value

@@ -45,8 +45,13 @@ impl<'a> Job<'a> {
         let context = Context::new(heap, self.state, self.server);
         let nursery = self.options.nursery.unwrap_or(NURSERY_CELLS);
         let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery);
-        (machine.cut, machine.mode.predicts) = (self.cut, true);
+        (machine.cut, machine.mode.predicts) = (self.cut, self.wants_predictions());
         machine
+    }
+
+    /// An inner query may be asked for its value and evidence alone. The compiler does the like for the outer one.
+    pub fn wants_predictions(&self) -> bool {
+        self.call.is_none() || !matches!(self.options.only[..], [Datum::Keyword(only)] if only == symbol!("result"))
     }
 
     /// A machine for a backend that keeps its runs in the nursery.

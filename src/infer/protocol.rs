@@ -81,7 +81,7 @@ impl<'a> Driver<'a> {
     pub fn log_density(&mut self, run: &Suspended, value: &Datum) -> Result<f64> {
         let [_, dist] = self.unpack(run);
         let value = self.machine.cx.heap.adopt(value);
-        dist::numbered(dist.extra()).log_density(&mut self.machine.cx.heap, dist, value)
+        dist::numbered(dist.extra()).log_chance(&mut self.machine.cx.heap, dist, value)
     }
 
     /// Each value of the distribution that `run` waits at, with its log probability, if there are at most `most`.

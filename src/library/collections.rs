@@ -151,6 +151,9 @@ builtins! {
         if coll.is_set() {
             return Ok(coll);
         }
+        if let Some(set) = cx.heap.set_of_atoms(coll) {
+            return Ok(set);
+        }
         Whole::of(&mut cx.heap, coll).and_then(|members| into(cx, Value::EMPTY_SET, members))
     }
 

@@ -5,7 +5,7 @@ use super::gather::{Count, Scratch, Sequence, Whole, unless_empty};
 use super::numbers::truncated;
 use super::{Context, builtins};
 use crate::fault::{Fault, Result};
-use crate::value::{Heap, Tag, Value};
+use crate::value::{FLAT, Heap, Tag, Value};
 
 /// As [`Heap::skip`], counting the cells that it has to walk.
 #[inline]
@@ -122,14 +122,6 @@ fn range(cx: &mut Context, start: Value, end: Value, step: Value) -> Result<Valu
         }
     }
     Ok(cx.heap.list(&items))
-}
-
-/// The items of `backward`, which the prelude has built with `cons`, in the order that they were added.
-#[inline(always)]
-fn unwind(heap: &Heap, backward: Value, items: &mut Scratch) {
-    items.reserve(heap.length(backward).unwrap_or(0));
-    heap.for_each_run(backward, |run| run.iter().for_each(|&item| items.push(item)));
-    items.reverse();
 }
 
 builtins! {
@@ -258,15 +250,27 @@ builtins! {
 
     /// The list of what the prelude has collected with `cons`, oldest first.
     Total "%reversed"(cx, backward: Value) {
-        let mut items = Scratch::new();
-        unwind(&cx.heap, backward, &mut items);
-        Ok(cx.heap.list(&items))
+        Ok(cx.heap.reversed(backward))
+    }
+
+    /// The value of the keyword `key` in each item, as `map` would give them.
+    Pure "%pluck"(cx, key: Value, coll: Whole) {
+        let mut values = Scratch::new();
+        coll.append_to(&cx.heap, &mut values)?;
+        for value in &mut values {
+            let found = if value.is(Tag::Map) { cx.heap.lookup(*value, key) } else { super::associative::get(cx, *value, key)? };
+            *value = found.unwrap_or_default();
+        }
+        Ok(cx.heap.list(&values))
     }
 
     /// As `%reversed`, but a vector.
     Total "%reversed-vector"(cx, backward: Value) {
-        let mut items = Scratch::new();
-        unwind(&cx.heap, backward, &mut items);
+        let list = cx.heap.reversed(backward);
+        if list.width() <= FLAT {
+            return Ok(list.with_tag(Tag::Vector));
+        }
+        let items = cx.heap.items(list)?;
         Ok(cx.heap.vector(&items))
     }
 

@@ -55,7 +55,7 @@ impl Runtime {
     }
 
     pub fn call(&mut self, function: Value, arguments: &[Value], rng: &mut Rng, setting: Setting) -> Result<Value> {
-        let recipe = Recipe { only: Vec::new(), ..recipe(function, arguments, setting.options) };
+        let recipe = Recipe { only: Vec::new(), memo: false, ..recipe(function, arguments, setting.options) };
         let code = Executable::compile(&mut self.world, &recipe)?;
         let fresh = self.state_for_queries();
         let stage = Stage::new(&code, &self.world.constants, fresh, &self.shared, setting);
@@ -157,5 +157,12 @@ impl Runtime {
 
 fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
     let (inlining, only) = (options.allows(Shortcut::Inlining), options.only.clone());
-    Recipe { function, arguments: arguments.to_vec(), inlining, only, simulating: false }
+    Recipe {
+        function,
+        arguments: arguments.to_vec(),
+        inlining,
+        memo: options.allows(Shortcut::Memo),
+        only,
+        simulating: false,
+    }
 }

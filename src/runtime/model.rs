@@ -10,7 +10,7 @@ use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::{self, Driver, Job, Report};
 use crate::library::RunState;
-use crate::options::{Options, Shortcut};
+use crate::options::Options;
 use crate::random;
 use crate::vm::Executable;
 
@@ -79,11 +79,11 @@ impl Model {
         simulating: bool,
         work: impl FnOnce(&Job) -> Result<T>,
     ) -> Result<(T, bool)> {
-        let (inlining, only) = (options.allows(Shortcut::Inlining), options.only.clone());
+        let recipe = Recipe { simulating, ..super::recipe(self.recipe.function, &self.recipe.arguments, options) };
         let mut recompiled = None;
-        if simulating || inlining != self.recipe.inlining || only != self.recipe.only {
+        if !recipe.compiles_as(&self.recipe) {
             let mut world = self.world.clone();
-            let code = Executable::compile(&mut world, &Recipe { inlining, only, simulating, ..self.recipe.clone() })?;
+            let code = Executable::compile(&mut world, &recipe)?;
             recompiled = Some((world, code));
         }
         let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));

@@ -58,6 +58,20 @@ impl Heap<'_> {
         self.table::<1>(Value::EMPTY_SET, members)
     }
 
+    /// The set of the items of a flat collection, if they are atoms and it is flat too.
+    #[inline]
+    pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
+        let (mut members, mut count) = ([Value::NIL; FLAT], 0);
+        for &item in self.flat_items(collection)? {
+            if !members[..count].iter().rev().any(|member| member.same(item)) {
+                *members.get_mut(count).filter(|_| item.is_atom())? = item;
+                count += 1;
+            }
+        }
+        members[..count].sort_unstable_by(|&a, &b| self.order(a, b));
+        Some(self.alloc(Tag::Set, &members[..count]))
+    }
+
     fn table<const STRIDE: usize>(&mut self, empty: Value, cells: &[Value]) -> Value {
         let entries = cells.as_chunks::<STRIDE>().0;
         let mut sorted: smallvec::SmallVec<[[Value; STRIDE]; FLAT]> = smallvec::SmallVec::new();

@@ -11,12 +11,14 @@ mod map;
 mod order;
 mod scalar;
 mod sequence;
+mod stack;
 mod store;
 mod vector;
 
 pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
+pub use stack::Stack;
 pub use store::Store;
 
 use crate::datum::Symbol;
@@ -261,6 +263,12 @@ impl Value {
     #[inline(always)]
     pub fn identity(self) -> Identity {
         Identity(self.head, self.bits)
+    }
+
+    /// All of a compound value that is not its cells or where they lie. No constant has the same words.
+    #[inline]
+    pub fn shape(self) -> Identity {
+        Identity(self.head & !(REGION | TRAITS) | YOUNG, self.width() as u64)
     }
 
     #[inline(always)]

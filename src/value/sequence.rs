@@ -57,6 +57,20 @@ impl Heap<'_> {
         Some(self.alloc(Tag::Cons, &[first, rest]).with_extra(count + 1))
     }
 
+    /// The items of a chain of conses on a list, as a list in the other order.
+    #[inline]
+    pub fn reversed(&mut self, mut backward: Value) -> Value {
+        let start = self.top();
+        while backward.is(Tag::Cons) {
+            let [item, rest] = [self.cells(backward)[0], self.cells(backward)[1]];
+            self.push(item);
+            backward = rest;
+        }
+        self.push_cells(backward, backward.extra()..backward.width());
+        self.young[start..].reverse();
+        self.finish(Tag::List, start)
+    }
+
     /// Any collection, a string or nil as a sequence. The only empty one is [`Value::EMPTY_LIST`].
     #[inline]
     pub fn sequence(&mut self, collection: Value) -> Result<Value> {
@@ -87,7 +101,7 @@ impl Heap<'_> {
     }
 
     /// The first item and the rest of a result of [`Heap::sequence`], unless it is empty.
-    #[inline]
+    #[inline(always)]
     pub fn split(&self, sequence: Value) -> Result<Option<(Value, Value)>> {
         let skipped = sequence.extra();
         let rest_of = |count| if skipped + 1 < count { sequence.with_extra(skipped + 1) } else { Value::EMPTY_LIST };

@@ -1,5 +1,7 @@
 //! Calls, returns and throws. The stack is the machine's own, so a recursion may go as deep as memory allows.
 
+use std::sync::LazyLock;
+
 use super::machine::{Machine, Pause, Waiting};
 use crate::compile::{Helper, Kind};
 use crate::datum::Symbol;
@@ -7,21 +9,25 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::library;
 use crate::value::{Items, Tag, Value};
 
+/// The built-in that calls a keyword or a collection.
+static LOOK_UP: LazyLock<usize> = LazyLock::new(|| library::builtin_named("%invoke").expect("the library defines it"));
+
 impl Machine<'_> {
     /// Starts `function`, whose registers begin with `arguments`.
     pub(super) fn enter(&mut self, function: usize, arguments: &[Value], tail: bool) -> Result<()> {
         let base = if tail { self.base } else { self.base + self.code.program.function_at(self.pc).registers };
         let needed = base + self.code.largest_frame;
-        if needed > self.memory.stack.len() {
+        if needed > self.memory.stack.size() {
             // Each waiting call takes one more cell's worth in `calls`.
             self.cx.heap.reserve(needed + self.memory.calls.len())?;
-            self.memory.stack.resize(needed + needed / 2, Value::NIL);
+            self.memory.stack.resize(needed + needed / 2);
         }
         if !tail {
             let target = self.instruction().target.unwrap_or_default();
             self.memory.calls.push(Waiting { pc: self.pc as u32, target, base: self.base });
         }
-        self.memory.stack[base..base + arguments.len()].copy_from_slice(arguments);
+        self.memory.stack.slots().fill(base, arguments);
+        self.remember(None);
         self.cx.steps += 1;
         (self.pc, self.base) = (self.code.entry(function), base);
         Ok(())
@@ -41,7 +47,7 @@ impl Machine<'_> {
         let (builtin, arguments) = match callee.tag() {
             Tag::Closure => return self.call_closure(callee, &operands[1..], tail),
             Tag::Builtin => (callee.extra(), &operands[1..]),
-            _ => (library::builtin_named("%invoke").expect("the library defines it"), operands),
+            _ => (*LOOK_UP, operands),
         };
         let declared = library::registry()[builtin];
         if !declared.accepts(arguments.len()) {

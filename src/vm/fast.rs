@@ -3,31 +3,32 @@
 use std::cmp::Ordering;
 
 use super::machine::{Machine, Pause, STEPS_PER_CHOICE, Waiting};
-use super::op::{NO_BRANCH, Op, Operands};
+use super::op::{NO_BRANCH, Op, Operands, Outcomes};
+use super::plain::predicted;
 use crate::compile::Slot;
+use crate::dist;
 use crate::fault::Result;
 use crate::value::{Heap, Tag, Value};
-use crate::{dist, library};
 
 impl Machine<'_> {
     /// Runs until a pause, a fault, or an instruction that is left for [`Machine::step`].
     pub(super) fn run_fast(&mut self) -> Result<Option<Pause>> {
         let Machine { code, cx, memory, .. } = self;
-        let (ops, stack, builtins) = (code.ops.as_slice(), memory.stack.as_mut_slice(), library::registry());
+        let (ops, mut stack) = (code.ops.as_slice(), memory.stack.slots());
         let pool = |operands: Operands| &code.operands[operands.0 as usize..operands.1 as usize];
         let (mut pc, mut base) = (self.pc, self.base);
 
         let stop = loop {
             macro_rules! read {
                 ($slot:expr) => {
-                    stack[Slot::position($slot, base)]
+                    stack.get(Slot::position($slot, base))
                 };
             }
             /// Stores an optional result, or leaves the instruction to the plain path.
             macro_rules! write {
                 ($to:expr, $result:expr) => {{
                     let Some(value) = $result else { break Ok(None) };
-                    stack[base + $to as usize] = value;
+                    stack.set(base + $to as usize, value);
                     pc += 1;
                     value
                 }};
@@ -66,7 +67,7 @@ impl Machine<'_> {
                 }
                 Op::Builtin { .. } if self.mode.wary => break Ok(None),
                 Op::Builtin { to, number, arguments } => {
-                    let run = builtins[number as usize].run;
+                    let run = code.builtins[number as usize].run;
                     let result = match *pool(arguments) {
                         [a] => run(cx, &[read!(a)]),
                         [a, b] => run(cx, &[read!(a), read!(b)]),
@@ -97,8 +98,7 @@ impl Machine<'_> {
                     write!(to, whole.map(|(a, b)| Value::int(a.rem_euclid(b))));
                 }
                 Op::Compare { outcomes, to, a, b, otherwise } => {
-                    let holds = |order: Ordering| Value::bool(outcomes >> (order as i8 + 1) & 1 != 0);
-                    test!(to, compare(read!(a), read!(b)).map(holds), otherwise);
+                    test!(to, compare(read!(a), read!(b)).map(|order| holds(outcomes, order)), otherwise);
                 }
                 Op::Equal { to, a, b, otherwise } => {
                     let (a, b) = (read!(a), read!(b));
@@ -109,6 +109,30 @@ impl Machine<'_> {
                 Op::IsEmpty { to, of, otherwise } => {
                     test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise)
                 }
+                Op::Next { item, rest, of, then } => {
+                    let all = read!(of);
+                    match if all.is(Tag::List) {
+                        Some(split_list(&cx.heap, all))
+                    } else {
+                        sequence(all).and_then(|all| cx.heap.split(all).ok())
+                    } {
+                        Some(Some((first, more))) => {
+                            stack.set(base + item as usize, first);
+                            stack.set(base + rest as usize, more);
+                            pc += usize::from(then);
+                        }
+                        Some(None) => pc += 2,
+                        None => break Ok(None),
+                    }
+                }
+                Op::CompareInt { outcomes, to, a, b, otherwise } => {
+                    test!(to, compare(read!(a), Value::int(b.into())).map(|order| holds(outcomes, order)), otherwise);
+                }
+                Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() && !self.mode.wary => {
+                    memory.predictions.push(predicted(cx, read!(label), read!(value), self.log_weight));
+                    pc += 1;
+                }
+                Op::Predict { .. } => break Ok(None),
                 Op::Seq { to, of, otherwise } => {
                     test!(
                         to,
@@ -151,19 +175,19 @@ impl Machine<'_> {
                 Op::Call { to, entry, arguments } => {
                     let [frame, arguments @ ..] = pool(arguments) else { break Ok(None) };
                     let callee = frame.position(base);
-                    if callee + code.largest_frame > stack.len() {
+                    if callee + code.largest_frame > stack.size() {
                         break Ok(None);
                     }
                     count_step!();
                     for (index, &argument) in arguments.iter().enumerate() {
-                        stack[callee + index] = read!(argument);
+                        stack.set(callee + index, read!(argument));
                     }
                     memory.calls.push(Waiting { pc: pc as u32, target: to, base });
                     (pc, base) = (entry as usize, callee);
                 }
                 Op::Return { value } => {
                     let Some(caller) = memory.calls.pop() else { break Ok(None) };
-                    stack[caller.base + caller.target as usize] = read!(value);
+                    stack.set(caller.base + caller.target as usize, read!(value));
                     (pc, base) = (caller.pc as usize + 1, caller.base);
                 }
                 Op::Sample { dist } => {
@@ -232,6 +256,16 @@ fn compare(a: Value, b: Value) -> Option<Ordering> {
     }
 }
 
+#[inline(always)]
+fn holds(outcomes: Outcomes, order: Ordering) -> Value {
+    Value::bool(outcomes >> (order as i8 + 1) & 1 != 0)
+}
+
+#[inline(always)]
+fn split_list(heap: &Heap, list: Value) -> Option<(Value, Value)> {
+    heap.cells(list).get(list.extra()).map(|&first| (first, list.list_rest()))
+}
+
 /// A collection as a sequence, where that takes no work. Only the empty one has no cells.
 #[inline(always)]
 fn sequence(collection: Value) -> Option<Value> {
@@ -239,6 +273,8 @@ fn sequence(collection: Value) -> Option<Value> {
         Some(collection)
     } else if collection.is(Tag::Vector) {
         Some(collection.with_tag(Tag::List))
+    } else if collection.is(Tag::BigVector) {
+        Some(collection.with_tag(Tag::View))
     } else {
         collection.is_nil().then_some(Value::EMPTY_LIST)
     }

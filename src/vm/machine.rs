@@ -1,11 +1,12 @@
 //! The state of one run, and how a backend drives it.
 
+use super::memo::Memo;
 use super::op::{COUNTED_SITES, Executable};
 use crate::compile::{Instruction, Join, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
-use crate::value::{Importer, Items, Value};
+use crate::value::{Importer, Items, Stack, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
@@ -75,6 +76,13 @@ pub struct Odometer {
 }
 
 impl Odometer {
+    pub(super) fn since(self, earlier: Odometer) -> Odometer {
+        Odometer {
+            steps: self.steps - earlier.steps,
+            visits: std::array::from_fn(|site| self.visits[site] - earlier.visits[site]),
+        }
+    }
+
     /// With the count of steps started anew.
     pub fn renewed(self) -> Odometer {
         Odometer { steps: 0, ..self }
@@ -100,7 +108,8 @@ pub struct Scratch {
     pub nursery: Vec<Value>,
     pub importer: Importer,
     /// The program's constants, and then the registers of each call.
-    pub(super) stack: Vec<Value>,
+    pub(super) stack: Stack,
+    pub(super) memo: Memo,
     pub(super) calls: Vec<Waiting>,
     pub(super) arguments: Vec<Value>,
     pub(super) predictions: Vec<Predicted>,
@@ -141,9 +150,9 @@ impl<'a> Machine<'a> {
         max_steps: u64,
         nursery_size: usize,
     ) -> Self {
-        if memory.stack.is_empty() {
-            memory.stack = code.program.constants.clone();
-            memory.stack.resize(memory.stack.len() + 2 * code.largest_frame, Value::NIL);
+        if memory.stack.size() == 0 {
+            memory.stack.resize(code.program.constants.len() + 2 * code.largest_frame);
+            memory.stack.slots().fill(0, &code.program.constants);
         }
         let mut machine = Machine {
             code,
@@ -191,6 +200,7 @@ impl<'a> Machine<'a> {
     pub(super) fn reset(&mut self, odometer: Odometer) {
         self.memory.calls.clear();
         self.memory.predictions.clear();
+        self.memory.memo.open = None;
         self.base = self.code.program.constants.len();
         (self.log_weight, self.observed) = (0.0, false);
         (self.cx.steps, self.visits) = (odometer.steps, odometer.visits);
@@ -218,7 +228,7 @@ impl<'a> Machine<'a> {
     #[inline]
     pub fn give(&mut self, value: Value) {
         if let Some(target) = self.instruction().target {
-            self.memory.stack[self.base + target as usize] = value;
+            self.memory.stack.slots().set(self.base + target as usize, value);
         }
         self.pc += 1;
     }
@@ -236,12 +246,14 @@ impl<'a> Machine<'a> {
     /// The values of the operands of [`Machine::instruction`].
     #[inline]
     pub fn operands(&self) -> Items {
-        self.instruction().operands.iter().map(|&slot| self.read(slot)).collect()
+        let mut operands = Items::new();
+        self.instruction().operands.iter().for_each(|&slot| operands.push(self.read(slot)));
+        operands
     }
 
     #[inline(always)]
     pub(super) fn read(&self, slot: Slot) -> Value {
-        self.memory.stack[slot.position(self.base)]
+        self.memory.stack.get(slot.position(self.base))
     }
 
     /// What the run has predicted since it was started or thawed.
@@ -259,6 +271,12 @@ impl<'a> Machine<'a> {
     #[inline]
     pub fn odometer(&self) -> Odometer {
         Odometer { steps: self.cx.steps, visits: self.visits }
+    }
+
+    #[inline]
+    pub(super) fn travel(&mut self, distance: Odometer) {
+        self.cx.steps += distance.steps;
+        self.visits = std::array::from_fn(|site| self.visits[site].saturating_add(distance.visits[site]));
     }
 
     /// Checks the limits, and collects the nursery if it is due. No instruction may be under way.
@@ -287,7 +305,11 @@ impl<'a> Machine<'a> {
         let waiting = memory.calls.iter().map(|call| (code.program.live_across(call.pc as usize), call.base));
         memory.importer.collect(&mut cx.heap, self.floor, |keep| {
             for (registers, base) in waiting.chain([running]) {
-                registers.iter().for_each(|&register| keep(&mut memory.stack[base + register as usize]));
+                for position in registers.iter().map(|&register| base + register as usize) {
+                    let mut value = memory.stack.get(position);
+                    keep(&mut value);
+                    memory.stack.slots().set(position, value);
+                }
             }
             let predicted =
                 memory.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);

@@ -7,6 +7,7 @@ mod blame;
 mod calls;
 mod fast;
 mod machine;
+mod memo;
 mod op;
 mod plain;
 mod suspend;

@@ -2,7 +2,7 @@
 
 use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World};
 use crate::fault::Result;
-use crate::library;
+use crate::library::{self, Builtin};
 use crate::value::Tag;
 
 /// The `observe`s in loops whose visits each run counts, to say which visit failed.
@@ -15,6 +15,7 @@ pub struct Executable {
     pub(super) ops: Vec<Op>,
     /// The operands of the ops that have any number.
     pub(super) operands: Vec<Slot>,
+    pub(super) builtins: &'static [&'static Builtin],
     pub(super) largest_frame: usize,
     /// The first few instructions that weigh evidence and may run more than once.
     pub(super) counted_sites: Vec<usize>,
@@ -31,37 +32,173 @@ pub type Outcomes = u8;
 #[derive(Clone, Copy)]
 pub enum Op {
     Plain,
-    Move { to: Register, from: Slot },
-    Select { to: Register, test: Slot, consequent: Slot, alternative: Slot },
-    Build { tag: Tag, to: Register, cells: Operands },
-    Capture { to: Register, closure: Slot, index: u32 },
-    Builtin { to: Register, number: u32, arguments: Operands },
-    Add { to: Register, a: Slot, b: Slot },
-    AddInt { to: Register, a: Slot, b: i32 },
-    Subtract { to: Register, a: Slot, b: Slot },
-    Multiply { to: Register, a: Slot, b: Slot },
-    Divide { to: Register, a: Slot, b: Slot },
-    Modulo { to: Register, a: Slot, b: Slot },
-    Compare { outcomes: Outcomes, to: Register, a: Slot, b: Slot, otherwise: u32 },
-    Equal { to: Register, a: Slot, b: Slot, otherwise: u32 },
-    IsReduced { to: Register, of: Slot, otherwise: u32 },
-    IsEmpty { to: Register, of: Slot, otherwise: u32 },
-    Seq { to: Register, of: Slot, otherwise: u32 },
-    Items { to: Register, of: Slot },
-    First { to: Register, of: Slot },
-    Rest { to: Register, of: Slot },
-    Get { to: Register, of: Slot, key: Slot, default: Slot },
-    Nth { to: Register, of: Slot, index: Slot },
-    Assoc { to: Register, of: Slot, key: Slot, value: Slot },
-    Conj { to: Register, of: Slot, item: Slot },
-    Cons { to: Register, first: Slot, rest: Slot },
-    Jump { to: u32 },
-    Branch { test: Slot, otherwise: u32 },
-    Loop { head: u32, join: Join },
-    Call { to: Register, entry: u32, arguments: Operands },
-    Return { value: Slot },
-    Sample { dist: Slot },
-    Observe { to: Register, dist: Slot, value: Slot },
+    Move {
+        to: Register,
+        from: Slot,
+    },
+    Select {
+        to: Register,
+        test: Slot,
+        consequent: Slot,
+        alternative: Slot,
+    },
+    Build {
+        tag: Tag,
+        to: Register,
+        cells: Operands,
+    },
+    Capture {
+        to: Register,
+        closure: Slot,
+        index: u32,
+    },
+    Builtin {
+        to: Register,
+        number: u32,
+        arguments: Operands,
+    },
+    Add {
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
+    AddInt {
+        to: Register,
+        a: Slot,
+        b: i32,
+    },
+    Subtract {
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
+    Multiply {
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
+    Divide {
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
+    Modulo {
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
+    Compare {
+        outcomes: Outcomes,
+        to: Register,
+        a: Slot,
+        b: Slot,
+        otherwise: u32,
+    },
+    Equal {
+        to: Register,
+        a: Slot,
+        b: Slot,
+        otherwise: u32,
+    },
+    IsReduced {
+        to: Register,
+        of: Slot,
+        otherwise: u32,
+    },
+    IsEmpty {
+        to: Register,
+        of: Slot,
+        otherwise: u32,
+    },
+    /// `empty?` and its branch, and then `first` and `rest`. Unless it is empty, it goes on `then` instructions later.
+    Next {
+        item: Register,
+        rest: Register,
+        of: Slot,
+        then: u16,
+    },
+    CompareInt {
+        outcomes: Outcomes,
+        to: Register,
+        a: Slot,
+        b: i32,
+        otherwise: u32,
+    },
+    Predict {
+        label: Slot,
+        value: Slot,
+    },
+    Seq {
+        to: Register,
+        of: Slot,
+        otherwise: u32,
+    },
+    Items {
+        to: Register,
+        of: Slot,
+    },
+    First {
+        to: Register,
+        of: Slot,
+    },
+    Rest {
+        to: Register,
+        of: Slot,
+    },
+    Get {
+        to: Register,
+        of: Slot,
+        key: Slot,
+        default: Slot,
+    },
+    Nth {
+        to: Register,
+        of: Slot,
+        index: Slot,
+    },
+    Assoc {
+        to: Register,
+        of: Slot,
+        key: Slot,
+        value: Slot,
+    },
+    Conj {
+        to: Register,
+        of: Slot,
+        item: Slot,
+    },
+    Cons {
+        to: Register,
+        first: Slot,
+        rest: Slot,
+    },
+    Jump {
+        to: u32,
+    },
+    Branch {
+        test: Slot,
+        otherwise: u32,
+    },
+    Loop {
+        head: u32,
+        join: Join,
+    },
+    Call {
+        to: Register,
+        entry: u32,
+        arguments: Operands,
+    },
+    Return {
+        value: Slot,
+    },
+    Sample {
+        dist: Slot,
+    },
+    Observe {
+        to: Register,
+        dist: Slot,
+        value: Slot,
+    },
 }
 
 pub const NO_BRANCH: u32 = u32::MAX;
@@ -75,11 +212,14 @@ impl Executable {
         let mut executable = Executable {
             ops: Vec::new(),
             operands: Vec::new(),
+            builtins: library::registry(),
             largest_frame: program.functions.iter().map(|function| function.registers).max().unwrap_or(0),
             counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES).collect(),
             program,
         };
         executable.ops = (0..executable.program.instructions.len()).map(|pc| executable.lower(pc)).collect();
+        (0..executable.ops.len())
+            .for_each(|pc| executable.ops[pc] = executable.fused(pc).unwrap_or(executable.ops[pc]));
         Ok(executable)
     }
 
@@ -113,6 +253,7 @@ impl Executable {
                 let arguments = self.pool(&[&[frame], arguments].concat());
                 Op::Call { to, entry: self.entry(function) as u32, arguments }
             }
+            (Kind::Predict, &[label, value]) => Op::Predict { label, value },
             (Kind::Return, &[value]) => Op::Return { value },
             (Kind::Sample, &[dist]) => Op::Sample { dist },
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },
@@ -124,7 +265,15 @@ impl Executable {
         let small = |slot: Slot| {
             i32::try_from(self.program.constants[slot.as_constant()?].as_int()?).ok().filter(|&n| n != i32::MIN)
         };
-        let compare = |outcomes, a, b| Op::Compare { outcomes, to, a, b, otherwise };
+        let compare = |outcomes, a, b| {
+            small(b).map_or(Op::Compare { outcomes, to, a, b, otherwise }, |b| Op::CompareInt {
+                outcomes,
+                to,
+                a,
+                b,
+                otherwise,
+            })
+        };
         Some(match (name, arguments) {
             ("inc", &[a]) => Op::AddInt { to, a, b: 1 },
             ("dec", &[a]) => Op::AddInt { to, a, b: -1 },
@@ -155,6 +304,25 @@ impl Executable {
             ("conj", &[of, item]) => Op::Conj { to, of, item },
             ("cons", &[first, rest]) => Op::Cons { to, first, rest },
             _ => return None,
+        })
+    }
+
+    /// The head of a loop over a sequence, as one op. The ops that it stands for stay, for the cases that it leaves.
+    fn fused(&self, pc: usize) -> Option<Op> {
+        let Op::IsEmpty { to: test, of, otherwise } = self.ops[pc] else { return None };
+        let [Op::First { to: item, of: first_of }, Op::Rest { to: rest, of: rest_of }, ..] =
+            *self.ops.get(otherwise as usize..)?
+        else {
+            return None;
+        };
+        let is_unread =
+            [pc + 2, otherwise as usize].iter().all(|&next| !self.program.live_before(next).contains(&test));
+        let then = u16::try_from(otherwise as usize + 2 - pc).ok()?;
+        (first_of == of && rest_of == of && Slot::register(item) != of && is_unread).then_some(Op::Next {
+            item,
+            rest,
+            of,
+            then,
         })
     }
 

@@ -12,6 +12,7 @@ impl Machine<'_> {
     pub(super) fn step(&mut self) -> Result<Option<Pause>> {
         match self.instruction().kind {
             Kind::Jump(to) => self.pc = to,
+            Kind::Recall => return Ok(self.recall()),
             Kind::Loop(head, join) => return self.go_round(head, join, self.pc),
             // Every recursion waits at one place, after the bodies of all functions.
             Kind::Enter(join) => return self.go_round(self.pc + 1, join, usize::MAX),
@@ -75,9 +76,11 @@ impl Machine<'_> {
                 return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test);
             }
             (Kind::Predict, &[label, value]) if self.mode.predicts => {
-                let index = self.predict(label, value);
-                let is_cut =
-                    |cut: &(_, _)| cut.1 == index && self.cx.heap.export(label).is_ok_and(|label| label == cut.0);
+                let predicted = predicted(&mut self.cx, label, value, self.log_weight);
+                self.memory.predictions.push(predicted);
+                let is_cut = |cut: &(_, _)| {
+                    cut.1 == predicted.index && self.cx.heap.export(label).is_ok_and(|label| label == cut.0)
+                };
                 if self.cut.is_some_and(is_cut) {
                     return Ok(Some(Pause::Done(Value::NIL)));
                 }
@@ -92,6 +95,10 @@ impl Machine<'_> {
             (Kind::Await, _) => {
                 self.pc += 1;
                 return Ok(Some(Pause::Await));
+            }
+            (Kind::Remember, result) => {
+                self.remember(Some(Ok(result.first().copied().unwrap_or_default())));
+                Value::NIL
             }
             (Kind::Fail(fault), _) => return Err(fault.clone()),
             _ => Value::NIL,
@@ -135,17 +142,11 @@ impl Machine<'_> {
         self.cx.steps += STEPS_PER_CHOICE;
         (self.log_weight, self.observed) = (self.log_weight + log_weight, true);
         self.give(Value::NIL);
-        Ok((log_weight == f64::NEG_INFINITY).then_some(Pause::Dead(death)))
-    }
-
-    /// Records a prediction, and gives its index.
-    fn predict(&mut self, label: Value, value: Value) -> usize {
-        let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
-        let index = heap.lookup(*counts, label).and_then(Value::as_int).unwrap_or(0);
-        *counts = heap.map_insert(*counts, label, Value::int(index + 1));
-        self.cx.steps += STEPS_PER_CHOICE;
-        self.memory.predictions.push(Predicted { label, index: index as usize, value, log_weight: self.log_weight });
-        index as usize
+        if log_weight > f64::NEG_INFINITY {
+            return Ok(None);
+        }
+        self.remember(Some(Err(death)));
+        Ok(Some(Pause::Dead(death)))
     }
 
     fn count_feature(&mut self, name: Value, amount: Value) -> Result<Value> {
@@ -156,6 +157,15 @@ impl Machine<'_> {
         *counts = heap.map_insert(*counts, name, Value::float(so_far + amount));
         Ok(Value::NIL)
     }
+}
+
+/// Counts a prediction of `label` in the run's state.
+#[inline]
+pub(super) fn predicted(cx: &mut library::Context, label: Value, value: Value, log_weight: f64) -> Predicted {
+    let index = cx.heap.lookup(cx.state.counts, label).and_then(Value::as_int).unwrap_or(0);
+    cx.state.counts = cx.heap.map_insert(cx.state.counts, label, Value::int(index + 1));
+    cx.steps += STEPS_PER_CHOICE;
+    Predicted { label, index: index as usize, value, log_weight }
 }
 
 impl Executable {

@@ -68,18 +68,21 @@ impl Machine<'_> {
 
     #[inline(always)]
     fn frame(&mut self, pc: usize, resume: Resume, base: usize, state: &[Value]) -> Value {
-        let (heap, registers) = (&mut self.cx.heap, &self.memory.stack[base..]);
+        let (heap, stack) = (&mut self.cx.heap, self.memory.stack.slots());
         let start = heap.top();
         heap.push(self.frozen);
-        heap.extend(self.code.live(pc, resume).iter().map(|&register| registers[register as usize]));
+        heap.extend(self.code.live(pc, resume).iter().map(|&register| stack.get(base + register as usize)));
         heap.extend(state.iter().copied());
         heap.finish(Tag::Frame, start).with_extra(2 * pc + resume as usize)
     }
 
     /// The table of a `mem` function that no longer exists must not keep runs apart.
     fn drop_unreachable_cells(&mut self, resume: Resume) {
-        let registers =
-            self.code.live(self.pc, resume).iter().map(|&register| self.memory.stack[self.base + register as usize]);
+        let registers = self
+            .code
+            .live(self.pc, resume)
+            .iter()
+            .map(|&register| self.memory.stack.get(self.base + register as usize));
         let roots = [self.cx.state.store, self.frozen].into_iter().chain(registers).collect();
         self.cx.state.cells =
             library::reachable_cells(&mut self.cx.heap, self.cx.state.cells, self.initial.cells, roots);
@@ -99,9 +102,9 @@ impl Machine<'_> {
         let cells = self.cx.heap.cells(frame);
         (self.pc, self.base, self.frozen) = (frame.frame_pc(), self.code.program.constants.len(), cells[0]);
         let resume = if frame.extra() % 2 == Resume::Before as usize { Resume::Before } else { Resume::Across };
-        let registers = &mut self.memory.stack[self.base..];
+        let mut stack = self.memory.stack.slots();
         for (&register, &value) in self.code.live(self.pc, resume).iter().zip(&cells[1..]) {
-            registers[register as usize] = value;
+            stack.set(self.base + register as usize, value);
         }
     }
 

@@ -112,6 +112,7 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
     let is_last = index + 1 == arguments.len();
     match (name, index) {
         ("vector" | "list" | "identity" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) | ("get" | "nth", 2) => Nothing,
+        ("%holds-lazy?", _) if !arguments[0].is(Tag::Traced) => Nothing,
         ("conj", 1..) if in_order() => Nothing,
         ("assoc", 2..) if index.is_multiple_of(2) => Nothing,
         ("hash-map", _) if !index.is_multiple_of(2) => Nothing,

@@ -14,7 +14,7 @@ use crate::value::Value;
 const MOST_SITES: usize = 24;
 /// The move is made only once two sites have been seen to be more correlated than this.
 const LEAST_CORRELATION: f64 = 0.7;
-const CHANCE: f64 = 0.4;
+const GREATEST_CHANCE: f64 = 0.4;
 const TARGET_ACCEPTANCE: f64 = 0.25;
 /// The runs in the first window. Each is a third longer than the last, and forgets it.
 const FIRST_WINDOW: usize = 40;
@@ -24,6 +24,8 @@ pub struct Joint {
     sites: Vec<(usize, u32)>,
     /// The Cholesky factor of the covariance, once the move is in use.
     shape: Option<DMatrix<f64>>,
+    /// About as often as its sites would be moved one at a time.
+    chance: f64,
     log_scale: Tuned,
     shifts: DVector<f64>,
     /// The values of the sites in each run of this window.
@@ -35,15 +37,17 @@ pub struct Joint {
 impl Joint {
     /// The move on the first few doubles of a run.
     pub fn over(sites: &[Site]) -> Joint {
+        let all = sites.len();
         let doubles = sites.iter().enumerate().filter(|(_, site)| site.is_real());
         let sites: Vec<_> = doubles.map(|(place, site)| (place, site.pc)).take(MOST_SITES).collect();
         let (shifts, window) = (DVector::zeros(sites.len()), FIRST_WINDOW.max(8 * sites.len()));
-        Joint { sites, shape: None, log_scale: Tuned::default(), shifts, seen: Vec::new(), window, steps: 0 }
+        let chance = (sites.len() as f64 / all as f64).min(GREATEST_CHANCE);
+        Joint { sites, chance, shape: None, log_scale: Tuned::default(), shifts, seen: Vec::new(), window, steps: 0 }
     }
 
     #[inline]
     pub fn chance(&self) -> f64 {
-        if self.shape.is_some() { CHANCE } else { 0.0 }
+        if self.shape.is_some() { self.chance } else { 0.0 }
     }
 
     pub fn draw_shifts(&mut self, rng: &mut Rng) {
@@ -73,7 +77,7 @@ impl Joint {
         }
         self.steps += 1;
         let count = self.sites.len();
-        if count < 2 || !self.steps.is_multiple_of(sites.len().min(4 * count)) || self.reach(sites).is_none() {
+        if count < 2 || !self.steps.is_multiple_of(sites.len()) || self.reach(sites).is_none() {
             return;
         }
         self.seen.extend(self.sites.iter().filter_map(|own| sites[own.0].value.as_float()));

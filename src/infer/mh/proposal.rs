@@ -17,6 +17,9 @@ const REDRAW_CHANCE: f64 = 0.1;
 /// Integers with fewer outcomes than this are always drawn from their prior.
 const LEAST_OUTCOMES_TO_WALK: u64 = 12;
 
+/// Wide moves, which are dear, become rare once this many in a row have been refused.
+const FUTILE_SUFFIXES: usize = 12;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Move {
     /// Changes this site.
@@ -53,6 +56,8 @@ impl Tuned {
 pub struct Proposer {
     pub chosen: Move,
     suffix_chance: f64,
+    /// How many such moves warm-up has seen refused in a row.
+    refused_suffixes: usize,
     /// The log of a walk's width is the sum of a part for its instruction and a part for its place in the run.
     widths: FxHashMap<(u32, Option<u32>), Tuned>,
     /// The instruction and place of the site that the present move walks.
@@ -66,6 +71,7 @@ impl Proposer {
         Proposer {
             chosen: Move::Joint,
             suffix_chance,
+            refused_suffixes: 0,
             widths: FxHashMap::default(),
             walked: None,
             joint: Joint::over(sites),
@@ -128,6 +134,13 @@ impl Proposer {
             let error = f64::from(u8::from(accepted)) - TARGET_ACCEPTANCE;
             self.widths.entry((pc, None)).or_default().nudge(error);
             self.widths.entry((pc, Some(place))).or_default().nudge(1.5 * error);
+        }
+        // Only a move from early in the run shows whether wide moves work. Where doubles walk, little can lock.
+        if matches!(self.chosen, Move::Suffix(site) if 2 * site < sites.len()) {
+            self.refused_suffixes = if accepted { 0 } else { self.refused_suffixes + 1 };
+            if self.refused_suffixes == FUTILE_SUFFIXES && sites.iter().all(Site::is_real) {
+                self.suffix_chance = 0.1 / sites.len().max(10) as f64;
+            }
         }
         self.joint.learn(sites, (self.chosen == Move::Joint).then_some(accepted));
     }

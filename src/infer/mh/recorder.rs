@@ -1,8 +1,11 @@
 //! Records a tape: the program runs once with a traced value for each draw, and pauses wherever it would look at one.
 
-use super::tape::{Input, Node, Operation, Tape, indices};
+use rustc_hash::FxHashSet;
+
+use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
+use crate::dist;
 use crate::fault::Result;
 use crate::infer::forward;
 use crate::library::{self, Purity};
@@ -18,6 +21,8 @@ struct Recorder<'m, 'a> {
     tape: Tape,
     /// Each node with one that depends on it.
     edges: Vec<(u32, u32)>,
+    /// The nodes that make a distribution which is scored without them.
+    bypassed: FxHashSet<u32>,
 }
 
 impl Tape {
@@ -26,7 +31,13 @@ impl Tape {
         let (top, machine) = (trace.machine.cx.heap.top(), &mut trace.machine);
         (machine.floor, machine.mode.wary) = (top, true);
         trace.job.start(machine)?;
-        let mut recorder = Recorder { machine, sites: &trace.sites, tape: Tape::default(), edges: Vec::new() };
+        let mut recorder = Recorder {
+            machine,
+            sites: &trace.sites,
+            tape: Tape::default(),
+            edges: Vec::new(),
+            bypassed: FxHashSet::default(),
+        };
         let tape = recorder.run()?.then(|| recorder.finish());
         trace.machine.mode.wary = false;
         trace.work += 4 * trace.machine.cx.steps;
@@ -107,7 +118,9 @@ impl Recorder<'_, '_> {
                 self.apply(first.extra(), &inputs[1..])
             }
             Kind::Select => self.compute(Operation::Select, &inputs),
-            Kind::Observe => self.compute(Operation::Observe, &inputs).map(|_| Value::NIL),
+            Kind::Observe => {
+                self.score(&inputs).or_else(|| self.compute(Operation::Observe, &inputs)).map(|_| Value::NIL)
+            }
             Kind::Factor => self.compute(Operation::Factor, &inputs).map(|_| Value::NIL),
             Kind::Condition => self.compute(Operation::Condition, &inputs).map(|_| Value::NIL),
             Kind::Branch(_) => {
@@ -140,11 +153,35 @@ impl Recorder<'_, '_> {
             [collection, more @ ..] if collection.is_nested && matches!(builtin.name, "nth" | "get") => {
                 self.compute(Operation::Pick(builtin), &[&[Input { is_nested: false, ..*collection }], more].concat())
             }
+            [_, _] if builtin.name == "+" => self.compute(Operation::Arithmetic(Arithmetic::Add, builtin), inputs),
+            [_, _] if builtin.name == "-" => self.compute(Operation::Arithmetic(Arithmetic::Subtract, builtin), inputs),
+            [_, _] if builtin.name == "*" => self.compute(Operation::Arithmetic(Arithmetic::Multiply, builtin), inputs),
             _ => self.compute(Operation::Apply(builtin), inputs),
         }
     }
 
+    /// Scores an observation straight from the parameters of its distribution, where a node made that of numbers.
+    fn score(&mut self, inputs: &[Input]) -> Option<Value> {
+        let maker = inputs[0].value.is(Tag::Traced).then_some(inputs[0].value.bits() as usize)?;
+        let (Node { operation: Operation::Apply(builtin), inputs: parameters, .. }, dist) =
+            (&self.tape.nodes[maker], self.tape.values[maker])
+        else {
+            return None;
+        };
+        let family = dist::family(dist)
+            .filter(|family| family.name() == builtin.name && dist.width() == 1 + parameters.len())?;
+        let scored = self.compute(
+            Operation::Score(family.kernel()?),
+            &[&inputs[1..], &self.tape.inputs[indices(parameters)]].concat(),
+        )?;
+        self.bypassed.insert(maker as u32);
+        Some(scored)
+    }
+
     fn finish(mut self) -> Tape {
+        // A score checks the parameters too, so a distribution that nothing else uses need not be made.
+        self.edges.iter().for_each(|edge| _ = self.bypassed.remove(&edge.0));
+        self.edges.retain(|edge| !self.bypassed.contains(&edge.1));
         self.edges.sort_unstable();
         self.edges.dedup();
         for edges in self.edges.chunk_by(|a, b| a.0 == b.0) {
@@ -168,8 +205,12 @@ pub enum Structure {
 
 impl Tape {
     pub(super) fn structure(&self, sites: &[Site]) -> Structure {
-        let is_evidence =
-            |node: &Node| matches!(node.operation, Operation::Observe | Operation::Factor | Operation::Condition);
+        let is_evidence = |node: &Node| {
+            matches!(
+                node.operation,
+                Operation::Score(_) | Operation::Observe | Operation::Factor | Operation::Condition
+            )
+        };
         let (evidence, first) =
             (self.nodes.iter().filter(|node| is_evidence(node)).count(), self.nodes.iter().position(is_evidence));
         let reals = self.node_of_site.iter().zip(sites).filter(|site| site.1.is_real() || site.1.value.is_vector());

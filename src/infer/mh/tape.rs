@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::proposal::{Proposer, Revision};
 use super::trace::{self, Kind, Site, Trace};
-use crate::dist;
+use crate::dist::{self, Kernel};
 use crate::fault::Result;
 use crate::infer::chain::Record;
 use crate::library::{Builtin, Context};
@@ -22,8 +22,11 @@ pub enum Operation {
     Apply(&'static Builtin),
     /// A built-in that picks an item out of a collection which holds traced values.
     Pick(&'static Builtin),
+    /// `+`, `-` or `*` on two operands, done in place when they are doubles.
+    Arithmetic(Arithmetic, &'static Builtin),
     Select,
-    /// These three are log weights.
+    /// These four are log weights. The first takes the value and then the parameters, and makes no distribution.
+    Score(&'static dyn Kernel),
     Observe,
     Factor,
     Condition,
@@ -32,6 +35,13 @@ pub enum Operation {
     SameValue,
     /// Notes that the prediction with this number has changed.
     Predict(u32),
+}
+
+#[derive(Clone, Copy)]
+pub enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
 }
 
 pub struct Node {
@@ -94,9 +104,32 @@ impl Tape {
     pub(super) fn compute(&self, cx: &mut Context, operation: Operation, inputs: &[Input]) -> Result<Value, Halt> {
         let heap = &mut cx.heap;
         let log_weight = match (operation, inputs) {
-            (Operation::Apply(builtin), &[a, b]) => {
-                let arguments = [self.read(heap, a), self.read(heap, b)];
-                return (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown);
+            (Operation::Arithmetic(arithmetic, builtin), &[a, b]) => {
+                let (a, b) = (self.read(heap, a), self.read(heap, b));
+                return match (arithmetic, a.as_float().zip(b.as_float())) {
+                    (Arithmetic::Add, Some((a, b))) => Ok(Value::float(a + b)),
+                    (Arithmetic::Subtract, Some((a, b))) => Ok(Value::float(a - b)),
+                    (Arithmetic::Multiply, Some((a, b))) => Ok(Value::float(a * b)),
+                    (_, None) => (builtin.run)(cx, &[a, b]).map_err(|_| Halt::Unknown),
+                };
+            }
+            (Operation::Score(kernel), [value, parameters @ ..]) => {
+                let mut numbers = [0.0; 3];
+                for (number, &parameter) in numbers.iter_mut().zip(parameters) {
+                    let parameter = self.read(heap, parameter);
+                    *number = heap.number(parameter).ok_or(Halt::Unknown)?;
+                }
+                let x = kernel.encode(self.read(heap, *value)).filter(|_| kernel.accepts(&numbers));
+                x.map(|x| kernel.log_density(&numbers, x))
+            }
+            (Operation::Pick(builtin), &[collection, key]) => {
+                let (collection, key) = (collection.value, self.read(heap, key));
+                let item = key
+                    .as_int()
+                    .filter(|_| collection.is_vector())
+                    .and_then(|index| heap.vector_get(collection, index as usize));
+                let item = item.map_or_else(|| (builtin.run)(cx, &[collection, key]), Ok).map_err(|_| Halt::Unknown)?;
+                return Ok(self.read(&mut cx.heap, Input { value: item, is_nested: item.is_compound() }));
             }
             (Operation::Apply(builtin) | Operation::Pick(builtin), _) => {
                 let arguments: Items = inputs.iter().map(|&input| self.read(heap, input)).collect();
@@ -184,8 +217,9 @@ impl Tape {
                     return Err(halt);
                 }
             };
-            let old = std::mem::replace(&mut self.values[number], value);
+            let old = self.values[number];
             if !old.same(value) {
+                self.values[number] = value;
                 self.old_values.push((number as u32, old));
                 let dependents = &self.dependents[indices(&self.nodes[number].dependents)];
                 dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
@@ -224,7 +258,7 @@ impl Tape {
         }
         let value = self.compute(cx, *operation, inputs)?;
         match *operation {
-            Operation::Observe | Operation::Factor => {
+            Operation::Score(_) | Operation::Observe | Operation::Factor => {
                 *log_ratio += value.as_float().unwrap_or(0.0) - old.as_float().unwrap_or(0.0)
             }
             Operation::SameTruth | Operation::SameValue => {

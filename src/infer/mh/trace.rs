@@ -354,7 +354,7 @@ pub fn export(heap: &Heap, predictions: impl Iterator<Item = Predicted>) -> Resu
 /// None for a value of another shape than the distribution's, such as a vector of another length.
 #[inline]
 fn log_density(heap: &mut Heap, dist: Value, value: Value) -> Option<f64> {
-    dist::numbered(dist.extra()).log_density(heap, dist, value).ok()
+    dist::numbered(dist.extra()).log_chance(heap, dist, value).ok()
 }
 
 /// `site` after `revision`, under `dist`, unless that makes the run impossible. Adds its part of the log ratio.

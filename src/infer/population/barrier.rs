@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::cohort::Cohort;
-use super::control::{Going, SLACK, WATCHED_ROUNDS};
+use super::control::{Going, SLACK};
 use super::ledger::{Entry, Slot};
 use super::trellis::END;
 use super::worker::{Arrival, End, Outbox, Worker};
@@ -170,13 +170,12 @@ impl Population<'_> {
         Ok(&notes[count..])
     }
 
-    /// Counts a run that is bound for bucket `number`, or has ended, as having left each long loop before that.
+    /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.
     #[inline]
     fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
         let buckets = &mut self.schedule.buckets;
         for &open in &self.open_loops {
-            let is_watched = buckets[open].rounds.total >= WATCHED_ROUNDS && number != Some(open);
-            if is_watched && number.is_none_or(|number| buckets[number].lies_beyond(&buckets[open])) {
+            if number.is_none_or(|number| number != open && buckets[number].lies_beyond(&buckets[open])) {
                 buckets[open].rounds.left.add(log_weight);
             }
         }

@@ -16,8 +16,6 @@ use crate::value::Heap;
 
 /// Inside a step a bucket may hold this many times the budget.
 pub const SLACK: usize = 32;
-/// The rounds after which a loop is watched for what leaves it.
-pub const WATCHED_ROUNDS: u64 = 16;
 /// Roulette starts after this many rounds with no evidence, or this many in all.
 const ROULETTE_ROUNDS: (u64, u64) = (64, 10_000);
 /// A loop that holds less than this share of what has left it has all but ended.
@@ -69,6 +67,16 @@ impl Population<'_> {
         (rounds.total, rounds.quiet) = (rounds.total + 1, if ends_step { 0 } else { rounds.quiet + 1 });
         if rounds.total == 1 {
             self.open_loops.push(number);
+        }
+        // Runs may leave only to die. With no evidence inside, all the weight that the loop loses has left it.
+        let weight = || log_sum_exp(&log_weights_of(cohorts.iter()));
+        if rounds.quiet == ROULETTE_ROUNDS.0 / 8 {
+            rounds.early = weight();
+        } else if rounds.quiet >= ROULETTE_ROUNDS.0
+            && rounds.left.log() == f64::NEG_INFINITY
+            && weight() < rounds.early - 1.0
+        {
+            rounds.left.add(rounds.early);
         }
         let threshold = rounds.left.log() + NEGLIGIBLE.ln();
         if threshold > f64::NEG_INFINITY && (rounds.quiet > ROULETTE_ROUNDS.0 || rounds.total > ROULETTE_ROUNDS.1) {

@@ -121,6 +121,7 @@ impl Worker<'_> {
         loop {
             then = match then {
                 Then::GoOn => Then::Pause(self.machine.run()?),
+                Then::Part(results) if results.iter().all(|result| result.same(results[0])) => self.give(results[0]),
                 Then::Part(results) => return self.part(lanes, &results),
                 Then::Scatter => return self.scatter(lanes, None),
                 Then::Pause(pause) => {

@@ -125,7 +125,7 @@ impl<'a> Population<'a> {
             pinned: Vec::new(),
             collections: 0,
             work: 0,
-            mode: Mode { predicts: !plan.agent, agent: plan.agent, ..Mode::default() },
+            mode: Mode { predicts: !plan.agent && job.wants_predictions(), agent: plan.agent, ..Mode::default() },
             store: Store::for_runs(),
             schedule: Schedule::default(),
             trellis: Trellis::default(),

@@ -48,8 +48,10 @@ pub struct Rounds {
     pub total: u64,
     /// Since the last evidence.
     pub quiet: u64,
-    /// The weight that has left the loop, since it has been watched.
+    /// The weight that has left the loop.
     pub left: LogSum,
+    /// The log weight that it had after a few rounds with no evidence.
+    pub early: f64,
     /// Whether a run that went ahead alone has shown that the loop can end.
     pub can_end: bool,
 }
