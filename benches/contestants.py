@@ -1,0 +1,217 @@
+"""The race's contestants: how each is installed, run and read."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import oracle
+
+PEERS = oracle.ROOT / "benches" / "peers"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "verger-peers"
+NPM_PACKAGES = ("webppl@0.9.15",)
+PIP_PACKAGES = ("particles==0.4", "jax==0.7.1", "hmmlearn==0.3.3")
+SECONDS = 120
+ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+Json = dict[str, Any]
+Answers = dict[str, float]  # "log_evidence", or the mean of "LABEL" or "LABEL INDEX"
+Distribution = dict[str, float]  # by `bare` EDN
+
+
+class Failure(Exception):
+    """A contestant could not be installed, or gave no answer."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a contestant did. The times cover all its chains."""
+
+    seconds: float
+    cpu: float
+    process_seconds: float
+    chains: list[Answers]
+    states: list[Distribution] = field(default_factory=list)  # the office's :state at each step, where asked for
+
+
+@dataclass(frozen=True)
+class Finished:
+    output: str
+    seconds: float
+    cpu: float
+
+
+def execute(*words: object, timeout: float = SECONDS) -> Finished:
+    def children_cpu() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    command, start, cpu = [str(word) for word in words], time.perf_counter(), children_cpu()
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=timeout, stdin=subprocess.DEVNULL, env=ENVIRONMENT
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Failure(str(error)) from None
+    if done.returncode:
+        raise Failure(f"exit status {done.returncode}: {' '.join((done.stderr or done.stdout).split())[-300:]}")
+    return Finished(done.stdout, time.perf_counter() - start, children_cpu() - cpu)
+
+
+# Installing the peers
+
+
+def installed(name: str, recipe: object, install: Callable[[Path], object]) -> Path:
+    """A folder of the cache that `install` has filled. A change of `recipe` gives a new folder."""
+    folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:10]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            print(f"race: installing {name}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            install(folder)
+            (folder / "ready").touch()
+    return folder
+
+
+def install_webppl(folder: Path) -> None:
+    execute("npm", "install", "--prefix", folder, "--ignore-scripts", *NPM_PACKAGES, timeout=600)
+
+
+def install_python(folder: Path) -> None:
+    execute(sys.executable, "-m", "venv", folder)
+    execute(folder / "bin" / "pip", "install", *PIP_PACKAGES, timeout=600)
+
+
+# The contestants
+
+
+class Contestant(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def work(self) -> int:
+        """How many of the workload's units one chain does."""
+
+    def run(self) -> Run: ...
+
+
+def peer_run(done: Finished) -> Run:
+    report = json.loads(done.output.splitlines()[0])
+    states = [{office_state(json.loads(text)): count for text, count in step} for step in report.get("tallies", [])]
+    cpu = report.get("cpu", done.cpu / report.get("repeats", 1))
+    return Run(report["seconds"], cpu, done.seconds, report["chains"], states)
+
+
+@dataclass(frozen=True)
+class WebPpl:
+    program: str
+    work: int
+    options: Json = field(default_factory=dict)
+    name: str = "WebPPL"
+
+    def run(self) -> Run:
+        webppl = installed("webppl", NPM_PACKAGES, install_webppl) / "node_modules" / "webppl" / "webppl"
+        folder = PEERS / "webppl"
+        flags = ["--no-debug", "--random-seed", "1", "--require", folder / "bench"]
+        options = [f"--{name}={value}" for name, value in self.options.items()]
+        return peer_run(execute("node", webppl, folder / f"{self.program}.wppl", *flags, "--", *options))
+
+
+@dataclass(frozen=True)
+class Python:
+    name: str
+    script: str
+    work: int
+    args: tuple[object, ...]
+
+    def run(self) -> Run:
+        python = installed("python", (PIP_PACKAGES, sys.version), install_python) / "bin" / "python"
+        return peer_run(execute(python, PEERS / "python" / f"{self.script}.py", *self.args))
+
+
+@dataclass(frozen=True)
+class Rust:
+    program: str
+    work: int
+    args: tuple[object, ...]
+    name: str = "Rust by hand"
+
+    def run(self) -> Run:
+        source = PEERS / "rust" / f"{self.program}.rs"
+        rustc = ("rustc", "--edition", "2021", "-O", source, "--out-dir")
+        folder = installed(f"rust-{self.program}", source.read_text(), lambda folder: execute(*rustc, folder))
+        return peer_run(execute(folder / self.program, *self.args))
+
+
+@dataclass(frozen=True)
+class Verger:
+    program: Path
+    work: int
+    flags: str
+    data: dict[str, Path] = field(default_factory=dict)
+    chains: int = 1  # each is a process with a seed of its own
+    name: str = "Verger"
+    binary: str = "verger"
+    threads: int = 1
+
+    def run(self) -> Run:
+        data = [word for name, path in self.data.items() for word in ("--data", f"{name}={path}")]
+        words = [self.binary, "run", self.program, *self.flags.split(), *data, "--format", "json"]
+        finished = [execute(*words, "--threads", self.threads, "--seed", seed + 1) for seed in range(self.chains)]
+        reports = [json.loads(done.output) for done in finished]
+        return Run(
+            seconds=sum(report["seconds"] for report in reports),
+            cpu=sum(done.cpu for done in finished),
+            process_seconds=sum(done.seconds for done in finished),
+            chains=[verger_answers(report) for report in reports],
+            states=verger_states(reports[0]) if "--filtering" in words else [],
+        )
+
+
+def verger_answers(report: Json) -> Answers:
+    means = {
+        f"{prediction['label']} {prediction['index']}".removesuffix(" 0"): prediction["mean"]
+        for prediction in report["predictions"]
+        if "mean" in prediction
+    }
+    return {**means, "log_evidence": report["log_evidence"]}
+
+
+def verger_states(report: Json) -> list[Distribution]:
+    series = sorted((p for p in report["predictions"] if p["label"] == ":state"), key=lambda p: p["index"])
+    return [{bare(row["value"]): row["probability"] for row in step["distribution"]} for step in series]
+
+
+@dataclass(frozen=True)
+class VergerScript(Verger):
+    """A script whose value is a map of numbers. Its time is the whole process's."""
+
+    def run(self) -> Run:
+        done = execute(self.binary, "eval", "--file", self.program, "--threads", self.threads)
+        entries = (entry.split() for entry in done.output.strip("{}\n").split(","))
+        return Run(done.seconds, done.cpu, done.seconds, [{key: float(value) for key, value in entries}])
+
+
+def bare(edn: str) -> str:
+    return "".join(edn.replace(",", " ").split())
+
+
+def office_state(state: Json) -> str:
+    places = tuple((*oracle.MATS, "outside")[place] for place in state["places"])
+    stocked, jobs = frozenset(state["stocked"]), frozenset(state["jobs"])
+    return bare(oracle.state_edn(oracle.State(places, tuple(state["hands"]), stocked, jobs, state["jammed"])))
