@@ -10,6 +10,8 @@ pub struct Effects {
     pub draws: bool,
     pub observes: bool,
     pub predicts: bool,
+    /// Whether it stores, changes an atom or prints.
+    pub writes: bool,
 }
 
 impl BitOrAssign for Effects {
@@ -17,6 +19,7 @@ impl BitOrAssign for Effects {
         self.draws |= other.draws;
         self.observes |= other.observes;
         self.predicts |= other.predicts;
+        self.writes |= other.writes;
     }
 }
 
@@ -120,7 +123,13 @@ impl Calls {
 }
 
 fn own_effects(instruction: &Instruction) -> Effects {
+    let is_writer = |builtin: usize| match crate::library::registry()[builtin].name {
+        "store" | "print" | "println" | "pr" | "prn" => true,
+        "%cell-set" => instruction.origin.within.name() == "reset!",
+        _ => false,
+    };
     Effects {
+        writes: matches!(instruction.kind, Kind::Builtin(builtin) if is_writer(builtin)),
         draws: matches!(instruction.kind, Kind::Sample),
         observes: matches!(instruction.kind, Kind::Observe | Kind::Factor | Kind::Condition),
         predicts: matches!(instruction.kind, Kind::Predict),

@@ -30,8 +30,8 @@ pub fn with_empty_tables(heap: &mut Heap, cells: Value) -> Value {
 builtins! {
     /// A cell that nothing in this run uses, holding `content`.
     Effect "%cell"(cx, content: Value) {
-        // Starting from the count finds a free number at once, and equal runs pick equal numbers.
-        let free = (cx.state.cells.entry_count() as u64..).map(Value::cell);
+        // Equal runs pick equal numbers. The strides grow, since a collection may leave many in use above the count.
+        let free = (0_u64..).map(|tries| Value::cell(cx.state.cells.entry_count() as u64 + tries.pow(3)));
         let cell = free.into_iter().find(|&cell| cx.heap.lookup(cx.state.cells, cell).is_none()).unwrap_or_default();
         cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
         Ok(cell)

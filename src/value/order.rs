@@ -7,6 +7,9 @@ use ordered_float::OrderedFloat;
 use super::{Heap, Tag, Value};
 use crate::datum::{Rank, Symbol, order_numbers};
 
+/// The most items of a sequence that go into its hash.
+const LONG: usize = 1 << 20;
+
 /// Runs `descend` with enough of the machine's stack, since data may nest to any depth.
 #[inline]
 fn deeper<T>(depth: usize, descend: impl FnOnce(usize) -> T) -> T {
@@ -108,8 +111,23 @@ impl Heap<'_> {
     fn order_items(&self, a: Value, b: Value, depth: usize) -> Ordering {
         match (self.flat_items(a), self.flat_items(b)) {
             (Some(a), Some(b)) => self.order_cells(a, b, depth),
-            _ => self.first_difference(self.walk(a).zip(self.walk(b)), depth),
+            _ => {
+                let telling = self.telling_items(a).max(self.telling_items(b));
+                self.first_difference(self.walk(a).zip(self.walk(b)).take(telling), depth)
+            }
         }
+    }
+
+    /// How many first items fix the rest of a sequence. A range may be too long to walk, but two items fix it.
+    fn telling_items(&self, mut sequential: Value) -> usize {
+        if self.length(sequential) <= Some(LONG) {
+            return usize::MAX;
+        }
+        let mut conses = 0;
+        while sequential.is(Tag::Cons) {
+            (sequential, conses) = (self.cells(sequential)[1], conses + 1);
+        }
+        if sequential.is(Tag::Range) { conses + 2 } else { usize::MAX }
     }
 
     fn first_difference(&self, pairs: impl Iterator<Item = (Value, Value)>, depth: usize) -> Ordering {
@@ -148,7 +166,7 @@ impl Heap<'_> {
         let fold = |hash, part| mix(hash, self.hash_at(part, depth));
         match value.as_float() {
             Some(number) => std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, OrderedFloat(number)),
-            None if rank == Rank::Sequence => self.walk(value).fold(rank as u64, fold),
+            None if rank == Rank::Sequence => self.walk(value).take(LONG).fold(rank as u64, fold),
             // Equal maps and sets have one shape, so their cells are equal in turn.
             None if value.is_compound() => self.cells(value).iter().copied().fold(rank as u64, fold),
             None => mix(value.head, value.bits),
