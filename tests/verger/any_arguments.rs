@@ -56,6 +56,7 @@ fn call_everything(progress: &Sender<String>) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "slow: run it with `cargo test --release any_arguments -- --ignored`"]
 fn no_call_panics_or_hangs() {
     let (progress, calls) = channel();
     let worker = std::thread::spawn(move || call_everything(&progress));
