@@ -13,6 +13,7 @@ use crate::vm::Pause;
 
 /// The runs from the prior that look for a continuous draw, before any time goes into enumerating.
 const PILOT_RUNS: usize = 2;
+const FITS: &str = "every draw is discrete, and the states fit the budget";
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let mut rng = random::stream(job.options.seed, &[u64::MAX - 1]);
@@ -31,10 +32,11 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
                 (Backend::Smc, format!("{reason}, and the evidence comes step by step"))
             }
             Some(reason) => (Backend::Mh, format!("{reason}, and the draws come before the evidence")),
+            None if job.options.filtering && job.options.draws => (Backend::Marginal, FITS.into()),
             None => {
                 *report = attempt;
                 report.answer.backend = Backend::Marginal;
-                report.answer.reason = Some("every draw is discrete, and the states fit the budget".into());
+                report.answer.reason = Some(FITS.into());
                 return Ok(());
             }
         }

@@ -2,6 +2,7 @@
 
 mod auto;
 mod chain;
+mod columns;
 mod forward;
 mod importance;
 mod job;
@@ -49,6 +50,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
         _ if best => Err(Fault::new("--best needs --backend marginal")),
         Backend::Auto => return auto::run(job, report),
+        Backend::Marginal | Backend::Smc if filtering && job.options.draws => filter_and_draw(job, report),
         Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),
         Backend::Importance => importance::run(job, report),
@@ -58,6 +60,20 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         Backend::Pgibbs => whole_runs(pgibbs::run, report),
     }?;
     report.answer.backend = if best { Backend::Marginal } else { backend };
+    Ok(())
+}
+
+/// A filter keeps no history, so its joint draws, which are given all the evidence, take a sweep of their own.
+fn filter_and_draw(job: &Job, report: &mut Report) -> Result<()> {
+    if job.server.stream().is_some() {
+        return Err(
+            Fault::new("a filter on a stream keeps no history to draw from").help("drop --draws or --filtering")
+        );
+    }
+    let mut smoothed = report.blank();
+    run(&Job { options: &Options { filtering: false, ..job.options.clone() }, ..*job }, &mut smoothed)?;
+    run(&Job { options: &Options { draws: false, ..job.options.clone() }, ..*job }, report)?;
+    report.answer.draws = smoothed.answer.draws;
     Ok(())
 }
 

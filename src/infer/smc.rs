@@ -59,15 +59,16 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
     }
     population.report(report)?;
 
-    let is_scant = |ess: f64| ess < LEAST_ESS.min(size as f64 / 20.0).max(1.5) && size > 1;
-    if let Some(ess) = weights_ess.filter(|&ess| is_scant(4.0 * ess)) {
+    // A small population is the caller's choice, and only a loss within it gets a warning.
+    let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
+    if let Some(ess) = weights_ess.filter(|&ess| is_scant(4.0 * ess, 0.2)) {
         report.warn(format!("the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or --backend mh"));
     } else if let Some(ancestors) = ancestors.filter(|&ancestors| ancestors < LEAST_ANCESTORS.min(size / 20)) {
         report.warn(format!(
             "all particles descend from {ancestors} of the first, so what was drawn early, such as a fixed parameter, is \
              unreliable. Try more --particles, or --backend mh"
         ));
-    } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0)) {
+    } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
         report.warn(format!(
             "{name} rests on only {ess:.0} distinct particles. Try more --particles, --filtering or --backend pgibbs"
         ));

@@ -1,6 +1,6 @@
 //! Arithmetic on weights that are kept as logs.
 
-use super::{Elementary, exp_each};
+use super::{Elementary, Polynomial, exp_each};
 
 /// The log of the sum of the weights: minus infinity for none, and NaN if any is.
 pub fn log_sum_exp(log_weights: &[f64]) -> f64 {
@@ -42,6 +42,7 @@ pub fn log_ratio<M: Elementary>(part: f64, whole: f64) -> f64 {
 }
 
 /// The greatest of some numbers, none of which is NaN. Several running maxima let it be vectorised.
+#[inline(always)]
 pub fn greatest(numbers: &[f64]) -> f64 {
     let larger = |a: f64, b: f64| if a > b { a } else { b };
     let (blocks, rest) = numbers.as_chunks::<8>();
@@ -52,6 +53,7 @@ pub fn greatest(numbers: &[f64]) -> f64 {
 }
 
 /// The sum of some numbers, and that of their squares. Several running sums let it be vectorised.
+#[inline(always)]
 pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
     let (blocks, rest) = numbers.as_chunks::<8>();
     let (mut sums, mut squares) = ([0.0; 8], [0.0; 8]);
@@ -60,6 +62,21 @@ pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
         squares = std::array::from_fn(|at| squares[at] + block[at] * block[at]);
     }
     (sums.iter().chain(rest).sum(), squares.into_iter().chain(rest.iter().map(|number| number * number)).sum())
+}
+
+/// The greatest of some log weights, which is finite, and on its scale the sum of the weights and of their squares.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub fn weight_sums(log_weights: &[f64]) -> (f64, f64, f64) {
+    let (scale, mut weights) = (greatest(log_weights), [0.0; 128]);
+    let (mut sum, mut squares) = (0.0, 0.0);
+    for part in log_weights.chunks(weights.len()) {
+        for (weight, log_weight) in weights.iter_mut().zip(part) {
+            *weight = Polynomial::exp(log_weight - scale);
+        }
+        let sums = sum_and_squares(&weights[..part.len()]);
+        (sum, squares) = (sum + sums.0, squares + sums.1);
+    }
+    (scale, sum, squares)
 }
 
 /// The sum of the products of two equally long lists.

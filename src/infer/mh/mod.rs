@@ -5,6 +5,7 @@
 //! and family are unchanged, and is scored again: outside the new support, the move is refused. `proposal` says how values
 //! change. `trace` works a move out by running the program, and `tape` works the same move out without.
 
+mod batch;
 mod joint;
 mod proposal;
 mod recorder;
@@ -41,7 +42,11 @@ struct Mh<'a> {
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     chain::run(job, report, |rng| {
         let mut trace = Trace::start(job, Particles::start(job, FIRST_PARTICLES, rng)?)?;
-        let tape = if job.options.allows(Shortcut::Tape) { Tape::record(&mut trace)? } else { None };
+        let tape = if job.options.allows(Shortcut::Tape) {
+            Tape::record(&mut trace, job.options.allows(Shortcut::Lanes))?
+        } else {
+            None
+        };
         Ok(Mh { proposer: Proposer::new(&trace.sites), trace, tape, steps: 0, tape_failures: 0 })
     })
 }
@@ -49,7 +54,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 /// How the draws of one run that satisfies the evidence bear on each other, unless the run is too long to tell.
 pub fn structure(job: &Job, rng: &mut Rng) -> Result<Option<Structure>> {
     let mut trace = Trace::start(job, Particles::start(job, 1, rng)?)?;
-    Ok(Tape::record(&mut trace)?.map(|tape| tape.structure(&trace.sites)))
+    Ok(Tape::record(&mut trace, false)?.map(|tape| tape.structure(&trace.sites)))
 }
 
 impl Chain for Mh<'_> {
@@ -75,7 +80,7 @@ impl Chain for Mh<'_> {
                 if self.tape_failures >= TAPE_FAILURES && 10 * self.tape_failures > self.steps {
                     *tape = None;
                 } else if accepted {
-                    *tape = Tape::record(trace)?;
+                    *tape = Tape::record(trace, trace.job.options.allows(Shortcut::Lanes))?;
                 }
                 accepted
             }

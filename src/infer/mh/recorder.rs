@@ -23,11 +23,13 @@ struct Recorder<'m, 'a> {
     edges: Vec<(u32, u32)>,
     /// The nodes that make a distribution which is scored without them.
     bypassed: FxHashSet<u32>,
+    /// Each score that may go in a batch, with its family.
+    scores: Vec<(u32, u32)>,
 }
 
 impl Tape {
     /// The tape of the trace's run, unless it is too large.
-    pub fn record(trace: &mut Trace) -> Result<Option<Tape>> {
+    pub fn record(trace: &mut Trace, batching: bool) -> Result<Option<Tape>> {
         let (top, machine) = (trace.machine.cx.heap.top(), &mut trace.machine);
         (machine.floor, machine.mode.wary) = (top, true);
         trace.job.start(machine)?;
@@ -37,8 +39,9 @@ impl Tape {
             tape: Tape::default(),
             edges: Vec::new(),
             bypassed: FxHashSet::default(),
+            scores: Vec::new(),
         };
-        let tape = recorder.run()?.then(|| recorder.finish());
+        let tape = recorder.run()?.then(|| recorder.finish(batching));
         trace.machine.mode.wary = false;
         trace.work += 4 * trace.machine.cx.steps;
         if tape.is_none() {
@@ -175,15 +178,20 @@ impl Recorder<'_, '_> {
             &[&inputs[1..], &self.tape.inputs[indices(parameters)]].concat(),
         )?;
         self.bypassed.insert(maker as u32);
+        self.scores.push((scored.bits() as u32, dist.extra() as u32));
         Some(scored)
     }
 
-    fn finish(mut self) -> Tape {
+    fn finish(mut self, batching: bool) -> Tape {
         // A score checks the parameters too, so a distribution that nothing else uses need not be made.
         self.edges.iter().for_each(|edge| _ = self.bypassed.remove(&edge.0));
         self.edges.retain(|edge| !self.bypassed.contains(&edge.1));
         self.edges.sort_unstable();
         self.edges.dedup();
+        if batching && !self.scores.is_empty() {
+            self.tape.batch_scores(&self.machine.cx.heap, &self.scores, &mut self.edges);
+            self.edges.sort_unstable();
+        }
         for edges in self.edges.chunk_by(|a, b| a.0 == b.0) {
             let start = self.tape.dependents.len() as u32;
             self.tape.dependents.extend(edges.iter().map(|edge| edge.1));

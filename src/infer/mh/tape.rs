@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use super::batch::Batch;
 use super::proposal::{Proposer, Revision};
 use super::trace::{self, Kind, Site, Trace};
 use crate::dist::{self, Kernel};
@@ -25,6 +26,8 @@ pub enum Operation {
     /// `+`, `-` or `*` on two operands, done in place when they are doubles.
     Arithmetic(Arithmetic, &'static Builtin),
     Select,
+    /// The log weight of the batch with this number.
+    Batch(u32),
     /// These four are log weights. The first takes the value and then the parameters, and makes no distribution.
     Score(&'static dyn Kernel),
     Observe,
@@ -66,6 +69,8 @@ pub struct Tape {
     pub(super) dependents: Vec<u32>,
     pub(super) node_of_site: Vec<u32>,
     pub(super) predictions: Vec<Predicted>,
+    pub(super) batches: Vec<Batch>,
+    pub(super) tiles: Vec<f64>,
     /// A bit for each node that the present move has yet to recompute.
     pub(super) pending: Vec<u64>,
     old_values: Vec<(u32, Value)>,
@@ -159,11 +164,7 @@ impl Tape {
             }
             _ => return Ok(Value::NIL),
         };
-        match log_weight {
-            Some(log_weight) if log_weight.is_finite() => Ok(Value::float(log_weight)),
-            Some(f64::NEG_INFINITY) => Err(Halt::Impossible),
-            _ => Err(Halt::Unknown),
-        }
+        weighed(log_weight)
     }
 
     /// As [`Trace::try_move`], unless the move changes the run's course.
@@ -256,9 +257,15 @@ impl Tape {
             self.new_sites.push((place, site));
             return Ok(site.value);
         }
-        let value = self.compute(cx, *operation, inputs)?;
+        let value = if let Operation::Batch(batch) = *operation {
+            let batch = &self.batches[batch as usize];
+            trace.work += batch.work();
+            weighed(batch.log_weight(&self.values, &mut self.tiles))?
+        } else {
+            self.compute(cx, *operation, inputs)?
+        };
         match *operation {
-            Operation::Score(_) | Operation::Observe | Operation::Factor => {
+            Operation::Batch(_) | Operation::Score(_) | Operation::Observe | Operation::Factor => {
                 *log_ratio += value.as_float().unwrap_or(0.0) - old.as_float().unwrap_or(0.0)
             }
             Operation::SameTruth | Operation::SameValue => {
@@ -294,6 +301,15 @@ impl Tape {
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
         let predicted = self.predictions.iter_mut().flat_map(|predicted| [&mut predicted.label, &mut predicted.value]);
         self.values.iter_mut().chain(self.inputs.iter_mut().map(|input| &mut input.value)).chain(predicted)
+    }
+}
+
+#[inline(always)]
+fn weighed(log_weight: Option<f64>) -> Result<Value, Halt> {
+    match log_weight {
+        Some(log_weight) if log_weight.is_finite() => Ok(Value::float(log_weight)),
+        Some(f64::NEG_INFINITY) => Err(Halt::Impossible),
+        _ => Err(Halt::Unknown),
     }
 }
 

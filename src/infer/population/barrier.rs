@@ -85,10 +85,15 @@ impl Population<'_> {
         self.work += std::mem::take(&mut outbox.work);
         self.dead_rows += std::mem::take(&mut outbox.dead_rows);
         self.log.furthest.merge(std::mem::take(&mut outbox.furthest));
-        for (predicted, rows) in outbox.filtered.drain(..) {
-            let (slot, value) = self.deliver_note(&cells, predicted, rows != 1.0 || !self.log.sampled)?;
-            self.ledger.open.entry(slot).or_default().push(Entry { value, weight: predicted.log_weight, rows });
+        for alike in outbox.filtered.chunk_by(|a, b| a.0.label.same(b.0.label) && a.0.index == b.0.index) {
+            let slot = self.slot_of(&cells, alike[0].0)?;
+            self.ledger.open.entry(slot).or_default().extend(alike.iter().map(|&(predicted, rows)| {
+                let value =
+                    self.importer.deliver(&cells, &mut self.store, predicted.value, rows != 1.0 || !self.log.sampled);
+                Entry { value, weight: predicted.log_weight, rows }
+            }));
         }
+        outbox.filtered.clear();
         let (mut notes, mut crowded) = (outbox.notes.as_slice(), None);
         for Arrival { mut cohort, end, notes: count } in outbox.arrivals.drain(..) {
             let merging = cohort.ancestor.is_none() || cohort.block.is_some();
@@ -148,10 +153,9 @@ impl Population<'_> {
     }
 
     #[inline]
-    fn deliver_note(&mut self, cells: &Heap, predicted: Predicted, merging: bool) -> Result<(Slot, Value)> {
+    fn slot_of(&mut self, cells: &Heap, predicted: Predicted) -> Result<Slot> {
         let label = self.importer.deliver(cells, &mut self.store, predicted.label, true);
-        let slot = self.ledger.slot(&Heap::over(self.job.constants, &self.store), label, predicted.index)?;
-        Ok((slot, self.importer.deliver(cells, &mut self.store, predicted.value, merging)))
+        self.ledger.slot(&Heap::over(self.job.constants, &self.store), label, predicted.index)
     }
 
     /// Adds the first `count` of `notes` to `delivered`, and gives the rest.
@@ -165,7 +169,10 @@ impl Population<'_> {
         delivered: &mut SmallVec<[(Slot, Value); 4]>,
     ) -> Result<&'n [Predicted]> {
         for &predicted in &notes[..count] {
-            delivered.push(self.deliver_note(cells, predicted, merging)?);
+            delivered.push((
+                self.slot_of(cells, predicted)?,
+                self.importer.deliver(cells, &mut self.store, predicted.value, merging),
+            ));
         }
         Ok(&notes[count..])
     }

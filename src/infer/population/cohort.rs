@@ -157,9 +157,7 @@ impl Block {
 
     /// Brings the total and the ESS up to date, and gives the log of the factor that the total has changed by.
     pub fn reweigh(&mut self) -> f64 {
-        let mut weights = self.log_weights.clone();
-        let scale = exponentiate(&mut weights);
-        let (sum, squares) = crate::math::sum_and_squares(&weights);
+        let (scale, sum, squares) = crate::math::weight_sums(&self.log_weights);
         self.ess = sum * sum / squares;
         scale + sum.ln() - std::mem::replace(&mut self.log_total, scale + sum.ln())
     }

@@ -14,9 +14,10 @@ use super::worker::{Arrival, End, Leave, Worker};
 use crate::compile::{Join, Kind};
 use crate::dist::{self, Column, Kernel, Support};
 use crate::fault::Result;
+use crate::infer::columns::column_function;
 use crate::infer::forward;
 use crate::library::{self, Purity};
-use crate::math::{self, all_rows, fill_rows};
+use crate::math::{all_rows, sum_and_squares};
 use crate::options::Shortcut;
 use crate::value::{Heap, Identity, Items, Tag, Value};
 use crate::vm::{Death, Pause, Predicted, Resume};
@@ -212,8 +213,9 @@ impl Worker<'_> {
         let (builtin, rows) = (library::registry()[number], lanes.block.len());
         let heap = &mut self.machine.cx.heap;
         let is_nested = |&argument: &Value| argument.is_compound() && heap.holds_unknown(argument);
-        let computed = lanes.columns(heap, arguments).and_then(|columns| arithmetic(builtin.name, &columns, rows));
-        if let Some(column) = computed {
+        if let Some(function) = column_function(builtin.name, arguments.len()) {
+            let mut column = vec![0.0; rows];
+            function(&lanes.columns(heap, arguments)?, &mut column);
             return Some(self.give(lanes.lane(column)));
         }
         if let ("%log-density", &[dist, value]) = (builtin.name, arguments) {
@@ -279,9 +281,10 @@ impl Worker<'_> {
     /// Adds to each row's log weight. Rows that die leave at once, before they can fault.
     fn weigh(&mut self, lanes: &mut Lanes, added: &[f64], value: Value) -> Result<Option<Then>> {
         let rows = added.len();
-        let all_finite = all_rows([Column::Each(added)], rows, |[x]| x.is_finite());
-        let living: Vec<u32> =
-            (0..rows as u32).filter(|&row| !all_finite && added[row as usize] != f64::NEG_INFINITY).collect();
+        let all_finite = sum_and_squares(added).0.is_finite();
+        let living: Vec<u32> = (0..if all_finite { 0 } else { rows as u32 })
+            .filter(|&row| added[row as usize] != f64::NEG_INFINITY)
+            .collect();
         if !all_finite && (living.is_empty() || living.iter().any(|&row| !added[row as usize].is_finite())) {
             return Ok(None);
         }
@@ -289,7 +292,7 @@ impl Worker<'_> {
         self.machine.weigh(0.0, value)?;
         lanes.block.log_weights.iter_mut().zip(added).for_each(|(log_weight, added)| *log_weight += added);
         lanes.reweighed = true;
-        if !all_finite {
+        if !all_finite && living.len() < rows {
             self.bury((rows - living.len()) as u32, death);
             (lanes.block, lanes.cohort.rows) = (lanes.block.gather(&living), living.len() as u32);
         }
@@ -429,30 +432,4 @@ fn renumber(heap: &mut Heap, block: &mut Block, values: &mut [Value]) {
         Value::unknown(Tag::Lane, *number)
     };
     values.iter_mut().for_each(|value| *value = heap.substitute(*value, &mut renumbered));
-}
-
-/// The built-ins that are worth a vectorised loop. Any other is called for each row.
-fn arithmetic(name: &str, arguments: &[Column], rows: usize) -> Option<Vec<f64>> {
-    let mut results = Vec::new();
-    macro_rules! each {
-        ([$($column:ident),*] => $result:expr) => {{
-            results.resize(rows, 0.0);
-            fill_rows([$($column),*], &mut results, #[inline(always)] |[$($column),*]| $result)
-        }};
-    }
-    match (name, arguments) {
-        ("+", &[a, b]) => each!([a, b] => a + b),
-        ("-", &[a, b]) => each!([a, b] => a - b),
-        ("*", &[a, b]) => each!([a, b] => a * b),
-        ("/", &[a, b]) => each!([a, b] => a / b),
-        ("-", &[a]) => each!([a] => -a),
-        ("inc", &[a]) => each!([a] => a + 1.0),
-        ("dec", &[a]) => each!([a] => a - 1.0),
-        ("abs", &[a]) => each!([a] => a.abs()),
-        ("sqrt", &[a]) => each!([a] => a.sqrt()),
-        ("exp", &[a]) => each!([a] => <math::Polynomial as math::Elementary>::exp(a)),
-        ("log", &[a]) => each!([a] => <math::Polynomial as math::Elementary>::ln(a)),
-        _ => return None,
-    }
-    Some(results)
 }

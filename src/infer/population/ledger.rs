@@ -10,7 +10,7 @@ use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::job::result_label;
 use crate::infer::weights::{effective_size, exponentiate};
-use crate::value::{Exporter, Heap, Identity, Value};
+use crate::value::{Exporter, Heap, Identity, Tag, Value};
 
 /// A label, by number, and an index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +116,7 @@ impl Ledger {
         entries: &[Entry],
         is_random: bool,
     ) -> Result<Tally> {
-        let ess = is_random.then(|| distinct_rows(entries));
+        let ess = is_random.then(|| distinct_rows(heap, entries));
         let mut values = Vec::with_capacity(entries.len().min(1024));
         // A large value is exported once, however many edges carry it.
         let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
@@ -143,8 +143,26 @@ fn least(known: Option<Vec<u32>>, counts: Vec<u32>) -> Vec<u32> {
 }
 
 /// The effective sample size. Resampling leaves copies of a continuous draw side by side, and they count once.
-fn distinct_rows(entries: &[Entry]) -> f64 {
-    let is_drawn = |entry: &Entry| entry.value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x);
-    let copies = entries.chunk_by(|a, b| a.value.same(b.value) && is_drawn(a));
-    effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), copies[0].rows)))
+///
+/// A collection counts as its first, its middle or its last item does, whichever has the least variety.
+fn distinct_rows(heap: &Heap, entries: &[Entry]) -> f64 {
+    let item = |mut value: Value, half: usize| {
+        for _ in 0..8 {
+            if !value.is_compound() || value.width() == 0 {
+                break;
+            }
+            let skip = usize::from(value.is(Tag::BigVector) || value.is(Tag::View));
+            value = heap.cells(value)[(skip + (value.width() - 1 - skip) * half / 2) | usize::from(value.is(Tag::Map))];
+        }
+        value
+    };
+    // A double with few digits is one of the program's own, and no draw.
+    let is_drawn = |value: Value| value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x);
+    let size = |half: usize| {
+        let copies =
+            entries.chunk_by(|a, b| item(a.value, half).same(item(b.value, half)) && is_drawn(item(a.value, half)));
+        effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), copies[0].rows)))
+    };
+    let halves = if entries.first().is_some_and(|entry| entry.value.is_compound()) { 0..3 } else { 0..1 };
+    halves.map(size).fold(f64::INFINITY, f64::min)
 }

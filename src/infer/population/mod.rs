@@ -298,7 +298,7 @@ impl<'a> Population<'a> {
     }
 
     fn check_memory(&self) -> Result<()> {
-        let cohorts: usize = self.schedule.buckets.iter().map(|bucket| bucket.bytes()).sum();
+        let cohorts = self.schedule.bytes();
         let history = self.trellis.bytes();
         // Collecting the store needs room for a copy of what is live.
         let bytes = cohorts + history + self.store.bytes() * 3 / 2;

@@ -17,6 +17,9 @@ use crate::compile::{Join, Program};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Identity, Value};
 
+/// The most cohorts that an empty bucket keeps room for.
+const KEPT_ROOM: usize = 256;
+
 /// For each frame from the outermost, twice its instruction, plus one once that is under way.
 pub type Place = SmallVec<[u32; 4]>;
 
@@ -62,6 +65,7 @@ type Future = (Identity, Identity, bool);
 #[derive(Default)]
 pub struct Schedule {
     pub buckets: Vec<Bucket>,
+    numbers: FxHashMap<Place, usize>,
     waiting: BTreeMap<Place, usize>,
     /// The places of frames that wait for a call.
     contexts: IndexSet<Place, FxBuildHasher>,
@@ -96,7 +100,7 @@ impl Schedule {
                 Stop::Join(_, join) => place.push(u32::try_from(join).map_or(u32::MAX, |join| 2 * join + 1)),
                 Stop::Await => place = Place::from_slice(&[u32::MAX, u32::MAX]),
             }
-            self.buckets.iter().position(|bucket| bucket.place == place).unwrap_or_else(|| {
+            *self.numbers.entry(place.clone()).or_insert_with(|| {
                 let (cohorts, arrived, by_future, rounds) = Default::default();
                 self.buckets.push(Bucket { stop, place, cohorts, arrived, by_future, rounds });
                 self.buckets.len() - 1
@@ -134,6 +138,10 @@ impl Schedule {
 
     pub fn cohorts(&self) -> impl Iterator<Item = &Cohort> {
         self.waiting.values().flat_map(|&number| &self.buckets[number].cohorts)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.waiting.values().map(|&number| self.buckets[number].bytes()).sum()
     }
 
     pub fn cohorts_mut(&mut self) -> impl Iterator<Item = &mut Cohort> {
@@ -184,7 +192,7 @@ impl Bucket {
     }
 
     /// Roughly, taking the first cohort for all.
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         let rows = self.cohorts.first().and_then(|cohort| cohort.block.as_ref());
         self.cohorts.len()
             * (2 * size_of::<Cohort>()
@@ -244,13 +252,13 @@ impl Bucket {
                 trellis.set_total(cohort.node, cohort.log_weight);
             }
         }
-        // Clearing costs the table's capacity, which a past round may have left far too large.
-        if self.by_future.capacity() > 8 * self.cohorts.len().max(64) {
-            self.by_future = FxHashMap::default();
-        }
         self.by_future.clear();
         cohorts.clear();
         std::mem::swap(&mut self.cohorts, cohorts);
+        // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
+        if self.cohorts.capacity().max(cohorts.len()) > KEPT_ROOM {
+            (self.cohorts, self.arrived, self.by_future) = Default::default();
+        }
     }
 }
 

@@ -1,0 +1,33 @@
+//! The built-ins that are worth a vectorised loop, for lanes and for the tape's batches.
+
+use crate::math::{Column, Elementary, Polynomial, fill_rows};
+
+/// Fills its second argument with a built-in's result for each row of its first.
+pub type ColumnFunction = fn(&[Column], &mut [f64]);
+
+/// What the built-in called `name` does to `count` arguments, of which one at least is a double.
+pub fn column_function(name: &str, count: usize) -> Option<ColumnFunction> {
+    macro_rules! each {
+        ([$($number:ident),*] => $result:expr) => {
+            |columns, results| {
+                if let &[$($number),*] = columns {
+                    fill_rows([$($number),*], results, #[inline(always)] |[$($number),*]| $result);
+                }
+            }
+        };
+    }
+    Some(match (name, count) {
+        ("+", 2) => each!([a, b] => a + b),
+        ("-", 2) => each!([a, b] => a - b),
+        ("*", 2) => each!([a, b] => a * b),
+        ("/", 2) => each!([a, b] => a / b),
+        ("-", 1) => each!([a] => -a),
+        ("inc", 1) => each!([a] => a + 1.0),
+        ("dec", 1) => each!([a] => a - 1.0),
+        ("abs", 1) => each!([a] => a.abs()),
+        ("sqrt", 1) => each!([a] => a.sqrt()),
+        ("exp", 1) => each!([a] => Polynomial::exp(a)),
+        ("log", 1) => each!([a] => Polynomial::ln(a)),
+        _ => return None,
+    })
+}
