@@ -72,11 +72,13 @@ pub(super) fn of_sweep(cases: &[Case]) -> Vec<Chart> {
     let at_size = |measure: fn(&Row) -> Option<f64>| {
         across(&|comparison, backend| measure(rows_of(comparison, backend).iter().find(|row| row.size == size)?))
     };
+    let has_ladder = first.rows.iter().any(|row| row.size != size);
     let mixing = across(&|comparison, backend| Some(comparison.mixing_time(backend)? as f64));
     let mut charts = vec![
         curves(&format!("Error at size {}", count(size)), at_size(|row| row.mean_jsd), swept, &divergences),
         curves(&format!("Time at size {}", count(size)), at_size(|row| row.seconds), swept, &times),
-        curves(&format!("Mixing time for a mean JSD of {}", first.epsilon), mixing, swept, &sizes),
+        curves(&format!("Mixing time for a mean JSD of {}", first.epsilon), mixing, swept, &sizes)
+            .filter(|_| has_ladder),
     ];
     for (backend, _) in first.by_backend() {
         let curve = |((case, setting), colour): ((&Case, &&(String, String)), Colour)| {

@@ -19,7 +19,7 @@ const MOST_CHARTS: usize = 60;
 
 /// Writes the page for one run of `program`.
 pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source) -> io::Result<()> {
-    let mut page = Page::open(out, program.name())?;
+    let mut page = Page::open(out, file_name(program))?;
     page.element("p", "lead", &verdict(answer))?;
     choice(answer).iter().try_for_each(|reason| page.element("p", "aside", reason))?;
     page.element("p", "aside", &facts(answer).join(" · "))?;
@@ -37,7 +37,7 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
 
 /// Writes the page for a comparison of backends on `program`, or for a sweep of them.
 pub fn write_comparison_page(out: &mut impl Write, cases: &[Case], program: &Source) -> io::Result<()> {
-    let mut page = Page::open(out, &format!("Backends compared on {}", program.name()))?;
+    let mut page = Page::open(out, &format!("Backends compared on {}", file_name(program)))?;
     page.element(
         "p",
         "aside",
@@ -67,4 +67,8 @@ pub fn write_comparison_page(out: &mut impl Write, cases: &[Case], program: &Sou
         }
     }
     page.close(program)
+}
+
+fn file_name(program: &Source) -> &str {
+    program.name().rsplit(std::path::is_separator).next().unwrap_or_default()
 }

@@ -134,6 +134,9 @@ fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
     }
     let rows: Vec<(Datum, f64)> = totals(steps).into_iter().map(|(value, total)| (value.clone(), total)).collect();
     let shown = Some(likeliest(&rows, MOST_VALUES)).filter(|shown| !shown.is_empty())?;
+    if shown.iter().map(|row| row.1).sum::<f64>() < 0.5 {
+        return Some(variety(name, steps));
+    }
     let mut marks = Vec::new();
     for column in steps.chunks(steps.len().div_ceil(MOST_STEPS)) {
         let (chances, start, end) = (totals(column), column[0].0 - 0.5, column[column.len() - 1].0 + 0.5);
@@ -146,6 +149,16 @@ fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
     caption.insert(0, "The darker, the more probable.".to_owned());
     let time = Axis::whole("step", steps.iter().flat_map(|step| [step.0 - 0.5, step.0 + 0.5]));
     Some(Chart { marks, caption, ..Chart::new(name, time, values) })
+}
+
+/// For a series with so many values that a heat map of the likeliest would be all but blank.
+fn variety(name: &str, steps: &[(f64, &Summary)]) -> Chart {
+    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.len() as f64));
+    let sizes: Vec<Point> = steps.iter().step_by(steps.len().div_ceil(2 * MOST_STEPS)).filter_map(size).collect();
+    let time = Axis::whole("step", sizes.iter().map(|point| point.0));
+    let values = Axis::whole("distinct values", sizes.iter().map(|point| point.1).chain([0.0]));
+    let caption = vec!["There are too many values to draw.".to_owned()];
+    Chart { marks: vec![Mark::Line(sizes, BLUE)], caption, ..Chart::new(name, time, values) }
 }
 
 /// An axis of values from the top down. Long ones are numbered, and spelt out in the caption that comes with it.
