@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use super::gather::Whole;
 use super::{Context, builtins};
 use crate::datum::Datum;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{Heap, Tag, Value};
 
 /// The most bytes in a string, under any limit on memory.
@@ -43,7 +43,10 @@ impl Text {
     }
 
     pub fn add(&mut self, more: impl fmt::Display) -> Result<()> {
-        write!(self, "{more}").map_err(|_| Fault::out_of_memory())
+        write!(self, "{more}").map_err(|_| match self.room {
+            MAX_TEXT => Fault::of_kind(FaultKind::Limit, "a string cannot be longer than 256 MiB"),
+            _ => Fault::out_of_memory(),
+        })
     }
 
     pub fn add_value(&mut self, heap: &Heap, value: Value, style: Style) -> Result<()> {
