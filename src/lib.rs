@@ -38,3 +38,8 @@ pub use session::{Distribution, Entry, Filter, Listing, Reply, Session, Standing
 pub use source::{Source, Span};
 pub use syntax::read_datum;
 pub use syntax::{Token, TokenKind, tokens};
+
+/// Makes the Rust example in the README a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -12,6 +12,8 @@ mod distributions;
 #[cfg(unix)]
 mod docs;
 mod embedding;
+#[cfg(unix)]
+mod gallery;
 mod programs;
 mod reference;
 mod repl;
