@@ -141,6 +141,15 @@ fn assert_gradient_is_exact(loss: &mut dyn Loss, weights: &[f64]) {
 }
 
 #[test]
+fn the_fast_exponential_is_good_to_two_places() {
+    let logs: Vec<f64> = (0..70_000).map(|step| f64::from(step) * -0.0101).collect();
+    let mut found = [&logs[..], &[f64::NEG_INFINITY, f64::NAN]].concat();
+    crate::math::exp_each_negative(&mut found);
+    logs.iter().zip(&found).for_each(|(log, found)| assert_close(found / log.exp(), 1.0, f64::EPSILON));
+    assert!(found[logs.len()] == 0.0 && found[logs.len() + 1].is_nan());
+}
+
+#[test]
 fn every_backup_agrees_with_value_iteration() {
     // The largest is too wide to eliminate, and the smallest have several components.
     for (seed, states) in [(1, 1), (2, 3), (3, 8), (4, 40), (5, 700)] {

@@ -128,6 +128,14 @@ pub fn exp_each(numbers: &mut [f64]) {
     }
 }
 
+/// As [`exp_each`] but faster, for numbers that are at most 0.
+#[multiversion(targets("x86_64+avx2+fma"))]
+pub fn exp_each_negative(numbers: &mut [f64]) {
+    for number in numbers {
+        *number = Polynomial::exp_of_negative(*number);
+    }
+}
+
 /// Replaces each number by its natural logarithm.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn ln_each(numbers: &mut [f64]) {

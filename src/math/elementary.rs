@@ -89,6 +89,24 @@ fn power_of_two(rounded: f64) -> f64 {
     f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52)
 }
 
+impl Polynomial {
+    /// `exp(x)` for `x <= 0`, with 0 in place of the subnormals. It takes half the time where multiplying and adding are
+    /// one instruction, and gives the same bits elsewhere.
+    #[inline(always)]
+    pub(super) fn exp_of_negative(x: f64) -> f64 {
+        let rounded = x.mul_add(LOG2_E, ROUNDER);
+        let exponent = rounded - ROUNDER;
+        let reduced = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
+        let square = reduced * reduced;
+        let (mut even, mut odd) = (EXP_SERIES[10], EXP_SERIES[11]);
+        for pair in (0..5).rev() {
+            (even, odd) = (even.mul_add(square, EXP_SERIES[2 * pair]), odd.mul_add(square, EXP_SERIES[2 * pair + 1]));
+        }
+        let mantissa = 1.0 + square.mul_add(reduced.mul_add(odd, even), reduced);
+        if x < -708.0 { 0.0 } else { mantissa * power_of_two(rounded) }
+    }
+}
+
 impl Elementary for Polynomial {
     #[inline(always)]
     fn exp(x: f64) -> f64 {

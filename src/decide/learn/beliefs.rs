@@ -13,6 +13,7 @@ use crate::fault::{Fault, Result};
 
 /// The most moves in the search for a finite start.
 const MOST_RETREATS: usize = 200;
+const ENOUGH_EPISODES: usize = 8;
 
 pub struct GraphLoss<'a> {
     graph: &'a Graph,
@@ -46,11 +47,20 @@ impl<'a> GraphLoss<'a> {
                 .unzip(),
         };
         let discount = learning.planning.discount;
-        let mut demonstrated = vec![0.0; graph.features.len()];
-        for (choice, share) in episodes.each(0..episodes.count()).flat_map(|episode| discounted(episode, discount)) {
-            add_counts(&graph.counts[choice.arc], share, &mut demonstrated);
+        let [mut demonstrated, mut squares, mut counts] = [(); 3].map(|()| vec![0.0; graph.features.len()]);
+        for episode in episodes.each(0..episodes.count()) {
+            discounted(episode, discount)
+                .for_each(|(choice, share)| add_counts(&graph.counts[choice.arc], share, &mut counts));
+            for ((count, total), square) in counts.iter_mut().zip(&mut demonstrated).zip(&mut squares) {
+                (*total, *square, *count) = (*total + *count, *square + *count * *count, 0.0);
+            }
         }
-        let (weights, solution) = (weights_of(graph, learning)?, Solution::new(graph, learning.planning));
+        let (mut weights, solution) = (weights_of(graph, learning)?, Solution::new(graph, learning.planning));
+        // At the minimum the curvature is about the variance of the counts, which enough episodes show.
+        for (index, weight) in weights.iter_mut().enumerate().filter(|_| episodes.count() >= ENOUGH_EPISODES) {
+            let scatter = squares[index] - demonstrated[index].powi(2) / episodes.count() as f64;
+            weight.size = (scatter.max(0.0) / all.len() as f64).sqrt().max(weight.size / 5.0).min(weight.size * 10.0);
+        }
         let (objective, latest) = (learning.objective, Vec::new());
         Ok(GraphLoss {
             graph,

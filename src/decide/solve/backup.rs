@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use crate::decide::graph::{Count, Graph, LANES, Outcome, Quad};
+use crate::decide::graph::{Count, Graph, LANES, Link, Outcome, Quad};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
-use crate::math::{exp_each, ln_each};
+use crate::math::{exp_each_negative, ln_each};
 
 /// Under the optimal backup, actions this close to the best share its probability.
 pub const TIE: f64 = 1e-9;
@@ -88,7 +88,7 @@ impl Rewards {
             *value = shares[start..].iter().copied().fold(f64::NEG_INFINITY, larger);
             shares[start..].iter_mut().for_each(|share| *share -= *value);
         }
-        exp_each(shares);
+        exp_each_negative(shares);
         let mut rest = &mut shares[..];
         for (outcomes, value) in outcomes.each(arcs).zip(values) {
             let shares;
@@ -136,7 +136,7 @@ impl<'a> Sweeper<'a> {
             chances.as_flattened_mut().iter_mut().for_each(|chance| *chance = f64::from(*chance >= -tie));
             normalise(bounds, chances, &mut self.totals);
         } else {
-            exp_each(chances.as_flattened_mut());
+            exp_each_negative(chances.as_flattened_mut());
             normalise(bounds, chances, &mut self.totals);
             ln_each(&mut self.totals);
             values.iter_mut().zip(&self.totals).for_each(|(value, log_total)| *value += log_total);
@@ -173,16 +173,26 @@ fn each_node(bounds: &[u32], quads: &mut [Quad], numbers: &mut [f64], mut visit:
     }
 }
 
+#[inline(always)]
+fn add_links(links: &[Link], later: &[f64], sums: &mut Quad) {
+    for link in links {
+        let later = later[link.node as usize];
+        *sums = from_fn(|lane| sums[lane] + link.probabilities[lane] * later);
+    }
+}
+
 /// Q as the reward plus the discounted average of what follows.
 #[multiversion(targets("x86_64+avx2"))]
 fn average(graph: &Graph, rewards: &Rewards, quads: Range<usize>, later: &[f64], values: &mut [Quad]) {
     let discount = rewards.discount;
     for ((links, reward), value) in graph.links.each(quads.clone()).zip(&rewards.arcs[quads]).zip(values) {
         let mut ahead = [0.0; LANES];
-        for link in links {
-            let later = later[link.node as usize];
-            ahead = from_fn(|lane| ahead[lane] + link.probabilities[lane] * later);
+        // Whole fours are unrolled, which spares most of the loop's tests.
+        let (fours, rest) = links.as_chunks::<4>();
+        for four in fours {
+            add_links(four, later, &mut ahead);
         }
+        add_links(rest, later, &mut ahead);
         *value = from_fn(|lane| reward[lane] + discount * ahead[lane]);
     }
 }
@@ -200,7 +210,7 @@ fn subtract_best(bounds: &[u32], quads: &mut [Quad], bests: &mut [f64]) {
 fn normalise(bounds: &[u32], quads: &mut [Quad], totals: &mut [f64]) {
     each_node(bounds, quads, totals, |quads, found| {
         let sum = quads.iter().map(total).reduce(|a, b| a + b).unwrap_or_default();
-        quads.iter_mut().for_each(|quad| *quad = quad.map(|chance| chance / sum));
+        quads.iter_mut().for_each(|quad| *quad = quad.map(|chance| chance * sum.recip()));
         *found = sum;
     });
 }
