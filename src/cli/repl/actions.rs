@@ -39,7 +39,7 @@ impl Repl {
             Command::Clear => return self.forget(&Vec::from_iter(0..self.bench.listing().len())),
             Command::Run { question } => {
                 let (model, flags) = self.pose(&question, &given)?;
-                return self.infer(&model, &flags.options(), question.format, &monitor);
+                return self.infer(&model, &flags, question.format, &monitor);
             }
             Command::Compare { question, plan } => {
                 if question.format != Format::Table {

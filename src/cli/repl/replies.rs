@@ -1,12 +1,12 @@
 //! What the REPL says to a form.
 
 use verger::report::figures::count;
-use verger::report::{self, Tone, shorten};
-use verger::{Datum, Entry, FaultKind, Model, Options, Reply, Standing, Symbol};
+use verger::report::{Tone, shorten};
+use verger::{Datum, Entry, FaultKind, Model, Reply, Standing, Symbol};
 
 use super::Repl;
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::flags::Format;
+use crate::cli::flags::{Format, InferenceFlags};
 use crate::cli::monitor::Monitor;
 use crate::cli::{run, terminal};
 
@@ -26,7 +26,9 @@ impl Repl {
         match reply? {
             Reply::Value(value) if self.interactive => {
                 let tone = if value == Datum::Nil { Tone::Faint } else { Tone::Plain };
-                self.say(tone, &shorten(&abridged(&value).to_string(), SHOWN_LINES * terminal::look().width))
+                let look = terminal::look();
+                let text = shorten(&abridged(&value).to_string(), SHOWN_LINES * look.width);
+                self.say(tone, look.wrap(text.split(' '), " ", 1).trim_end())
             }
             Reply::Value(value) => terminal::print(&format!("{value}\n")),
             Reply::Defined { name, standing, value, is_distribution, replaced, awaited } => {
@@ -57,19 +59,17 @@ impl Repl {
                     self.bench.listing().iter().filter(|line| line.standing == Standing::Observation).count();
                 self.say(Tone::Faint, &format!("observed ({} so far)", count(observations)))
             }
-            Reply::Posterior(model) => self.infer(&model, &self.flags.options(), Format::Table, &monitor),
+            Reply::Posterior(model) => self.infer(&model, &self.flags, Format::Table, &monitor),
             Reply::Done => Ok(()),
         }
     }
 
-    pub(super) fn infer(&self, model: &Model, options: &Options, format: Format, monitor: &Monitor) -> Outcome {
-        let answer = model.infer(options, monitor);
+    pub(super) fn infer(&self, model: &Model, flags: &InferenceFlags, format: Format, monitor: &Monitor) -> Outcome {
+        let answer = model.infer(&flags.options(), monitor);
         monitor.finish()?;
-        let answer = answer.map_err(|fault| self.bench.session().explain(fault))?;
-        match format {
-            Format::Table => terminal::print(&report::table(&answer, terminal::look()))?,
-            other => run::show(&answer, other)?,
-        }
+        let mut answer = answer.map_err(|fault| self.bench.session().explain(fault))?;
+        answer.warnings.extend(flags.only.unmatched(&answer.predictions));
+        run::show(&answer, format)?;
         if answer.interrupted { Err(Failure::Interrupted) } else { Ok(()) }
     }
 }

@@ -55,7 +55,7 @@ declare! {
 
     /// Reads a file's forms in place of this one. The path is a string, taken from the folder of the file that names it
     /// or else from the working folder. It works only at the top level.
-    #[example("(load-file \"programs/hmm.ppl\") :loaded" => ":loaded")]
+    #[example("(load-file \"programs/office.ppl\") :loaded" => ":loaded")]
     "load-file" "path" => Macro(|used, _| Err(used.form.fault("`load-file` works only at the top level")));
 
     /// Does nothing. A Java class is a fault only where it is used.
