@@ -18,7 +18,7 @@ mod tokens;
 
 use std::sync::Arc;
 
-pub use forms::{Syntax, all_syntax};
+pub use forms::all_syntax;
 pub use namespace::Namespace;
 pub use run::{RunPart, one_run};
 pub use statement::{Loader, Role, Statement, statements};

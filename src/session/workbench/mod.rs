@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Session;
 use super::chance::Chance;
 use super::compile::chosen_query;
-use super::program::{Program, Step};
+use super::program::Step;
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::runtime::Model;
