@@ -23,6 +23,9 @@ impl Session {
     pub fn compile(&self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
         let mut session = self.clone();
         let steps = self.read(source, &mut session.namespace)?;
+        if steps.is_empty() {
+            return Err(Fault::new("there is no program here, only blanks or comments").at(&Span::new(source, 0..0)));
+        }
         session.files.detach();
         session.name_program(source);
         let Some(query) = chosen_query(&steps, query)? else {

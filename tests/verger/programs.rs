@@ -87,6 +87,7 @@ fn only_what_the_query_needs_is_evaluated() {
         assert_eq!(certain(&session(), program), result, "{program}");
     }
     assert!(refusal(&session(), "(defn f [] (if false (gone) 1))\n(defquery q [] (f))").contains("model.ppl:1:23"));
+    assert!(refusal(&session(), "; to do").contains("no program"));
     assert!(refusal(&session(), "(def a b) (def b 1) (defquery q [] a)").contains("before it has a value"));
 }
 
