@@ -212,6 +212,8 @@ impl Population<'_> {
         self.evidence.add(log_weight);
         self.squares.add(2.0 * log_weight - cohort.ess().ln());
         self.finished_rows += u64::from(cohort.rows);
+        self.finished_states += usize::from(cohort.is_enumerated());
+        self.log.note_states(self.finished_states, false);
         Ok(())
     }
 

@@ -36,10 +36,10 @@ impl Population<'_> {
         let stop = self.schedule.buckets[number].stop;
         let states = cohorts.iter().filter(|cohort| cohort.is_enumerated()).count();
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && cohorts.iter().any(|cohort| cohort.unpruned);
-        self.log.note_states(states, ends_step);
         if let Stop::Join(..) = stop {
             self.count_round(number, cohorts, ends_step)?;
         }
+        self.log.note_states(states, ends_step);
         let most = if ends_step { self.plan.size } else { self.plan.size.saturating_mul(SLACK) };
         if states > most {
             if let Err(verdict) = self.prune(cohorts, most) {

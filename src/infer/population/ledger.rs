@@ -89,7 +89,7 @@ impl Ledger {
     }
 
     /// Takes the filter's tallies that every live run is past, by index, or all if `passed` is none.
-    pub fn close(&mut self, heap: &Heap, passed: Option<&[u32]>, is_random: bool) -> Result<Vec<Tally>> {
+    pub fn close(&mut self, heap: &Heap, passed: Option<&[u32]>, ess_bound: Option<f64>) -> Result<Vec<Tally>> {
         let is_past =
             |counts: &[u32], slot: Slot| counts.get(slot.label as usize).is_some_and(|&count| count > slot.index);
         let mut closing: Vec<_> =
@@ -102,7 +102,7 @@ impl Ledger {
             entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
             let reached_by_all =
                 slot == Slot::RESULT || self.finished.as_ref().is_none_or(|finished| is_past(finished, slot));
-            self.tally(heap, &mut exporter, slot, reached_by_all.then_some(1.0), &entries, is_random)
+            self.tally(heap, &mut exporter, slot, reached_by_all.then_some(1.0), &entries, ess_bound)
         };
         closing.into_iter().map(close).collect()
     }
@@ -114,9 +114,9 @@ impl Ledger {
         slot: Slot,
         mass: Option<f64>,
         entries: &[Entry],
-        is_random: bool,
+        ess_bound: Option<f64>,
     ) -> Result<Tally> {
-        let ess = is_random.then(|| distinct_rows(heap, entries));
+        let ess = ess_bound.map(|bound| distinct_rows(heap, entries).min(bound));
         let mut values = Vec::with_capacity(entries.len().min(1024));
         // A large value is exported once, however many edges carry it.
         let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();

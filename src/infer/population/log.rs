@@ -1,9 +1,14 @@
 //! What a sweep notes about itself, to say how far its answer can be trusted.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashSet;
 
 use super::cohort::Cohort;
 use crate::infer::forward::Furthest;
+
+/// The steps after which a filter is taken to have got over a loss of particles.
+const RECENT_STEPS: usize = 8;
 
 #[derive(Default)]
 pub struct Log {
@@ -22,6 +27,7 @@ pub struct Log {
     pub furthest: Furthest,
     /// The ancestors of the finished particles that made a continuous draw.
     pub ancestors: FxHashSet<u32>,
+    recent_ess: VecDeque<f64>,
     /// The most states anywhere, and between two steps.
     peaks: [usize; 2],
 }
@@ -41,6 +47,12 @@ impl Log {
         if self.peaks[1] > 0 { self.peaks[1] } else { self.peaks[0].max(1) }
     }
 
+    /// The most that a prediction's effective sample size can be, if it has one: copies that resampling made add nothing.
+    pub(super) fn ess_bound(&self, filtering: bool) -> Option<f64> {
+        let least = if filtering { self.recent_ess.iter().copied().reduce(f64::min) } else { self.least_ess };
+        (self.sampled || self.mass_pruned.is_some()).then_some(least.unwrap_or(f64::INFINITY))
+    }
+
     pub fn ancestors(&self) -> Option<usize> {
         Some(self.ancestors.len()).filter(|&count| count > 0)
     }
@@ -53,6 +65,8 @@ impl Log {
     /// A bucket that holds few of the particles says little about them all.
     pub(super) fn note_ess(&mut self, ess: f64, rows: usize, particles: usize) {
         if 2 * rows >= particles {
+            self.recent_ess.truncate(RECENT_STEPS - 1);
+            self.recent_ess.push_front(ess);
             self.least_ess = Some(ess.min(self.least_ess.unwrap_or(f64::INFINITY)));
         }
     }

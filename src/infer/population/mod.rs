@@ -105,10 +105,11 @@ pub struct Population<'a> {
     open_loops: Vec<usize>,
     /// The particles that have died since the last resampling.
     dead_rows: u64,
-    /// Of the finished runs: the sum of the weights, that of their squares by row, and the number of rows.
+    /// Of the finished runs: the sum of the weights, that of their squares by row, and the number of rows and of states.
     evidence: LogSum,
     squares: LogSum,
     finished_rows: u64,
+    finished_states: usize,
     /// The end of the most probable finished run.
     best: Node,
     /// The sizes at which the store and the trellis are next collected.
@@ -142,6 +143,7 @@ impl<'a> Population<'a> {
             evidence: LogSum::default(),
             squares: LogSum::default(),
             finished_rows: 0,
+            finished_states: 0,
             best: NO_HISTORY,
             collect_at: [
                 job.options.nursery.unwrap_or(LEAST_GROWTH),
@@ -221,7 +223,7 @@ impl<'a> Population<'a> {
     fn reset(&mut self, seed: u64) {
         (self.seed, self.rng, self.barriers) = (seed, random::stream(seed, &[]), 0);
         (self.evidence, self.squares) = Default::default();
-        (self.dead_rows, self.finished_rows, self.best) = (0, 0, NO_HISTORY);
+        (self.dead_rows, self.finished_rows, self.finished_states, self.best) = (0, 0, 0, NO_HISTORY);
         self.log = Log::starting(!self.plan.enumerates, std::mem::take(&mut self.log.furthest));
         self.trellis.clear_history();
         self.schedule.clear();

@@ -12,9 +12,8 @@ use crate::random::Rng;
 use crate::value::{Exporter, Heap};
 
 impl Population<'_> {
-    /// Whether the answer has a Monte Carlo error.
-    fn is_random(&self) -> bool {
-        self.log.sampled || self.log.mass_pruned.is_some() && !self.plan.best
+    fn ess_bound(&self) -> Option<f64> {
+        self.log.ess_bound(self.plan.filtering).filter(|_| !self.plan.best)
     }
 
     /// Reports a filter's predictions that every live run is past. Those not in the schedule are `cohorts`.
@@ -26,7 +25,7 @@ impl Population<'_> {
         let counts = cohorts.iter().chain(self.schedule.cohorts()).map(|cohort| heap.counts_of(cohort.run));
         let passed = self.ledger.fewest(&heap, counts)?.unwrap_or_default();
         report.answer.exact = self.log.is_exact();
-        for tally in self.ledger.close(&heap, Some(&passed), self.is_random())? {
+        for tally in self.ledger.close(&heap, Some(&passed), self.ess_bound())? {
             self.log.note_tally(&tally);
             report.add(self.job, tally);
         }
@@ -53,9 +52,9 @@ impl Population<'_> {
 
     /// Reports every prediction that is left.
     pub fn report(&mut self, report: &mut Report) -> Result<()> {
-        let (heap, is_random) = (Heap::over(self.job.constants, &self.store), self.is_random());
+        let (heap, ess_bound) = (Heap::over(self.job.constants, &self.store), self.ess_bound());
         report.labels.extend(self.ledger.labels.iter().cloned());
-        let filtered = self.ledger.close(&heap, None, is_random)?;
+        let filtered = self.ledger.close(&heap, None, ess_bound)?;
         let mut add = |tally: Tally| {
             self.log.note_tally(&tally);
             report.add(self.job, tally);
@@ -76,7 +75,7 @@ impl Population<'_> {
             let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
             // A prediction that every run makes must not seem to be missed, by rounding.
             let mass = Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass });
-            add(self.ledger.tally(&heap, &mut exporter, notes[alike[0] as usize].slot, mass, &entries, is_random)?);
+            add(self.ledger.tally(&heap, &mut exporter, notes[alike[0] as usize].slot, mass, &entries, ess_bound)?);
         }
         Ok(())
     }
