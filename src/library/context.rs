@@ -48,6 +48,11 @@ pub trait Server: Sync {
         false
     }
 
+    /// How many queries and agents the run is inside.
+    fn depth(&self) -> usize {
+        0
+    }
+
     /// The stream, if one is open.
     fn stream(&self) -> Option<&Stream> {
         None

@@ -1,6 +1,7 @@
 //! The cells of a run, on which the prelude builds `mem` and lazy sequences.
 
 use super::builtins;
+use crate::fault::Fault;
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
 /// `cells` without those that neither `roots` nor the cells in `lasting` lead to.
@@ -31,15 +32,20 @@ builtins! {
     /// A cell that nothing in this run uses, holding `content`.
     Effect "%cell"(cx, content: Value) {
         // Equal runs pick equal numbers. The strides grow, since a collection may leave many in use above the count.
-        let free = (0_u64..).map(|tries| Value::cell(cx.state.cells.entry_count() as u64 + tries.pow(3)));
+        // An inner query has numbers of its own, so that a cell which outlives it is never taken for another.
+        let first = (cx.server.depth() as u64) << 48 | cx.state.cells.entry_count() as u64;
+        let free = (0_u64..).map(|tries| Value::cell(first + tries.pow(3)));
         let cell = free.into_iter().find(|&cell| cx.heap.lookup(cx.state.cells, cell).is_none()).unwrap_or_default();
         cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
         Ok(cell)
     }
 
-    /// The content of `cell`, or nil if this run has put nothing in it.
+    /// The content of `cell`.
     Effect "%cell-get"(cx, cell: Value) {
-        Ok(cx.heap.lookup(cx.state.cells, cell).unwrap_or_default())
+        cx.heap.lookup(cx.state.cells, cell).ok_or_else(|| {
+            Fault::new("this uses a `mem` function, an atom or a lazy sequence of an inner query's run, which has ended")
+                .help("have the inner query return the values themselves")
+        })
     }
 
     /// Puts `content` in `cell`, and gives it.

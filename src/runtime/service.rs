@@ -174,6 +174,10 @@ impl Server for Service<'_> {
         self.stage.setting.watcher.should_stop()
     }
 
+    fn depth(&self) -> usize {
+        self.depth
+    }
+
     fn stream(&self) -> Option<&Stream> {
         self.stage.shared.stream.as_deref()
     }

@@ -38,11 +38,13 @@ struct Open {
 }
 
 impl Importer {
+    #[inline]
     fn begin(&mut self, unforwarded: usize) {
-        if self.forwarded.capacity() > 1 << 10 {
-            self.forwarded = FxHashMap::default();
+        if !self.forwarded.is_empty() {
+            // Clearing costs the table's capacity, which one large copy may have left far too large.
+            self.forwarded.clear();
+            self.forwarded.shrink_to(1 << 9);
         }
-        self.forwarded.clear();
         self.unforwarded = unforwarded;
     }
 
@@ -52,7 +54,7 @@ impl Importer {
     }
 
     fn copy<D: Destination>(&mut self, heap: &Heap, to: &mut D, root: Value) -> Value {
-        let mut finished = self.open::<D>(heap, root);
+        let mut finished = self.open(heap, to, root);
         while let Some(top) = self.open.last_mut() {
             if let Some(copy) = finished.take() {
                 self.cells[top.next] = copy;
@@ -61,24 +63,30 @@ impl Importer {
             if let Some(moving) = self.cells[top.next..].iter().position(|&cell| !stays(heap, to, cell)) {
                 top.next += moving;
                 let child = self.cells[top.next];
-                finished = self.open::<D>(heap, child);
+                finished = self.open(heap, to, child);
                 continue;
             }
             let place = to.place(&self.cells[top.start..]);
             finished = Some(top.value.moved_to(place));
             self.cells.truncate(top.start);
-            match self.unforwarded.checked_sub(1) {
-                Some(left) => self.unforwarded = left,
-                None => _ = self.forwarded.insert(top.key, place),
-            }
+            let key = top.key;
             self.open.pop();
+            self.forward(key, place);
         }
         finished.unwrap_or(root)
     }
 
-    /// Starts to copy `value`, or gives the copy that was made before.
     #[inline(always)]
-    fn open<D: Destination>(&mut self, heap: &Heap, value: Value) -> Option<Value> {
+    fn forward(&mut self, key: Identity, place: Value) {
+        match self.unforwarded.checked_sub(1) {
+            Some(left) => self.unforwarded = left,
+            None => _ = self.forwarded.insert(key, place),
+        }
+    }
+
+    /// Starts to copy `value`. Gives the copy if it was made before, or if no part of it has to move first.
+    #[inline(always)]
+    fn open<D: Destination>(&mut self, heap: &Heap, to: &mut D, value: Value) -> Option<Value> {
         let flattened = D::FLATTENS && is_short_view(heap, value);
         let key = if flattened { value.identity() } else { Identity(value.head & REGION, value.bits) };
         let shape = if flattened { Value::EMPTY_LIST } else { value };
@@ -88,10 +96,16 @@ impl Importer {
             return Some(shape.moved_to(place));
         }
         let start = self.cells.len();
-        if flattened {
-            heap.for_each_run(value, |run| self.cells.extend_from_slice(run));
+        if flattened && !value.is(Tag::List) {
+            heap.for_each_run(value, |run| self.cells.extend(run.iter().copied()));
         } else {
-            self.cells.extend_from_slice(heap.cells(value));
+            let cells = &heap.cells(value)[if flattened { value.extra() } else { 0 }..];
+            if cells.iter().all(|&cell| stays(heap, to, cell)) {
+                let place = to.place(cells);
+                self.forward(key, place);
+                return Some(shape.moved_to(place));
+            }
+            self.cells.extend_from_slice(cells);
         }
         self.open.push(Open { key, value: shape, start, next: start });
         None

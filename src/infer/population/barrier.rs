@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::cohort::Cohort;
+use super::cohort::{Cohort, Next};
 use super::control::{Going, SLACK};
 use super::ledger::{Entry, Slot};
 use super::trellis::END;
@@ -110,9 +110,10 @@ impl Population<'_> {
             }
             match end {
                 End::Parked(stop) => {
-                    cohort
-                        .values_mut()
-                        .for_each(|value| *value = self.importer.deliver(&cells, &mut self.store, *value, merging));
+                    cohort.run = self.importer.deliver(&cells, &mut self.store, cohort.run, merging);
+                    if let Next::Draw(dist) = &mut cohort.next {
+                        *dist = self.importer.deliver(&cells, &mut self.store, *dist, merging);
+                    }
                     let heap = Heap::over(self.job.constants, &self.store);
                     let number = self.schedule.bucket_for(&self.job.code.program, &heap, cohort.run, stop);
                     self.note_leaving(Some(number), cohort.log_weight);
