@@ -49,7 +49,12 @@ pub fn mark(instructions: &mut [Instruction], functions: &mut [Function]) {
                 Kind::Loop(head, _) => {
                     instructions[index].kind = Kind::Loop(head, calls.of_round(instructions, head, index).join());
                 }
-                Kind::Enter(_) if function.effects.draws && calls.is_recursive(number) => {
+                // The prelude recurs only to force lazy values, and any of the user's code that it calls has its own joins.
+                Kind::Enter(_)
+                    if function.effects.draws
+                        && !instructions[index].origin.span.is_library()
+                        && calls.is_recursive(number) =>
+                {
                     instructions[index].kind = Kind::Enter(function.effects.join());
                 }
                 _ => {}

@@ -13,7 +13,7 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{Exporter, Identity, Value};
 
 /// The states that one step may hold, as a budget of the marginal filter.
-const BUDGET: usize = 1 << 20;
+const BUDGET: usize = 1 << 17;
 
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;

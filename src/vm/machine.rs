@@ -88,7 +88,7 @@ impl Odometer {
         Odometer { steps: 0, ..self }
     }
 
-    /// How many times the run has passed the evidence that it counts the visits of.
+    /// How many times the run has met evidence.
     pub fn visits(self) -> u64 {
         self.visits.iter().copied().map(u64::from).sum()
     }

@@ -5,7 +5,7 @@ use crate::fault::Result;
 use crate::library::{self, Builtin};
 use crate::value::Tag;
 
-/// The `observe`s in loops whose visits each run counts, to say which visit failed.
+/// The `observe`s in loops whose visits each run counts, to say which visit failed. The last count is of all others.
 pub const COUNTED_SITES: usize = 4;
 
 /// A program that is ready to run.
@@ -214,7 +214,7 @@ impl Executable {
             operands: Vec::new(),
             builtins: library::registry(),
             largest_frame: program.functions.iter().map(|function| function.registers).max().unwrap_or(0),
-            counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES).collect(),
+            counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES - 1).collect(),
             program,
         };
         executable.ops = (0..executable.program.instructions.len()).map(|pc| executable.lower(pc)).collect();

@@ -171,8 +171,7 @@ pub(super) fn predicted(cx: &mut library::Context, label: Value, value: Value, l
 impl Executable {
     #[inline(always)]
     pub(super) fn count_visit(&self, pc: usize, visits: &mut [u32; COUNTED_SITES]) {
-        if let Some((_, visits)) = self.counted_sites.iter().zip(visits).find(|site| *site.0 == pc) {
-            *visits = visits.saturating_add(1);
-        }
+        let site = self.counted_sites.iter().position(|&site| site == pc).unwrap_or(COUNTED_SITES - 1);
+        visits[site] = visits[site].saturating_add(1);
     }
 }

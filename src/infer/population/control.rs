@@ -64,7 +64,9 @@ impl Population<'_> {
 
     fn count_round(&mut self, number: usize, cohorts: &mut Vec<Cohort>, ends_step: bool) -> Result<()> {
         let rounds = &mut self.schedule.buckets[number].rounds;
-        (rounds.total, rounds.quiet) = (rounds.total + 1, if ends_step { 0 } else { rounds.quiet + 1 });
+        let evidence = cohorts.iter().map(|cohort| cohort.odometer.visits()).max().unwrap_or(0);
+        let is_quiet = std::mem::replace(&mut rounds.evidence, evidence) >= evidence && !ends_step;
+        (rounds.total, rounds.quiet) = (rounds.total + 1, if is_quiet { rounds.quiet + 1 } else { 0 });
         if rounds.total == 1 {
             self.open_loops.push(number);
         }

@@ -51,6 +51,8 @@ pub struct Rounds {
     pub total: u64,
     /// Since the last evidence.
     pub quiet: u64,
+    /// The most evidence that a run of the last round had met.
+    pub evidence: u64,
     /// The weight that has left the loop.
     pub left: LogSum,
     /// The log weight that it had after a few rounds with no evidence.
