@@ -24,6 +24,8 @@ pub struct Rows {
     /// The program that reads the rows, and its other data.
     reader: Option<(Usage, Vec<Data>)>,
     failed: bool,
+    /// The line of the last row given.
+    last: String,
 }
 
 struct Body {
@@ -39,12 +41,22 @@ impl Rows {
     pub fn new(name: impl Into<String>, input: impl BufRead + Send + 'static) -> Rows {
         let (name, input, decoder) = (name.into(), Box::new(input), Some(encoding_rs::UTF_8.new_decoder()));
         let lines = Lines { name, input, decoder, text: String::new(), start: 0, after_return: false, number: 0 };
-        Rows { lines, body: None, reader: None, failed: false }
+        Rows { lines, body: None, reader: None, failed: false, last: String::new() }
     }
 
     /// Has the header checked against the keys that a program looks up, and only the columns that it reads watched.
     pub(crate) fn read_by(&mut self, usage: Usage, other_data: &[&Data]) {
         self.reader = Some((usage, other_data.iter().map(|&data| data.clone()).collect()));
+    }
+
+    /// Adds the last row that was read to the fault of a run, which has come no further.
+    pub(crate) fn explain(&self, fault: Fault) -> Fault {
+        let written = self.last.trim_end_matches('\n');
+        if self.failed || written.is_empty() {
+            return fault;
+        }
+        let row = Source::excerpt(&self.lines.name, written, self.lines.number);
+        fault.note("the last row that was read", &Span::new(&row, 0..written.len()))
     }
 
     /// Reads as far as the first row, and puts back what follows the header.
@@ -89,6 +101,7 @@ impl Rows {
             if let Some((usage, _)) = &self.reader {
                 body.columns.denials().try_for_each(|(key, cell)| usage.check_denial(key, cell))?;
             }
+            self.last = line;
             let is_read = |key| self.reader.as_ref().is_none_or(|(usage, _)| usage.trusts(key, &body.table.keys));
             return body
                 .columns

@@ -112,6 +112,8 @@ pub struct Report {
     pub tallies: Option<Vec<Tally>>,
     /// The labels, in the order in which they were first met.
     pub labels: IndexSet<Datum, FxBuildHasher>,
+    /// A bound on the effective size of any weighted tally.
+    pub most_ess: Option<f64>,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,
 }
@@ -146,17 +148,17 @@ impl Report {
     }
 
     #[inline]
-    fn digest(&self, job: &Job, tally: Tally) -> Option<Digested> {
+    fn digest(&self, job: &Job, mut tally: Tally) -> Option<Digested> {
         if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) {
             return None;
         }
         if self.tallies.is_some() {
             return Some(Digested::Whole(tally));
         }
-        let (only, is_result) = (&job.options.only, tally.label == result_label());
-        let asked =
-            crate::options::reports(only, &tally.label) || is_result && only.contains(&Datum::keyword("result"));
-        (asked && !(is_result && is_always_nil(&tally.values)))
+        if let (Values::Weighted { ess: Some(ess), .. }, Some(most)) = (&mut tally.values, self.most_ess) {
+            *ess = ess.min(most);
+        }
+        (is_asked_for(job.options, &tally.label) && !(tally.label == result_label() && is_always_nil(&tally.values)))
             .then(|| Digested::Summarised(Prediction::summarise(tally, self.answer.exact)))
     }
 
@@ -208,7 +210,10 @@ impl Report {
     }
 
     /// Offers the last predictions to the watcher, and puts all in the order of the answer.
-    pub fn finish(&mut self, watcher: &dyn Watcher) {
+    pub fn finish(&mut self, options: &Options, watcher: &dyn Watcher) {
+        for draw in self.answer.draws.iter_mut().flatten() {
+            draw.predictions.pop_if(|last| !is_asked_for(options, &last.0));
+        }
         self.sort_from(self.offered);
         self.offer(watcher);
         self.sort_from(0);
@@ -219,6 +224,10 @@ impl Report {
         let rank = |label: &Datum| if *label == result { None } else { self.labels.get_index_of(label) };
         self.answer.predictions[first..].sort_by_cached_key(|one| (rank(&one.label).unwrap_or(usize::MAX), one.index));
     }
+}
+
+fn is_asked_for(options: &Options, label: &Datum) -> bool {
+    options.reports(label) || *label == result_label() && options.only.contains(&Datum::keyword("result"))
 }
 
 fn is_always_nil(values: &Values) -> bool {

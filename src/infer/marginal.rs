@@ -26,6 +26,7 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report, strict: bool) -> Resul
     }
     let log = &population.log;
     if population.log_evidence() == f64::NEG_INFINITY {
+        report.answer.exact = log.is_exact();
         return Err(match log.is_exact() {
             true => {
                 log.furthest.fault("the evidence is impossible, and no run satisfies it", "check this against the data")

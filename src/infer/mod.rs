@@ -42,15 +42,15 @@ const MOST_WORK_TO_START: u64 = 1_500_000_000;
 
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    let Options { backend, best, filtering, .. } = *job.options;
+    let Options { backend, best, filtering, draws, .. } = *job.options;
     let whole_runs = |run: fn(&Job, &mut Report) -> Result<()>, report| {
         if filtering { prefix::run(job, report, run) } else { run(job, report) }
     };
     match backend {
         Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
         _ if best => Err(Fault::new("--best needs --backend marginal")),
+        Backend::Auto | Backend::Marginal | Backend::Smc if filtering && draws => return filter_and_draw(job, report),
         Backend::Auto => return auto::run(job, report),
-        Backend::Marginal | Backend::Smc if filtering && job.options.draws => filter_and_draw(job, report),
         Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),
         Backend::Importance => importance::run(job, report),
@@ -63,17 +63,20 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// A filter keeps no history, so its joint draws, which are given all the evidence, take a sweep of their own.
+/// A population that filters keeps no history, so its draws take a second pass.
 fn filter_and_draw(job: &Job, report: &mut Report) -> Result<()> {
     if job.server.stream().is_some() {
-        return Err(
-            Fault::new("a filter on a stream keeps no history to draw from").help("drop --draws or --filtering")
-        );
+        let fault = Fault::new("--draws needs whole runs, and a filter forgets the rows of its stream");
+        return Err(fault.help("leave out --draws or --filtering, or read the data from a file"));
     }
-    let mut smoothed = report.blank();
-    run(&Job { options: &Options { filtering: false, ..job.options.clone() }, ..*job }, &mut smoothed)?;
     run(&Job { options: &Options { draws: false, ..job.options.clone() }, ..*job }, report)?;
-    report.answer.draws = smoothed.answer.draws;
+    if !report.answer.interrupted {
+        let options = Options { backend: report.answer.backend, filtering: false, ..job.options.clone() };
+        let mut whole = report.blank();
+        run(&Job { options: &options, ..*job }, &mut whole)?;
+        whole.answer.warnings.into_iter().for_each(|warning| report.warn(format!("in the draws, {warning}")));
+        (report.answer.draws, report.answer.interrupted) = (whole.answer.draws, whole.answer.interrupted);
+    }
     Ok(())
 }
 

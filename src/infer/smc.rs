@@ -5,14 +5,12 @@ use rand::RngExt;
 
 use super::job::{Job, Report};
 use super::population::{Plan, Population};
-use super::{DEFAULT_SAMPLES, LEAST_ESS};
+use super::{DEFAULT_SAMPLES, LEAST_ESS, mh};
 use crate::answer::Draw;
 use crate::fault::{Fault, Result};
 use crate::random;
 
 const DEFAULT_PARTICLES: usize = 10_000;
-/// With fewer ancestors than this, what was drawn at the start has all but lost its variety.
-const LEAST_ANCESTORS: usize = 10;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let particles = job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1);
@@ -57,15 +55,27 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
         report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[u64::MAX]))?);
     }
-    population.report(report)?;
-
     // A small population is the caller's choice, and only a loss within it gets a warning.
     let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
-    if let Some(ess) = weights_ess.filter(|&ess| is_scant(4.0 * ess, 0.2)) {
-        report.warn(format!("the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or --backend mh"));
-    } else if let Some(ancestors) = ancestors.filter(|&ancestors| ancestors < LEAST_ANCESTORS.min(size / 20)) {
+    let filtering = population.plan.filtering;
+    // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
+    let founders = ancestors.map(|count| count as f64).filter(|&count| {
+        let matters = if filtering { is_scant(count, 0.05) } else { 2.0 * count < size as f64 };
+        matters && keeps_early_draw(job)
+    });
+    // Particles that look distinct at the end may all have come through one narrow step. A filter outlives that.
+    report.most_ess = weights_ess.into_iter().chain(founders).reduce(f64::min).filter(|_| !filtering);
+    population.report(report)?;
+
+    if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
+    {
         report.warn(format!(
-            "all particles descend from {ancestors} of the first, so what was drawn early, such as a fixed parameter, is \
+            "the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or \
+             --backend mh"
+        ));
+    } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
+        report.warn(format!(
+            "all particles descend from {founders} of the first, so what was drawn early, such as a fixed parameter, is \
              unreliable. Try more --particles, or --backend mh"
         ));
     } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
@@ -80,4 +90,12 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
         );
     }
     Ok(())
+}
+
+/// Where that cannot be found out, as of a stream, or is of no use, as in an inner query, it is taken to be so.
+fn keeps_early_draw(job: &Job) -> bool {
+    let mut rng = random::stream(job.options.seed, &[u64::MAX - 1]);
+    job.server.stream().is_some()
+        || job.call.is_some()
+        || !matches!(mh::keeps_early_draw(job, &mut rng), Ok(Some(false)))
 }

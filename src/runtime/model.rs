@@ -35,7 +35,7 @@ impl Model {
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, mut report) = (Instant::now(), Report::default());
         let exact_within = self.with_job(options, watcher, false, |job| infer::run(job, &mut report))?.1;
-        report.finish(watcher);
+        report.finish(options, watcher);
         let mut answer = report.answer;
         (answer.exact, answer.seed) = (answer.exact && exact_within, options.seed);
         (answer.filtering, answer.best) = (options.filtering && !options.best, options.best);
@@ -87,7 +87,8 @@ impl Model {
             recompiled = Some((world, code));
         }
         let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));
-        let stage = Stage::new(code, &world.constants, self.state, &self.shared, Setting { options, watcher });
+        let mut stage = Stage::new(code, &world.constants, self.state, &self.shared, Setting { options, watcher });
+        stage.is_model = true;
         stage.with_job(|job| Ok((work(job)?, stage.is_exact())))
     }
 }

@@ -80,17 +80,29 @@ impl Service<'_> {
         let mut report = Report::of_tallies();
         if !seed.is_nil() || options.best {
             options.seed = fixed.unwrap_or(seed.bits());
-            self.with_inner_job(&call, &options, |job| infer::run(job, &mut report))?;
+            self.with_inner_job(&call, &options, |job| self.or_no_evidence(infer::run(job, &mut report), &mut report))?;
             return as_map(&mut context.heap, report, &options);
         }
         self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), |heap, call| {
-            let sampled =
-                self.with_inner_job(call, &options, |job| infer::run_unless_sampled(job, &mut report, true))?;
+            let sampled = self.with_inner_job(call, &options, |job| {
+                self.or_no_evidence(infer::run_unless_sampled(job, &mut report, true), &mut report)
+            })?;
             if sampled.is_none() && !report.answer.exact {
                 self.stage.note_approximation();
             }
             if sampled.is_some() { Ok(Value::NIL) } else { as_map(heap, report, &options) }
         })
+    }
+
+    /// Inside a query, an inner one that loses every run has an evidence of zero, which the outer run may weigh.
+    fn or_no_evidence<T: Default>(&self, outcome: Result<T>, report: &mut Report) -> Result<T> {
+        match outcome {
+            Err(fault) if fault.kind == FaultKind::Impossible && (self.stage.is_model || self.depth > 0) => {
+                (report.tallies, report.answer.log_evidence) = (None, Some(f64::NEG_INFINITY));
+                Ok(T::default())
+            }
+            outcome => outcome,
+        }
     }
 
     pub fn conditional(&self, context: &mut Context, query: Value, argument: Value, options: Value) -> Result<Value> {

@@ -34,6 +34,8 @@ pub struct Stage<'a> {
     pub(super) shared: &'a Shared,
     pub(super) setting: Setting<'a>,
     pub(super) remembered: Remembered,
+    /// Whether it is a model under inference, and not the top level.
+    pub(super) is_model: bool,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
     approximated: AtomicBool,
 }
@@ -61,7 +63,8 @@ impl<'a> Stage<'a> {
         shared: &'a Shared,
         setting: Setting<'a>,
     ) -> Self {
-        Stage { code, constants, state, shared, setting, remembered: Remembered::default(), approximated: false.into() }
+        let (remembered, is_model, approximated) = Default::default();
+        Stage { code, constants, state, shared, setting, remembered, is_model, approximated }
     }
 
     /// Calls `work` with the job of running the program's own call.

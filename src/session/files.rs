@@ -45,6 +45,9 @@ impl Session {
 
     /// Adds to a fault of a run the place in this session's data files that may have caused it.
     pub fn explain(&self, fault: Fault) -> Fault {
+        // After a call to stop, a stream may still be waiting for its next row.
+        let streams = self.files.streams.iter().filter_map(|rows| rows.try_lock().ok());
+        let fault = streams.fold(fault, |fault, rows| rows.explain(fault));
         self.files.all().iter().fold(fault, |fault, data| data.explain(fault))
     }
 

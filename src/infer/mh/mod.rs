@@ -57,6 +57,12 @@ pub fn structure(job: &Job, rng: &mut Rng) -> Result<Option<Structure>> {
     Ok(Tape::record(&mut trace, false)?.map(|tape| tape.structure(&trace.sites)))
 }
 
+/// Whether one run that satisfies the evidence still uses, near its end, something drawn near its start.
+pub fn keeps_early_draw(job: &Job, rng: &mut Rng) -> Result<Option<bool>> {
+    let mut trace = Trace::start(job, Particles::start(job, 1, rng)?)?;
+    Ok(Tape::record(&mut trace, false)?.map(|tape| tape.keeps_early_draw()))
+}
+
 impl Chain for Mh<'_> {
     #[inline]
     fn step(&mut self, tuning: bool, rng: &mut Rng) -> Result<bool> {

@@ -212,6 +212,15 @@ pub enum Structure {
 }
 
 impl Tape {
+    /// Whether any dependency spans half of the run. The nodes of its predictions come after that.
+    pub(super) fn keeps_early_draw(&self) -> bool {
+        let length = self.nodes.len() - self.predictions.len();
+        self.nodes.iter().enumerate().any(|(number, node)| {
+            let far = number + length.div_ceil(2)..length;
+            self.dependents[indices(&node.dependents)].iter().any(|&user| far.contains(&(user as usize)))
+        })
+    }
+
     pub(super) fn structure(&self, sites: &[Site]) -> Structure {
         let is_evidence = |node: &Node| {
             matches!(
