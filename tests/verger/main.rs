@@ -12,6 +12,7 @@ mod distributions;
 #[cfg(unix)]
 mod docs;
 mod embedding;
+mod engine;
 #[cfg(unix)]
 mod gallery;
 mod programs;

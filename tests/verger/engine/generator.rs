@@ -1,0 +1,234 @@
+//! Turns bytes into a small discrete program that cannot fault. Fewer or smaller bytes give a simpler one.
+
+/// What an expression gives. Sequences hold integers, records have `:a` and `:b`, and functions map an integer to one.
+/// Of a real, a program only ever asks whether it lies under 1.
+#[derive(Clone, Copy, PartialEq)]
+enum Type {
+    Integer,
+    Real,
+    Boolean,
+    Sequence,
+    Record,
+    Function,
+}
+
+const TYPES: [Type; 6] = [Type::Integer, Type::Real, Type::Function, Type::Sequence, Type::Record, Type::Boolean];
+const DEPTH: usize = 5;
+
+/// In these, `I`, `U`, `B`, `S`, `R` and `F` stand for an expression of that type, `T` for one of any type that is data, `E`
+/// for an effect and `P` for a probability. `I>x` binds `x` to an integer from there on, and `<x` ends its scope.
+/// Each use of a template renames its `x`, `y`, `z` and `g`.
+const INTEGERS: &[&str] = &[
+    "(sample (uniform-discrete 0 2))",
+    "(sample (discrete [1 2 4]))",
+    "(sample (categorical [[ I 1] [ I 2] [1 0.5]]))",
+    "(sample (binomial 2 P ))",
+    "(if B I I )",
+    "(if B I I )",
+    "(do E I )",
+    "(do E E I )",
+    "(mod (+ I I ) 3)",
+    "( F I )",
+    "( F I )",
+    "(apply F [ I ])",
+    "(count S )",
+    "(nth S (mod I 3) I )",
+    "(:a R )",
+    "(get R (if B :a :b))",
+    "(get {0 I 1 I } I 2)",
+    "(or (retrieve (mod I 2)) I )",
+    "(let [[ x y ] [ I I ]] I>x I>y I )",
+    "(let [{ x :a y :b} R ] I>x I>y I )",
+    "(reduce (fn [ x y ] I>x I>y I <x <y ) I S )",
+    "(loop [ x 0 y I ] I>x I>y (if (< x 2) (do E (recur (inc x ) I )) I ))",
+    "(loop [ x 0 y I ] I>x I>y (if (and (< x 3) B ) (recur (inc x ) I ) I ))",
+    "(loop [ x 0 y I z I ] I>x I>y I>z (if (< x 3) (do E (recur (inc x ) z y )) I ))",
+    "(loop [ x S y I ] I>y (if (empty? x ) I (let [ z (first x )] I>z (recur (rest x ) I ))))",
+    "(loop [ x 0 g F ] I>x F>g (if (< x 2) (recur (inc x ) F ) ( g I )))",
+    "(loop [ x 0 y S ] I>x S>y (if (< x 2) (recur (inc x ) (cons I y )) I ))",
+    "((fn g [ x y ] I>x I>y (if (< x 2) (mod (+ I ( g (inc x ) I )) 3) I )) 0 <x <y I )",
+    "((fn g [ x y ] I>x I>y (if (and (< x 2) B ) ( g (inc x ) ( g (inc x ) I )) I )) 0 <x <y I )",
+    "(ping F (mod I 3) I )",
+    "(twice F I )",
+    "(sense S I )",
+    "(long U )",
+    "(loop [ x 0 y U z U ] I>x U>y U>z (if (< x 2) (do E (recur (inc x ) U y )) I ))",
+    "(let [ x {:u U :v [ U ]} y (do E (:u x )) z (first (:v x ))] U>y U>z I )",
+];
+const REALS: &[&str] = &[
+    "(- 2.0 U )",
+    "(max U U )",
+    "(if B U U )",
+    "(nth [ U U ] (mod I 2))",
+    "(do (store :real U ) E (retrieve :real))",
+    "((let [ x U ] U>x (fn [ y ] I>y U <x <y )) I )",
+    "(let [ g (mem (fn [ x ] I>x U <x ))] (max ( g I ) (do E ( g I ))))",
+    "(reduce (fn [ x y ] U>x I>y (do E U ) <x <y ) U S )",
+];
+const BOOLEANS: &[&str] = &[
+    "(sample (flip P ))",
+    "(sample (flip P ))",
+    "(< U 1.0)",
+    "(< U 1.0)",
+    "(= I I )",
+    "(< I I )",
+    "(even? I )",
+    "(not B )",
+    "(and B B )",
+    "(or B B )",
+    "(= S S )",
+    "(contains? (set S ) I )",
+    "(boolean (some (fn [ x ] I>x B <x ) S ))",
+];
+const SEQUENCES: &[&str] = &[
+    "[ I I ]",
+    "(list I )",
+    "(range (mod I 3))",
+    "(cons I S )",
+    "(conj (vec S ) I )",
+    "(rest S )",
+    "(map F S )",
+    "(mapv F S )",
+    "(filter (fn [ x ] I>x B <x ) S )",
+    "(for [ x S ] I>x I )",
+    "(repeatedly 2 (fn [] I ))",
+    "(if B S S )",
+];
+const RECORDS: &[&str] = &["{:a I :b I }", "(assoc R :a I )", "(update R :b F )", "(if B R R )"];
+const FUNCTIONS: &[&str] = &[
+    "(fn [ x ] I>x I )",
+    "(fn [ x ] I>x (do E I ))",
+    "(mem (fn [ x ] I>x I ))",
+    "(mem F )",
+    "(if B F F )",
+    "(comp F F )",
+    "(partial (fn [ x y ] I>x I>y I <x <y ) I )",
+    "(nth [ F F ] (mod I 2))",
+];
+const EFFECTS: &[&str] = &[
+    "(observe (flip P ) B )",
+    "(observe (discrete [1 2 4]) (mod I 3))",
+    "(factor (* -0.61 (floor U )))",
+    "(predict :p I )",
+    "(predict :q T )",
+    "(predict [:r (mod I 2)] I )",
+    "(factor (* -0.37 I ))",
+    "(condition (or B (not= I 1)))",
+    "(store (mod I 2) I )",
+    "(sense S I )",
+    "(when B E )",
+    "(if B E E )",
+    "(map (fn [ x ] I>x E <x ) S )",
+    "(doseq [ x S ] I>x E )",
+    "T",
+];
+const PROBABILITIES: &[&str] =
+    &["0.3", "0.85", "(if B 0.2 0.6)", "(+ 0.25 (* 0.4 (floor U )))", "(nth [0.1 0.55 1.0] (mod I 3))"];
+
+/// Functions of the top level, of which two call each other, and one is of the kind whose calls are remembered.
+const HELPERS: &str = "(defn twice [f x] (f (f x)))
+(defn sense [xs y]
+  (let [seen (count xs)]
+    (doseq [x (range seen)] (observe (discrete [3 2 (mod y 2)]) (mod x 3)))
+    (condition (< (+ seen y) 5))
+    seen))
+(defn ping [f n x] (if (< n 1) x (pong f (dec n) (f x))))
+(defn pong [f n x] (if (< n 1) x (mod (inc (ping f (dec n) (f x))) 3)))";
+
+const HALVES: &str = "(sample (categorical [[0.5 1] [1.5 1]]))";
+
+struct Generator<'a> {
+    bytes: std::slice::Iter<'a, u8>,
+    scope: Vec<(String, Type)>,
+    names: usize,
+}
+
+pub fn program(bytes: &[u8]) -> String {
+    let mut generator = Generator { bytes: bytes.iter(), scope: Vec::new(), names: 0 };
+    let helper = generator.fill("(defn helper [ x ] I>x I )", 3);
+    generator.scope.push(("helper".into(), Type::Function));
+    let body = generator.fill("(let [ x I I>x y U U>y g F F>g ] E E T )", DEPTH);
+    format!("{HELPERS}\n{helper}\n(defquery random [] {body})")
+}
+
+/// The program with continuous draws for its reals, which leaves its posterior as it was.
+pub fn continuous(program: &str) -> String {
+    program.replace(HALVES, "(sample (uniform-continuous 0 2))")
+}
+
+impl Generator<'_> {
+    fn choose(&mut self, count: usize) -> usize {
+        self.bytes.next().map_or(0, |&byte| usize::from(byte) * count / 256)
+    }
+
+    fn expression(&mut self, wanted: Type, depth: usize) -> String {
+        let (templates, leaves): (_, &[&str]) = match wanted {
+            Type::Integer => (INTEGERS, &["0", "1", "2", "(sample (uniform-discrete 0 2))"]),
+            Type::Real => (REALS, &["0.5", "1.5", HALVES, HALVES]),
+            Type::Boolean => (BOOLEANS, &["true", "false", "(sample (flip 0.4))"]),
+            Type::Sequence => (SEQUENCES, &["[]", "[1 0]", "(list 2 0 1)"]),
+            Type::Record => (RECORDS, &["{:a 0 :b 1}"]),
+            Type::Function => (FUNCTIONS, &["identity", "inc"]),
+        };
+        match self.choose(8) {
+            7 if depth > 0 => {
+                let bound = TYPES[self.choose(TYPES.len())];
+                let (value, name) = (self.expression(bound, depth - 1), format!("v{}", self.fresh()));
+                self.scope.push((name.clone(), bound));
+                let body = self.expression(wanted, depth - 1);
+                self.scope.pop();
+                format!("(let [{name} {value}] {body})")
+            }
+            3.. if depth > 0 => self.one_of(templates, depth - 1),
+            _ => {
+                let names = self.scope.iter().filter(|bound| bound.1 == wanted).map(|bound| bound.0.clone());
+                let mut options: Vec<_> = leaves.iter().map(|&leaf| leaf.to_owned()).collect();
+                options.extend(names.flat_map(|name| [name.clone(), name]));
+                options.swap_remove(self.choose(options.len()))
+            }
+        }
+    }
+
+    fn fresh(&mut self) -> usize {
+        self.names += 1;
+        self.names
+    }
+
+    fn one_of(&mut self, templates: &[&str], depth: usize) -> String {
+        let template = templates[self.choose(templates.len())];
+        self.fill(template, depth)
+    }
+
+    fn fill(&mut self, template: &str, depth: usize) -> String {
+        let (outer, number, mut words) = (self.scope.len(), self.fresh(), Vec::new());
+        let type_of = |letter| match letter {
+            "I" => Type::Integer,
+            "U" => Type::Real,
+            "B" => Type::Boolean,
+            "S" => Type::Sequence,
+            "R" => Type::Record,
+            _ => Type::Function,
+        };
+        for word in template.split(' ') {
+            if let Some((letter, name)) = word.split_once('>') {
+                self.scope.push((format!("{name}{number}"), type_of(letter)));
+            } else if let Some(name) = word.strip_prefix('<') {
+                self.scope.retain(|bound| bound.0 != format!("{name}{number}"));
+            } else {
+                words.push(match word {
+                    "I" | "U" | "B" | "S" | "R" | "F" => self.expression(type_of(word), depth),
+                    "T" => {
+                        let wanted = [Type::Integer, Type::Boolean, Type::Sequence, Type::Record][self.choose(4)];
+                        self.expression(wanted, depth)
+                    }
+                    "E" => self.one_of(if depth == 0 { &EFFECTS[..9] } else { EFFECTS }, depth.saturating_sub(1)),
+                    "P" => self.one_of(PROBABILITIES, depth.saturating_sub(1)),
+                    "x" | "y" | "z" | "g" => format!("{word}{number}"),
+                    _ => word.to_owned(),
+                });
+            }
+        }
+        self.scope.truncate(outer);
+        words.join(" ").replace("( ", "(").replace(" )", ")").replace("[ ", "[").replace(" ]", "]")
+    }
+}

@@ -1,0 +1,43 @@
+//! The inference engine, held to answers that are worked out without it.
+
+mod calibration;
+mod choices;
+mod enumeration;
+mod generator;
+mod merging;
+mod paths;
+mod random_programs;
+mod shortcuts;
+mod streams;
+
+use verger::{Answer, Backend, Model, Options, Prediction, Session, Source};
+
+const SAMPLERS: [Backend; 6] =
+    [Backend::Rejection, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pimh, Backend::Pgibbs];
+
+fn compile(text: &str) -> Model {
+    let compiled = Session::new(Options::default()).compile(&Source::new("model.ppl", text), None);
+    compiled.unwrap_or_else(|fault| panic!("{fault}\n{text}"))
+}
+
+/// Seeded, on one thread, and at the backend's default sizes.
+fn on(backend: Backend) -> Options {
+    Options { backend, seed: 1, threads: Some(1), ..Options::default() }
+}
+
+fn infer(model: &Model, options: &Options) -> Answer {
+    model.infer(options, &()).unwrap_or_else(|fault| panic!("{fault}\n{options:?}"))
+}
+
+/// The prediction with this name, such as `:x` or `:x[3]`.
+fn named<'a>(answer: &'a Answer, name: &str) -> &'a Prediction {
+    let found = answer.predictions.iter().find(|prediction| prediction.name() == name);
+    found.unwrap_or_else(|| panic!("{} made no prediction {name}", answer.backend))
+}
+
+/// The mean of independent figures, and its standard error.
+fn mean_and_error(figures: impl Iterator<Item = f64> + Clone) -> (f64, f64) {
+    let count = figures.clone().count() as f64;
+    let mean = figures.clone().sum::<f64>() / count;
+    (mean, (figures.map(|figure| (figure - mean).powi(2)).sum::<f64>() / (count * (count - 1.0))).sqrt())
+}

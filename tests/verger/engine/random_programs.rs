@@ -1,0 +1,219 @@
+//! Random small programs, on every backend, against the enumeration of their runs.
+//!
+//! `PROPTEST_CASES` sets the number of programs, and `PROPTEST_RNG_SEED` picks others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::prelude::any;
+use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
+use verger::{Answer, Backend, Datum, FaultKind, Model, Options, Shortcut};
+
+use super::enumeration::{self, Run};
+use super::{SAMPLERS, compile, generator, infer, on};
+
+/// The steps that all the runs of one program may take. A longer one is passed over.
+const FUEL: usize = 20_000;
+const ROUNDING: f64 = 1e-9;
+
+type Verdict = Result<(), String>;
+/// For each label and index, its mass and its distribution.
+type Posterior = BTreeMap<(Datum, usize), (Option<f64>, BTreeMap<Datum, f64>)>;
+
+/// Checks `share` of the usual number of programs, and shrinks one that fails.
+fn for_random_programs(share: u32, check: impl Fn(&str, &[Run]) -> Verdict) {
+    let usual = Config::default();
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { usual.cases } else { 1000 };
+    let rng_seed = if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { usual.rng_seed };
+    let config = Config {
+        cases: cases.div_ceil(share),
+        max_global_rejects: u32::MAX,
+        rng_seed,
+        failure_persistence: None,
+        ..usual
+    };
+    let outcome = TestRunner::new(config).run(&proptest::collection::vec(any::<u8>(), 0..250), |bytes| {
+        let text = generator::program(&bytes);
+        let runs = enumeration::runs(&text, FUEL).filter(|runs| runs.len() > 1);
+        let runs = runs.ok_or_else(|| TestCaseError::reject("too long, or not random"))?;
+        check(&text, &runs).map_err(TestCaseError::fail)
+    });
+    if let Err(TestError::Fail(reason, bytes)) = &outcome {
+        panic!("{reason}\n{}", generator::program(bytes));
+    }
+    outcome.unwrap();
+}
+
+fn evidence(runs: &[Run]) -> f64 {
+    runs.iter().map(|run| run.prior * run.likelihood).sum()
+}
+
+/// Each prediction of a run: its label and index, its value, and the likelihood so far.
+fn indexed(run: &Run) -> impl Iterator<Item = ((Datum, usize), &Datum, f64)> {
+    run.predictions.iter().enumerate().map(|(at, (label, value, likelihood))| {
+        let index = run.predictions[..at].iter().filter(|earlier| earlier.0 == *label).count();
+        ((label.clone(), index), value, *likelihood)
+    })
+}
+
+fn posterior(runs: &[Run], filtering: bool) -> Posterior {
+    let (mut posterior, mut reached) = (Posterior::new(), BTreeMap::<_, f64>::new());
+    for run in runs {
+        for (slot, value, so_far) in indexed(run).filter(|_| filtering || run.likelihood > 0.0) {
+            let weight = run.prior * if filtering { so_far } else { run.likelihood };
+            *posterior.entry(slot.clone()).or_default().1.entry(value.clone()).or_default() += weight;
+            *reached.entry(slot).or_default() += run.prior * run.likelihood;
+        }
+    }
+    let evidence = evidence(runs);
+    for (slot, (mass, weights)) in &mut posterior {
+        let total: f64 = weights.values().sum();
+        weights.values_mut().for_each(|weight| *weight /= total);
+        *mass = (!filtering || reached[slot] == evidence).then(|| reached[slot] / evidence);
+    }
+    posterior
+}
+
+fn reported(answer: &Answer) -> Posterior {
+    let entries = answer.predictions.iter().map(|prediction| {
+        let distribution = prediction.distribution.iter().flatten().cloned().collect();
+        ((prediction.label.clone(), prediction.index), (prediction.mass, distribution))
+    });
+    entries.collect()
+}
+
+/// The greatest difference between two probabilities of a value.
+fn distance(one: &BTreeMap<Datum, f64>, other: &BTreeMap<Datum, f64>) -> f64 {
+    let gap = |value| (one.get(value).unwrap_or(&0.0) - other.get(value).unwrap_or(&0.0)).abs();
+    one.keys().chain(other.keys()).map(gap).fold(0.0, f64::max)
+}
+
+fn are_equal(found: &Posterior, wanted: &Posterior) -> bool {
+    found.keys().eq(wanted.keys())
+        && found.values().zip(wanted.values()).all(|(found, wanted)| {
+            (found.0.unwrap_or(-1.0) - wanted.0.unwrap_or(-1.0)).abs() < ROUNDING
+                && distance(&found.1, &wanted.1) < ROUNDING
+        })
+}
+
+fn check_exact(model: &Model, runs: &[Run], options: &Options) -> Verdict {
+    let (answer, evidence) = match (model.infer(options, &()), evidence(runs)) {
+        (Err(fault), 0.0) if fault.kind == FaultKind::Impossible => return Ok(()),
+        (outcome, evidence) => (outcome.map_err(|fault| fault.to_string())?, evidence),
+    };
+    if !answer.exact || !answer.log_evidence.is_some_and(|found| (found - evidence.ln()).abs() < ROUNDING) {
+        return Err(format!("evidence {:?}, exact {}, for {}", answer.log_evidence, answer.exact, evidence.ln()));
+    }
+    let mut candidates = Vec::new();
+    if options.best {
+        let greatest = runs.iter().map(|run| run.prior * run.likelihood).fold(0.0, f64::max);
+        let tied = runs.iter().filter(|run| run.prior * run.likelihood > greatest * (1.0 - ROUNDING));
+        candidates.extend(tied.map(|run| posterior(std::slice::from_ref(run), false)));
+    } else {
+        candidates.push(posterior(runs, options.filtering));
+    }
+    candidates.iter_mut().for_each(|wanted| wanted.retain(|slot, _| options.reports(&slot.0)));
+    let found = reported(&answer);
+    let agrees = candidates.iter().any(|wanted| are_equal(&found, wanted));
+    agrees.then_some(()).ok_or_else(|| format!("found  {found:?}\nwanted {:?}", candidates[0]))
+}
+
+#[test]
+fn marginal_equals_the_enumeration() {
+    let plain = Shortcut::ALL.map(|named| named.1).to_vec();
+    let settings = [
+        on(Backend::Auto),
+        Options { threads: Some(2), nursery: Some(1), ..on(Backend::Marginal) },
+        Options { disabled: plain, nursery: Some(8), ..on(Backend::Marginal) },
+        Options { only: vec![Datum::keyword("p"), Datum::keyword("r")], ..on(Backend::Marginal) },
+    ];
+    for_random_programs(1, |text, runs| {
+        let model = &compile(text);
+        for setting in &settings {
+            for (filtering, best) in [(false, false), (true, false), (false, true)] {
+                let options = Options { filtering, best, ..setting.clone() };
+                check_exact(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Each probability must lie within six standard errors, at the effective size that the answer itself claims.
+fn check_sampled(model: &Model, runs: &[Run], options: &Options) -> Verdict {
+    let answer = model.infer(options, &()).map_err(|fault| fault.to_string())?;
+    let (found, wanted) = (reported(&answer), posterior(runs, options.filtering));
+    let possible = |posterior: &Posterior| -> BTreeSet<_> {
+        posterior
+            .iter()
+            .flat_map(|(slot, entry)| entry.1.keys().map(move |value| (slot.clone(), value.clone())))
+            .collect()
+    };
+    if let Some(impossible) = possible(&found).difference(&possible(&wanted)).next() {
+        return Err(format!("{impossible:?} cannot occur"));
+    }
+    let size = |slot: &(Datum, usize)| {
+        let prediction = answer.predictions.iter().find(|one| one.label == slot.0 && one.index == slot.1);
+        prediction.and_then(|one| one.ess).filter(|ess| ess.is_finite()).unwrap_or(100.0)
+    };
+    for (slot, (mass, distribution)) in wanted.iter().filter(|wanted| wanted.1.0.is_some_and(|mass| mass > 0.1)) {
+        let (found_mass, found) = found.get(slot).ok_or_else(|| format!("{slot:?} is missing"))?;
+        let gap = distance(found, distribution);
+        if gap > 6.0 * (0.25 / size(slot)).sqrt() || (found_mass.unwrap_or(-1.0) - mass.unwrap_or(-1.0)).abs() > 0.2 {
+            return Err(format!("{slot:?}: {found_mass:?} {found:?} for {mass:?} {distribution:?}, at {}", size(slot)));
+        }
+    }
+    match answer.log_evidence {
+        Some(found) if (found - evidence(runs).ln()).abs() > 0.25 => Err(format!("evidence {found}")),
+        _ => Ok(()),
+    }
+}
+
+#[test]
+fn the_samplers_agree_with_the_enumeration() {
+    for_random_programs(10, |text, runs| {
+        let model = &compile(&if text.len() % 4 == 0 { text.into() } else { generator::continuous(text) });
+        // Runs from the prior must be worth enough to find the posterior.
+        let squares: f64 = runs.iter().map(|run| run.prior * run.likelihood.powi(2)).sum();
+        if evidence(runs).powi(2) <= 0.2 * squares {
+            return Ok(());
+        }
+        for (backend, filtering) in SAMPLERS.into_iter().flat_map(|backend| [(backend, false), (backend, true)]) {
+            let (samples, particles) = match backend {
+                Backend::Mh => (20_000, 0),
+                Backend::Pimh | Backend::Pgibbs => (2000, 3),
+                _ => (4000, 4000),
+            };
+            // These make one inference for each prediction of a filter.
+            if filtering && !matches!(backend, Backend::Importance | Backend::Smc) && posterior(runs, true).len() > 4 {
+                continue;
+            }
+            let nursery = (text.len() % 3 == 0).then_some(16);
+            let options =
+                Options { samples: Some(samples), particles: Some(particles), filtering, nursery, ..on(backend) };
+            check_sampled(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_shortcuts_of_mh_make_the_very_same_moves() {
+    for_random_programs(4, |text, runs| {
+        if evidence(runs) == 0.0 {
+            return Ok(());
+        }
+        let model = compile(&generator::continuous(text));
+        let draws = |disabled: &[Shortcut], nursery| {
+            let options = Options { samples: Some(300), chains: Some(1), warmup: Some(100), ..on(Backend::Mh) };
+            let answer = infer(&model, &Options { disabled: disabled.into(), nursery, draws: true, ..options });
+            answer.draws.unwrap().into_iter().map(|draw| draw.predictions).collect::<Vec<_>>()
+        };
+        let plain = draws(&[Shortcut::Tape, Shortcut::Rejoin], None);
+        for (disabled, nursery) in [(&[Shortcut::Tape][..], Some(1)), (&[], None), (&[], Some(1))] {
+            if let Some(step) = draws(disabled, nursery).iter().zip(&plain).position(|(fast, plain)| fast != plain) {
+                return Err(format!("without {disabled:?}, and with nursery {nursery:?}, the chains part at {step}"));
+            }
+        }
+        Ok(())
+    });
+}
