@@ -173,7 +173,7 @@ impl fmt::Display for Fault {
 impl std::error::Error for Fault {}
 
 /// The candidate that `name` is most likely a slip for.
-pub(crate) fn nearest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+pub fn nearest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     let allowed = (name.chars().count() / 3).max(1);
     candidates
         .into_iter()

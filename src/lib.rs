@@ -27,7 +27,7 @@ pub use datum::{Datum, Opaque, Symbol};
 pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };
-pub use fault::{Diagnostic, Fault, FaultKind, Result};
+pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
 pub use infer::{Advance, Checkpoint, Driver, Suspended};
 pub use library::Doc;
 pub use options::{Backend, Limits, Options, Shortcut};

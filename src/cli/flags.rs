@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source};
+use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source, nearest, tokens};
 
 use super::terminal;
 
@@ -90,17 +90,20 @@ impl Only {
         self.labels.iter().flat_map(spellings).collect()
     }
 
-    /// A warning for each label that picked nothing.
-    pub fn unmatched(&self, predictions: &[Prediction]) -> Vec<String> {
+    /// A warning for each label that picked nothing, with any keyword in `program` that it may be a slip for.
+    pub fn unmatched(&self, predictions: &[Prediction], program: &str) -> Vec<String> {
         let picks_none = |label: &&Datum| {
             let options = Options { only: spellings(label), ..Options::default() };
             !predictions.iter().any(|prediction| options.reports(&prediction.label))
         };
-        self.labels
-            .iter()
-            .filter(picks_none)
-            .map(|label| format!("nothing was predicted under --only {label}"))
-            .collect()
+        let warning = |label: &Datum| {
+            let typed = format!(":{}", label.to_string().trim_start_matches(':'));
+            let words = tokens(program).map(|token| &program[token.range]);
+            let near = nearest(&typed, words.filter(|word| word.starts_with(':') && *word != typed));
+            let help = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+            format!("nothing was predicted under --only {label}{help}")
+        };
+        self.labels.iter().filter(picks_none).map(warning).collect()
     }
 }
 

@@ -48,7 +48,7 @@ impl Run {
         // Ctrl-C also ends a stream, and then the program comes to its end like any other.
         answer.interrupted |= interrupted() && self.program.inputs.streams();
         if !streams {
-            answer.warnings.extend(self.inference.only.unmatched(&answer.predictions));
+            answer.warnings.extend(self.inference.only.unmatched(&answer.predictions, compiled.source.text()));
         }
 
         // Neither the answer nor the files are lost because the other could not be written.

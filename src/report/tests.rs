@@ -78,6 +78,9 @@ fn numbers_get_the_digits_that_their_error_supports() {
     let text = predictions_table(&[uniform(":rough", 50.0), uniform(":fine", 1e6)], PLAIN);
     let figures: Vec<Vec<&str>> = text.lines().map(|line| line.split_whitespace().take(3).collect()).collect();
     assert_eq!(figures[1..], [[":rough", "0.50", "0.29"], [":fine", "0.5000", "0.2887"]], "\n{text}");
+    let collapsed = (0..200).map(|step| (Datum::Float(1.2345678 + f64::from(step)), 1e-30f64.powi(step.min(1))));
+    let collapsed = predicted(":x", 0, Values::Weighted { values: collapsed.collect(), ess: Some(1.0) });
+    assert!(!predictions_table(&[collapsed], PLAIN).contains("1.23"));
 }
 
 #[test]

@@ -105,7 +105,9 @@ fn only_picks_a_label_with_or_without_its_colon() {
         assert_eq!(answer["predictions"].as_array().unwrap().len(), 1);
     }
     assert!(
-        folder.output("run model.ppl --only :haeds").contains("warning: nothing was predicted under --only :haeds")
+        folder
+            .output("run model.ppl --only :haeds")
+            .contains("warning: nothing was predicted under --only :haeds; did you mean :heads?")
     );
 }
 

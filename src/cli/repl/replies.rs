@@ -68,7 +68,7 @@ impl Repl {
         let answer = model.infer(&flags.options(), monitor);
         monitor.finish()?;
         let mut answer = answer.map_err(|fault| self.bench.session().explain(fault))?;
-        answer.warnings.extend(flags.only.unmatched(&answer.predictions));
+        answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
         run::show(&answer, format)?;
         if answer.interrupted { Err(Failure::Interrupted) } else { Ok(()) }
     }

@@ -39,7 +39,12 @@ pub(super) fn block(entries: &[Entry], one_scale: bool, look: Look) -> String {
 /// The size of the last digit that is worth showing.
 pub(super) fn resolution(summary: &Summary) -> f64 {
     let spread = summary.sd.filter(|sd| sd.is_finite()).unwrap_or(0.0);
-    summary.mcse.filter(|error| error.is_finite()).unwrap_or(spread / 1000.0)
+    summary.mcse.filter(|error| error.is_finite()).unwrap_or(spread / 1000.0).max(coarsest(summary))
+}
+
+/// A handful of draws says too little of its own spread to vouch for more than two digits.
+fn coarsest(summary: &Summary) -> f64 {
+    summary.mean.filter(|_| summary.ess.is_some_and(|ess| ess < 10.0)).map_or(0.0, |mean| mean.abs() / 10.0)
 }
 
 fn estimates(summary: &Summary, heights: Option<Vec<f64>>) -> [(String, Tone); 6] {
@@ -56,7 +61,7 @@ fn estimates(summary: &Summary, heights: Option<Vec<f64>>) -> [(String, Tone); 6
     };
     let quantiles = [0.05, 0.5, 0.95].map(|share| summary.quantile(share).unwrap_or(f64::NAN));
     // In a heavy tail the mean is far less certain than the quantiles are.
-    let fine = resolution(summary).min((quantiles[2] - quantiles[0]) / 30.0);
+    let fine = resolution(summary).min((quantiles[2] - quantiles[0]) / 30.0).max(coarsest(summary));
     let [low, middle, high] = quantiles.map(|quantile| match summary.distribution {
         Some(_) if quantile.fract() == 0.0 => plain(significant(quantile, 6)),
         _ => plain(rounded(quantile, fine)),
