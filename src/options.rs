@@ -93,7 +93,7 @@ impl fmt::Display for Backend {
 pub enum Shortcut {
     /// Compiling functions into their callers.
     Inlining,
-    /// Running particles that differ only in doubles side by side.
+    /// Running side by side the particles that differ only in doubles, the outcomes of one draw, and rows of data.
     Lanes,
     /// Remembering the results of calls.
     Memo,

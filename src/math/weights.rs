@@ -106,3 +106,11 @@ mod tests {
         }
     }
 }
+
+/// Adds to `sums` each row of `matrix` times its weight.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
+    for (weight, row) in weights.iter().zip(matrix.chunks_exact(sums.len())) {
+        sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += weight * entry);
+    }
+}

@@ -7,11 +7,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::cohort::{Cohort, Next};
 use super::trellis::{Member, NO_HISTORY, Trellis};
 use super::worker::outcomes_of;
-use crate::math::{exp_each, ln_each, log_add};
+use crate::math::{add_product, exp_each, ln_each, log_add};
 use crate::value::{Heap, Identity, Value};
 
 /// A fan sums plain numbers. A weight or probability further below 1 than this could underflow, and goes on alone.
-const LEAST_LOG_FACTOR: f64 = -300.0;
+pub const LEAST_LOG_FACTOR: f64 = -300.0;
 
 /// The outcomes of a distribution: the number of their list of values, and where their probabilities start.
 #[derive(Clone, Copy)]
@@ -114,7 +114,7 @@ impl Fans {
             sums.resize(values.len(), 0.0);
             for (_, member) in members {
                 let probabilities = &trellis.probabilities[member.probabilities as usize..][..values.len()];
-                sums.iter_mut().zip(probabilities).for_each(|(sum, probability)| *sum += member.weight * probability);
+                add_product(&[member.weight], probabilities, &mut sums);
             }
             ln_each(&mut sums);
             let mut children = Vec::with_capacity(if has_history { values.len() } else { 0 });

@@ -2,7 +2,7 @@
 //!
 //! Runs are parked at draws and joins, where those with equal futures merge. `schedule` says which bucket of them goes
 //! next, `control` prunes or resamples it, and `barrier` has `worker`s advance it. Predictions go to the `trellis` to be
-//! smoothed, or for a filter straight to the `ledger`.
+//! smoothed, or for a filter straight to the `ledger`. `lanes` and `lockstep` run many runs as one.
 
 mod barrier;
 mod cohort;
@@ -10,6 +10,7 @@ mod control;
 mod fans;
 mod lanes;
 mod ledger;
+mod lockstep;
 mod log;
 mod readout;
 mod schedule;
@@ -100,6 +101,8 @@ pub struct Population<'a> {
     seed: u64,
     rng: Rng,
     barriers: u64,
+    /// The barrier from which it is worth trying to go in lockstep.
+    lockstep_at: u64,
     rows_read: u64,
     /// The buckets of the loops that have not drained.
     open_loops: Vec<usize>,
@@ -137,6 +140,7 @@ impl<'a> Population<'a> {
             seed: 0,
             rng: random::stream(0, &[]),
             barriers: 0,
+            lockstep_at: 0,
             rows_read: 0,
             open_loops: Vec::new(),
             dead_rows: 0,
@@ -208,6 +212,7 @@ impl<'a> Population<'a> {
             if let Err(verdict) = self.control(number, &mut cohorts)? {
                 return Ok(verdict);
             }
+            self.lockstep(&mut cohorts);
         }
         if self.log.sampled && self.log_evidence() > f64::NEG_INFINITY {
             let ess = (2.0 * self.log_evidence() - self.squares.log()).exp();

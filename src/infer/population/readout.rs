@@ -3,7 +3,7 @@
 use super::Population;
 use super::cohort::Cohort;
 use super::ledger::{Entry, Slot};
-use super::trellis::END;
+use super::trellis::{Band, END, Trellis};
 use crate::answer::{Draw, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
@@ -61,21 +61,36 @@ impl Population<'_> {
         };
         filtered.into_iter().for_each(&mut add);
 
-        let (masses, notes) = (self.trellis.smooth(), &self.trellis.notes);
-        let mut order: Vec<u32> = (0..notes.len() as u32).filter(|&note| masses[note as usize] > 0.0).collect();
-        order.sort_by_key(|&note| (notes[note as usize].slot.index, notes[note as usize].slot.label));
+        let ((of_nodes, of_notes), Trellis { notes, bands, band_values, .. }) = (self.trellis.smooth(), &self.trellis);
+        // The notes and then the bands are numbered together.
+        let slot_of =
+            |&at: &u32| notes.get(at as usize).map_or_else(|| bands[at as usize - notes.len()].slot, |note| note.slot);
+        let has_mass = |&at: &u32| of_notes.get(at as usize).is_none_or(|&mass| mass > 0.0);
+        let mut order: Vec<u32> = (0..(notes.len() + bands.len()) as u32).filter(has_mass).collect();
+        order.sort_by_key(|at| (slot_of(at).index, slot_of(at).label));
         let (mut exporter, mut entries) = (Exporter::default(), Vec::new());
-        for alike in order.chunk_by(|&a, &b| notes[a as usize].slot == notes[b as usize].slot) {
+        for alike in order.chunk_by(|a, b| slot_of(a) == slot_of(b)) {
             entries.clear();
-            entries.extend(alike.iter().map(|&at| Entry {
-                value: notes[at as usize].value,
-                weight: masses[at as usize],
-                rows: notes[at as usize].rows.into(),
-            }));
+            for at in alike.iter().map(|&at| at as usize) {
+                match notes.get(at) {
+                    Some(note) => {
+                        entries.push(Entry { value: note.value, weight: of_notes[at], rows: note.rows.into() })
+                    }
+                    None => {
+                        let Band { nodes, values, .. } = &bands[at - notes.len()];
+                        let rows =
+                            band_values[*values..].iter().zip(&of_nodes[nodes.start as usize..nodes.end as usize]);
+                        entries.extend(rows.map(|(&value, &weight)| Entry { value, weight, rows: 1.0 }));
+                    }
+                }
+            }
             let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
+            if mass == 0.0 {
+                continue;
+            }
             // A prediction that every run makes must not seem to be missed, by rounding.
             let mass = Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass });
-            add(self.ledger.tally(&heap, &mut exporter, notes[alike[0] as usize].slot, mass, &entries, ess_bound)?);
+            add(self.ledger.tally(&heap, &mut exporter, slot_of(&alike[0]), mass, &entries, ess_bound)?);
         }
         Ok(())
     }

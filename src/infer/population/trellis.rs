@@ -22,6 +22,9 @@ pub struct Trellis {
     edges: Vec<Edge>,
     /// In the order of their edges.
     pub notes: Vec<Note>,
+    pub bands: Vec<Band>,
+    /// The values of the bands, all of which are constants.
+    pub band_values: Vec<Value>,
     fans: Vec<Fan>,
     members: Vec<Member>,
     children: Vec<Node>,
@@ -44,6 +47,14 @@ pub struct Note {
     pub rows: f32,
     pub slot: Slot,
     pub value: Value,
+}
+
+/// A prediction that each of some nodes makes, with a value of its own.
+pub struct Band {
+    pub slot: Slot,
+    pub nodes: std::ops::Range<Node>,
+    /// Where its values start.
+    pub values: usize,
 }
 
 /// The edges from several runs, by draws over one support, to one child for each outcome.
@@ -72,8 +83,8 @@ enum Part<'a> {
 
 impl Default for Trellis {
     fn default() -> Trellis {
-        let (edges, notes, fans, members, children, probabilities) = Default::default();
-        Trellis { totals: vec![0.0; 2], edges, notes, fans, members, children, probabilities }
+        let (edges, notes, bands, band_values, fans, members, children, probabilities) = Default::default();
+        Trellis { totals: vec![0.0; 2], edges, notes, bands, band_values, fans, members, children, probabilities }
     }
 }
 
@@ -83,6 +94,8 @@ impl Trellis {
         self.totals.truncate(END as usize + 1);
         self.edges.clear();
         self.notes.clear();
+        self.bands.clear();
+        self.band_values.clear();
         self.fans.clear();
         self.members.clear();
         self.children.clear();
@@ -94,13 +107,33 @@ impl Trellis {
     }
 
     pub fn bytes(&self) -> usize {
-        32 * self.size() + 8 * (self.totals.len() + self.probabilities.len()) + 4 * self.children.len()
+        32 * self.size()
+            + 8 * (self.totals.len() + self.probabilities.len())
+            + 4 * self.children.len()
+            + 16 * self.band_values.len()
     }
 
     #[inline]
     pub fn node(&mut self, log_total: f64) -> Node {
         self.totals.push(log_total);
         (self.totals.len() - 1) as Node
+    }
+
+    /// Adds a node for each total, and gives the first.
+    pub fn nodes(&mut self, log_totals: impl Iterator<Item = f64>) -> Node {
+        let first = self.totals.len() as Node;
+        self.totals.extend(log_totals);
+        first
+    }
+
+    /// Keeps the values of some bands, and says where they start.
+    pub fn keep_values(&mut self, values: &[Value]) -> usize {
+        self.band_values.extend_from_slice(values);
+        self.band_values.len() - values.len()
+    }
+
+    pub fn band(&mut self, slot: Slot, nodes: std::ops::Range<Node>, values: usize) {
+        self.bands.push(Band { slot, nodes, values });
     }
 
     #[inline]
@@ -160,8 +193,8 @@ impl Trellis {
         &self.probabilities[member.probabilities as usize..][..fan.children.len()]
     }
 
-    /// The posterior probability that a run passed each note.
-    pub fn smooth(&self) -> Vec<f64> {
+    /// The posterior probability that a run passed each node, and each note.
+    pub fn smooth(&self) -> (Vec<f64>, Vec<f64>) {
         let (mut masses, mut of_notes) = (vec![0.0; self.totals.len()], vec![0.0; self.notes.len()]);
         let mut ratios = Vec::new();
         masses[END as usize] = 1.0;
@@ -178,7 +211,9 @@ impl Trellis {
                     ratios.clear();
                     ratios.extend(children.iter().map(|&child| fan.log_scale - self.totals[child as usize]));
                     crate::math::exp_each(&mut ratios);
-                    ratios.iter_mut().zip(children).for_each(|(ratio, &child)| *ratio *= masses[child as usize]);
+                    ratios.iter_mut().zip(children).for_each(|(ratio, &child)| {
+                        *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 }
+                    });
                     for member in &self.members[fan.members.clone()] {
                         masses[member.parent as usize] +=
                             member.weight * crate::math::dot(self.probabilities_of(member, fan), &ratios);
@@ -186,7 +221,7 @@ impl Trellis {
                 }
             }
         }
-        of_notes
+        (masses, of_notes)
     }
 
     /// The notes along each of `count` independent runs from the posterior, in the order of the run.
@@ -228,6 +263,7 @@ impl Trellis {
         let mut live = vec![false; self.totals.len()];
         live[..=END as usize].fill(true);
         roots(&mut |node| live[*node as usize] = true);
+        self.bands.iter().flat_map(|band| band.nodes.clone()).for_each(|node| live[node as usize] = true);
         let mut live_fans = Vec::new();
         for part in self.backward() {
             match part {
@@ -247,6 +283,9 @@ impl Trellis {
             is_live
         });
         let renumber = |node: &mut Node| *node = renumbered[*node as usize];
+        for Band { nodes, .. } in &mut self.bands {
+            *nodes = renumbered[nodes.start as usize]..renumbered[nodes.end as usize];
+        }
         self.edges.retain(|edge| live[edge.child as usize]);
         self.edges.iter_mut().flat_map(|edge| [&mut edge.parent, &mut edge.child]).for_each(renumber);
         // The dead children of a live fan all become one node, which no mass reaches.
