@@ -52,10 +52,13 @@ enum Function {
     Memoised(Value, BTreeMap<Vec<Value>, Value>),
     Composed(Value, Value),
     Partial(Value, Value),
+    /// An atom, which gives its value when it is called.
+    Cell(Value),
 }
 
 enum Jump {
     Recur(Vec<Value>),
+    Throw(Value),
     Dead,
     OutOfFuel,
 }
@@ -213,6 +216,14 @@ impl Machine {
                     }
                 }
             }
+            "catch" => match self.evaluate(&rest[1], scope) {
+                Err(Jump::Throw(value)) => Ok(value),
+                outcome => outcome,
+            },
+            "lazy-seq" => {
+                let thunk = self.closure(&[Datum::vector([]), rest[0].clone()], scope.clone());
+                self.builtin("mem", &[thunk])
+            }
             "recur" => Err(Jump::Recur(self.each(rest, scope)?)),
             "for" | "doseq" => {
                 let [name, sequence] = items(&rest[0]) else { panic!("{form} has several bindings") };
@@ -246,6 +257,7 @@ impl Machine {
                 }
                 Ok(value)
             }
+            Function::Cell(value) => Ok(value),
             Function::Composed(outer, inner) => {
                 self.call(&inner, arguments).and_then(|value| self.call(&outer, &[value]))
             }
@@ -286,6 +298,16 @@ impl Machine {
             ("mem", [inner]) => self.function(Function::Memoised(inner.clone(), BTreeMap::new())),
             ("comp", [outer, inner]) => self.function(Function::Composed(outer.clone(), inner.clone())),
             ("partial", [inner, first]) => self.function(Function::Partial(inner.clone(), first.clone())),
+            ("throw", [_, value]) => return Err(Jump::Throw(value.clone())),
+            ("first", [lazy @ Value::Function(_)]) => self.call(lazy, &[])?.items()[0].clone(),
+            ("atom", [value]) => self.function(Function::Cell(value.clone())),
+            ("deref", [atom]) => self.call(atom, &[])?,
+            ("swap!", [atom @ Value::Function(number), function]) => {
+                let old = self.call(atom, &[])?;
+                let new = self.call(function, &[old])?;
+                self.functions[*number] = Function::Cell(new.clone());
+                new
+            }
             ("apply", [function, sequence]) => self.call(function, sequence.items())?,
             ("update", [map, key, function]) => map.with(key, self.call(function, &[map.entries()[key].clone()])?),
             ("map" | "mapv", [function, sequence]) => Value::Sequence(self.map(function, sequence.items())?),
