@@ -78,14 +78,26 @@ impl Program {
     pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Program> {
         // Both are assumed absent until the program turns out to have them.
         let mut nests = false;
+        // This is assumed until the program, with every call that may force a lazy cell, turns out not to.
+        let mut forcing_acts = true;
         loop {
             let assumed = (world.lazy, nests && !recipe.only.is_empty());
-            let compilation = Compilation::run(world, recipe, nests)?;
+            let compilation = Compilation::run(world, recipe, nests, forcing_acts)?;
             nests = compilation.nests;
             if assumed == (compilation.world.lazy, nests && !recipe.only.is_empty()) {
-                return Ok(Program::link(compilation));
+                let program = Program::link(compilation);
+                if !(world.lazy && forcing_acts) || program.has_acting_closure() {
+                    return Ok(program);
+                }
+                forcing_acts = false;
             }
         }
+    }
+
+    /// Whether any closure, and so perhaps that of a lazy cell, does more than draw.
+    fn has_acting_closure(&self) -> bool {
+        let acts = |effects: Effects| effects.observes || effects.predicts || effects.writes;
+        self.functions.iter().any(|function| function.escapes && acts(function.effects))
     }
 
     fn link(compilation: Compilation) -> Program {

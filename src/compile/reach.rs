@@ -32,6 +32,8 @@ pub struct Compilation<'w> {
     pub helpers: Vec<(Helper, Value)>,
     /// Whether the program runs inner queries, whose predictions are all needed.
     pub nests: bool,
+    /// Whether a built-in may have effects by forcing a lazy cell, so that it stays though nothing needs its result.
+    forcing_acts: bool,
     library: FxHashMap<Symbol, Option<Value>>,
     searched: FxHashSet<Slot>,
     stale: Vec<usize>,
@@ -56,9 +58,10 @@ pub struct Function {
 }
 
 impl<'w> Compilation<'w> {
-    pub fn run(world: &'w mut World, recipe: &'w Recipe, nests: bool) -> Result<Compilation<'w>> {
+    pub fn run(world: &'w mut World, recipe: &'w Recipe, nests: bool, forcing_acts: bool) -> Result<Compilation<'w>> {
         let entry = Function { result_needed: true, ..Function::default() };
         let mut compilation = Compilation {
+            forcing_acts: forcing_acts && world.lazy,
             world,
             recipe,
             constants: IndexSet::from_iter([Value::NIL.identity()]),
@@ -140,7 +143,7 @@ impl<'w> Compilation<'w> {
             let instruction = &instructions[index];
             let read = instruction.target.is_some_and(|target| live.contains(target));
             let purity = instruction.kind.purity();
-            rooted[index] = purity == Purity::Effect || purity != Purity::Total && !read;
+            rooted[index] = purity == Purity::Effect || purity != Purity::Total && (!read || self.forcing_acts);
             if read || rooted[index] {
                 live.step_back(instruction);
             }

@@ -63,8 +63,8 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
         let matters = if filtering { is_scant(count, 0.05) } else { 2.0 * count < size as f64 };
         matters && keeps_early_draw(job)
     });
-    // Particles that look distinct at the end may all have come through one narrow step. A filter outlives that.
-    report.most_ess = weights_ess.into_iter().chain(founders).reduce(f64::min).filter(|_| !filtering);
+    // Particles that look distinct at the end may share what they drew at the start.
+    report.most_ess = founders.filter(|_| !filtering);
     population.report(report)?;
 
     if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
@@ -79,9 +79,8 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
              unreliable. Try more --particles, or --backend mh"
         ));
     } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
-        report.warn(format!(
-            "{name} rests on only {ess:.0} distinct particles. Try more --particles, --filtering or --backend pgibbs"
-        ));
+        let others = if filtering { "" } else { ", --filtering or --backend pgibbs" };
+        report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles{others}"));
     }
     if mixes_steps {
         report.warn(

@@ -161,7 +161,7 @@ fn a_sound_answer_has_no_warning() {
             assert!(warnings.is_empty(), "{backend}: {warnings:?}");
         }
     }
-    let filter = infer(&level(300), &Options { particles: Some(1000), filtering: true, ..on(Backend::Smc) });
+    let filter = infer(&level(300), &Options { filtering: true, ..on(Backend::Smc) });
     assert!(filter.warnings.is_empty(), "{:?}", filter.warnings);
 }
 

@@ -48,7 +48,11 @@ type Scope = Vec<(Datum, Value)>;
 
 #[derive(Clone)]
 enum Function {
-    Closure { parameters: Datum, body: Vec<Datum>, scope: Scope },
+    Closure {
+        parameters: Datum,
+        body: Vec<Datum>,
+        scope: Scope,
+    },
     Memoised(Value, BTreeMap<Vec<Value>, Value>),
     Composed(Value, Value),
     Partial(Value, Value),

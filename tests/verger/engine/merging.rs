@@ -1,7 +1,7 @@
 //! The states that the marginal filter holds. A dead value that keeps runs apart changes no answer, only this count.
 
 use verger::data::Data;
-use verger::{Backend, Options, Session, Shortcut};
+use verger::{Backend, Datum, Options, Session, Shortcut};
 
 use super::{compile, infer, named, on};
 use crate::support::{assert_none, root};
@@ -65,6 +65,8 @@ const STYLES: &[&str] = &[
          (if (empty? ys) at (let [at (step at (first ys))] (recur at (tidy (note history at)) (rest ys))))))",
     "(defn walk [at history ys] (if (empty? ys) at (walk (step at (first ys)) (cons at history) (rest ys))))
      (defquery ring [] (walk 0 () readings))",
+    "(loop [at 0, history [], [[t y] & more] (map vector (range) readings)]
+       (if y (recur (step at y) (conj history [t at]) more) at))",
     // Tables, closures and the store.
     "(reduce (fn [at y] (let [flips (mem (fn [which] (bit))), at (mod (+ at (flips :a) (flips :b) (- (flips :a) (flips :a))) 5)]
                           (read-high at y) (read-even at y) (predict :at at) at))
@@ -101,4 +103,18 @@ fn a_model_merges_as_well_in_any_style() {
         }
     }
     assert_none(&problems);
+}
+
+#[test]
+fn evidence_in_a_lazy_sequence_counts_though_nothing_needs_its_value() {
+    let steps = "(nth (iterate (fn [x] (observe (flip 0.5) true) x) 0) 3)";
+    for text in [
+        format!("(predict :dropped {steps})"),
+        format!("(loop [round 0, history ()] (when (< round 1) (recur 1 (cons {steps} history))))"),
+        format!("((fn walk [depth] (if (pos? depth) (walk (dec depth)) {steps})) (sample (uniform-discrete 0 2)))"),
+    ] {
+        let model = compile(&format!("(defquery lazily [] {text} (predict :kept 1))"));
+        let answer = infer(&model, &Options { only: vec![Datum::keyword("kept")], ..on(Backend::Marginal) });
+        assert!((answer.log_evidence.unwrap() - 0.125_f64.ln()).abs() < 1e-12, "{text}");
+    }
 }
