@@ -157,6 +157,39 @@ pub fn program(bytes: &[u8]) -> String {
     format!("{HELPERS}\n{helper}\n(defquery random [] {body})")
 }
 
+/// Of a hidden Markov model at time `t`: its moves from `state`, and what it does at the `next` one.
+const MOVES: &[&str] = &[
+    "(discrete (nth [[3 1 1] [1 2 4] [2 2 1]] state))",
+    "(discrete (nth [[1 1 0] [0 1 3] [1 0 0]] state))",
+    "(uniform-discrete 0 (inc (mod (+ state (mod t 2)) 3)))",
+    "(categorical [[state 1] [(mod (+ state t) 3) 2] [1 0.5]])",
+    "(binomial 2 (if (= state 1) 0.2 0.7))",
+    "(discrete [1 2 (mod t 3)])",
+];
+const SIGNS: &[&str] = &[
+    "(observe (flip (nth [0.2 0.5 0.9] next)) (even? t))",
+    "(predict :p next)",
+    "(observe (discrete (nth [[1 1 0] [0 1 3] [2 1 1]] next)) (mod t 3))",
+    "(predict :q (= next (mod t 3)))",
+    "(observe (flip 0.3) true)",
+    "(predict [:r (mod t 2)] (nth [[0] [1 2] 7] next))",
+    "(when (= 1 (mod t 7)) (predict :q (mod t 2)))",
+    "(when (= 2 (mod t 9)) (condition (not= next 0)))",
+    "(when (= 7 (mod t 11)) (factor (* -160 next)))",
+    "(when (= 1 (mod t 13)) (let [ x next] I>x E <x ))",
+];
+
+/// A hidden Markov model, whose steps mostly take one course whatever the state.
+pub fn chain(bytes: &[u8], steps: usize) -> String {
+    let mut generator = Generator { bytes: bytes.iter(), scope: Vec::new(), names: 0 };
+    let moves = generator.one_of(MOVES, 0);
+    let signs = [(); 4].map(|()| generator.one_of(SIGNS, 1)).join(" ");
+    format!(
+        "{HELPERS}\n(defquery chain []
+           (loop [t 0, state 0] (if (< t {steps}) (let [next (sample {moves})] {signs} (recur (inc t) next)) state)))"
+    )
+}
+
 /// The program with continuous draws for its reals, which leaves its posterior as it was.
 pub fn continuous(program: &str) -> String {
     program.replace(HALVES, "(sample (uniform-continuous 0 2))")

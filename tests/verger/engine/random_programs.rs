@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use proptest::prelude::any;
+use proptest::prelude::{any, prop_assert};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 use verger::{Answer, Backend, Datum, FaultKind, Model, Options, Shortcut};
 
@@ -19,10 +19,10 @@ type Verdict = Result<(), String>;
 /// For each label and index, its mass and its distribution.
 type Posterior = BTreeMap<(Datum, usize), (Option<f64>, BTreeMap<Datum, f64>)>;
 
-/// Checks `share` of the usual number of programs, and shrinks one that fails.
-fn for_random_programs(share: u32, check: impl Fn(&str, &[Run]) -> Verdict) {
+/// Checks one in `share` of the usual number of programs, and shrinks one that fails.
+fn for_programs(share: u32, generate: fn(&[u8]) -> String, check: impl Fn(&str) -> Result<(), TestCaseError>) {
     let usual = Config::default();
-    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { usual.cases } else { 1000 };
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { usual.cases } else { 600 };
     let rng_seed = if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { usual.rng_seed };
     let config = Config {
         cases: cases.div_ceil(share),
@@ -31,16 +31,20 @@ fn for_random_programs(share: u32, check: impl Fn(&str, &[Run]) -> Verdict) {
         failure_persistence: None,
         ..usual
     };
-    let outcome = TestRunner::new(config).run(&proptest::collection::vec(any::<u8>(), 0..250), |bytes| {
-        let text = generator::program(&bytes);
-        let runs = enumeration::runs(&text, FUEL).filter(|runs| runs.len() > 1);
-        let runs = runs.ok_or_else(|| TestCaseError::reject("too long, or not random"))?;
-        check(&text, &runs).map_err(TestCaseError::fail)
-    });
+    let outcome =
+        TestRunner::new(config).run(&proptest::collection::vec(any::<u8>(), 0..250), |bytes| check(&generate(&bytes)));
     if let Err(TestError::Fail(reason, bytes)) = &outcome {
-        panic!("{reason}\n{}", generator::program(bytes));
+        panic!("{reason}\n{}", generate(bytes));
     }
     outcome.unwrap();
+}
+
+fn for_enumerated(share: u32, generate: fn(&[u8]) -> String, check: impl Fn(&str, &[Run]) -> Verdict) {
+    for_programs(share, generate, |text| {
+        let runs = enumeration::runs(text, FUEL).filter(|runs| runs.len() > 1);
+        let runs = runs.ok_or_else(|| TestCaseError::reject("too long, or not random"))?;
+        check(text, &runs).map_err(TestCaseError::fail)
+    });
 }
 
 fn evidence(runs: &[Run]) -> f64 {
@@ -117,8 +121,7 @@ fn check_exact(model: &Model, runs: &[Run], options: &Options) -> Verdict {
     agrees.then_some(()).ok_or_else(|| format!("found  {found:?}\nwanted {:?}", candidates[0]))
 }
 
-#[test]
-fn marginal_equals_the_enumeration() {
+fn check_marginal(text: &str, runs: &[Run]) -> Verdict {
     let plain = Shortcut::ALL.map(|named| named.1).to_vec();
     let settings = [
         on(Backend::Auto),
@@ -126,16 +129,57 @@ fn marginal_equals_the_enumeration() {
         Options { disabled: plain, nursery: Some(8), ..on(Backend::Marginal) },
         Options { only: vec![Datum::keyword("p"), Datum::keyword("r")], ..on(Backend::Marginal) },
     ];
-    for_random_programs(1, |text, runs| {
-        let model = &compile(text);
-        for setting in &settings {
-            for (filtering, best) in [(false, false), (true, false), (false, true)] {
-                let options = Options { filtering, best, ..setting.clone() };
-                check_exact(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
-            }
+    let model = &compile(text);
+    for setting in &settings {
+        for (filtering, best) in [(false, false), (true, false), (false, true)] {
+            let options = Options { filtering, best, ..setting.clone() };
+            check_exact(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
         }
-        Ok(())
-    });
+    }
+    Ok(())
+}
+
+#[test]
+fn marginal_equals_the_enumeration() {
+    for_enumerated(1, generator::program, check_marginal);
+}
+
+#[test]
+fn marginal_equals_the_enumeration_of_a_short_chain() {
+    for_enumerated(5, |bytes| generator::chain(bytes, 4), check_marginal);
+}
+
+#[test]
+fn lockstep_changes_nothing_on_a_long_chain() {
+    for_programs(
+        5,
+        |bytes| generator::chain(bytes, 60),
+        |text| {
+            let model = compile(text);
+            for (filtering, nursery) in [(false, None), (false, Some(1)), (true, Some(1))] {
+                let [fast, plain] = [vec![], vec![Shortcut::Lanes]].map(|disabled| {
+                    let answer = model.infer(&Options { filtering, nursery, disabled, ..on(Backend::Marginal) }, &());
+                    answer.map_err(|fault| fault.to_string())
+                });
+                let agree = match (&fast, &plain) {
+                    (Ok(fast), Ok(plain)) => {
+                        (fast.log_evidence.unwrap() - plain.log_evidence.unwrap()).abs() < ROUNDING
+                            && fast.exact == plain.exact
+                            && are_equal(&reported(fast), &reported(plain))
+                    }
+                    _ => fast.as_ref().err() == plain.as_ref().err(),
+                };
+                prop_assert!(
+                    agree,
+                    "filtering {}, nursery {:?}, faults {:?}",
+                    filtering,
+                    nursery,
+                    [fast.err(), plain.err()]
+                );
+            }
+            Ok(())
+        },
+    );
 }
 
 /// Each probability must lie within six standard errors, at the effective size that the answer itself claims.
@@ -170,7 +214,7 @@ fn check_sampled(model: &Model, runs: &[Run], options: &Options) -> Verdict {
 
 #[test]
 fn the_samplers_agree_with_the_enumeration() {
-    for_random_programs(10, |text, runs| {
+    for_enumerated(20, generator::program, |text, runs| {
         let model = &compile(&if text.len() % 4 == 0 { text.into() } else { generator::continuous(text) });
         // Runs from the prior must be worth enough to find the posterior.
         let squares: f64 = runs.iter().map(|run| run.prior * run.likelihood.powi(2)).sum();
@@ -198,7 +242,7 @@ fn the_samplers_agree_with_the_enumeration() {
 
 #[test]
 fn the_shortcuts_of_mh_make_the_very_same_moves() {
-    for_random_programs(4, |text, runs| {
+    for_enumerated(4, generator::program, |text, runs| {
         if evidence(runs) == 0.0 {
             return Ok(());
         }

@@ -274,3 +274,34 @@ fn is_close(found: &Datum, wanted: &Datum) -> bool {
         _ => found == wanted,
     }
 }
+
+/// What a model may do with the parameters `a`, `b` and `sd` for each row `[x y]`.
+const ROWS: &[&str] = &[
+    "(observe (normal (+ a (* b x)) sd) y)",
+    "(observe (normal (+ a (* b x)) (* sd (exp (* 0.1 b x)))) y) (observe (laplace (- a) 2) x)",
+    "(observe (flip (/ 1 (+ 1 (exp (- (- a) (* b x)))))) (pos? y))",
+    "(observe (poisson (exp (* 0.3 (+ a (* b x))))) (long (abs y)))",
+    "(observe (normal (if (< x a) b (- b)) sd) y)",
+    "(observe (normal (nth [a b] (if (pos? y) 0 1)) (sqrt sd)) (- y (* a x)))",
+    "(observe (uniform-continuous (- a 2.5 sd) (+ a 2.5 (abs b))) y)",
+    "(let [mean (+ a (* b x))] (observe (normal mean sd) y) (predict :mean mean) (factor (- (abs mean))))",
+    "(observe (normal (+ (if (sample (flip 0.2)) a 0) (* b x)) sd) y)",
+    "(when (< (* x b) 1) (observe (student-t 4) (/ (- y a) sd)))",
+];
+
+#[test]
+fn rows_scored_as_columns_give_the_chain_that_plain_runs_do() {
+    for row in ROWS {
+        let model = compile(&format!(
+            "(let [a (sample (normal 0 1)), b (sample (normal 0 1)), sd (sample (gamma 2 2))]
+               (doseq [t (range 70) :let [x (cos t), y (+ x (* 2 (sin (* t t))))]] {row})
+               [a b sd])"
+        ));
+        let [fast, plain] = [vec![], vec![Shortcut::Tape]].map(|disabled| {
+            let sizes = Options { samples: Some(400), chains: Some(1), warmup: Some(400), ..on(Backend::Mh) };
+            let draws = infer(&model, &Options { disabled, draws: true, ..sizes }).draws.unwrap();
+            Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
+        });
+        assert!(is_close(&fast, &plain), "{row}");
+    }
+}
