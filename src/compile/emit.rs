@@ -308,7 +308,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     pub fn deliver(&mut self, value: Known, goal: Goal, origin: &Arc<Origin>) -> Known {
         match goal {
-            Goal::Use => return value,
+            Goal::Use => value,
             Goal::Assign(register, label) => {
                 self.push(Kind::Move, Some(register), &[value.slot], origin);
                 self.effect(Kind::Jump(label), &[], origin)

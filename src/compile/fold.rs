@@ -10,7 +10,7 @@ use crate::library::{self, Builtin, Context, Purity, Request, RunState, Server};
 use crate::value::{FLAT, Heap, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
-const FOLDING_MEMORY: usize = 64 << 20;
+const FOLDING_MEMORY: usize = 128 << 20;
 
 impl Emitter<'_, '_> {
     pub fn builtin(&mut self, number: usize, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {

@@ -19,7 +19,6 @@ mod reach;
 mod tidy;
 mod world;
 
-pub use effects::Effects;
 pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot};
 pub use program::{Helper, Program, Recipe};
 pub use world::World;

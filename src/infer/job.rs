@@ -118,7 +118,6 @@ pub struct Report {
     offered: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "it only passes from one call to the next")]
 enum Digested {
     Whole(Tally),
     Summarised(Prediction),

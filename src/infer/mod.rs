@@ -27,6 +27,7 @@ pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
 
+use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::options::{Backend, Options};
 
@@ -43,6 +44,9 @@ const MOST_WORK_TO_START: u64 = 1_500_000_000;
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let Options { backend, best, filtering, draws, .. } = *job.options;
+    if backend.is_chain() || matches!(backend, Backend::Importance | Backend::Rejection) || draws {
+        check_memory(job, job.options.samples.unwrap_or(0).saturating_mul(size_of::<Datum>()))?;
+    }
     let whole_runs = |run: fn(&Job, &mut Report) -> Result<()>, report| {
         if filtering { prefix::run(job, report, run) } else { run(job, report) }
     };

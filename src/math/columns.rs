@@ -71,7 +71,7 @@ fn row_of<const N: usize>(parts: &[&[f64]; N], index: usize) -> [f64; N] {
 }
 
 /// Replaces each entry of `results` by `update` of it and of its row of `columns`, in order.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 pub fn update_rows<const N: usize, F: FnMut(f64, [f64; N]) -> f64>(
     columns: [Column; N],
     results: &mut [f64],
@@ -101,7 +101,7 @@ pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], mut 
 }
 
 /// Whether each of the first `rows` rows of `columns` passes `test`.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], rows: usize, test: F) -> bool {
     let mut passed = true;
     for_each_block(
@@ -121,7 +121,7 @@ pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], r
 }
 
 /// Replaces each number by its exponential.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 pub fn exp_each(numbers: &mut [f64]) {
     for number in numbers {
         *number = Polynomial::exp(*number);
@@ -137,7 +137,7 @@ pub fn exp_each_negative(numbers: &mut [f64]) {
 }
 
 /// Replaces each number by its natural logarithm.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+fma"))]
 pub fn ln_each(numbers: &mut [f64]) {
     for number in numbers {
         *number = Polynomial::ln(*number);

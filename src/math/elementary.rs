@@ -34,7 +34,8 @@ impl Elementary for Standard {
     }
 }
 
-/// Functions with no branch or call, good to two units in the last place.
+/// Functions with no branch or call, good to two units in the last place. They are for loops that are compiled with fused
+/// multiplication, and give the same bits, more slowly, on a processor without it.
 pub struct Polynomial;
 
 /// `ln 2` in two parts. The first has 32 bits, so its product with an exponent is exact.
@@ -65,22 +66,31 @@ const ATANH_SERIES: [f64; 10] = {
     series
 };
 
-/// A polynomial with an even number of coefficients, in two independent chains.
+/// A polynomial with an even number of coefficients, in two independent chains of `step`, which multiplies and adds.
 #[inline(always)]
-fn polynomial<const TERMS: usize>(coefficients: &[f64; TERMS], x: f64) -> f64 {
+fn polynomial<const TERMS: usize>(coefficients: &[f64; TERMS], x: f64, step: impl Fn(f64, f64, f64) -> f64) -> f64 {
     let square = x * x;
     let (mut even, mut odd) = (coefficients[TERMS - 2], coefficients[TERMS - 1]);
     for pair in (0..TERMS / 2 - 1).rev() {
-        even = even * square + coefficients[2 * pair];
-        odd = odd * square + coefficients[2 * pair + 1];
+        even = step(even, square, coefficients[2 * pair]);
+        odd = step(odd, square, coefficients[2 * pair + 1]);
     }
-    even + x * odd
+    step(x, odd, even)
 }
 
 /// `2 atanh(x) / x - 2`, for `|x| < 0.18`.
 #[inline(always)]
 pub(super) fn atanh_excess(x: f64) -> f64 {
-    x * x * polynomial(&ATANH_SERIES, x * x)
+    x * x * polynomial(&ATANH_SERIES, x * x, |a, b, c| a * b + c)
+}
+
+/// `exp(x)` as a mantissa, and an exponent of two that has been added to [`ROUNDER`].
+#[inline(always)]
+fn exp_parts(x: f64) -> (f64, f64) {
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let exponent = rounded - ROUNDER;
+    let reduced = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
+    (1.0 + (reduced * reduced).mul_add(polynomial(&EXP_SERIES, reduced, f64::mul_add), reduced), rounded)
 }
 
 /// Two to the power of the integer that was added to [`ROUNDER`].
@@ -90,19 +100,10 @@ fn power_of_two(rounded: f64) -> f64 {
 }
 
 impl Polynomial {
-    /// `exp(x)` for `x <= 0`, with 0 in place of the subnormals. It takes half the time where multiplying and adding are
-    /// one instruction, and gives the same bits elsewhere.
+    /// `exp(x)` for `x <= 0`, with 0 in place of the subnormals.
     #[inline(always)]
     pub(super) fn exp_of_negative(x: f64) -> f64 {
-        let rounded = x.mul_add(LOG2_E, ROUNDER);
-        let exponent = rounded - ROUNDER;
-        let reduced = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
-        let square = reduced * reduced;
-        let (mut even, mut odd) = (EXP_SERIES[10], EXP_SERIES[11]);
-        for pair in (0..5).rev() {
-            (even, odd) = (even.mul_add(square, EXP_SERIES[2 * pair]), odd.mul_add(square, EXP_SERIES[2 * pair + 1]));
-        }
-        let mantissa = 1.0 + square.mul_add(reduced.mul_add(odd, even), reduced);
+        let (mantissa, rounded) = exp_parts(x);
         if x < -708.0 { 0.0 } else { mantissa * power_of_two(rounded) }
     }
 }
@@ -110,10 +111,8 @@ impl Polynomial {
 impl Elementary for Polynomial {
     #[inline(always)]
     fn exp(x: f64) -> f64 {
-        let x = x.clamp(-746.0, 710.0);
-        let exponent = (x * LOG2_E + ROUNDER) - ROUNDER;
-        let reduced = (x - exponent * LN_2_HIGH) - exponent * LN_2_LOW;
-        let mantissa = 1.0 + (reduced + reduced * reduced * polynomial(&EXP_SERIES, reduced));
+        let (mantissa, rounded) = exp_parts(x.clamp(-746.0, 710.0));
+        let exponent = rounded - ROUNDER;
         // Scaling in two halves reaches the subnormals and infinity.
         let half = exponent * 0.5 + ROUNDER;
         mantissa * power_of_two(half) * power_of_two(exponent - (half - ROUNDER) + ROUNDER)
@@ -127,7 +126,8 @@ impl Elementary for Polynomial {
         let exponent = f64::from_bits(ROUNDER.to_bits() | shifted >> 52) - (ROUNDER + bias);
         let excess = f64::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
         let ratio = excess / (2.0 + excess);
-        let log = exponent * LN_2_HIGH + (excess - (ratio * (excess - atanh_excess(ratio)) - exponent * LN_2_LOW));
+        let series = ratio * ratio * polynomial(&ATANH_SERIES, ratio * ratio, f64::mul_add);
+        let log = exponent.mul_add(LN_2_HIGH, excess - ratio.mul_add(excess - series, -exponent * LN_2_LOW));
         let edge = if x == 0.0 { f64::NEG_INFINITY } else { x };
         let edge = if x < 0.0 { f64::NAN } else { edge };
         if (x > 0.0) & (x < f64::INFINITY) { log } else { edge }

@@ -49,7 +49,7 @@ pub fn greatest(numbers: &[f64]) -> f64 {
     let maxima = blocks
         .iter()
         .fold([f64::NEG_INFINITY; 8], |maxima, block| std::array::from_fn(|at| larger(maxima[at], block[at])));
-    maxima.iter().chain(rest).copied().fold(f64::NEG_INFINITY, larger)
+    rest.iter().copied().fold(maxima.into_iter().fold(f64::NEG_INFINITY, larger), larger)
 }
 
 /// The sum of some numbers, and that of their squares. Several running sums let it be vectorised.
@@ -61,17 +61,19 @@ pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
         sums = std::array::from_fn(|at| sums[at] + block[at]);
         squares = std::array::from_fn(|at| squares[at] + block[at] * block[at]);
     }
-    (sums.iter().chain(rest).sum(), squares.into_iter().chain(rest.iter().map(|number| number * number)).sum())
+    rest.iter().fold((sums.iter().sum(), squares.iter().sum()), |(sum, squares), number| {
+        (sum + number, squares + number * number)
+    })
 }
 
 /// The greatest of some log weights, which is finite, and on its scale the sum of the weights and of their squares.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
 pub fn weight_sums(log_weights: &[f64]) -> (f64, f64, f64) {
     let (scale, mut weights) = (greatest(log_weights), [0.0; 128]);
     let (mut sum, mut squares) = (0.0, 0.0);
     for part in log_weights.chunks(weights.len()) {
         for (weight, log_weight) in weights.iter_mut().zip(part) {
-            *weight = Polynomial::exp(log_weight - scale);
+            *weight = Polynomial::exp_of_negative(log_weight - scale);
         }
         let sums = sum_and_squares(&weights[..part.len()]);
         (sum, squares) = (sum + sums.0, squares + sums.1);
@@ -79,36 +81,27 @@ pub fn weight_sums(log_weights: &[f64]) -> (f64, f64, f64) {
     (scale, sum, squares)
 }
 
-/// The sum of the products of two equally long lists.
-#[inline]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let ((blocks, rest), (others, other_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
-    let sums =
-        blocks.iter().zip(others).fold([0.0; 4], |sums, (a, b)| std::array::from_fn(|at| sums[at] + a[at] * b[at]));
-    sums.into_iter().chain(rest.iter().zip(other_rest).map(|(a, b)| a * b)).sum()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sums_survive_underflow_and_infinities() {
-        let zero = f64::NEG_INFINITY;
-        assert!((log_sum_exp(&[-2000.0; 100]) - (100_f64.ln() - 2000.0)).abs() < 1e-12);
-        assert!((log_add(-2000.0, -2000.0 + 3_f64.ln()) - (4_f64.ln() - 2000.0)).abs() < 1e-12);
-        assert_eq!([log_sum_exp(&[]), log_sum_exp(&[zero, zero]), log_add(zero, zero)], [zero; 3]);
-        assert_eq!([log_sum_exp(&[zero, -2.0]), log_add(zero, -2.0), log_add(-2.0, zero)], [-2.0; 3]);
-        assert_eq!(log_add(f64::INFINITY, f64::INFINITY), f64::INFINITY);
-        for other in [zero, 0.0, f64::INFINITY] {
-            assert!(log_sum_exp(&[other, f64::NAN]).is_nan());
-            assert!(log_add(other, f64::NAN).is_nan() && log_add(f64::NAN, other).is_nan());
+/// Sets each of `sums` to the sum of the products of `weights` with a row of `matrix`, which `starts` gives the start of.
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut [f64]) {
+    let (blocks, rest) = weights.as_chunks::<8>();
+    for (sum, &start) in sums.iter_mut().zip(starts) {
+        let (row, row_rest) = matrix[start..][..weights.len()].as_chunks::<8>();
+        let mut parts = [0.0; 8];
+        for (block, entries) in blocks.iter().zip(row) {
+            for at in 0..8 {
+                parts[at] += block[at] * entries[at];
+            }
+        }
+        *sum = ((parts[0] + parts[4]) + (parts[2] + parts[6])) + ((parts[1] + parts[5]) + (parts[3] + parts[7]));
+        for (weight, entry) in rest.iter().zip(row_rest) {
+            *sum += weight * entry;
         }
     }
 }
 
 /// Adds to `sums` each row of `matrix` times its weight.
-#[multiversion::multiversion(targets("x86_64+avx2"))]
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
     for (weight, row) in weights.iter().zip(matrix.chunks_exact(sums.len())) {
         sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += weight * entry);

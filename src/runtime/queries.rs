@@ -27,10 +27,17 @@ const MOST_DEAD_DRAWS: usize = 1 << 20;
 
 /// The answers to requests that need no seed from the run. They depend on the request alone, so forgetting is safe.
 #[derive(Default)]
-pub struct Remembered(Mutex<(FxHashMap<(Parcel, Datum), Arc<Parcel>>, usize)>);
+pub struct Remembered(Mutex<Answers>);
+
+#[derive(Default)]
+struct Answers {
+    /// By the call and the options.
+    by_request: FxHashMap<(Parcel, Datum), Arc<Parcel>>,
+    cells: usize,
+}
 
 impl Remembered {
-    fn answers(&self) -> MutexGuard<'_, (FxHashMap<(Parcel, Datum), Arc<Parcel>>, usize)> {
+    fn answers(&self) -> MutexGuard<'_, Answers> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -40,7 +47,7 @@ impl Remembered {
         request: (Parcel, Datum),
         answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>,
     ) -> Result<Value> {
-        let known = self.answers().0.get(&request).cloned();
+        let known = self.answers().by_request.get(&request).cloned();
         // An answer is unpacked even when it is new, so that what a run allocates does not depend on other runs.
         let packed = match known {
             Some(packed) => packed,
@@ -50,11 +57,11 @@ impl Remembered {
                 let packed = Arc::new(heap.pack(value));
                 heap.release(top);
                 let mut answers = self.answers();
-                if answers.1 > REMEMBERED_CELLS {
+                if answers.cells > REMEMBERED_CELLS {
                     *answers = Default::default();
                 }
-                answers.1 += request.0.size() + packed.size();
-                answers.0.insert(request, packed.clone());
+                answers.cells += request.0.size() + packed.size();
+                answers.by_request.insert(request, packed.clone());
                 packed
             }
         };

@@ -30,7 +30,7 @@ impl Exporter {
     #[inline]
     fn part(&mut self, heap: &Heap, value: Value, depth: usize) -> Result<Datum> {
         self.parts += 1;
-        immediate_datum(value).map_or_else(|| self.compound(heap, value, depth), Ok)
+        value.as_datum().map_or_else(|| self.compound(heap, value, depth), Ok)
     }
 
     fn compound(&mut self, heap: &Heap, value: Value, depth: usize) -> Result<Datum> {
@@ -66,18 +66,21 @@ fn too_many_parts() -> Fault {
     too_large(format!("made of more than {MAX_PARTS} parts"))
 }
 
-#[inline]
-fn immediate_datum(value: Value) -> Option<Datum> {
-    Some(match value.tag() {
-        Tag::Nil => Datum::Nil,
-        Tag::Bool => Datum::Bool(value.bits != 0),
-        Tag::Int => Datum::Int(value.bits as i64),
-        Tag::Float => Datum::Float(f64::from_bits(value.bits)),
-        Tag::Char => Datum::Char(value.as_char()?),
-        Tag::Keyword => Datum::Keyword(Symbol(value.bits)),
-        Tag::Symbol => Datum::Symbol(Symbol(value.bits)),
-        _ => return None,
-    })
+impl Value {
+    /// An immediate that is plain data, as a datum.
+    #[inline(always)]
+    pub fn as_datum(self) -> Option<Datum> {
+        Some(match self.tag() {
+            Tag::Nil => Datum::Nil,
+            Tag::Bool => Datum::Bool(self.bits != 0),
+            Tag::Int => Datum::Int(self.bits as i64),
+            Tag::Float => Datum::Float(f64::from_bits(self.bits)),
+            Tag::Char => Datum::Char(self.as_char()?),
+            Tag::Keyword => Datum::Keyword(Symbol(self.bits)),
+            Tag::Symbol => Datum::Symbol(Symbol(self.bits)),
+            _ => return None,
+        })
+    }
 }
 
 impl Heap<'_> {
@@ -125,7 +128,7 @@ impl Heap<'_> {
     fn sketch(&self, value: Value, depth: usize) -> Datum {
         const ENTRIES: usize = 8;
         let words = |text: String| Datum::Opaque(Arc::new(Opaque { text, words: Box::default() }));
-        if let Some(datum) = immediate_datum(value) {
+        if let Some(datum) = value.as_datum() {
             return datum;
         }
         if depth > 3 {

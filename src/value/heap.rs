@@ -22,8 +22,8 @@ pub struct Heap<'a> {
 impl<'a> Heap<'a> {
     /// A heap whose nursery starts as `young`, which lends its memory too.
     pub fn new(constants: &'a Store, store: &'a Store, young: Vec<Value>, max_memory: usize) -> Heap<'a> {
-        // A nursery needs as much again to be collected, and offsets have 32 bits.
-        let room = (max_memory / size_of::<Value>() / 2).min(u32::MAX as usize / 2);
+        // Collecting a nursery takes a copy of it and a table that may be twice as large. Offsets have 32 bits.
+        let room = (max_memory / size_of::<Value>() / 4).min(u32::MAX as usize / 2);
         Heap { young, old: [&constants.cells, &store.cells], constants, store, room }
     }
 

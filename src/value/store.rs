@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::{REGION, STORED, TRAITS, Tag, Value};
 
-/// The constants of a session, or the interned values of one inference.
+/// The constants of a session, by default, or the interned values of one inference.
 #[derive(Clone, Default)]
 pub struct Store {
     pub(super) cells: Vec<Value>,
@@ -53,11 +53,6 @@ impl Store {
         &NONE
     }
 
-    /// The constants of a new session.
-    pub fn for_constants() -> Store {
-        Store::default()
-    }
-
     /// The store of a new inference.
     pub fn for_runs() -> Store {
         Store { region: STORED, ..Store::default() }
@@ -70,12 +65,6 @@ impl Store {
 
     pub fn bytes(&self) -> usize {
         self.cells.len() * size_of::<Value>() + self.table.capacity() * size_of::<Interned>()
-    }
-
-    /// Forgets every value, and keeps the memory.
-    pub fn clear(&mut self) {
-        self.cells.clear();
-        self.table.clear();
     }
 
     #[inline]

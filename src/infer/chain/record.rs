@@ -9,12 +9,15 @@ use crate::answer::Draw;
 use crate::datum::Datum;
 use crate::infer::forward::Reported;
 
+/// Each value of a prediction, with the draw from which it holds.
+type Changes = Vec<(usize, Option<Datum>)>;
+
 #[derive(Default)]
 pub struct Record {
     /// The number of draws so far.
     pub length: usize,
-    /// For each label and index, each value with the draw from which it holds.
-    pub series: IndexMap<(Datum, usize), Vec<(usize, Option<Datum>)>, FxBuildHasher>,
+    /// By label and index.
+    pub series: IndexMap<(Datum, usize), Changes, FxBuildHasher>,
     /// Whole draws, if they are wanted.
     pub draws: Option<Vec<Draw>>,
     pub changes: usize,

@@ -121,10 +121,10 @@ impl Ledger {
         // A large value is exported once, however many edges carry it.
         let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
         for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
-            if entry.value.is_compound() {
-                *compound.entry(entry.value.identity()).or_default() += entry.weight;
+            if let Some(datum) = entry.value.as_datum() {
+                values.push((datum, entry.weight));
             } else {
-                values.push((exporter.export(heap, entry.value)?, entry.weight));
+                *compound.entry(entry.value.identity()).or_default() += entry.weight;
             }
         }
         for (value, weight) in compound {

@@ -39,6 +39,8 @@ const LEAST_GROWTH: usize = 1 << 16;
 const LEAST_TRELLIS_GROWTH: usize = 1 << 21;
 /// How many rows of a stream are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
+/// The least that a particle with a double takes.
+const BYTES_PER_ROW: usize = 20;
 /// Rows are counted in 32 bits.
 const MOST_PARTICLES: usize = 1 << 30;
 
@@ -170,6 +172,10 @@ impl<'a> Population<'a> {
     pub fn sweep(&mut self, seed: u64, report: Option<&mut Report>) -> Result<Verdict> {
         if !self.plan.enumerates && self.plan.size > MOST_PARTICLES {
             return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
+        }
+        if !self.plan.enumerates && self.plan.size.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
+            let fault = Fault::of_kind(FaultKind::Limit, "so many particles need more memory than the limit allows");
+            return Err(fault.help("try fewer --particles, or raise --max-memory"));
         }
         self.mode.decided = None;
         self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)

@@ -196,7 +196,7 @@ impl Trellis {
     /// The posterior probability that a run passed each node, and each note.
     pub fn smooth(&self) -> (Vec<f64>, Vec<f64>) {
         let (mut masses, mut of_notes) = (vec![0.0; self.totals.len()], vec![0.0; self.notes.len()]);
-        let mut ratios = Vec::new();
+        let (mut ratios, mut starts, mut sums) = (Vec::new(), Vec::new(), Vec::new());
         masses[END as usize] = 1.0;
         for part in self.backward() {
             match part {
@@ -214,10 +214,15 @@ impl Trellis {
                     ratios.iter_mut().zip(children).for_each(|(ratio, &child)| {
                         *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 }
                     });
-                    for member in &self.members[fan.members.clone()] {
-                        masses[member.parent as usize] +=
-                            member.weight * crate::math::dot(self.probabilities_of(member, fan), &ratios);
-                    }
+                    let members = &self.members[fan.members.clone()];
+                    starts.clear();
+                    starts.extend(members.iter().map(|member| member.probabilities as usize));
+                    sums.resize(members.len(), 0.0);
+                    crate::math::row_products(&self.probabilities, &starts, &ratios, &mut sums);
+                    members
+                        .iter()
+                        .zip(&sums)
+                        .for_each(|(member, sum)| masses[member.parent as usize] += member.weight * sum);
                 }
             }
         }

@@ -19,13 +19,16 @@ use crate::vm::Machine;
 const LARGEST_MATRIX: usize = 1 << 21;
 const GREATEST_SPARSITY: usize = 16;
 
+/// For distributions of one scalar family, that family and the numbers for each parameter.
+type Parameters = (&'static dyn Kernel, Vec<Vec<f64>>);
+
 #[derive(Default)]
 pub struct Column {
     pub values: Vec<Value>,
     /// Where the trellis has the values, once they have been predicted.
     pub predicted: Option<usize>,
-    /// For distributions of one scalar family, that family and a column for each parameter.
-    parameters: Option<Option<(&'static dyn Kernel, Vec<Vec<f64>>)>>,
+    /// These two are worked out when they are first needed, and not every column has them.
+    parameters: Option<Option<Parameters>>,
     matrix: Option<Option<Matrix>>,
 }
 
@@ -154,7 +157,7 @@ fn as_column(numbers: &[f64]) -> math::Column<'_> {
     if let [shared] = *numbers { math::Column::Same(shared) } else { math::Column::Each(numbers) }
 }
 
-fn parameters_of(heap: &Heap, dists: &[Value]) -> Option<(&'static dyn Kernel, Vec<Vec<f64>>)> {
+fn parameters_of(heap: &Heap, dists: &[Value]) -> Option<Parameters> {
     let kernel = dist::family(dists[0])?.kernel()?;
     dists.iter().all(|dist| dist.is(Tag::Dist) && dist.extra() == dists[0].extra()).then_some(())?;
     let parameter = |cell: usize| {
