@@ -149,8 +149,7 @@ impl Population<'_> {
         {
             spare.1 = outbox;
         }
-        self.check_memory()?;
-        Ok(crowded.map_or(Ok(()), |number| self.relieve(number)))
+        Ok(self.check_memory()?.and_then(|()| crowded.map_or(Ok(()), |number| self.relieve(number))))
     }
 
     #[inline]

@@ -310,13 +310,16 @@ impl<'a> Population<'a> {
         }
     }
 
-    fn check_memory(&self) -> Result<()> {
+    fn check_memory(&self) -> Result<control::Going> {
         let cohorts = self.schedule.bytes();
         let history = self.trellis.bytes();
         // Collecting the store needs room for a copy of what is live.
         let bytes = cohorts + history + self.store.bytes() * 3 / 2;
         if bytes <= self.job.options.limits.max_memory {
-            return Ok(());
+            return Ok(Ok(()));
+        }
+        if self.plan.strict && !self.plan.agent && 4 * history <= bytes {
+            return Ok(Err(Verdict::Inexact("the states outgrow the memory")));
         }
         Err(Fault::of_kind(FaultKind::Limit, "the runs and their history need more memory than the limit allows").help(
             if 4 * history > bytes {

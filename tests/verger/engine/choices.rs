@@ -47,6 +47,15 @@ fn auto_chooses_by_what_the_program_does() {
 }
 
 #[test]
+fn auto_samples_where_the_states_would_not_fit_the_memory() {
+    let model = compile(
+        "(let [bits (repeatedly 30 #(sample (flip 0.5)))] (observe (flip (if (last bits) 0.9 0.3)) true) (last bits))",
+    );
+    let limits = Limits { max_memory: 20 << 20, ..Limits::default() };
+    assert_near(&infer(&model, &Options { limits, ..on(Backend::Auto) }), "result", 0.75);
+}
+
+#[test]
 fn eight_schools_converges_in_either_form() {
     let schools =
         [(28.0, 15.0), (8.0, 10.0), (-3.0, 16.0), (7.0, 11.0), (-1.0, 9.0), (1.0, 11.0), (18.0, 10.0), (12.0, 18.0)];
