@@ -241,7 +241,7 @@ fn interrupt(child: &Child) {
 fn ctrl_c_prints_the_answer_so_far() {
     let folder =
         Folder::with("(defquery q [] (let [x (sample (flip 0.25))] (when (sample (flip 2e-5)) (print \".\")) x))");
-    let mut child = folder.start("run model.ppl --backend importance --samples 1e10 --format json --seed 1");
+    let mut child = folder.start("run model.ppl --backend importance --samples 1e8 --format json --seed 1");
     child.stderr.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap();
     interrupt(&child);
     let output = child.wait_with_output().unwrap();

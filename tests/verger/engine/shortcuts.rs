@@ -53,7 +53,7 @@ fn assert_finds(text: &str, options: &Options, log_evidence: f64, means: &[(&str
 /// Each backend that has shortcuts, with all of them, without each, and with a tiny nursery.
 fn settings() -> Vec<Options> {
     let smc = Options { particles: Some(1000), ..on(Backend::Smc) };
-    let mh = Options { samples: Some(4000), chains: Some(1), ..on(Backend::Mh) };
+    let mh = Options { samples: Some(12_000), chains: Some(1), ..on(Backend::Mh) };
     let sweeps =
         |backend| Options { samples: Some(250), particles: Some(10), chains: Some(1), warmup: Some(20), ..on(backend) };
     let without = |options: &Options, disabled: &[Shortcut]| Options { disabled: disabled.into(), ..options.clone() };
