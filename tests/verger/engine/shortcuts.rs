@@ -139,6 +139,8 @@ fn a_switching_model_has_the_sum_of_its_kalman_answers() {
         sums = [0, 1, 2].map(|at| sums[at] + weight * figures[at]);
     }
     for options in settings() {
+        // Chains change regime slowly.
+        let options = Options { samples: options.samples.map(|samples| 4 * samples), ..options };
         assert_finds(
             SWITCHING,
             &options,
