@@ -1,18 +1,26 @@
 //! Chooses a backend from what the program does.
 
+use rustc_hash::FxHashMap;
+
 use super::forward;
 use super::job::{Job, Report};
 use super::marginal;
 use super::mh::{self, Structure};
+use super::population::SLACK;
 use crate::compile::{Join, Kind};
 use crate::dist::{self, Support};
 use crate::fault::{FaultKind, Result};
 use crate::options::{Backend, Options};
 use crate::random::{self, Rng};
-use crate::vm::Pause;
+use crate::vm::{Pause, Resume};
 
 /// The runs from the prior that look for a continuous draw, before any time goes into enumerating.
 const PILOT_RUNS: usize = 2;
+const FIRST_BUDGET: usize = 2000;
+/// The runs that look for each other, how far each goes, and the most work for all.
+const MEETING_RUNS: usize = 12_000;
+const MEETING_CHECKPOINTS: usize = 128;
+const MEETING_STEPS: u64 = 200_000_000;
 const FITS: &str = "every draw is discrete, and the states fit the budget";
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
@@ -23,7 +31,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         for_continuous(job, &mut rng)?
     } else {
         let mut attempt = report.blank();
-        match marginal::run_unless_sampled(job, &mut attempt, true)? {
+        match enumerate(job, &mut attempt, &mut rng)? {
             Some(marginal::CONTINUOUS) => for_continuous(job, &mut rng)?,
             Some(reason) if !has(job, is_evidence) => {
                 (Backend::Importance, format!("{reason}, and there is no evidence"))
@@ -44,6 +52,63 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     super::run(&Job { options: &Options { backend, ..job.options.clone() }, ..*job }, report)?;
     report.answer.reason = Some(reason);
     Ok(())
+}
+
+/// Tries the marginal filter, and says why it gave up if it did. A small budget goes first, since the full one takes
+/// seconds to outgrow.
+fn enumerate(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<&'static str>> {
+    let budget = job.options.particles.unwrap_or(marginal::DEFAULT_BUDGET).max(1);
+    let small = Options { particles: Some(budget.min(FIRST_BUDGET)), ..job.options.clone() };
+    let reason = marginal::run_unless_sampled(&Job { options: &small, ..*job }, report, true)?;
+    report.answer.effort.particles = Some(budget);
+    if reason.is_none_or(|reason| reason == marginal::CONTINUOUS) || budget <= FIRST_BUDGET {
+        return Ok(reason);
+    }
+    if least_states(job, rng)? > budget as f64 * SLACK as f64 {
+        return Ok(reason);
+    }
+    *report = report.blank();
+    marginal::run_unless_sampled(job, report, true)
+}
+
+/// A number of states that some early checkpoint all but surely has, from how seldom independent runs meet there.
+///
+/// Two of n runs meet about n²/2s times among s equally likely states, and more often among unequal ones.
+fn least_states(job: &Job, rng: &mut Rng) -> Result<f64> {
+    let mut machine = job.lone_machine();
+    machine.mode.joins = Some(Join::Quiet);
+    // By the number of checkpoints before it and its instruction: the hash of each run that came to it.
+    let (mut arrivals, mut steps) = (FxHashMap::<(usize, usize), Vec<u64>>::default(), 0);
+    for _ in 0..MEETING_RUNS {
+        machine.cx.heap.release(0);
+        job.start(&mut machine)?;
+        for checkpoint in 0..MEETING_CHECKPOINTS {
+            let (resume, dist) = match forward::advance(&mut machine)? {
+                Pause::Draw(dist) => (Resume::Across, Some(dist)),
+                Pause::Join { .. } => (Resume::Before, None),
+                _ => break,
+            };
+            if checkpoint % 8 == 7 {
+                let run = machine.freeze(resume);
+                arrivals.entry((checkpoint, machine.pc())).or_default().push(machine.cx.heap.hash(run));
+            }
+            if let Some(dist) = dist {
+                let value = forward::draw(&mut machine, dist, rng);
+                machine.give(value);
+            }
+        }
+        steps += machine.cx.steps + machine.cx.heap.top() as u64;
+        if steps > MEETING_STEPS {
+            break;
+        }
+    }
+    let bound = |mut hashes: Vec<u64>| {
+        hashes.sort_unstable();
+        let meetings: usize = hashes.chunk_by(u64::eq).map(|alike| alike.len() * (alike.len() - 1) / 2).sum();
+        // Seeing this few where twice as many and twelve more were due is too rare to matter.
+        (hashes.len() as f64).powi(2) / 2.0 / (2 * meetings + 12) as f64
+    };
+    Ok(arrivals.into_values().map(bound).fold(0.0, f64::max))
 }
 
 fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {

@@ -10,7 +10,7 @@ use crate::fault::{Fault, Result};
 
 /// The reason for giving up that `auto` tells from the others.
 pub const CONTINUOUS: &str = "a draw is continuous";
-const DEFAULT_BUDGET: usize = 100_000;
+pub const DEFAULT_BUDGET: usize = 100_000;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     run_unless_sampled(job, report, false).map(drop)

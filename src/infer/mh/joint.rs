@@ -5,6 +5,7 @@
 use nalgebra::{DMatrix, DVector};
 use rand::RngExt;
 use rand_distr::StandardNormal;
+use rustc_hash::FxHashMap;
 
 use super::proposal::Tuned;
 use super::trace::Site;
@@ -38,7 +39,10 @@ impl Joint {
     /// The move on the first few doubles of a run.
     pub fn over(sites: &[Site]) -> Joint {
         let all = sites.len();
-        let doubles = sites.iter().enumerate().filter(|(_, site)| site.is_real());
+        let mut draws = FxHashMap::<u32, usize>::default();
+        sites.iter().for_each(|site| *draws.entry(site.pc).or_default() += 1);
+        // A long series is correlated too, but moving a few of its states at once gains little and costs much.
+        let doubles = sites.iter().enumerate().filter(|(_, site)| site.is_real() && draws[&site.pc] <= MOST_SITES);
         let sites: Vec<_> = doubles.map(|(place, site)| (place, site.pc)).take(MOST_SITES).collect();
         let (shifts, window) = (DVector::zeros(sites.len()), FIRST_WINDOW.max(8 * sites.len()));
         let chance = (sites.len() as f64 / all as f64).min(GREATEST_CHANCE);

@@ -176,7 +176,7 @@ impl Tape {
         revised.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
         let words = revised[0] as usize / 64..revised[revised.len() - 1] as usize / 64 + 1;
         let outcome = self.propagate(trace, proposer, reach, words, rng);
-        trace.work += 100 + 10 * self.old_values.len() as u64;
+        trace.work += 150 + 20 * self.old_values.len() as u64 + 60 * self.new_sites.len() as u64;
         let accepted = matches!(outcome, Ok(log_ratio) if log_ratio >= least);
         if accepted {
             self.new_sites.drain(..).for_each(|(place, site)| trace.sites[place as usize] = site);

@@ -19,6 +19,7 @@ mod worker;
 
 use self::barrier::Spares;
 use self::cohort::{Cohort, Next};
+pub(super) use self::control::SLACK;
 use self::fans::Fans;
 use self::ledger::Ledger;
 use self::log::Log;

@@ -1,5 +1,7 @@
 //! What `auto` chooses, and what is said when an answer cannot be trusted or there is none.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use verger::{Answer, Backend, FaultKind, Limits, Model, Options, Session};
 
 use super::{compile, infer, mean_and_error, named, on};
@@ -53,6 +55,26 @@ fn auto_samples_where_the_states_would_not_fit_the_memory() {
     );
     let limits = Limits { max_memory: 20 << 20, ..Limits::default() };
     assert_near(&infer(&model, &Options { limits, ..on(Backend::Auto) }), "result", 0.75);
+}
+
+#[test]
+fn auto_sees_that_runs_never_meet_without_enumerating_them() {
+    // Each run that gets 21 flips in prints: 12,000 look for each other, and enumerating would bring two million.
+    let model = compile(
+        "(let [bits (mapv (fn [i] (when (= i 21) (print \".\")) (sample (flip 0.5))) (range 40))]
+           (observe (flip (if (last bits) 0.9 0.3)) true)
+           (last bits))",
+    );
+    struct Printed(AtomicUsize);
+    impl verger::Watcher for Printed {
+        fn print(&self, _: &str) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+    let printed = Printed(AtomicUsize::new(0));
+    let answer = model.infer(&Options { samples: Some(40_000), ..on(Backend::Auto) }, &printed).unwrap();
+    assert!(printed.0.into_inner() < 200_000);
+    assert_near(&answer, "result", 0.75);
 }
 
 #[test]
