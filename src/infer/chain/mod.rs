@@ -17,7 +17,7 @@ const DEFAULT_CHAINS: usize = 4;
 const MOST_CHAINS: usize = 1 << 12;
 /// With no number of samples given, the chains double their length until they agree or have done this much work, in
 /// the machine's steps, or until this many steps lie between two kept draws.
-const MOST_WORK: u64 = 10_000_000_000;
+const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
 /// How much work passes between two looks at the watcher.
 const WORK_BETWEEN_LOOKS: u64 = 1 << 16;
