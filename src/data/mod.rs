@@ -127,9 +127,13 @@ impl Data {
         let has_nil = fault.message.split(|letter: char| !letter.is_alphabetic()).any(|word| word == "nil");
         let names_gap = |code: &str| self.gaps.iter().find(|gap| mentions(code, gap.0));
         let gap = fault.span.as_ref().and_then(|span| names_gap(span.text()).or(names_gap(span.source().text())));
+        // Evidence that has fitted some rows does not fail for want of a key.
+        let never_fitted = !fault.message.contains("on visit") || fault.message.contains("on visit 1,");
         match gap.or(self.gaps.first()).filter(|_| has_nil) {
             Some((key, cell)) => fault.note(format!("this :{key} is missing, so it is nil"), cell),
-            None if has_nil || fault.kind == FaultKind::Impossible => fault.note(self.listing(), &self.header),
+            None if has_nil || fault.kind == FaultKind::Impossible && never_fitted => {
+                fault.note(self.listing(), &self.header)
+            }
             None => fault,
         }
     }
