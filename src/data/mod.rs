@@ -29,7 +29,7 @@ use indexmap::IndexSet;
 pub use stream::Rows;
 pub use table::{Row, Table};
 pub use text::{decode, read_source};
-pub(crate) use usage::Usage;
+pub(crate) use usage::{Surroundings, Usage};
 
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
@@ -166,7 +166,7 @@ fn mentions(code: &str, key: Symbol) -> bool {
     code.split(|letter: char| letter.is_whitespace() || "()[]{}:,".contains(letter)).any(|word| word == key.name())
 }
 
-/// Calls `visit` on each keyword in `datum`. The readers bound its depth.
+/// Calls `visit` on each keyword in `datum`.
 fn keywords_in(datum: &Datum, visit: &mut impl FnMut(Symbol)) {
     match datum {
         Datum::Keyword(name) => visit(*name),

@@ -20,7 +20,7 @@ fn streamed(bytes: &[u8]) -> Result<Datum> {
 fn usage(program: &str) -> Usage {
     let statements = crate::syntax::statements(&Source::new("model", program), &mut Arc::default(), None).unwrap();
     let thunks: Vec<_> = statements.iter().map(|statement| statement.thunk().unwrap()).collect();
-    Usage::of(thunks.iter().map(|thunk| &**thunk))
+    Usage::of(thunks.iter().map(|thunk| &**thunk), Surroundings::default())
 }
 
 fn utf16(text: &str) -> Vec<u8> {

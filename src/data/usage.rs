@@ -33,11 +33,13 @@ const TAKE_FUNCTIONS: &[&str] = &[
     "collect-by",
 ];
 
-/// The functions whose first argument, if they have two, names something and is never a key.
-const TAKE_LABELS: &[&str] = &["predict", "sample", "feature"];
+/// The functions whose first argument, if they have two, is a label. It is a key only in the maps that the functions
+/// beside them make.
+const TAKE_LABELS: &[(&str, &[&str])] =
+    &[("sample", &[]), ("predict", &["infer", "doquery"]), ("feature", &["learn-weights", "expected-features"])];
 
 /// The functions that can make keys which the program's text does not show.
-const MAKE_KEYS: &[&str] = &["keyword", "read-string", "read-data", "load-file", "%host"];
+const MAKE_KEYS: &[&str] = &["keyword", "read-string", "read-data", "load-file"];
 
 /// The keys of the maps and records that the library makes, by the functions that make them.
 const LIBRARY_KEYS: &[(&[&str], &[&str])] = &[
@@ -48,6 +50,8 @@ const LIBRARY_KEYS: &[(&[&str], &[&str])] = &[
     (&["mvn-niw"], &["mu", "kappa", "nu", "psi"]),
     (&["GP"], &["mean-fn", "kernel-fn", "points"]),
     (&["linear-agent"], &["Q", "R"]),
+    (&["soft-policy"], &["weights", "horizon", "discount", "backup"]),
+    (&["seen-dist"], &["end"]),
 ];
 
 /// The keys and the global names in a program's text.
@@ -60,6 +64,34 @@ pub struct Usage {
     /// The keys whose values are taken for true or false, and for nothing else.
     tested: FxHashMap<Symbol, Span>,
     globals: FxHashSet<&'static str>,
+    /// Each label, with the functions that would make a key of it.
+    labels: Vec<(Symbol, &'static [&'static str])>,
+    surroundings: Surroundings,
+}
+
+/// Where a program's maps may come from, besides its own text and its data files.
+#[derive(Clone, Default)]
+pub struct Surroundings {
+    /// The keywords in values that were given, and in code that ran before.
+    keys: FxHashSet<Symbol>,
+    /// The globals that may hold or make any key, as a host's functions may.
+    makers: FxHashSet<&'static str>,
+}
+
+impl Surroundings {
+    pub fn add_value(&mut self, value: &Datum) {
+        keywords_in(value, &mut |key| _ = self.keys.insert(key));
+    }
+
+    pub fn add_maker(&mut self, name: Symbol) {
+        self.makers.insert(name.name());
+    }
+
+    /// Notes some code, and the names that it defines.
+    pub fn add_code(&mut self, code: &Usage, defined: impl Iterator<Item = Symbol>) {
+        self.keys.extend(code.made());
+        self.makers.extend(defined.map(Symbol::name).filter(|_| code.makes_any_key()));
+    }
 }
 
 fn keyword(expr: &Expr) -> Option<Symbol> {
@@ -94,8 +126,8 @@ fn key_of(expr: &Expr) -> Option<Symbol> {
 }
 
 impl Usage {
-    pub fn of<'a>(code: impl IntoIterator<Item = &'a Lambda>) -> Usage {
-        let (mut usage, mut tests) = (Usage::default(), Vec::new());
+    pub fn of<'a>(code: impl IntoIterator<Item = &'a Lambda>, surroundings: Surroundings) -> Usage {
+        let (mut usage, mut tests) = (Usage { surroundings, ..Usage::default() }, Vec::new());
         // A call is visited before its parts.
         let mut judged = FxHashSet::<*const Expr>::default();
         for arity in code.into_iter().flat_map(|lambda| &lambda.arities) {
@@ -113,9 +145,13 @@ impl Usage {
                         ("not" | "condition", [test]) => tests.extend(key_of(test)),
                         _ => {}
                     }
-                    if arguments.len() == 2 && TAKE_LABELS.contains(&name) || arguments.len() == 3 && name == "observe"
+                    if let [label, _] = &arguments[..]
+                        && let Some((_, makers)) = TAKE_LABELS.iter().find(|taker| taker.0 == name)
                     {
-                        judged.insert(&arguments[0]);
+                        usage.labels.extend(keyword(label).map(|label| (label, *makers)));
+                        judged.insert(label);
+                    } else if let ("observe", [address, _, _]) = (name, &arguments[..]) {
+                        judged.insert(address);
                     }
                 }
                 ExprKind::If(parts) => tests.extend(key_of(&parts[0])),
@@ -171,19 +207,26 @@ impl Usage {
         names.iter().any(|name| self.globals.contains(name))
     }
 
-    fn may_make(&self, key: Symbol) -> bool {
-        let mut families = crate::dist::DECLARATIONS.iter().filter(|family| self.globals.contains(family.name));
-        self.keywords.contains(&key)
-            || LIBRARY_KEYS.iter().any(|(makers, keys)| keys.contains(&key.name()) && self.calls(makers))
-            || families.any(|family| family.parameters.contains(&key.name()))
+    /// The keys of the maps that the program may make, as far as its text shows them.
+    fn made(&self) -> impl Iterator<Item = Symbol> {
+        let labels = self.labels.iter().filter(|label| self.calls(label.1)).map(|label| label.0);
+        let fields = LIBRARY_KEYS.iter().filter(|entry| self.calls(entry.0)).flat_map(|entry| entry.1);
+        let families = crate::dist::DECLARATIONS.iter().filter(|family| self.globals.contains(family.name));
+        let names = fields.chain(families.flat_map(|family| family.parameters)).map(|name| Symbol::new(name));
+        self.keywords.iter().copied().chain(labels).chain(names)
+    }
+
+    fn makes_any_key(&self) -> bool {
+        self.calls(MAKE_KEYS) || !self.globals.is_disjoint(&self.surroundings.makers)
     }
 
     /// Fails on a key that is looked up, and that neither the data nor the program has.
     pub(super) fn check_keys(&self, data: &[&Data]) -> Result<()> {
-        let is_absent = |key| !self.may_make(key) && data.iter().all(|data| !data.keys.contains(&key));
+        let made: FxHashSet<_> = self.made().chain(self.surroundings.keys.iter().copied()).collect();
+        let is_absent = |key| !made.contains(&key) && data.iter().all(|data| !data.keys.contains(&key));
         for (key, span) in self.lookups.iter().filter(|lookup| is_absent(lookup.0)) {
             let near = data.iter().find_map(|&data| Some((data, likeness(*key, data)?)));
-            let keyed = data.iter().copied().find(|data| !data.keys.is_empty() && !self.calls(MAKE_KEYS));
+            let keyed = data.iter().copied().find(|data| !data.keys.is_empty() && !self.makes_any_key());
             let Some(file) = near.map(|near| near.0).or(keyed) else { continue };
             let name = file.header.source().name();
             let fault = Fault::new(format!("no row of {name} has the key :{key}")).at(span).label("this is always nil");

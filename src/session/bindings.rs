@@ -28,6 +28,7 @@ impl Session {
 
     /// Gives `name` a value. It serves a query's parameter, and replaces every top-level `def` of the name.
     pub fn bind_datum(&mut self, name: &str, datum: Datum) {
+        self.files.surroundings.add_value(&datum);
         let value = self.runtime.adopt(&datum);
         self.bind_value(name, value);
     }
@@ -40,8 +41,10 @@ impl Session {
                 .at(&Span::new(expression, 0..expression.text().len()))
                 .help("write a vector as [1 2 3], and a string in double quotes"));
         };
+        let definition = Step::new(step.statement.defining(Symbol::new(name)));
+        self.note_usage(&[&definition]);
         if step.thunk.is_ok() && self.faults(&program, 0).next().is_some() {
-            let waiting = Some(Step::new(step.statement.defining(Symbol::new(name))));
+            let waiting = Some(definition);
             self.bindings.insert(Symbol::new(name), Binding { waiting, used: false });
         } else {
             let value = self.with_data_checked([], |session| session.perform(step, 0))?;
@@ -57,7 +60,7 @@ impl Session {
         self.bind_value(name, value);
     }
 
-    fn bind_value(&mut self, name: &str, value: Value) {
+    pub(super) fn bind_value(&mut self, name: &str, value: Value) {
         self.runtime.define(Symbol::new(name), value);
         self.bindings.insert(Symbol::new(name), Binding { waiting: None, used: false });
     }

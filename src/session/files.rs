@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::Session;
 use super::program::Step;
-use crate::data::{self, Data, Rows, Usage};
+use crate::data::{self, Data, Rows, Surroundings, Usage};
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
@@ -19,6 +19,7 @@ pub struct Files {
     program: String,
     bound: IndexMap<Symbol, Data>,
     streams: Vec<Arc<Mutex<Rows>>>,
+    pub surroundings: Surroundings,
     /// What `read-data` has read.
     read: Arc<Mutex<IndexMap<PathBuf, Data>>>,
 }
@@ -32,7 +33,8 @@ impl Session {
 
     /// Binds the value in a file. A program that would read a stray cell of it, or a key that it lacks, is refused.
     pub fn bind_data(&mut self, name: &str, data: Data) {
-        self.bind_datum(name, data.value().clone());
+        let value = self.runtime.adopt(data.value());
+        self.bind_value(name, value);
         self.files.bound.insert(Symbol::new(name), data);
     }
 
@@ -55,13 +57,21 @@ impl Session {
         self.files.program = source.name().into();
     }
 
+    /// What `steps` ask of the data. The keys that they make are remembered for the code that follows.
+    pub(super) fn note_usage(&mut self, steps: &[&Arc<Step>]) -> Usage {
+        let usage =
+            Usage::of(steps.iter().filter_map(|step| step.thunk.as_deref().ok()), self.files.surroundings.clone());
+        self.files.surroundings.add_code(&usage, steps.iter().filter_map(|step| step.name()));
+        usage
+    }
+
     /// Does `work` for a program of `steps`, whose data is checked against them.
     pub(super) fn with_data_checked<'a, T>(
         &mut self,
         steps: impl IntoIterator<Item = &'a Arc<Step>>,
         work: impl FnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
-        let usage = Usage::of(steps.into_iter().filter_map(|step| step.thunk.as_deref().ok()));
+        let usage = self.note_usage(&Vec::from_iter(steps));
         let known = self.files.all();
         for rows in &self.files.streams {
             locked(rows).read_by(usage.clone(), &known.iter().collect::<Vec<_>>());

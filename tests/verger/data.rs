@@ -1,6 +1,10 @@
-//! Data files, through the command line.
+//! Data files, as programs meet them.
 
+use std::collections::BTreeMap;
 use std::process::Command;
+
+use verger::data::{Data, Format};
+use verger::{Options, Session, Source};
 
 use crate::support::{Outcome, VERGER, finish};
 
@@ -48,4 +52,36 @@ fn a_slip_in_the_data_is_traced_to_its_place() {
             assert!(outcome.status == Some(1) && outcome.stderr.contains(&format!("{name}{place}")), "{outcome:?}");
         }
     }
+}
+
+/// A session with a table whose only key is `:light`.
+fn with_rows() -> Session {
+    let mut session = Session::new(Options::default());
+    session.bind_data("rows", Data::parse(&Source::new("rows.csv", "light\ntrue\n"), Format::Table).unwrap());
+    session
+}
+
+#[test]
+fn a_key_need_not_be_in_the_data_if_anything_else_makes_it() {
+    let code = |text: &str| Source::new("model.ppl", text);
+    let mut session = with_rows();
+    session.bind("given", &BTreeMap::from([("size", 2)])).unwrap();
+    session.bind_expression("argument", &code("{:colour 3}")).unwrap();
+    session.register("measure", |()| Ok(BTreeMap::from([("width", 4)])));
+    session.load(&code("(def earlier {:age 5}) (def computed {(keyword \"depth\") 6})")).unwrap();
+    for (lookup, value) in [
+        ("(:size given)", "2"),
+        ("(:colour argument)", "3"),
+        ("(:width (measure))", "4"),
+        ("(:age earlier)", "5"),
+        ("(:depth computed)", "6"),
+        ("(mode (first (:open (:predictions (infer (query [] (predict :open 7)) [])))))", "7"),
+        ("(:weights (soft-policy (fn [] (decide 0 [1])) {}))", "{}"),
+        ("(neg? (:price (learn-weights (fn [] (feature :price (decide 0 [3 4]))) [[[0 3]]])))", "true"),
+    ] {
+        let found = session.clone().eval(&code(lookup)).unwrap_or_else(|fault| panic!("{lookup}: {fault}"));
+        assert_eq!(found.to_string(), value);
+    }
+    let fault = session.eval(&code("(predict :shade (:shade (first rows)))")).unwrap_err();
+    assert_eq!(fault.message, "no row of rows.csv has the key :shade");
 }
