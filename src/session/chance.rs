@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 
 use super::program::{Names, Program, Step};
 use crate::datum::Symbol;
-use crate::syntax::ir::{Expr, ExprKind};
+use crate::library::{self, Entry};
+use crate::syntax::ir::{Expr, ExprKind, Lambda};
 
 /// What evaluating a step may do, or depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,16 +29,7 @@ impl Chance {
             draws: is_among(&["sample", "store", "retrieve", "swap!", "reset!", "deref"]),
             observes: is_among(&["observe", "factor", "condition"]),
             predicts: is_among(&["predict"]),
-            makes_up: is_among(&[
-                "sample*",
-                "rand",
-                "rand-int",
-                "rand-nth",
-                "shuffle",
-                "random-sample",
-                "doquery",
-                "infer",
-            ]) || name.name() == "Math/random",
+            makes_up: makes_up(name),
             depends: false,
         }
     }
@@ -56,6 +48,13 @@ impl BitOrAssign for Chance {
         self.makes_up |= other.makes_up;
         self.depends |= other.depends;
     }
+}
+
+/// Whether `name` is `sample*`, or a function of the prelude that draws by it or draws a seed.
+fn makes_up(name: Symbol) -> bool {
+    let is_draw = |name: &Symbol| matches!(name.name(), "sample*" | "%seed-dist");
+    let draws = |function: &Lambda| function.arities.iter().any(|arity| exposed_in(&arity.body).iter().any(is_draw));
+    is_draw(&name) || matches!(library::lookup(name), Ok(Some(Entry::Lambda(function))) if draws(&function))
 }
 
 /// The name of a global or of the library's.
@@ -169,5 +168,17 @@ impl Program {
             }
         }
         names
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_functions_that_make_up_data_are_found_in_the_prelude() {
+        let mut found: Vec<_> = library::names().filter(|name| makes_up(Symbol::new(name))).collect();
+        found.sort_unstable();
+        assert_eq!(found.join(" "), "Math/random doquery infer rand rand-int rand-nth random-sample sample* shuffle");
     }
 }
