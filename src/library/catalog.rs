@@ -72,10 +72,13 @@ const ALIASES: &[(&str, &str)] = &[
     ("Long/parseLong", "Integer/parseInt"),
 ];
 
+/// Names that mean something else in Clojure than the part after their namespace does here.
+const FALSE_FRIENDS: &[&str] = &["clojure.set/join", "clojure.core.matrix.stats/variance"];
+
 /// The library's meaning for `name`, or else for the part of it after its namespace.
 pub fn lookup(name: Symbol) -> Result<Option<Entry>> {
     let name = name.name().strip_prefix("java.lang.").unwrap_or(name.name());
-    let bare = name.split_once('/').map(|(_, bare)| bare);
+    let bare = name.split_once('/').map(|(_, bare)| bare).filter(|_| !FALSE_FRIENDS.contains(&name));
     entry(name).or_else(|| entry(bare?)).transpose()
 }
 
@@ -179,6 +182,12 @@ mod tests {
         all.sort_unstable();
         let repeated: Vec<_> = all.windows(2).filter(|pair| pair[0] == pair[1]).collect();
         assert!(repeated.is_empty(), "{repeated:?}");
+    }
+
+    #[test]
+    fn a_namespace_is_dropped_only_where_the_meaning_stays() {
+        let is_known = |name| lookup(Symbol::new(name)).unwrap().is_some();
+        assert!(is_known("clojure.string/join") && !is_known("clojure.set/join"));
     }
 
     #[test]

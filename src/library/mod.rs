@@ -11,6 +11,7 @@ mod context;
 mod decisions;
 mod declare;
 mod elementary;
+mod failures;
 mod format;
 mod gather;
 mod host;
@@ -32,6 +33,7 @@ mod statistics;
 mod store;
 mod stream;
 mod text;
+mod time;
 
 use std::sync::LazyLock;
 
@@ -64,6 +66,7 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Text", patterns::BUILTINS),
     ("Text", format::BUILTINS),
     ("Data", host::BUILTINS),
+    ("Data", time::BUILTINS),
     ("Randomness and state", store::BUILTINS),
     ("Distributions", constructors::BUILTINS),
     ("Distributions", records::BUILTINS),
@@ -73,6 +76,7 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Randomness and state", state::BUILTINS),
     ("Data", stream::BUILTINS),
     ("Models and queries", queries::BUILTINS),
+    ("Models and queries", failures::BUILTINS),
 ];
 
 /// Every built-in. A [`crate::value::Tag::Builtin`] holds an index into this.

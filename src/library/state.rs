@@ -1,4 +1,4 @@
-//! The cells of a run, on which the prelude builds `mem` and lazy sequences.
+//! The cells of a run, on which the prelude builds `mem`, atoms and lazy sequences.
 
 use super::builtins;
 use crate::fault::Fault;
@@ -39,6 +39,9 @@ builtins! {
         cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
         Ok(cell)
     }
+
+    /// `x`, which must have come from `atom`.
+    Pure "%an-atom"(cx, x: Value) { if x.is(Tag::Cell) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) } }
 
     /// The content of `cell`.
     Effect "%cell-get"(cx, cell: Value) {

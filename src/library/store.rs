@@ -1,11 +1,10 @@
-//! The store that is private to a run, and the helpers by which macros fail.
+//! The store that is private to a run.
 
 use super::associative::{assoc_in, get_in};
 use super::builtins;
 use super::printing::plain_text;
 use crate::datum::Symbol;
-use crate::fault::Fault;
-use crate::value::{Heap, Tag, Value};
+use crate::value::{Heap, Value};
 
 /// The store's key for the count of `gensym`. No program can write it.
 const GENSYM_COUNT: Value = Value::raw(0);
@@ -42,16 +41,5 @@ builtins! {
         cx.state.store = cx.heap.map_insert(cx.state.store, GENSYM_COUNT, Value::int(count));
         // The mark keeps it apart from the program's own symbols, and prefix "a" at 11 from prefix "a1" at 1.
         Ok(Value::symbol(Symbol::new(&format!("{prefix}#{count}"))))
-    }
-
-    /// `x`, which must have come from `atom`.
-    Pure "%an-atom"(cx, x: Value) { if x.is(Tag::Cell) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) } }
-
-    /// Fails with a message made of the parts.
-    Effect "%fail"(cx, parts: &[Value]) { Err(Fault::new(plain_text(cx, parts)?)) }
-
-    /// Fails because a `case` has no clause for `value`.
-    Effect "%no-case"(cx, value: Value) {
-        Err(Fault::new(format!("no clause matches {}", cx.heap.describe(value))).help("add a last form as the default"))
     }
 }
