@@ -6,52 +6,83 @@ use std::str::FromStr;
 use crate::datum::Datum;
 use crate::fault::{Fault, nearest};
 
-/// An inference algorithm.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Backend {
-    /// Exact where `Marginal` is, and otherwise a choice from what the program does.
-    #[default]
-    Auto,
+/// What the size of a backend's work counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unit {
+    /// `samples` independent runs.
+    Runs,
+    /// `samples` steps of Markov chains.
+    Steps,
+    /// `samples` sweeps of Markov chains, each with some `particles`.
+    Sweeps,
+    /// The `particles` or states of one population.
+    Particles,
+}
+
+/// Declares each backend with its name, its letter in a terminal's plots, and its [`Unit`].
+macro_rules! backends {
+    ($($(#[$attribute:meta])+ $backend:ident $name:literal $letter:literal $unit:ident)*) => {
+        /// An inference algorithm.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        pub enum Backend {
+            /// Exact where `Marginal` is, and otherwise a choice from what the program does.
+            #[default]
+            Auto,
+            $($(#[$attribute])+ $backend,)*
+        }
+
+        impl Backend {
+            /// Every backend but `Auto`.
+            pub const ALL: [Backend; [$($name),*].len()] = [$(Backend::$backend),*];
+
+            /// The name that `--backend` takes.
+            pub fn name(self) -> &'static str {
+                match self {
+                    Backend::Auto => "auto",
+                    $(Backend::$backend => $name,)*
+                }
+            }
+
+            #[cfg(feature = "cli")]
+            pub(crate) fn letter(self) -> char {
+                match self {
+                    Backend::Auto => 'a',
+                    $(Backend::$backend => $letter,)*
+                }
+            }
+
+            /// `Auto` starts as `Marginal` does.
+            pub(crate) fn unit(self) -> Unit {
+                match self {
+                    Backend::Auto => Unit::Particles,
+                    $(Backend::$backend => Unit::$unit,)*
+                }
+            }
+        }
+    };
+}
+
+backends! {
     /// Runs from the prior, each kept with a chance in proportion to its weight.
-    Rejection,
+    Rejection "rejection" 'r' Runs
     /// Runs from the prior, weighted by their evidence.
-    Importance,
+    Importance "importance" 'i' Runs
     /// Single-site Metropolis-Hastings.
-    Mh,
+    Mh "mh" 'h' Steps
     /// The particle filter.
-    Smc,
+    Smc "smc" 's' Particles
     /// Particle independent Metropolis-Hastings.
-    Pimh,
+    Pimh "pimh" 'p' Sweeps
     /// Particle Gibbs.
-    Pgibbs,
+    Pgibbs "pgibbs" 'g' Sweeps
     /// The marginal filter: every run, with those merged whose futures are equal.
-    Marginal,
+    Marginal "marginal" 'M' Particles
 }
 
 impl Backend {
-    /// Every backend but `Auto`.
-    pub const ALL: [Backend; 7] = {
-        use Backend::*;
-        [Rejection, Importance, Mh, Smc, Pimh, Pgibbs, Marginal]
-    };
-
-    /// The name that `--backend` takes.
-    pub fn name(self) -> &'static str {
-        match self {
-            Backend::Auto => "auto",
-            Backend::Rejection => "rejection",
-            Backend::Importance => "importance",
-            Backend::Mh => "mh",
-            Backend::Smc => "smc",
-            Backend::Pimh => "pimh",
-            Backend::Pgibbs => "pgibbs",
-            Backend::Marginal => "marginal",
-        }
-    }
-
     /// Whether its draws come from Markov chains.
     pub fn is_chain(self) -> bool {
-        matches!(self, Backend::Mh | Backend::Pimh | Backend::Pgibbs)
+        matches!(self.unit(), Unit::Steps | Unit::Sweeps)
     }
 
     /// The backend nearest to one of Anglican's algorithms that has another name here.

@@ -11,6 +11,8 @@ mod tally;
 mod tests;
 mod warnings;
 
+use rustc_hash::FxHashMap;
+
 pub use convergence::ChainFit;
 pub use prediction::{Element, Prediction, Summary};
 pub use tally::{Tally, Values};
@@ -82,6 +84,13 @@ pub struct Draw {
     pub predictions: Vec<(Datum, Datum)>,
     /// The log weight that `doquery` reports.
     pub log_weight: f64,
+}
+
+/// Each label and value of a run, with its index: the number of times that the label came before.
+pub(crate) fn indexed(run: &[(Datum, Datum)]) -> impl Iterator<Item = (&Datum, usize, &Datum)> {
+    let mut counts: FxHashMap<&Datum, usize> = FxHashMap::default();
+    run.iter()
+        .map(move |(label, value)| (label, *counts.entry(label).and_modify(|count| *count += 1).or_default(), value))
 }
 
 /// How a caller follows an inference, and stops it. It is called from any thread.

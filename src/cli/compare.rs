@@ -190,8 +190,8 @@ fn run_command(program: &Program, flags: &InferenceFlags) -> String {
 }
 
 fn is_data_file(value: &str) -> bool {
-    let extension = Path::new(value).extension().unwrap_or_default();
-    ["csv", "tsv", "json", "jsonl", "ndjson", "edn"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    let path = Path::new(value);
+    path.extension().is_some() && verger::data::Format::of(path).is_ok()
 }
 
 /// Commas inside brackets or strings are part of a value.

@@ -4,7 +4,7 @@ use std::f64::consts::LN_2;
 
 use rustc_hash::FxHashMap;
 
-use crate::answer::Summary;
+use crate::answer::{Element, Summary};
 use crate::datum::Datum;
 
 /// Continuous values are counted in this many bins, which the reference finds equally probable.
@@ -33,7 +33,7 @@ pub(super) fn divergence((truth, true_mass): Reached, estimate: Option<Reached>)
     if truth.elements.is_empty() {
         return LN_2;
     }
-    let of_element = |own: &crate::Element| {
+    let of_element = |own: &Element| {
         let found = estimate.elements.binary_search_by(|other| other.key.cmp(&own.key)).ok();
         let other = found.map(|found| &estimate.elements[found]);
         divergence((own, Some(own.mass * true_mass)), other.map(|other| (&other.summary, Some(other.mass * mass))))

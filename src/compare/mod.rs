@@ -15,7 +15,7 @@ use trial::{Deadline, Infer, measure, sized};
 
 use crate::answer::{Answer, Prediction, Watcher};
 use crate::fault::{Fault, Result};
-use crate::options::{Backend, Options};
+use crate::options::{Backend, Options, Unit};
 use crate::runtime::Model;
 
 const USUAL_SIZES: [usize; 4] = [100, 1000, 10_000, 100_000];
@@ -196,10 +196,10 @@ fn reference(infer: Infer, options: &Options, watcher: &dyn Watcher) -> Result<A
     let (largest, seconds) = LONGEST_REFERENCE;
     while !best.exact && 4.0 * best.seconds < seconds {
         let (samples, particles) = (best.effort.samples, best.effort.particles);
-        let size = match best.backend {
-            Backend::Smc | Backend::Marginal => particles,
-            Backend::Pimh | Backend::Pgibbs => samples.zip(particles).map(|(sweeps, particles)| sweeps * particles),
-            _ => samples,
+        let size = match best.backend.unit() {
+            Unit::Runs | Unit::Steps => samples,
+            Unit::Sweeps => samples.zip(particles).map(|(sweeps, particles)| sweeps * particles),
+            Unit::Particles => particles,
         };
         let Some(size) = size.map(|size| 4 * size).filter(|&size| size <= largest) else { break };
         match Deadline::after(seconds, watcher).run(infer, &sized(&first, best.backend, size)) {

@@ -10,12 +10,12 @@ use super::divergence::{divergence, surprise};
 use super::{Comparison, Disagreement, Problem, Row};
 use crate::answer::{Answer, Watcher};
 use crate::fault::{FaultKind, Result};
-use crate::options::{Backend, Options};
+use crate::infer::{CHAIN_PARTICLES, SWEEPS_OF_WARMUP};
+use crate::options::{Backend, Options, Unit};
 use crate::random::derive;
 
 /// Honest errors are within this many of their own standard errors, even the worst of thousands.
 const MOST_SURPRISE: f64 = 5.0;
-const PARTICLES_IN_A_CHAIN: usize = 100;
 const LEAST_SWEEPS: usize = 10;
 
 /// Runs one inference.
@@ -23,18 +23,17 @@ pub(super) type Infer<'a> = &'a dyn Fn(&Options, &dyn Watcher) -> Result<Answer>
 
 /// `options` with the backend and the sizes that `size` stands for.
 pub(super) fn sized(options: &Options, backend: Backend, size: usize) -> Options {
-    let (samples, particles) = match backend {
-        Backend::Smc | Backend::Marginal => (None, Some(size)),
-        Backend::Pimh | Backend::Pgibbs => {
-            let particles = options.particles.unwrap_or((size / LEAST_SWEEPS).clamp(2, PARTICLES_IN_A_CHAIN));
+    let (samples, particles) = match backend.unit() {
+        _ if backend == Backend::Auto => (Some(size), Some(size)),
+        Unit::Runs | Unit::Steps => (Some(size), None),
+        Unit::Sweeps => {
+            let particles = options.particles.unwrap_or((size / LEAST_SWEEPS).clamp(2, CHAIN_PARTICLES));
             (Some(size.div_ceil(particles)), Some(particles))
         }
-        Backend::Auto => (Some(size), Some(size)),
-        _ => (Some(size), None),
+        Unit::Particles => (None, Some(size)),
     };
     // A long warm-up would make the small sizes cost as much as the large.
-    let short =
-        samples.filter(|_| matches!(backend, Backend::Pimh | Backend::Pgibbs)).map(|sweeps| (sweeps / 10).min(100));
+    let short = samples.filter(|_| backend.unit() == Unit::Sweeps).map(|sweeps| (sweeps / 10).min(SWEEPS_OF_WARMUP));
     Options { backend, samples, particles, warmup: options.warmup.or(short), draws: false, ..options.clone() }
 }
 

@@ -57,7 +57,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 /// Tries the marginal filter, and says why it gave up if it did. A small budget goes first, since the full one takes
 /// seconds to outgrow.
 fn enumerate(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<&'static str>> {
-    let budget = job.options.particles.unwrap_or(marginal::DEFAULT_BUDGET).max(1);
+    let budget = marginal::budget(job);
     let small = Options { particles: Some(budget.min(FIRST_BUDGET)), ..job.options.clone() };
     let reason = marginal::run_unless_sampled(&Job { options: &small, ..*job }, report, true)?;
     report.answer.effort.particles = Some(budget);

@@ -1,6 +1,7 @@
 //! Running a program forward, with each draw taken from its prior.
 
-use super::job::{Job, result_label};
+use super::job::result_label;
+use crate::answer::Draw;
 use crate::compile::Join;
 use crate::datum::Datum;
 use crate::dist;
@@ -110,6 +111,14 @@ pub struct Reported {
     pub log_weight: f64,
 }
 
+pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
+    Draw {
+        chain: 0,
+        predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(),
+        log_weight,
+    }
+}
+
 /// Adds what a run has predicted to `reported`, and then its value if it has one.
 pub fn export(machine: &mut Machine, result: Option<Value>, reported: &mut Vec<Reported>) -> Result<()> {
     let (mut exporter, log_weight) = (Exporter::default(), machine.log_weight);
@@ -160,76 +169,4 @@ impl Furthest {
             self.obituary.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
         fault.unwrap_or_else(|| Fault::of_kind(FaultKind::Impossible, verdict)).help(help)
     }
-}
-
-/// Runs from the prior, as one thread makes them.
-#[derive(Default)]
-pub struct Batch {
-    /// For each run, its log weight and where its predictions end in `reported`.
-    pub runs: Vec<(f64, usize)>,
-    pub reported: Vec<Reported>,
-    pub furthest: Furthest,
-    /// The work done, in the machine's steps.
-    pub steps: u64,
-}
-
-impl Batch {
-    pub const RUNS: usize = 250;
-
-    /// Makes `runs` runs. With `keep_dead`, a run that dies still reports what it had predicted.
-    pub fn run(job: &Job, runs: usize, keep_dead: bool, rng: &mut Rng) -> Result<Batch> {
-        let (mut batch, mut machine) = (Batch::default(), job.lone_machine());
-        for _ in 0..runs {
-            machine.cx.heap.release(0);
-            job.start(&mut machine)?;
-            let ending = finish(&mut machine, rng)?;
-            if let Err(death) = ending {
-                batch.furthest.note(&machine, death);
-            }
-            if ending.is_ok() || keep_dead {
-                export(&mut machine, ending.ok(), &mut batch.reported)?;
-            }
-            batch.runs.push((machine.log_weight, batch.reported.len()));
-            batch.steps += machine.cx.steps + machine.cx.heap.top() as u64 / 4;
-            if job.watcher.should_stop() {
-                break;
-            }
-        }
-        Ok(batch)
-    }
-
-    /// Each run's log weight and predictions.
-    pub fn iter(&self) -> impl Iterator<Item = (f64, &[Reported])> {
-        let starts = [0].into_iter().chain(self.runs.iter().map(|run| run.1));
-        self.runs.iter().zip(starts).map(|(&(log_weight, end), start)| (log_weight, &self.reported[start..end]))
-    }
-}
-
-/// Makes batches of runs on all threads, and hands them to `take` in order for as long as it gives true.
-///
-/// `runs` bounds their number. The result says whether the watcher stopped them.
-pub fn batches(job: &Job, runs: usize, keep_dead: bool, mut take: impl FnMut(Batch) -> Result<bool>) -> Result<bool> {
-    let count = runs.div_ceil(Batch::RUNS);
-    let mut next = 0;
-    while next < count {
-        // The first batch goes alone, since most faults show in it.
-        let wave = next..count.min(next + if next == 0 { 1 } else { 4 * job.workers.threads() });
-        next = wave.end;
-        let run = |number: usize| {
-            let size = Batch::RUNS.min(runs - number * Batch::RUNS);
-            Batch::run(job, size, keep_dead, &mut crate::random::stream(job.options.seed, &[number as u64]))
-        };
-        for batch in job.workers.map(wave.collect(), run) {
-            if matches!(&batch, Err(fault) if fault.kind == FaultKind::Interrupted) {
-                return Ok(true);
-            }
-            if !take(batch?)? {
-                return Ok(false);
-            }
-        }
-        if job.watcher.should_stop() {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

@@ -1,14 +1,11 @@
 //! Importance sampling from the prior, or likelihood weighting. The evidence is unbiased, and the posterior consistent.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
-use super::forward::{self, Batch, Furthest, Reported};
+use super::forward::{Furthest, as_draw};
+use super::independent::{self, Batch, tally};
 use super::job::{Job, Report};
 use super::weights::{effective_size, exponentiate, systematic_parents};
 use super::{DEFAULT_SAMPLES, LEAST_ESS};
-use crate::answer::{Draw, Tally, Values};
-use crate::datum::Datum;
+use crate::answer::Draw;
 use crate::fault::{Fault, Result};
 use crate::math::log_sum_exp;
 use crate::random;
@@ -50,7 +47,7 @@ pub fn weighted_draws(job: &Job) -> Result<Vec<Draw>> {
 fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
     let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
     let (mut batches, mut furthest, mut bytes) = (Vec::new(), Furthest::default(), 0);
-    let interrupted = forward::batches(job, samples, job.options.filtering, |mut batch| {
+    let interrupted = independent::batches(job, samples, job.options.filtering, |mut batch| {
         job.watcher.advance(batch.runs.len() as u64, Some(samples as u64), "runs");
         bytes += 2 * (size_of_val(batch.reported.as_slice()) + size_of_val(batch.runs.as_slice()));
         super::check_memory(job, bytes)?;
@@ -65,45 +62,4 @@ fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
         return Err(if interrupted { Fault::interrupted() } else { furthest.fault(&verdict, help) });
     }
     Ok((batches, interrupted))
-}
-
-pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
-    Draw {
-        chain: 0,
-        predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(),
-        log_weight,
-    }
-}
-
-/// Reports the predictions of runs with these log weights.
-pub fn tally<'a>(job: &Job, report: &mut Report, runs: impl Iterator<Item = (f64, &'a [Reported])>) {
-    #[derive(Default)]
-    struct Slot {
-        values: Vec<Datum>,
-        log_weights: Vec<f64>,
-        survivors: usize,
-    }
-    let mut slots: IndexMap<(&Datum, usize), Slot, FxBuildHasher> = IndexMap::default();
-    let mut survivors = Vec::new();
-    for (log_weight, reported) in runs {
-        let survived = log_weight > f64::NEG_INFINITY;
-        survivors.extend(survived.then_some(log_weight));
-        for one in reported {
-            let slot = slots.entry((&one.label, one.index)).or_default();
-            slot.values.push(one.value.clone());
-            slot.log_weights.push(if job.options.filtering { one.log_weight } else { log_weight });
-            slot.survivors += usize::from(survived);
-        }
-    }
-    let log_total = log_sum_exp(&survivors);
-    for ((label, index), Slot { values, log_weights: mut weights, survivors: reached }) in slots {
-        let mass = match reached == survivors.len() {
-            true => Some(1.0),
-            false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - log_total).exp()),
-        };
-        exponentiate(&mut weights);
-        let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
-        let values = values.into_iter().zip(weights).filter(|value| value.1 > 0.0).collect();
-        report.add(job, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
-    }
 }

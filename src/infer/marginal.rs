@@ -3,14 +3,19 @@
 //! Every outcome of every draw is followed, and runs whose futures are equal become one. The answer is exact while the
 //! states fit the budget and each draw is finite. Beyond that the evidence stays unbiased.
 
+use super::conclusion::conclude;
 use super::job::{Job, Report};
 use super::population::{Plan, Population, Verdict};
-use super::smc;
 use crate::fault::{Fault, Result};
+use crate::options::Options;
 
 /// The reason for giving up that `auto` tells from the others.
 pub const CONTINUOUS: &str = "a draw is continuous";
 pub const DEFAULT_BUDGET: usize = 100_000;
+
+pub fn budget(job: &Job) -> usize {
+    job.options.particles.unwrap_or(DEFAULT_BUDGET).max(1)
+}
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     run_unless_sampled(job, report, false).map(drop)
@@ -18,7 +23,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 
 /// With `strict`, gives up as soon as a run would be sampled or pruned, and says why.
 pub fn run_unless_sampled(job: &Job, report: &mut Report, strict: bool) -> Result<Option<&'static str>> {
-    let budget = job.options.particles.unwrap_or(DEFAULT_BUDGET).max(1);
+    let budget = budget(job);
     let plan = Plan { size: budget, enumerates: true, strict, ..Plan::of(job.options) };
     let mut population = Population::new(job, plan);
     if let Verdict::Inexact(reason) = population.sweep(job.options.seed, Some(report))? {
@@ -46,15 +51,15 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report, strict: bool) -> Resul
             100.0 * pruned
         ));
     }
-    smc::conclude(job, population, report)?;
+    conclude(job, population, report)?;
     Ok(None)
 }
 
 /// The single most probable run: the same pass, with the greatest weight in place of each sum.
 pub fn best(job: &Job, report: &mut Report) -> Result<()> {
-    let budget = job.options.particles.unwrap_or(DEFAULT_BUDGET).max(1);
+    let budget = budget(job);
     let mut summed = report.blank();
-    let filtering = crate::options::Options { filtering: true, draws: false, ..job.options.clone() };
+    let filtering = Options { filtering: true, draws: false, ..job.options.clone() };
     run(&Job { options: &filtering, watcher: &(), ..*job }, &mut summed)?;
     let plan = Plan { size: budget, enumerates: true, best: true, filtering: false, ..Plan::of(job.options) };
     let mut population = Population::new(job, plan);
@@ -65,7 +70,7 @@ pub fn best(job: &Job, report: &mut Report) -> Result<()> {
         report.warn("only the most probable states fitted the budget, so a better run may exist. Try more --particles");
     }
     report.answer.effort = summed.answer.effort;
-    smc::conclude(job, population, report)?;
+    conclude(job, population, report)?;
     report.answer.log_evidence = summed.answer.log_evidence;
     Ok(())
 }

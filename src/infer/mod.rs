@@ -3,8 +3,10 @@
 mod auto;
 mod chain;
 mod columns;
+mod conclusion;
 mod forward;
 mod importance;
+mod independent;
 mod job;
 mod marginal;
 mod mh;
@@ -19,32 +21,33 @@ mod smc;
 mod stepper;
 mod weights;
 
-pub use forward::{Furthest, export, finish};
-pub use importance::{as_draw, weighted_draws};
+pub use forward::{Furthest, as_draw, export, finish};
+pub use importance::weighted_draws;
 pub use job::{Job, Report, Workers, result_label};
-pub use marginal::run_unless_sampled;
+pub use marginal::{DEFAULT_BUDGET, run_unless_sampled};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
 
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::options::{Backend, Options};
+use crate::options::{Backend, Options, Unit};
 
 const DEFAULT_SAMPLES: usize = 10_000;
 /// An answer that rests on fewer effective draws than this gets a warning.
 const LEAST_ESS: f64 = 100.0;
 
 /// The particles of each sweep in a chain, and the sweeps of its warm-up.
-const CHAIN_PARTICLES: usize = 100;
-const SWEEPS_OF_WARMUP: usize = 100;
+pub const CHAIN_PARTICLES: usize = 100;
+pub const SWEEPS_OF_WARMUP: usize = 100;
 /// A second or two of the machine's steps, after which a chain that has found no run to start from gives up.
 const MOST_WORK_TO_START: u64 = 1_500_000_000;
 
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let Options { backend, best, filtering, draws, .. } = *job.options;
-    if backend.is_chain() || matches!(backend, Backend::Importance | Backend::Rejection) || draws {
+    let is_population = backend.unit() == Unit::Particles;
+    if !is_population || draws {
         check_memory(job, job.options.samples.unwrap_or(0).saturating_mul(size_of::<Datum>()))?;
     }
     let whole_runs = |run: fn(&Job, &mut Report) -> Result<()>, report| {
@@ -53,7 +56,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     match backend {
         Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
         _ if best => Err(Fault::new("--best needs --backend marginal")),
-        Backend::Auto | Backend::Marginal | Backend::Smc if filtering && draws => return filter_and_draw(job, report),
+        _ if is_population && filtering && draws => return filter_and_draw(job, report),
         Backend::Auto => return auto::run(job, report),
         Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),

@@ -2,7 +2,6 @@
 //! evidence. The chain leaves the posterior as it is with any number of particles, and the evidence is unbiased.
 
 use rand::RngExt;
-use rustc_hash::FxHashMap;
 
 use super::chain::{self, Chain, Record};
 use super::forward::Reported;
@@ -10,7 +9,7 @@ use super::job::{Job, Report};
 use super::population::{Plan, Population};
 use super::weights::{LogSum, accept};
 use super::{CHAIN_PARTICLES, MOST_WORK_TO_START, SWEEPS_OF_WARMUP, smc};
-use crate::answer::Draw;
+use crate::answer::{Draw, indexed};
 use crate::fault::Result;
 use crate::random::Rng;
 
@@ -55,12 +54,15 @@ impl Chain for Pimh<'_> {
 
     fn report(&mut self, record: &mut Record) -> Result<()> {
         let Some(draw) = self.unreported.take() else { return Ok(()) };
-        let mut counts = FxHashMap::default();
-        let indexed = draw.predictions.into_iter().map(|(label, value)| {
-            let index = *counts.entry(label.clone()).and_modify(|count| *count += 1).or_insert(0);
-            Reported { label, index, value, log_weight: 0.0 }
-        });
-        record.splice(0..usize::MAX, indexed);
+        let reported: Vec<_> = indexed(&draw.predictions)
+            .map(|(label, index, value)| Reported {
+                label: label.clone(),
+                index,
+                value: value.clone(),
+                log_weight: 0.0,
+            })
+            .collect();
+        record.splice(0..usize::MAX, reported.into_iter());
         Ok(())
     }
 

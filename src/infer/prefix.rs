@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::forward::Batch;
+use super::independent::Batch;
 use super::job::{Job, Report, result_label};
 use crate::datum::Datum;
 use crate::fault::{FaultKind, Result};

@@ -6,8 +6,8 @@
 use rand::RngExt;
 
 use super::DEFAULT_SAMPLES;
-use super::forward::{self, Furthest, Reported};
-use super::importance::{as_draw, tally};
+use super::forward::{Furthest, Reported, as_draw};
+use super::independent::{self, tally};
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::fault::{Fault, FaultKind, Result};
@@ -28,7 +28,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let (mut total, mut furthest) = (LogSum::default(), Furthest::default());
     let (mut greatest, mut greatest_early) = (f64::NEG_INFINITY, [f64::NEG_INFINITY; 2]);
 
-    let interrupted = forward::batches(job, usize::MAX / 2, false, |mut batch| {
+    let interrupted = independent::batches(job, usize::MAX / 2, false, |mut batch| {
         let before = greatest;
         for (log_weight, reported) in batch.iter() {
             let height = log_weight - (1.0 - rng.random::<f64>()).ln();

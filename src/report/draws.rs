@@ -8,6 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::cells::{Names, bare, csv_error, data_cell};
+use crate::answer::indexed;
 use crate::{Datum, Draw};
 
 /// A place with more categories than this is one column of text.
@@ -56,13 +57,6 @@ pub fn write_draws(out: &mut impl Write, draws: &[Draw]) -> io::Result<()> {
         table.write_record(&row).map_err(csv_error)?;
     }
     table.flush()
-}
-
-/// Each label and value of a run, with the number of times that the label came before.
-pub(super) fn indexed(run: &[(Datum, Datum)]) -> impl Iterator<Item = (&Datum, usize, &Datum)> {
-    let mut counts: FxHashMap<&Datum, usize> = FxHashMap::default();
-    run.iter()
-        .map(move |(label, value)| (label, *counts.entry(label).and_modify(|count| *count += 1).or_default(), value))
 }
 
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use indexmap::IndexMap;
 
 use super::cells::{Names, bare, csv_error, data_cell};
-use super::draws::indexed;
 use crate::Datum;
+use crate::answer::indexed;
 
 /// Writes a row for each index and a column for each label. A map spreads into a column for each key, which is named
 /// `label.key` if the key alone is taken.

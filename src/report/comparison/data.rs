@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::Case;
+use crate::infer::DEFAULT_BUDGET;
 use crate::report::cells::{csv_error, text_cell};
 use crate::report::json::{write_json, write_json_line};
 use crate::{Comparison, Row};
@@ -107,7 +108,7 @@ impl Case {
         let (options, mut command) = (&row.options, format!("{} --backend {}", self.command, row.options.backend));
         let chain = |size: Option<usize>| size.filter(|_| options.backend.is_chain());
         // The marginal filter's own budget is ample, unless the row needed more.
-        let particles = options.particles.filter(|&size| !row.exact || size > 100_000);
+        let particles = options.particles.filter(|&size| !row.exact || size > DEFAULT_BUDGET);
         let sizes = [
             ("samples", options.samples),
             ("particles", particles),

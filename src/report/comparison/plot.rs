@@ -23,7 +23,7 @@ pub(super) fn error_against_time(comparison: &Comparison, look: Look) -> String 
     let mut canvas = vec![vec![' '; width]; HEIGHT];
     for &(backend, seconds, jsd) in &points {
         let cell = &mut canvas[line(jsd)][column(seconds)];
-        *cell = if [' ', letter(backend)].contains(cell) { letter(backend) } else { '*' };
+        *cell = if [' ', backend.letter()].contains(cell) { backend.letter() } else { '*' };
     }
     let mut text = look.paint(Tone::Faint, "  mean JSD against time") + "\n";
     for (number, cells) in canvas.iter().enumerate() {
@@ -41,23 +41,10 @@ pub(super) fn error_against_time(comparison: &Comparison, look: Look) -> String 
         }
     }
     let mut key: Vec<String> =
-        comparison.largest().map(|row| format!("{} {}", letter(row.options.backend), row.options.backend)).collect();
+        comparison.largest().map(|row| format!("{} {}", row.options.backend.letter(), row.options.backend)).collect();
     key.extend(canvas.concat().contains(&'*').then(|| "* several".to_owned()));
     let key = look.wrap(key.iter().map(String::as_str), "   ", 2);
     text + &look
         .paint(Tone::Faint, &format!("{:MARGIN$}└{}\n{labels}\n  {}", "", String::from_iter(rule), key.trim_end()))
         + "\n"
-}
-
-fn letter(backend: Backend) -> char {
-    match backend {
-        Backend::Auto => 'a',
-        Backend::Rejection => 'r',
-        Backend::Importance => 'i',
-        Backend::Mh => 'h',
-        Backend::Smc => 's',
-        Backend::Pimh => 'p',
-        Backend::Pgibbs => 'g',
-        Backend::Marginal => 'M',
-    }
 }

@@ -1,0 +1,61 @@
+//! The answer of a population that has run to its end, for `smc` and `marginal`, with any reasons to distrust it.
+
+use super::job::{Job, Report};
+use super::population::Population;
+use super::{DEFAULT_SAMPLES, LEAST_ESS, mh};
+use crate::fault::Result;
+use crate::random;
+
+/// Reports a sweep that has survivors.
+pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> Result<()> {
+    let (log, size) = (&population.log, population.plan.size);
+    let (weights_ess, ancestors, mixes_steps) = (log.least_ess, log.ancestors(), log.mixes_steps);
+    (report.answer.effort.weights_ess, report.answer.effort.ancestors) = (weights_ess, ancestors);
+    (report.answer.exact, report.answer.log_evidence) = (log.is_exact(), Some(population.log_evidence()));
+    if job.options.draws {
+        let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
+        report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[u64::MAX]))?);
+    }
+    // A small population is the caller's choice, and only a loss within it gets a warning.
+    let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
+    let filtering = population.plan.filtering;
+    // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
+    let founders = ancestors.map(|count| count as f64).filter(|&count| {
+        let matters = if filtering { is_scant(count, 0.05) } else { 2.0 * count < size as f64 };
+        matters && keeps_early_draw(job)
+    });
+    // Particles that look distinct at the end may share what they drew at the start.
+    report.most_ess = founders.filter(|_| !filtering);
+    population.report(report)?;
+
+    if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
+    {
+        report.warn(format!(
+            "the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or \
+             --backend mh"
+        ));
+    } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
+        report.warn(format!(
+            "all particles descend from {founders} of the first, so what was drawn early, such as a fixed parameter, is \
+             unreliable. Try more --particles, or --backend mh"
+        ));
+    } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
+        let others = if filtering { "" } else { ", --filtering or --backend pgibbs" };
+        report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles{others}"));
+    }
+    if mixes_steps {
+        report.warn(
+            "runs that had met unequal amounts of evidence were resampled or pruned together, which is unbiased but \
+             noisy. Check the answer with another --seed, or with --backend mh",
+        );
+    }
+    Ok(())
+}
+
+/// Where that cannot be found out, as of a stream, or is of no use, as in an inner query, it is taken to be so.
+fn keeps_early_draw(job: &Job) -> bool {
+    let mut rng = random::stream(job.options.seed, &[u64::MAX - 1]);
+    job.server.stream().is_some()
+        || job.call.is_some()
+        || !matches!(mh::keeps_early_draw(job, &mut rng), Ok(Some(false)))
+}

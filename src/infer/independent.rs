@@ -1,0 +1,118 @@
+//! Independent runs from the prior, made on all threads and tallied. `importance` and `rejection` are built on them.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::forward::{Furthest, Reported, export, finish};
+use super::job::{Job, Report};
+use super::weights::{effective_size, exponentiate};
+use crate::answer::{Tally, Values};
+use crate::datum::Datum;
+use crate::fault::{FaultKind, Result};
+use crate::math::log_sum_exp;
+use crate::random::{self, Rng};
+
+/// Runs from the prior, as one thread makes them.
+#[derive(Default)]
+pub struct Batch {
+    /// For each run, its log weight and where its predictions end in `reported`.
+    pub runs: Vec<(f64, usize)>,
+    pub reported: Vec<Reported>,
+    pub furthest: Furthest,
+    /// The work done, in the machine's steps.
+    pub steps: u64,
+}
+
+impl Batch {
+    pub const RUNS: usize = 250;
+
+    /// Makes `runs` runs. With `keep_dead`, a run that dies still reports what it had predicted.
+    pub fn run(job: &Job, runs: usize, keep_dead: bool, rng: &mut Rng) -> Result<Batch> {
+        let (mut batch, mut machine) = (Batch::default(), job.lone_machine());
+        for _ in 0..runs {
+            machine.cx.heap.release(0);
+            job.start(&mut machine)?;
+            let ending = finish(&mut machine, rng)?;
+            if let Err(death) = ending {
+                batch.furthest.note(&machine, death);
+            }
+            if ending.is_ok() || keep_dead {
+                export(&mut machine, ending.ok(), &mut batch.reported)?;
+            }
+            batch.runs.push((machine.log_weight, batch.reported.len()));
+            batch.steps += machine.cx.steps + machine.cx.heap.top() as u64 / 4;
+            if job.watcher.should_stop() {
+                break;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Each run's log weight and predictions.
+    pub fn iter(&self) -> impl Iterator<Item = (f64, &[Reported])> {
+        let starts = [0].into_iter().chain(self.runs.iter().map(|run| run.1));
+        self.runs.iter().zip(starts).map(|(&(log_weight, end), start)| (log_weight, &self.reported[start..end]))
+    }
+}
+
+/// Makes batches of runs on all threads, and hands them to `take` in order for as long as it gives true.
+///
+/// `runs` bounds their number. The result says whether the watcher stopped them.
+pub fn batches(job: &Job, runs: usize, keep_dead: bool, mut take: impl FnMut(Batch) -> Result<bool>) -> Result<bool> {
+    let count = runs.div_ceil(Batch::RUNS);
+    let mut next = 0;
+    while next < count {
+        // The first batch goes alone, since most faults show in it.
+        let wave = next..count.min(next + if next == 0 { 1 } else { 4 * job.workers.threads() });
+        next = wave.end;
+        let run = |number: usize| {
+            let size = Batch::RUNS.min(runs - number * Batch::RUNS);
+            Batch::run(job, size, keep_dead, &mut random::stream(job.options.seed, &[number as u64]))
+        };
+        for batch in job.workers.map(wave.collect(), run) {
+            if matches!(&batch, Err(fault) if fault.kind == FaultKind::Interrupted) {
+                return Ok(true);
+            }
+            if !take(batch?)? {
+                return Ok(false);
+            }
+        }
+        if job.watcher.should_stop() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Reports the predictions of runs with these log weights.
+pub fn tally<'a>(job: &Job, report: &mut Report, runs: impl Iterator<Item = (f64, &'a [Reported])>) {
+    #[derive(Default)]
+    struct Slot {
+        values: Vec<Datum>,
+        log_weights: Vec<f64>,
+        survivors: usize,
+    }
+    let mut slots: IndexMap<(&Datum, usize), Slot, FxBuildHasher> = IndexMap::default();
+    let mut survivors = Vec::new();
+    for (log_weight, reported) in runs {
+        let survived = log_weight > f64::NEG_INFINITY;
+        survivors.extend(survived.then_some(log_weight));
+        for one in reported {
+            let slot = slots.entry((&one.label, one.index)).or_default();
+            slot.values.push(one.value.clone());
+            slot.log_weights.push(if job.options.filtering { one.log_weight } else { log_weight });
+            slot.survivors += usize::from(survived);
+        }
+    }
+    let log_total = log_sum_exp(&survivors);
+    for ((label, index), Slot { values, log_weights: mut weights, survivors: reached }) in slots {
+        let mass = match reached == survivors.len() {
+            true => Some(1.0),
+            false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - log_total).exp()),
+        };
+        exponentiate(&mut weights);
+        let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
+        let values = values.into_iter().zip(weights).filter(|value| value.1 > 0.0).collect();
+        report.add(job, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
+    }
+}
