@@ -23,7 +23,7 @@ fn strength((from, to): ([f64; 2], [f64; 2])) -> Result<f64> {
     Ok(-40.0 - 20.0 * distance.max(0.5).log10())
 }
 
-fn main() -> Result<()> {
+pub fn main() -> Result<()> {
     let readings = [([0.0, 0.0], -57.6), ([9.0, 0.0], -59.3), ([0.0, 9.0], -51.1)];
     let mut session = Session::new(Options::default());
     session.register("strength", strength);

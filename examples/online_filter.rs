@@ -14,7 +14,7 @@ const MODEL: &str = "
         (predict :open open)
         (recur open (rest readings))))))";
 
-fn main() -> Result<()> {
+pub fn main() -> Result<()> {
     let session = Session::new(Options::default());
     let mut filter = session.filter(&Source::new("doorway.ppl", MODEL), None, "readings")?;
     for reading in [Some(false), Some(true), None, Some(true), Some(false)] {

@@ -30,7 +30,7 @@ fn enumerate(driver: &mut Driver) -> Result<BTreeMap<Datum, f64>> {
     Ok(weights)
 }
 
-fn main() -> Result<()> {
+pub fn main() -> Result<()> {
     let options = Options::default();
     let model = Session::new(options.clone()).compile(&Source::new("sprinkler.ppl", SPRINKLER), None)?;
     let weights = model.drive(&options, enumerate)?;

@@ -43,3 +43,8 @@ pub use syntax::{Token, TokenKind, tokens};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+/// And those in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;

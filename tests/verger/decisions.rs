@@ -1,10 +1,11 @@
-//! Policies in the language, `verger learn` and `verger policy`, and the programs about decisions.
+//! Policies in the language, `verger learn` and `verger policy`.
 
 use std::path::Path;
 
 use serde_json::Value;
 use verger::{Datum, Fault, Options, Session, Source};
 
+use crate::command_line::assert_near;
 use crate::support::{assert_none, verger};
 
 /// A logit model: each shopper picks one of two prices.
@@ -52,11 +53,6 @@ impl Folder {
     fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.output(&[arguments, &["--format", "json"]].concat())).unwrap()
     }
-}
-
-#[track_caller]
-fn assert_near(found: &Value, expected: f64, tolerance: f64) {
-    assert!(found.as_f64().is_some_and(|found| (found - expected).abs() <= tolerance), "{found} is not {expected}");
 }
 
 fn sales(cheap: usize, dear: usize) -> String {
@@ -262,79 +258,5 @@ fn every_backend_finds_the_posterior_over_weights() {
         let tolerance = result["mcse"].as_f64().map_or(1e-12, |error| 4.0 * error);
         assert!(tolerance < 0.15, "{answer}");
         assert_near(&result["mean"], thrifty / (thrifty + careless), tolerance);
-    }
-}
-
-/// The value of a program, with `--arg` for each of `arguments`.
-fn program(name: &str, arguments: &[&str]) -> Datum {
-    let path = format!("programs/{name}.ppl");
-    let flags = arguments.iter().flat_map(|argument| ["--arg", argument]);
-    let outcome = verger(&["eval", "--file", &path, "--seed", "1"].into_iter().chain(flags).collect::<Vec<_>>());
-    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
-    verger::read_datum(&Source::new("output", outcome.stdout)).unwrap()
-}
-
-/// The number under a path of keywords and indices.
-fn at(value: &Datum, path: &str) -> f64 {
-    let step = |value: &Datum, key: &str| match key.parse::<usize>() {
-        Ok(index) => value.as_slice().unwrap()[index].clone(),
-        Err(_) => value.get(&Datum::keyword(key)).unwrap().clone(),
-    };
-    path.split(' ').fold(value.clone(), |value, key| step(&value, key)).as_f64().unwrap()
-}
-
-#[test]
-fn the_gridworld_recovers_its_weights() {
-    let answer = program("gridworld", &[]);
-    for feature in ["step", "grass", "mud"] {
-        let [learnt, truth] = ["learnt", "true"].map(|model| at(&answer, &format!("{model} weights {feature}")));
-        assert!((learnt / truth - 1.0).abs() < 0.25, "{answer}");
-    }
-}
-
-#[test]
-fn the_learnt_controller_hovers_better_than_its_teacher() {
-    let answer = program("hovering", &[]);
-    let best = at(&answer, "cost-of-optimum");
-    assert!((best - 27.4).abs() < 0.1 && at(&answer, "cost-of-demonstrations") > 3.0 * best, "{answer}");
-    for learnt in ["cost-learnt-by-likelihood", "cost-learnt-by-feature-matching"] {
-        assert!((best..1.25 * best).contains(&at(&answer, learnt)), "{answer}");
-    }
-}
-
-#[test]
-fn the_causal_model_predicts_a_pursuit_better_than_the_latent_crf() {
-    let answer = program("pursuit", &["side=2", "cycles=2"]);
-    let loss = |model: &str| (0..3).map(|player| at(&answer, &format!("{model} log-loss {player}"))).sum::<f64>() / 3.0;
-    assert!(loss("causal") < loss("latent-crf") && loss("causal") < 4_f64.ln(), "{answer}");
-}
-
-#[test]
-fn the_causal_model_predicts_a_mechanic_better_than_the_markov_model() {
-    let answer = program("diagnosis", &["sizes=[8]", "repeats=1", "test-repairs=200"]);
-    assert!(at(&answer, "0 causal log-loss") < at(&answer, "0 markov log-loss") - 0.5, "{answer}");
-    assert!(at(&answer, "0 causal error-rate") < at(&answer, "0 markov error-rate"), "{answer}");
-}
-
-#[test]
-fn goals_are_recognised_sooner_if_people_are_taken_to_pursue_them() {
-    let answer = program("errands", &["stories=10"]);
-    let both =
-        |path: &str| ["max-causal-entropy", "random-actions"].map(|model| at(&answer, &format!("{model} {path}")));
-    for [purposeful, aimless] in [both("log-evidence"), both("chance-given-to-true-goal 5")] {
-        assert!(purposeful > aimless, "{answer}");
-    }
-}
-
-#[test]
-fn mh_finds_the_cyclists_weights() {
-    let run = ["run", "programs/preferences.ppl", "--backend", "mh", "--samples", "8000", "--seed", "1"];
-    let answer = Folder::with(&[]).json(&run);
-    let elements = answer["predictions"][0]["elements"].as_array().unwrap();
-    for (key, truth) in [(":distance", -1.0), (":climb", -1.5), (":traffic", -0.5)] {
-        let weight = elements.iter().find(|element| element["key"] == key).unwrap();
-        let spread = weight["sd"].as_f64().unwrap();
-        assert!(spread < 1.0, "{weight}");
-        assert_near(&weight["mean"], truth, 3.5 * spread);
     }
 }

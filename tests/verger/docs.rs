@@ -2,7 +2,8 @@
 //!
 //! In a `console` block, each `$ ` line is run by the shell, and what it prints must match the lines below it. There a
 //! line `...` stands for any lines, and `[..]` for any text in a line. The `clojure` blocks of a page are one script,
-//! in which a comment `;=> value` gives what the form before it prints.
+//! in which a comment `;=> value` gives what the form before it prints. An `sh` block holds commands that take long, so
+//! it is run at a small size, and need only succeed.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use std::process::Command;
 use rayon::prelude::*;
 use verger::{Options, Session, Source};
 
-use crate::support::{VERGER, assert_none, finish, root};
+use crate::support::{Outcome, VERGER, assert_none, finish, root};
 
 /// Every page but the reference, whose examples have a test of their own.
 fn pages() -> Vec<PathBuf> {
@@ -62,14 +63,38 @@ fn stand_in_for_root() -> tempfile::TempDir {
     folder
 }
 
-/// What `command` prints on both its outputs, unless it is one that builds or installs.
-fn transcript(command: &str, folder: &Path) -> Option<String> {
-    let command = command.replace("cargo run --release --", "verger");
-    let path = format!("{}:{}", Path::new(VERGER).parent()?.display(), std::env::var("PATH").unwrap_or_default());
+/// Runs `script`, with its standard error joined to its output.
+fn shell(script: &str, folder: &Path) -> Outcome {
+    let path =
+        format!("{}:{}", Path::new(VERGER).parent().unwrap().display(), std::env::var("PATH").unwrap_or_default());
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("exec 2>&1\n{command}")]).current_dir(folder).env("PATH", path);
-    shell.env_remove("COLUMNS").env("NO_COLOR", "1");
-    (!command.starts_with("cargo ")).then(|| finish(&mut shell, "").stdout)
+    shell.args(["-c", &format!("exec 2>&1\n{script}")]).current_dir(folder).env("PATH", path);
+    finish(shell.env_remove("COLUMNS").env("NO_COLOR", "1"), "")
+}
+
+/// A line of an `sh` block with less work to do. One that builds, tests or times Verger is left out.
+fn shrunk(line: &str) -> String {
+    let line = line.replace("cargo run --release --", "verger");
+    if line.contains("cargo ") || line.starts_with("benches/") {
+        return String::new();
+    }
+    let words: Vec<_> = line.split(' ').collect();
+    let smaller = |(flag, word): (&&str, &&str)| match *flag {
+        "--sizes" | "--samples" => "40".to_owned(),
+        "--sweep" => word.split(',').take(2).collect::<Vec<_>>().join(","),
+        _ => word.to_string(),
+    };
+    [""].iter().chain(&words).zip(&words).map(smaller).collect::<Vec<_>>().join(" ")
+}
+
+fn long_command_problems(page: &Path) -> Vec<String> {
+    let (text, folder) = (fs::read_to_string(page).unwrap(), stand_in_for_root());
+    let problem = |block: Vec<(usize, &str)>| {
+        let lines: Vec<_> = block.iter().map(|line| shrunk(line.1)).collect();
+        let outcome = shell(&format!("set -eu; SLURM_ARRAY_TASK_ID=1\n{}", lines.join("\n")), folder.path());
+        (outcome.status != Some(0)).then(|| format!("{}:{}: {:.3000}", page.display(), block[0].0, outcome.stdout))
+    };
+    blocks(&text, "sh").into_iter().filter_map(problem).collect()
 }
 
 fn console_problems(page: &Path) -> Vec<String> {
@@ -83,8 +108,8 @@ fn console_problems(page: &Path) -> Vec<String> {
                 problems.push(format!("{place}: a console block starts with a `$ ` line"));
                 continue;
             };
-            let printed = transcript(&command, folder.path());
-            if let Some(printed) = printed.filter(|printed| !lines_match(shown, &printed.lines().collect::<Vec<_>>())) {
+            let printed = shell(&command, folder.path()).stdout;
+            if !lines_match(shown, &printed.lines().collect::<Vec<_>>()) {
                 problems.push(format!("{place}: $ {command}\n{printed:.3000}"));
             }
         }
@@ -114,6 +139,39 @@ fn script_problems(page: &Path) -> Vec<String> {
 #[test]
 fn commands_print_what_is_shown() {
     assert_none(&pages().par_iter().flat_map(|page| console_problems(page)).collect::<Vec<_>>());
+}
+
+#[test]
+fn long_commands_work_at_a_small_size() {
+    assert_none(&pages().par_iter().flat_map(|page| long_command_problems(page)).collect::<Vec<_>>());
+}
+
+#[test]
+fn links_lead_to_files_and_headings() {
+    let anchor = |heading: &str| {
+        heading
+            .trim()
+            .to_lowercase()
+            .replace(' ', "-")
+            .replace(|letter: char| !letter.is_alphanumeric() && letter != '-', "")
+    };
+    let mut problems = Vec::new();
+    for page in pages() {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = fs::read_to_string(if file.is_empty() { page.clone() } else { page.with_file_name(file) });
+            let has_heading = |text: String| {
+                text.lines()
+                    .filter_map(|line| line.strip_prefix("##"))
+                    .any(|line| anchor(line.trim_start_matches('#')) == heading)
+            };
+            if !link.starts_with("https:") && !target.is_ok_and(|text| heading.is_empty() || has_heading(text)) {
+                problems.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_none(&problems);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::support::{VERGER, assert_none, finish, root};
 
-/// These take long, and other tests run them and check their answers.
+/// `studies.rs` and `activities.rs` run these, and check their answers.
 const TESTED_ELSEWHERE: [&str; 5] = ["diagnosis", "errands", "preferences", "pursuit", "two-residents"];
 
 fn read(path: &str) -> String {

@@ -13,9 +13,12 @@ mod distributions;
 mod docs;
 mod embedding;
 mod engine;
+mod examples;
 #[cfg(unix)]
 mod gallery;
+mod layers;
 mod programs;
 mod reference;
 mod repl;
+mod studies;
 mod support;
