@@ -4,8 +4,8 @@ use super::DECLARATIONS;
 use super::arrays::Numbers;
 use super::declare::Declared;
 use crate::fault::{Fault, Result};
-use crate::math::Column;
 use crate::math::tails::Tails;
+use crate::math::{Column, log_add};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
@@ -57,6 +57,18 @@ pub struct Outcome {
     pub log_probability: f64,
 }
 
+/// Puts `outcomes` in the order of their values, and adds up equal ones.
+pub fn merge_equal(heap: &Heap, outcomes: &mut Vec<Outcome>) {
+    outcomes.sort_by(|a, b| heap.order(a.value, b.value));
+    outcomes.dedup_by(|later, kept| {
+        let repeated = heap.equal(later.value, kept.value);
+        if repeated {
+            kept.log_probability = log_add(kept.log_probability, later.log_probability);
+        }
+        repeated
+    });
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Support {
     /// At most this many outcomes.
@@ -71,6 +83,17 @@ pub enum Support {
     Vectors,
     /// Something else that is not enumerated, such as matrices.
     Other,
+}
+
+impl Support {
+    /// The most outcomes that [`Family::outcomes`] lists, if the support is discrete.
+    #[inline]
+    pub fn count(self) -> Option<u64> {
+        match self {
+            Support::Finite(count) | Support::Countable(count) => Some(count),
+            _ => None,
+        }
+    }
 }
 
 /// A family whose cells are `[name, doubles...]`. Lanes and the MH tape use it without a heap.

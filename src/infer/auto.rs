@@ -8,7 +8,7 @@ use super::marginal;
 use super::mh::{self, Structure};
 use super::population::SLACK;
 use crate::compile::{Join, Kind};
-use crate::dist::{self, Support};
+use crate::dist;
 use crate::fault::{FaultKind, Result};
 use crate::options::{Backend, Options};
 use crate::random::{self, Rng};
@@ -117,10 +117,7 @@ fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
     for _ in 0..PILOT_RUNS {
         job.start(&mut machine)?;
         while let Pause::Draw(dist) = forward::advance(&mut machine)? {
-            if !matches!(
-                dist::numbered(dist.extra()).support(&machine.cx.heap, dist),
-                Support::Finite(_) | Support::Countable(_)
-            ) {
+            if dist::numbered(dist.extra()).support(&machine.cx.heap, dist).count().is_none() {
                 return Ok(true);
             }
             let value = forward::draw(&mut machine, dist, rng);

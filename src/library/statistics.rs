@@ -5,13 +5,13 @@ use super::gather::forced;
 use super::{Argument, Context, builtins};
 use crate::dist::{self, Outcome, Support};
 use crate::fault::{Fault, Result};
-use crate::math::{log_add, log_sum_exp};
+use crate::math::log_sum_exp;
 use crate::value::{Heap, Items, Tag, Value};
 
 /// The outcomes of a built-in distribution that has few enough to list.
 fn listed(heap: &mut Heap, distribution: Value) -> Result<Vec<Outcome>> {
     let family = dist::family(distribution).ok_or_else(|| heap.wrong("a distribution", distribution))?;
-    let (Support::Finite(count) | Support::Countable(count)) = family.support(heap, distribution) else {
+    let Some(count) = family.support(heap, distribution).count() else {
         return Err(Fault::new(format!("needs a discrete distribution, but got {}", heap.describe(distribution))));
     };
     heap.reserve(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(4))?;
@@ -54,14 +54,7 @@ impl Weighted {
 /// `outcomes` in the order of their values, with equal ones added up.
 fn merged(cx: &Context, mut outcomes: Vec<Outcome>) -> Result<Vec<Outcome>> {
     outcomes.iter().try_for_each(|outcome| forced(cx, outcome.value).map(drop))?;
-    outcomes.sort_by(|a, b| cx.heap.order(a.value, b.value));
-    outcomes.dedup_by(|later, kept| {
-        let repeated = cx.heap.equal(later.value, kept.value);
-        if repeated {
-            kept.log_probability = log_add(kept.log_probability, later.log_probability);
-        }
-        repeated
-    });
+    dist::merge_equal(&cx.heap, &mut outcomes);
     Ok(outcomes)
 }
 

@@ -178,12 +178,11 @@ fn needed_with_changes(program: &Program) -> Vec<bool> {
     if atoms.is_empty() {
         return needed;
     }
-    roots.extend((0..needed.len()).filter(|&time| {
+    let changes =
+        |step: &Step| !step.statement.is_query() && (step.uses(symbol!("swap!")) || step.uses(symbol!("reset!")));
+    roots.extend(program.may_need(changes).into_iter().filter(|&time| !program.is_inert(time)).filter(|&time| {
         let reached = program.needed_by([time]);
-        let changes =
-            |step: &Step| !step.statement.is_query() && (step.uses(symbol!("swap!")) || step.uses(symbol!("reset!")));
-        !program.is_inert(time)
-            && atoms.iter().any(|&atom| reached[atom])
+        atoms.iter().any(|&atom| reached[atom])
             && program.steps.iter().zip(reached).any(|(step, reached)| reached && changes(step))
     }));
     program.needed_by(roots)

@@ -139,6 +139,21 @@ impl Program {
         needed
     }
 
+    /// The steps that pass `test`, and all that may need one. It goes by names alone, so one pass serves every step.
+    pub fn may_need(&self, test: impl Fn(&Step) -> bool) -> FxHashSet<usize> {
+        let mut users: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (time, step) in self.steps.iter().enumerate() {
+            step.globals().for_each(|name| users.entry(name).or_default().push(time));
+        }
+        let mut found = FxHashSet::default();
+        let mut pending: Vec<_> = (0..self.steps.len()).filter(|&time| test(&self.steps[time])).collect();
+        while let Some(time) = pending.pop() {
+            found.insert(time);
+            pending.extend(self.steps[time].name().and_then(|name| users.remove(&name)).unwrap_or_default());
+        }
+        found
+    }
+
     /// For each time, how many names had changed their meaning before it.
     fn eras(&self) -> Vec<usize> {
         let mut era = 0;

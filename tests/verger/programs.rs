@@ -191,6 +191,8 @@ fn long_programs_overflow_nothing() {
     assert_eq!(certain(&session(), &long("(let [x (sample (bernoulli 1))] (cond", " (= x 0) 0", " :else 7))")), "7");
     assert_eq!(certain(&session(), &long("(-> (sample (bernoulli 1))", " inc", ")")), "5001");
     assert_eq!(certain(&session(), &long("(def x 0)", "(def x (inc x))", "(defquery q [] x)")), "5000");
+    let with_atom = long("(def c (atom 0)) (def x 0)", "(def x (inc x))", "(swap! c inc) (defquery q [] (+ x @c))");
+    assert_eq!(certain(&session(), &with_atom), "5001");
 }
 
 #[test]
