@@ -11,6 +11,7 @@ use crate::answer::Watcher;
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::infer::{Job, Stepper};
+use crate::library::Record;
 use crate::value::{Heap, Parcel, Tag, Value};
 
 /// What can run agents.
@@ -43,8 +44,8 @@ impl Planner<'_> {
     }
 
     fn explore(&self, heap: &mut Heap, agent: Value, call: &Parcel, planning: Planning) -> Result<Box<dyn World>> {
-        if agent.is(Tag::Record) && heap.cells(agent)[1].same(Value::keyword(symbol!("agent"))) {
-            return Ok(Box::new(Linear::new(&heap.export(heap.cells(agent)[2])?, planning, self.max_memory)?));
+        if let Some(linear) = Record::of(heap, agent).filter(|record| record.is(symbol!("agent"))) {
+            return Ok(Box::new(Linear::new(&heap.export(linear.fields)?, planning, self.max_memory)?));
         }
         if !agent.is(Tag::Closure) {
             let fault = heap.wrong("an agent, which is a function of no arguments", agent).argument(0);

@@ -14,6 +14,7 @@ use super::policy::{Cursor, Plan};
 use super::settings::{Learning, Planning};
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, Result};
+use crate::library::Record;
 use crate::value::{Heap, Tag, Value};
 
 impl Planner<'_> {
@@ -36,8 +37,7 @@ impl Planner<'_> {
             }
             "linear-agent" => {
                 System::read(&heap.export(arguments[0])?).map_err(|fault| fault.argument(0))?;
-                let (name, kind) = (Value::symbol(symbol!("linear-agent")), Value::keyword(symbol!("agent")));
-                Ok(heap.alloc(Tag::Record, &[name, kind, arguments[0], Value::EMPTY_MAP]))
+                Ok(Record::new(symbol!("linear-agent"), symbol!("agent"), arguments[0]).value(heap))
             }
             _ => {
                 let policy = Policy::read(heap, arguments[0])?;
@@ -94,9 +94,8 @@ struct Policy {
 impl Policy {
     #[inline]
     fn read(heap: &Heap, value: Value) -> Result<Policy> {
-        if value.is(Tag::Record)
-            && let &[_, _, fields, hidden] = heap.cells(value)
-            && let Some(place) = heap.lookup(hidden, Value::raw(0))
+        if let Some(Record { fields, methods, .. }) = Record::of(heap, value)
+            && let Some(place) = heap.lookup(methods, Value::raw(0))
             && let &[taken, last, source] = heap.cells(place)
         {
             return Ok(Policy { fields, source, cursor: Cursor { taken: taken.bits() as usize, last } });
@@ -106,9 +105,9 @@ impl Policy {
 
     fn value(&self, heap: &mut Heap) -> Value {
         let place = heap.alloc(Tag::Node, &[Value::int(self.cursor.taken as i64), self.cursor.last, self.source]);
-        let hidden = heap.alloc(Tag::Map, &[Value::raw(0), place]);
-        let name = symbol!("policy");
-        heap.alloc(Tag::Record, &[Value::symbol(name), Value::keyword(name), self.fields, hidden])
+        let mut record = Record::new(symbol!("policy"), symbol!("policy"), self.fields);
+        record.methods = heap.alloc(Tag::Map, &[Value::raw(0), place]);
+        record.value(heap)
     }
 
     /// Those of the world and of the plan.

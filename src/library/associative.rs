@@ -3,12 +3,9 @@
 use super::collections::{conj, extend_table};
 use super::gather::{Scratch, Whole, forced};
 use super::sequences::{letter_at, out_of_range};
-use super::{Context, builtins};
+use super::{Context, Record, builtins};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
-
-/// The cell of a [`Tag::Record`] that holds its fields.
-const FIELDS: usize = 2;
 
 #[inline(always)]
 fn index(key: Value) -> Option<usize> {
@@ -28,7 +25,7 @@ pub fn get(cx: &mut Context, collection: Value, key: Value) -> Result<Option<Val
 fn get_from_other(cx: &mut Context, holder: Value, key: Value) -> Option<Value> {
     match holder.tag() {
         Tag::Str => letter_at(cx, holder, index(key)?),
-        Tag::Record => cx.heap.lookup(cx.heap.cells(holder)[FIELDS], key),
+        Tag::Record => cx.heap.lookup(Record::of(&cx.heap, holder)?.fields, key),
         Tag::Dist if key.is(Tag::Keyword) => {
             crate::dist::family(holder)?.parameter(&mut cx.heap, holder, key.as_name()?.name())
         }

@@ -43,6 +43,7 @@ pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
+pub use records::Record;
 pub use state::{reachable_cells, with_empty_tables};
 pub use store::emptied_store;
 pub use stream::Stream;

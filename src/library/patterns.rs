@@ -7,7 +7,7 @@ use regex_lite::{Captures, Regex, RegexBuilder};
 
 use super::printing::{Text, plain_text};
 use super::text::{string, strings};
-use super::{Argument, Context, builtins};
+use super::{Argument, Context, Record, builtins};
 use crate::datum::symbol;
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Tag, Value};
@@ -22,9 +22,8 @@ thread_local! {
 
 /// The text of a pattern that `re-pattern` made.
 pub fn source(heap: &Heap, value: Value) -> Option<String> {
-    let cells = value.is(Tag::Record).then(|| heap.cells(value))?;
-    let is_pattern = cells[1].same(Value::keyword(symbol!("pattern")));
-    heap.text(heap.lookup(cells[2], Value::keyword(symbol!("source"))).filter(|_| is_pattern)?)
+    let pattern = Record::of(heap, value).filter(|record| record.is(symbol!("pattern")))?;
+    heap.text(heap.lookup(pattern.fields, Value::keyword(symbol!("source")))?)
 }
 
 fn compile(source: &str) -> Result<Rc<Regex>> {
@@ -99,8 +98,7 @@ builtins! {
     Pure "re-pattern"(cx, s: Pattern) {
         let source = string(cx, s.0.as_str())?;
         let fields = cx.heap.map(&[Value::keyword(symbol!("source")), source]);
-        let name = symbol!("pattern");
-        Ok(cx.heap.alloc(Tag::Record, &[Value::symbol(name), Value::keyword(name), fields, Value::EMPTY_MAP]))
+        Ok(Record::new(symbol!("pattern"), symbol!("pattern"), fields).value(&mut cx.heap))
     }
 
     /// The first match in `s`, or nil. A pattern with groups gives a vector of the match and each group.

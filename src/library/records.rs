@@ -1,19 +1,52 @@
-//! The values of `defdist` and `defproc`.
+//! Records: the values of `defdist` and `defproc`, and patterns, policies and linear agents.
 
 use super::builtins;
 use super::gather::forced;
-use crate::datum::symbol;
+use crate::datum::{Symbol, symbol};
 use crate::fault::Fault;
 use crate::value::{Heap, Tag, Value};
+
+/// The cells of a [`Tag::Record`].
+#[derive(Clone, Copy)]
+pub struct Record {
+    name: Value,
+    /// A keyword, such as `:distribution`.
+    kind: Value,
+    pub fields: Value,
+    pub methods: Value,
+}
+
+impl Record {
+    /// One with no methods.
+    #[inline]
+    pub fn new(name: Symbol, kind: Symbol, fields: Value) -> Record {
+        Record { name: Value::symbol(name), kind: Value::keyword(kind), fields, methods: Value::EMPTY_MAP }
+    }
+
+    #[inline]
+    pub fn of(heap: &Heap, value: Value) -> Option<Record> {
+        let &[name, kind, fields, methods] = value.is(Tag::Record).then(|| heap.cells(value))? else { return None };
+        Some(Record { name, kind, fields, methods })
+    }
+
+    pub fn is(self, kind: Symbol) -> bool {
+        self.kind.same(Value::keyword(kind))
+    }
+
+    #[inline]
+    pub fn value(self, heap: &mut Heap) -> Value {
+        heap.alloc(Tag::Record, &[self.name, self.kind, self.fields, self.methods])
+    }
+}
 
 /// Why `value` has no method called `name`.
 #[cold]
 fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
     let kind = if matches!(name, "produce" | "absorb") { "process" } else { "distribution" };
     let shown = heap.describe(value);
-    let record_kind = value.is(Tag::Record).then(|| heap.cells(value)[1]);
-    if record_kind.and_then(Value::as_name).is_some_and(|found| found.name() == kind) {
-        let record = heap.describe(heap.cells(value)[0]);
+    let record = Record::of(heap, value);
+    if let Some(record) = record.filter(|record| record.is(Symbol::new(kind))) {
+        let record = heap.describe(record.name);
         return Fault::new(format!("`{record}` has no `{name}` method")).help("add one to its definition");
     }
     let user = if kind == "process" { name } else { name.trim_end_matches('*') };
@@ -23,7 +56,7 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
         Tag::Builtin | Tag::Closure => {
             fault.help("that is a function: call it with its parameters, as in (normal 0 1)")
         }
-        _ if record_kind.is_some_and(|found| found.same(Value::keyword(symbol!("process")))) => {
+        _ if record.is_some_and(|record| record.is(symbol!("process"))) => {
             fault.help("that is a process: `produce` gives the distribution of its next draw")
         }
         _ => fault,
@@ -33,7 +66,7 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
 builtins! {
     /// A record of `kind`, such as `:distribution`, with maps of its fields and its methods.
     Total "%record"(cx, name: Value, kind: Value, fields: Value, methods: Value) {
-        Ok(cx.heap.alloc(Tag::Record, &[name, kind, fields, methods]))
+        Ok(Record { name, kind, fields, methods }.value(&mut cx.heap))
     }
 
     /// Whether `x` is a record.
@@ -43,7 +76,7 @@ builtins! {
 
     /// The method of `record` under the keyword `key`.
     Pure "%method"(cx, record: Value, key: Value) {
-        let method = record.is(Tag::Record).then(|| cx.heap.lookup(cx.heap.cells(record)[3], key)).flatten();
+        let method = Record::of(&cx.heap, record).and_then(|record| cx.heap.lookup(record.methods, key));
         method.ok_or_else(|| no_method(&cx.heap, record, key.as_name().map_or("", |name| name.name())))
     }
 
