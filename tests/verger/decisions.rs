@@ -1,12 +1,10 @@
 //! Policies in the language, `verger learn` and `verger policy`.
 
-use std::path::Path;
-
 use serde_json::Value;
-use verger::{Datum, Fault, Options, Session, Source};
+use verger::{Backend, Datum, Fault, Options, Session, Source};
 
-use crate::command_line::assert_near;
-use crate::support::{assert_none, verger};
+use crate::command_line::{Folder, assert_near};
+use crate::support::assert_none;
 
 /// A logit model: each shopper picks one of two prices.
 const SHOP: &str = "(defn agent []
@@ -23,38 +21,6 @@ const CORRIDOR: &str = "(defn agent []
 const CART: &str = "(def agent (linear-agent {:A [[1 0.5] [0 0.9]], :B [[0.1] [0.5]], :noise [[0 0] [0 0.05]],
                                               :mean [1 0], :cov [[0.3 0] [0 0.1]]}))";
 
-/// A folder of files, in which `@name` in an argument stands for the path of one.
-struct Folder(tempfile::TempDir);
-
-impl Folder {
-    fn with(files: &[(&str, &str)]) -> Folder {
-        let folder = Folder(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(name, text)| folder.write(name, text));
-        folder
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.0.path().join(name), text).unwrap();
-    }
-
-    fn run(&self, arguments: &[&str]) -> crate::support::Outcome {
-        let path = |argument: &&str| {
-            argument.strip_prefix('@').map_or(Path::new(argument).into(), |name| self.0.path().join(name))
-        };
-        verger(&arguments.iter().map(path).collect::<Vec<_>>())
-    }
-
-    fn output(&self, arguments: &[&str]) -> String {
-        let outcome = self.run(arguments);
-        assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
-        outcome.stdout
-    }
-
-    fn json(&self, arguments: &[&str]) -> Value {
-        serde_json::from_str(&self.output(&[arguments, &["--format", "json"]].concat())).unwrap()
-    }
-}
-
 fn sales(cheap: usize, dear: usize) -> String {
     let rows = (0..cheap + dear).map(|sale| format!("{sale},:shelf,{}\n", if sale < cheap { 3 } else { 4 }));
     "episode,seen,action\n".to_owned() + &rows.collect::<String>()
@@ -62,10 +28,12 @@ fn sales(cheap: usize, dear: usize) -> String {
 
 #[test]
 fn learn_gives_the_logit_model_and_policy_reads_it_back() {
-    let folder = Folder::with(&[("shop.ppl", SHOP), ("sales.csv", &sales(30, 10)), ("more.csv", &sales(1, 1))]);
+    let folder = Folder::with(SHOP);
+    folder.write("sales.csv", &sales(30, 10));
+    folder.write("more.csv", &sales(1, 1));
     for objective in ["likelihood", "feature-matching"] {
-        let learn = ["learn", "@shop.ppl", "--episodes", "@sales.csv", "--test", "@more.csv", "--l2", "0"];
-        let fit = folder.json(&[&learn[..], &["--objective", objective]].concat());
+        let fit = folder
+            .json(&format!("learn model.ppl --episodes sales.csv --test more.csv --l2 0 --objective {objective}"));
         assert_near(&fit["weights"][":price"], -(3_f64.ln()), 1e-6);
         // The sandwich allows for the one weight that was fitted.
         let variance = (1.0 / 30.0 + 1.0 / 10.0) * if objective == "likelihood" { 1.0 } else { 40.0 / 39.0 };
@@ -79,13 +47,13 @@ fn learn_gives_the_logit_model_and_policy_reads_it_back() {
         assert!(fit["converged"] == true && fit["objective"] == objective && fit["warnings"] == Value::Array(vec![]));
         folder.write("fit.json", &fit.to_string());
     }
-    let policy = folder.json(&["policy", "@shop.ppl", "--weights", "@fit.json"]);
+    let policy = folder.json("policy model.ppl --weights fit.json");
     let (decision, cheaper) = (&policy["decisions"][0], &policy["decisions"][0]["actions"][0]);
     assert!(decision["seen"] == ":shelf" && cheaper["value"] == "3");
     assert_near(&cheaper["probability"], 0.75, 1e-6);
     assert_near(&cheaper["q"], -3.0 * 3_f64.ln(), 1e-5);
     assert_near(&policy["soft_value"], (1.0_f64 / 27.0 + 1.0 / 81.0).ln(), 1e-5);
-    let over = folder.json(&["policy", "@shop.ppl", "--weights", "{:price -1}", "--after", "[[:shelf 4]]"]);
+    let over = folder.json("policy model.ppl --weights {:price,-1} --after [[:shelf,4]]");
     assert!(over["soft_value"] == -4.0 && over["decisions"] == Value::Array(vec![]));
 }
 
@@ -95,11 +63,13 @@ fn weights_are_recovered_from_the_episodes_that_policy_writes() {
     let cart =
         ("{:Q [[-1 0.2] [0.2 -0.5]], :R [[-0.4]]}", vec![("/:Q/0/0", -1.0), ("/:Q/1/0", 0.2), ("/:R/0/0", -0.4)]);
     for (script, (weights, truth)) in [(CORRIDOR, corridor), (CART, cart)] {
-        let folder = Folder::with(&[("agent.ppl", script)]);
-        let planning = ["@agent.ppl", "--horizon", "8", "--discount", "0.9"];
-        let sample = [&["policy"], &planning[..], &["--weights", weights, "--sample", "1000", "--seed", "3"]].concat();
-        folder.write("runs.csv", &folder.output(&sample));
-        let fit = folder.json(&[&["learn"], &planning[..], &["--episodes", "@runs.csv"]].concat());
+        let (folder, planning) = (Folder::with(script), "model.ppl --horizon 8 --discount 0.9");
+        folder.write("truth.edn", weights);
+        folder.write(
+            "runs.csv",
+            &folder.output(&format!("policy {planning} --weights truth.edn --sample 1000 --seed 3")),
+        );
+        let fit = folder.json(&format!("learn {planning} --episodes runs.csv"));
         assert_eq!(fit["actions"], 8000);
         for (pointer, weight) in truth {
             let error = fit["standard_errors"].pointer(pointer).and_then(Value::as_f64).unwrap();
@@ -107,7 +77,7 @@ fn weights_are_recovered_from_the_episodes_that_policy_writes() {
             assert_near(fit["weights"].pointer(pointer).unwrap(), weight, 4.0 * error);
         }
         folder.write("fit.json", &fit.to_string());
-        let policy = folder.json(&["policy", "@agent.ppl", "--horizon", "8", "--weights", "@fit.json"]);
+        let policy = folder.json("policy model.ppl --horizon 8 --weights fit.json");
         assert!(policy["warnings"][0].as_str().unwrap().contains("--discount 0.9"));
         assert_eq!(policy["gain"].is_array(), script == CART);
     }
@@ -124,8 +94,9 @@ fn a_fault_in_the_episodes_names_its_line() {
         ("1,[0,1\n", "runs.csv:2:3", "EDN"),
     ];
     for (rows, place, message) in tables {
-        let folder = Folder::with(&[("agent.ppl", CORRIDOR), ("runs.csv", &format!("episode,seen,action\n{rows}"))]);
-        let outcome = folder.run(&["learn", "@agent.ppl", "--horizon", "3", "--episodes", "@runs.csv"]);
+        let folder = Folder::with(CORRIDOR);
+        folder.write("runs.csv", &format!("episode,seen,action\n{rows}"));
+        let outcome = folder.run("learn model.ppl --horizon 3 --episodes runs.csv");
         assert!(
             outcome.status == Some(1) && outcome.stderr.contains(place) && outcome.stderr.contains(message),
             "{outcome:?}"
@@ -139,16 +110,18 @@ fn learn_warns_of_weights_that_the_data_leave_open() {
                     (let [price (decide :shelf [3 4])]
                       (feature :dollars price) (feature :cents (* 100 price)) (feature :visits 1)))
                   (def demonstrations [[[:shelf 3]] [[:shelf 3]] [[:shelf 4]]])";
-    let folder = Folder::with(&[("shop.ppl", script), ("shop-only.ppl", SHOP), ("thrifty.csv", &sales(5, 0))]);
-    let table = folder.output(&["learn", "@shop.ppl"]);
+    let folder = Folder::with(script);
+    folder.write("shop.ppl", SHOP);
+    folder.write("thrifty.csv", &sales(5, 0));
+    let table = folder.output("learn model.ppl");
     assert!(
         table.contains("cannot tell :cents and :dollars apart") && table.contains("nothing about :visits"),
         "{table}"
     );
-    let held = folder.json(&["learn", "@shop.ppl", "--l2", "0", "--fixed", "{:cents 0.01, :visits 0}"]);
+    let held = folder.json("learn model.ppl --l2 0 --fixed {:cents,0.01,:visits,0}");
     assert_near(&held["weights"][":dollars"], -1.0 - 2_f64.ln(), 1e-6);
     assert!(held["warnings"] == Value::Array(vec![]) && held["standard_errors"][":cents"].is_null());
-    let endless = folder.json(&["learn", "@shop-only.ppl", "--l2", "0", "--episodes", "@thrifty.csv"]);
+    let endless = folder.json("learn shop.ppl --l2 0 --episodes thrifty.csv");
     assert!(endless["converged"] == false && endless["warnings"].to_string().contains(":l2"), "{endless}");
 }
 
@@ -248,12 +221,13 @@ fn every_backend_finds_the_posterior_over_weights() {
                       (observe (episodes policy) [[:shelf 3]])
                       (condition (= (sample (episodes policy)) [[:shelf 4]]))
                       (neg? weight)))";
-    let folder = Folder::with(&[("shop.ppl", &format!("{SHOP}\n{script}"))]);
+    let folder = Folder::with(&format!("{SHOP}\n{script}"));
     let [thrifty, careless] = [-2.0, 0.0].map(|weight: f64| weight.exp() / (1.0 + weight.exp()).powi(4));
-    for backend in verger::Backend::ALL {
-        let [samples, particles] = if backend.name().starts_with('p') { ["500", "20"] } else { ["8000", "8000"] };
-        let run = ["run", "@shop.ppl", "--backend", backend.name(), "--samples", samples, "--particles", particles];
-        let answer = folder.json(&[&run[..], &["--seed", "1"]].concat());
+    for backend in Backend::ALL {
+        let [samples, particles] =
+            if matches!(backend, Backend::Pimh | Backend::Pgibbs) { ["500", "20"] } else { ["8000", "8000"] };
+        let answer = folder
+            .json(&format!("run model.ppl --backend {backend} --samples {samples} --particles {particles} --seed 1"));
         let result = &answer["predictions"][0];
         let tolerance = result["mcse"].as_f64().map_or(1e-12, |error| 4.0 * error);
         assert!(tolerance < 0.15, "{answer}");
