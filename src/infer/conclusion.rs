@@ -19,9 +19,11 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
     // A small population is the caller's choice, and only a loss within it gets a warning.
     let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
     let filtering = population.plan.filtering;
+    let is_online = filtering && job.server.stream().is_some();
     // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
     let founders = ancestors.map(|count| count as f64).filter(|&count| {
-        let matters = if filtering { is_scant(count, 0.05) } else { 2.0 * count < size as f64 };
+        // A stream cannot be run again to find out, and any long one leaves few ancestors.
+        let matters = if filtering { is_scant(count, 0.05) && !is_online } else { 2.0 * count < size as f64 };
         matters && keeps_early_draw(job)
     });
     // Particles that look distinct at the end may share what they drew at the start.
@@ -30,9 +32,9 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
 
     if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
     {
+        let others = if is_online { "" } else { ", or --backend mh" };
         report.warn(format!(
-            "the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles, or \
-             --backend mh"
+            "the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles{others}"
         ));
     } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
         report.warn(format!(

@@ -110,3 +110,22 @@ fn a_long_stream_fits_small_limits() {
         assert_eq!(counter.0.into_inner(), ROWS + 1, "{backend}");
     }
 }
+
+#[test]
+fn a_long_stream_is_warned_of_a_worn_parameter_and_not_of_its_ancestry() {
+    let warnings = |predicted: &str| {
+        let text = format!(
+            "(defquery level [readings]
+               (let [offset (sample (normal 0 1))]
+                 (reduce (fn [x y]
+                           (let [x (sample (normal (* 0.5 x) 1))] (observe (normal x 2) y) (predict {predicted}) x))
+                         0 readings)))"
+        );
+        let mut session = Session::new(Options::default());
+        session.bind_stream("readings", (0..1500).map(|at| Ok(Datum::Float(f64::from(at).sin()))));
+        let options = Options { filtering: true, particles: Some(300), ..on(Backend::Smc) };
+        session.compile(&Source::new("level.ppl", text), None).unwrap().infer(&options, &()).unwrap().warnings.concat()
+    };
+    assert_eq!(warnings("x"), "");
+    assert!(warnings("offset").contains("distinct particles"));
+}
