@@ -34,7 +34,9 @@ pub use options::{Backend, Limits, Options, Shortcut};
 pub use rand;
 pub use random::Rng;
 pub use runtime::Model;
-pub use session::{Distribution, Entry, Filter, Listing, Reply, Session, Standing, Workbench, documentation};
+pub use session::{
+    Distribution, Entry, Filter, Listing, Loaded, Remarks, Reply, Session, Standing, Workbench, documentation,
+};
 pub use source::{Source, Span};
 pub use syntax::read_datum;
 pub use syntax::{Token, TokenKind, tokens};

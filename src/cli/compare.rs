@@ -93,14 +93,7 @@ impl Compare {
         if cases.is_empty() {
             return outcome;
         }
-        let shown = match self.format {
-            Format::Table if cases.len() > 1 => {
-                terminal::print(&format!("\n{}", report::sweep_summary(&cases, terminal::look())))
-            }
-            Format::Table | Format::Jsonl => Ok(()),
-            Format::Json => terminal::write_out(|out| report::write_comparison_json(out, &cases)),
-            Format::Csv => terminal::write_out(|out| report::write_comparison_csv(out, &cases)),
-        };
+        let shown = show_cases(&cases, self.format);
         if matches!(self.format, Format::Csv | Format::Jsonl) {
             self.inference.engine.tell_drawn_seed(options.seed);
         }
@@ -171,6 +164,18 @@ pub fn compare(
         terminal::print(&report::comparison_conclusion(&case, look))?;
     }
     Ok(case)
+}
+
+/// Prints what `format` could not print as the comparisons went.
+pub fn show_cases(cases: &[Case], format: Format) -> Outcome {
+    match format {
+        Format::Table if cases.len() > 1 => {
+            terminal::print(&format!("\n{}", report::sweep_summary(cases, terminal::look())))
+        }
+        Format::Table | Format::Jsonl => Ok(()),
+        Format::Json => terminal::write_out(|out| report::write_comparison_json(out, cases)),
+        Format::Csv => terminal::write_out(|out| report::write_comparison_csv(out, cases)),
+    }
 }
 
 /// The `verger run` that asks the same question, as a shell reads it.

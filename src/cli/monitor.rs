@@ -1,7 +1,7 @@
 //! Follows the work from the terminal: Ctrl-C, a progress bar, and predictions that are printed as they become final.
 
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Mutex, Once, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -30,6 +30,7 @@ pub struct Monitor {
     show_from: Option<Instant>,
     bar: Mutex<Option<(ProgressBar, Counting)>>,
     streams: bool,
+    prints_left: AtomicIsize,
     output_error: OnceLock<Failure>,
 }
 
@@ -47,13 +48,19 @@ impl Monitor {
         });
         CTRL_C.store(false, Ordering::Relaxed);
         let show_from = io::stderr().is_terminal().then(|| Instant::now() + PATIENCE);
-        Monitor { show_from, bar: Mutex::new(None), streams: false, output_error: OnceLock::new() }
+        let prints_left = AtomicIsize::new(isize::MAX);
+        Monitor { show_from, bar: Mutex::new(None), streams: false, prints_left, output_error: OnceLock::new() }
     }
 
     /// Also prints each prediction as a line of JSON once it is final, and keeps none.
     pub fn streaming() -> Monitor {
         let monitor = Monitor::new();
         Monitor { show_from: monitor.show_from.filter(|_| !io::stdout().is_terminal()), streams: true, ..monitor }
+    }
+
+    /// Shows only the first `most` things that the program prints from now on.
+    pub fn limit_prints(&self, most: isize) {
+        self.prints_left.store(most, Ordering::Relaxed);
     }
 
     /// Prints with the bar out of the way. If that fails, the work is asked to stop.
@@ -116,6 +123,11 @@ impl Watcher for Monitor {
     }
 
     fn print(&self, text: &str) {
+        let text = match self.prints_left.fetch_sub(1, Ordering::Relaxed) {
+            1.. => text,
+            0 => "… every run prints, so the rest is left out\n",
+            _ => return,
+        };
         self.output(|| {
             terminal::note(text);
             Ok(())

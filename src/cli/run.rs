@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use verger::report::{self, Look};
-use verger::{Answer, Options};
+use verger::{Answer, Backend, Options, Source};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
@@ -41,6 +41,13 @@ impl Run {
         let taken = compiled.files.iter().chain(&self.draws);
         let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
 
+        let is_online = matches!(options.backend, Backend::Auto | Backend::Marginal | Backend::Smc);
+        if streams && options.filtering && !is_online && self.program.inputs.streams() {
+            terminal::note(&format!(
+                "note: {} answers only once the rows have ended; smc and marginal answer each row\n",
+                options.backend
+            ));
+        }
         let answer = compiled.model.infer(&options, &*monitor);
         monitor.finish()?;
         let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
@@ -51,21 +58,32 @@ impl Run {
             answer.warnings.extend(self.inference.only.unmatched(&answer.predictions, compiled.source.text()));
         }
 
-        // Neither the answer nor the files are lost because the other could not be written.
-        let shown = show(&answer, self.format);
+        let delivered = deliver(&answer, self.format, draws, page.map(|page| (page, compiled.source.clone())));
         if matches!(self.format, Format::Csv | Format::Jsonl) && !answer.exact {
             self.inference.engine.tell_drawn_seed(answer.seed);
         }
-        draws.map_or(Ok(()), |file| {
-            file.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
-        })?;
-        page.map_or(Ok(()), |file| file.write(|out| report::write_answer_page(out, &answer, &compiled.source)))?;
-        if answer.interrupted { Err(Failure::Interrupted) } else { shown }
+        delivered
     }
 }
 
+/// Prints an answer, and writes its draws and its page, which shows a source.
+pub fn deliver(
+    answer: &Answer,
+    format: Format,
+    draws: Option<OutputFile>,
+    page: Option<(OutputFile, Arc<Source>)>,
+) -> Outcome {
+    // Neither the answer nor the files are lost because the other could not be written.
+    let shown = show(answer, format);
+    draws.map_or(Ok(()), |file| {
+        file.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
+    })?;
+    page.map_or(Ok(()), |(file, source)| file.write(|out| report::write_answer_page(out, answer, &source)))?;
+    if answer.interrupted { Err(Failure::Interrupted) } else { shown }
+}
+
 /// Prints an answer. Where the format has no place for warnings, they go to standard error.
-pub fn show(answer: &Answer, format: Format) -> Outcome {
+fn show(answer: &Answer, format: Format) -> Outcome {
     let predictions = &answer.predictions;
     match format {
         Format::Table => return terminal::print(&report::table(answer, terminal::look())),
@@ -92,9 +110,13 @@ pub struct Simulate {
 impl Simulate {
     pub fn execute(self) -> Outcome {
         let options = Options { only: self.only.spelt_out(), ..self.engine.options() };
-        let compiled = self.program.compile(&options, &Arc::new(Monitor::new()))?;
-        let run = compiled.model.simulate(&options).map_err(|fault| compiled.explain(fault))?;
+        let monitor = Arc::new(Monitor::new());
+        let compiled = self.program.compile(&options, &monitor)?;
+        let run = compiled.model.simulate(&options, &*monitor);
+        monitor.finish()?;
+        let run = run.map_err(|fault| compiled.explain(fault))?;
         self.engine.tell_drawn_seed(options.seed);
-        terminal::write_out(|out| report::write_simulation(out, &run))
+        terminal::write_out(|out| report::write_simulation(out, &run))?;
+        if interrupted() { Err(Failure::Interrupted) } else { Ok(()) }
     }
 }

@@ -101,6 +101,10 @@ impl Data {
         &self.value
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Symbol> {
+        self.keys.iter().copied()
+    }
+
     /// Data whose keys are spread through it, so that its first line stands for a header.
     fn nested(source: &Arc<Source>, value: Datum) -> Data {
         let mut keys = IndexSet::new();

@@ -7,7 +7,7 @@ use super::service::{Shared, Stage};
 use crate::answer::{Answer, Watcher};
 use crate::compile::{Recipe, World};
 use crate::datum::Datum;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::infer::{self, Driver, Job, Report};
 use crate::library::RunState;
 use crate::options::Options;
@@ -45,7 +45,7 @@ impl Model {
 
     /// One run from the prior, in which each `observe` draws its value. It gives each prediction's label or `observe`'s
     /// address with the value, in the order of the run.
-    pub fn simulate(&self, options: &Options) -> Result<Vec<(Datum, Datum)>> {
+    pub fn simulate(&self, options: &Options, watcher: &dyn Watcher) -> Result<Vec<(Datum, Datum)>> {
         let simulate = |job: &Job| {
             let (mut machine, mut rng) = (job.lone_machine(), random::stream(options.seed, &[]));
             let (mut reported, mut furthest) = (Vec::new(), infer::Furthest::default());
@@ -57,13 +57,14 @@ impl Model {
                         return infer::export(&mut machine, None, &mut reported)
                             .map(|()| infer::as_draw(&reported, 0.0));
                     }
+                    Err(_) if watcher.should_stop() => return Err(Fault::interrupted()),
                     Err(death) => furthest.note(&machine, death),
                 }
             }
             let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
             Err(furthest.fault(&verdict, "only `observe` draws its value in a simulation"))
         };
-        Ok(self.with_job(options, &(), true, simulate)?.0.predictions)
+        Ok(self.with_job(options, watcher, true, simulate)?.0.predictions)
     }
 
     /// Lends `backend` a [`Driver`], through which it starts and resumes runs as the built-in backends do.

@@ -2,7 +2,7 @@
 
 use std::ops::BitOrAssign;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Names, Program, Step};
 use crate::datum::Symbol;
@@ -104,11 +104,12 @@ impl Program {
     /// The chance of each step. Defining a function has none; calling it has.
     pub fn chances(&self) -> Vec<Chance> {
         let mut chances = vec![Chance::default(); self.steps.len()];
+        let mut of_library = FxHashMap::default();
         // A second round is for a function in a value that refers to a later random name.
         let mut stale = true;
         while std::mem::take(&mut stale) {
             for time in (0..self.steps.len()).filter(|&time| !self.is_inert(time)) {
-                let chance = self.chance_at(time, &chances);
+                let chance = self.chance_at(time, &chances, &mut of_library);
                 if chance.depends || !self.steps[time].only_combines() {
                     stale |= std::mem::replace(&mut chances[time], chance) != chance;
                 }
@@ -123,7 +124,7 @@ impl Program {
         step.name().is_some() && (step.function().is_some() || step.statement.is_query())
     }
 
-    fn chance_at(&self, time: usize, chances: &[Chance]) -> Chance {
+    fn chance_at(&self, time: usize, chances: &[Chance], of_library: &mut FxHashMap<Symbol, Chance>) -> Chance {
         let mut chance = Chance::default();
         // A step whose code may run, and whether that is only inside an inner query.
         let (mut pending, mut seen) = (vec![(time, false)], FxHashSet::default());
@@ -135,7 +136,7 @@ impl Program {
             for (name, source) in library.chain(read).chain(deferred) {
                 let is_inner = is_inner || !step.exposed.contains(&name);
                 match source {
-                    None if !is_inner => chance |= Chance::of_library(name),
+                    None if !is_inner => chance |= *of_library.entry(name).or_insert_with(|| Chance::of_library(name)),
                     Some(source) if source != time && chances[source].is_random() => {
                         chance.depends = true;
                         // A random value may be a function that observes.

@@ -12,6 +12,8 @@ use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
 
+pub type DataFiles = IndexMap<PathBuf, Data>;
+
 #[derive(Clone, Default)]
 pub struct Files {
     pub allowed: bool,
@@ -21,7 +23,7 @@ pub struct Files {
     streams: Vec<Arc<Mutex<Rows>>>,
     pub surroundings: Surroundings,
     /// What `read-data` has read.
-    read: Arc<Mutex<IndexMap<PathBuf, Data>>>,
+    read: Arc<Mutex<DataFiles>>,
 }
 
 impl Session {
@@ -101,6 +103,15 @@ impl Session {
 impl Files {
     fn all(&self) -> Vec<Data> {
         self.bound.values().chain(locked(&self.read).values()).cloned().collect()
+    }
+
+    /// What `read-data` has read, which the session then forgets.
+    pub fn take_read(&self) -> DataFiles {
+        std::mem::take(&mut locked(&self.read))
+    }
+
+    pub fn add_read(&self, read: &DataFiles) {
+        locked(&self.read).extend(read.clone());
     }
 
     /// Keeps what is read from now on apart from the session that this was cloned from.

@@ -30,7 +30,7 @@ use files::Files;
 pub use filter::Filter;
 pub use host::Distribution;
 use program::Step;
-pub use workbench::{Entry, Listing, Reply, Standing, Workbench};
+pub use workbench::{Entry, Listing, Loaded, Remarks, Reply, Standing, Workbench};
 
 /// Sets the top level's random streams apart from those of inference.
 const TOP_LEVEL: u64 = u64::MAX;

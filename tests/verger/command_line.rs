@@ -252,6 +252,16 @@ fn ctrl_c_prints_the_answer_so_far() {
 
 #[cfg(unix)]
 #[test]
+fn one_ctrl_c_ends_a_simulation() {
+    let folder = Folder::with("(defquery q [] (print (sample (dirac 1))) (loop [] (sample (flip 0.5)) (recur)))");
+    let mut child = folder.start("simulate model.ppl --max-steps 1e18");
+    child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    interrupt(&child);
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+}
+
+#[cfg(unix)]
+#[test]
 fn ctrl_c_ends_a_wait_for_the_next_row() {
     let folder = Folder::with(DOORWAY);
     let mut child = folder.start(ONLINE);

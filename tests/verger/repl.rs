@@ -2,6 +2,10 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use verger::{Datum, Options, Session, Source, Workbench};
 
 use crate::support::{Outcome, VERGER, finish};
 
@@ -110,7 +114,7 @@ fn reloading_a_file_does_not_repeat_its_evidence() {
     std::fs::write(folder.path().join("rain.ppl"), RAIN).unwrap();
     let outcome = finish(
         &mut repl(folder.path()),
-        ":load rain.ppl\n(observe (flip (if rain 0.5 0.25)) true)\n:reload\n:run -f json\n",
+        ":load rain.ppl\n(observe (flip (if rain 0.5 0.25)) true)\n:reload\n:load ./rain.ppl\n:run -f json\n",
     );
     assert!((last_answer(&outcome)["predictions"][0]["mean"].as_f64().unwrap() - 0.09 / 0.11).abs() < 1e-12);
 }
@@ -135,6 +139,100 @@ fn plots_draw_any_data_and_refuse_the_rest() {
         assert!(outcome.stdout.contains(mention), "{mention} is not in\n{}", outcome.stdout);
     }
     assert_eq!(outcome.stderr.matches("error:").count(), 2, "{}", outcome.stderr);
+}
+
+#[test]
+fn a_run_of_observations_is_tried_once_and_an_impossible_one_is_still_refused() {
+    let rolls = "(observe (uniform-discrete 0 sides) 1)\n".repeat(20);
+    let input = format!(
+        "(assume sides (sample (uniform-discrete 1 5)))\n{rolls}(condition (> sides 2))\n(condition (< sides 3))\n{rolls}\
+         :undo\n(predict (= sides 4))\n:run -f json\n"
+    );
+    let outcome = piped(&input);
+    assert!(outcome.stderr.contains("<stdin>:23:1") && outcome.stderr.matches("refused").count() == 1, "{outcome:?}");
+    let (found, odds) = (last_answer(&outcome)["predictions"][0]["mean"].as_f64().unwrap(), 0.75f64.powi(39));
+    assert!((found / (odds / (1.0 + odds)) - 1.0).abs() < 1e-9, "{found}");
+
+    // Each trial calls the host, so the calls count the trials.
+    let calls = Arc::new(AtomicUsize::new(0));
+    let (mut session, counter) = (Session::new(Options::default()), calls.clone());
+    session.register_raw("counted", move |_| Ok(Datum::Int(counter.fetch_add(1, Ordering::Relaxed) as i64)));
+    let mut bench = Workbench::new(session);
+    let entries =
+        bench.read(&Source::new("rolls", format!("(assume sides (+ (sample (dirac 4)) (counted)))\n{rolls}"))).unwrap();
+    assert_eq!(bench.enter_together(&entries).unwrap().len(), 21);
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn a_name_of_the_librarys_can_be_taken_after_it_was_used() {
+    let model = "(assume bit (sample (bernoulli 0.25)))\n(predict bit)\n(assume bernoulli (sample (flip 0.5)))";
+    assert_eq!(mean_after(&format!("{model}\n(assume bernoulli (sample (flip 0.1)))\n(condition bernoulli)")), 0.25);
+    let outcome = piped(&format!("{model}\n(assume bernoulli (sample (flip 0.1)))"));
+    assert_eq!(outcome.status, Some(0), "{outcome:?}");
+}
+
+#[test]
+fn refreshing_follows_a_new_definition_and_repeats_no_accumulation() {
+    let outcome = piped(
+        "(def n 2) (def xs (range n)) (def total (count xs)) (def log []) (def log (conj log n))\n5\n(def held (+ n *1))\n\
+         (def n 3) [total log held]\n:refresh\n[total log held]\n\
+         (def a 1) (def b (inc a)) (def a (inc b))\n:refresh\n[a b]",
+    );
+    assert_eq!(outcome.stdout, "5\n[2 [2] 7]\n[3 [2] 7]\n[3 2]\n", "{outcome:?}");
+}
+
+#[test]
+fn a_refusal_to_forget_gives_the_command_that_works() {
+    let model = format!("{RAIN}(def other 1)\n(assume wet (not rain))\n");
+    assert!(piped(&format!("{model}:forget rain")).stderr.contains("`:forget 1-3 5`"));
+    let outcome = piped(&format!("{model}:forget 1-3 5\n:list"));
+    assert!(outcome.status == Some(0) && outcome.stdout.ends_with("\n  1  fixed  (def other 1)\n"), "{outcome:?}");
+}
+
+#[test]
+fn a_data_file_is_forgotten_with_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("ys.csv"), "height\n1.5\n").unwrap();
+    let blames_file = |between: &str| {
+        let input = format!(":data rows ys.csv\n{between}\n(def m (zipmap [] []))\n(def h (inc (:weight m)))");
+        finish(&mut repl(folder.path()), &input).stderr.contains("ys.csv")
+    };
+    assert_eq!(["", ":forget rows", ":clear\n:undo"].map(blames_file), [true, false, true]);
+}
+
+#[test]
+fn questions_have_every_output_of_the_command_line_and_spare_the_inputs() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |name: &str| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    std::fs::write(folder.path().join("ys.csv"), "y\n1\n").unwrap();
+    let input = format!(
+        "{RAIN}:data rows ys.csv\n:run --draws ys.csv\n:run --samples 7 --draws draws.csv --report run.html\n\
+         :compare --backends smc --sizes 50 --repeats 1 --report compare.html -f json\n"
+    );
+    let outcome = finish(&mut repl(folder.path()), &input);
+    assert_eq!((read("ys.csv").as_str(), read("draws.csv").lines().count()), ("y\n1\n", 8), "{outcome:?}");
+    assert!(["run.html", "compare.html"].iter().all(|page| read(page).contains("(predict rain)")));
+    let json = &outcome.stdout[outcome.stdout.find('{').unwrap()..];
+    assert_eq!(serde_json::from_str::<serde_json::Value>(json).unwrap()["rows"][0]["size"], 50);
+}
+
+#[test]
+fn slips_are_explained() {
+    for (input, mention) in [
+        ("*2", "no value yet"),
+        ("(observe (flip 0.5) 1)", "`bernoulli` gives 1 or 0"),
+        ("(observe (bernoulli 0.5) true)", "`flip` gives true or false"),
+        ("(assume x (sample (flip 0.5)))\n(histogram [x])", "alone to see its posterior"),
+        ("(bar-chart (flip 0.5))", "(probabilities d)"),
+        ("(defn f [] 1) (assume x (sample (flip (f)))) (defn f [y] y)", "refused"),
+        (":load rows.csv", ":data NAME rows.csv"),
+        (":save", "write :save FILE"),
+        (":time :time 1", "itself"),
+    ] {
+        let outcome = piped(input);
+        assert!(outcome.status == Some(1) && outcome.stderr.contains(mention), "{input}: {outcome:?}");
+    }
 }
 
 #[cfg(unix)]
@@ -212,6 +310,39 @@ mod terminal {
             .types("(half a form")
             .asks("\x03", "\n")
             .asks("(iterate inc kept)\r", "1262 1263")
+            .leaves();
+    }
+
+    #[test]
+    fn ctrl_c_keeps_what_a_first_load_has_done_and_undoes_a_reload() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |early| {
+            let text = format!("(def early {early})\n(def slow (do (println \"running\") (loop [] (recur))))\n");
+            std::fs::write(folder.path().join("slow.ppl"), text).unwrap();
+        };
+        let mut command = repl(folder.path());
+        command.args(["--max-steps", "1e18"]);
+        let mut terminal = Terminal::open(command);
+        write(1111);
+        terminal.types(":load slow.ppl\r").sees("running").asks("\x03", "before line 2").asks("(* 2 early)\r", "2222");
+        write(5);
+        terminal.types(":reload\r").sees("running").asks("\x03", "as it was").asks("(* 3 early)\r", "3333").leaves();
+    }
+
+    #[test]
+    fn a_person_is_told_what_a_form_did_not_do() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("ys.csv"), "altitude\n1234\n").unwrap();
+        Terminal::open(repl(folder.path()))
+            .asks("(def n 2) (def twice (* 2 n)) (def n 3)\r", "the old `n`: twice")
+            .asks("(assume gamma (sample (normal 0 1)))\r", "hides the library's")
+            .asks("(predict gamma n)\r", "(predict [gamma n])")
+            .asks("(println gamma)\r", "the rest is left out")
+            .asks("(neg? gamma)\r", "(neg? gamma)  mcse")
+            .asks(":redo\r", "no command")
+            .asks("(time 1)\r", "took")
+            .asks(":data rows ys.csv\r", "is fixed")
+            .asks("(map :alt\t rows)\r", "(1234)")
             .leaves();
     }
 

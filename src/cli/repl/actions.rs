@@ -1,29 +1,16 @@
 //! What each command does.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::time::Instant;
-
 use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
-use verger::data::{Data, read_source};
-use verger::report::figures::{counted, duration};
+use verger::report::figures::counted;
 use verger::report::{Align, Columns, Tone};
-use verger::{Datum, Fault, Model, Source, Standing, Workbench};
+use verger::{Fault, Shortcut, Source, Symbol};
 
-use super::commands::{Command, Order, Question};
+use super::commands::{Command, Order, expanded};
 use super::{Repl, help};
-use crate::cli::compare::compare;
-use crate::cli::failure::{Failure, Outcome};
-use crate::cli::files::OutputFile;
-use crate::cli::flags::{EngineFlags, Format, InferenceFlags};
+use crate::cli::failure::Outcome;
+use crate::cli::flags::{EngineFlags, InferenceFlags};
 use crate::cli::terminal;
-
-/// A path as a shell would take it, since no shell has seen it.
-fn expanded(path: &Path) -> PathBuf {
-    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    at_home.unwrap_or_else(|| path.into())
-}
 
 impl Repl {
     pub(super) fn obey(&mut self, Order(command, given): Order) -> Outcome {
@@ -36,32 +23,31 @@ impl Repl {
                 return self.say(Tone::Faint, &format!("undid {change}"));
             }
             Command::Forget { lines } => return self.forget(&self.indices(&lines)?),
-            Command::Clear => return self.forget(&Vec::from_iter(0..self.bench.listing().len())),
-            Command::Run { question } => {
-                let (model, flags) = self.pose(&question, &given)?;
-                return self.infer(&model, &flags, question.format, &monitor);
+            Command::Clear => {
+                self.loaded.clear();
+                let all = Vec::from_iter(0..self.bench.listing().len());
+                return if all.is_empty() { self.list() } else { self.forget(&all) };
             }
-            Command::Compare { question, plan } => {
-                if question.format != Format::Table {
-                    return Err(Failure::Usage(
-                        "`:compare` prints a table; `verger compare` has the other formats".into(),
-                    ));
-                }
-                let (model, flags) = self.pose(&question, &given)?;
-                let command = format!(":run {}", question.query.unwrap_or_default()).trim_end().into();
-                return compare(&model, &flags.options(), &plan.plan(), &[], command, Format::Table, &monitor)
-                    .map(drop);
+            Command::Refresh => {
+                let names: Vec<_> = self.bench.refresh()?.into_iter().map(Symbol::name).collect();
+                let done = if names.is_empty() {
+                    "every value is current".into()
+                } else {
+                    format!("computed {} again", names.join(", "))
+                };
+                return self.say(Tone::Faint, &done);
             }
+            Command::Run { question, draws } => return self.run(&question, draws, &given, &monitor),
+            Command::Compare { question, plan } => return self.compare(&question, &plan, &given, &monitor),
             Command::Load { file } => return self.load(&expanded(&file)),
-            Command::Reload if self.loaded.is_empty() => return Err(Fault::new("no file has been loaded yet").into()),
-            Command::Reload => return self.loaded.clone().iter().try_for_each(|file| self.load(file)),
+            Command::Reload => return self.reload(),
             Command::Data { name, file } => return self.define_data(&name, file),
             Command::Save { file, force } => return self.save(&expanded(&file), force),
             Command::Time { form } => {
-                let start = Instant::now();
-                self.enter_all(&Source::new("<time>", form))?;
-                terminal::note(&format!("took {}\n", duration(start.elapsed().as_secs_f64())));
-                return Ok(());
+                if super::commands::name_in(&form) == Some("time") {
+                    return Err(Fault::new("`:time` cannot time itself").into());
+                }
+                return self.timed(|repl| repl.obey_or_enter(&Source::new("<time>", form)));
             }
             Command::Doc { name } => return help::describe(&name, &self.bench.listing()),
             Command::Apropos { text } => return help::search(text.trim_matches('"')),
@@ -70,10 +56,10 @@ impl Repl {
                 self.finished = true;
                 return Ok(());
             }
-            Command::Backend { name } => self.flags.backend = name,
-            Command::Samples { n } => self.flags.samples = Some(n),
-            Command::Particles { n } => self.flags.particles = Some(n),
-            Command::Seed { n } => self.flags.engine.seed = Some(n),
+            Command::Backend { name } => self.flags.backend = name.unwrap_or(self.flags.backend),
+            Command::Samples { n } => self.flags.samples = n.or(self.flags.samples),
+            Command::Particles { n } => self.flags.particles = n.or(self.flags.particles),
+            Command::Seed { n } => self.flags.engine.seed = n.or(self.flags.engine.seed),
             Command::Set { flags } => self.flags = self.overlaid(&flags, &given),
             Command::Defaults => {
                 let engine = EngineFlags { seed: self.flags.engine.seed, ..EngineFlags::default() };
@@ -84,7 +70,7 @@ impl Repl {
     }
 
     /// The settings, with those of `flags` that were `given` laid over them.
-    fn overlaid(&self, flags: &InferenceFlags, given: &ArgMatches) -> InferenceFlags {
+    pub(super) fn overlaid(&self, flags: &InferenceFlags, given: &ArgMatches) -> InferenceFlags {
         let mut merged = self.flags.clone();
         merged.update_from_arg_matches(given).expect("these flags have been parsed once already");
         if given.value_source("backend") != Some(ValueSource::CommandLine) {
@@ -96,7 +82,7 @@ impl Repl {
     }
 
     /// The flags that give `verger run` the same settings.
-    fn settings(&self) -> Vec<String> {
+    pub(super) fn settings(&self) -> Vec<String> {
         let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, only, engine } = &self.flags;
         let sizes = [
             ("samples", samples),
@@ -108,30 +94,14 @@ impl Repl {
         ];
         let sizes = sizes.into_iter().filter_map(|(name, size)| Some(format!("--{name} {}", (*size)?)));
         let switches = [("--filtering", filtering), ("--best", best)].into_iter().filter(|switch| *switch.1);
+        let disabled = Shortcut::ALL.into_iter().filter(|shortcut| engine.disable.contains(&shortcut.1));
         ([format!("--backend {backend}")].into_iter().chain(sizes))
             .chain(switches.map(|switch| switch.0.to_owned()))
             .chain(only.labels.iter().map(|label| format!("--only '{label}'")))
+            .chain(engine.threads.map(|threads| format!("--threads {threads}")))
+            .chain(disabled.map(|shortcut| format!("--disable {}", shortcut.0)))
             .chain(engine.seed.map(|seed| format!("--seed {seed}")))
             .collect()
-    }
-
-    fn pose(&self, question: &Question, given: &ArgMatches) -> Outcome<(Model, InferenceFlags)> {
-        let (flags, mut bench) = (self.overlaid(&question.flags, given), self.bench.clone());
-        let session = bench.session_mut();
-        *session.options_mut() = flags.options();
-        for (name, file) in &question.inputs.data {
-            session.bind_data(name, Data::read(&expanded(Path::new(file)))?);
-        }
-        for (name, expression) in &question.inputs.arg {
-            session.bind_expression(name, &Source::new(format!("--arg {name}"), expression))?;
-        }
-        let has_inputs = !(question.inputs.arg.is_empty() && question.inputs.data.is_empty());
-        if has_inputs && question.query.is_none() && predictions(&bench) > 0 {
-            return Err(Failure::Usage(
-                "--arg and --data are for a named query; change the model with `def` or :data".into(),
-            ));
-        }
-        Ok((bench.model(question.query.as_deref())?, flags))
     }
 
     fn list(&self) -> Outcome {
@@ -142,21 +112,29 @@ impl Repl {
         let mut table = Columns::new([("", Align::Right), ("", Align::Left), ("", Align::Left)]);
         for (index, line) in lines.iter().enumerate() {
             let text = line.text.split_whitespace().collect::<Vec<_>>().join(" ");
+            let is_replaced = line.name.is_some() && lines[index + 1..].iter().any(|later| later.name == line.name);
             table.row([
                 ((index + 1).to_string(), Tone::Faint),
-                (format!("{:?}", line.standing).to_lowercase(), Tone::Faint),
+                (
+                    if is_replaced { "replaced".into() } else { format!("{:?}", line.standing).to_lowercase() },
+                    Tone::Faint,
+                ),
                 (verger::report::shorten(&text, look.width - 22), Tone::Plain),
             ]);
         }
-        terminal::print(&table.render(look, &[]))
+        terminal::print(&table.render(look, &[]))?;
+        self.tell_stale(None)
     }
 
     /// The places of the lines that `wanted` name or number.
     fn indices(&self, wanted: &[String]) -> Outcome<Vec<usize>> {
         let (lines, mut indices) = (self.bench.listing(), Vec::new());
         for word in wanted {
+            let (first, last) = word.split_once('-').unwrap_or((word, word));
+            let numbers = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
             let is_wanted = |&index: &usize| {
-                word.parse() == Ok(index + 1) || lines[index].name.is_some_and(|name| name.name() == word)
+                numbers.as_ref().is_some_and(|numbers| numbers.contains(&(index + 1)))
+                    || lines[index].name.is_some_and(|name| name.name() == word)
             };
             let found: Vec<_> = (0..lines.len()).filter(is_wanted).collect();
             if found.is_empty() {
@@ -164,61 +142,29 @@ impl Repl {
             }
             indices.extend(found);
         }
+        indices.sort_unstable();
+        indices.dedup();
         Ok(indices)
     }
 
     fn forget(&mut self, indices: &[usize]) -> Outcome {
-        self.bench.forget(indices)?;
+        self.bench.forget(indices).map_err(|fault| match self.bench.needing(indices) {
+            others if others.is_empty() => fault,
+            mut all => {
+                all.extend(indices);
+                all.sort_unstable();
+                fault.help(format!("`:forget {}` also removes the lines that need it", numbered(&all)))
+            }
+        })?;
         self.say(Tone::Faint, &format!("forgot {}; :undo brings it back", counted(indices.len(), "line")))
-    }
-
-    pub(super) fn load(&mut self, file: &Path) -> Outcome {
-        let (source, monitor) = (read_source(file)?, self.watch());
-        if !self.loaded.iter().any(|known| known == file) {
-            self.loaded.push(file.into());
-        }
-        let faults = self.bench.load(&source);
-        monitor.finish()?;
-        let faults = faults?;
-        faults.iter().for_each(terminal::show_fault);
-        let last_query = self.bench.listing().into_iter().rfind(|line| line.standing == Standing::Query);
-        let next = match (predictions(&self.bench), last_query.and_then(|query| query.name)) {
-            (0, Some(query)) => format!("; `:run {query}` runs its query"),
-            (0, None) => String::new(),
-            (_, _) => "; :run infers its predictions".into(),
-        };
-        let skipped =
-            if faults.is_empty() { String::new() } else { format!(", but for {}", counted(faults.len(), "form")) };
-        self.say(Tone::Faint, &format!("loaded {}{skipped}{next}", file.display()))?;
-        if faults.is_empty() { Ok(()) } else { Err(Failure::Reported) }
-    }
-
-    /// As a line of the model, so that a saved program reads the file too.
-    fn define_data(&mut self, name: &str, file: Option<PathBuf>) -> Outcome {
-        let (name, file) = match (file, name.split_once('=')) {
-            (Some(file), _) => (name, file),
-            (None, Some((name, file))) => (name, file.trim_matches('"').into()),
-            (None, None) => return Err(Failure::Usage("write :data NAME FILE".into())),
-        };
-        let path = Datum::from(&*expanded(&file).to_string_lossy());
-        self.enter_all(&Source::new("<data>", format!("(def {name} (read-data {path}))")))
-    }
-
-    fn save(&mut self, file: &Path, force: bool) -> Outcome {
-        if file.is_file() && !force && !self.saved.iter().any(|saved| saved == file) {
-            let fault = Fault::new(format!("{} is there already", file.display()));
-            return Err(fault.help("add --force to write over it").into());
-        }
-        let (program, faults) = self.bench.to_program();
-        let command = format!("verger run {} {}", file.display(), self.settings().join(" "));
-        OutputFile::new(file, [] as [&Path; 0])?.write(|out| write!(out, ";; {command}\n\n{program}"))?;
-        self.saved.push(file.into());
-        let warnings: Vec<_> = faults.iter().map(|fault| fault.message.clone()).collect();
-        terminal::note(&verger::report::warnings(&warnings, terminal::look()));
-        self.say(Tone::Faint, &format!("saved; run it with: {command}"))
     }
 }
 
-fn predictions(bench: &Workbench) -> usize {
-    bench.listing().iter().filter(|line| line.standing == Standing::Prediction).count()
+/// Sorted places as `:forget` takes them.
+fn numbered(indices: &[usize]) -> String {
+    let runs = indices.chunk_by(|one, next| one + 1 == *next).map(|run| match run {
+        [first, .., last] => format!("{}-{}", first + 1, last + 1),
+        _ => (run[0] + 1).to_string(),
+    });
+    runs.collect::<Vec<_>>().join(" ")
 }

@@ -1,16 +1,15 @@
 //! The commands that start with a colon. They take the command line's own flags.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use verger::{Backend, Fault};
 
 use crate::cli::compare::PlanFlags;
-use crate::cli::failure::{Failure, Outcome};
+use crate::cli::failure::Outcome;
 use crate::cli::flags::{BackendName, Format, InferenceFlags, positive};
 use crate::cli::inputs::Inputs;
-use crate::cli::terminal;
 
 #[derive(Parser)]
 #[command(multicall = true, disable_help_subcommand = true)]
@@ -19,17 +18,22 @@ pub enum Command {
     List,
     /// Take back the last change to the model
     Undo,
-    /// Remove lines, by the name that they define or their number in :list
+    /// Remove lines, by the name that they define or their number in :list, such as 3 or 3-7
     Forget {
         #[arg(required = true, value_name = "LINE")]
         lines: Vec<String>,
     },
     /// Remove every line
     Clear,
+    /// Compute again the fixed values that come from a replaced definition
+    Refresh,
     /// Infer every prediction so far, or a query; it takes the flags of `verger run`
     Run {
         #[command(flatten)]
         question: Question,
+        /// Write equally weighted joint draws, as CSV
+        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        draws: Option<PathBuf>,
     },
     /// Compare the backends on the same; it takes the flags of `verger compare`
     Compare {
@@ -54,20 +58,20 @@ pub enum Command {
     /// Choose the algorithm
     Backend {
         #[arg(value_parser = BackendName)]
-        name: Backend,
+        name: Option<Backend>,
     },
     /// Set the number of draws
     Samples {
         #[arg(value_parser = positive)]
-        n: usize,
+        n: Option<usize>,
     },
     /// Set the population, or the budget of states
     Particles {
         #[arg(value_parser = positive)]
-        n: usize,
+        n: Option<usize>,
     },
     /// Set the seed
-    Seed { n: u64 },
+    Seed { n: Option<u64> },
     /// Show the settings, or change them with the flags of `verger run`
     Set {
         #[command(flatten)]
@@ -75,13 +79,14 @@ pub enum Command {
     },
     /// Put every setting but the seed back
     Defaults,
-    /// Enter a form, and say how long it took
+    /// Enter a form or a command, and say how long it took
     Time { form: String },
     /// Describe a name, as (doc name) does
     Doc { name: String },
     /// Search the library's names and descriptions
     Apropos { text: String },
     /// Show how to start, or the flags of a command
+    #[command(alias = "?")]
     Help { command: Option<String> },
     /// Leave, as Ctrl-D does
     #[command(alias = "exit", alias = "q")]
@@ -97,8 +102,11 @@ pub struct Question {
     #[command(flatten)]
     pub flags: InferenceFlags,
     /// The shape of the answer
-    #[arg(long, short, value_enum, default_value_t)]
+    #[arg(long, short, value_enum, default_value_t, help_heading = "Output")]
     pub format: Format,
+    /// Write a page of plots that works offline
+    #[arg(long, value_name = "FILE.html", help_heading = "Output")]
+    pub report: Option<PathBuf>,
 }
 
 pub static PARSER: LazyLock<clap::Command> = LazyLock::new(|| {
@@ -117,8 +125,9 @@ pub fn name_in(text: &str) -> Option<&'static str> {
     PARSER.find_subcommand(word).map(clap::Command::get_name)
 }
 
-/// The command in `text`, unless it holds forms. A keyword that is nothing like a command is a form.
-pub fn parse(text: &str) -> Outcome<Option<Order>> {
+/// The command in `text`, unless it holds forms. A keyword that is nothing like a command is a form, unless it is
+/// `typed` alone.
+pub fn parse(text: &str, typed: bool) -> Outcome<Option<Order>> {
     let Some(line) = text.trim().strip_prefix(':') else { return Ok(None) };
     let (word, rest) = line.split_once(char::is_whitespace).map_or((line, ""), |(word, rest)| (word, rest.trim()));
     let Some(name) = name_in(text) else {
@@ -127,7 +136,7 @@ pub fn parse(text: &str) -> Outcome<Option<Order>> {
             Some(near) => Err(Fault::new(format!("there is no command `:{word}`"))
                 .help(format!("did you mean `:{near}`?"))
                 .into()),
-            None if rest.starts_with(char::is_alphanumeric) => {
+            None if rest.starts_with(char::is_alphanumeric) || (typed && rest.is_empty()) => {
                 Err(Fault::new(format!("there is no command `:{word}`")).help(":help lists the commands").into())
             }
             None => Ok(None),
@@ -140,12 +149,29 @@ pub fn parse(text: &str) -> Outcome<Option<Order>> {
     let parsed = PARSER.clone().try_get_matches_from([name.to_owned()].into_iter().chain(words));
     match parsed.and_then(|mut matches| Ok((Command::from_arg_matches(&matches)?, matches.remove_subcommand()))) {
         Ok((command, given)) => Ok(Some(Order(command, given.unwrap_or_default().1))),
-        Err(error) if error.use_stderr() => {
-            terminal::note(&error.render().ansi().to_string());
-            Err(Failure::Reported)
-        }
+        Err(error) if error.use_stderr() => Err(misuse(name, &error).into()),
         Err(_) => Ok(Some(Order(Command::Help { command: Some(name.into()) }, ArgMatches::default()))),
     }
+}
+
+/// The parser's complaint, without its advice for a shell.
+fn misuse(name: &str, error: &clap::Error) -> Fault {
+    let text = error.render().to_string();
+    let paragraphs = || text.trim_start_matches("error: ").split("\n\n");
+    let in_a_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let operands = PARSER.find_subcommand(name).map(super::help::operands).unwrap_or_default();
+    let help =
+        match paragraphs().find_map(|text| text.trim().strip_prefix("tip: ").filter(|tip| tip.contains("similar"))) {
+            Some(tip) => in_a_line(tip),
+            None => format!("write :{name}{operands}; `:help {name}` says more"),
+        };
+    Fault::new(in_a_line(paragraphs().next().unwrap_or_default())).help(help)
+}
+
+/// A path as a shell would take it, since no shell has seen it.
+pub fn expanded(path: &Path) -> PathBuf {
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    at_home.unwrap_or_else(|| path.into())
 }
 
 /// Splits at blanks outside quotes and brackets. Quotes around a whole word are dropped, as a shell drops them.

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::path::PathBuf;
 
 use etcetera::BaseStrategy;
-use rustyline::completion::{Completer, FilenameCompleter, Pair};
+use rustyline::completion::{Completer, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::hint::{Hint, Hinter};
@@ -17,10 +17,10 @@ use rustyline::{
 };
 use unicode_width::UnicodeWidthStr;
 use verger::report::shorten;
-use verger::{Backend, Fault, Listing, TokenKind, tokens};
+use verger::{Fault, Listing, tokens};
 
 use super::commands::{PARSER, name_in};
-use super::help::{DOCS, library_doc, operands};
+use super::help::{library_doc, operands};
 use super::highlight::{coloured, open_brackets};
 use super::input::is_open;
 use crate::cli::failure::{Failure, Outcome};
@@ -133,41 +133,8 @@ impl Highlighter for Assistant {
 impl Completer for Assistant {
     type Candidate = Pair;
 
-    fn complete(&self, line: &str, cursor: usize, context: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
-        let before = &line[..cursor];
-        let last = tokens(before).last().filter(|token| token.range.end == cursor);
-        let start = last.as_ref().filter(|token| token.kind == TokenKind::Word).map_or(cursor, |word| word.range.start);
-        let (word, own) = (&before[start..], self.model.iter().filter_map(|line| Some(line.name?.name().to_owned())));
-        let commands = PARSER.get_subcommands().map(|command| command.get_name().to_owned());
-        let command = name_in(&before[..start]).and_then(|name| PARSER.find_subcommand(name));
-        let mut names: Vec<String> = match command.map(|command| (command.get_name(), command)) {
-            _ if start == 0 && word.starts_with(':') => commands.map(|name| format!(":{name}")).collect(),
-            Some((name, command)) if word.starts_with('-') && name != "time" => {
-                command.get_arguments().filter_map(|flag| Some(format!("--{}", flag.get_long()?))).collect()
-            }
-            Some(_) if before[..start].trim_end().ends_with("backend") => {
-                [Backend::Auto].into_iter().chain(Backend::ALL).map(|backend| backend.name().into()).collect()
-            }
-            Some(("load" | "save" | "data", _)) => return FilenameCompleter::new().complete(line, cursor, context),
-            Some(("help", _)) => commands.collect(),
-            Some(("run" | "compare" | "forget", _)) => own.collect(),
-            _ if last.is_some_and(|token| token.kind == TokenKind::OpenString) => {
-                return FilenameCompleter::new().complete(line, cursor, context);
-            }
-            _ if word.is_empty() => Vec::new(),
-            _ if word.starts_with(':') => {
-                let words = self
-                    .model
-                    .iter()
-                    .flat_map(|line| tokens(&line.text).map(|token| line.text[token.range].to_owned()));
-                words.collect()
-            }
-            _ => own.chain(DOCS.iter().map(|doc| doc.name.into())).collect(),
-        };
-        names.retain(|name| name.starts_with(word));
-        names.sort();
-        names.dedup();
-        Ok((start, names.into_iter().map(|name| Pair { display: name.clone(), replacement: name }).collect()))
+    fn complete(&self, line: &str, cursor: usize, _: &Context) -> rustyline::Result<(usize, Vec<Pair>)> {
+        super::completion::complete(line, cursor, &self.model)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use verger::report::{Align, Columns, Tone, shorten};
-use verger::{Datum, Doc, Entry, Fault, Listing, Session, Source, documentation, read_datum};
+use verger::report::{Align, Columns, Look, Tone, shorten};
+use verger::{Datum, Doc, Fault, Listing, Session, documentation};
 
-use super::commands::PARSER;
+use super::commands::{PARSER, name_in};
 use super::highlight::coloured;
 use super::plots;
 use crate::cli::failure::Outcome;
@@ -38,22 +38,23 @@ const TOUR: [(&str, &str); 4] = [
 pub fn register(session: &mut Session) {
     session.register_raw("apropos", |arguments| {
         let [text] = arguments else { return Err(Fault::new("`apropos` takes the text to look for")) };
-        let text: String = text.to_serde()?;
+        let text: String = text.to_serde().map_err(|fault| fault.help("write (apropos \"text\"), or :apropos text"))?;
         let mut names: Vec<_> = DOCS.iter().map(|doc| doc.name).filter(|name| name.contains(&text)).collect();
         names.sort_unstable();
         Ok(Datum::List(names.into_iter().map(Datum::symbol).collect()))
     });
 }
 
-/// The `name` of an entry that is `(doc name)`.
-pub fn asked_about(entry: &Entry) -> Option<String> {
-    let text = Some(entry.span().text()).filter(|text| text.len() < 200 && text.contains("doc"))?;
-    match read_datum(&Source::new("input", text)).ok()? {
-        Datum::List(parts) if parts.len() == 2 && parts[0].to_string().rsplit('/').next() == Some("doc") => {
-            Some(parts[1].as_slice().and_then(<[Datum]>::last).unwrap_or(&parts[1]).to_string())
-        }
-        _ => None,
-    }
+/// Whether a call of `head` asks for help, and so takes its argument as it is written.
+pub fn answers(head: &str) -> bool {
+    matches!(head, "doc" | "source" | "find-doc")
+}
+
+pub fn answer(head: &str, arguments: &[Datum], lines: &[Listing]) -> Outcome {
+    let [argument] = arguments else { return Err(Fault::new(format!("write ({head} name)")).into()) };
+    // A quoted name is `(quote name)`.
+    let name = argument.as_slice().and_then(<[Datum]>::last).unwrap_or(argument).to_string();
+    if head == "find-doc" { search(name.trim_matches('"')) } else { describe(name.trim_matches('"'), lines) }
 }
 
 pub fn library_doc(name: &str) -> Option<&'static Doc> {
@@ -64,6 +65,9 @@ pub fn library_doc(name: &str) -> Option<&'static Doc> {
 }
 
 pub fn describe(name: &str, lines: &[Listing]) -> Outcome {
+    if let Some(command) = name_in(name) {
+        return commands(Some(command));
+    }
     let look = terminal::look();
     let paragraph = |text: &str| format!("  {}", look.wrap(text.split_whitespace(), " ", 2));
     let heading = |text: &String| look.paint(Tone::Strong, text) + "\n";
@@ -129,15 +133,28 @@ pub fn commands(wanted: Option<&str>) -> Outcome {
             None => describe(name, &[]),
         };
     }
-    let (look, mut tour) = (terminal::look(), Columns::new([("", Align::Left), ("", Align::Left)]));
-    TOUR.iter().for_each(|&(form, effect)| tour.row([(form.into(), Tone::Strong), (effect.into(), Tone::Plain)]));
-    let mut table = Columns::new([("", Align::Left), ("", Align::Left)]);
-    for command in PARSER.get_subcommands() {
+    let look = terminal::look();
+    let tour = TOUR.map(|(form, effect)| (form.into(), effect.into()));
+    let commands = PARSER.get_subcommands().map(|command| {
         let about = command.get_about().map(ToString::to_string).unwrap_or_default();
-        table.row([(format!(":{}{}", command.get_name(), operands(command)), Tone::Strong), (about, Tone::Plain)]);
-    }
+        (format!(":{}{}", command.get_name(), operands(command)), about)
+    });
     let more = "*1, *2 and *3 are the last values. histogram, bar-chart and list-plot draw data. Ctrl-R searches the \
                 history, and Ctrl-C stops the work.";
     let more = look.wrap(more.split(' '), " ", 0);
-    terminal::print(&format!("{}\n{}\n{more}", tour.render(look, &[]), table.render(look, &[])))
+    terminal::print(&format!("{}\n{}\n{more}", glossary(&tour, look), glossary(&Vec::from_iter(commands), look)))
+}
+
+/// Terms with their meanings beside them or, where there is no room, under them.
+fn glossary(entries: &[(String, String)], look: Look) -> String {
+    let beside = entries.iter().map(|entry| entry.0.len()).max().unwrap_or(0) + 4;
+    let entry = |(term, meaning): &(String, String)| {
+        let (indent, gap) = if beside + 25 > look.width {
+            (6, format!("\n{:6}", ""))
+        } else {
+            (beside, " ".repeat(beside - 2 - term.len()))
+        };
+        format!("  {}{gap}{}", look.paint(Tone::Strong, term), look.wrap(meaning.split(' '), " ", indent))
+    };
+    entries.iter().map(entry).collect()
 }

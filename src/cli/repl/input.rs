@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use verger::{Fault, FaultKind, Source, TokenKind, read_datum, tokens};
+use verger::{Datum, Fault, FaultKind, Source, TokenKind, read_datum, tokens};
 
 use crate::cli::failure::Outcome;
 use crate::cli::stdin::Stdin;
@@ -11,6 +11,24 @@ use crate::cli::stdin::Stdin;
 pub fn is_open(text: &str) -> bool {
     let is_plain_command = super::commands::name_in(text).is_some_and(|name| name != "time");
     !is_plain_command && read_datum(&Source::new("input", text)).is_err_and(|fault| fault.kind == FaultKind::Incomplete)
+}
+
+/// The head and the arguments of a short call.
+pub fn call_in(text: &str) -> Option<(&'static str, Vec<Datum>)> {
+    let text = Some(text).filter(|text| text.len() < 1000 && text.starts_with('('))?;
+    match read_datum(&Source::new("input", text)).ok()?.as_slice()? {
+        [Datum::Symbol(head), arguments @ ..] => Some((head.name().rsplit('/').next()?, arguments.to_vec())),
+        _ => None,
+    }
+}
+
+/// Whether `piece` starts as evidence or a random name does, or has no form at all.
+pub fn may_add(piece: &str) -> bool {
+    let mut words = tokens(piece).filter(|token| token.kind != TokenKind::Comment).map(|token| &piece[token.range]);
+    matches!(
+        (words.next(), words.next()),
+        (None, _) | (Some("(" | "["), Some("assume" | "def" | "observe" | "condition" | "factor" | "doseq"))
+    )
 }
 
 /// Follows a text that grows by lines, so that the reader is asked only where a form could end.
@@ -56,11 +74,28 @@ pub struct Pipe(BufReader<Stdin>);
 
 impl Pipe {
     pub fn open() -> Pipe {
-        Pipe(BufReader::new(Stdin::open()))
+        Pipe(BufReader::with_capacity(1 << 16, Stdin::open()))
+    }
+
+    /// The next piece and, while those may add to the model, any more that have arrived. A failure comes after them.
+    pub fn read_ahead(&mut self) -> (Vec<String>, Outcome) {
+        let mut pieces = Vec::new();
+        loop {
+            match self.read() {
+                Ok(Some(piece)) => {
+                    let goes_on = may_add(&piece) && self.0.buffer().contains(&b'\n');
+                    pieces.push(piece);
+                    if !goes_on {
+                        return (pieces, Ok(()));
+                    }
+                }
+                ending => return (pieces, ending.map(drop)),
+            }
+        }
     }
 
     /// The next command or whole forms, or what is left at the end.
-    pub fn read(&mut self) -> Outcome<Option<String>> {
+    fn read(&mut self) -> Outcome<Option<String>> {
         let (mut text, mut depth) = (String::new(), Depth::default());
         loop {
             let mut line = Vec::new();

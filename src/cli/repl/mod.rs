@@ -2,12 +2,17 @@
 
 mod actions;
 mod commands;
+mod completion;
 mod editor;
+mod files;
 mod help;
 mod highlight;
 mod input;
 mod plots;
+mod questions;
 mod replies;
+mod slips;
+mod values;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -24,9 +29,7 @@ use super::monitor::Monitor;
 use super::terminal;
 use editor::Editor;
 use input::Pipe;
-
-/// The items of a lazy sequence that are evaluated to show it on a terminal.
-const PREVIEW: usize = replies::SHOWN_ITEMS + 1;
+use plots::Easel;
 
 #[derive(Args, Default)]
 pub struct Start {
@@ -45,6 +48,9 @@ struct Repl {
     flags: InferenceFlags,
     /// Whether a person is typing. A pipe gets whole values and nothing else.
     interactive: bool,
+    easel: Arc<Easel>,
+    /// The files of `--data`.
+    bound: Vec<PathBuf>,
     /// What `:reload` loads.
     loaded: Vec<PathBuf>,
     /// The files that `:save` has written, and so may write again.
@@ -63,14 +69,16 @@ impl Start {
         let (mut flags, interactive) = (self.inference, io::stdin().is_terminal());
         flags.engine.seed = Some(flags.options().seed);
         let mut session = self.inputs.session(&flags.options(), &Arc::new(Monitor::new()))?;
-        plots::register(&mut session)?;
+        let easel = plots::register(&mut session)?;
         help::register(&mut session);
         let mut bench = Workbench::new(session);
         if interactive {
-            bench.preview(PREVIEW);
+            bench.preview(values::PREVIEW);
         }
         let (loaded, saved) = Default::default();
-        let mut repl = Repl { bench, flags, interactive, loaded, saved, line: 1, failed: false, finished: false };
+        let bound = self.inputs.data.iter().map(|binding| binding.1.clone().into()).collect();
+        let mut repl =
+            Repl { bench, flags, interactive, easel, bound, loaded, saved, line: 1, failed: false, finished: false };
         let version = env!("CARGO_PKG_VERSION");
         repl.say(Tone::Faint, &format!("Verger {version} · :help shows how to start · Ctrl-D leaves"))?;
         for file in self.files {
@@ -86,22 +94,20 @@ impl Repl {
         while !self.finished
             && let Some(text) = editor.read(self.bench.listing())?
         {
-            // A paste may mix forms and commands.
-            for piece in input::pieces(&text) {
-                if !self.surviving(|repl| repl.take(piece))? {
-                    break;
-                }
-            }
+            self.take_all(&input::pieces(&text))?;
         }
         Ok(())
     }
 
     fn drain(&mut self) -> Outcome {
         let mut pipe = Pipe::open();
-        while !self.finished
-            && let Some(text) = pipe.read().transpose()
-        {
-            self.surviving(|repl| repl.take(&text?))?;
+        while !self.finished {
+            let (pieces, ending) = pipe.read_ahead();
+            self.take_all(&Vec::from_iter(pieces.iter().map(String::as_str)))?;
+            if pieces.is_empty() && ending.is_ok() {
+                break;
+            }
+            self.surviving(|_| ending)?;
         }
         match self.failed {
             _ if super::monitor::interrupted() => Err(Failure::Interrupted),
@@ -116,7 +122,7 @@ impl Repl {
         match work(self) {
             Ok(()) => Ok(true),
             Err(Failure::Interrupted) if self.interactive => {
-                self.say(Tone::Alarm, "\rinterrupted; the definitions are as they were").map(|()| false)
+                self.say(Tone::Alarm, "\rinterrupted; your definitions are kept").map(|()| false)
             }
             Err(ending @ (Failure::Interrupted | Failure::OutputClosed)) => Err(ending),
             Err(failure) => {
@@ -127,30 +133,49 @@ impl Repl {
         }
     }
 
+    /// Takes commands and forms in turn. Those that add to the model are read together, so that one trial serves them.
+    fn take_all(&mut self, pieces: &[&str]) -> Outcome {
+        for run in pieces.chunk_by(|one, next| input::may_add(one) && input::may_add(next)) {
+            let joined = run.concat();
+            let reads = run.len() > 1 && self.bench.read(&self.source(&joined)).is_ok();
+            for text in if reads { vec![&*joined] } else { run.to_vec() } {
+                if self.finished || !self.surviving(|repl| repl.take(text))? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Takes one command, or some whole forms.
     fn take(&mut self, text: &str) -> Outcome {
-        let line = self.line;
+        let source = self.source(text);
         self.line += text.lines().count().max(1);
+        self.obey_or_enter(&source)
+    }
+
+    fn source(&self, text: &str) -> Arc<Source> {
+        Source::excerpt(if self.interactive { "<repl>" } else { "<stdin>" }, text, self.line)
+    }
+
+    fn obey_or_enter(&mut self, source: &Arc<Source>) -> Outcome {
         // What people try first, when they do not know that commands start with a colon.
-        let bare = text.trim().trim_matches(['(', ')']);
-        let is_plea = matches!(bare, "exit" | "quit" | "help")
+        let bare = source.text().trim().trim_matches(['(', ')']);
+        let is_plea = matches!(bare, "exit" | "quit" | "help" | "?")
             && !self.bench.listing().iter().any(|line| line.name == Some(Symbol::new(bare)));
-        match commands::parse(&if is_plea { format!(":{bare}") } else { text.into() })? {
+        match commands::parse(&if is_plea { format!(":{bare}") } else { source.text().into() }, self.interactive)? {
             Some(command) => self.obey(command),
-            None => self.enter_all(&Source::excerpt(if self.interactive { "<repl>" } else { "<stdin>" }, text, line)),
+            None if self.interactive && matches!(input::call_in(source.text().trim()), Some(("time", _))) => {
+                self.timed(|repl| repl.enter_all(source))
+            }
+            None => self.enter_all(source),
         }
     }
 
     fn enter_all(&mut self, source: &Arc<Source>) -> Outcome {
-        for entry in self.bench.read(source)? {
-            let outcome = match help::asked_about(&entry).filter(|_| !self.bench.session().defines("doc")) {
-                Some(name) => help::describe(&name, &self.bench.listing()),
-                None => self.enter(&entry),
-            };
-            match outcome {
-                Err(Failure::Fault(_)) => self.surviving(|_| outcome).map(drop)?,
-                other => other?,
-            }
+        let (entries, mut done) = (self.bench.read(source)?, 0);
+        while done < entries.len() {
+            done += self.enter_some(&entries[done..])?;
         }
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! Plots of any data in the terminal, under the names that Anglican's worksheets use.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use textplots::{Chart, Plot, Shape};
 use verger::report::figures::{count, rounded, significant};
 use verger::report::{Align, Columns, Look, Tone, bar, shorten};
@@ -32,9 +35,41 @@ const CHART_HEIGHT: u32 = 14;
 
 type Draw = fn(&[Datum], &Choices, Look) -> Result<String>;
 
-pub fn register(session: &mut Session) -> Result<()> {
+/// What the plots and the REPL tell each other.
+#[derive(Default)]
+pub struct Easel {
+    drawn: AtomicBool,
+    put_away: AtomicBool,
+}
+
+impl Easel {
+    /// Whether anything has been drawn since this was last asked.
+    pub fn take_drawn(&self) -> bool {
+        self.drawn.swap(false, Ordering::Relaxed)
+    }
+
+    /// Does `work`, in which a plot is a fault.
+    pub fn put_away_for<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.put_away.store(true, Ordering::Relaxed);
+        let outcome = work();
+        self.put_away.store(false, Ordering::Relaxed);
+        outcome
+    }
+}
+
+pub fn register(session: &mut Session) -> Result<Arc<Easel>> {
+    let shared = Arc::new(Easel::default());
     for (name, draw) in [("histogram", histogram as Draw), ("bar-chart", bar_chart), ("list-plot", list_plot)] {
+        let easel = shared.clone();
         session.register_raw(name, move |arguments| {
+            if easel.put_away.load(Ordering::Relaxed) {
+                return Err(Fault::new("a plot of something random would be drawn anew in every run")
+                    .help("enter the random expression alone to see its posterior"));
+            }
+            if arguments.first().is_some_and(|first| matches!(first, Datum::Opaque(_))) {
+                return Err(Fault::new(format!("`{name}` needs data, but got {}", label(&arguments[0])))
+                    .help("for a distribution d, draw (probabilities d) or (repeatedly 1000 #(sample* d))"));
+            }
             let look = terminal::look();
             let first_option = arguments.iter().position(|argument| matches!(argument, Datum::Keyword(_)));
             let (data, options) = arguments.split_at(first_option.unwrap_or(arguments.len()));
@@ -43,10 +78,11 @@ pub fn register(session: &mut Session) -> Result<()> {
             let title = Choices(options).get("plot-title").map(|title| look.paint(Tone::Strong, &label(title)) + "\n");
             // The value that is printed next meets any trouble with the output, and reports it.
             _ = terminal::print(&(title.unwrap_or_default() + &drawing));
+            easel.drawn.store(true, Ordering::Relaxed);
             Ok(Datum::Nil)
         });
     }
-    session.load(&Source::new("<plots>", DEFINITIONS))
+    session.load(&Source::new("<plots>", DEFINITIONS)).map(|()| shared)
 }
 
 /// Keywords and their values. Those that only a graphical plot could honour are ignored.

@@ -6,13 +6,14 @@ use super::Workbench;
 use super::lines::{Line, program_of};
 use crate::answer::Watcher;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::infer::DEFAULT_BUDGET;
 use crate::options::{Backend, Options};
 use crate::runtime::Model;
 use crate::session::Session;
 use crate::source::{Source, Span};
 
 const UNDO_DEPTH: usize = 100;
-/// The population that first tries a changed model. A second try has the default size.
+/// The population that first tries a changed model.
 const TRIAL_PARTICLES: usize = 500;
 
 impl Workbench {
@@ -22,10 +23,21 @@ impl Workbench {
         let outcome = self.attempt(work)?;
         if !before.iter().map(|line| Arc::as_ptr(&line.step)).eq(self.lines.iter().map(|line| Arc::as_ptr(&line.step)))
         {
-            self.earlier.push((before, change.into()));
-            self.earlier.drain(..self.earlier.len().saturating_sub(UNDO_DEPTH));
+            self.remember(before, change.into());
         }
         Ok(outcome)
+    }
+
+    /// Notes each line from `first` on as a change of its own.
+    pub(super) fn remember_each_since(&mut self, first: usize) {
+        for index in first.max(self.lines.len().saturating_sub(UNDO_DEPTH))..self.lines.len() {
+            self.remember(self.lines[..index].to_vec(), self.lines[index].text().into());
+        }
+    }
+
+    fn remember(&mut self, before: Vec<Line>, change: String) {
+        self.earlier.push((before, change));
+        self.earlier.drain(..self.earlier.len().saturating_sub(UNDO_DEPTH));
     }
 
     /// Does `work`, and puts the lines back if it fails.
@@ -42,6 +54,14 @@ impl Workbench {
         self.forget_globals();
         self.lines = lines;
         define_all(&mut self.session, &self.lines);
+        self.recall_data();
+    }
+
+    /// Leaves the session with only the data files of these lines, so that no fault is blamed on one that has gone.
+    fn recall_data(&mut self) {
+        self.session.files.detach();
+        self.session.files.take_read();
+        self.lines.iter().for_each(|line| self.session.files.add_read(&line.read));
     }
 
     /// Leaves the session with the definitions that it came with.
@@ -54,6 +74,7 @@ impl Workbench {
     pub(super) fn settle(&mut self) -> Result<()> {
         let program = program_of(&self.lines);
         self.forget_globals();
+        self.recall_data();
         let lines = &mut self.lines;
         self.session.with_data_checked(&program.steps, |session| {
             for (line, chance) in lines.iter_mut().zip(program.chances()) {
@@ -62,7 +83,11 @@ impl Workbench {
                     Some(value) => Some(value),
                     None => {
                         session.steps_done += 1;
-                        Some(session.perform(&line.step, 0)?)
+                        let earlier = session.files.take_read();
+                        let value = session.perform(&line.step, 0);
+                        line.read = Arc::new(session.files.take_read());
+                        [&earlier, &line.read].into_iter().for_each(|read| session.files.add_read(read));
+                        Some(value?)
                     }
                 };
                 define_all(session, std::slice::from_ref(line));
@@ -96,8 +121,10 @@ impl Workbench {
                 _ => Ok(()),
             }
         };
+        // Evidence that is only rare needs the default population, or as many more as the session asks for.
+        let more = usual.particles.filter(|&particles| particles > DEFAULT_BUDGET);
         match trial(Some(TRIAL_PARTICLES)) {
-            Err(fault) if fault.kind == FaultKind::Impossible => trial(None),
+            Err(fault) if fault.kind == FaultKind::Impossible => trial(more),
             outcome => outcome,
         }
         .map_err(|fault| self.session.explain(fault))

@@ -6,7 +6,8 @@ use rustc_hash::FxHashSet;
 
 use crate::datum::Symbol;
 use crate::session::chance::Chance;
-use crate::session::program::{Program, Step};
+use crate::session::files::DataFiles;
+use crate::session::program::{Program, Step, is_in_library};
 use crate::value::Value;
 
 #[derive(Clone)]
@@ -14,9 +15,15 @@ pub struct Line {
     pub step: Arc<Step>,
     /// The value of a fixed line, which is found once.
     pub value: Option<Value>,
+    /// The files that were read to find the value.
+    pub read: Arc<DataFiles>,
 }
 
 impl Line {
+    pub fn new(step: &Arc<Step>, value: Option<Value>) -> Line {
+        Line { step: step.clone(), value, read: Arc::default() }
+    }
+
     pub fn name(&self) -> Option<Symbol> {
         self.step.name()
     }
@@ -37,9 +44,13 @@ pub fn program_of(lines: &[Line]) -> Program {
 pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[Chance]) -> Vec<Line> {
     let last = lines.len() - 1;
     let (new, Some(name)) = (&program.steps[last], lines[last].name()) else { return lines };
+    // A line that calls the library's `beta` goes on doing so, whatever is later called `beta`.
+    let is_own = |used: Symbol, time: usize| {
+        !is_in_library(used) || program.before(used, if program.is_inert(time) { last } else { time }).is_some()
+    };
     let follows = |time: usize, affected: &FxHashSet<Symbol>| {
         (chances[time].is_random() || program.is_inert(time))
-            && program.steps[time].globals().any(|used| affected.contains(&used))
+            && program.steps[time].globals().any(|used| affected.contains(&used) && is_own(used, time))
     };
     let mut affected = FxHashSet::from_iter([name]);
     loop {

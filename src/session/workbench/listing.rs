@@ -1,6 +1,7 @@
 //! A growing model as text: to look at, and to save as a program.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 
 use super::lines::{Line, program_of};
 use super::{Workbench, is_unrepeatable};
@@ -58,6 +59,10 @@ pub struct Listing {
     pub doc: Option<String>,
     /// The ways to call a function or a query, such as `(step door)`.
     pub signatures: Vec<String>,
+    /// The data files that it read, with the keys in each.
+    pub files: Vec<(PathBuf, Vec<Symbol>)>,
+    /// The name of the source that it came from.
+    pub source: String,
 }
 
 impl Workbench {
@@ -75,6 +80,8 @@ impl Workbench {
                 name,
                 doc: statement.doc.as_deref().map(String::from),
                 signatures: statement.parameter_lists().iter().filter_map(signature).collect(),
+                files: line.read.iter().map(|(path, data)| (path.clone(), data.keys().collect())).collect(),
+                source: statement.span.source().name().into(),
             }
         };
         self.lines.iter().zip(program_of(&self.lines).chances()).map(listing).collect()

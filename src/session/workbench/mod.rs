@@ -1,17 +1,20 @@
 //! A model that grows a form at a time, as in the REPL. Its lines always make a valid program with no query.
 
+mod additions;
 mod changes;
 mod lines;
 mod listing;
+mod loading;
+mod staleness;
 
 use std::sync::Arc;
 
 use super::Session;
 use super::chance::Chance;
 use super::compile::chosen_query;
-use super::program::Step;
+use super::program::{Step, is_in_library};
 use crate::datum::{Datum, Symbol};
-use crate::fault::{Fault, FaultKind, Result};
+use crate::fault::{Fault, Result};
 use crate::runtime::Model;
 use crate::source::{Source, Span};
 use crate::syntax::{Namespace, Role};
@@ -19,6 +22,7 @@ use crate::value::{Tag, Value};
 use changes::define_all;
 use lines::{Line, program_of};
 pub use listing::{Listing, Standing};
+pub use loading::Loaded;
 
 /// The names of the last three values.
 const RECENT: [&str; 3] = ["*1", "*2", "*3"];
@@ -47,6 +51,11 @@ impl Entry {
     pub fn span(&self) -> &Span {
         &self.0.statement.span
     }
+
+    /// The name that it defines.
+    pub fn name(&self) -> Option<Symbol> {
+        self.0.name()
+    }
 }
 
 /// What came of an [`Entry`].
@@ -59,21 +68,31 @@ pub enum Reply {
         name: Symbol,
         /// Whether it is random or fixed.
         standing: Standing,
-        /// A fixed value, in short.
-        value: Option<String>,
-        /// Whether that value is a distribution, and so not a draw from one.
-        is_distribution: bool,
-        /// Whether it had a definition before.
-        replaced: bool,
-        /// What a call of it would fail on: each name in it that is yet to be defined.
-        awaited: Vec<Fault>,
+        /// What else there is to say of it.
+        remarks: Remarks,
     },
-    /// The model has one more observation.
-    Observed,
+    /// The model has one more observation, and now this many.
+    Observed(usize),
     /// The model of a `predict`, or of an expression that uses a random name, ready for inference.
     Posterior(Box<Model>),
     /// There is nothing to say, as for an `ns` form.
     Done,
+}
+
+/// What a person may want to know of a new definition.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Remarks {
+    /// A fixed value, in short.
+    pub value: Option<String>,
+    /// Whether that value is a distribution, and so not a draw from one.
+    pub is_distribution: bool,
+    /// Whether the name had a definition before.
+    pub replaced: bool,
+    /// Whether the name meant something of the library's until now.
+    pub hides_library: bool,
+    /// What a call of it would fail on: each name in it that is yet to be defined.
+    pub awaited: Vec<Fault>,
 }
 
 impl Workbench {
@@ -116,34 +135,6 @@ impl Workbench {
         self.change(entry.span().text(), |bench| bench.take(&entry.0, true))
     }
 
-    /// Enters the forms of `source` in place of those that an earlier source of its name left. It answers no
-    /// predictions, but keeps them. It goes on past a faulty form, and gives the faults.
-    pub fn load(&mut self, source: &Arc<Source>) -> Result<Vec<Fault>> {
-        let steps = self.read(source)?.into_iter().map(|entry| entry.0).collect();
-        let steps = self.session.with_bindings(steps, &[]).steps;
-        let mut names: Vec<_> = steps.iter().map(|step| step.statement.span.source().name()).collect();
-        names.push(source.name());
-        names.dedup();
-        self.change(&format!("loading {}", source.name()), |bench| {
-            // What was typed since may use the file's definitions, so it comes after them.
-            let is_loaded = |line: &Line| names.contains(&line.step.statement.span.source().name());
-            let first = bench.lines.iter().position(is_loaded).unwrap_or(bench.lines.len());
-            bench.forget_globals();
-            let later: Vec<_> = bench.lines.split_off(first).into_iter().filter(|line| !is_loaded(line)).collect();
-            define_all(&mut bench.session, &bench.lines);
-            let mut faults = Vec::new();
-            for step in &steps {
-                match bench.attempt(|bench| bench.take(step, false)) {
-                    Err(fault) if fault.kind == FaultKind::Interrupted => return Err(fault),
-                    outcome => faults.extend(outcome.err()),
-                }
-            }
-            bench.lines.extend(later);
-            bench.settle()?;
-            bench.verify().map(|()| faults)
-        })
-    }
-
     /// Takes back the last change, and says what it was.
     pub fn undo(&mut self) -> Option<String> {
         let (lines, change) = self.earlier.pop()?;
@@ -169,6 +160,19 @@ impl Workbench {
         })
     }
 
+    /// The places of the other lines that a run could not take without those at `indices`.
+    pub fn needing(&self, indices: &[usize]) -> Vec<usize> {
+        let program = program_of(&self.lines);
+        let needs_them = |&time: &usize| {
+            let needed = program.needed_by([time]);
+            indices.iter().any(|&index| needed.get(index) == Some(&true))
+        };
+        (0..self.lines.len())
+            .filter(|time| !indices.contains(time) && !program.is_inert(*time))
+            .filter(needs_them)
+            .collect()
+    }
+
     /// The model so far with every prediction made of it, or else the query called `query`.
     ///
     /// A query's parameters take their values as in [`Session::compile`].
@@ -192,14 +196,14 @@ impl Workbench {
         step.thunk.as_ref().map_err(Clone::clone)?;
         if step.statement.role == Role::Directive {
             if !step.statement.span.text().starts_with("(comment") {
-                self.lines.push(Line { step: step.clone(), value: Some(Value::NIL) });
+                self.lines.push(Line::new(step, Some(Value::NIL)));
             }
             return Ok(Reply::Done);
         }
         let mut lines = self.lines.clone();
         lines.extend(self.pinned(step)?);
         define_all(&mut self.session, &lines[self.lines.len()..]);
-        lines.push(Line { step: step.clone(), value: None });
+        lines.push(Line::new(step, None));
         let (program, last) = (program_of(&lines), lines.len() - 1);
         if !program.is_inert(last) {
             self.session.faults(&program, last).next().map_or(Ok(()), Err)?;
@@ -217,8 +221,13 @@ impl Workbench {
         }
         if chance.observes && !chance.predicts {
             self.lines = lines;
-            self.settle()?;
-            return if answers { self.verify() } else { Ok(()) }.map(|()| Reply::Observed);
+            // Evidence changes no other line, and its trial checks the data as settling would.
+            if answers {
+                self.verify()?
+            } else {
+                self.settle()?
+            }
+            return Ok(Reply::Observed(observations(&self.lines, &chances)));
         }
         if !chance.predicts && !chance.depends {
             return self.evaluate(step, answers);
@@ -260,7 +269,9 @@ impl Workbench {
         let is_distribution = line.value.is_some_and(|value| value.is(Tag::Dist));
         let mut awaited: Vec<_> = self.session.faults(&program, index).take(MOST_AWAITED).collect();
         awaited.dedup_by_key(|fault| fault.message.clone());
-        Ok(Reply::Defined { name, standing, value, is_distribution, replaced, awaited })
+        let hides_library = !replaced && is_in_library(name);
+        let remarks = Remarks { value, is_distribution, replaced, hides_library, awaited };
+        Ok(Reply::Defined { name, standing, remarks })
     }
 
     fn evaluate(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
@@ -288,13 +299,22 @@ impl Workbench {
 
     /// Lines that hold the recent values which `step` uses, since those names soon mean something else.
     fn pinned(&self, step: &Step) -> Result<Vec<Line>> {
-        let used = RECENT.iter().zip(&self.recent).filter(|(name, _)| step.uses(Symbol::new(name)));
-        used.map(|(name, &value)| {
+        let is_used = |name: &str| step.uses(Symbol::new(name));
+        let is_own = |name: &str| self.lines.iter().any(|line| line.name() == Some(Symbol::new(name)));
+        if let Some(name) = RECENT[self.recent.len()..].iter().find(|name| is_used(name) && !is_own(name)) {
+            let fault = Fault::new(format!("`{name}` has no value yet")).at(&step.statement.span);
+            return Err(fault.help("*1, *2 and *3 are the last values of expressions that use no random name"));
+        }
+        let pinned = RECENT.iter().zip(&self.recent).filter(|(name, _)| is_used(name)).map(|(name, &value)| {
             let source = Source::new("a recent value", format!("(def {name} nil)"));
-            Ok(Line { step: self.session.read(&source, &mut Arc::default())?.remove(0), value: Some(value) })
-        })
-        .collect()
+            Ok(Line::new(&self.session.read(&source, &mut Arc::default())?[0], Some(value)))
+        });
+        pinned.collect()
     }
+}
+
+fn observations(lines: &[Line], chances: &[Chance]) -> usize {
+    lines.iter().zip(chances).filter(|(line, chance)| line.name().is_none() && chance.observes).count()
 }
 
 /// Whether evaluating a fixed definition again would give another value.

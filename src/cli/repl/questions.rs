@@ -1,0 +1,91 @@
+//! `:run` and `:compare`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::ArgMatches;
+use verger::data::Data;
+use verger::{Model, Options, Source, Standing, report};
+
+use super::Repl;
+use super::commands::{Question, expanded};
+use crate::cli::compare::{PlanFlags, compare, show_cases};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::files::OutputFile;
+use crate::cli::flags::InferenceFlags;
+use crate::cli::monitor::Monitor;
+use crate::cli::run;
+
+impl Repl {
+    pub(super) fn run(
+        &self,
+        question: &Question,
+        draws: Option<PathBuf>,
+        given: &ArgMatches,
+        monitor: &Monitor,
+    ) -> Outcome {
+        let (model, flags) = self.pose(question, given)?;
+        let options = Options { draws: draws.is_some(), ..flags.options() };
+        let page = self.output_file(question, &question.report, &draws)?;
+        let draws = self.output_file(question, &draws, &None)?;
+        let mut answer = self.infer(&model, &options, monitor)?;
+        answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
+        run::deliver(&answer, question.format, draws, page.map(|page| (page, self.program())))
+    }
+
+    pub(super) fn compare(
+        &self,
+        question: &Question,
+        plan: &PlanFlags,
+        given: &ArgMatches,
+        monitor: &Monitor,
+    ) -> Outcome {
+        let (model, flags) = self.pose(question, given)?;
+        let page = self.output_file(question, &question.report, &None)?;
+        let command = format!(":run {}", question.query.as_deref().unwrap_or_default()).trim_end().into();
+        let work = || compare(&model, &flags.options(), &plan.plan(), &[], command, question.format, monitor);
+        let cases = [self.in_runs(monitor, work)?];
+        show_cases(&cases, question.format)?;
+        page.map_or(Ok(()), |file| file.write(|out| report::write_comparison_page(out, &cases, &self.program())))?;
+        if cases[0].comparison.interrupted { Err(Failure::Interrupted) } else { Ok(()) }
+    }
+
+    fn pose(&self, question: &Question, given: &ArgMatches) -> Outcome<(Model, InferenceFlags)> {
+        let (flags, mut bench) = (self.overlaid(&question.flags, given), self.bench.clone());
+        let session = bench.session_mut();
+        *session.options_mut() = flags.options();
+        for (name, file) in &question.inputs.data {
+            session.bind_data(name, Data::read(&expanded(Path::new(file)))?);
+        }
+        for (name, expression) in &question.inputs.arg {
+            session.bind_expression(name, &Source::new(format!("--arg {name}"), expression))?;
+        }
+        let has_inputs = !(question.inputs.arg.is_empty() && question.inputs.data.is_empty());
+        let predicts = || bench.listing().iter().any(|line| line.standing == Standing::Prediction);
+        if has_inputs && question.query.is_none() && predicts() {
+            return Err(Failure::Usage(
+                "--arg and --data are for a named query; change the model with `def` or :data".into(),
+            ));
+        }
+        Ok((bench.model(question.query.as_deref())?, flags))
+    }
+
+    /// The file at `path`, if that is neither `other` nor any file that the model comes from.
+    fn output_file(
+        &self,
+        question: &Question,
+        path: &Option<PathBuf>,
+        other: &Option<PathBuf>,
+    ) -> Outcome<Option<OutputFile>> {
+        let Some(path) = path else { return Ok(None) };
+        let read = self.bench.listing().into_iter().flat_map(|line| line.files).map(|file| file.0);
+        let given = question.inputs.data.iter().map(|binding| PathBuf::from(&binding.1));
+        let known = [&self.bound, &self.loaded, &self.saved].into_iter().flatten().chain(other).cloned();
+        OutputFile::new(&expanded(path), read.chain(given).chain(known).map(|file| expanded(&file))).map(Some)
+    }
+
+    /// The model's text, for a page to show.
+    fn program(&self) -> Arc<Source> {
+        Source::new("the REPL's model", self.bench.to_program().0)
+    }
+}
