@@ -1,7 +1,8 @@
-//! The one routine that copies values between regions, and each use of it: interning, collecting and packing.
+//! The one routine that copies values between regions, and each use of it: interning, evacuating and packing.
 
 use rustc_hash::FxHashMap;
 
+use super::collect::Collector;
 use super::store::Digest;
 use super::{FLAT, Heap, Identity, REGION, STORED, Store, Tag, Value, YOUNG};
 
@@ -27,6 +28,7 @@ pub struct Importer {
     open: Vec<Open>,
     forwarded: FxHashMap<Identity, Value>,
     unforwarded: usize,
+    collector: Collector,
 }
 
 /// A value whose cells, from `start` on in the scratch space, are copied as far as `next`.
@@ -123,7 +125,7 @@ impl Importer {
         if merging {
             self.import(heap, &mut Outbox { heap, outbox }, value)
         } else {
-            self.import(heap, &mut Nursery { cells: outbox, offset: 0, keeps: |value: Value| !value.is_young() }, value)
+            self.import(heap, &mut Nursery(outbox), value)
         }
     }
 
@@ -146,13 +148,7 @@ impl Importer {
 
     /// Collects the nursery above `floor`, keeping the values that `roots` offers. What lies below stays in place.
     pub fn collect(&mut self, heap: &mut Heap, floor: usize, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
-        self.begin(0);
-        let mut survivors = Vec::new();
-        let keeps = |value: Value| !value.is_young() || value.range().end <= floor;
-        let mut to = Nursery { cells: &mut survivors, offset: floor, keeps };
-        roots(&mut |root| *root = self.import(heap, &mut to, *root));
-        heap.young.truncate(floor);
-        heap.young.append(&mut survivors);
+        self.collector.collect(heap, floor, roots);
     }
 }
 
@@ -168,28 +164,24 @@ fn is_short_view(heap: &Heap, value: Value) -> bool {
         && heap.length(value).is_some_and(|length| length <= FLAT)
 }
 
-/// Cells that will lie in a nursery, from `offset` on.
-struct Nursery<'a, F> {
-    cells: &'a mut Vec<Value>,
-    offset: usize,
-    keeps: F,
-}
+/// Cells that will be a nursery.
+struct Nursery<'a>(&'a mut Vec<Value>);
 
-impl<F: Fn(Value) -> bool> Destination for Nursery<'_, F> {
+impl Destination for Nursery<'_> {
     #[inline(always)]
     fn keeps(&self, value: Value) -> bool {
-        (self.keeps)(value)
+        !value.is_young()
     }
 
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
-        append_young(self.cells, self.offset, cells)
+        append_young(self.0, cells)
     }
 }
 
 #[inline]
-fn append_young(nursery: &mut Vec<Value>, offset: usize, cells: &[Value]) -> Value {
-    let place = Value::span(Tag::Node, YOUNG, offset + nursery.len(), cells.len());
+fn append_young(nursery: &mut Vec<Value>, cells: &[Value]) -> Value {
+    let place = Value::span(Tag::Node, YOUNG, nursery.len(), cells.len());
     nursery.extend_from_slice(cells);
     place
 }
@@ -210,12 +202,12 @@ impl Destination for Outbox<'_> {
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
         if cells.iter().any(|cell| cell.is_young()) {
-            return append_young(self.outbox, 0, cells);
+            return append_young(self.outbox, cells);
         }
         // The store holds nothing that the constants do, so the order of looking does not matter.
         let digest = Digest::of(cells);
         let constant = || (digest.marks & STORED == 0).then(|| self.heap.constants.find(cells, digest)).flatten();
-        self.heap.store.find(cells, digest).or_else(constant).unwrap_or_else(|| append_young(self.outbox, 0, cells))
+        self.heap.store.find(cells, digest).or_else(constant).unwrap_or_else(|| append_young(self.outbox, cells))
     }
 }
 

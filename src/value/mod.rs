@@ -4,6 +4,7 @@
 //! holds interned values, so that comparing two of them is comparing their words. The *nursery* belongs to one worker,
 //! and is where every value is born. A value points only at its own region or an older one.
 
+mod collect;
 mod convert;
 mod heap;
 mod import;
@@ -348,6 +349,11 @@ impl Value {
             return Value::immediate(tag, 0);
         }
         Value { head: tag as u64 | place, bits: offset as u64 | (width as u64) << 32 }
+    }
+
+    #[inline(always)]
+    fn at_offset(self, offset: usize) -> Value {
+        Value { bits: offset as u64 | (self.width() as u64) << 32, ..self }
     }
 
     /// This value, with its cells where those of `place` are.

@@ -1,0 +1,47 @@
+//! Collects a nursery by Cheney's algorithm, which needs no stack however deep the data.
+
+use super::{Heap, Value};
+
+/// Scratch space for collecting.
+#[derive(Default)]
+pub struct Collector {
+    /// Where each span that has been copied was, and where it is.
+    moves: Vec<[u64; 2]>,
+    /// By a span's old offset, its place in `moves`. An entry counts only if that move agrees, so none is ever cleared.
+    move_at: Vec<u32>,
+}
+
+impl Collector {
+    pub fn collect(&mut self, heap: &mut Heap, floor: usize, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
+        self.moves.clear();
+        self.move_at.resize(self.move_at.len().max(heap.top() - floor), 0);
+        let mut survivors = Vec::new();
+        roots(&mut |root| *root = self.moved(*root, &heap.young, floor, &mut survivors));
+        let mut scanned = 0;
+        while let Some(&cell) = survivors.get(scanned) {
+            survivors[scanned] = self.moved(cell, &heap.young, floor, &mut survivors);
+            scanned += 1;
+        }
+        heap.young.truncate(floor);
+        heap.young.append(&mut survivors);
+    }
+
+    /// `value` as it will be once `survivors` lie at `floor`. The cells that this adds to them have yet to be moved.
+    #[inline(always)]
+    fn moved(&mut self, value: Value, young: &[Value], floor: usize, survivors: &mut Vec<Value>) -> Value {
+        if !value.is_young() || value.offset() < floor {
+            return value;
+        }
+        let place = &mut self.move_at[value.offset() - floor];
+        if let Some(&[from, to]) = self.moves.get(*place as usize)
+            && from == value.bits
+        {
+            return Value { bits: to, ..value };
+        }
+        let moved = value.at_offset(floor + survivors.len());
+        survivors.extend_from_slice(&young[value.range()]);
+        *place = self.moves.len() as u32;
+        self.moves.push([value.bits, moved.bits]);
+        moved
+    }
+}
