@@ -179,6 +179,15 @@ impl Family for Categorical {
         Ok(log_share(weight, table.total()))
     }
 
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        if value.is_atom() {
+            return self.log_density(heap, dist, value);
+        }
+        let (value, table) = (comparable(heap, value)?, Table::<3>::of(heap, dist));
+        let weight = table.0.iter().filter(|row| heap.interchangeable(row[2], value)).map(Table::weight).sum();
+        Ok(log_share(weight, table.total()))
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support {
         Support::Finite(Table::<3>::of(heap, dist).0.len() as u64)
     }
@@ -217,6 +226,18 @@ impl Family for Discrete {
     }
 }
 
+#[inline(always)]
+fn log_share_of_items<'a>(
+    heap: &Heap<'a>,
+    dist: Value,
+    value: Value,
+    matches: impl Fn(&Heap<'a>, Value, Value) -> bool,
+) -> Result<f64> {
+    let (items, value) = (heap.cells(dist)[1], comparable(heap, value)?);
+    let count = heap.walk(items).filter(|&item| matches(heap, item, value)).count();
+    Ok(log_share(count as f64, heap.vector_count(items) as f64))
+}
+
 /// The cells are `[name, vector]`.
 impl Family for UniformChoice {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
@@ -237,9 +258,11 @@ impl Family for UniformChoice {
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
-        let (items, value) = (heap.cells(dist)[1], comparable(heap, value)?);
-        let matches = heap.walk(items).filter(|&item| heap.equal(item, value)).count();
-        Ok(log_share(matches as f64, heap.vector_count(items) as f64))
+        log_share_of_items(heap, dist, value, Heap::equal)
+    }
+
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        log_share_of_items(heap, dist, value, Heap::interchangeable)
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {
@@ -265,6 +288,10 @@ impl Family for Dirac {
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         Ok(if heap.equal(heap.cells(dist)[1], comparable(heap, value)?) { 0.0 } else { f64::NEG_INFINITY })
+    }
+
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        Ok(if heap.interchangeable(heap.cells(dist)[1], comparable(heap, value)?) { 0.0 } else { f64::NEG_INFINITY })
     }
 
     fn support(&self, _: &Heap, _: Value) -> Support {
@@ -303,7 +330,7 @@ impl Family for NextTable {
     }
 
     fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
-        Categorical.log_density(heap, heap.cells(dist)[4], value)
+        Categorical.log_chance(heap, heap.cells(dist)[4], value)
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {

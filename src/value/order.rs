@@ -173,6 +173,24 @@ impl Heap<'_> {
         }
     }
 
+    /// Whether `a` and `b` are equal and behave alike, which `[1]` and `(1)` do not, nor 0.0 and -0.0.
+    #[inline]
+    pub fn interchangeable(&self, a: Value, b: Value) -> bool {
+        a.same(b) || self.equal(a, b) && self.same_kinds(a, b, 0)
+    }
+
+    fn same_kinds(&self, a: Value, b: Value, depth: usize) -> bool {
+        let all = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
+            deeper(depth, |depth| pairs.filter(|(a, b)| !a.same(*b)).all(|(a, b)| self.same_kinds(a, b, depth)))
+        };
+        match self.rank(a) {
+            Rank::Number => a.as_float() != Some(0.0) || a.same(b),
+            Rank::Sequence if a.is_vector() != b.is_vector() => false,
+            Rank::Sequence => all(&mut self.walk(a).zip(self.walk(b)).take(self.telling_items(a))),
+            _ => !a.is_compound() || all(&mut self.cells(a).iter().copied().zip(self.cells(b).iter().copied())),
+        }
+    }
+
     /// Identity by content: whether no program can tell `a` from `b`, wherever they lie. It gives up, with false,
     /// after comparing `effort` pairs of spans.
     pub fn identical(&self, a: Value, b: Value, effort: &mut usize) -> bool {
