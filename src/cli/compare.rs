@@ -69,8 +69,8 @@ impl Compare {
         let compiled =
             points.iter().map(|(_, program)| program.compile(&options, &monitor)).collect::<Outcome<Vec<_>>>()?;
 
-        let files = compiled.iter().flat_map(|each| &each.files);
-        let page = self.report.as_deref().map(|path| OutputFile::new(path, files)).transpose()?;
+        let files = || compiled.iter().flat_map(|each| each.files());
+        let page = self.report.as_deref().map(|path| OutputFile::new(path, files())).transpose()?;
 
         let (mut cases, mut outcome) = (Vec::new(), Ok(()));
         for ((setting, program), compiled) in points.iter().zip(&compiled) {
@@ -97,7 +97,9 @@ impl Compare {
         if matches!(self.format, Format::Csv | Format::Jsonl) {
             self.inference.engine.tell_drawn_seed(options.seed);
         }
-        page.map_or(Ok(()), |file| file.write(|out| report::write_comparison_page(out, &cases, &compiled[0].source)))?;
+        page.map_or(Ok(()), |file| {
+            file.spare(files())?.write(|out| report::write_comparison_page(out, &cases, &compiled[0].source))
+        })?;
         outcome.and(shown)
     }
 

@@ -20,12 +20,7 @@ impl OutputFile {
     /// Checks, before any long work, that `path` can be written and is none of `inputs`.
     pub fn new(path: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Outcome<OutputFile> {
         let file = OutputFile { name: path.to_owned(), place: resolve(path) };
-        if !file.is_device() && inputs.into_iter().any(|input| resolve(input.as_ref()) == file.place) {
-            return Err(Failure::Usage(format!(
-                "will not write over {}, which this command also uses",
-                path.display()
-            )));
-        }
+        file.spare(inputs)?;
         let probe = match fs::metadata(&file.place) {
             Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             Ok(found) if found.permissions().readonly() => Err(io::ErrorKind::PermissionDenied.into()),
@@ -34,6 +29,14 @@ impl OutputFile {
         };
         probe.map_err(|error| file.failure(&error))?;
         Ok(file)
+    }
+
+    /// Checks that it is none of `inputs`.
+    pub fn spare(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Outcome<&OutputFile> {
+        if self.is_device() || inputs.into_iter().all(|input| resolve(input.as_ref()) != self.place) {
+            return Ok(self);
+        }
+        Err(Failure::Usage(format!("will not write over {}, which this command also uses", self.name.display())))
     }
 
     /// Has `write` fill a draft beside the file, which takes its place only once it is complete.

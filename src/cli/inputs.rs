@@ -83,8 +83,7 @@ pub struct Program {
 pub struct Compiled {
     pub model: Model,
     pub source: Arc<Source>,
-    /// What it may read, which no output may replace.
-    pub files: Vec<PathBuf>,
+    named_files: Vec<PathBuf>,
     /// When the files had been read.
     pub start: Instant,
     session: Session,
@@ -96,7 +95,7 @@ impl Program {
         let session = self.inputs.session(options, monitor)?;
         let start = Instant::now();
         let model = session.compile(&source, self.query.as_deref())?;
-        Ok(Compiled { model, files: self.files(&source), source, start, session })
+        Ok(Compiled { model, named_files: self.files(&source), source, start, session })
     }
 
     /// The files that the call names, and any that a string in the program or an argument could name.
@@ -115,6 +114,11 @@ impl Program {
 }
 
 impl Compiled {
+    /// What it names or has read, which no output may replace. A run may read more, by paths that it works out.
+    pub fn files(&self) -> Vec<PathBuf> {
+        [self.named_files.clone(), self.session.files_read()].concat()
+    }
+
     /// Adds to a run's fault the cell or header of a data file that may have led to it.
     pub fn explain(&self, fault: Fault) -> Fault {
         self.session.explain(fault)

@@ -37,8 +37,8 @@ impl Run {
         let streams = self.format == Format::Jsonl && self.report.is_none();
         let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
         let compiled = self.program.compile(&options, &monitor)?;
-        let draws = self.draws.as_deref().map(|path| OutputFile::new(path, &compiled.files)).transpose()?;
-        let taken = compiled.files.iter().chain(&self.draws);
+        let draws = self.draws.as_deref().map(|path| OutputFile::new(path, compiled.files())).transpose()?;
+        let taken = compiled.files().into_iter().chain(self.draws.clone());
         let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
 
         let is_online = matches!(options.backend, Backend::Auto | Backend::Marginal | Backend::Smc);
@@ -58,7 +58,8 @@ impl Run {
             answer.warnings.extend(self.inference.only.unmatched(&answer.predictions, compiled.source.text()));
         }
 
-        let delivered = deliver(&answer, self.format, draws, page.map(|page| (page, compiled.source.clone())));
+        let page = page.map(|page| (page, compiled.source.clone()));
+        let delivered = deliver(&answer, self.format, draws, page, &compiled.files());
         if matches!(self.format, Format::Csv | Format::Jsonl) && !answer.exact {
             self.inference.engine.tell_drawn_seed(answer.seed);
         }
@@ -66,19 +67,22 @@ impl Run {
     }
 }
 
-/// Prints an answer, and writes its draws and its page, which shows a source.
+/// Prints an answer, and writes its draws and its page, which shows a source. Neither may replace a file in `read`.
 pub fn deliver(
     answer: &Answer,
     format: Format,
     draws: Option<OutputFile>,
     page: Option<(OutputFile, Arc<Source>)>,
+    read: &[PathBuf],
 ) -> Outcome {
     // Neither the answer nor the files are lost because the other could not be written.
     let shown = show(answer, format);
     draws.map_or(Ok(()), |file| {
-        file.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
+        file.spare(read)?.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
     })?;
-    page.map_or(Ok(()), |(file, source)| file.write(|out| report::write_answer_page(out, answer, &source)))?;
+    page.map_or(Ok(()), |(file, source)| {
+        file.spare(read)?.write(|out| report::write_answer_page(out, answer, &source))
+    })?;
     if answer.interrupted { Err(Failure::Interrupted) } else { shown }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Session;
 use super::program::Step;
@@ -24,6 +24,8 @@ pub struct Files {
     pub surroundings: Surroundings,
     /// What `read-data` has read.
     read: Arc<Mutex<DataFiles>>,
+    /// Every path that a program has opened, in this session or a copy of it.
+    opened: Arc<Mutex<IndexSet<PathBuf>>>,
 }
 
 impl Session {
@@ -31,6 +33,11 @@ impl Session {
     /// from the folder in the name of the program's source, or else from the working folder.
     pub fn allow_files(&mut self) {
         self.files.allowed = true;
+    }
+
+    /// The files that `load-file` and `read-data` have opened so far, here and in the models compiled here.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        locked(&self.files.opened).iter().cloned().collect()
     }
 
     /// Binds the value in a file. A program that would read a stray cell of it, or a key that it lacks, is refused.
@@ -81,7 +88,7 @@ impl Session {
         if self.files.allowed {
             let (files, usage) = (self.files.clone(), usage.clone());
             self.runtime.set_file_reader(Some(Arc::new(move |path| {
-                let path = beside(&files.program, path);
+                let path = files.locate(&files.program, path);
                 let data = Data::read(&path)?;
                 usage.check_cells(&data)?;
                 let value = data.value().clone();
@@ -114,6 +121,18 @@ impl Files {
         locked(&self.read).extend(read.clone());
     }
 
+    pub fn load(&self, path: &str, from: &Span) -> Result<Arc<Source>> {
+        data::read_source(&self.locate(from.source().name(), path))
+    }
+
+    /// Where `path` leads from the file called `program`. It is noted as opened.
+    fn locate(&self, program: &str, path: &str) -> PathBuf {
+        let neighbour = Path::new(program).parent().map(|folder| folder.join(path));
+        let path = neighbour.filter(|neighbour| neighbour.exists()).unwrap_or_else(|| path.into());
+        locked(&self.opened).insert(path.clone());
+        path
+    }
+
     /// Keeps what is read from now on apart from the session that this was cloned from.
     pub fn detach(&mut self) {
         let read = locked(&self.read).clone();
@@ -123,13 +142,4 @@ impl Files {
 
 fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn load(path: &str, from: &Span) -> Result<Arc<Source>> {
-    data::read_source(&beside(from.source().name(), path))
-}
-
-fn beside(program: &str, path: &str) -> PathBuf {
-    let neighbour = Path::new(program).parent().map(|folder| folder.join(path));
-    neighbour.filter(|neighbour| neighbour.exists()).unwrap_or_else(|| path.into())
 }

@@ -22,7 +22,7 @@ use crate::library::{self, Doc};
 use crate::options::Options;
 use crate::random::{self, Rng};
 use crate::runtime::{Runtime, Setting};
-use crate::source::Source;
+use crate::source::{Source, Span};
 use crate::syntax::{self, Loader, Namespace};
 use crate::value::Value;
 use bindings::Binding;
@@ -140,7 +140,8 @@ impl Session {
     }
 
     fn read(&self, source: &Arc<Source>, namespace: &mut Arc<Namespace>) -> Result<Vec<Arc<Step>>> {
-        let loader = self.files.allowed.then_some::<Loader>(&files::load);
+        let load = |path: &str, from: &Span| self.files.load(path, from);
+        let loader = self.files.allowed.then_some::<Loader>(&load);
         Ok(syntax::statements(source, namespace, loader)?.into_iter().map(Step::new).collect())
     }
 

@@ -197,6 +197,27 @@ fn files_are_written_whole_and_never_over_an_input() {
     assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 4);
 }
 
+#[test]
+fn a_file_that_is_read_by_a_path_that_is_worked_out_is_not_written_over() {
+    let folder = Folder::with(r#"(defquery q [] (count (read-data (str "day-" (sample (bernoulli 1)) ".csv"))))"#);
+    folder.write("day-1.csv", "seen\ntrue\n");
+    folder.write("top.ppl", r#"(def rows (read-data (str "day-" 1 ".csv"))) (defquery q [] (count rows))"#);
+    folder.write("outer.ppl", r#"(load-file "middle.ppl") x"#);
+    folder.write("middle.ppl", r#"(load-file "inner.ppl")"#);
+    folder.write("inner.ppl", "(def x 1)");
+    for line in [
+        "run model.ppl --draws day-1.csv",
+        "run model.ppl --report day-1.csv",
+        "compare model.ppl --backends marginal --report day-1.csv",
+        "run top.ppl --draws day-1.csv",
+        "run outer.ppl --draws inner.ppl",
+    ] {
+        let outcome = folder.run(line);
+        assert!(outcome.status == Some(2) && outcome.stderr.contains("will not write over"), "{line}: {outcome:?}");
+    }
+    assert_eq!([folder.read("day-1.csv"), folder.read("inner.ppl")], ["seen\ntrue\n", "(def x 1)"]);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_is_an_error_of_one_line() {

@@ -30,7 +30,8 @@ impl Repl {
         let draws = self.output_file(question, &draws, &None)?;
         let mut answer = self.infer(&model, &options, monitor)?;
         answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
-        run::deliver(&answer, question.format, draws, page.map(|page| (page, self.program())))
+        let read = self.bench.session().files_read();
+        run::deliver(&answer, question.format, draws, page.map(|page| (page, self.program())), &read)
     }
 
     pub(super) fn compare(
@@ -46,7 +47,10 @@ impl Repl {
         let work = || compare(&model, &flags.options(), &plan.plan(), &[], command, question.format, monitor);
         let cases = [self.in_runs(monitor, work)?];
         show_cases(&cases, question.format)?;
-        page.map_or(Ok(()), |file| file.write(|out| report::write_comparison_page(out, &cases, &self.program())))?;
+        let read = self.bench.session().files_read();
+        page.map_or(Ok(()), |file| {
+            file.spare(read)?.write(|out| report::write_comparison_page(out, &cases, &self.program()))
+        })?;
         if cases[0].comparison.interrupted { Err(Failure::Interrupted) } else { Ok(()) }
     }
 

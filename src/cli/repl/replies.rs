@@ -81,7 +81,7 @@ impl Repl {
                     let results = answer.predictions.iter_mut().filter(|each| each.label == Datum::symbol("result"));
                     results.for_each(|result| result.label = Datum::symbol(text));
                 }
-                run::deliver(&answer, Format::Table, None, None)
+                run::deliver(&answer, Format::Table, None, None, &[])
             }
             Reply::Defined { .. } | Reply::Done => Ok(()),
         }
