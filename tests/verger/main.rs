@@ -14,6 +14,7 @@ mod docs;
 mod embedding;
 mod engine;
 mod examples;
+mod fuzzing;
 #[cfg(unix)]
 mod gallery;
 mod layers;
