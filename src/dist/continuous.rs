@@ -25,12 +25,19 @@ pub fn student_constant(nu: f64, dimensions: f64) -> f64 {
     ln_gamma_step(half(nu), 0.5 * dimensions) - dimensions * (0.5 * half(nu).ln() + LN_ROOT_TAU)
 }
 
+/// The variance of a standard t that has a mean.
+pub fn student_variance(nu: f64) -> f64 {
+    nu / (nu - 2.0).max(0.0)
+}
+
 scalar_families! {
     /// The Gaussian distribution. `sd` is the standard deviation, not the variance.
     #[example("(observe* (normal 0 1) 2)" => "-2.9189385332046727")]
     Normal "normal"(mean: Finite, sd: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([mean, ..]: Parameters) -> f64 { mean }
+        fn spread([_, sd, _]: Parameters) -> f64 { sd * sd }
+        fn peak([mean, ..]: Parameters) -> f64 { mean }
         fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
         fn place<M: Elementary>([mean, sd, _]: Parameters, noise: f64) -> f64 { shifted(mean, sd * noise) }
         fn constant_reads() -> &'static [usize] { &[1] }
@@ -50,6 +57,8 @@ scalar_families! {
         }
         fn range([min, max, _]: Parameters) -> (f64, f64) { (min, max) }
         fn expectation([min, max, _]: Parameters) -> f64 { min.midpoint(max) }
+        fn spread([min, max, _]: Parameters) -> f64 { (max - min).powi(2) / 12.0 }
+        fn peak([min, ..]: Parameters) -> f64 { min }
         fn sample([min, max, _]: Parameters, rng: &mut Rng) -> f64 { (min + (max - min) * unit(rng)).min(max) }
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
@@ -65,6 +74,8 @@ scalar_families! {
     Laplace "laplace"(loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([loc, ..]: Parameters) -> f64 { loc }
+        fn spread([_, scale, _]: Parameters) -> f64 { 2.0 * scale * scale }
+        fn peak([loc, ..]: Parameters) -> f64 { loc }
         fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, if rng.random() { scale } else { -scale } * standard_exponential(rng))
         }
@@ -81,6 +92,7 @@ scalar_families! {
     Cauchy "cauchy"(loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation(_: Parameters) -> f64 { f64::NAN }
+        fn peak([loc, ..]: Parameters) -> f64 { loc }
         fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, scale * (PI * (unit(rng) - 0.5)).tan())
         }
@@ -99,6 +111,10 @@ scalar_families! {
     ShiftedStudent "student-t-loc-scale"(nu: Shape, loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([nu, loc, _]: Parameters) -> f64 { if nu > 1.0 { loc } else { f64::NAN } }
+        fn spread([nu, _, scale]: Parameters) -> f64 {
+            if nu > 1.0 { scale * (scale * student_variance(nu)) } else { f64::NAN }
+        }
+        fn peak([_, loc, _]: Parameters) -> f64 { loc }
         fn sample([nu, loc, scale]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, scale * (standard_normal(rng) * student_factor(nu, rng)))
         }
@@ -125,6 +141,8 @@ scalar_families! {
     Student "student-t"(nu: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([nu, ..]: Parameters) -> f64 { ShiftedStudent::expectation([nu, 0.0, 1.0]) }
+        fn spread([nu, ..]: Parameters) -> f64 { ShiftedStudent::spread([nu, 0.0, 1.0]) }
+        fn peak(_: Parameters) -> f64 { 0.0 }
         fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { ShiftedStudent::sample([nu, 0.0, 1.0], rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { student_constant(nu, 1.0) }

@@ -45,6 +45,16 @@ pub trait Family: Declared {
         None
     }
 
+    /// The variance, by element, of a distribution whose outcomes cannot be listed, where there is one.
+    fn variance(&self, _heap: &mut Heap, _dist: Value) -> Option<Value> {
+        None
+    }
+
+    /// The least point of greatest density of such a distribution, where there is one.
+    fn mode(&self, _heap: &mut Heap, _dist: Value) -> Option<Value> {
+        None
+    }
+
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
     fn kernel(&self) -> Option<&dyn Kernel> {
         None

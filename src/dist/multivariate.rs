@@ -8,7 +8,7 @@ use std::f64::consts::{LN_2, PI};
 use nalgebra::{DMatrix, DVector};
 
 use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_numbers, vector_value};
-use super::continuous::{student_constant, student_spread};
+use super::continuous::{student_constant, student_spread, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
 use super::family::{scored_numbers, unscorable};
@@ -130,6 +130,12 @@ impl<'a> Ellipse<'a> {
     }
 }
 
+/// The diagonal of the matrix that is parameter number `parameter`, from 1, times `factor`.
+fn scaled_diagonal(heap: &mut Heap, dist: Value, parameter: usize, factor: f64) -> Option<Value> {
+    let diagonal = read_matrix(heap, heap.cells(dist)[parameter]).ok()?.diagonal() * factor;
+    Some(vector_value(heap, &diagonal))
+}
+
 impl Family for Mvn {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         build_elliptical(&Mvn, heap, arguments, |dimensions| -dimensions * LN_ROOT_TAU)
@@ -153,6 +159,14 @@ impl Family for Mvn {
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
         let mean = Ellipse::of(heap, dist, 2).mean();
         Some(vector_value(heap, &mean))
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        scaled_diagonal(heap, dist, 2, 1.0)
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        self.mean(heap, dist)
     }
 }
 
@@ -185,8 +199,17 @@ impl Family for MultivariateStudent {
     }
 
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
-        let mean = Ellipse::of(heap, dist, 3).mean();
-        (freedom(heap, dist) > 1.0).then(|| vector_value(heap, &mean))
+        self.mode(heap, dist).filter(|_| freedom(heap, dist) > 1.0)
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let nu = Some(freedom(heap, dist)).filter(|&nu| nu > 1.0)?;
+        scaled_diagonal(heap, dist, 3, student_variance(nu))
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let centre = Ellipse::of(heap, dist, 3).mean();
+        Some(vector_value(heap, &centre))
     }
 }
 
@@ -261,5 +284,17 @@ impl Family for Wishart {
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
         let mean = read_matrix(heap, heap.cells(dist)[2]).ok()? * freedom(heap, dist);
         Some(matrix_value(heap, &mean))
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let scale = read_matrix(heap, heap.cells(dist)[2]).ok()?;
+        let variance = scale.component_mul(&scale) + scale.diagonal() * scale.diagonal().transpose();
+        Some(matrix_value(heap, &(variance * freedom(heap, dist))))
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let scale = read_matrix(heap, heap.cells(dist)[2]).ok()?;
+        let factor = freedom(heap, dist) - scale.nrows() as f64 - 1.0;
+        (factor >= 0.0).then(|| matrix_value(heap, &(scale * factor)))
     }
 }

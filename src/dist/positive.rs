@@ -22,6 +22,8 @@ scalar_families! {
     Exponential "exponential"(rate: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([rate, ..]: Parameters) -> f64 { 1.0 / rate }
+        fn spread([rate, ..]: Parameters) -> f64 { 1.0 / rate / rate }
+        fn peak(_: Parameters) -> f64 { 0.0 }
         fn sample([rate, ..]: Parameters, rng: &mut Rng) -> f64 { positive(standard_exponential(rng) / rate) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
@@ -34,6 +36,8 @@ scalar_families! {
     Gamma "gamma"(shape: Shape, rate: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, rate, _]: Parameters) -> f64 { shape / rate }
+        fn spread([shape, rate, _]: Parameters) -> f64 { shape / rate / rate }
+        fn peak([shape, rate, _]: Parameters) -> f64 { (shape - 1.0).max(0.0) / rate }
         fn sample([shape, rate, _]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(shape, rate, rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
@@ -46,6 +50,8 @@ scalar_families! {
     ChiSquared "chi-squared"(nu: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([nu, ..]: Parameters) -> f64 { nu }
+        fn spread([nu, ..]: Parameters) -> f64 { 2.0 * nu }
+        fn peak([nu, ..]: Parameters) -> f64 { (nu - 2.0).max(0.0) }
         fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(half(nu), 0.5, rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { gamma_constant(half(nu)) }
@@ -58,6 +64,10 @@ scalar_families! {
     InverseGamma "inverse-gamma"(shape: Shape, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, scale, _]: Parameters) -> f64 { scale / (shape - 1.0).max(0.0) }
+        fn spread(parameters @ [shape, ..]: Parameters) -> f64 {
+            InverseGamma::expectation(parameters).powi(2) / (shape - 2.0).max(0.0)
+        }
+        fn peak([shape, scale, _]: Parameters) -> f64 { scale / (shape + 1.0) }
         fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             positive(1.0 / samplers::gamma(shape, scale, rng))
         }
@@ -74,6 +84,8 @@ scalar_families! {
     LogNormal "log-normal"(mu: Finite, sigma: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([mu, sigma, _]: Parameters) -> f64 { (mu + 0.5 * sigma * sigma).exp() }
+        fn spread([mu, sigma, _]: Parameters) -> f64 { (sigma * sigma).exp_m1() * (2.0 * mu + sigma * sigma).exp() }
+        fn peak([mu, sigma, _]: Parameters) -> f64 { (mu - sigma * sigma).exp() }
         fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
         fn place<M: Elementary>([mu, sigma, _]: Parameters, noise: f64) -> f64 { positive(M::exp(mu + sigma * noise)) }
         fn constant_reads() -> &'static [usize] { &[1] }
@@ -92,6 +104,8 @@ scalar_families! {
     HalfNormal "half-normal"(scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([scale, ..]: Parameters) -> f64 { scale * FRAC_2_PI.sqrt() }
+        fn spread([scale, ..]: Parameters) -> f64 { scale * scale * (1.0 - FRAC_2_PI) }
+        fn peak(_: Parameters) -> f64 { 0.0 }
         fn sample([scale, ..]: Parameters, rng: &mut Rng) -> f64 { positive(scale * standard_normal(rng).abs()) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([scale, ..]: Parameters, _: f64) -> f64 { LN_2 - LN_ROOT_TAU - M::ln(scale) }
@@ -104,6 +118,11 @@ scalar_families! {
     Weibull "weibull"(shape: Shape, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, scale, _]: Parameters) -> f64 { scale * ln_gamma(1.0 + 1.0 / shape).exp() }
+        fn spread(parameters @ [shape, ..]: Parameters) -> f64 {
+            let excess = ln_gamma(1.0 + 2.0 / shape) - 2.0 * ln_gamma(1.0 + 1.0 / shape);
+            Weibull::expectation(parameters).powi(2) * excess.exp_m1()
+        }
+        fn peak([shape, scale, _]: Parameters) -> f64 { scale * (1.0 - 1.0 / shape).max(0.0).powf(1.0 / shape) }
         fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             positive(scale * standard_exponential(rng).powf(1.0 / shape))
         }
@@ -124,6 +143,13 @@ scalar_families! {
     Beta "beta"(alpha: Shape, beta: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
         fn expectation([alpha, beta, _]: Parameters) -> f64 { alpha / (alpha + beta) }
+        fn spread([alpha, beta, _]: Parameters) -> f64 {
+            (alpha / (alpha + beta)) * (beta / (alpha + beta)) / (alpha + beta + 1.0)
+        }
+        fn peak([alpha, beta, _]: Parameters) -> f64 {
+            // Of two poles, the steeper counts.
+            if alpha.min(beta) > 1.0 { (alpha - 1.0) / (alpha + beta - 2.0) } else { f64::from(alpha > beta) }
+        }
         fn sample([alpha, beta, _]: Parameters, rng: &mut Rng) -> f64 {
             let (success, failure) = (samplers::gamma_parts(alpha, rng), samplers::gamma_parts(beta, rng));
             let odds_against = (failure.0 / success.0).clamp(1e-305, 1e305) * (failure.1 - success.1).exp();

@@ -83,6 +83,20 @@ impl Family for Dirichlet {
         let total: f64 = alphas.iter().sum();
         Some(vector_value(heap, &alphas.iter().map(|alpha| alpha / total).collect::<Numbers>()))
     }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let alphas = numbers_from(heap, dist, 2);
+        let total: f64 = alphas.iter().sum();
+        let variance = |alpha: &f64| alpha / total * ((total - alpha) / total) / (total + 1.0);
+        Some(vector_value(heap, &alphas.iter().map(variance).collect::<Numbers>()))
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let excesses: Numbers = numbers_from(heap, dist, 2).iter().map(|alpha| alpha - 1.0).collect();
+        let total: f64 = excesses.iter().sum();
+        let has_peak = total > 0.0 && excesses.iter().all(|&excess| excess >= 0.0);
+        has_peak.then(|| vector_value(heap, &excesses.iter().map(|excess| excess / total).collect::<Numbers>()))
+    }
 }
 
 fn trials(heap: &Heap, dist: Value) -> f64 {

@@ -54,6 +54,16 @@ pub trait Scalar: Signature {
     /// The mean, or NaN if there is none.
     fn expectation(parameters: Parameters) -> f64;
 
+    /// For reals, the variance, or NaN if there is none. That of a count comes from its outcomes.
+    fn spread(_: Parameters) -> f64 {
+        f64::NAN
+    }
+
+    /// For reals, the least point of greatest density.
+    fn peak(_: Parameters) -> f64 {
+        f64::NAN
+    }
+
     /// A draw, or the noise from which [`Scalar::place`] makes one.
     fn sample(parameters: Parameters, rng: &mut Rng) -> f64;
 
@@ -230,12 +240,24 @@ impl<S: Scalar> Family for S {
     }
 
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
-        Some(S::expectation(parameters_of::<S>(heap, dist))).filter(|mean| !mean.is_nan()).map(Value::float)
+        unless_nan(S::expectation(parameters_of::<S>(heap, dist)))
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        unless_nan(S::spread(parameters_of::<S>(heap, dist)))
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        unless_nan(S::peak(parameters_of::<S>(heap, dist)))
     }
 
     fn kernel(&self) -> Option<&dyn Kernel> {
         Some(self)
     }
+}
+
+fn unless_nan(number: f64) -> Option<Value> {
+    (!number.is_nan()).then_some(Value::float(number))
 }
 
 impl<S: Scalar> Kernel for S {

@@ -117,8 +117,8 @@ impl Cut {
         self.least + reaches.find(spent).unwrap_or(f64::INFINITY)
     }
 
-    /// The integral of the quantile function, by the tanh-sinh rule, which copes with its poles at the ends.
-    fn mean(&self) -> f64 {
+    /// The mean of `term`: its integral over the quantiles, by the tanh-sinh rule, which copes with poles at the ends.
+    fn average(&self, term: impl Fn(f64) -> f64) -> f64 {
         let (mut sum, mut total) = (0.0, 0.0);
         for step in (-80..=80).map(|index| f64::from(index) / 16.0) {
             let log_odds = PI * step.sinh();
@@ -129,7 +129,7 @@ impl Cut {
                 true => self.first(|x| self.log_between(self.least, x) >= self.log_mass + log_share),
                 false => self.upper_quantile(log_share),
             };
-            (sum, total) = (sum + weight * quantile, total + weight);
+            (sum, total) = (sum + weight * term(quantile), total + weight);
         }
         sum / total
     }
@@ -216,6 +216,21 @@ impl Family for Truncated {
         let (cut, base) = (Cut::of(heap, dist), heap.cells(dist)[1]);
         let base_mean = family(base)?.mean(heap, base).and_then(Value::as_float);
         let exists = (cut.greatest - cut.least).is_finite() || base_mean.is_some_and(f64::is_finite);
-        (exists && !cut.whole).then(|| Value::float(cut.mean()))
+        (exists && !cut.whole).then(|| Value::float(cut.average(|x| x)))
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let (mean, cut, base) = (self.mean(heap, dist)?.as_float()?, Cut::of(heap, dist), heap.cells(dist)[1]);
+        let is_finite =
+            (cut.greatest - cut.least).is_finite() || family(base)?.variance(heap, base)?.as_float()?.is_finite();
+        Some(Value::float(if is_finite { cut.average(|x| (x - mean).powi(2)) } else { f64::INFINITY }))
+    }
+
+    /// A density has one peak, or else is greatest at an end.
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let (cut, base) = (Cut::of(heap, dist), heap.cells(dist)[1]);
+        let nearest = family(base)?.mode(heap, base)?.as_float()?.clamp(cut.least, cut.greatest);
+        let denser = |best: f64, end: f64| if cut.log_density(end) > cut.log_density(best) { end } else { best };
+        Some(Value::float([cut.least, cut.greatest].into_iter().fold(nearest, denser)))
     }
 }

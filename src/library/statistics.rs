@@ -3,7 +3,7 @@
 use super::array::{Array, room_for};
 use super::gather::forced;
 use super::{Argument, Context, builtins};
-use crate::dist::{self, Outcome, Support};
+use crate::dist::{self, Family, Outcome, Support};
 use crate::fault::{Fault, Result};
 use crate::math::log_sum_exp;
 use crate::value::{Heap, Items, Tag, Value};
@@ -18,6 +18,24 @@ fn listed(heap: &mut Heap, distribution: Value) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
     family.outcomes(heap, distribution, &mut outcomes);
     Ok(outcomes)
+}
+
+/// The family of a built-in distribution whose outcomes cannot be listed.
+fn continuous(heap: &Heap, value: Value) -> Option<&'static dyn Family> {
+    dist::family(value)
+        .filter(|family| !matches!(family.support(heap, value), Support::Finite(_) | Support::Countable(_)))
+}
+
+fn too_heavy(heap: &Heap, distribution: Value, moment: &str) -> Fault {
+    Fault::new(format!("{} has no {moment}: its tails are too heavy", heap.describe(distribution)))
+}
+
+fn variance(heap: &mut Heap, xs: Value) -> Result<Array> {
+    let Some(family) = continuous(heap, xs) else {
+        return Ok(Sample::read(heap, xs, "xs").map_err(|fault| fault.argument(0))?.moment(2));
+    };
+    let variance = family.variance(heap, xs).ok_or_else(|| too_heavy(heap, xs, "variance"))?;
+    Array::of(heap, variance, false)
 }
 
 /// A map from value to log weight, or a sequence of such pairs. The weights are as they were given.
@@ -162,23 +180,23 @@ builtins! {
     #[example("(mean (categorical {0 3, 4 1}))" => "1.0")]
     Pure "mean"(cx, xs: Value) {
         let heap = &mut cx.heap;
-        let family = dist::family(xs);
-        if let Some(mean) = family.and_then(|family| family.mean(heap, xs)) {
+        if let Some(mean) = dist::family(xs).and_then(|family| family.mean(heap, xs)) {
             return Ok(mean);
         }
-        if family.is_some_and(|family| matches!(family.support(heap, xs), Support::Interval(..) | Support::Vectors)) {
-            return Err(Fault::new(format!("{} has no mean: its tails are too heavy", heap.describe(xs))));
+        if continuous(heap, xs).is_some() {
+            return Err(too_heavy(heap, xs, "mean"));
         }
         Sample::read(heap, xs, "xs").map_err(|fault| fault.argument(0))?.mean().value(heap)
     }
 
-    /// The mean squared distance from the mean, of a sequence or a discrete distribution. It divides by n, not n - 1.
+    /// The mean squared distance from the mean, of a sequence or a distribution. It divides by n, not n - 1.
     #[example("(variance [1 3])" => "1.0")]
-    Pure "variance"(cx, xs: Sample) { xs.moment(2).value(&mut cx.heap) }
+    #[example("(variance (normal 1 3))" => "9.0")]
+    Pure "variance"(cx, xs: Value) { variance(&mut cx.heap, xs)?.value(&mut cx.heap) }
 
     /// The square root of `variance`.
     #[example("(std [0 4])" => "2.0")]
-    Pure "std"(cx, xs: Sample) { xs.moment(2).map(f64::sqrt).value(&mut cx.heap) }
+    Pure "std"(cx, xs: Value) { variance(&mut cx.heap, xs)?.map(f64::sqrt).value(&mut cx.heap) }
 
     /// The third moment about the mean, in standard deviations.
     #[example("(skew [1 2 3])" => "0.0")]
@@ -246,6 +264,10 @@ builtins! {
 
     /// The most probable outcome of a built-in distribution, or the least of those that tie.
     Pure "%mode"(cx, distribution: Value) {
+        if let Some(family) = continuous(&cx.heap, distribution) {
+            let mode = family.mode(&mut cx.heap, distribution);
+            return mode.ok_or_else(|| Fault::new(format!("{} has no one peak", cx.heap.describe(distribution))));
+        }
         let outcomes = listed(&mut cx.heap, distribution)?;
         let outcomes = merged(cx, outcomes)?;
         let greatest = outcomes.iter().map(|outcome| outcome.log_probability).fold(f64::NEG_INFINITY, f64::max);

@@ -1,6 +1,7 @@
 //! Densities are checked against values worked out elsewhere, and then everything else against the densities.
 
 mod densities;
+mod moments;
 mod samplers;
 
 use super::{Column, DECLARATIONS, Family, Outcome, family, number_of};
