@@ -7,6 +7,7 @@ use super::job::{Job, Report};
 use super::marginal;
 use super::mh::{self, Structure};
 use super::population::SLACK;
+use super::weights::least_distinct;
 use crate::compile::{Join, Kind};
 use crate::dist;
 use crate::fault::{FaultKind, Result};
@@ -72,8 +73,6 @@ fn enumerate(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<&'s
 }
 
 /// A number of states that some early checkpoint all but surely has, from how seldom independent runs meet there.
-///
-/// Two of n runs meet about n²/2s times among s equally likely states, and more often among unequal ones.
 fn least_states(job: &Job, rng: &mut Rng) -> Result<f64> {
     let mut machine = job.lone_machine();
     machine.mode.joins = Some(Join::Quiet);
@@ -102,13 +101,7 @@ fn least_states(job: &Job, rng: &mut Rng) -> Result<f64> {
             break;
         }
     }
-    let bound = |mut hashes: Vec<u64>| {
-        hashes.sort_unstable();
-        let meetings: usize = hashes.chunk_by(u64::eq).map(|alike| alike.len() * (alike.len() - 1) / 2).sum();
-        // Seeing this few where twice as many and twelve more were due is too rare to matter.
-        (hashes.len() as f64).powi(2) / 2.0 / (2 * meetings + 12) as f64
-    };
-    Ok(arrivals.into_values().map(bound).fold(0.0, f64::max))
+    Ok(arrivals.into_values().map(least_distinct).fold(0.0, f64::max))
 }
 
 fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {

@@ -23,8 +23,9 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
     // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
     let founders = ancestors.map(|count| count as f64).filter(|&count| {
         // A stream cannot be run again to find out, and any long one leaves few ancestors.
-        let matters = if filtering { is_scant(count, 0.05) && !is_online } else { 2.0 * count < size as f64 };
-        matters && keeps_early_draw(job)
+        let bounds_ess = !filtering && job.call.is_none();
+        let matters = if bounds_ess { 2.0 * count < size as f64 } else { is_scant(count, 0.05) && !is_online };
+        matters && !report.is_one_of_many && keeps_early_draw(job)
     });
     // Particles that look distinct at the end may share what they drew at the start.
     report.most_ess = founders.filter(|_| !filtering);
@@ -54,10 +55,8 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
     Ok(())
 }
 
-/// Where that cannot be found out, as of a stream, or is of no use, as in an inner query, it is taken to be so.
+/// Where that cannot be found out, as of a stream, it is taken to be so.
 fn keeps_early_draw(job: &Job) -> bool {
     let mut rng = random::stream(job.options.seed, &[u64::MAX - 1]);
-    job.server.stream().is_some()
-        || job.call.is_some()
-        || !matches!(mh::keeps_early_draw(job, &mut rng), Ok(Some(false)))
+    job.server.stream().is_some() || !matches!(mh::keeps_early_draw(job, &mut rng), Ok(Some(false)))
 }

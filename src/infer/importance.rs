@@ -20,12 +20,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     report.answer.interrupted = interrupted;
     report.answer.log_evidence = Some(log_total - (weights.len() as f64).ln());
     (report.answer.effort.samples, report.answer.effort.weights_ess) = (Some(weights.len()), Some(ess));
-    if ess < LEAST_ESS && ess < weights.len() as f64 / 2.0 {
-        report.warn(format!(
-            "the weights have collapsed: {} runs count for only {ess:.1}. Try --backend smc or mh, or more --samples",
-            weights.len()
-        ));
-    }
+    warn_of_collapse(report, weights.len(), ess);
     if job.options.draws {
         let (runs, mut rng): (Vec<_>, _) = (runs().collect(), random::stream(job.options.seed, &[u64::MAX]));
         let mut parents = systematic_parents(&weights, weights.len(), &mut rng);
@@ -36,9 +31,20 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+pub fn warn_of_collapse(report: &mut Report, runs: usize, ess: f64) {
+    if ess < LEAST_ESS && ess < runs as f64 / 2.0 {
+        report.warn(format!(
+            "the weights have collapsed: {runs} runs count for only {ess:.1}. Try --backend smc or mh, or more --samples"
+        ));
+    }
+}
+
 /// The runs that satisfy the evidence, each with its log weight.
-pub fn weighted_draws(job: &Job) -> Result<Vec<Draw>> {
+pub fn weighted_draws(job: &Job, report: &mut Report) -> Result<Vec<Draw>> {
     let batches = weighted_runs(job)?.0;
+    let mut weights: Vec<f64> = batches.iter().flat_map(Batch::iter).map(|run| run.0).collect();
+    exponentiate(&mut weights);
+    warn_of_collapse(report, weights.len(), effective_size(weights.iter().map(|&weight| (weight, 1.0))));
     let survivors = batches.iter().flat_map(Batch::iter).filter(|run| run.0 > f64::NEG_INFINITY);
     Ok(survivors.map(|(log_weight, reported)| as_draw(reported, log_weight)).collect())
 }

@@ -114,6 +114,8 @@ pub struct Report {
     pub labels: IndexSet<Datum, FxBuildHasher>,
     /// A bound on the effective size of any weighted tally.
     pub most_ess: Option<f64>,
+    /// Whether each run of an outer query makes one like it, so that no check is worth a run of its own.
+    pub is_one_of_many: bool,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,
 }
@@ -131,7 +133,19 @@ impl Report {
 
     /// An empty report of the same kind.
     pub fn blank(&self) -> Report {
-        Report { tallies: self.tallies.as_ref().map(|_| Vec::new()), ..Report::default() }
+        let tallies = self.tallies.as_ref().map(|_| Vec::new());
+        Report { tallies, is_one_of_many: self.is_one_of_many, ..Report::default() }
+    }
+
+    /// Whether an inner query has given anything but its evidence.
+    pub fn has_values(&self) -> bool {
+        self.tallies.iter().flatten().any(|tally| !is_always_nil(&tally.values))
+    }
+
+    /// The summaries of an inner query's tallies, by which its chains are judged.
+    pub fn summaries(&self) -> Option<Vec<Prediction>> {
+        let telling = self.tallies.as_ref()?.iter().filter(|tally| !is_always_nil(&tally.values));
+        Some(telling.map(|tally| Prediction::summarise(tally.clone(), false)).collect())
     }
 
     /// Takes a tally, unless it is one that is not reported.

@@ -4,8 +4,10 @@
 use rand::RngExt;
 
 use super::conclusion::conclude;
+use super::importance::warn_of_collapse;
 use super::job::{Job, Report};
 use super::population::{Plan, Population};
+use super::weights::{effective_size, exponentiate};
 use crate::answer::Draw;
 use crate::fault::{Fault, Result};
 use crate::random;
@@ -24,16 +26,21 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 }
 
 /// As many draws as particles from each of some sweeps, with the sweep's evidence as their weight.
-pub fn sweep_draws(job: &Job, particles: usize, sweeps: usize) -> Result<Vec<Draw>> {
+pub fn sweep_draws(job: &Job, particles: usize, sweeps: usize, report: &mut Report) -> Result<Vec<Draw>> {
     let mut population = Population::new(job, Plan { size: particles, ..Plan::default() });
     let (mut draws, mut rng) = (Vec::new(), random::stream(job.options.seed, &[]));
+    let (mut weights, mut sizes) = (Vec::new(), Vec::new());
     for _ in 0..sweeps {
         population.sweep(rng.random(), None)?;
         let log_weight = population.log_evidence();
         if log_weight > f64::NEG_INFINITY {
             draws.extend(population.draws(particles, &mut rng)?.into_iter().map(|draw| Draw { log_weight, ..draw }));
+            weights.push(log_weight);
+            sizes.push(population.log.least_ess.unwrap_or(particles as f64));
         }
     }
+    exponentiate(&mut weights);
+    warn_of_collapse(report, particles * sweeps, effective_size(weights.into_iter().zip(sizes)));
     if draws.is_empty() { Err(extinct(&population)) } else { Ok(draws) }
 }
 

@@ -12,8 +12,9 @@ use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{Exporter, Identity, Value};
 
-/// The states that one step may hold, as a budget of the marginal filter.
-const BUDGET: usize = 1 << 17;
+/// The states that one step may hold, as a budget of the marginal filter: one for so much memory, and at least so many.
+const BYTES_PER_BUDGET: usize = 1 << 15;
+const LEAST_BUDGET: usize = 1 << 17;
 
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;
@@ -55,7 +56,8 @@ struct Known {
 impl<'a> Stepper<'a> {
     /// `job` must call the agent.
     pub fn new(job: &'a Job<'a>) -> Stepper<'a> {
-        let plan = Plan { size: BUDGET, enumerates: true, strict: true, agent: true, ..Plan::default() };
+        let size = (job.options.limits.max_memory / BYTES_PER_BUDGET).max(LEAST_BUDGET);
+        let plan = Plan { size, enumerates: true, strict: true, agent: true, ..Plan::default() };
         Stepper { job, population: Population::new(job, plan), known: Known::default() }
     }
 
@@ -84,10 +86,9 @@ impl<'a> Stepper<'a> {
 
     fn endings(&mut self, verdict: Verdict) -> Result<Vec<Ending>> {
         if let Verdict::Inexact(reason) = verdict {
-            return Err(Fault::of_kind(
-                FaultKind::Limit,
-                format!("one step of the agent is too large to enumerate: {reason}"),
-            ));
+            let message = format!("one step of the agent is too large to enumerate: {reason}");
+            let help = "let it draw less between two decisions, or raise --max-memory";
+            return Err(Fault::of_kind(FaultKind::Limit, message).help(help));
         }
         if self.known.collections != self.population.collections {
             let runs =

@@ -126,3 +126,13 @@ pub fn thin(log_weights: &mut [f64], threshold: f64, rng: &mut Rng) -> f64 {
 pub fn accept(log_ratio: f64, rng: &mut Rng) -> bool {
     log_ratio >= 0.0 || rng.random::<f64>() < log_ratio.exp()
 }
+
+/// A number of states that all but surely lie behind the `hashes` of independent runs, from how seldom they meet.
+///
+/// Two of n runs meet about n²/2s times among s equally likely states, and more often among unequal ones.
+pub fn least_distinct(mut hashes: Vec<u64>) -> f64 {
+    hashes.sort_unstable();
+    let meetings: usize = hashes.chunk_by(u64::eq).map(|alike| alike.len() * (alike.len() - 1) / 2).sum();
+    // Seeing this few where twice as many and twelve more were due is too rare to matter.
+    (hashes.len() as f64).powi(2) / 2.0 / (2 * meetings + 12) as f64
+}

@@ -11,13 +11,19 @@ use crate::fault::{Fault, Result};
 use crate::value::{Heap, Tag, Value};
 
 #[inline]
-fn all_equal(cx: &Context, first: Value, rest: &[Value]) -> Result<bool> {
+fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
     for &next in rest {
         if !cx.heap.equal(first, next) {
             if !first.is_atom() && !next.is_atom() {
                 all_forced(cx, &[first, next])?;
             }
             return Ok(false);
+        }
+        if !first.same(next) && first.is_compound() {
+            // Two long ranges take no walk.
+            let items =
+                if first.is_map() || first.is_set() { Some(first.entry_count()) } else { cx.heap.length(first) };
+            cx.steps += items.unwrap_or(first.width()).min(1 << 20) as u64;
         }
     }
     Ok(rest.is_empty() || !first.as_float().is_some_and(f64::is_nan))

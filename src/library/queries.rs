@@ -1,22 +1,31 @@
 //! What the prelude's `infer`, `conditional` and `doquery` ask of the backends.
 
-use super::{Request, builtins};
+use super::{Context, Request, builtins};
+use crate::fault::Result;
 use crate::value::Value;
+
+/// What an inner inference counts for in the run that asks for it. Its own runs have their own limits.
+const STEPS_PER_INFERENCE: u64 = 1000;
+
+fn ask(cx: &mut Context, request: Request, arguments: &[Value]) -> Result<Value> {
+    cx.steps += STEPS_PER_INFERENCE;
+    cx.server.serve(request, cx, arguments)
+}
 
 builtins! {
     /// The answer of `infer`. Without a seed it is nil, unless it is exact.
     Effect "%infer"(cx, query: Value, arguments: Value, options: Value, seed: Value) {
-        cx.server.serve(Request::Infer, cx, &[query, arguments, options, seed])
+        ask(cx, Request::Infer, &[query, arguments, options, seed])
     }
 
     /// The posterior of a query's value.
     Effect "%conditional"(cx, query: Value, arguments: Value, options: Value) {
-        cx.server.serve(Request::Conditional, cx, &[query, arguments, options])
+        ask(cx, Request::Conditional, &[query, arguments, options])
     }
 
     /// Batch `number` of the draws of `doquery`.
     Effect "%draws"(cx, query: Value, arguments: Value, options: Value, seed: Value, number: Value) {
-        cx.server.serve(Request::Draws, cx, &[query, arguments, options, seed, number])
+        ask(cx, Request::Draws, &[query, arguments, options, seed, number])
     }
 
     /// Whether a call of `f` may draw, observe or predict.

@@ -1,6 +1,6 @@
 //! The cells of a run, on which the prelude builds `mem`, atoms and lazy sequences.
 
-use super::builtins;
+use super::{Context, builtins};
 use crate::fault::Fault;
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
@@ -28,32 +28,53 @@ pub fn with_empty_tables(heap: &mut Heap, cells: Value) -> Value {
     tables.fold(cells, |cells, cell| heap.map_insert(cells, cell[0], Value::NIL))
 }
 
+/// What a change to a cell counts for. It copies a path in a map of all the run's cells.
+const STEPS_PER_CHANGE: u64 = 30;
+
+/// An inner query has numbers of its own, so that its cells are never taken for those of the runs outside.
+pub(super) fn first_cell(cx: &Context) -> u64 {
+    (cx.server.depth() as u64) << 48
+}
+
+fn set(cx: &mut Context, cell: Value, content: Value) {
+    cx.steps += STEPS_PER_CHANGE;
+    cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
+}
+
 builtins! {
     /// A cell that nothing in this run uses, holding `content`.
     Effect "%cell"(cx, content: Value) {
         // Equal runs pick equal numbers. The strides grow, since a collection may leave many in use above the count.
-        // An inner query has numbers of its own, so that a cell which outlives it is never taken for another.
-        let first = (cx.server.depth() as u64) << 48 | cx.state.cells.entry_count() as u64;
+        let first = first_cell(cx) | cx.state.cells.entry_count() as u64;
         let free = (0_u64..).map(|tries| Value::cell(first + tries.pow(3)));
         let cell = free.into_iter().find(|&cell| cx.heap.lookup(cx.state.cells, cell).is_none()).unwrap_or_default();
-        cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
+        set(cx, cell, content);
         Ok(cell)
     }
 
     /// `x`, which must have come from `atom`.
-    Pure "%an-atom"(cx, x: Value) { if x.is(Tag::Cell) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) } }
+    Pure "%an-atom"(cx, x: Value) {
+        if x.is(Tag::Cell) || x.is(Tag::Node) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) }
+    }
 
     /// The content of `cell`.
     Effect "%cell-get"(cx, cell: Value) {
+        if cell.is(Tag::Node) {
+            return Ok(cx.heap.cells(cell)[0]);
+        }
         cx.heap.lookup(cx.state.cells, cell).ok_or_else(|| {
             Fault::new("this uses a `mem` function, an atom or a lazy sequence of an inner query's run, which has ended")
-                .help("have the inner query return the values themselves")
+                .help("return it as the query's value, or predict the values themselves")
         })
     }
 
     /// Puts `content` in `cell`, and gives it.
     Effect "%cell-set"(cx, cell: Value, content: Value) {
-        cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
+        if cell.is(Tag::Node) {
+            let fault = Fault::new("an inner query made this `mem` function, atom or lazy sequence, and its run has ended");
+            return Err(fault.help("it holds only what that run put in it: have the query work out all that is needed"));
+        }
+        set(cx, cell, content);
         Ok(content)
     }
 }

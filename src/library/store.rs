@@ -3,7 +3,7 @@
 use super::associative::{assoc_in, get_in};
 use super::builtins;
 use super::printing::plain_text;
-use crate::datum::Symbol;
+use super::text::symbol_called;
 use crate::value::{Heap, Value};
 
 /// The store's key for the count of `gensym`. No program can write it.
@@ -33,13 +33,14 @@ builtins! {
         get_in(cx, cx.state.store, keys).map(Option::unwrap_or_default)
     }
 
-    /// A symbol that no other call in this run gives.
+    /// A symbol that no other call gives, in this run or in those that it is inside.
     #[example("(= (gensym) (gensym))" => "false")]
     Effect "gensym"(cx, prefix: Option<Value>) {
         let prefix = prefix.map_or(Ok("G__".into()), |prefix| plain_text(cx, &[prefix]))?;
         let count = cx.heap.lookup(cx.state.store, GENSYM_COUNT).and_then(Value::as_int).unwrap_or(0) + 1;
         cx.state.store = cx.heap.map_insert(cx.state.store, GENSYM_COUNT, Value::int(count));
         // The mark keeps it apart from the program's own symbols, and prefix "a" at 11 from prefix "a1" at 1.
-        Ok(Value::symbol(Symbol::new(&format!("{prefix}#{count}"))))
+        let depth = "'".repeat(cx.server.depth());
+        Ok(Value::symbol(symbol_called(cx, &format!("{prefix}#{count}{depth}"))))
     }
 }

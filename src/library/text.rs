@@ -45,14 +45,18 @@ fn split_name(name: &str) -> (Option<&str>, &str) {
         .map_or((None, name), |(space, name)| (Some(space), name))
 }
 
-/// Names are never freed, so making one counts as much work as keeping it is worth.
 fn intern(cx: &mut Context, first: Value, second: Option<Value>) -> Result<Symbol> {
     let name = match second {
         Some(name) if !first.is_nil() => format!("{}/{}", full_name(cx, first)?, full_name(cx, name)?),
         _ => full_name(cx, second.unwrap_or(first))?,
     };
-    cx.steps += 100 + name.len() as u64;
-    Ok(Symbol::new(&name))
+    Ok(symbol_called(cx, &name))
+}
+
+/// Names are never freed, so making one counts as much work as keeping it is worth.
+pub(super) fn symbol_called(cx: &mut Context, name: &str) -> Symbol {
+    cx.steps += 200 + name.len() as u64;
+    Symbol::new(name)
 }
 
 /// Java's reading of a double. Rust's differs in the names of those that are not finite.

@@ -95,6 +95,6 @@ impl Runtime {
         let state = self.state_for_queries();
         let stage = Stage::new(&code, &self.world.constants, state, &self.shared, setting);
         let lender = Lender { service: &Service { stage: &stage, depth: 0 }, cells: state.cells };
-        work(lender.planner(setting.watcher), &mut self.heap(), agent)
+        work(lender.planner(setting.watcher), &mut self.heap(), agent).inspect(|_| stage.print_warnings())
     }
 }

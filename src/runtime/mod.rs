@@ -1,6 +1,7 @@
 //! Evaluates top-level forms and prepares queries. It ties the compiler, the backends and the host together.
 
 mod decisions;
+mod doubts;
 mod model;
 mod queries;
 mod service;
@@ -71,6 +72,7 @@ impl Runtime {
             let outcome = machine.cx.heap.vector(&[value, store, cells]);
             Ok(machine.cx.heap.pack(outcome))
         })?;
+        stage.print_warnings();
         let outcome = self.world.constant(|heap| heap.unpack(&outcome));
         let [value, store, cells] = std::array::from_fn(|part| self.heap().cells(outcome)[part]);
         self.state = RunState { store, cells, ..RunState::EMPTY };

@@ -34,10 +34,15 @@ impl Model {
     /// Runs the backend that `options` names.
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, mut report) = (Instant::now(), Report::default());
-        let exact_within = self.with_job(options, watcher, false, |job| infer::run(job, &mut report))?.1;
+        self.with_job(options, watcher, false, |job, stage| {
+            infer::run(job, &mut report)?;
+            report.answer.exact &= stage.is_exact();
+            report.answer.warnings.extend(stage.doubts.warnings());
+            Ok(())
+        })?;
         report.finish(options, watcher);
         let mut answer = report.answer;
-        (answer.exact, answer.seed) = (answer.exact && exact_within, options.seed);
+        answer.seed = options.seed;
         (answer.filtering, answer.best) = (options.filtering && !options.best, options.best);
         answer.seconds = started.elapsed().as_secs_f64();
         Ok(answer)
@@ -46,7 +51,7 @@ impl Model {
     /// One run from the prior, in which each `observe` draws its value. It gives each prediction's label or `observe`'s
     /// address with the value, in the order of the run.
     pub fn simulate(&self, options: &Options, watcher: &dyn Watcher) -> Result<Vec<(Datum, Datum)>> {
-        let simulate = |job: &Job| {
+        let simulate = |job: &Job, stage: &Stage| {
             let (mut machine, mut rng) = (job.lone_machine(), random::stream(options.seed, &[]));
             let (mut reported, mut furthest) = (Vec::new(), infer::Furthest::default());
             for _ in 0..SIMULATION_TRIES {
@@ -54,6 +59,7 @@ impl Model {
                 job.start(&mut machine)?;
                 match infer::finish(&mut machine, &mut rng)? {
                     Ok(_) => {
+                        stage.print_warnings();
                         return infer::export(&mut machine, None, &mut reported)
                             .map(|()| infer::as_draw(&reported, 0.0));
                     }
@@ -64,22 +70,21 @@ impl Model {
             let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
             Err(furthest.fault(&verdict, "only `observe` draws its value in a simulation"))
         };
-        Ok(self.with_job(options, watcher, true, simulate)?.0.predictions)
+        Ok(self.with_job(options, watcher, true, simulate)?.predictions)
     }
 
     /// Lends `backend` a [`Driver`], through which it starts and resumes runs as the built-in backends do.
     pub fn drive<T>(&self, options: &Options, backend: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
-        Ok(self.with_job(options, &(), false, |job| backend(&mut Driver::new(job)))?.0)
+        self.with_job(options, &(), false, |job, _| backend(&mut Driver::new(job)))
     }
 
-    /// Gives the result of `work`, and whether every inner query was exact.
     fn with_job<T>(
         &self,
         options: &Options,
         watcher: &dyn Watcher,
         simulating: bool,
-        work: impl FnOnce(&Job) -> Result<T>,
-    ) -> Result<(T, bool)> {
+        work: impl FnOnce(&Job, &Stage) -> Result<T>,
+    ) -> Result<T> {
         let recipe = Recipe { simulating, ..super::recipe(self.recipe.function, &self.recipe.arguments, options) };
         let mut recompiled = None;
         if !recipe.compiles_as(&self.recipe) {
@@ -90,6 +95,6 @@ impl Model {
         let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));
         let mut stage = Stage::new(code, &world.constants, self.state, &self.shared, Setting { options, watcher });
         stage.is_model = true;
-        stage.with_job(|job| Ok((work(job)?, stage.is_exact())))
+        stage.with_job(|job| work(job, &stage))
     }
 }

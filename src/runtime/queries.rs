@@ -24,6 +24,8 @@ const REMEMBERED_CELLS: usize = 1 << 23;
 const BATCH_SIZES: (usize, usize) = (32, 1 << 15);
 /// The most draws that `doquery` tries in a row without one that satisfies the evidence.
 const MOST_DEAD_DRAWS: usize = 1 << 20;
+/// A smaller batch is too short to judge.
+const LEAST_JUDGED_BATCH: usize = 1 << 10;
 
 /// The answers to requests that need no seed from the run. They depend on the request alone, so forgetting is safe.
 #[derive(Default)]
@@ -87,7 +89,14 @@ impl Service<'_> {
         let mut report = Report::of_tallies();
         if !seed.is_nil() || options.best {
             options.seed = fixed.unwrap_or(seed.bits());
+            report.is_one_of_many = self.is_in_query();
             self.with_inner_job(&call, &options, |job| self.or_no_evidence(infer::run(job, &mut report), &mut report))?;
+            if !self.is_in_query() {
+                self.stage.doubts.note("infer", &report.answer.warnings);
+            } else if report.has_values() {
+                // Evidence alone is unbiased, however noisy, and the outer backend's own checks see that noise.
+                self.stage.doubts.note_drawn(&report.answer.warnings);
+            }
             return as_map(&mut context.heap, report, &options);
         }
         self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), |heap, call| {
@@ -101,10 +110,14 @@ impl Service<'_> {
         })
     }
 
+    fn is_in_query(&self) -> bool {
+        self.stage.is_model || self.depth > 0
+    }
+
     /// Inside a query, an inner one that loses every run has an evidence of zero, which the outer run may weigh.
     fn or_no_evidence<T: Default>(&self, outcome: Result<T>, report: &mut Report) -> Result<T> {
         match outcome {
-            Err(fault) if fault.kind == FaultKind::Impossible && (self.stage.is_model || self.depth > 0) => {
+            Err(fault) if fault.kind == FaultKind::Impossible && self.is_in_query() => {
                 (report.tallies, report.answer.log_evidence) = (None, Some(f64::NEG_INFINITY));
                 Ok(T::default())
             }
@@ -126,6 +139,7 @@ impl Service<'_> {
             if !report.answer.exact {
                 self.stage.note_approximation();
             }
+            self.stage.doubts.note("conditional", &report.answer.warnings);
             let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
             as_distribution(heap, result.ok_or_else(crate::fault::Fault::interrupted)?.values)
         })
@@ -145,10 +159,11 @@ impl Service<'_> {
         let Settings { options, seed: fixed, substitution } = Settings::read(&asked, self.stage.inner_options(), true)?;
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
         let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);
+        let (asked_size, mut report) = (size, Report::of_tallies());
         let draws = self.with_inner_job(&call, &options, |job| {
             loop {
                 let seed = random::derive(fixed.unwrap_or(seed), &[number, size as u64]);
-                match batch(job, size, seed) {
+                match batch(job, size, seed, &mut report) {
                     Err(fault)
                         if fault.kind == FaultKind::Impossible
                             && size < MOST_DEAD_DRAWS
@@ -160,6 +175,9 @@ impl Service<'_> {
                 }
             }
         })?;
+        if asked_size >= LEAST_JUDGED_BATCH {
+            self.stage.doubts.note_batch(asked_size, &report.answer.warnings);
+        }
         context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
         let draws: Items = draws.into_iter().map(|draw| context.heap.adopt(&as_anglican(draw))).collect();
         Ok(context.heap.list(&draws))
@@ -171,19 +189,18 @@ fn is_weighted(backend: Backend) -> bool {
 }
 
 /// About `size` draws, with the log weights that Anglican gives them.
-fn batch(job: &Job, size: usize, seed: u64) -> Result<Vec<Draw>> {
+fn batch(job: &Job, size: usize, seed: u64, report: &mut Report) -> Result<Vec<Draw>> {
     let mut options = Options { samples: Some(size), chains: Some(1), draws: true, seed, ..job.options.clone() };
     let particles = options.particles.unwrap_or(1);
     if options.backend == Backend::Importance || options.backend == Backend::Smc && particles == 1 {
-        return infer::weighted_draws(&Job { options: &options, ..*job });
+        return infer::weighted_draws(&Job { options: &options, ..*job }, report);
     }
     if options.backend == Backend::Smc {
-        return infer::sweep_draws(&Job { options: &options, ..*job }, particles, size.div_ceil(particles));
+        return infer::sweep_draws(&Job { options: &options, ..*job }, particles, size.div_ceil(particles), report);
     }
     options.particles = options.particles.map(|particles| particles.max(2));
-    let mut report = Report::of_tallies();
-    infer::run(&Job { options: &options, ..*job }, &mut report)?;
-    Ok(report.answer.draws.unwrap_or_default())
+    infer::run(&Job { options: &options, ..*job }, report)?;
+    Ok(report.answer.draws.take().unwrap_or_default())
 }
 
 fn as_anglican(mut draw: Draw) -> Datum {

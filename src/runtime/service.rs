@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::decisions::Plans;
+use super::doubts::Doubts;
 use super::queries::Remembered;
 use super::{FileReader, HostFunction, Setting};
 use crate::answer::Watcher;
@@ -34,6 +35,7 @@ pub struct Stage<'a> {
     pub(super) shared: &'a Shared,
     pub(super) setting: Setting<'a>,
     pub(super) remembered: Remembered,
+    pub(super) doubts: Doubts,
     /// Whether it is a model under inference, and not the top level.
     pub(super) is_model: bool,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
@@ -63,8 +65,8 @@ impl<'a> Stage<'a> {
         shared: &'a Shared,
         setting: Setting<'a>,
     ) -> Self {
-        let (remembered, is_model, approximated) = Default::default();
-        Stage { code, constants, state, shared, setting, remembered, is_model, approximated }
+        let (remembered, doubts, is_model, approximated) = Default::default();
+        Stage { code, constants, state, shared, setting, remembered, doubts, is_model, approximated }
     }
 
     /// Calls `work` with the job of running the program's own call.
@@ -86,6 +88,11 @@ impl<'a> Stage<'a> {
 
     pub fn is_exact(&self) -> bool {
         !self.approximated.load(Ordering::Relaxed)
+    }
+
+    /// Tells the watcher of inner queries' warnings, where there is no answer to carry them.
+    pub fn print_warnings(&self) {
+        self.doubts.warnings().iter().for_each(|warning| self.setting.watcher.print(&format!("warning: {warning}\n")));
     }
 
     pub(super) fn seed(&self) -> u64 {

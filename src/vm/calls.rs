@@ -39,6 +39,7 @@ impl Machine<'_> {
             Some((&more, before)) => {
                 spread_out.extend_from_slice(before);
                 self.cx.heap.append_items(more, &mut spread_out)?;
+                self.cx.steps += spread_out.len() as u64;
                 &spread_out
             }
             None => operands,
@@ -103,7 +104,8 @@ impl Machine<'_> {
 
     pub(super) fn leave(&mut self, value: Value) -> Option<Pause> {
         if !self.pop_frame() {
-            return Some(Pause::Done(value));
+            let outlives_cells = !self.cx.state.cells.same(self.initial.cells) && self.cx.server.depth() > 0;
+            return Some(Pause::Done(if outlives_cells { library::sealed(&mut self.cx, value) } else { value }));
         }
         self.give(value);
         None

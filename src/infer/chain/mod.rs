@@ -90,9 +90,13 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
         *report = report.blank();
         conclude(job, &mut walkers, drawn, report);
         report.answer.interrupted = stopped;
+        let summaries = report.summaries();
+        let predictions = summaries.as_ref().unwrap_or(&report.answer.predictions);
+        report.answer.warnings = chain_warnings(predictions, chains);
         let work: u64 = walkers.iter().map(|walker| walker.chain.work()).sum();
-        let may_go_on = job.options.samples.is_none() && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
-        if !may_go_on || is_settled(&report.answer.predictions, chains, thinning) {
+        let is_open_ended = job.options.samples.is_none() && !report.is_one_of_many;
+        let may_go_on = is_open_ended && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
+        if !may_go_on || is_settled(predictions, chains, thinning) {
             return Ok(());
         }
         // The draws so far become warm-up, and as many are kept from a chain twice as long.
@@ -198,5 +202,4 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
         let mass = Some(reached as f64 / (length * chains.len()) as f64);
         (reached > 0).then(|| Tally { label: key.0.clone(), index: key.1, mass, values: Values::Chains(chains) })
     });
-    chain_warnings(&report.answer.predictions, records.len()).into_iter().for_each(|warning| report.warn(warning));
 }

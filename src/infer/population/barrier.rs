@@ -36,7 +36,7 @@ impl Population<'_> {
     /// Advances `cohorts`, and leaves the list empty.
     pub(super) fn barrier(&mut self, cohorts: &mut Vec<Cohort>) -> Result<Going> {
         self.barriers += 1;
-        let share = self.most_outcomes() / cohorts.len().max(1) as u64;
+        let share = (self.most_outcomes() / cohorts.len().max(1) as u64).min(self.room() as u64);
         if cohorts.iter().map(cost).sum::<usize>() < 2 * CHUNK_COST {
             let outbox = self.work(0, cohorts.drain(..), share)?;
             return self.merge(outbox);

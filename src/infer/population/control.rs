@@ -28,7 +28,7 @@ pub type Going = Result<(), Verdict>;
 impl Population<'_> {
     /// The most outcomes that the runs of one bucket may have together.
     pub(super) fn most_outcomes(&self) -> u64 {
-        (self.plan.size as u64).saturating_mul(64).max(1 << 22)
+        (self.plan.size as u64).saturating_mul(64).clamp(1 << 22, 1 << 48)
     }
 
     /// Readies the cohorts of bucket `number` to go on.
@@ -38,6 +38,9 @@ impl Population<'_> {
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && cohorts.iter().any(|cohort| cohort.unpruned);
         if let Stop::Join(..) = stop {
             self.count_round(number, cohorts, ends_step)?;
+            if self.is_doomed(cohorts)? {
+                return self.outgrown();
+            }
         }
         self.log.note_states(states, ends_step);
         let most = if ends_step { self.plan.size } else { self.plan.size.saturating_mul(SLACK) };
@@ -59,7 +62,7 @@ impl Population<'_> {
                 (cohort.unresampled, cohort.unpruned) = (false, cohort.unpruned && !ends_step);
             }
         }
-        Ok(if stop == Stop::Draw { self.ready_draws(cohorts) } else { Ok(()) })
+        if stop == Stop::Draw { self.ready_draws(cohorts) } else { Ok(Ok(())) }
     }
 
     fn count_round(&mut self, number: usize, cohorts: &mut Vec<Cohort>, ends_step: bool) -> Result<()> {
@@ -156,7 +159,7 @@ impl Population<'_> {
     }
 
     /// Turns states into particles at a draw that is continuous or too wide, and merges the outcomes of the rest.
-    fn ready_draws(&mut self, cohorts: &mut Vec<Cohort>) -> Going {
+    fn ready_draws(&mut self, cohorts: &mut Vec<Cohort>) -> Result<Going> {
         let mut heap = Heap::over(self.job.constants, &self.store);
         let support = |cohort: &Cohort| match cohort.next {
             Next::Draw(dist) if cohort.block.is_none() => dist::numbered(dist.extra()).support(&heap, dist),
@@ -179,11 +182,11 @@ impl Population<'_> {
         if total > self.most_outcomes() && states().map(cost).fold(0, u64::saturating_add) > most {
             let is_continuous = states().any(|cohort| size(support(cohort)) == u64::MAX);
             if self.plan.strict || self.plan.best {
-                return Err(Verdict::Inexact(if is_continuous {
+                return Ok(Err(Verdict::Inexact(if is_continuous {
                     crate::infer::marginal::CONTINUOUS
                 } else {
                     "a draw has too many outcomes"
-                }));
+                })));
             }
             let (log_total, share) = (log_sum_exp(&log_weights_of(states())), most / states().count() as u64);
             for cohort in cohorts.iter_mut().filter(|cohort| cohort.is_enumerated() && cost(cohort) > share) {
@@ -191,6 +194,10 @@ impl Population<'_> {
             }
             self.log.sampled = true;
             self.fans.survey(cohorts);
+        }
+        let room = self.room() as u64;
+        if total > room && cohorts.iter().any(|cohort| cohort.is_enumerated() && size(support(cohort)) > room) {
+            return self.outgrown();
         }
         if cohorts.iter().any(|cohort| cohort.rows as usize > BLOCK_ROWS) {
             let is_large = |cohort: &Cohort| cohort.rows as usize > BLOCK_ROWS && size(support(cohort)) == u64::MAX;
@@ -202,7 +209,7 @@ impl Population<'_> {
         if total > 0 && !self.plan.best {
             self.fans.spread(&mut heap, &mut self.trellis, cohorts);
         }
-        Ok(())
+        Ok(Ok(()))
     }
 }
 

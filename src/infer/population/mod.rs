@@ -8,6 +8,7 @@ mod barrier;
 mod cohort;
 mod control;
 mod fans;
+mod forecast;
 mod lanes;
 mod ledger;
 mod lockstep;
@@ -106,6 +107,8 @@ pub struct Population<'a> {
     barriers: u64,
     /// The barrier from which it is worth trying to go in lockstep.
     lockstep_at: u64,
+    /// The number of states at which the next forecast is made.
+    forecast_at: usize,
     rows_read: u64,
     /// The buckets of the loops that have not drained.
     open_loops: Vec<usize>,
@@ -144,6 +147,7 @@ impl<'a> Population<'a> {
             rng: random::stream(0, &[]),
             barriers: 0,
             lockstep_at: 0,
+            forecast_at: forecast::first_at(job.options.limits.max_memory),
             rows_read: 0,
             open_loops: Vec::new(),
             dead_rows: 0,
@@ -175,8 +179,7 @@ impl<'a> Population<'a> {
             return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
         }
         if !self.plan.enumerates && self.plan.size.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
-            let fault = Fault::of_kind(FaultKind::Limit, "so many particles need more memory than the limit allows");
-            return Err(fault.help("try fewer --particles, or raise --max-memory"));
+            return Err(out_of_memory("so many particles need", "try fewer --particles, or"));
         }
         self.mode.decided = None;
         self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)
@@ -319,15 +322,25 @@ impl<'a> Population<'a> {
         if bytes <= self.job.options.limits.max_memory {
             return Ok(Ok(()));
         }
-        if self.plan.strict && !self.plan.agent && 4 * history <= bytes {
-            return Ok(Err(Verdict::Inexact("the states outgrow the memory")));
+        if 4 * history <= bytes {
+            return self.outgrown();
         }
-        Err(Fault::of_kind(FaultKind::Limit, "the runs and their history need more memory than the limit allows").help(
-            if 4 * history > bytes {
-                "--filtering keeps no history, and --only keeps less; or raise --max-memory"
-            } else {
-                "try fewer --particles, or raise --max-memory"
-            },
-        ))
+        Err(out_of_memory("the runs and their history need", "--filtering keeps no history, and --only keeps less; or"))
     }
+
+    /// What becomes of a population whose runs do not fit the memory.
+    fn outgrown(&self) -> Result<control::Going> {
+        if self.plan.agent {
+            Err(out_of_memory("the states in one step of the agent need", "let it keep less of what it draws, or"))
+        } else if self.plan.strict {
+            Ok(Err(Verdict::Inexact("the states outgrow the memory")))
+        } else {
+            Err(out_of_memory("the runs need", "try fewer --particles, or"))
+        }
+    }
+}
+
+fn out_of_memory(what_needs: &str, advice: &str) -> Fault {
+    Fault::of_kind(FaultKind::Limit, format!("{what_needs} more memory than the limit allows"))
+        .help(format!("{advice} raise --max-memory"))
 }

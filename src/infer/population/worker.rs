@@ -305,6 +305,11 @@ impl Worker<'_> {
             follow(self, part, &earlier)?;
             self.outbox.work += 200 + (self.machine.cx.heap.top() - top) as u64;
             self.machine.cx.heap.release(top);
+            // Merging the outbox takes as much again.
+            let bytes = size_of_val(&self.outbox.arrivals[..]) + size_of_val(&self.outbox.cells[..]);
+            if bytes > self.job.options.limits.max_memory / 2 {
+                return Err(super::out_of_memory("the outcomes of a draw need", "try fewer --particles, or"));
+            }
         }
         self.machine.floor = floor;
         Ok(())

@@ -4,6 +4,8 @@ mod calibration;
 mod choices;
 mod enumeration;
 mod generator;
+mod inner;
+mod limits;
 mod merging;
 mod paths;
 mod random_programs;

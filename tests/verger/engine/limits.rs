@@ -1,0 +1,59 @@
+//! A limit is met before the work or the memory gets out of hand, and what fits is not refused.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use verger::{Backend, FaultKind, Limits, Options, Session, Source, Watcher};
+
+use super::{compile, infer, on};
+
+fn unpruned(max_memory: usize) -> Options {
+    Options { particles: Some(usize::MAX), limits: Limits { max_memory, ..Limits::default() }, ..on(Backend::Marginal) }
+}
+
+#[derive(Default)]
+struct Rounds(AtomicU64);
+
+impl Watcher for Rounds {
+    fn print(&self, _: &str) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+#[test]
+fn states_that_will_outgrow_the_memory_are_refused_while_they_are_few() {
+    let flips = |count| {
+        compile(&format!(
+            "(loop [sum 0, left {count}]
+               (when (= left 26) (println sum))
+               (if (zero? left) sum (recur (+ (* 2 sum) (sample (bernoulli 0.5))) (dec left))))"
+        ))
+    };
+    // The 2^14 states with 26 flips to go would fit. Only the runs that look ahead get that far.
+    let printed = Rounds::default();
+    let fault = flips(40).infer(&unpruned(16 << 20), &printed).unwrap_err();
+    assert!(fault.help.as_ref().is_some_and(|help| help.contains("--max-memory")), "{fault}");
+    assert!(printed.0.into_inner() < 1 << 12);
+    assert!(infer(&flips(14), &unpruned(16 << 20)).exact);
+}
+
+#[test]
+fn a_draw_too_wide_for_the_memory_is_refused() {
+    for program in [
+        "(sample (uniform-discrete 0 1000000000000))",
+        "(let [a (sample (uniform-discrete 0 200))] [a (sample (uniform-discrete a 50000))])",
+    ] {
+        assert_eq!(compile(program).infer(&unpruned(16 << 20), &()).unwrap_err().kind, FaultKind::Limit);
+    }
+}
+
+#[test]
+fn long_work_in_one_call_counts_towards_the_steps() {
+    let start = "(def a (vec (range 2000))) (def b (vec (range 2000))) (defquery q [n] n)";
+    for work in ["(apply max n a)", "(= (conj a n) (conj b n))", "(infer q [n])"] {
+        let program = |rounds| Source::new("loop", format!("{start} (count (for [n (range {rounds})] {work}))"));
+        let limits = Limits { max_steps: 50_000, ..Limits::default() };
+        let eval = |rounds| Session::new(Options { limits, ..Options::default() }).eval(&program(rounds));
+        assert_eq!(eval(100).map_err(|fault| fault.kind), Err(FaultKind::Limit), "{work}");
+        assert_eq!(eval(10).unwrap(), 10.into(), "{work}");
+    }
+}
