@@ -91,7 +91,9 @@ fn tally(cx: &mut Context, items: &[Value], mut found: impl FnMut(usize)) -> Res
 }
 
 fn flatten(cx: &mut Context, root: Value) -> Result<Value> {
-    let (mut leaves, mut pending) = (Scratch::new(), vec![Whole::of(&mut cx.heap, root)?.sequence]);
+    let root = Whole::of(&mut cx.heap, root)?;
+    cx.heap.reserve(root.length)?;
+    let (mut leaves, mut pending) = (Scratch::new(), vec![root.sequence]);
     // Shared parts can make a small value hold any number of empty ones, so the visits are bounded too.
     let mut visits = 0_usize;
     while let Some(sequence) = pending.pop() {
