@@ -87,11 +87,20 @@ fn filter_and_draw(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+/// The fault that starts with `what_needs`. Its help starts with `advice`, and ends with the flag.
+fn out_of_memory(what_needs: &str, advice: &str) -> Fault {
+    Fault::of_kind(FaultKind::Limit, format!("{what_needs} more memory than the limit allows"))
+        .help(format!("{advice} raise --max-memory"))
+}
+
+fn too_many_particles() -> Fault {
+    out_of_memory("so many particles need", "try fewer --particles, or")
+}
+
 /// Checks the memory that a backend's draws take.
 fn check_memory(job: &Job, bytes: usize) -> Result<()> {
     if bytes <= job.options.limits.max_memory {
         return Ok(());
     }
-    let fault = Fault::of_kind(FaultKind::Limit, "the draws need more memory than the limit allows");
-    Err(fault.help("try fewer --samples, or --only; or raise --max-memory"))
+    Err(out_of_memory("the draws need", "try fewer --samples, or --only; or"))
 }

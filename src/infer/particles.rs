@@ -73,7 +73,9 @@ impl<'a> Particles<'a> {
     /// Runs `size` particles, the first on the retained draws if `conditional`, and retains one by its weight. Says
     /// whether any survived.
     pub fn sweep(&mut self, size: usize, conditional: bool, rng: &mut Rng) -> Result<bool> {
-        super::check_memory(self.job, size.saturating_mul(2 * size_of::<Particle>() + 16))?;
+        if size.saturating_mul(2 * size_of::<Particle>() + 16) > self.job.options.limits.max_memory {
+            return Err(super::too_many_particles());
+        }
         self.particles.clear();
         self.machine.mode.predicts = self.job.cut.is_some();
         self.job.start(&mut self.machine)?;

@@ -23,7 +23,7 @@ fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
             // Two long ranges take no walk.
             let items =
                 if first.is_map() || first.is_set() { Some(first.entry_count()) } else { cx.heap.length(first) };
-            cx.steps += items.unwrap_or(first.width()).min(1 << 20) as u64;
+            cx.steps += 4 * items.unwrap_or(first.width()).min(1 << 20) as u64;
         }
     }
     Ok(rest.is_empty() || !first.as_float().is_some_and(f64::is_nan))

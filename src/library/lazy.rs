@@ -34,7 +34,11 @@ builtins! {
     Endless "%lazy"(cx, extent: Value, cell: Value, thunk: Value) { Ok(cx.heap.alloc(Tag::Lazy, &[extent, cell, thunk])) }
 
     /// The `[extent cell thunk]` of a lazy sequence, or else nil.
-    Total "%lazy-parts"(_, x: Value) { Ok(if x.is(Tag::Lazy) { x.with_tag(Tag::Vector) } else { Value::NIL }) }
+    Total "%lazy-parts"(cx, x: Value) {
+        // Each item that is forced comes by here, and by several other built-ins that count for nothing.
+        cx.steps += 6;
+        Ok(if x.is(Tag::Lazy) { x.with_tag(Tag::Vector) } else { Value::NIL })
+    }
 
     /// Whether `x` is the unread part of a stream.
     Total "%stream?"(_, x: Value) { Ok(Value::bool(x.is(Tag::Stream))) }

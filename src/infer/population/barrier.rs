@@ -41,6 +41,7 @@ impl Population<'_> {
             let outbox = self.work(0, cohorts.drain(..), share)?;
             return self.merge(outbox);
         }
+        let mut trend = self.trend(cohorts);
         let (mut waiting, mut numbers, mut stopped) = (cohorts.drain(..).peekable(), 0.., None);
         let threads = self.job.workers.threads();
         while waiting.peek().is_some() {
@@ -55,9 +56,13 @@ impl Population<'_> {
             };
             let wave = std::iter::from_fn(&mut next_chunk).take(if threads == 1 { 1 } else { 16 * threads });
             let wave: Vec<(Vec<Cohort>, u64)> = wave.zip(&mut numbers).collect();
-            for outbox in self.job.workers.map(wave, |(chunk, number)| self.work(number, chunk.into_iter(), share)) {
+            let work = |(chunk, number): (Vec<_>, _)| (chunk.len(), self.work(number, chunk.into_iter(), share));
+            for (advanced, outbox) in self.job.workers.map(wave, work) {
                 if let Err(verdict) = self.merge(outbox?)? {
                     return Ok(Err(verdict));
+                }
+                if trend.as_mut().is_some_and(|trend| trend.is_doomed_after(advanced, self)) {
+                    return self.outgrown();
                 }
             }
             if self.job.watcher.should_stop() && stopped.get_or_insert_with(Instant::now).elapsed() > GRACE {

@@ -5,7 +5,7 @@
 use super::cohort::{BLOCK_ROWS, Cohort, Next};
 use super::lanes::in_row;
 use super::schedule::Stop;
-use super::{Population, Verdict};
+use super::{BYTES_PER_ROW, Population, Verdict};
 use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::fault::Result;
@@ -191,6 +191,10 @@ impl Population<'_> {
             let (log_total, share) = (log_sum_exp(&log_weights_of(states())), most / states().count() as u64);
             for cohort in cohorts.iter_mut().filter(|cohort| cohort.is_enumerated() && cost(cohort) > share) {
                 cohort.rows = ((cohort.log_weight - log_total).exp() * self.plan.size as f64).ceil().max(1.0) as u32;
+            }
+            let rows: usize = cohorts.iter().map(|cohort| cohort.rows as usize).sum();
+            if is_continuous && rows.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
+                return self.outgrown();
             }
             self.log.sampled = true;
             self.fans.survey(cohorts);

@@ -1,10 +1,10 @@
-//! Sees that the states will outgrow the memory, long before they have filled it.
+//! Sees that the states or the particles will outgrow the memory, long before they have filled it.
 
 use rand::seq::IndexedRandom;
 use rustc_hash::FxHashMap;
 
 use super::Population;
-use super::cohort::Cohort;
+use super::cohort::{BLOCK_ROWS, Cohort};
 use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::fault::Result;
@@ -24,7 +24,33 @@ pub fn first_at(max_memory: usize) -> usize {
     (max_memory / BYTES_PER_STATE / 64).max(1 << 8)
 }
 
+/// How the memory grows while one barrier advances particles that are too many to merge.
+pub struct Trend {
+    bytes_before: usize,
+    cohorts: usize,
+    advanced: usize,
+}
+
+impl Trend {
+    /// Whether, going by the cohorts so far, all of them will take over twice the limit.
+    pub fn is_doomed_after(&mut self, advanced: usize, population: &Population) -> bool {
+        self.advanced += advanced;
+        let limit = population.job.options.limits.max_memory;
+        let growth = population.bytes().saturating_sub(self.bytes_before);
+        growth > limit / 16 && growth / self.advanced / 2 > limit / self.cohorts
+    }
+}
+
 impl Population<'_> {
+    pub(super) fn trend(&self, cohorts: &[Cohort]) -> Option<Trend> {
+        let are_blocks = cohorts.iter().filter(|cohort| 2 * cohort.rows as usize >= BLOCK_ROWS).count();
+        (2 * are_blocks > cohorts.len()).then(|| Trend {
+            bytes_before: self.bytes(),
+            cohorts: cohorts.len(),
+            advanced: 0,
+        })
+    }
+
     /// The most states that the memory limit could allow.
     pub(super) fn room(&self) -> usize {
         self.job.options.limits.max_memory / BYTES_PER_STATE

@@ -29,6 +29,7 @@ use self::trellis::{END, NO_HISTORY, Node, Trellis};
 pub(super) use self::worker::outcomes_of;
 use super::job::{Job, Report};
 use super::weights::LogSum;
+use super::{out_of_memory, too_many_particles};
 use crate::compile::Join;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::options::Options;
@@ -179,7 +180,7 @@ impl<'a> Population<'a> {
             return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
         }
         if !self.plan.enumerates && self.plan.size.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
-            return Err(out_of_memory("so many particles need", "try fewer --particles, or"));
+            return Err(too_many_particles());
         }
         self.mode.decided = None;
         self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)
@@ -314,11 +315,13 @@ impl<'a> Population<'a> {
         }
     }
 
+    /// Collecting the store needs room for a copy of what is live.
+    fn bytes(&self) -> usize {
+        self.schedule.bytes() + self.trellis.bytes() + self.store.bytes() * 3 / 2
+    }
+
     fn check_memory(&self) -> Result<control::Going> {
-        let cohorts = self.schedule.bytes();
-        let history = self.trellis.bytes();
-        // Collecting the store needs room for a copy of what is live.
-        let bytes = cohorts + history + self.store.bytes() * 3 / 2;
+        let (bytes, history) = (self.bytes(), self.trellis.bytes());
         if bytes <= self.job.options.limits.max_memory {
             return Ok(Ok(()));
         }
@@ -338,9 +341,4 @@ impl<'a> Population<'a> {
             Err(out_of_memory("the runs need", "try fewer --particles, or"))
         }
     }
-}
-
-fn out_of_memory(what_needs: &str, advice: &str) -> Fault {
-    Fault::of_kind(FaultKind::Limit, format!("{what_needs} more memory than the limit allows"))
-        .help(format!("{advice} raise --max-memory"))
 }

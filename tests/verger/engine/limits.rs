@@ -11,9 +11,9 @@ fn unpruned(max_memory: usize) -> Options {
 }
 
 #[derive(Default)]
-struct Rounds(AtomicU64);
+struct Prints(AtomicU64);
 
-impl Watcher for Rounds {
+impl Watcher for Prints {
     fn print(&self, _: &str) {
         self.0.fetch_add(1, Ordering::Relaxed);
     }
@@ -29,11 +29,25 @@ fn states_that_will_outgrow_the_memory_are_refused_while_they_are_few() {
         ))
     };
     // The 2^14 states with 26 flips to go would fit. Only the runs that look ahead get that far.
-    let printed = Rounds::default();
+    let printed = Prints::default();
     let fault = flips(40).infer(&unpruned(16 << 20), &printed).unwrap_err();
     assert!(fault.help.as_ref().is_some_and(|help| help.contains("--max-memory")), "{fault}");
     assert!(printed.0.into_inner() < 1 << 12);
     assert!(infer(&flips(14), &unpruned(16 << 20)).exact);
+}
+
+#[test]
+fn particles_that_will_outgrow_the_memory_are_refused_after_a_few() {
+    let model = compile("(let [x (sample (normal 0 1))] (println x) (vec (repeat 20 x)))");
+    let (printed, smc) = (Prints::default(), Options { backend: Backend::Smc, ..unpruned(16 << 20) });
+    let fault = model.infer(&Options { particles: Some(500_000), ..smc.clone() }, &printed).unwrap_err();
+    assert!(fault.kind == FaultKind::Limit && printed.0.into_inner() < 10_000, "{fault}");
+    infer(&model, &Options { particles: Some(10_000), ..smc });
+}
+
+#[test]
+fn a_budget_of_any_size_leaves_a_continuous_draw_to_particles() {
+    assert_eq!(compile("(sample (normal 0 1))").infer(&unpruned(1 << 20), &()).unwrap_err().kind, FaultKind::Limit);
 }
 
 #[test]
@@ -51,7 +65,7 @@ fn long_work_in_one_call_counts_towards_the_steps() {
     let start = "(def a (vec (range 2000))) (def b (vec (range 2000))) (defquery q [n] n)";
     for work in ["(apply max n a)", "(= (conj a n) (conj b n))", "(infer q [n])"] {
         let program = |rounds| Source::new("loop", format!("{start} (count (for [n (range {rounds})] {work}))"));
-        let limits = Limits { max_steps: 50_000, ..Limits::default() };
+        let limits = Limits { max_steps: 95_000, ..Limits::default() };
         let eval = |rounds| Session::new(Options { limits, ..Options::default() }).eval(&program(rounds));
         assert_eq!(eval(100).map_err(|fault| fault.kind), Err(FaultKind::Limit), "{work}");
         assert_eq!(eval(10).unwrap(), 10.into(), "{work}");
