@@ -2,56 +2,65 @@
 
 use super::Value;
 
-/// The two words of each value lie in two arrays. Side by side they would be copied with one wide load, which stalls
-/// when they have just been written one at a time, as a register's nearly always have.
-#[derive(Default)]
-pub struct Stack {
-    heads: Vec<u64>,
-    bits: Vec<u64>,
+/// The two words of a value lie apart. Side by side they would be copied with one wide load, which stalls when they
+/// have just been written one at a time, as a register's nearly always have.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Register {
+    head: u64,
+    _gap: u64,
+    bits: u64,
 }
 
+#[derive(Default)]
+pub struct Stack(Vec<Register>);
+
 /// A [`Stack`] that cannot grow, so that a loop can keep it in the processor's registers.
-pub struct Slots<'a> {
-    heads: &'a mut [u64],
-    bits: &'a mut [u64],
+pub struct Slots<'a>(&'a mut [Register]);
+
+impl Register {
+    #[inline(always)]
+    fn value(&self) -> Value {
+        Value { head: self.head, bits: self.bits }
+    }
 }
 
 impl Stack {
     pub fn size(&self) -> usize {
-        self.heads.len()
+        self.0.len()
     }
 
     /// New slots hold nil.
     pub fn resize(&mut self, size: usize) {
-        self.heads.resize(size, Value::NIL.head);
-        self.bits.resize(size, Value::NIL.bits);
+        self.0.resize(size, Register::default());
     }
 
     #[inline(always)]
     pub fn get(&self, position: usize) -> Value {
-        Value { head: self.heads[position], bits: self.bits[position] }
+        self.0[position].value()
     }
 
     #[inline(always)]
     pub fn slots(&mut self) -> Slots<'_> {
-        Slots { bits: &mut self.bits[..self.heads.len()], heads: &mut self.heads }
+        Slots(&mut self.0)
     }
 }
 
 impl Slots<'_> {
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.heads.len()
+        self.0.len()
     }
 
     #[inline(always)]
     pub fn get(&self, position: usize) -> Value {
-        Value { head: self.heads[position], bits: self.bits[position] }
+        self.0[position].value()
     }
 
     #[inline(always)]
     pub fn set(&mut self, position: usize, value: Value) {
-        (self.heads[position], self.bits[position]) = (value.head, value.bits);
+        let register = &mut self.0[position];
+        (register.head, register.bits) = (value.head, value.bits);
     }
 
     /// Writes `values` from `start` on.

@@ -38,7 +38,7 @@ impl Machine<'_> {
                 ($to:expr, $result:expr, $otherwise:expr) => {{
                     let value = write!($to, $result);
                     if $otherwise != NO_BRANCH {
-                        pc = if value.is_truthy() { pc + 1 } else { $otherwise as usize };
+                        pc = branch(value.is_truthy(), pc + 1, $otherwise);
                     }
                 }};
             }
@@ -51,6 +51,21 @@ impl Machine<'_> {
                 };
             }
 
+            macro_rules! call {
+                ($to:expr, $entry:expr, $frame:expr, $arguments:expr) => {{
+                    let callee = base + $frame as usize;
+                    if callee + code.largest_frame > stack.size() {
+                        break Ok(None);
+                    }
+                    count_step!();
+                    for (index, &argument) in $arguments.iter().enumerate() {
+                        stack.set(callee + index, read!(argument));
+                    }
+                    memory.calls.push(Waiting { pc: pc as u32, target: $to, base });
+                    (pc, base) = ($entry as usize, callee);
+                }};
+            }
+
             match ops[pc] {
                 Op::Plain => break Ok(None),
                 Op::Move { to, from } => _ = write!(to, Some(read!(from))),
@@ -59,7 +74,9 @@ impl Machine<'_> {
                 }
                 Op::Build { tag, to, cells } => {
                     let start = cx.heap.top();
-                    cx.heap.extend(pool(cells).iter().map(|&cell| read!(cell)));
+                    for &cell in pool(cells) {
+                        cx.heap.push(read!(cell));
+                    }
                     write!(to, Some(cx.heap.finish(tag, start)));
                 }
                 Op::Capture { to, closure, index } => {
@@ -162,7 +179,7 @@ impl Machine<'_> {
                 Op::Cons { to, first, rest } => _ = write!(to, cx.heap.cons_on_list(read!(first), read!(rest))),
                 Op::Jump { to } => pc = to as usize,
                 Op::Branch { test, otherwise } => match truth(read!(test)) {
-                    Some(truth) => pc = if truth { pc + 1 } else { otherwise as usize },
+                    Some(truth) => pc = branch(truth, pc + 1, otherwise),
                     None => break Ok(None),
                 },
                 Op::Loop { head, join } => {
@@ -172,19 +189,8 @@ impl Machine<'_> {
                     count_step!();
                     pc = head as usize;
                 }
-                Op::Call { to, entry, arguments } => {
-                    let [frame, arguments @ ..] = pool(arguments) else { break Ok(None) };
-                    let callee = frame.position(base);
-                    if callee + code.largest_frame > stack.size() {
-                        break Ok(None);
-                    }
-                    count_step!();
-                    for (index, &argument) in arguments.iter().enumerate() {
-                        stack.set(callee + index, read!(argument));
-                    }
-                    memory.calls.push(Waiting { pc: pc as u32, target: to, base });
-                    (pc, base) = (entry as usize, callee);
-                }
+                Op::Call { to, entry, frame, arguments } => call!(to, entry, frame, pool(arguments)),
+                Op::CallOnOne { to, entry, frame, argument } => call!(to, entry, frame, [argument]),
                 Op::Return { value } => {
                     let Some(caller) = memory.calls.pop() else { break Ok(None) };
                     stack.set(caller.base + caller.target as usize, read!(value));
@@ -216,6 +222,17 @@ impl Machine<'_> {
         };
         (self.pc, self.base) = (pc, base);
         stop
+    }
+}
+
+/// Left alone, this compiles to a conditional move, and the next op then waits for the test. A real branch is predicted.
+#[inline(always)]
+fn branch(truth: bool, next: usize, otherwise: u32) -> usize {
+    if truth {
+        std::hint::black_box(());
+        next
+    } else {
+        otherwise as usize
     }
 }
 

@@ -183,10 +183,18 @@ pub enum Op {
         head: u32,
         join: Join,
     },
+    /// `frame` is the number of the caller's registers.
     Call {
         to: Register,
         entry: u32,
+        frame: u32,
         arguments: Operands,
+    },
+    CallOnOne {
+        to: Register,
+        entry: u32,
+        frame: u32,
+        argument: Slot,
     },
     Return {
         value: Slot,
@@ -248,10 +256,11 @@ impl Executable {
             (Kind::Loop(head, join), _) => Op::Loop { head: head as u32, join },
             (Kind::Enter(join), _) => Op::Loop { head: pc as u32 + 1, join },
             (Kind::Call { function, tail: false }, arguments) => {
-                // The first operand is the size of the caller's frame.
-                let frame = Slot::register(self.program.function_at(pc).registers as Register);
-                let arguments = self.pool(&[&[frame], arguments].concat());
-                Op::Call { to, entry: self.entry(function) as u32, arguments }
+                let (entry, frame) = (self.entry(function) as u32, self.program.function_at(pc).registers as u32);
+                match *arguments {
+                    [argument] => Op::CallOnOne { to, entry, frame, argument },
+                    _ => Op::Call { to, entry, frame, arguments: self.pool(arguments) },
+                }
             }
             (Kind::Predict, &[label, value]) => Op::Predict { label, value },
             (Kind::Return, &[value]) => Op::Return { value },
