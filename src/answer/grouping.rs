@@ -12,6 +12,12 @@ type Rows = Vec<(Datum, f64)>;
 
 /// Each distinct value with its probability, or the values back if they hold doubles and more than `most` differ.
 pub(super) fn distribution(mut values: Rows, most: Option<usize>) -> Result<Rows, Rows> {
+    if values.is_sorted_by(|a, b| matches!((&a.0, &b.0), (Datum::Int(a), Datum::Int(b)) if a < b)) {
+        let whole: f64 = values.iter().map(|row| row.1).sum();
+        values.iter_mut().for_each(|row| row.1 /= whole);
+        values.shrink_to_fit();
+        return Ok(values);
+    }
     if gather_small_integers(&mut values).is_some() {
         return Ok(values);
     }

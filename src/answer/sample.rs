@@ -40,23 +40,23 @@ impl From<Values> for Sample {
     fn from(values: Values) -> Sample {
         match values {
             Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } },
-            Values::Chains(chains) => Sample::of_chains(&chains),
+            Values::Chains(chains) => Sample::of_chains(chains),
         }
     }
 }
 
 impl Sample {
-    fn of_chains(chains: &[Vec<Option<Datum>>]) -> Sample {
-        let length = chains.iter().map(Vec::len).min().unwrap_or(0);
-        let (mut values, mut starts, mut position) = (Vec::new(), Vec::new(), 0);
-        for stretch in chains.iter().flat_map(|chain| chain[..length].chunk_by(repeats)) {
-            if let Some(value) = &stretch[0] {
-                values.push((value.clone(), stretch.len() as f64));
+    fn of_chains(chains: Vec<Vec<(Option<Datum>, usize)>>) -> Sample {
+        let (count, stretches) = (chains.len(), chains.iter().map(Vec::len).sum());
+        let (mut values, mut starts, mut position) = (Vec::with_capacity(stretches), Vec::with_capacity(stretches), 0);
+        for (value, draws) in chains.into_iter().flatten() {
+            if let Some(value) = value {
+                values.push((value, draws as f64));
                 starts.push(position);
             }
-            position += stretch.len();
+            position += draws;
         }
-        Sample { values, origin: Origin::Chains(Stretches { starts, chains: chains.len(), length }) }
+        Sample { values, origin: Origin::Chains(Stretches { starts, chains: count, length: position / count.max(1) }) }
     }
 
     pub(super) fn summarise(self, exact: bool) -> Summary {
@@ -231,13 +231,6 @@ pub(super) fn number(value: &Datum) -> Option<f64> {
         Datum::Int(number) => Some(number as f64),
         Datum::Bool(truth) => Some(f64::from(truth)),
         _ => value.as_f64(),
-    }
-}
-
-fn repeats(draw: &Option<Datum>, next: &Option<Datum>) -> bool {
-    match (draw, next) {
-        (Some(Datum::Float(draw)), Some(Datum::Float(next))) => draw == next,
-        _ => draw == next,
     }
 }
 

@@ -25,6 +25,7 @@ pub enum Values {
         /// The effective sample size, unless nothing was sampled or pruned.
         ess: Option<f64>,
     },
-    /// For each chain, the value at each draw, if that run made the prediction. The chains are equally long.
-    Chains(Vec<Vec<Option<Datum>>>),
+    /// For each chain, each value in turn with the number of draws that it holds for. Runs that made no such prediction
+    /// have none. The chains are equally long.
+    Chains(Vec<Vec<(Option<Datum>, usize)>>),
 }

@@ -13,7 +13,10 @@ fn sampled(values: impl IntoIterator<Item = (Datum, f64)>) -> Prediction {
 }
 
 fn of_chains(chains: &[Vec<f64>], value: impl Fn(f64) -> Option<Datum>) -> Prediction {
-    summarise(Values::Chains(chains.iter().map(|chain| chain.iter().map(|&x| value(x)).collect()).collect()), false)
+    summarise(
+        Values::Chains(chains.iter().map(|chain| chain.iter().map(|&x| (value(x), 1)).collect()).collect()),
+        false,
+    )
 }
 
 fn double(number: f64) -> Option<Datum> {

@@ -136,8 +136,8 @@ pub trait Kernel: Sync {
     /// Fills `draws`, one for each row.
     fn draw_each(&self, parameters: &[Column], rng: &mut Rng, draws: &mut [f64]);
 
-    /// Adds each row's log density to its entry of `log_weights`.
-    fn add_log_densities(&self, parameters: &[Column], x: Column, log_weights: &mut [f64]);
+    /// Fills `log_densities`, one for each row.
+    fn score_each(&self, parameters: &[Column], x: Column, log_densities: &mut [f64]);
 }
 
 /// The log of the least probability that a double can hold.

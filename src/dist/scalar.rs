@@ -325,24 +325,24 @@ impl<S: Scalar> Kernel for S {
         );
     }
 
-    fn add_log_densities(&self, parameters: &[Column], x: Column, log_weights: &mut [f64]) {
+    fn score_each(&self, parameters: &[Column], x: Column, log_densities: &mut [f64]) {
         let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
         let columns = [first, second, third, x];
         if S::constant_reads().iter().all(|&index| columns[index].shared().is_some()) {
             let [shared @ .., x] = columns.map(|column| column.shared().unwrap_or_default());
             let log_constant = S::log_constant::<Standard>(shared, x);
-            math::update_rows(
+            math::fill_rows(
                 columns,
-                log_weights,
+                log_densities,
                 #[inline(always)]
-                |sum, [parameters @ .., x]| sum + log_density_given::<S, Polynomial>(parameters, x, log_constant),
+                |[parameters @ .., x]| log_density_given::<S, Polynomial>(parameters, x, log_constant),
             );
         } else {
-            math::update_rows(
+            math::fill_rows(
                 columns,
-                log_weights,
+                log_densities,
                 #[inline(always)]
-                |sum, [parameters @ .., x]| sum + log_density::<S, Polynomial>(parameters, x),
+                |[parameters @ .., x]| log_density::<S, Polynomial>(parameters, x),
             );
         }
     }

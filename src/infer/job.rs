@@ -210,8 +210,15 @@ impl Report {
 
     /// Offers the new predictions, which are final, to the watcher.
     pub fn offer(&mut self, watcher: &dyn Watcher) {
-        let fresh = self.answer.predictions.split_off(self.offered);
-        self.answer.predictions.extend(fresh.into_iter().filter_map(|prediction| watcher.take(prediction)));
+        let predictions = &mut self.answer.predictions;
+        let given_back = |fresh: Vec<Prediction>| fresh.into_iter().filter_map(|prediction| watcher.take(prediction));
+        if self.offered == 0 {
+            // This collects in place.
+            *predictions = given_back(std::mem::take(predictions)).collect();
+        } else {
+            let fresh = predictions.split_off(self.offered);
+            predictions.extend(given_back(fresh));
+        }
         self.offered = self.answer.predictions.len();
     }
 
@@ -246,6 +253,6 @@ fn is_asked_for(options: &Options, label: &Datum) -> bool {
 fn is_always_nil(values: &Values) -> bool {
     match values {
         Values::Weighted { values, .. } => values.iter().all(|value| matches!(value.0, Datum::Nil)),
-        Values::Chains(chains) => chains.iter().flatten().flatten().all(|value| matches!(value, Datum::Nil)),
+        Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }
 }

@@ -10,12 +10,16 @@ use super::forward::{self, Furthest};
 use super::job::Job;
 use super::weights::{effective_size, exponentiate};
 use crate::fault::{Fault, Result};
+use crate::options::Shortcut;
 use crate::random::Rng;
 use crate::value::{Tag, Value};
 use crate::vm::{Machine, Odometer, Pause, Resume};
 
 /// The barriers after which one particle goes ahead alone, in case no run ever ends.
 const SCOUT_BARRIER: usize = 1024;
+
+/// The number of advances that are remembered.
+const SHARED: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 struct Particle {
@@ -25,6 +29,15 @@ struct Particle {
     /// Its draws, as a chain of `[value earlier]`.
     draws: Value,
     odometer: Odometer,
+}
+
+/// What became of a run that drew a value, and then made no further draw before it waited again.
+#[derive(Clone, Copy, Default)]
+struct Advance {
+    run: Value,
+    value: Value,
+    particle: Particle,
+    log_weight: f64,
 }
 
 pub struct Particles<'a> {
@@ -37,6 +50,8 @@ pub struct Particles<'a> {
     resampled: Vec<Particle>,
     log_weights: Vec<f64>,
     sums: Vec<f64>,
+    /// Resampling leaves copies of a run, and those that draw the same value go on alike. It is empty without `memo`.
+    shared: Vec<Advance>,
     furthest: Furthest,
     collect_at: usize,
     can_end: bool,
@@ -56,6 +71,7 @@ impl<'a> Particles<'a> {
             resampled,
             log_weights,
             sums,
+            shared: vec![Advance::default(); if job.options.allows(Shortcut::Memo) { SHARED } else { 0 }],
             furthest,
             collect_at: 0,
             can_end: false,
@@ -118,24 +134,43 @@ impl<'a> Particles<'a> {
         if self.machine.cx.heap.top() > self.collect_at {
             self.collect()?;
         }
-        let (mut particle, top) = (self.particles[row], self.machine.cx.heap.top());
-        self.machine.thaw(particle.run, particle.odometer);
-        self.draw(&mut particle, replayed, rng);
+        let mut particle = self.particles[row];
+        let (run, value) = (particle.run, self.draw(particle.dist, replayed, rng));
+        let slot = (run.bits() ^ value.bits().rotate_left(17)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let slot = slot as usize % SHARED;
+        if let Some(known) = self.shared.get(slot).filter(|known| known.run.same(run) && known.value.same(value)) {
+            self.work += 20;
+            self.particles[row] = known.particle;
+            self.log_weights[row] += known.log_weight;
+            return Ok(());
+        }
+        let top = self.machine.cx.heap.top();
+        self.machine.thaw(run, particle.odometer);
+        self.give(&mut particle, value);
         let (advanced, log_weight) = self.run_on(particle, replayed, false, rng)?;
         self.work += 100
             + (self.machine.cx.steps.saturating_sub(particle.odometer.steps))
             + (self.machine.cx.heap.top() - top) as u64;
         self.particles[row] = advanced;
         self.log_weights[row] += log_weight;
+        if let Some(known) =
+            self.shared.get_mut(slot).filter(|_| value.is_atom() && advanced.draws.same(particle.draws))
+        {
+            *known = Advance { run, value, particle: advanced, log_weight };
+        }
         Ok(())
     }
 
     #[inline]
-    fn draw(&mut self, particle: &mut Particle, replayed: &mut Option<usize>, rng: &mut Rng) {
-        let value = match replayed {
+    fn draw(&mut self, dist: Value, replayed: &mut Option<usize>, rng: &mut Rng) -> Value {
+        match replayed {
             Some(next) if *next < self.retained.len() => self.retained[std::mem::replace(next, *next + 1)],
-            _ => forward::draw(&mut self.machine, particle.dist, rng),
-        };
+            _ => forward::draw(&mut self.machine, dist, rng),
+        }
+    }
+
+    #[inline]
+    fn give(&mut self, particle: &mut Particle, value: Value) {
         particle.draws = self.machine.cx.heap.alloc(Tag::Node, &[value, particle.draws]);
         self.machine.floor = self.machine.cx.heap.top();
         self.machine.give(value);
@@ -158,8 +193,8 @@ impl<'a> Particles<'a> {
                 }
                 Pause::Draw(dist) => {
                     self.machine.cx.heap.reserve(2)?;
-                    particle.dist = dist;
-                    self.draw(&mut particle, replayed, rng);
+                    let value = self.draw(dist, replayed, rng);
+                    self.give(&mut particle, value);
                 }
                 pause => {
                     if let Pause::Dead(death) = pause {
@@ -214,6 +249,7 @@ impl<'a> Particles<'a> {
     }
 
     fn collect(&mut self) -> Result<()> {
+        self.shared.iter_mut().for_each(|known| known.run = Value::NIL);
         let (heap, importer, _) = self.machine.parts();
         let particles =
             self.particles.iter_mut().flat_map(|particle| [&mut particle.run, &mut particle.dist, &mut particle.draws]);

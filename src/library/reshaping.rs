@@ -28,8 +28,13 @@ fn sequences(heap: &mut Heap, collections: &[Value]) -> Result<Items> {
 }
 
 fn concat(heap: &mut Heap, collections: &[Value]) -> Result<Value> {
-    let mut parts = sequences(heap, collections)?;
-    parts.retain(|part| !part.same(Value::EMPTY_LIST));
+    let mut parts = Items::new();
+    for (index, &collection) in collections.iter().enumerate() {
+        let part = heap.sequence(collection).map_err(|fault| fault.argument(index))?;
+        if !part.same(Value::EMPTY_LIST) {
+            parts.push(part);
+        }
+    }
     let Some((&last, before)) = parts.split_last() else { return Ok(Value::EMPTY_LIST) };
     let mut length = 0_usize;
     for &part in before {

@@ -255,6 +255,10 @@ builtins! {
 
     /// The value of the keyword `key` in each item, as `map` would give them.
     Pure "%pluck"(cx, key: Value, coll: Whole) {
+        cx.heap.reserve(coll.length)?;
+        if let Some(values) = cx.heap.column_of_maps(coll.sequence, key) {
+            return Ok(values);
+        }
         let mut values = Scratch::new();
         coll.append_to(&cx.heap, &mut values)?;
         for value in &mut values {

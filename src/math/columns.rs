@@ -36,62 +36,66 @@ impl Column<'_> {
 /// A shared number is repeated this many times, so that one loop serves every mix of columns.
 const BLOCK: usize = 64;
 
-/// Calls `visit` on each block of rows, with its range and its part of each column.
-#[inline(always)]
-fn for_each_block<const N: usize>(
-    columns: [Column; N],
-    rows: usize,
-    mut visit: impl FnMut(std::ops::Range<usize>, [&[f64]; N]),
-) {
-    let mut repeated = [[0.0; BLOCK]; N];
-    for (block, column) in repeated.iter_mut().zip(columns) {
-        block.fill(column.shared().unwrap_or_default());
-    }
-    for start in (0..rows).step_by(BLOCK) {
-        let count = BLOCK.min(rows - start);
-        let mut parts: [&[f64]; N] = [&[]; N];
-        for index in 0..N {
-            parts[index] = match columns[index] {
-                Column::Same(_) => &repeated[index][..count],
-                Column::Each(numbers) => &numbers[start..][..count],
-            };
+/// Some columns, to be read a block at a time.
+struct Blocks<'a, const N: usize> {
+    columns: [Column<'a>; N],
+    repeated: [[f64; BLOCK]; N],
+}
+
+impl<'a, const N: usize> Blocks<'a, N> {
+    #[inline(always)]
+    fn of(columns: [Column<'a>; N]) -> Self {
+        let mut repeated = [[0.0; BLOCK]; N];
+        for (block, column) in repeated.iter_mut().zip(columns) {
+            block.fill(column.shared().unwrap_or_default());
         }
-        visit(start..start + count, parts);
+        Blocks { columns, repeated }
+    }
+
+    /// The numbers of each column from row `start` on.
+    #[inline(always)]
+    fn parts(&self, start: usize) -> [&[f64]; N] {
+        let mut parts: [&[f64]; N] = [&[]; N];
+        for ((part, column), repeated) in parts.iter_mut().zip(self.columns).zip(&self.repeated) {
+            *part = if let Column::Each(numbers) = column { &numbers[start..] } else { repeated };
+        }
+        parts
     }
 }
 
+/// Replaces each entry of `results` by `update` of it and of its row of `parts`.
+///
+/// The parts are four plain slices, some of them repeats, since only then does the compiler drop their bounds checks.
 #[inline(always)]
-fn row_of<const N: usize>(parts: &[&[f64]; N], index: usize) -> [f64; N] {
-    let mut row = [0.0; N];
-    for (number, part) in row.iter_mut().zip(parts) {
-        // A default in place of a panic leaves the loop with one exit, which the vectoriser needs.
-        *number = part.get(index).copied().unwrap_or_default();
+fn update_block<const N: usize, T: Copy>(parts: [&[f64]; N], results: &mut [T], update: impl Fn(T, [f64; N]) -> T) {
+    const { assert!(N <= 4) };
+    let (a, b, c, d) = (parts[0], parts[1 % N], parts[2 % N], parts[3 % N]);
+    let count = results.len();
+    let (a, b, c, d) = (&a[..count], &b[..count], &c[..count], &d[..count]);
+    for index in 0..count {
+        let mut row = [0.0; N];
+        row.copy_from_slice(&[a[index], b[index], c[index], d[index]][..N]);
+        results[index] = update(results[index], row);
     }
-    row
 }
 
-/// Replaces each entry of `results` by `update` of it and of its row of `columns`, in order.
+/// Replaces each entry of `results` by `update` of it and of its row of `columns`.
 #[multiversion(targets("x86_64+avx2+fma"))]
-pub fn update_rows<const N: usize, F: FnMut(f64, [f64; N]) -> f64>(
-    columns: [Column; N],
-    results: &mut [f64],
-    mut update: F,
-) {
-    for_each_block(
-        columns,
-        results.len(),
-        #[inline(always)]
-        |rows, parts| {
-            for (index, result) in results[rows].iter_mut().enumerate() {
-                *result = update(*result, row_of(&parts, index));
-            }
-        },
-    );
+pub fn update_rows<const N: usize, F: Fn(f64, [f64; N]) -> f64>(columns: [Column; N], results: &mut [f64], update: F) {
+    let blocks = Blocks::of(columns);
+    for (number, results) in results.chunks_mut(BLOCK).enumerate() {
+        update_block(
+            blocks.parts(number * BLOCK),
+            results,
+            #[inline(always)]
+            |result, row| update(result, row),
+        );
+    }
 }
 
-/// Sets each entry of `results` to `compute` of its row of `columns`, in order.
+/// Sets each entry of `results` to `compute` of its row of `columns`.
 #[inline(always)]
-pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], mut compute: impl FnMut([f64; N]) -> f64) {
+pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], compute: impl Fn([f64; N]) -> f64) {
     update_rows(
         columns,
         results,
@@ -103,21 +107,17 @@ pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], mut 
 /// Whether each of the first `rows` rows of `columns` passes `test`.
 #[multiversion(targets("x86_64+avx2+fma"))]
 pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], rows: usize, test: F) -> bool {
-    let mut passed = true;
-    for_each_block(
-        columns,
-        rows,
-        #[inline(always)]
-        |rows, parts| {
-            // Storing the verdicts lets the loop vectorise, however `test` branches.
-            let mut failures = [0_u64; BLOCK];
-            for (index, failure) in failures[..rows.len()].iter_mut().enumerate() {
-                *failure = u64::from(!test(row_of(&parts, index)));
-            }
-            passed &= failures.iter().sum::<u64>() == 0;
-        },
-    );
-    passed
+    // Storing the verdicts lets the loop vectorise, however `test` branches.
+    let (blocks, mut failures) = (Blocks::of(columns), [0_u64; BLOCK]);
+    for start in (0..rows).step_by(BLOCK) {
+        update_block(
+            blocks.parts(start),
+            &mut failures[..BLOCK.min(rows - start)],
+            #[inline(always)]
+            |failed, row| failed | u64::from(!test(row)),
+        );
+    }
+    failures.iter().sum::<u64>() == 0
 }
 
 /// Replaces each number by its exponential.

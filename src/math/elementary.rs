@@ -1,6 +1,4 @@
 //! `exp` and `ln` in two forms: the standard library's, and polynomials that vectorise.
-//!
-//! The polynomials use no fused multiply-add, so they give the same bits on every machine.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
@@ -45,26 +43,31 @@ const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 /// Adding this rounds a small double to an integer, which is left in the low bits of the sum.
 const ROUNDER: f64 = (3_u64 << 51) as f64;
 
-/// `1/2!, 1/3!, ...`
-const EXP_SERIES: [f64; 12] = {
-    let (mut series, mut factorial, mut index) = ([0.0; 12], 1.0, 0);
-    while index < series.len() {
-        factorial *= (index + 2) as f64;
-        series[index] = 1.0 / factorial;
-        index += 1;
-    }
-    series
-};
+/// A Chebyshev fit to `(exp(x) - 1 - x) / x²`, for `|x| <= ln(2) / 2`.
+const EXP_SERIES: [f64; 10] = [
+    0.5000000000000001,
+    0.16666666666666669,
+    0.04166666666662413,
+    0.008333333333330062,
+    0.0013888888917213717,
+    0.00019841269863053618,
+    2.4801521295954376e-5,
+    2.7557268459997064e-6,
+    2.7620088445409746e-7,
+    2.510038549551032e-8,
+];
 
-/// `2/3, 2/5, ...`
-const ATANH_SERIES: [f64; 10] = {
-    let (mut series, mut index) = ([0.0; 10], 0);
-    while index < series.len() {
-        series[index] = 2.0 / (2 * index + 3) as f64;
-        index += 1;
-    }
-    series
-};
+/// A Chebyshev fit to `(2 atanh(x) / x - 2) / x²` in `x²`, for `|x| <= 0.18`.
+const ATANH_SERIES: [f64; 8] = [
+    0.6666666666666666,
+    0.40000000000001734,
+    0.285714285703054,
+    0.2222222249891887,
+    0.18181784758998812,
+    0.15386802294523308,
+    0.13254440286672603,
+    0.13229325313123003,
+];
 
 /// A polynomial with an even number of coefficients, in two independent chains of `step`, which multiplies and adds.
 #[inline(always)]
@@ -93,18 +96,12 @@ fn exp_parts(x: f64) -> (f64, f64) {
     (1.0 + (reduced * reduced).mul_add(polynomial(&EXP_SERIES, reduced, f64::mul_add), reduced), rounded)
 }
 
-/// Two to the power of the integer that was added to [`ROUNDER`].
-#[inline(always)]
-fn power_of_two(rounded: f64) -> f64 {
-    f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52)
-}
-
 impl Polynomial {
     /// `exp(x)` for `x <= 0`, with 0 in place of the subnormals.
     #[inline(always)]
     pub(super) fn exp_of_negative(x: f64) -> f64 {
         let (mantissa, rounded) = exp_parts(x);
-        if x < -708.0 { 0.0 } else { mantissa * power_of_two(rounded) }
+        if x < -708.0 { 0.0 } else { mantissa * f64::from_bits(rounded.to_bits().wrapping_add(1023) << 52) }
     }
 }
 
@@ -112,10 +109,9 @@ impl Elementary for Polynomial {
     #[inline(always)]
     fn exp(x: f64) -> f64 {
         let (mantissa, rounded) = exp_parts(x.clamp(-746.0, 710.0));
-        let exponent = rounded - ROUNDER;
         // Scaling in two halves reaches the subnormals and infinity.
-        let half = exponent * 0.5 + ROUNDER;
-        mantissa * power_of_two(half) * power_of_two(exponent - (half - ROUNDER) + ROUNDER)
+        let biased = rounded.to_bits().wrapping_add(2 * 1023);
+        mantissa * f64::from_bits(biased >> 1 << 52) * f64::from_bits(biased.wrapping_sub(biased >> 1) << 52)
     }
 
     #[inline(always)]

@@ -10,6 +10,6 @@ mod ziggurat;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
 pub use weights::{
-    add_product, greatest, log_add, log_complement, log_ratio, log_sum_exp, row_products, sum_and_squares, weight_sums,
+    add_product, greatest, log_add, log_complement, log_ratio, log_sum_exp, row_products, sum, weight_sums,
 };
 pub use ziggurat::standard_normal;

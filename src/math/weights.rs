@@ -54,7 +54,7 @@ pub fn greatest(numbers: &[f64]) -> f64 {
 
 /// The sum of some numbers, and that of their squares. Several running sums let it be vectorised.
 #[inline(always)]
-pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
+fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
     let (blocks, rest) = numbers.as_chunks::<8>();
     let (mut sums, mut squares) = ([0.0; 8], [0.0; 8]);
     for block in blocks {
@@ -64,6 +64,12 @@ pub fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
     rest.iter().fold((sums.iter().sum(), squares.iter().sum()), |(sum, squares), number| {
         (sum + number, squares + number * number)
     })
+}
+
+/// The sum of some numbers.
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+pub fn sum(numbers: &[f64]) -> f64 {
+    sum_and_squares(numbers).0
 }
 
 /// The greatest of some log weights, which is finite, and on its scale the sum of the weights and of their squares.
@@ -103,7 +109,23 @@ pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mu
 /// Adds to `sums` each row of `matrix` times its weight.
 #[multiversion::multiversion(targets("x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
-    for (weight, row) in weights.iter().zip(matrix.chunks_exact(sums.len())) {
-        sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += weight * entry);
+    let width = sums.len();
+    // A strip of the sums stays in registers while every row is added to it.
+    let (strips, rest) = sums.as_chunks_mut::<16>();
+    for (number, strip) in strips.iter_mut().enumerate() {
+        let mut held = *strip;
+        for (weight, row) in weights.iter().zip(matrix.chunks_exact(width)) {
+            let entries = &row[16 * number..][..16];
+            for at in 0..16 {
+                held[at] += weight * entries[at];
+            }
+        }
+        *strip = held;
+    }
+    for (weight, row) in
+        weights.iter().zip(matrix.chunks_exact(width)).take(if rest.is_empty() { 0 } else { usize::MAX })
+    {
+        let entries = &row[width - rest.len()..];
+        rest.iter_mut().zip(entries).for_each(|(sum, entry)| *sum += weight * entry);
     }
 }

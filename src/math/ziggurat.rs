@@ -9,19 +9,19 @@ use rand::RngExt;
 
 use crate::random::Rng;
 
-const LAYERS: usize = 256;
+const LAYERS: usize = 1024;
 
 /// Where the tail starts, and the area that this gives each layer.
-const TAIL: f64 = 3.654_152_885_361_009;
-const AREA: f64 = 0.004_928_673_233_974_658;
+const TAIL: f64 = 4.038_849_846_109_504;
+const AREA: f64 = 0.001_226_324_646_353_088;
 
 /// The half width of each layer from the lowest, and then 0. The lowest is widened to stand for the tail too.
 static WIDTHS: LazyLock<[f64; LAYERS + 1]> = LazyLock::new(|| {
-    let mut widths = [0.0; LAYERS + 1];
-    (widths[0], widths[1]) = (AREA / bell(TAIL), TAIL);
+    let (mut widths, mut height) = ([0.0; LAYERS + 1], bell(TAIL));
+    (widths[0], widths[1]) = (AREA / height, TAIL);
     for layer in 2..LAYERS {
-        let below = widths[layer - 1];
-        widths[layer] = (-2.0 * libm::log(AREA / below + bell(below))).sqrt();
+        height += AREA / widths[layer - 1];
+        widths[layer] = (-2.0 * libm::log(height)).sqrt();
     }
     widths
 });
@@ -51,8 +51,8 @@ fn at_the_edge(layer: usize, x: f64, rng: &mut Rng) -> f64 {
             }
         }
     }
-    let [low, high] = [layer, layer + 1].map(|edge| bell(WIDTHS[edge]));
-    if low + (high - low) * rng.random::<f64>() < bell(x) { x } else { standard_normal(rng) }
+    let height = bell(WIDTHS[layer]) + AREA / WIDTHS[layer] * rng.random::<f64>();
+    if height < bell(x) { x } else { standard_normal(rng) }
 }
 
 #[cfg(test)]

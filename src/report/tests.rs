@@ -128,7 +128,7 @@ fn long_values_show_where_they_differ() {
 
 #[test]
 fn json_has_the_documented_shape() {
-    let stuck = Values::Chains(vec![vec![Some(1.5.into()); 10], vec![Some(f64::INFINITY.into()); 10]]);
+    let stuck = Values::Chains(vec![vec![(Some(1.5.into()), 10)], vec![(Some(f64::INFINITY.into()), 10)]]);
     let predictions = vec![exact(":at", 1, &[("{:x 1}", 1.0)]), uniform(":u", 100.0), predicted(":stuck", 0, stuck)];
     let answer = Answer { predictions, ..Answer::default() };
     let document: serde_json::Value = serde_json::from_str(&written(|out| write_json(out, &answer))).unwrap();

@@ -237,10 +237,12 @@ fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
 
 fn as_distribution(heap: &mut Heap, values: Values) -> Result<Value> {
     let mut weights: IndexMap<Datum, f64, FxBuildHasher> = IndexMap::default();
-    let mut add = |(value, weight)| *weights.entry(value).or_default() += weight;
+    let add = |(value, weight)| *weights.entry(value).or_default() += weight;
     match values {
         Values::Weighted { values, .. } => values.into_iter().for_each(add),
-        Values::Chains(chains) => chains.into_iter().flatten().flatten().for_each(|value| add((value, 1.0))),
+        Values::Chains(chains) => {
+            chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);
+        }
     }
     weights.sort_keys();
     heap.reserve(4 * weights.len())?;

@@ -2,7 +2,7 @@
 //!
 //! The contents alone fix the shape, so the order of insertion never keeps two runs apart. Every listing is sorted.
 
-use super::{FLAT, Heap, Items, Tag, Value};
+use super::{FLAT, Heap, Items, STORED, Tag, Value};
 
 const WAYS: usize = 16;
 
@@ -61,15 +61,60 @@ impl Heap<'_> {
     /// The set of the items of a flat collection, if they are atoms and it is flat too.
     #[inline]
     pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
-        let (mut members, mut count) = ([Value::NIL; FLAT], 0);
-        for &item in self.flat_items(collection)? {
-            if !members[..count].iter().rev().any(|member| member.same(item)) {
-                *members.get_mut(count).filter(|_| item.is_atom())? = item;
-                count += 1;
+        let start = self.top();
+        self.flat_items(collection)?;
+        self.push_cells(collection, collection.extra()..collection.width());
+        // The distinct members gather at the front. `seen` has a bit for each, so most new ones need no search.
+        let (items, mut count, mut seen, mut last) = (&mut self.young[start..], 0, 0_u64, Value::NIL);
+        for at in 0..items.len() {
+            let item = items[at];
+            let bit = 1 << (item.bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
+            if seen & bit != 0 && (item.same(last) || items[..count].iter().any(|member| member.same(item))) {
+                last = item;
+                continue;
+            }
+            if !item.is_atom() || count == FLAT {
+                self.release(start);
+                return None;
+            }
+            (items[count], count, seen, last) = (item, count + 1, seen | bit, item);
+        }
+        self.release(start + count);
+        for sorted in start + 1..start + count {
+            let (member, mut place) = (self.young[sorted], sorted);
+            while place > start && self.order(member, self.young[place - 1]).is_lt() {
+                self.young[place] = self.young[place - 1];
+                place -= 1;
+            }
+            self.young[place] = member;
+        }
+        Some(self.finish(Tag::Set, start))
+    }
+
+    /// The list of the value of `key` in each item of a flat collection, if they are flat maps that hold it in one place.
+    #[inline]
+    pub fn column_of_maps(&mut self, collection: Value, key: Value) -> Option<Value> {
+        let first = *self.flat_items(collection)?.first().filter(|first| first.is(Tag::Map) && key.is_atom())?;
+        let (place, start) = (self.position(first, key)?, self.top());
+        self.push_cells(collection, collection.extra()..collection.width());
+        let ((young, items), [constant, stored]) = (self.young.split_at_mut(start), self.old);
+        for item in items {
+            let region = if item.head & STORED != 0 {
+                stored
+            } else if item.is_young() {
+                &*young
+            } else {
+                constant
+            };
+            match region.get(item.offset() + place..item.offset() + place + 2) {
+                Some(&[found, value]) if item.is(Tag::Map) && place < item.width() && found.same(key) => *item = value,
+                _ => {
+                    self.release(start);
+                    return None;
+                }
             }
         }
-        members[..count].sort_unstable_by(|&a, &b| self.order(a, b));
-        Some(self.alloc(Tag::Set, &members[..count]))
+        Some(self.finish(Tag::List, start))
     }
 
     fn table<const STRIDE: usize>(&mut self, empty: Value, cells: &[Value]) -> Value {
@@ -150,9 +195,10 @@ impl Heap<'_> {
     #[inline]
     pub fn map_insert(&mut self, map: Value, key: Value, value: Value) -> Value {
         if map.is(Tag::Map)
-            && let Some(found) = self.position(map, key)
+            && let Some(found) = self.cells(map).as_chunks::<2>().0.iter().position(|entry| entry[0].same(key))
+            && key.is_atom()
         {
-            return self.with_cell(map, found + 1, value);
+            return self.with_cell(map, 2 * found + 1, value);
         }
         self.insert(map, &[key, value], None, 0)
     }

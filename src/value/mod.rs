@@ -257,7 +257,7 @@ impl Value {
     /// Identity. Interned values are the same exactly when no program can tell them apart.
     #[inline(always)]
     pub fn same(self, other: Value) -> bool {
-        self.head == other.head && self.bits == other.bits
+        self.bits == other.bits && self.head == other.head
     }
 
     /// The words that [`Value::same`] compares, as a key for tables.

@@ -66,7 +66,9 @@ impl Heap<'_> {
             self.push(item);
             backward = rest;
         }
-        self.push_cells(backward, backward.extra()..backward.width());
+        if backward.width() > 0 {
+            self.push_cells(backward, backward.extra()..backward.width());
+        }
         self.young[start..].reverse();
         self.finish(Tag::List, start)
     }

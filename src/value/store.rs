@@ -58,6 +58,12 @@ impl Store {
         Store { region: STORED, ..Store::default() }
     }
 
+    /// An empty store that can grow as large as this one without moving.
+    pub fn successor(&self) -> Store {
+        let (cells, table) = (Vec::with_capacity(self.cells.len()), HashTable::with_capacity(self.table.len()));
+        Store { cells, table, region: self.region }
+    }
+
     /// The number of cells in use.
     pub fn size(&self) -> usize {
         self.cells.len()

@@ -1,12 +1,14 @@
 //! The state of one run, and how a backend drives it.
 
+use smallvec::SmallVec;
+
 use super::memo::Memo;
 use super::op::{COUNTED_SITES, Executable};
 use crate::compile::{Instruction, Join, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
-use crate::value::{Importer, Items, Stack, Value};
+use crate::value::{Importer, Stack, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
@@ -245,8 +247,8 @@ impl<'a> Machine<'a> {
 
     /// The values of the operands of [`Machine::instruction`].
     #[inline]
-    pub fn operands(&self) -> Items {
-        let mut operands = Items::new();
+    pub fn operands(&self) -> SmallVec<[Value; 4]> {
+        let mut operands = SmallVec::new();
         self.instruction().operands.iter().for_each(|&slot| operands.push(self.read(slot)));
         operands
     }

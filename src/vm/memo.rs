@@ -55,13 +55,19 @@ pub(super) struct Open {
 }
 
 /// Spells out `value`. A constant stands for itself, and anything else goes by its cells. Says whether it fitted.
+#[inline(always)]
 fn spell(heap: &Heap, value: Value, key: &mut Vec<Identity>) -> bool {
-    if value.is_constant() {
-        key.push(value.identity());
-        return true;
+    key.push(if value.is_constant() { value.identity() } else { value.shape() });
+    value.is_constant() || key.len() + value.width() <= LONGEST_KEY && spell_cells(heap, value, key)
+}
+
+fn spell_cells(heap: &Heap, value: Value, key: &mut Vec<Identity>) -> bool {
+    for &cell in heap.cells(value) {
+        if !spell(heap, cell, key) {
+            return false;
+        }
     }
-    key.push(value.shape());
-    key.len() + value.width() <= LONGEST_KEY && heap.cells(value).iter().all(|&cell| spell(heap, cell, key))
+    true
 }
 
 impl Machine<'_> {

@@ -68,23 +68,23 @@ fn columns_score_as_single_numbers_do_and_never_give_nan() {
     let points = [EXTREMES, &[f64::INFINITY, f64::NEG_INFINITY]].concat();
     for (family, grid) in scalar_grid(EXTREMES) {
         let kernel = family.kernel().unwrap();
-        let assert_agrees = |parameters: &[f64], x: f64, sum: f64| {
-            let wanted = 1.0 + kernel.log_density(parameters, x);
-            let close = sum == wanted || (sum - wanted).abs() <= 1e-11 * wanted.abs().max(1.0);
-            assert!(close, "{} {parameters:?} at {x:e}: {sum} for {wanted}", family.name());
+        let assert_agrees = |parameters: &[f64], x: f64, score: f64| {
+            let wanted = kernel.log_density(parameters, x);
+            let close = score == wanted || (score - wanted).abs() <= 1e-11 * wanted.abs().max(1.0);
+            assert!(close, "{} {parameters:?} at {x:e}: {score} for {wanted}", family.name());
         };
         for parameters in &grid {
-            let mut sums = vec![1.0; points.len()];
-            kernel.add_log_densities(&shared(parameters), Column::Each(&points), &mut sums);
-            points.iter().zip(sums).for_each(|(&x, sum)| assert_agrees(parameters, x, sum));
+            let mut scores = vec![1.0; points.len()];
+            kernel.score_each(&shared(parameters), Column::Each(&points), &mut scores);
+            points.iter().zip(scores).for_each(|(&x, score)| assert_agrees(parameters, x, score));
         }
         let columns: Vec<Vec<_>> =
             (0..grid[0].len()).map(|index| grid.iter().map(|row| row[index]).collect()).collect();
         let mut each: Vec<_> = columns.iter().map(|column| Column::Each(column)).collect();
         for &x in &points {
-            let mut sums = vec![1.0; grid.len()];
-            kernel.add_log_densities(&each, Column::Same(x), &mut sums);
-            grid.iter().zip(sums).for_each(|(parameters, sum)| assert_agrees(parameters, x, sum));
+            let mut scores = vec![1.0; grid.len()];
+            kernel.score_each(&each, Column::Same(x), &mut scores);
+            grid.iter().zip(scores).for_each(|(parameters, score)| assert_agrees(parameters, x, score));
         }
         assert!(kernel.accepts_each(&each, grid.len()));
         let mut spoiled = columns[0].clone();

@@ -197,8 +197,9 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
     let records: Vec<&Record> = walkers.iter().map(|walker| &walker.record).collect();
     let keys: IndexSet<_, FxBuildHasher> = records.iter().flat_map(|record| record.series.keys()).collect();
     report.add_all(job, keys.into_iter().collect(), |key| {
-        let chains: Vec<_> = records.iter().map(|record| record.values(key, length)).collect();
-        let reached = chains.iter().flatten().flatten().count();
+        let chains: Vec<_> = records.iter().map(|record| record.stretches(key, length)).collect();
+        let reached: usize =
+            chains.iter().flatten().filter(|stretch| stretch.0.is_some()).map(|stretch| stretch.1).sum();
         let mass = Some(reached as f64 / (length * chains.len()) as f64);
         (reached > 0).then(|| Tally { label: key.0.clone(), index: key.1, mass, values: Values::Chains(chains) })
     });

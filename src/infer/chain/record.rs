@@ -91,13 +91,13 @@ impl Record {
         }
     }
 
-    /// The value of one label and index in each of the first `length` draws.
-    pub fn values(&self, key: &(Datum, usize), length: usize) -> Vec<Option<Datum>> {
-        let (mut values, mut value) = (Vec::with_capacity(length), None);
-        for (from, next) in self.series.get(key).into_iter().flatten() {
-            values.resize(length.min(*from), std::mem::replace(&mut value, next.clone()));
-        }
-        values.resize(length, value);
-        values
+    /// The values of one label and index in the first `length` draws, each with the number of draws that it holds for.
+    pub fn stretches(&self, key: &(Datum, usize), length: usize) -> Vec<(Option<Datum>, usize)> {
+        let changes =
+            self.series.get(key).map_or(&[][..], |all| &all[..all.partition_point(|change| change.0 < length)]);
+        let values = [None].into_iter().chain(changes.iter().map(|change| change.1.clone()));
+        let ends = changes.iter().map(|change| change.0).chain([length]);
+        let draws = ends.scan(0, |start, end| Some(end - std::mem::replace(start, end)));
+        values.zip(draws).filter(|stretch| stretch.1 > 0).collect()
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::tape::{Input, Operation, Tape, indices};
 use crate::dist::Kernel;
 use crate::infer::columns::{ColumnFunction, column_function};
-use crate::math::{Column, sum_and_squares};
+use crate::math::{Column, sum};
 use crate::value::{Heap, Tag, Value};
 
 const LEAST_ROWS: usize = 32;
@@ -74,7 +74,9 @@ impl Batch {
 
     /// The sum of the rows' log densities, unless a node is no double or a parameter is wrong.
     pub fn log_weight(&self, values: &[Value], tiles: &mut Vec<f64>) -> Option<f64> {
-        tiles.resize(tiles.len().max((self.terms.len() + 1) * TILE_ROWS), 0.0);
+        if tiles.len() <= self.terms.len() * TILE_ROWS {
+            tiles.resize((self.terms.len() + 1) * TILE_ROWS, 0.0);
+        }
         let mut total = 0.0;
         for start in (0..self.rows).step_by(TILE_ROWS) {
             let (rows, mut held, mut used) = (TILE_ROWS.min(self.rows - start), SmallVec::<[Held; 8]>::new(), 0);
@@ -102,9 +104,8 @@ impl Batch {
             let (earlier, fresh) = tiles.split_at_mut(used * TILE_ROWS);
             let (columns, log_densities) = (columns(&held, earlier, rows), &mut fresh[..rows]);
             self.kernel.accepts_each(&columns[1..], rows).then_some(())?;
-            log_densities.fill(0.0);
-            self.kernel.add_log_densities(&columns[1..], columns[0], log_densities);
-            total += sum_and_squares(log_densities).0;
+            self.kernel.score_each(&columns[1..], columns[0], log_densities);
+            total += sum(log_densities);
         }
         Some(total)
     }

@@ -7,21 +7,26 @@
 
 mod batch;
 mod joint;
+mod laplace;
+mod leap;
 mod proposal;
 mod recorder;
+mod scale;
+mod structure;
 mod tape;
 mod trace;
 
 use rand::RngExt;
+use rand_distr::Exp1;
 
-use self::proposal::Proposer;
-pub use self::recorder::Structure;
+use self::proposal::{Move, Proposer};
+pub use self::structure::{Structure, keeps_early_draw, structure};
 use self::tape::Tape;
 use self::trace::Trace;
 use super::chain::{self, Chain, Record};
 use super::job::{Job, Report};
 use super::particles::Particles;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::options::Shortcut;
 use crate::random::Rng;
 
@@ -29,6 +34,7 @@ use crate::random::Rng;
 const FIRST_PARTICLES: usize = 4;
 /// The tape is dropped once it has failed for this many moves and for over a tenth of all.
 const TAPE_FAILURES: usize = 16;
+const FIT_PRECISION: f64 = (1 << 20) as f64;
 
 struct Mh<'a> {
     trace: Trace<'a>,
@@ -51,16 +57,37 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     })
 }
 
-/// How the draws of one run that satisfies the evidence bear on each other, unless the run is too long to tell.
-pub fn structure(job: &Job, rng: &mut Rng) -> Result<Option<Structure>> {
-    let mut trace = Trace::start(job, Particles::start(job, 1, rng)?)?;
-    Ok(Tape::record(&mut trace, false)?.map(|tape| tape.structure(&trace.sites)))
-}
+impl Mh<'_> {
+    /// Gives the log ratio of the chosen move, and whether the tape could not tell it. The move is made if the ratio is
+    /// at least `least`.
+    #[inline]
+    fn try_move(&mut self, least: f64, rng: &mut Rng) -> Result<(f64, bool)> {
+        let Mh { trace, proposer, tape, .. } = self;
+        let before = rng.clone();
+        if let Some(log_ratio) = tape.as_mut().and_then(|tape| tape.try_move(trace, proposer, least, rng)) {
+            return Ok((log_ratio, false));
+        }
+        // The trace takes the same move, from the same random numbers.
+        *rng = before;
+        trace.refresh()?;
+        Ok((trace.try_move(proposer, least, rng)?, tape.is_some()))
+    }
 
-/// Whether one run that satisfies the evidence still uses, near its end, something drawn near its start.
-pub fn keeps_early_draw(job: &Job, rng: &mut Rng) -> Result<Option<bool>> {
-    let mut trace = Trace::start(job, Particles::start(job, 1, rng)?)?;
-    Ok(Tape::record(&mut trace, false)?.map(|tape| tape.keeps_early_draw()))
+    /// Fits a Gaussian for leaps, if one is due. It reads the posterior off moves that are worked out and never made.
+    fn fit_leap(&mut self, rng: &Rng) -> Result<()> {
+        let Some(start) = self.proposer.joint.start_of_fit(&self.trace.sites) else { return Ok(()) };
+        let watcher = self.trace.job.watcher;
+        self.proposer.chosen = Move::Joint;
+        let fit = laplace::fit(start, |free| {
+            (!watcher.should_stop()).then(|| self.proposer.joint.aim_at(free))?;
+            // The search may go where the chain never would, so a fault there is only a place to keep away from.
+            let (log_density, _) = self.try_move(f64::INFINITY, &mut rng.clone()).ok()?;
+            // Without its last digits, the tape's sum is the trace's.
+            log_density.is_finite().then(|| (log_density * FIT_PRECISION).round() / FIT_PRECISION)
+        });
+        fit.into_iter().for_each(|fit| self.proposer.joint.adopt(fit));
+        if watcher.should_stop() { Err(Fault::interrupted()) } else { Ok(()) }
+    }
 }
 
 impl Chain for Mh<'_> {
@@ -72,27 +99,22 @@ impl Chain for Mh<'_> {
         }
         self.steps += 1;
         trace.collect_if_due(|keep| tape.iter_mut().flat_map(Tape::values_mut).for_each(keep))?;
-        proposer.choose(&trace.sites, rng);
-        let least_log_ratio = (1.0 - rng.random::<f64>()).ln();
-        let before = rng.clone();
-        let accepted = match tape.as_mut().and_then(|tape| tape.try_move(trace, proposer, least_log_ratio, rng)) {
-            Some(accepted) => accepted,
-            None if tape.is_none() => trace.try_move(proposer, least_log_ratio, rng)?,
-            None => {
-                // The move changes the run's course. The trace takes the same one, from the same random numbers.
-                (*rng, self.tape_failures) = (before, self.tape_failures + 1);
-                trace.refresh()?;
-                let accepted = trace.try_move(proposer, least_log_ratio, rng)?;
-                if self.tape_failures >= TAPE_FAILURES && 10 * self.tape_failures > self.steps {
-                    *tape = None;
-                } else if accepted {
-                    *tape = Tape::record(trace, trace.job.options.allows(Shortcut::Lanes))?;
-                }
-                accepted
+        proposer.choose(&trace.sites, tuning, rng);
+        let least_log_ratio = -rng.sample::<f64, _>(Exp1);
+        let (log_ratio, left_the_tape) = self.try_move(least_log_ratio, rng)?;
+        let accepted = log_ratio >= least_log_ratio;
+        if left_the_tape {
+            self.tape_failures += 1;
+            if self.tape_failures >= TAPE_FAILURES && 10 * self.tape_failures > self.steps {
+                self.tape = None;
+            } else if accepted {
+                let batching = self.trace.job.options.allows(Shortcut::Lanes);
+                self.tape = Tape::record(&mut self.trace, batching)?;
             }
-        };
+        }
         if tuning {
-            proposer.tune(&trace.sites, accepted);
+            self.proposer.tune(&self.trace.sites, accepted);
+            self.fit_leap(rng)?;
         }
         Ok(accepted)
     }

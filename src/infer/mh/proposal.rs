@@ -5,6 +5,7 @@ use rand_distr::StandardNormal;
 use rustc_hash::FxHashMap;
 
 use super::joint::Joint;
+use super::scale::Scale;
 use super::trace::Site;
 use crate::dist::{self, Support};
 use crate::random::Rng;
@@ -26,7 +27,7 @@ pub enum Move {
     Single(usize),
     /// Redraws every site from this one on, which frees a chain that hard conditions have locked.
     Suffix(usize),
-    /// Shifts several correlated doubles at once.
+    /// Changes several doubles at once.
     Joint,
 }
 
@@ -62,7 +63,7 @@ pub struct Proposer {
     widths: FxHashMap<(u32, Option<u32>), Tuned>,
     /// The instruction and place of the site that the present move walks.
     walked: Option<(u32, u32)>,
-    joint: Joint,
+    pub joint: Joint,
 }
 
 impl Proposer {
@@ -80,13 +81,13 @@ impl Proposer {
 
     /// The chance of each kind of move never depends on the run, so the ratio need not count it.
     #[inline]
-    pub fn choose(&mut self, sites: &[Site], rng: &mut Rng) {
+    pub fn choose(&mut self, sites: &[Site], tuning: bool, rng: &mut Rng) {
         let (kind, site) = (rng.random::<f64>(), rng.random_range(0..sites.len()));
         self.walked = None;
         self.chosen = if kind < self.suffix_chance {
             Move::Suffix(site)
         } else if 1.0 - kind <= self.joint.chance() {
-            self.joint.draw_shifts(rng);
+            self.joint.choose(sites, tuning, rng);
             Move::Joint
         } else {
             Move::Single(site)
@@ -108,12 +109,13 @@ impl Proposer {
     pub fn revise(&mut self, heap: &mut Heap, place: usize, site: &Site, dist: Value, rng: &mut Rng) -> Revision {
         match self.chosen {
             Move::Suffix(_) => return Revision::Redraw,
-            Move::Joint => {
-                return self.joint.shifted(place, site).map_or(Revision::Keep, |value| Revision::Set(value, 0.0));
-            }
+            Move::Joint => return self.joint.revise(place),
             Move::Single(_) => {}
         }
         let support = dist::numbered(dist.extra()).support(heap, dist);
+        if let Support::Interval(low, high) = support {
+            self.joint.note_scale(place, Scale(low, high));
+        }
         let redraw_chance = match support {
             Support::Interval(..) | Support::Simplex | Support::Vectors => REDRAW_CHANCE,
             Support::Finite(size) | Support::Countable(size) if size >= LEAST_OUTCOMES_TO_WALK => 0.5,
@@ -153,8 +155,7 @@ fn walk(heap: &mut Heap, support: Support, value: Value, step: f64, rng: &mut Rn
         return Some((Value::int(value.as_int()?.checked_add(whole as i64)?), 0.0));
     }
     if let Support::Interval(low, high) = support {
-        return walk_between(low, high, value.as_float()?, step)
-            .map(|(moved, log_odds)| (Value::float(moved), log_odds));
+        return Scale(low, high).walk(value.as_float()?, step).map(|(moved, log_odds)| (Value::float(moved), log_odds));
     }
     let mut items: Items = heap.items(value).ok()?;
     let one = rng.random_range(0..items.len());
@@ -165,27 +166,9 @@ fn walk(heap: &mut Heap, support: Support, value: Value, step: f64, rng: &mut Rn
         // Two parts of a simplex share their sum anew.
         let other = (one + rng.random_range(1..items.len().max(2))) % items.len();
         let (part, sum) = (items[one].as_float()?, items[one].as_float()? + items[other].as_float()?);
-        let (moved, log_odds) = walk_between(0.0, sum, part, step).filter(|_| one != other)?;
+        let (moved, log_odds) = Scale(0.0, sum).walk(part, step).filter(|_| one != other)?;
         (items[one], items[other]) = (Value::float(moved), Value::float(sum - moved));
         log_odds
     };
     Some((heap.vector(&items), log_odds))
-}
-
-/// A draw that would round to a bound is clamped beside it, and holds more than its density says. So no walk starts or
-/// ends that near to one, and only a draw from the prior goes there.
-fn walk_between(low: f64, high: f64, x: f64, step: f64) -> Option<(f64, f64)> {
-    let moved = match (low.is_finite(), high.is_finite()) {
-        (false, false) => x + step,
-        (true, false) => low + (x - low) * step.exp(),
-        (false, true) => high - (high - x) * step.exp(),
-        (true, true) => low + (high - low) / (1.0 + (high - x) / (x - low) * (-step).exp()),
-    };
-    let mut log_jacobian = 0.0;
-    for (bound, side) in [(low, 1.0), (high, -1.0)].into_iter().filter(|bound| bound.0.is_finite()) {
-        let (before, after) = (side * (x - bound), side * (moved - bound));
-        (before.min(after) > (1e-12 * bound.abs()).max(1e-290)).then_some(())?;
-        log_jacobian += after.ln() - before.ln();
-    }
-    (x.abs().max(moved.abs()) < 1e290).then_some((moved, log_jacobian))
 }

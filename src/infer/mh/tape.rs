@@ -169,8 +169,8 @@ impl Tape {
 
     /// As [`Trace::try_move`], unless the move changes the run's course.
     #[inline]
-    pub fn try_move(&mut self, trace: &mut Trace, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Option<bool> {
-        let Some(reach) = proposer.reach(&trace.sites) else { return Some(false) };
+    pub fn try_move(&mut self, trace: &mut Trace, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Option<f64> {
+        let Some(reach) = proposer.reach(&trace.sites) else { return Some(f64::NEG_INFINITY) };
         let (top, unreported) = (trace.machine.cx.heap.top(), self.unreported.as_ref().map_or(0, Vec::len));
         let revised = &self.node_of_site[reach.start..reach.end.min(self.node_of_site.len())];
         revised.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
@@ -189,7 +189,11 @@ impl Tape {
             self.unreported.iter_mut().for_each(|changed| changed.truncate(unreported));
             trace.machine.cx.heap.release(top);
         }
-        (!matches!(outcome, Err(Halt::Unknown))).then_some(accepted)
+        match outcome {
+            Ok(log_ratio) => Some(log_ratio),
+            Err(Halt::Impossible) => Some(f64::NEG_INFINITY),
+            Err(Halt::Unknown) => None,
+        }
     }
 
     /// Recomputes the pending nodes, which lie in `words`, and all that they change. Gives the log ratio.

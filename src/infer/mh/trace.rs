@@ -152,9 +152,9 @@ impl<'a> Trace<'a> {
         Ok(())
     }
 
-    /// Makes the move that `proposer` has chosen, if the log of its ratio is at least `least`.
-    pub fn try_move(&mut self, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Result<bool> {
-        let Some(reach) = proposer.reach(&self.sites) else { return Ok(false) };
+    /// Gives the log ratio of the move that `proposer` has chosen, and makes the move if that is at least `least`.
+    pub fn try_move(&mut self, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Result<f64> {
+        let Some(reach) = proposer.reach(&self.sites) else { return Ok(f64::NEG_INFINITY) };
         let rejoins = self.job.options.allows(Shortcut::Rejoin);
         let first = if rejoins { 1 + reach.start / SITES_PER_STRETCH } else { 0 };
         let (top, mut log_ratio) = (self.machine.cx.heap.top(), 0.0);
@@ -178,7 +178,7 @@ impl<'a> Trace<'a> {
             let site = revised(heap, known.unwrap_or(&old[0]), dist, revision, &mut log_ratio, rng)?;
             Some((Site { pc, kind, ..site }, rejoins && place + 1 >= reach.end && matcher.agrees_up_to(place + 1)))
         })?;
-        let accepted = end.filter(|&end| {
+        let log_ratio = end.map_or(f64::NEG_INFINITY, |end| {
             let evidence = |stretches: &[Stretch]| stretches.iter().map(|stretch| stretch.log_weight).sum::<f64>();
             let (old, new) = (self.sites.len(), first_site(first) + self.fresh.sites.len());
             let choice = match proposer.chosen {
@@ -188,13 +188,13 @@ impl<'a> Trace<'a> {
                 }
                 _ => 0.0,
             };
-            log_ratio + evidence(&self.fresh.stretches) - evidence(&self.stretches[first..end]) + choice >= least
+            log_ratio + evidence(&self.fresh.stretches) - evidence(&self.stretches[first..end]) + choice
         });
-        match accepted {
+        match end.filter(|_| log_ratio >= least) {
             Some(end) => self.adopt(first..end),
             None => self.machine.cx.heap.release(top),
         }
-        Ok(accepted.is_some())
+        Ok(log_ratio)
     }
 
     /// Runs from stretch `first` into `fresh`. `site_for` gives each draw's site and whether the run may rejoin the old

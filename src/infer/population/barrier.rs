@@ -3,7 +3,7 @@
 //! The cohorts are cut into chunks by their sizes alone. Each chunk has its own random stream, and they are merged in
 //! order, so any number of threads gives the same bits.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::cohort::{Cohort, Next};
 use super::control::{Going, SLACK};
 use super::ledger::{Entry, Slot};
+use super::pool::Pool;
 use super::trellis::END;
 use super::worker::{Arrival, End, Outbox, Worker};
 use super::{Ending, Population};
@@ -26,7 +27,11 @@ const CHUNK_COST: usize = 256;
 const GRACE: Duration = Duration::from_millis(500);
 
 /// The memory of workers that are not running.
-pub type Spares = Mutex<Vec<(Scratch, Outbox)>>;
+#[derive(Default)]
+pub struct Spares {
+    workers: Vec<(Scratch, Pool)>,
+    outboxes: Vec<Outbox>,
+}
 
 fn cost(cohort: &Cohort) -> usize {
     if cohort.block.is_some() { 1 + cohort.rows as usize / 16 } else { (cohort.rows as usize / 4).clamp(1, 64) }
@@ -74,14 +79,15 @@ impl Population<'_> {
 
     fn work(&self, chunk: u64, mut cohorts: impl Iterator<Item = Cohort>, share: u64) -> Result<Outbox> {
         let spares = || self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        let (scratch, outbox) = spares().pop().unwrap_or_default();
+        let (scratch, pool) = spares().workers.pop().unwrap_or_default();
+        let outbox = spares().outboxes.pop().unwrap_or_default();
         let mut machine = self.job.machine(&self.store, scratch);
         machine.mode = self.mode;
         let rng = random::stream(self.seed, &[self.barriers, chunk]);
-        let mut worker = Worker { job: self.job, plan: &self.plan, machine, rng, outbox, share };
+        let mut worker = Worker { job: self.job, plan: &self.plan, machine, rng, outbox, pool, share };
         worker.outbox.furthest = self.log.furthest.bar();
         cohorts.try_for_each(|cohort| worker.advance(cohort))?;
-        spares().push((worker.machine.into_scratch(), Outbox::default()));
+        spares().workers.push((worker.machine.into_scratch(), worker.pool));
         Ok(worker.outbox)
     }
 
@@ -145,15 +151,7 @@ impl Population<'_> {
         outbox.notes.clear();
         outbox.cells = cells.into_nursery();
         outbox.cells.clear();
-        if let Some(spare) = self
-            .spares
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter_mut()
-            .find(|spare| spare.1.arrivals.capacity() == 0)
-        {
-            spare.1 = outbox;
-        }
+        self.spares.get_mut().unwrap_or_else(PoisonError::into_inner).outboxes.push(outbox);
         Ok(self.check_memory()?.and_then(|()| crowded.map_or(Ok(()), |number| self.relieve(number))))
     }
 

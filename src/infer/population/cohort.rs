@@ -7,7 +7,7 @@ use crate::value::Value;
 use crate::vm::Odometer;
 
 /// The rows that run side by side. Their columns stay in the processor's cache.
-pub const BLOCK_ROWS: usize = 1024;
+pub const BLOCK_ROWS: usize = 2048;
 /// With fewer rows than this, running each alone is faster.
 pub const LEAST_LANE_ROWS: usize = 8;
 

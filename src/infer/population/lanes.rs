@@ -9,6 +9,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::cohort::{Block, Cohort, LEAST_LANE_ROWS, Next};
+use super::pool::Pool;
 use super::schedule::Stop;
 use super::worker::{Arrival, End, Leave, Worker};
 use crate::compile::{Join, Kind};
@@ -17,9 +18,9 @@ use crate::fault::Result;
 use crate::infer::columns::column_function;
 use crate::infer::forward;
 use crate::library::{self, Purity};
-use crate::math::{all_rows, sum_and_squares};
+use crate::math::{all_rows, sum, update_rows};
 use crate::options::Shortcut;
-use crate::value::{Heap, Identity, Items, Tag, Value};
+use crate::value::{Heap, Holds, Identity, Items, Tag, Value};
 use crate::vm::{Death, Pause, Predicted, Resume};
 
 /// Resampling copies every column, so a run that keeps its history would cost the square of its length.
@@ -198,11 +199,11 @@ impl Worker<'_> {
                 accepted.then(|| self.apply(lanes, callee.extra(), arguments)).flatten()
             }
             (Kind::Observe, &[dist, value]) => {
-                self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, &added, value))?
+                self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, added, value))?
             }
             (Kind::Factor, &[lane]) if lane.is(Tag::Lane) => {
                 let added = lanes.block.columns[lane.bits() as usize].clone();
-                self.weigh(lanes, &added, lane)?
+                self.weigh(lanes, added, lane)?
             }
             _ => None,
         };
@@ -214,7 +215,7 @@ impl Worker<'_> {
         let heap = &mut self.machine.cx.heap;
         let is_nested = |&argument: &Value| argument.is_compound() && heap.holds_unknown(argument);
         if let Some(function) = column_function(builtin.name, arguments.len()) {
-            let mut column = vec![0.0; rows];
+            let mut column = self.pool.take(rows);
             function(&lanes.columns(heap, arguments)?, &mut column);
             return Some(self.give(lanes.lane(column)));
         }
@@ -223,13 +224,12 @@ impl Worker<'_> {
             return all_rows([Column::Each(&column)], rows, |[x]| !x.is_nan()).then(|| self.give(lanes.lane(column)));
         }
         let is_flat = !arguments.iter().any(is_nested);
-        let mut results = Vec::with_capacity(rows);
+        let (mut results, mut own) = (Vec::new(), arguments.to_vec());
         for row in (0..rows).take_while(|_| builtin.purity != Purity::Effect) {
             let top = self.machine.cx.heap.top();
-            let own: Items = arguments
-                .iter()
-                .map(|&argument| in_row(&mut self.machine.cx.heap, &lanes.block, row, argument))
-                .collect();
+            for (own, &argument) in own.iter_mut().zip(arguments).filter(|pair| pair.1.may_hold(Holds::Unknown)) {
+                *own = in_row(&mut self.machine.cx.heap, &lanes.block, row, argument);
+            }
             let result = (builtin.run)(&mut self.machine.cx, &own).ok()?;
             if let Some(kernel) =
                 kernel_of(result).filter(|_| is_flat && dist::numbered(result.extra()).name() == builtin.name)
@@ -273,15 +273,15 @@ impl Worker<'_> {
         } else {
             kernel.encode(value).map(Column::Same)
         };
-        let mut log_densities = vec![0.0; lanes.block.len()];
-        kernel.add_log_densities(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
+        let mut log_densities = self.pool.take(lanes.block.len());
+        kernel.score_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
         Some(log_densities)
     }
 
     /// Adds to each row's log weight. Rows that die leave at once, before they can fault.
-    fn weigh(&mut self, lanes: &mut Lanes, added: &[f64], value: Value) -> Result<Option<Then>> {
+    fn weigh(&mut self, lanes: &mut Lanes, added: Vec<f64>, value: Value) -> Result<Option<Then>> {
         let rows = added.len();
-        let all_finite = sum_and_squares(added).0.is_finite();
+        let all_finite = sum(&added).is_finite();
         let living: Vec<u32> = (0..if all_finite { 0 } else { rows as u32 })
             .filter(|&row| added[row as usize] != f64::NEG_INFINITY)
             .collect();
@@ -290,7 +290,8 @@ impl Worker<'_> {
         }
         let death = Death { pc: self.machine.pc(), value };
         self.machine.weigh(0.0, value)?;
-        lanes.block.log_weights.iter_mut().zip(added).for_each(|(log_weight, added)| *log_weight += added);
+        update_rows([Column::Each(&added)], &mut lanes.block.log_weights, |log_weight, [added]| log_weight + added);
+        self.pool.put(added);
         lanes.reweighed = true;
         if !all_finite && living.len() < rows {
             self.bury((rows - living.len()) as u32, death);
@@ -310,7 +311,7 @@ impl Worker<'_> {
                 Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect())
             });
         };
-        let mut draws = vec![0.0; rows];
+        let mut draws = self.pool.take(rows);
         kernel.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
         Some(match kernel.decode(draws[0]).is(Tag::Float) {
             true => self.give(lanes.lane(draws)),
@@ -395,7 +396,7 @@ impl Worker<'_> {
             }
         }
         let mut values = [self.machine.freeze(if stop == Stop::Draw { Resume::Across } else { Resume::Before }), dist];
-        renumber(&mut self.machine.cx.heap, &mut lanes.block, &mut values);
+        renumber(&mut self.machine.cx.heap, &mut self.pool, &mut lanes.block, &mut values);
         let [run, dist] = values.map(|value| self.post(value, true));
         let next = if stop == Stop::Draw { Next::Draw(dist) } else { Next::Resume };
         let cohort = Cohort { run, next, block: Some(Box::new(lanes.block)), ..lanes.cohort };
@@ -408,7 +409,7 @@ impl Worker<'_> {
         let run = self.machine.freeze(Resume::Before);
         let mut values: Vec<Value> =
             [run].into_iter().chain(predictions.iter().map(|predicted| predicted.value)).collect();
-        renumber(&mut self.machine.cx.heap, &mut lanes.block, &mut values);
+        renumber(&mut self.machine.cx.heap, &mut self.pool, &mut lanes.block, &mut values);
         predictions.iter_mut().zip(&values[1..]).for_each(|(predicted, &value)| predicted.value = value);
         self.machine.thaw(values[0], lanes.cohort.odometer);
         *self.machine.predictions() = predictions;
@@ -421,7 +422,7 @@ fn kernel_of(dist: Value) -> Option<&'static dyn Kernel> {
 }
 
 /// Numbers the lanes of `values` in the order met, and drops every other column. Equal futures then have equal runs.
-fn renumber(heap: &mut Heap, block: &mut Block, values: &mut [Value]) {
+fn renumber(heap: &mut Heap, pool: &mut Pool, block: &mut Block, values: &mut [Value]) {
     let mut old = std::mem::take(&mut block.columns);
     let mut numbers: SmallVec<[Option<usize>; 16]> = smallvec::smallvec![None; old.len()];
     let mut renumbered = |lane: Value| {
@@ -432,4 +433,7 @@ fn renumber(heap: &mut Heap, block: &mut Block, values: &mut [Value]) {
         Value::unknown(Tag::Lane, *number)
     };
     values.iter_mut().for_each(|value| *value = heap.substitute(*value, &mut renumbered));
+    old.into_iter().for_each(|column| pool.put(column));
+    // A column from the pool may have room for far more rows.
+    block.columns.iter_mut().for_each(|column| column.shrink_to(4 * column.len()));
 }

@@ -117,11 +117,20 @@ impl Ledger {
         ess_bound: Option<f64>,
     ) -> Result<Tally> {
         let ess = ess_bound.map(|bound| distinct_rows(heap, entries).min(bound));
-        let mut values = Vec::with_capacity(entries.len().min(1024));
+        let mut values = Vec::with_capacity(if entries.first().is_some_and(|entry| entry.value.is_compound()) {
+            0
+        } else {
+            entries.len()
+        });
         // A large value is exported once, however many edges carry it.
         let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
         for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
-            if let Some(datum) = entry.value.as_datum() {
+            // The commonest kinds are written in place, where any other is put together and then copied.
+            if let Some(number) = entry.value.as_int() {
+                values.push((Datum::Int(number), entry.weight));
+            } else if let Some(number) = entry.value.as_float() {
+                values.push((Datum::Float(number), entry.weight));
+            } else if let Some(datum) = entry.value.as_datum() {
                 values.push((datum, entry.weight));
             } else {
                 *compound.entry(entry.value.identity()).or_default() += entry.weight;

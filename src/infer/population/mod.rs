@@ -13,10 +13,13 @@ mod lanes;
 mod ledger;
 mod lockstep;
 mod log;
+mod pool;
 mod readout;
 mod schedule;
 mod trellis;
 mod worker;
+
+use std::sync::Mutex;
 
 use self::barrier::Spares;
 use self::cohort::{Cohort, Next};
@@ -102,7 +105,7 @@ pub struct Population<'a> {
     ledger: Ledger,
     fans: Fans,
     importer: Importer,
-    spares: Spares,
+    spares: Mutex<Spares>,
     seed: u64,
     rng: Rng,
     barriers: u64,
@@ -143,7 +146,7 @@ impl<'a> Population<'a> {
             ledger: Ledger::default(),
             fans: Fans::default(),
             importer: Importer::default(),
-            spares: Spares::default(),
+            spares: Mutex::default(),
             seed: 0,
             rng: random::stream(0, &[]),
             barriers: 0,
@@ -292,7 +295,7 @@ impl<'a> Population<'a> {
         if self.store.size() + tables <= self.collect_at[0] {
             return;
         }
-        let (mut fresh, mut roots) = (Store::for_runs(), 0);
+        let (mut fresh, mut roots) = (self.store.successor(), 0);
         self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
             let notes = trellis.notes.iter_mut().map(|note| &mut note.value);
             let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);

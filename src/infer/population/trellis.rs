@@ -26,8 +26,11 @@ pub struct Trellis {
     /// The values of the bands, all of which are constants.
     pub band_values: Vec<Value>,
     fans: Vec<Fan>,
-    members: Vec<Member>,
+    /// Fans that follow each other mostly have one layout, and then share their parts of these two.
+    members: Vec<Seat>,
     children: Vec<Node>,
+    /// The weight of each member of each fan.
+    weights: Vec<f64>,
     /// The probabilities of the distributions in fans, one after another.
     pub probabilities: Vec<f64>,
 }
@@ -63,7 +66,18 @@ struct Fan {
     position: usize,
     members: std::ops::Range<usize>,
     children: std::ops::Range<usize>,
+    /// The nodes in its layout count from these.
+    first_parent: Node,
+    first_child: Node,
+    weights: usize,
     log_scale: f64,
+}
+
+/// A [`Member`] in the layout of a fan.
+#[derive(Clone, Copy, PartialEq)]
+struct Seat {
+    parent: Node,
+    probabilities: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -83,8 +97,19 @@ enum Part<'a> {
 
 impl Default for Trellis {
     fn default() -> Trellis {
-        let (edges, notes, bands, band_values, fans, members, children, probabilities) = Default::default();
-        Trellis { totals: vec![0.0; 2], edges, notes, bands, band_values, fans, members, children, probabilities }
+        let (edges, notes, bands, band_values, fans, members, children, weights, probabilities) = Default::default();
+        Trellis {
+            totals: vec![0.0; 2],
+            edges,
+            notes,
+            bands,
+            band_values,
+            fans,
+            members,
+            children,
+            weights,
+            probabilities,
+        }
     }
 }
 
@@ -99,15 +124,17 @@ impl Trellis {
         self.fans.clear();
         self.members.clear();
         self.children.clear();
+        self.weights.clear();
     }
 
     /// A measure of the work of a pass.
     pub fn size(&self) -> usize {
-        self.edges.len() + self.notes.len() + self.members.len()
+        self.edges.len() + self.notes.len() + self.weights.len()
     }
 
     pub fn bytes(&self) -> usize {
-        32 * self.size()
+        32 * (self.edges.len() + self.notes.len())
+            + 16 * (self.weights.len() + self.members.len())
             + 8 * (self.totals.len() + self.probabilities.len())
             + 4 * self.children.len()
             + 16 * self.band_values.len()
@@ -158,12 +185,40 @@ impl Trellis {
         child
     }
 
-    pub fn fan(&mut self, log_scale: f64, members: impl Iterator<Item = Member>, children: impl Iterator<Item = Node>) {
-        let starts = (self.members.len(), self.children.len());
-        self.members.extend(members);
-        self.children.extend(children);
-        let (members, children) = (starts.0..self.members.len(), starts.1..self.children.len());
-        self.fans.push(Fan { position: self.edges.len(), members, children, log_scale });
+    pub fn fan(
+        &mut self,
+        log_scale: f64,
+        members: impl Iterator<Item = Member> + Clone,
+        children: impl Iterator<Item = Node> + Clone,
+    ) {
+        let first_parent = members.clone().next().map_or(0, |member| member.parent);
+        let (first_child, weights) = (children.clone().next().unwrap_or(0), self.weights.len());
+        self.weights.extend(members.clone().map(|member| member.weight));
+        let seat = |member: Member| Seat {
+            parent: member.parent.wrapping_sub(first_parent),
+            probabilities: member.probabilities,
+        };
+        let members = append_unless_repeated(&mut self.members, members.map(seat));
+        let children =
+            append_unless_repeated(&mut self.children, children.map(|child| child.wrapping_sub(first_child)));
+        let position = self.edges.len();
+        self.fans.push(Fan { position, members, children, first_parent, first_child, weights, log_scale });
+    }
+
+    #[inline]
+    fn members_of(&self, fan: &Fan) -> impl Iterator<Item = Member> + Clone + use<'_> {
+        let (seats, first) = (&self.members[fan.members.clone()], fan.first_parent);
+        seats.iter().zip(&self.weights[fan.weights..]).map(move |(seat, &weight)| Member {
+            parent: first.wrapping_add(seat.parent),
+            probabilities: seat.probabilities,
+            weight,
+        })
+    }
+
+    #[inline]
+    fn children_of(&self, fan: &Fan) -> impl Iterator<Item = Node> + Clone + use<'_> {
+        let first = fan.first_child;
+        self.children[fan.children.clone()].iter().map(move |&child| first.wrapping_add(child))
     }
 
     fn backward(&self) -> impl Iterator<Item = Part<'_>> {
@@ -207,22 +262,19 @@ impl Trellis {
                 }
                 Part::Edge(..) => {}
                 Part::Fan(fan) => {
-                    let children = &self.children[fan.children.clone()];
                     ratios.clear();
-                    ratios.extend(children.iter().map(|&child| fan.log_scale - self.totals[child as usize]));
+                    ratios.extend(self.children_of(fan).map(|child| fan.log_scale - self.totals[child as usize]));
                     crate::math::exp_each(&mut ratios);
-                    ratios.iter_mut().zip(children).for_each(|(ratio, &child)| {
-                        *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 }
-                    });
-                    let members = &self.members[fan.members.clone()];
+                    for (ratio, child) in ratios.iter_mut().zip(self.children_of(fan)) {
+                        *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 };
+                    }
                     starts.clear();
-                    starts.extend(members.iter().map(|member| member.probabilities as usize));
-                    sums.resize(members.len(), 0.0);
+                    starts.extend(self.members_of(fan).map(|member| member.probabilities as usize));
+                    sums.resize(starts.len(), 0.0);
                     crate::math::row_products(&self.probabilities, &starts, &ratios, &mut sums);
-                    members
-                        .iter()
-                        .zip(&sums)
-                        .for_each(|(member, sum)| masses[member.parent as usize] += member.weight * sum);
+                    for (member, sum) in self.members_of(fan).zip(&sums) {
+                        masses[member.parent as usize] += member.weight * sum;
+                    }
                 }
             }
         }
@@ -243,13 +295,13 @@ impl Trellis {
                     }
                 }
                 Part::Fan(fan) => {
-                    for (outcome, &child) in self.children[fan.children.clone()].iter().enumerate() {
+                    for (outcome, child) in self.children_of(fan).enumerate() {
                         if !walkers.0.contains_key(&child) {
                             continue;
                         }
                         let scale = self.share(fan.log_scale, child);
-                        for member in &self.members[fan.members.clone()] {
-                            let share = || scale * member.weight * self.probabilities_of(member, fan)[outcome];
+                        for member in self.members_of(fan) {
+                            let share = || scale * member.weight * self.probabilities_of(&member, fan)[outcome];
                             walkers
                                 .leave(child, share)
                                 .into_iter()
@@ -274,8 +326,8 @@ impl Trellis {
             match part {
                 Part::Edge(edge, _) => live[edge.parent as usize] |= live[edge.child as usize],
                 Part::Fan(fan) => {
-                    let is_live = self.children[fan.children.clone()].iter().any(|&child| live[child as usize]);
-                    self.members[fan.members.clone()].iter().for_each(|member| live[member.parent as usize] |= is_live);
+                    let is_live = self.children_of(fan).any(|child| live[child as usize]);
+                    self.members_of(fan).for_each(|member| live[member.parent as usize] |= is_live);
                     live_fans.push(is_live);
                 }
             }
@@ -295,15 +347,19 @@ impl Trellis {
         self.edges.iter_mut().flat_map(|edge| [&mut edge.parent, &mut edge.child]).for_each(renumber);
         // The dead children of a live fan all become one node, which no mass reaches.
         let nowhere = renumbered[live.len()];
-        let (fans, members, children) =
-            (std::mem::take(&mut self.fans), std::mem::take(&mut self.members), std::mem::take(&mut self.children));
-        for (fan, _) in fans.into_iter().zip(live_fans.iter().rev()).filter(|fan| *fan.1) {
-            let members = members[fan.members]
-                .iter()
-                .map(|member| Member { parent: renumbered[member.parent as usize], ..*member });
-            let children = children[fan.children]
-                .iter()
-                .map(|&child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
+        let old = Trellis {
+            fans: std::mem::take(&mut self.fans),
+            members: std::mem::take(&mut self.members),
+            children: std::mem::take(&mut self.children),
+            weights: std::mem::take(&mut self.weights),
+            ..Trellis::default()
+        };
+        for (fan, _) in old.fans.iter().zip(live_fans.iter().rev()).filter(|fan| *fan.1) {
+            let members =
+                old.members_of(fan).map(|member| Member { parent: renumbered[member.parent as usize], ..member });
+            let children = old
+                .children_of(fan)
+                .map(|child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
             self.fan(fan.log_scale, members, children);
             self.fans.last_mut().into_iter().for_each(|kept| kept.position = moved_edges[fan.position] as usize);
         }
@@ -312,6 +368,18 @@ impl Trellis {
         self.totals.push(f64::INFINITY);
         roots(&mut |node| renumber(node));
     }
+}
+
+/// Where `items` lie in `list`, which gains them unless it ends in them already.
+#[inline]
+fn append_unless_repeated<T: PartialEq>(list: &mut Vec<T>, items: impl Iterator<Item = T>) -> std::ops::Range<usize> {
+    let start = list.len();
+    list.extend(items);
+    let count = list.len() - start;
+    if list[..start].ends_with(&list[start..]) {
+        list.truncate(start);
+    }
+    list.len() - count..list.len()
 }
 
 /// For each item and for the end, how many of the items before it are kept.

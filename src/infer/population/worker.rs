@@ -6,6 +6,7 @@ use rand::RngExt;
 
 use super::Plan;
 use super::cohort::{Cohort, Next};
+use super::pool::Pool;
 use super::schedule::Stop;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
@@ -60,6 +61,7 @@ pub struct Worker<'a> {
     pub machine: Machine<'a>,
     pub rng: Rng,
     pub outbox: Outbox,
+    pub pool: Pool,
     /// The most outcomes that one enumerated run may have without asking the others.
     pub share: u64,
 }

@@ -46,6 +46,7 @@ pub struct Columns {
     pub all: Vec<Column>,
     by_origin: FxHashMap<(usize, usize, SmallVec<[Identity; 4]>), usize>,
     by_values: FxHashMap<Box<[Identity]>, usize>,
+    scores: Vec<f64>,
     /// The cells of all columns.
     pub size: usize,
 }
@@ -112,7 +113,9 @@ impl Columns {
             && let Some(x) = kernel.encode(value)
         {
             let columns: SmallVec<[math::Column; 3]> = parameters.iter().map(|numbers| as_column(numbers)).collect();
-            kernel.add_log_densities(&columns, math::Column::Same(x), log_weights);
+            self.scores.resize(log_weights.len(), 0.0);
+            kernel.score_each(&columns, math::Column::Same(x), &mut self.scores);
+            log_weights.iter_mut().zip(&self.scores).for_each(|(log_weight, score)| *log_weight += score);
             return Some(());
         }
         for (log_weight, &dist) in log_weights.iter_mut().zip(values.iter()) {
