@@ -55,10 +55,23 @@ pub trait Family: Declared {
         None
     }
 
+    /// Where its centre lies, if it is a family of vectors that one argument only shifts.
+    fn centre(&self) -> Option<Centre> {
+        None
+    }
+
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
     fn kernel(&self) -> Option<&dyn Kernel> {
         None
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct Centre {
+    /// The index of the argument.
+    pub argument: usize,
+    /// The first of the cells that have its numbers, and that alone are read for them.
+    pub cell: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -124,6 +137,11 @@ pub trait Kernel: Sync {
     /// It is NaN only if `x` is, which [`Family::log_density`] makes a fault.
     fn log_density(&self, parameters: &[f64], x: f64) -> f64;
 
+    /// The log density of `value`, unless it or the parameters are wrong.
+    fn score(&self, parameters: &[f64], value: Value) -> Option<f64> {
+        self.encode(value).filter(|_| self.accepts(parameters)).map(|x| self.log_density(parameters, x))
+    }
+
     /// The least and the greatest `x` of the support, which may be infinite.
     fn bounds(&self, parameters: &[f64]) -> (f64, f64);
 
@@ -163,8 +181,12 @@ pub(super) fn scored_number(family: &dyn Family, heap: &Heap, value: Value) -> R
 /// `value` as a vector of `count` numbers to score under `family`.
 pub(super) fn scored_numbers(family: &dyn Family, heap: &mut Heap, value: Value, count: usize) -> Result<Numbers> {
     let items = if value.is_sequential() { heap.items(value)? } else { Default::default() };
-    let numbers: Option<Numbers> = items.iter().map(|&item| heap.number(item).filter(|x| !x.is_nan())).collect();
-    numbers
-        .filter(|numbers| numbers.len() == count)
-        .ok_or_else(|| unscorable(family, heap, &format!("a vector of {count} numbers"), value))
+    let mut numbers = Numbers::new();
+    for &item in &items {
+        numbers.push(heap.number(item).unwrap_or(f64::NAN));
+    }
+    if numbers.len() != count || numbers.iter().any(|x| x.is_nan()) {
+        return Err(unscorable(family, heap, &format!("a vector of {count} numbers"), value));
+    }
+    Ok(numbers)
 }

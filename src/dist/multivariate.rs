@@ -11,7 +11,7 @@ use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_nu
 use super::continuous::{student_constant, student_spread, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
-use super::family::{scored_numbers, unscorable};
+use super::family::{Centre, scored_numbers, unscorable};
 use super::samplers::{self, half, shifted, standard_normal, student_factor};
 use super::{Family, Support};
 use crate::fault::{Fault, Result};
@@ -93,9 +93,13 @@ struct Ellipse<'a> {
 }
 
 impl<'a> Ellipse<'a> {
+    fn centre(parameters: usize) -> Centre {
+        Centre { argument: parameters - 2, cell: parameters + 2 }
+    }
+
     fn of(heap: &'a Heap, dist: Value, parameters: usize) -> Ellipse<'a> {
-        let cells = heap.cells(dist);
-        let (centre, factor) = cells[parameters + 2..].split_at(heap.length(cells[parameters - 1]).unwrap_or(0));
+        let (cells, Centre { argument, cell }) = (heap.cells(dist), Ellipse::centre(parameters));
+        let (centre, factor) = cells[cell..].split_at(heap.length(cells[1 + argument]).unwrap_or(0));
         Ellipse { log_constant: number_in(cells[parameters + 1]), centre, factor }
     }
 
@@ -156,6 +160,10 @@ impl Family for Mvn {
         Support::Vectors
     }
 
+    fn centre(&self) -> Option<Centre> {
+        Some(Ellipse::centre(2))
+    }
+
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
         let mean = Ellipse::of(heap, dist, 2).mean();
         Some(vector_value(heap, &mean))
@@ -196,6 +204,10 @@ impl Family for MultivariateStudent {
 
     fn support(&self, _: &Heap, _: Value) -> Support {
         Support::Vectors
+    }
+
+    fn centre(&self) -> Option<Centre> {
+        Some(Ellipse::centre(3))
     }
 
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {

@@ -261,6 +261,7 @@ fn unless_nan(number: f64) -> Option<Value> {
 }
 
 impl<S: Scalar> Kernel for S {
+    #[inline]
     fn accepts(&self, parameters: &[f64]) -> bool {
         valid::<S>(gather::<S, _>(parameters, 0.0))
     }
@@ -286,6 +287,7 @@ impl<S: Scalar> Kernel for S {
         draw::<S>(gather::<S, _>(parameters, 0.0), rng)
     }
 
+    #[inline]
     fn log_density(&self, parameters: &[f64], x: f64) -> f64 {
         log_density::<S, Standard>(gather::<S, _>(parameters, 0.0), x)
     }

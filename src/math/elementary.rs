@@ -1,6 +1,6 @@
 //! `exp` and `ln` in two forms: the standard library's, and polynomials that vectorise.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// A choice of `exp` and `ln`, so that a formula is written once for scalars and for columns.
 pub trait Elementary {
@@ -69,22 +69,29 @@ const ATANH_SERIES: [f64; 8] = [
     0.13229325313123003,
 ];
 
-/// A polynomial with an even number of coefficients, in two independent chains of `step`, which multiplies and adds.
+/// [`EXP_SERIES`] at `x`, in two independent chains.
 #[inline(always)]
-fn polynomial<const TERMS: usize>(coefficients: &[f64; TERMS], x: f64, step: impl Fn(f64, f64, f64) -> f64) -> f64 {
-    let square = x * x;
-    let (mut even, mut odd) = (coefficients[TERMS - 2], coefficients[TERMS - 1]);
-    for pair in (0..TERMS / 2 - 1).rev() {
-        even = step(even, square, coefficients[2 * pair]);
-        odd = step(odd, square, coefficients[2 * pair + 1]);
+fn exp_series(x: f64) -> f64 {
+    let (mut even, mut odd) = (EXP_SERIES[8], EXP_SERIES[9]);
+    for pair in (0..4).rev() {
+        even = even.mul_add(x * x, EXP_SERIES[2 * pair]);
+        odd = odd.mul_add(x * x, EXP_SERIES[2 * pair + 1]);
     }
-    step(x, odd, even)
+    x.mul_add(odd, even)
+}
+
+/// [`ATANH_SERIES`] at `x`, as a tree of `step`, which multiplies and adds (Estrin 1960).
+#[inline(always)]
+fn atanh_series(x: f64, step: impl Fn(f64, f64, f64) -> f64) -> f64 {
+    let ([a, b, c, d, e, f, g, h], square) = (ATANH_SERIES, x * x);
+    let (low, high) = (step(step(d, x, c), square, step(b, x, a)), step(step(h, x, g), square, step(f, x, e)));
+    step(high, square * square, low)
 }
 
 /// `2 atanh(x) / x - 2`, for `|x| < 0.18`.
 #[inline(always)]
 pub(super) fn atanh_excess(x: f64) -> f64 {
-    x * x * polynomial(&ATANH_SERIES, x * x, |a, b, c| a * b + c)
+    x * x * atanh_series(x * x, |a, b, c| a * b + c)
 }
 
 /// `exp(x)` as a mantissa, and an exponent of two that has been added to [`ROUNDER`].
@@ -93,7 +100,7 @@ fn exp_parts(x: f64) -> (f64, f64) {
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let exponent = rounded - ROUNDER;
     let reduced = exponent.mul_add(-LN_2_LOW, exponent.mul_add(-LN_2_HIGH, x));
-    (1.0 + (reduced * reduced).mul_add(polynomial(&EXP_SERIES, reduced, f64::mul_add), reduced), rounded)
+    (1.0 + (reduced * reduced).mul_add(exp_series(reduced), reduced), rounded)
 }
 
 impl Polynomial {
@@ -116,17 +123,24 @@ impl Elementary for Polynomial {
 
     #[inline(always)]
     fn ln(x: f64) -> f64 {
-        let (normal, bias) = if x < f64::MIN_POSITIVE { (x * (1_u64 << 54) as f64, 1077.0) } else { (x, 1023.0) };
+        // Where the result is not finite, the bias carries it.
+        let bias_of_small = if x > 0.0 {
+            ROUNDER + 1077.0
+        } else if x == 0.0 {
+            f64::INFINITY
+        } else {
+            f64::NAN
+        };
+        let bias_of_large = if x < f64::INFINITY { ROUNDER + 1023.0 } else { -x };
+        let (normal, bias) =
+            if x < f64::MIN_POSITIVE { (x * (1_u64 << 54) as f64, bias_of_small) } else { (x, bias_of_large) };
         // The shift puts the mantissa between the square roots of 1/2 and 2.
         let shifted = normal.to_bits().wrapping_add(1.0_f64.to_bits() - FRAC_1_SQRT_2.to_bits());
-        let exponent = f64::from_bits(ROUNDER.to_bits() | shifted >> 52) - (ROUNDER + bias);
-        let excess = f64::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits()) - 1.0;
-        let ratio = excess / (2.0 + excess);
-        let series = ratio * ratio * polynomial(&ATANH_SERIES, ratio * ratio, f64::mul_add);
-        let log = exponent.mul_add(LN_2_HIGH, excess - ratio.mul_add(excess - series, -exponent * LN_2_LOW));
-        let edge = if x == 0.0 { f64::NEG_INFINITY } else { x };
-        let edge = if x < 0.0 { f64::NAN } else { edge };
-        if (x > 0.0) & (x < f64::INFINITY) { log } else { edge }
+        let exponent = f64::from_bits(ROUNDER.to_bits() | shifted >> 52) - bias;
+        let mantissa = f64::from_bits((shifted & ((1 << 52) - 1)) + FRAC_1_SQRT_2.to_bits());
+        let ratio = (mantissa - 1.0) / (mantissa + 1.0);
+        let series = atanh_series(ratio * ratio, f64::mul_add);
+        (ratio * ratio * ratio).mul_add(series, ratio.mul_add(2.0, exponent * LN_2))
     }
 
     #[inline(always)]

@@ -16,6 +16,8 @@ mod stack;
 mod store;
 mod vector;
 
+use std::hash::{Hash, Hasher};
+
 pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
@@ -364,8 +366,16 @@ impl Value {
 }
 
 /// A [`Value`] as a key that compares by [`Value::same`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity(u64, u64);
+
+impl Hash for Identity {
+    /// A hasher takes one word after another, so the two are mixed before they reach it.
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(self.1));
+    }
+}
 
 impl Identity {
     pub fn value(self) -> Value {

@@ -124,8 +124,7 @@ impl Tape {
                     let parameter = self.read(heap, parameter);
                     *number = heap.number(parameter).ok_or(Halt::Unknown)?;
                 }
-                let x = kernel.encode(self.read(heap, *value)).filter(|_| kernel.accepts(&numbers));
-                x.map(|x| kernel.log_density(&numbers, x))
+                kernel.score(&numbers, self.read(heap, *value))
             }
             (Operation::Pick(builtin), &[collection, key]) => {
                 let (collection, key) = (collection.value, self.read(heap, key));

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::cohort::{Cohort, Next};
 use super::control::{Going, SLACK};
+use super::lanes::Pool;
 use super::ledger::{Entry, Slot};
-use super::pool::Pool;
 use super::trellis::END;
 use super::worker::{Arrival, End, Outbox, Worker};
 use super::{Ending, Population};
@@ -43,7 +43,8 @@ impl Population<'_> {
         self.barriers += 1;
         let share = (self.most_outcomes() / cohorts.len().max(1) as u64).min(self.room() as u64);
         if cohorts.iter().map(cost).sum::<usize>() < 2 * CHUNK_COST {
-            let outbox = self.work(0, cohorts.drain(..), share)?;
+            let is_alone = cohorts.len() == 1 && self.schedule.cohorts().next().is_none();
+            let outbox = self.work(0, cohorts.drain(..), share, is_alone)?;
             return self.merge(outbox);
         }
         let mut trend = self.trend(cohorts);
@@ -61,7 +62,7 @@ impl Population<'_> {
             };
             let wave = std::iter::from_fn(&mut next_chunk).take(if threads == 1 { 1 } else { 16 * threads });
             let wave: Vec<(Vec<Cohort>, u64)> = wave.zip(&mut numbers).collect();
-            let work = |(chunk, number): (Vec<_>, _)| (chunk.len(), self.work(number, chunk.into_iter(), share));
+            let work = |(chunk, number): (Vec<_>, _)| (chunk.len(), self.work(number, chunk.into_iter(), share, false));
             for (advanced, outbox) in self.job.workers.map(wave, work) {
                 if let Err(verdict) = self.merge(outbox?)? {
                     return Ok(Err(verdict));
@@ -77,14 +78,22 @@ impl Population<'_> {
         Ok(Ok(()))
     }
 
-    fn work(&self, chunk: u64, mut cohorts: impl Iterator<Item = Cohort>, share: u64) -> Result<Outbox> {
+    fn work(
+        &self,
+        chunk: u64,
+        mut cohorts: impl Iterator<Item = Cohort>,
+        share: u64,
+        is_alone: bool,
+    ) -> Result<Outbox> {
         let spares = || self.spares.lock().unwrap_or_else(PoisonError::into_inner);
         let (scratch, pool) = spares().workers.pop().unwrap_or_default();
         let outbox = spares().outboxes.pop().unwrap_or_default();
         let mut machine = self.job.machine(&self.store, scratch);
         machine.mode = self.mode;
         let rng = random::stream(self.seed, &[self.barriers, chunk]);
-        let mut worker = Worker { job: self.job, plan: &self.plan, machine, rng, outbox, pool, share };
+        let hurries = self.mode.decided.is_some() && self.barriers == 1;
+        let mut worker =
+            Worker { job: self.job, plan: &self.plan, machine, rng, outbox, pool, share, is_alone, hurries };
         worker.outbox.furthest = self.log.furthest.bar();
         cohorts.try_for_each(|cohort| worker.advance(cohort))?;
         spares().workers.push((worker.machine.into_scratch(), worker.pool));

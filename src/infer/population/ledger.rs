@@ -117,31 +117,40 @@ impl Ledger {
         ess_bound: Option<f64>,
     ) -> Result<Tally> {
         let ess = ess_bound.map(|bound| distinct_rows(heap, entries).min(bound));
-        let mut values = Vec::with_capacity(if entries.first().is_some_and(|entry| entry.value.is_compound()) {
-            0
-        } else {
-            entries.len()
-        });
-        // A large value is exported once, however many edges carry it.
-        let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
-        for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
-            // The commonest kinds are written in place, where any other is put together and then copied.
-            if let Some(number) = entry.value.as_int() {
-                values.push((Datum::Int(number), entry.weight));
-            } else if let Some(number) = entry.value.as_float() {
-                values.push((Datum::Float(number), entry.weight));
-            } else if let Some(datum) = entry.value.as_datum() {
-                values.push((datum, entry.weight));
-            } else {
-                *compound.entry(entry.value.identity()).or_default() += entry.weight;
-            }
+        let mut values = match entries.first().map(|entry| entry.value.tag()) {
+            Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
+            Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),
+            _ => None,
         }
-        for (value, weight) in compound {
-            values.push((exporter.export(heap, value.value())?, weight));
-        }
+        .map_or_else(|| exported(heap, exporter, entries), Ok)?;
+        values.retain(|row| row.1 > 0.0);
         let label = self.labels[slot.label as usize].clone();
         Ok(Tally { label, index: slot.index as usize, mass, values: Values::Weighted { values, ess } })
     }
+}
+
+/// The rows of `entries`, if all have `tag`. These are written in place, where those of mixed kinds are built and copied.
+#[inline]
+fn of_one_kind(entries: &[Entry], tag: Tag, datum: impl Fn(u64) -> Datum) -> Option<Vec<(Datum, f64)>> {
+    let rows = || entries.iter().map(|entry| (datum(entry.value.bits()), entry.weight)).collect();
+    entries.iter().all(|entry| entry.value.is(tag)).then(rows)
+}
+
+fn exported(heap: &Heap, exporter: &mut Exporter, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {
+    let mut values = Vec::with_capacity(entries.len().min(1024));
+    // A large value is exported once, however many edges carry it.
+    let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
+    for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
+        if let Some(datum) = entry.value.as_datum() {
+            values.push((datum, entry.weight));
+        } else {
+            *compound.entry(entry.value.identity()).or_default() += entry.weight;
+        }
+    }
+    for (value, weight) in compound {
+        values.push((exporter.export(heap, value.value())?, weight));
+    }
+    Ok(values)
 }
 
 fn least(known: Option<Vec<u32>>, counts: Vec<u32>) -> Vec<u32> {

@@ -13,7 +13,6 @@ mod lanes;
 mod ledger;
 mod lockstep;
 mod log;
-mod pool;
 mod readout;
 mod schedule;
 mod trellis;

@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::Plan;
 use super::cohort::{Cohort, Next};
-use super::pool::Pool;
+use super::lanes::Pool;
 use super::schedule::Stop;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
@@ -64,6 +64,10 @@ pub struct Worker<'a> {
     pub pool: Pool,
     /// The most outcomes that one enumerated run may have without asking the others.
     pub share: u64,
+    /// Whether the run in hand is the only one alive, and so has none to wait for at a draw.
+    pub is_alone: bool,
+    /// Whether each run may pass one join. An agent's runs mostly come to a decision just after, and merge there.
+    pub hurries: bool,
 }
 
 /// Whether a draw may be made at once, without waiting for other runs.
@@ -104,8 +108,12 @@ impl Worker<'_> {
         // A lone particle has nothing to merge with, and waits only to be resampled.
         self.machine.mode.joins = Some(if cohort.rows == 1 { Join::Step } else { Join::Quiet });
         self.machine.mode.wary = false;
+        let mut hurries = self.hurries;
         loop {
             let pause = self.machine.run()?;
+            if matches!(pause, Pause::Join { .. }) && std::mem::take(&mut hurries) {
+                continue;
+            }
             self.absorb(&mut cohort);
             let Pause::Draw(dist) = pause else { return self.stop(cohort, pause) };
             let Some(value) = self.draw(&mut cohort, dist, leave)? else { return Ok(()) };
@@ -213,9 +221,11 @@ impl Worker<'_> {
         }
         let must_wait =
             leave != Leave::Granted && (cohort.unresampled || cohort.rows > 1 && leave == Leave::OnlyForOneRow);
+        let is_alone = std::mem::take(&mut self.is_alone);
         match (cohort.rows, support) {
             (0, Support::Finite(1)) => return Ok(Some(forward::draw(&mut self.machine, dist, &mut self.rng))),
             (0, _) if leave == Leave::Granted => self.enumerate(cohort, dist, true)?,
+            (0, Support::Finite(size)) if is_alone && size <= self.share => self.enumerate(cohort, dist, true)?,
             (0, Support::Finite(size)) if leave == Leave::IfWorthwhile && size <= self.share && dist.is_young() => {
                 self.enumerate(cohort, dist, false)?;
             }

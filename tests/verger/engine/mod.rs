@@ -5,6 +5,7 @@ mod choices;
 mod enumeration;
 mod generator;
 mod inner;
+mod leaps;
 mod limits;
 mod merging;
 mod paths;

@@ -71,7 +71,7 @@ fn settings() -> Vec<Options> {
 }
 
 /// One linear Gaussian model, in several styles.
-const LEVELS: [&str; 5] = [
+const LEVELS: [&str; 6] = [
     "(reduce (fn [state y]
                (let [state (-> state (update :x #(* 0.9 %)) (update-in [:x] + (sample (normal 0 0.8))) (update :seen inc))]
                  (observe (normal (:x state) 0.7) y)
@@ -92,6 +92,12 @@ const LEVELS: [&str; 5] = [
            (observe (normal (first next) 0.7) (first ys))
            (predict :x (first next))
            (recur next (rest ys)))))",
+    "(reduce (fn [state y]
+               (let [state (sample (mvn (mmul [[0.9 0] [0.4 0.5]] state) [[0.64 0.3] [0.3 1.0]]))]
+                 (observe (mvn (mmul [[1 0]] state) [[0.49]]) [y])
+                 (predict :x (first state))
+                 state))
+             [0 0] readings) nil",
     "(defn walk [level ys]
        (when (seq ys)
          (let [parts (if (sample (flip 0.5)) [0.8] [0.48 0.64])
@@ -238,6 +244,10 @@ const USES: &[&str] = &[
     "(let [f (mem #(* % y)), cell (atom x)] (swap! cell + y) (store :k y) [(f x) (f 2) (f x) @cell (retrieve :k)])",
     "[(observe* (normal x 1) y) (observe* (flip (/ (inc (abs x)))) (pos? y)) (:mean (normal y 1)) (mmul [[x 1]] [y 2])]",
     "[(observe* (discrete [1 (abs x)]) 1) (observe* (categorical [[x 1] [y 3]]) y) (observe* (poisson (abs y)) 2)]",
+    "[(mmul [[1 2] [0 -3]] [x y]) (mmul [x 1] [[1 2] [3 4]]) (dot [x y] [0.5 2]) (mul x [1 2]) (transpose [[x 1] [2 y]])]",
+    "[(add [x 1] [y x] 3) (sub [x 2]) (sub [x] [1] [x]) (add [1e17 x] [y 1]) (mul [x y] [y 2]) (dot [x y] [x y])]",
+    "[(observe* (mvn [x 1] [[2 0.5] [0.5 1]]) [0 y]) (observe* (multivariate-t 3 (list y x) [[1 0] [0 2]]) [1 2])]",
+    "(let [d (mvn [x y] [[1 0] [0 1]])] [(:mean d) (mean d) (observe* (mvn [0 y] [[(exp x) 0] [0 1]]) [1 1])])",
     "(loop [n 0, z (abs x)] (if (< z 0.1) [n z] (recur (inc n) (/ z 2))))",
 ];
 
@@ -305,5 +315,25 @@ fn rows_scored_as_columns_give_the_chain_that_plain_runs_do() {
             Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
         });
         assert!(is_close(&fast, &plain), "{row}");
+    }
+}
+
+#[test]
+fn particles_that_share_an_advance_give_the_chain_that_lone_ones_do() {
+    let model = compile(&format!(
+        "(reduce (fn [path y]
+                   (let [state (sample (discrete (assoc [1 1 1] (peek path) 4)))
+                         spread (if (= state 2) (sample (uniform-choice [0.5 1.5])) 0.7)]
+                     (observe (normal (dec state) spread) y)
+                     (conj path state)))
+                 [0] {READINGS:?})"
+    ));
+    for nursery in [None, Some(8)] {
+        let [shared, lone] = [vec![], vec![Shortcut::Memo]].map(|disabled| {
+            let sizes = Options { samples: Some(200), particles: Some(20), chains: Some(1), ..on(Backend::Pgibbs) };
+            let draws = infer(&model, &Options { disabled, nursery, draws: true, ..sizes }).draws.unwrap();
+            Vec::from_iter(draws.into_iter().map(|draw| draw.predictions))
+        });
+        assert_eq!(shared, lone);
     }
 }

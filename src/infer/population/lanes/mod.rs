@@ -4,24 +4,25 @@
 //! would look at one. Arithmetic, draws and densities are then done on whole columns. A test or a discrete draw parts the
 //! rows, and anything else is done by each row alone, as is whatever would fault.
 
+mod operations;
+mod pool;
+mod vectors;
+
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
+pub use self::pool::Pool;
 use super::cohort::{Block, Cohort, LEAST_LANE_ROWS, Next};
-use super::pool::Pool;
 use super::schedule::Stop;
 use super::worker::{Arrival, End, Leave, Worker};
 use crate::compile::{Join, Kind};
-use crate::dist::{self, Column, Kernel, Support};
+use crate::dist::{self, Column};
 use crate::fault::Result;
-use crate::infer::columns::column_function;
 use crate::infer::forward;
-use crate::library::{self, Purity};
-use crate::math::{all_rows, sum, update_rows};
 use crate::options::Shortcut;
-use crate::value::{Heap, Holds, Identity, Items, Tag, Value};
-use crate::vm::{Death, Pause, Predicted, Resume};
+use crate::value::{Heap, Identity, Tag, Value};
+use crate::vm::{Pause, Predicted, Resume};
 
 /// Resampling copies every column, so a run that keeps its history would cost the square of its length.
 const MOST_COLUMNS: usize = 64;
@@ -86,7 +87,9 @@ pub fn in_row(heap: &mut Heap, block: &Block, row: usize, value: Value) -> Value
 
 impl Worker<'_> {
     pub fn can_use_lanes(&self, rows: usize, dist: Value) -> bool {
-        rows >= LEAST_LANE_ROWS && kernel_of(dist).is_some() && self.job.options.allows(Shortcut::Lanes)
+        let has_columns =
+            dist::family(dist).is_some_and(|family| family.kernel().is_some() || family.centre().is_some());
+        rows >= LEAST_LANE_ROWS && has_columns && self.job.options.allows(Shortcut::Lanes)
     }
 
     /// Makes a block of the rows of `cohort`, whose run is the machine's and waits at `dist`.
@@ -186,139 +189,6 @@ impl Worker<'_> {
         posted
     }
 
-    /// Does the instruction that would look at a lane.
-    fn on_lanes(&mut self, lanes: &mut Lanes) -> Result<Then> {
-        if lanes.block.columns.len() > lanes.sweep_at {
-            self.sweep_columns(lanes);
-        }
-        let operands = self.machine.operands();
-        let then = match (&self.machine.instruction().kind, operands.as_slice()) {
-            (&Kind::Builtin(number), arguments) => self.apply(lanes, number, arguments),
-            (Kind::Invoke { spread: false, .. }, [callee, arguments @ ..]) if callee.is(Tag::Builtin) => {
-                let accepted = library::registry()[callee.extra()].accepts(arguments.len());
-                accepted.then(|| self.apply(lanes, callee.extra(), arguments)).flatten()
-            }
-            (Kind::Observe, &[dist, value]) => {
-                self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, added, value))?
-            }
-            (Kind::Factor, &[lane]) if lane.is(Tag::Lane) => {
-                let added = lanes.block.columns[lane.bits() as usize].clone();
-                self.weigh(lanes, added, lane)?
-            }
-            _ => None,
-        };
-        Ok(then.unwrap_or(Then::Scatter))
-    }
-
-    fn apply(&mut self, lanes: &mut Lanes, number: usize, arguments: &[Value]) -> Option<Then> {
-        let (builtin, rows) = (library::registry()[number], lanes.block.len());
-        let heap = &mut self.machine.cx.heap;
-        let is_nested = |&argument: &Value| argument.is_compound() && heap.holds_unknown(argument);
-        if let Some(function) = column_function(builtin.name, arguments.len()) {
-            let mut column = self.pool.take(rows);
-            function(&lanes.columns(heap, arguments)?, &mut column);
-            return Some(self.give(lanes.lane(column)));
-        }
-        if let ("%log-density", &[dist, value]) = (builtin.name, arguments) {
-            let column = self.log_densities(lanes, dist, value)?;
-            return all_rows([Column::Each(&column)], rows, |[x]| !x.is_nan()).then(|| self.give(lanes.lane(column)));
-        }
-        let is_flat = !arguments.iter().any(is_nested);
-        let (mut results, mut own) = (Vec::new(), arguments.to_vec());
-        for row in (0..rows).take_while(|_| builtin.purity != Purity::Effect) {
-            let top = self.machine.cx.heap.top();
-            for (own, &argument) in own.iter_mut().zip(arguments).filter(|pair| pair.1.may_hold(Holds::Unknown)) {
-                *own = in_row(&mut self.machine.cx.heap, &lanes.block, row, argument);
-            }
-            let result = (builtin.run)(&mut self.machine.cx, &own).ok()?;
-            if let Some(kernel) =
-                kernel_of(result).filter(|_| is_flat && dist::numbered(result.extra()).name() == builtin.name)
-            {
-                return self.construct(lanes, kernel, result, arguments);
-            }
-            if result.is_young() {
-                return None;
-            }
-            results.push(result);
-            self.machine.cx.heap.release(top);
-        }
-        match results.iter().map(|result| result.as_float()).collect::<Option<Vec<f64>>>() {
-            _ if results.is_empty() => None,
-            Some(column) => Some(self.give(lanes.lane(column))),
-            None => Some(Then::Part(results)),
-        }
-    }
-
-    /// Makes a distribution like `first`, that of the first row, with lanes among its parameters.
-    fn construct(&mut self, lanes: &Lanes, kernel: &dyn Kernel, first: Value, arguments: &[Value]) -> Option<Then> {
-        let heap = &mut self.machine.cx.heap;
-        let mut cells = Items::from_slice(heap.cells(first));
-        let parameters = lanes.columns(heap, arguments).filter(|_| cells.len() == 1 + arguments.len())?;
-        kernel.accepts_each(&parameters, lanes.block.len()).then_some(())?;
-        cells[1..].iter_mut().zip(arguments).filter(|cell| cell.1.is(Tag::Lane)).for_each(|(cell, &lane)| *cell = lane);
-        let dist = heap.rebuilt(first, &cells);
-        Some(self.give(dist))
-    }
-
-    fn give(&mut self, value: Value) -> Then {
-        self.machine.give(value);
-        Then::GoOn
-    }
-
-    fn log_densities(&mut self, lanes: &Lanes, dist: Value, value: Value) -> Option<Vec<f64>> {
-        let (heap, kernel) = (&self.machine.cx.heap, kernel_of(dist)?);
-        let takes_doubles = || kernel.encode(Value::float(0.5)) == Some(0.5);
-        let x = if value.is(Tag::Lane) {
-            lanes.column(heap, value).filter(|_| takes_doubles())
-        } else {
-            kernel.encode(value).map(Column::Same)
-        };
-        let mut log_densities = self.pool.take(lanes.block.len());
-        kernel.score_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
-        Some(log_densities)
-    }
-
-    /// Adds to each row's log weight. Rows that die leave at once, before they can fault.
-    fn weigh(&mut self, lanes: &mut Lanes, added: Vec<f64>, value: Value) -> Result<Option<Then>> {
-        let rows = added.len();
-        let all_finite = sum(&added).is_finite();
-        let living: Vec<u32> = (0..if all_finite { 0 } else { rows as u32 })
-            .filter(|&row| added[row as usize] != f64::NEG_INFINITY)
-            .collect();
-        if !all_finite && (living.is_empty() || living.iter().any(|&row| !added[row as usize].is_finite())) {
-            return Ok(None);
-        }
-        let death = Death { pc: self.machine.pc(), value };
-        self.machine.weigh(0.0, value)?;
-        update_rows([Column::Each(&added)], &mut lanes.block.log_weights, |log_weight, [added]| log_weight + added);
-        self.pool.put(added);
-        lanes.reweighed = true;
-        if !all_finite && living.len() < rows {
-            self.bury((rows - living.len()) as u32, death);
-            (lanes.block, lanes.cohort.rows) = (lanes.block.gather(&living), living.len() as u32);
-        }
-        Ok(Some(Then::GoOn))
-    }
-
-    fn draw_lanes(&mut self, lanes: &mut Lanes, dist: Value) -> Option<Then> {
-        let (heap, rows) = (&self.machine.cx.heap, lanes.block.len());
-        let Some(kernel) = kernel_of(dist) else {
-            let is_discrete = |dist: Value| {
-                matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(_) | Support::Countable(_))
-            };
-            let shared = !heap.holds_unknown(dist) && is_discrete(dist);
-            return shared.then(|| {
-                Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect())
-            });
-        };
-        let mut draws = self.pool.take(rows);
-        kernel.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
-        Some(match kernel.decode(draws[0]).is(Tag::Float) {
-            true => self.give(lanes.lane(draws)),
-            false => Then::Part(draws.into_iter().map(|draw| kernel.decode(draw)).collect()),
-        })
-    }
-
     /// Finishes the instruction with each row's result, and parks the rows of each result as a block.
     fn part(&mut self, mut lanes: Lanes, results: &[Value]) -> Result<()> {
         let mut groups: IndexMap<Identity, Vec<u32>, FxBuildHasher> = IndexMap::default();
@@ -415,10 +285,6 @@ impl Worker<'_> {
         *self.machine.predictions() = predictions;
         lanes.sweep_at = 2 * lanes.block.columns.len() + COLUMNS_BETWEEN_SWEEPS;
     }
-}
-
-fn kernel_of(dist: Value) -> Option<&'static dyn Kernel> {
-    dist::family(dist)?.kernel()
 }
 
 /// Numbers the lanes of `values` in the order met, and drops every other column. Equal futures then have equal runs.

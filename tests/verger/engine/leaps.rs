@@ -1,0 +1,62 @@
+//! MH's leaps on posteriors that are known in closed form, whether or not they are like a Gaussian.
+
+use verger::{Backend, Options};
+
+use super::{compile, infer, mean_and_error, named, on};
+
+/// Over independent chains, the mean of each prediction must lie within its error of the truth. Gives the least share
+/// of the draws that were effective for any of them.
+fn assert_finds(text: &str, truths: &[(&str, f64)], precision: f64) -> f64 {
+    const DRAWS: usize = 10_000;
+    let (model, sizes) = (compile(text), Options { samples: Some(DRAWS), chains: Some(1), ..on(Backend::Mh) });
+    let answers: Vec<_> = (0..24).map(|seed| infer(&model, &Options { seed, ..sizes.clone() })).collect();
+    let mut least = f64::INFINITY;
+    for &(name, truth) in truths {
+        let (mean, error) = mean_and_error(answers.iter().map(|answer| named(answer, name).mean.unwrap()));
+        assert!((mean - truth).abs() < 4.5 * error && error < precision, "{name}: {mean} ± {error} for {truth}");
+        least = least.min(mean_and_error(answers.iter().map(|answer| named(answer, name).ess.unwrap())).0);
+    }
+    least / DRAWS as f64
+}
+
+#[test]
+fn a_narrow_ridge_is_drawn_from_almost_independently() {
+    // With standard priors, a reading of their sum with variance v gives each the mean y / (2 + v), and their difference
+    // keeps its prior.
+    let ridge = "(let [a (sample (normal 0 1)), b (sample (normal 0 1))]
+                   (observe (normal (+ a b) 0.001) 3)
+                   (predict :a a)
+                   (predict :gap (pow (- a b) 2)))";
+    assert!(assert_finds(ridge, &[(":a", 3.0 / 2.000_001), (":gap", 2.0)], 0.02) > 0.1);
+}
+
+#[test]
+fn bounded_and_skewed_doubles_keep_their_posteriors() {
+    // Conjugacy gives (beta 2 4) and (gamma 1.5 2). The last is its prior, on an interval away from 0.
+    let skewed = "(let [p (sample (beta 1 1)), rate (sample (gamma 0.5 1)), u (sample (uniform-continuous 3 5))]
+                    (observe (binomial 4 p) 1)
+                    (observe (poisson rate) 1)
+                    (predict :p p)
+                    (predict :rate rate)
+                    (predict :square (* rate rate))
+                    (predict :edge (< u 3.2)))";
+    let truths = [(":p", 1.0 / 3.0), (":rate", 0.75), (":square", 0.9375), (":edge", 0.1)];
+    assert!(assert_finds(skewed, &truths, 0.015) > 0.1);
+}
+
+#[test]
+fn a_leap_may_change_which_draws_follow_and_their_bounds() {
+    // The evidence is 1 where x is below 0, and 1/2 above. Given x, y is uniform up to its size.
+    let branching = "(let [x (sample (normal 0 1)), y (sample (uniform-continuous 0 (abs x)))]
+                       (when (pos? x) (condition (sample (flip 0.5))))
+                       (predict :above (pos? x))
+                       (predict :y y))";
+    assert_finds(branching, &[(":above", 1.0 / 3.0), (":y", 0.5 * (2.0 / std::f64::consts::PI).sqrt())], 0.01);
+}
+
+#[test]
+fn tails_beyond_the_fit_are_still_visited() {
+    // A standard Cauchy draw is beyond 12 in size with probability 2 atan(1/12) / pi.
+    let truth = 2.0 * 12.0_f64.recip().atan() / std::f64::consts::PI;
+    assert_finds("(predict :far (> (abs (sample (cauchy 0 1))) 12))", &[(":far", truth)], 0.005);
+}
