@@ -5,41 +5,58 @@ use smallvec::SmallVec;
 
 use super::instruction::{Instruction, Register, Slot};
 
-/// A set of registers.
+/// Liveness is kept at least this often, so that finding it anywhere else takes a bounded walk.
+const INSTRUCTIONS_BETWEEN_RECORDS: usize = 64;
+
+/// A set of registers, as the words of a bit set that are not zero, each after its number. A long function has many
+/// registers, and few are live at once.
 #[derive(Clone, Default)]
-pub struct Registers(SmallVec<[u64; 4]>);
+pub struct Registers(SmallVec<[(u32, u64); 3]>);
 
 impl Registers {
+    fn find(&self, number: u32) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&number, |word| word.0)
+    }
+
     pub fn contains(&self, register: Register) -> bool {
-        self.0.get(register as usize / 64).is_some_and(|word| word >> (register % 64) & 1 != 0)
+        self.find(register / 64).is_ok_and(|at| self.0[at].1 >> (register % 64) & 1 != 0)
     }
 
     pub fn remove(&mut self, register: Register) {
-        if let Some(word) = self.0.get_mut(register as usize / 64) {
-            *word &= !(1 << (register % 64));
+        if let Ok(at) = self.find(register / 64) {
+            self.0[at].1 &= !(1 << (register % 64));
+            if self.0[at].1 == 0 {
+                self.0.remove(at);
+            }
         }
     }
 
     pub fn insert(&mut self, slot: Slot) {
         if let Some(register) = slot.as_register() {
-            self.0.resize(self.0.len().max(register as usize / 64 + 1), 0);
-            self.0[register as usize / 64] |= 1 << (register % 64);
+            self.add_word(register / 64, 1 << (register % 64));
         }
+    }
+
+    /// Says whether any of the bits was new.
+    fn add_word(&mut self, number: u32, bits: u64) -> bool {
+        let at = self.find(number).unwrap_or_else(|at| {
+            self.0.insert(at, (number, 0));
+            at
+        });
+        let old = self.0[at].1;
+        self.0[at].1 |= bits;
+        self.0[at].1 != old
     }
 
     /// Adds the registers of `other`, and says whether any was new.
     fn absorb(&mut self, other: &Registers) -> bool {
-        self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0
-            .iter_mut()
-            .zip(&other.0)
-            .fold(false, |grew, (word, more)| grew | (std::mem::replace(word, *word | more) != *word))
+        other.0.iter().fold(false, |grew, &(number, bits)| self.add_word(number, bits) | grew)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Register> {
-        self.0.iter().zip((0..).step_by(64)).flat_map(|(&word, first)| {
-            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| first + rest.trailing_zeros())
+        self.0.iter().flat_map(|&(number, bits)| {
+            let rests = std::iter::successors(Some(bits), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| 64 * number + rest.trailing_zeros())
         })
     }
 
@@ -50,7 +67,7 @@ impl Registers {
     }
 }
 
-/// What is live at the start of a function and at each place that it jumps to.
+/// What is live at the start of a function, at each place that it jumps to, and at some places between.
 #[derive(Default)]
 pub struct Liveness(FxHashMap<usize, Registers>);
 
@@ -63,8 +80,13 @@ impl Liveness {
         mut step_back: impl FnMut(usize, &mut Registers),
     ) -> Liveness {
         let destinations = instructions[range.clone()].iter().filter_map(|instruction| instruction.kind.destination());
-        let mut liveness =
-            Liveness(destinations.chain([range.start]).map(|index| (index, Registers::default())).collect());
+        let mut liveness = Liveness(
+            destinations
+                .chain([range.start])
+                .chain(range.clone().step_by(INSTRUCTIONS_BETWEEN_RECORDS))
+                .map(|index| (index, Registers::default()))
+                .collect(),
+        );
         let mut stale = true;
         while std::mem::take(&mut stale) {
             let mut live = Registers::default();

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::instruction::{Instruction, Kind, Slot};
 use super::liveness::{Liveness, Registers};
 use super::tidy;
@@ -30,15 +32,18 @@ pub fn choose(mut instructions: Vec<Instruction>) -> Vec<Instruction> {
     });
     // An inner function ends before the one around it, and so has the first choice.
     let mut free_from = 0;
+    let mut marks = FxHashMap::<_, Vec<usize>>::default();
     for end in 0..instructions.len() {
+        if matches!(instructions[end].kind, Kind::Recall) {
+            marks.entry(Arc::as_ptr(&instructions[end].origin)).or_default().push(end);
+        }
         if !matches!(instructions[end].kind, Kind::Remember) {
             free_from = if is_rememberable(&instructions[end]) { free_from } else { end + 1 };
             continue;
         }
-        let is_own = |&index: &usize| {
-            is_mark(&instructions[index]) && Arc::ptr_eq(&instructions[index].origin, &instructions[end].origin)
-        };
-        let mut starts = (free_from..end).filter(is_own).filter(|&start| is_worthwhile(&instructions[start..end]));
+        let own = marks.remove(&Arc::as_ptr(&instructions[end].origin)).unwrap_or_default();
+        let starts = own.into_iter().filter(|&start| start >= free_from);
+        let mut starts = starts.take_while(|&start| is_worthwhile(&instructions[start..end]));
         let inputs = |start: usize| -> Vec<Slot> {
             let is_read =
                 |slot: &Slot| instructions[start..end].iter().any(|instruction| instruction.operands.contains(slot));

@@ -62,6 +62,8 @@ pub struct Program {
     lambdas: Vec<Option<(Arc<Lambda>, Vec<usize>)>>,
     helpers: Vec<(Helper, Value)>,
     function_at: Vec<u32>,
+    /// The outermost loops of the first function, in order.
+    loops_of_entry: Vec<Range<usize>>,
     /// For each instruction, the registers live before it and those live across it. Few are ever asked for.
     live: Vec<[OnceLock<Box<[Register]>>; 2]>,
 }
@@ -76,7 +78,7 @@ pub struct Function {
 
 impl Program {
     pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Program> {
-        // Both are assumed absent until the program turns out to have them.
+        // Lazy sequences and inner queries are assumed absent until the program turns out to have them.
         let mut nests = false;
         // This is assumed until the program, with every call that may force a lazy cell, turns out not to.
         let mut forcing_acts = true;
@@ -120,7 +122,15 @@ impl Program {
             functions.push(Function { code, registers, effects: Effects::default(), escapes, liveness });
         }
         effects::mark(&mut instructions, &mut functions);
+        let mut loops_of_entry = Vec::<Range<usize>>::new();
+        for (pc, instruction) in instructions[functions[0].code.clone()].iter().enumerate() {
+            if let Kind::Loop(head, _) = instruction.kind {
+                loops_of_entry.truncate(loops_of_entry.partition_point(|inner| inner.start < head));
+                loops_of_entry.push(head..pc + 1);
+            }
+        }
         Program {
+            loops_of_entry,
             live: instructions.iter().map(|_| Default::default()).collect(),
             constants: compilation.constants.iter().map(|constant| constant.value()).collect(),
             helpers: compilation.helpers,
@@ -138,8 +148,11 @@ impl Program {
 
     /// False only if one run can pass instruction `pc` at most once.
     pub fn may_repeat(&self, pc: usize) -> bool {
-        let encloses = |later: &Instruction| matches!(later.kind, Kind::Loop(head, _) if head <= pc);
-        self.function_at[pc] != 0 || self.instructions[pc..self.functions[0].code.end].iter().any(encloses)
+        self.function_at[pc] != 0
+            || self
+                .loops_of_entry
+                .get(self.loops_of_entry.partition_point(|one| one.end <= pc))
+                .is_some_and(|one| one.start <= pc)
     }
 
     /// The source of a closure, and the function of each of its arities.

@@ -7,10 +7,11 @@ use super::learn::{GraphLoss, Loss, estimate, standard_errors};
 use super::linear::{LinearLoss, Regulator, System, stacked};
 use super::rows::Rows;
 use super::settings::{Backup, Learning, Objective, Planning};
-use super::solve::{Choice, Solution, dot};
+use super::solve::{Choice, Solution};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::{Ending, Pending, RunId};
+use crate::math::dot;
 use crate::random::derive;
 
 /// A probability, the amounts of features 0, 1 and so on, and the next state if the run goes on.

@@ -2,6 +2,7 @@
 
 mod columns;
 mod elementary;
+mod products;
 pub mod special;
 pub mod tails;
 mod weights;
@@ -9,7 +10,6 @@ mod ziggurat;
 
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
-pub use weights::{
-    add_product, greatest, log_add, log_complement, log_ratio, log_sum_exp, row_products, sum, weight_sums,
-};
+pub use products::{add_product, dot, row_products};
+pub use weights::{greatest, log_add, log_complement, log_ratio, log_sum_exp, sum, weight_sums};
 pub use ziggurat::standard_normal;

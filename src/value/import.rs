@@ -159,7 +159,7 @@ fn stays<D: Destination>(heap: &Heap, to: &D, value: Value) -> bool {
 
 #[inline(always)]
 fn is_short_view(heap: &Heap, value: Value) -> bool {
-    (Tag::List as u8..=Tag::Cons as u8).contains(&(value.head as u8))
+    (Tag::List as u8..=Tag::Cons as u8).contains(&value.tag_number())
         && !(value.is(Tag::List) && value.extra() == 0)
         && heap.length(value).is_some_and(|length| length <= FLAT)
 }

@@ -7,7 +7,7 @@ impl Value {
     /// Whether this is a list or a view, as `seq?` asks.
     #[inline]
     pub fn is_seq(self) -> bool {
-        (Tag::List as u8..=Tag::Lazy as u8).contains(&(self.head as u8)) || self.is(Tag::Stream)
+        (Tag::List as u8..=Tag::Lazy as u8).contains(&self.tag_number()) || self.is(Tag::Stream)
     }
 
     /// Whether this is a sequence or a vector.

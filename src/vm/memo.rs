@@ -80,11 +80,11 @@ impl Machine<'_> {
             return None;
         }
         let (memo, stack) = (&mut self.memory.memo, &self.memory.stack);
-        let site = memo.sites.iter().position(|site| site.pc == pc).unwrap_or_else(|| {
+        let site = memo.sites.binary_search_by_key(&pc, |site| site.pc).unwrap_or_else(|at| {
             let end =
                 (pc..instructions.len()).find(|&end| matches!(instructions[end].kind, Kind::Remember)).unwrap_or(pc);
-            memo.sites.push(Site { pc, end, ..Site::default() });
-            memo.sites.len() - 1
+            memo.sites.insert(at, Site { pc, end, ..Site::default() });
+            at
         });
         let site = &mut memo.sites[site];
         let (mut keyed, mut known) = (false, None);

@@ -8,8 +8,9 @@ use crate::decide::graph::{END, Graph};
 use crate::decide::learn::{Loss, Weight};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Learning, Objective, brief, weight_in};
-use crate::decide::solve::{Choice, Divergence, Dynamics, Solution, Source, add_counts, dot};
+use crate::decide::solve::{Choice, Divergence, Dynamics, Solution, Source, add_counts};
 use crate::fault::{Fault, Result};
+use crate::math::dot;
 
 /// The most moves in the search for a finite start.
 const MOST_RETREATS: usize = 200;

@@ -8,8 +8,8 @@ use argmin::core::{
 use argmin::solver::linesearch::LineSearch;
 use argmin::solver::quasinewton::LBFGS;
 
-use crate::decide::solve::dot;
 use crate::fault::Result;
+use crate::math::dot;
 
 const MEMORY: usize = 40;
 const MOST_ITERATIONS: usize = 3000;

@@ -9,10 +9,11 @@ pub use errors::standard_errors;
 use minimise::{Point, minimise};
 
 use super::settings::{Learning, Objective};
-use super::solve::{Divergence, dot};
+use super::solve::Divergence;
 use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
+use crate::math::dot;
 
 /// An objective, summed over some episodes, as a function of an agent's weights.
 pub trait Loss {

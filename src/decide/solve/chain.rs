@@ -4,6 +4,7 @@
 //! leaks keeps its precision (Grassmann, Taksar and Heyman 1985). A narrow system is eliminated within its envelope. A
 //! wide one is left to BiCGSTAB (van der Vorst 1992), preconditioned by symmetric Gauss-Seidel.
 
+use crate::math::dot;
 use std::ops::Range;
 
 use multiversion::multiversion;
@@ -231,11 +232,6 @@ fn bicgstab(
         (0..size).for_each(|row| direction[row] = residual[row] + momentum * (direction[row] - smoothing * along[row]));
     }
     None
-}
-
-#[inline(always)]
-pub fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 #[inline(always)]

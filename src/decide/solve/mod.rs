@@ -12,7 +12,6 @@ use std::ops::Range;
 
 use backup::{Rewards, Sweeper, TIE};
 use chain::Chain;
-pub use chain::dot;
 pub use flow::{Dynamics, Source, add_counts};
 
 use super::graph::{Graph, LANES, Place, Quad, Schedule};

@@ -17,7 +17,8 @@ use crate::value::Heap;
 /// Inside a step a bucket may hold this many times the budget.
 pub const SLACK: usize = 32;
 /// Roulette starts after this many rounds with no evidence, or this many in all.
-const ROULETTE_ROUNDS: (u64, u64) = (64, 10_000);
+const QUIET_ROUNDS: u64 = 64;
+const ALL_ROUNDS: u64 = 10_000;
 /// A loop that holds less than this share of what has left it has all but ended.
 const NEGLIGIBLE: f64 = 1e-12;
 const FIRST_SCOUT_ROUND: u64 = 1024;
@@ -75,16 +76,16 @@ impl Population<'_> {
         }
         // Runs may leave only to die. With no evidence inside, all the weight that the loop loses has left it.
         let weight = || log_sum_exp(&log_weights_of(cohorts.iter()));
-        if rounds.quiet == ROULETTE_ROUNDS.0 / 8 {
+        if rounds.quiet == QUIET_ROUNDS / 8 {
             rounds.early = weight();
-        } else if rounds.quiet >= ROULETTE_ROUNDS.0
+        } else if rounds.quiet >= QUIET_ROUNDS
             && rounds.left.log() == f64::NEG_INFINITY
             && weight() < rounds.early - 1.0
         {
             rounds.left.add(rounds.early);
         }
         let threshold = rounds.left.log() + NEGLIGIBLE.ln();
-        if threshold > f64::NEG_INFINITY && (rounds.quiet > ROULETTE_ROUNDS.0 || rounds.total > ROULETTE_ROUNDS.1) {
+        if threshold > f64::NEG_INFINITY && (rounds.quiet > QUIET_ROUNDS || rounds.total > ALL_ROUNDS) {
             let mut log_weights = log_weights_of(cohorts.iter().filter(|cohort| cohort.is_enumerated()));
             if !log_weights.is_empty() && log_sum_exp(&log_weights) < threshold {
                 weights::thin(&mut log_weights, threshold, &mut self.rng);

@@ -124,8 +124,9 @@ pub struct Population<'a> {
     finished_states: usize,
     /// The end of the most probable finished run.
     best: Node,
-    /// The sizes at which the store and the trellis are next collected.
-    collect_at: [usize; 2],
+    /// The sizes at which these are next collected.
+    collect_store_at: usize,
+    collect_trellis_at: usize,
 }
 
 impl<'a> Population<'a> {
@@ -159,10 +160,8 @@ impl<'a> Population<'a> {
             finished_rows: 0,
             finished_states: 0,
             best: NO_HISTORY,
-            collect_at: [
-                job.options.nursery.unwrap_or(LEAST_GROWTH),
-                job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH),
-            ],
+            collect_store_at: job.options.nursery.unwrap_or(LEAST_GROWTH),
+            collect_trellis_at: job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH),
         }
     }
 
@@ -283,15 +282,15 @@ impl<'a> Population<'a> {
     fn collect(&mut self) {
         let Population { schedule, trellis, ledger, best, .. } = self;
         let tiny = self.job.options.nursery;
-        if trellis.size() > self.collect_at[1] {
+        if trellis.size() > self.collect_trellis_at {
             trellis.drop_dead(|visit| {
                 schedule.cohorts_mut().flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)
             });
-            self.collect_at[1] = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
+            self.collect_trellis_at = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
         }
         // A filter has no history, but its tables of probabilities pile up there.
         let tables = if self.plan.filtering { trellis.probabilities.len() } else { 0 };
-        if self.store.size() + tables <= self.collect_at[0] {
+        if self.store.size() + tables <= self.collect_store_at {
             return;
         }
         let (mut fresh, mut roots) = (self.store.successor(), 0);
@@ -307,7 +306,7 @@ impl<'a> Population<'a> {
             });
         });
         self.store = fresh;
-        self.collect_at[0] = 3 * self.store.size() + roots + tiny.unwrap_or(LEAST_GROWTH);
+        self.collect_store_at = 3 * self.store.size() + roots + tiny.unwrap_or(LEAST_GROWTH);
         self.collections += 1;
         schedule.forget_handles();
         ledger.forget_handles();

@@ -1,0 +1,49 @@
+//! Products of vectors and matrices, summed in one order on every machine.
+
+#[inline(always)]
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Sets each of `sums` to the sum of the products of `weights` with a row of `matrix`, which `starts` gives the start of.
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut [f64]) {
+    let (blocks, rest) = weights.as_chunks::<8>();
+    for (sum, &start) in sums.iter_mut().zip(starts) {
+        let (row, row_rest) = matrix[start..][..weights.len()].as_chunks::<8>();
+        let mut parts = [0.0; 8];
+        for (block, entries) in blocks.iter().zip(row) {
+            for at in 0..8 {
+                parts[at] += block[at] * entries[at];
+            }
+        }
+        *sum = ((parts[0] + parts[4]) + (parts[2] + parts[6])) + ((parts[1] + parts[5]) + (parts[3] + parts[7]));
+        for (weight, entry) in rest.iter().zip(row_rest) {
+            *sum += weight * entry;
+        }
+    }
+}
+
+/// Adds to `sums` each row of `matrix` times its weight.
+#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
+    let width = sums.len();
+    // A strip of the sums stays in registers while every row is added to it.
+    let (strips, rest) = sums.as_chunks_mut::<16>();
+    for (number, strip) in strips.iter_mut().enumerate() {
+        let mut held = *strip;
+        for (weight, row) in weights.iter().zip(matrix.chunks_exact(width)) {
+            let entries = &row[16 * number..][..16];
+            for at in 0..16 {
+                held[at] += weight * entries[at];
+            }
+        }
+        *strip = held;
+    }
+    for (weight, row) in
+        weights.iter().zip(matrix.chunks_exact(width)).take(if rest.is_empty() { 0 } else { usize::MAX })
+    {
+        let entries = &row[width - rest.len()..];
+        rest.iter_mut().zip(entries).for_each(|(sum, entry)| *sum += weight * entry);
+    }
+}
