@@ -21,7 +21,7 @@ mod syntax;
 mod value;
 mod vm;
 
-pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Summary, Watcher};
+pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Probabilities, Summary, Watcher};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Opaque, Symbol};
 pub use decide::{

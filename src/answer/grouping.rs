@@ -6,48 +6,31 @@ use std::sync::Arc;
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
+use super::probabilities::Probabilities;
 use crate::datum::Datum;
 
-type Rows = Vec<(Datum, f64)>;
-
-/// Each distinct value with its probability, or the values back if they hold doubles and more than `most` differ.
-pub(super) fn distribution(mut values: Rows, most: Option<usize>) -> Result<Rows, Rows> {
-    if values.is_sorted_by(|a, b| matches!((&a.0, &b.0), (Datum::Int(a), Datum::Int(b)) if a < b)) {
-        let whole: f64 = values.iter().map(|row| row.1).sum();
-        values.iter_mut().for_each(|row| row.1 /= whole);
-        values.shrink_to_fit();
-        return Ok(values);
-    }
-    if gather_small_integers(&mut values).is_some() {
-        return Ok(values);
-    }
-    match Groups::of(&values, most) {
-        Some(groups) => Ok(groups.distribution(&values)),
-        None => Err(values),
-    }
+/// The distribution of `values`, unless they hold doubles and more than `most` differ.
+pub(super) fn distribution(values: &[(Datum, f64)], most: Option<usize>) -> Option<Probabilities> {
+    of_small_integers(values).or_else(|| Some(Groups::of(values, most)?.distribution(values)))
 }
 
 /// Integers that lie close together are counted in place, with no hashing or sorting.
-fn gather_small_integers(values: &mut Rows) -> Option<()> {
+fn of_small_integers(values: &[(Datum, f64)]) -> Option<Probabilities> {
     const WIDEST: usize = 128;
     let integer = |row: &(Datum, f64)| if let Datum::Int(number) = row.0 { Some(number) } else { None };
     let (mut least, mut greatest) = (i64::MAX, i64::MIN);
-    for row in values.iter() {
+    for row in values {
         let number = integer(row)?;
         (least, greatest) = (least.min(number), greatest.max(number));
     }
     let last = greatest.checked_sub(least).filter(|span| (0..WIDEST as i64).contains(span))? as usize;
     let mut weights = [0.0; WIDEST];
-    for row in values.iter() {
+    for row in values {
         weights[(integer(row)? - least) as usize] += row.1;
     }
-    let weights = &weights[..=last];
-    let whole: f64 = weights.iter().sum();
-    values.clear();
-    let present = (least..=greatest).zip(weights).filter(|row| *row.1 > 0.0);
-    values.extend(present.map(|(number, weight)| (Datum::Int(number), weight / whole)));
-    values.shrink_to_fit();
-    Some(())
+    let present = (least..=greatest).zip(&weights[..=last]).filter(|row| *row.1 > 0.0);
+    let (numbers, weights): (Vec<i64>, Vec<f64>) = present.unzip();
+    Some(Probabilities::new(numbers.into_iter().map(Datum::Int).collect(), weights))
 }
 
 /// Which rows hold equal values. Groups are numbered as they are first met.
@@ -97,17 +80,14 @@ impl Groups {
         order
     }
 
-    /// Numbers come in their order, and other values from the most probable.
-    pub(super) fn distribution(&self, values: &[(Datum, f64)]) -> Rows {
-        let whole: f64 = self.members.iter().map(|member| member.1).sum();
-        let mut rows: Rows =
-            self.members.iter().map(|&(row, weight)| (values[row].0.clone(), weight / whole)).collect();
+    pub(super) fn distribution(&self, values: &[(Datum, f64)]) -> Probabilities {
+        let mut rows: Vec<_> = self.members.iter().map(|&(row, weight)| (values[row].0.clone(), weight)).collect();
         if rows.iter().all(|row| row.0.as_f64().is_some()) {
             rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         } else {
             rows.sort_by(|a, b| b.1.total_cmp(&a.1));
         }
-        rows
+        Probabilities::of_rows(rows)
     }
 }
 

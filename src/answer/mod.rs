@@ -4,6 +4,7 @@ mod autocovariance;
 mod convergence;
 mod grouping;
 mod prediction;
+mod probabilities;
 mod quantiles;
 mod sample;
 mod tally;
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use convergence::ChainFit;
 pub use prediction::{Element, Prediction, Summary};
+pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};
 pub(crate) use warnings::chain_warnings;
 

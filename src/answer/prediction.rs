@@ -3,8 +3,9 @@
 use std::ops::Deref;
 
 use super::convergence::ChainFit;
+use super::probabilities::Probabilities;
 use super::quantiles::Grid;
-use super::sample::{Sample, number};
+use super::sample::{number, summarise};
 use super::tally::Tally;
 use crate::datum::Datum;
 
@@ -38,9 +39,8 @@ pub struct Element {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Each distinct value with its probability: numbers in their order, and other values from the most probable.
-    /// It is missing where more than 100 sampled values differ and hold doubles.
-    pub distribution: Option<Vec<(Datum, f64)>>,
+    /// Each value with its probability. It is missing where more than 100 sampled values differ and hold doubles.
+    pub distribution: Option<Probabilities>,
     /// The mean of numbers or booleans.
     pub mean: Option<f64>,
     /// Their standard deviation.
@@ -60,7 +60,14 @@ pub struct Summary {
 impl Prediction {
     pub(crate) fn summarise(tally: Tally, exact: bool) -> Prediction {
         let Tally { label, index, mass, values } = tally;
-        Prediction { label, index, mass, summary: Sample::from(values).summarise(exact) }
+        Prediction { label, index, mass, summary: summarise(values, exact) }
+    }
+
+    /// Saves memory if `earlier` has the same values.
+    pub(crate) fn share_values(&mut self, earlier: &Prediction) {
+        if let (Some(own), Some(other)) = (&mut self.summary.distribution, &earlier.distribution) {
+            own.share_values(other);
+        }
     }
 
     /// Whether `other` has the same label and index.
@@ -82,19 +89,20 @@ impl Summary {
 
     /// Whether every value is a number.
     pub fn is_numeric(&self) -> bool {
-        let is_number = |row: &(Datum, f64)| !matches!(row.0, Datum::Bool(_));
-        self.mean.is_some() && self.distribution.iter().flatten().all(is_number)
+        // Values that have a mean are all booleans if the first is.
+        let first = self.distribution.as_ref().and_then(|rows| rows.values().first());
+        self.mean.is_some() && !matches!(first, Some(Datum::Bool(_)))
     }
 
     /// The probability of exactly `value`, if there is a distribution.
     pub fn probability(&self, value: &Datum) -> Option<f64> {
-        Some(self.distribution.as_ref()?.iter().find(|row| row.0 == *value).map_or(0.0, |row| row.1))
+        Some(self.distribution.as_ref()?.iter().find(|row| row.0 == value).map_or(0.0, |row| row.1))
     }
 
     /// The most probable value, if there is a distribution.
     pub fn mode(&self) -> Option<&Datum> {
         let rows = self.distribution.as_ref()?;
-        rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| &row.0)
+        rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| row.0)
     }
 
     /// The least number with at least `share` of the probability at or below it.
@@ -110,7 +118,7 @@ impl Summary {
             below += row.1;
             below >= share - 1e-12
         });
-        number(&reached.or(rows.last())?.0)
+        number(reached.or(rows.iter().next_back())?.0)
     }
 
     /// The probability of a number no greater than `limit`. Without a distribution it is within 0.005.
@@ -118,7 +126,7 @@ impl Summary {
         if let Some(grid) = &self.grid {
             return Some(grid.cumulative(limit));
         }
-        let within = self.numbers()?.iter().take_while(|row| number(&row.0).is_some_and(|value| value <= limit));
+        let within = self.numbers()?.iter().take_while(|row| number(row.0).is_some_and(|value| value <= limit));
         Some(within.fold(0.0, |total, row| total + row.1))
     }
 
@@ -145,8 +153,8 @@ impl Summary {
         Some(bins)
     }
 
-    fn numbers(&self) -> Option<&[(Datum, f64)]> {
-        self.distribution.as_deref().filter(|_| self.is_numeric())
+    fn numbers(&self) -> Option<&Probabilities> {
+        self.distribution.as_ref().filter(|_| self.is_numeric())
     }
 }
 

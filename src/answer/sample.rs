@@ -6,6 +6,7 @@ use rustc_hash::FxBuildHasher;
 use super::convergence::{ChainFit, Series};
 use super::grouping::{self, Groups};
 use super::prediction::{Element, Summary};
+use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::tally::Values;
 use crate::datum::Datum;
@@ -19,7 +20,7 @@ const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
 const DEEPEST_ELEMENT: usize = 4;
 
-pub(super) struct Sample {
+struct Sample {
     values: Vec<(Datum, f64)>,
     origin: Origin,
 }
@@ -36,12 +37,11 @@ struct Stretches {
     length: usize,
 }
 
-impl From<Values> for Sample {
-    fn from(values: Values) -> Sample {
-        match values {
-            Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } },
-            Values::Chains(chains) => Sample::of_chains(chains),
-        }
+pub(super) fn summarise(values: Values, exact: bool) -> Summary {
+    match values {
+        Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } }.summarise_at(exact, 0),
+        Values::Numbers(distribution) => describe(Some(distribution), &[]),
+        Values::Chains(chains) => Sample::of_chains(chains).summarise_at(exact, 0),
     }
 }
 
@@ -59,10 +59,6 @@ impl Sample {
         Sample { values, origin: Origin::Chains(Stretches { starts, chains: count, length: position / count.max(1) }) }
     }
 
-    pub(super) fn summarise(self, exact: bool) -> Summary {
-        self.summarise_at(exact, 0)
-    }
-
     fn summarise_at(self, exact: bool, depth: usize) -> Summary {
         let mut summary = match self.origin {
             Origin::Weighted { ess } => summarise_weighted(self.values, ess.filter(|_| !exact), exact, depth),
@@ -76,7 +72,7 @@ impl Sample {
     fn summarise_chains(&self, stretches: &Stretches, depth: usize) -> Summary {
         let groups = Groups::of(&self.values, Some(MOST_LISTED));
         let mut summary = describe(groups.as_ref().map(|groups| groups.distribution(&self.values)), &self.values);
-        let has_rows = summary.distribution.as_deref();
+        let has_rows = summary.distribution.as_ref();
         if depth < DEEPEST_ELEMENT && has_rows.is_none_or(hold_numbers) && summary.mean.is_none() {
             summary.elements = self.elements(false, depth);
         }
@@ -176,15 +172,9 @@ impl Stretches {
 }
 
 fn summarise_weighted(values: Vec<(Datum, f64)>, ess: Option<f64>, exact: bool, depth: usize) -> Summary {
-    let (mut summary, unlisted) = match grouping::distribution(values, (!exact).then_some(MOST_LISTED)) {
-        Ok(rows) => (describe(Some(rows), &[]), None),
-        Err(values) => (describe(None, &values), Some(values)),
-    };
-    if summary.mean.is_none()
-        && depth < DEEPEST_ELEMENT
-        && let Some(values) =
-            unlisted.or_else(|| summary.distribution.as_ref().filter(|rows| hold_numbers(rows)).cloned())
-    {
+    let mut summary = describe(grouping::distribution(&values, (!exact).then_some(MOST_LISTED)), &values);
+    if summary.mean.is_none() && depth < DEEPEST_ELEMENT && summary.distribution.as_ref().is_none_or(hold_numbers) {
+        let values = summary.distribution.as_ref().map_or(values, Probabilities::to_vec);
         summary.elements = Sample { values, origin: Origin::Weighted { ess } }.elements(exact, depth);
     }
     summary.ess = ess;
@@ -193,33 +183,39 @@ fn summarise_weighted(values: Vec<(Datum, f64)>, ess: Option<f64>, exact: bool, 
 }
 
 /// The moments and quantiles of `distribution` if there is one, and otherwise of `values`.
-fn describe(distribution: Option<Vec<(Datum, f64)>>, values: &[(Datum, f64)]) -> Summary {
-    let (mean, sd) = moments(distribution.as_deref().unwrap_or(values)).unzip();
+fn describe(distribution: Option<Probabilities>, values: &[(Datum, f64)]) -> Summary {
+    let (mean, sd) = match &distribution {
+        Some(distribution) => moments(distribution.iter()),
+        None => {
+            let share = total(values).recip();
+            moments(values.iter().map(|row| (&row.0, row.1 * share)))
+        }
+    }
+    .unzip();
     let grid = (distribution.is_none() && mean.is_some()).then(|| Grid::of(values));
     Summary { distribution, mean, sd, grid, ..Summary::default() }
 }
 
-/// The mean and standard deviation, if the values are all numbers or all booleans.
-fn moments(values: &[(Datum, f64)]) -> Option<(f64, f64)> {
-    let booleans = matches!(values.first()?.0, Datum::Bool(_));
-    let (mut whole, mut largest) = (0.0, f64::MIN_POSITIVE);
-    for (value, weight) in values {
-        let size = number(value).filter(|_| matches!(value, Datum::Bool(_)) == booleans)?.abs();
-        largest = if size > largest { size } else { largest };
-        whole += weight;
+/// The mean and standard deviation of values with their probabilities, if they are all numbers or all booleans.
+fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) -> Option<(f64, f64)> {
+    let booleans = matches!(rows.clone().next()?.0, Datum::Bool(_));
+    let (mut mean, mut largest) = (0.0, f64::MIN_POSITIVE);
+    for (value, share) in rows.clone() {
+        let number = number(value).filter(|_| matches!(value, Datum::Bool(_)) == booleans)?;
+        largest = if number.abs() > largest { number.abs() } else { largest };
+        mean += number * share;
     }
-    let each = || values.iter().map(|(value, weight)| (number(value).unwrap_or(0.0), weight / whole));
-    let mean = each().fold(0.0, |sum, (value, share)| sum + value * share);
     // Squares of very large or very small numbers leave the range of a double.
     let scale = if (1e-100..1e100).contains(&largest) { 1.0 } else { largest };
     let shrink = scale.recip();
-    let variance: f64 = each().map(|(value, share)| (value * shrink - mean * shrink).powi(2) * share).sum();
+    let variance: f64 =
+        rows.map(|(value, share)| (number(value).unwrap_or(0.0) * shrink - mean * shrink).powi(2) * share).sum();
     Some((mean, variance.sqrt() * scale))
 }
 
 fn standard_error(summary: &Summary) -> Option<f64> {
     let ess = summary.ess?;
-    let spread = |rows: &Vec<(Datum, f64)>| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
+    let spread = |rows: &Probabilities| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
     Some(summary.sd.or_else(|| summary.distribution.as_ref().map(spread))? / ess.sqrt())
 }
 
@@ -248,7 +244,7 @@ fn kind(value: &Datum) -> &'static str {
 }
 
 /// Whether the values are all vectors or all maps, with nothing but numbers and booleans inside.
-fn hold_numbers(rows: &[(Datum, f64)]) -> bool {
+fn hold_numbers(rows: &Probabilities) -> bool {
     fn numbers_only(value: &Datum, depth: usize) -> bool {
         match value {
             _ if depth > DEEPEST_ELEMENT => false,
@@ -257,5 +253,5 @@ fn hold_numbers(rows: &[(Datum, f64)]) -> bool {
             _ => depth > 0 && number(value).is_some(),
         }
     }
-    rows.iter().all(|row| numbers_only(&row.0, 0) && kind(&row.0) == kind(&rows[0].0))
+    rows.values().iter().all(|value| numbers_only(value, 0) && kind(value) == kind(&rows.values()[0]))
 }

@@ -1,5 +1,6 @@
 //! What a backend hands over for one prediction, before it is summarised.
 
+use super::probabilities::Probabilities;
 use crate::datum::Datum;
 
 /// The values of one label at one index.
@@ -25,6 +26,8 @@ pub enum Values {
         /// The effective sample size, unless nothing was sampled or pruned.
         ess: Option<f64>,
     },
+    /// An exact distribution of numbers.
+    Numbers(Probabilities),
     /// For each chain, each value in turn with the number of draws that it holds for. Runs that made no such prediction
     /// have none. The chains are equally long.
     Chains(Vec<Vec<(Option<Datum>, usize)>>),

@@ -136,15 +136,18 @@ fn one_draw_claims_no_standard_error() {
 fn equal_values_are_one_row() {
     for step in [1, 1000] {
         let prediction = exact([(3, 1.0), (-1, 2.0), (3, 5.0)].map(|(n, weight)| (Datum::Int(n * step), weight)));
-        assert_eq!(prediction.distribution, Some(vec![(Datum::Int(-step), 0.25), (Datum::Int(3 * step), 0.75)]));
+        assert_eq!(
+            prediction.distribution.as_ref().unwrap().to_vec(),
+            [(Datum::Int(-step), 0.25), (Datum::Int(3 * step), 0.75)]
+        );
         assert_eq!((prediction.mean, prediction.ess, prediction.mcse), (Some(2.0 * step as f64), None, None));
         assert_near(prediction.sd.unwrap(), 3f64.sqrt() * step as f64, 1e-15);
         assert_eq!([0.25, 0.26].map(|share| prediction.quantile(share)), [Some(-step as f64), Some(3.0 * step as f64)]);
     }
     let items = || [Datum::keyword("a")];
     let values = [Datum::set(items()), Datum::List(items().into()), Datum::vector(items()), Datum::Nil];
-    let rows = exact(values.map(|value| (value, 1.0))).summary.distribution;
-    assert_eq!(rows, Some(vec![(Datum::vector(items()), 0.5), (Datum::set(items()), 0.25), (Datum::Nil, 0.25)]));
+    let rows = exact(values.map(|value| (value, 1.0))).summary.distribution.unwrap().to_vec();
+    assert_eq!(rows, [(Datum::vector(items()), 0.5), (Datum::set(items()), 0.25), (Datum::Nil, 0.25)]);
 }
 
 #[test]

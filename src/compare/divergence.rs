@@ -44,8 +44,8 @@ pub(super) fn divergence((truth, true_mass): Reached, estimate: Option<Reached>)
 /// The probabilities that the two give to each value or bin.
 fn paired(truth: &Summary, estimate: &Summary) -> Option<Vec<(f64, f64)>> {
     if let (Some(true_rows), Some(rows)) = (&truth.distribution, &estimate.distribution) {
-        let mut others: FxHashMap<&Datum, f64> = rows.iter().map(|row| (&row.0, row.1)).collect();
-        let mut pairs: Vec<_> = true_rows.iter().map(|row| (row.1, others.remove(&row.0).unwrap_or(0.0))).collect();
+        let mut others: FxHashMap<&Datum, f64> = rows.iter().collect();
+        let mut pairs: Vec<_> = true_rows.iter().map(|row| (row.1, others.remove(row.0).unwrap_or(0.0))).collect();
         pairs.push((0.0, others.into_values().sum()));
         return Some(pairs);
     }

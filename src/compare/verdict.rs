@@ -49,7 +49,8 @@ impl Comparison {
     /// A few of the reference's predictions, for a picture: the last of each label that is not certain.
     pub fn shown(&self) -> Vec<&Prediction> {
         let is_open = |each: &&Prediction| {
-            each.mass.is_none_or(|mass| mass > 0.1) && each.distribution.as_ref().is_none_or(|rows| rows.len() > 1)
+            each.mass.is_none_or(|mass| mass > 0.1)
+                && each.distribution.as_ref().is_none_or(|rows| rows.values().len() > 1)
         };
         let labels = self.reference.predictions.chunk_by(|a, b| a.label == b.label);
         labels.filter_map(|series| series.iter().rfind(is_open)).take(MOST_SHOWN).collect()

@@ -179,7 +179,12 @@ impl Report {
     fn keep(&mut self, digested: Option<Digested>) {
         match digested {
             Some(Digested::Whole(tally)) => self.tallies.get_or_insert_default().push(tally),
-            Some(Digested::Summarised(prediction)) => {
+            Some(Digested::Summarised(mut prediction)) => {
+                let mut recent = self.answer.predictions.iter().rev().take(self.labels.len().min(8));
+                recent
+                    .find(|one| one.label == prediction.label)
+                    .into_iter()
+                    .for_each(|one| prediction.share_values(one));
                 self.labels.insert(prediction.label.clone());
                 self.answer.predictions.push(prediction);
             }
@@ -253,6 +258,7 @@ fn is_asked_for(options: &Options, label: &Datum) -> bool {
 fn is_always_nil(values: &Values) -> bool {
     match values {
         Values::Weighted { values, .. } => values.iter().all(|value| matches!(value.0, Datum::Nil)),
+        Values::Numbers(_) => false,
         Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }
 }

@@ -3,7 +3,7 @@
 use super::array::{Array, room_for};
 use super::gather::forced;
 use super::{Argument, Context, builtins};
-use crate::dist::{self, Family, Outcome, Support};
+use crate::dist::{self, Family, Outcome};
 use crate::fault::{Fault, Result};
 use crate::math::log_sum_exp;
 use crate::value::{Heap, Items, Tag, Value};
@@ -22,8 +22,7 @@ fn listed(heap: &mut Heap, distribution: Value) -> Result<Vec<Outcome>> {
 
 /// The family of a built-in distribution whose outcomes cannot be listed.
 fn continuous(heap: &Heap, value: Value) -> Option<&'static dyn Family> {
-    dist::family(value)
-        .filter(|family| !matches!(family.support(heap, value), Support::Finite(_) | Support::Countable(_)))
+    dist::family(value).filter(|family| family.support(heap, value).count().is_none())
 }
 
 fn too_heavy(heap: &Heap, distribution: Value, moment: &str) -> Fault {

@@ -8,18 +8,18 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 /// Sets each of `sums` to the sum of the products of `weights` with a row of `matrix`, which `starts` gives the start of.
 #[multiversion::multiversion(targets("x86_64+avx2+fma"))]
 pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut [f64]) {
-    let (blocks, rest) = weights.as_chunks::<8>();
-    for (sum, &start) in sums.iter_mut().zip(starts) {
-        let (row, row_rest) = matrix[start..][..weights.len()].as_chunks::<8>();
-        let mut parts = [0.0; 8];
-        for (block, entries) in blocks.iter().zip(row) {
-            for at in 0..8 {
-                parts[at] += block[at] * entries[at];
+    let (blocks, rest) = weights.as_chunks::<4>();
+    // Four rows go side by side, so that no addition waits for the one before.
+    for (sums, starts) in sums.chunks_mut(4).zip(starts.chunks(4)) {
+        let row = |at: usize| matrix[starts[at.min(starts.len() - 1)]..][..weights.len()].as_chunks::<4>();
+        let (rows, mut parts) = ([row(0), row(1), row(2), row(3)], [[0.0; 4]; 4]);
+        for ((((block, a), b), c), d) in blocks.iter().zip(rows[0].0).zip(rows[1].0).zip(rows[2].0).zip(rows[3].0) {
+            for (parts, entries) in parts.iter_mut().zip([a, b, c, d]) {
+                *parts = std::array::from_fn(|at| parts[at] + block[at] * entries[at]);
             }
         }
-        *sum = ((parts[0] + parts[4]) + (parts[2] + parts[6])) + ((parts[1] + parts[5]) + (parts[3] + parts[7]));
-        for (weight, entry) in rest.iter().zip(row_rest) {
-            *sum += weight * entry;
+        for ((sum, parts), row) in sums.iter_mut().zip(parts).zip(rows) {
+            *sum = (parts[0] + parts[2]) + (parts[1] + parts[3]) + dot(rest, row.1);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::ser::Formatter;
 
-use crate::{Answer, Datum, Element, Prediction, Summary};
+use crate::{Answer, Datum, Element, Prediction, Probabilities, Summary};
 
 const QUANTILES: [(&str, f64); 7] =
     [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
@@ -101,7 +101,7 @@ fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::E
         // Chains that are stuck apart must fail a script's test of R-hat, as a null might not.
         map.serialize_entry("r_hat", &fit.r_hat.clamp(0.0, f64::MAX))?;
     }
-    optional(&mut map, "distribution", summary.distribution.as_deref().map(Distribution))?;
+    optional(&mut map, "distribution", summary.distribution.as_ref().map(Distribution))?;
     optional(&mut map, "elements", Some(&summary.elements).filter(|elements| !elements.is_empty()))?;
     map.end()
 }
@@ -127,7 +127,7 @@ impl Serialize for Quantiles<'_> {
     }
 }
 
-struct Distribution<'a>(&'a [(Datum, f64)]);
+struct Distribution<'a>(&'a Probabilities);
 
 impl Serialize for Distribution<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -136,6 +136,6 @@ impl Serialize for Distribution<'_> {
             value: Edn<'a>,
             probability: f64,
         }
-        serializer.collect_seq(self.0.iter().map(|row| Row { value: Edn(&row.0), probability: row.1 }))
+        serializer.collect_seq(self.0.iter().map(|row| Row { value: Edn(row.0), probability: row.1 }))
     }
 }

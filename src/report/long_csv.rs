@@ -34,7 +34,7 @@ fn write_summary(
         table.write_record(name.iter().chain([&key, &value, &number_cell(probability)]).chain(&figures))
     };
     match &summary.distribution {
-        Some(rows) => rows.iter().try_for_each(|row| write(edn_cell(&row.0), Some(row.1)))?,
+        Some(rows) => rows.iter().try_for_each(|row| write(edn_cell(row.0), Some(row.1)))?,
         None => write(String::new(), None)?,
     }
     summary.elements.iter().try_for_each(|element| {

@@ -33,14 +33,14 @@ impl<'a> Entry<'a> {
 }
 
 /// The `count` most probable rows, in the order that they had.
-pub(super) fn likeliest(rows: &[(Datum, f64)], count: usize) -> Vec<&(Datum, f64)> {
-    let mut order: Vec<usize> = (0..rows.len()).collect();
-    if count < rows.len() {
-        order.select_nth_unstable_by(count, |&a, &b| rows[b].1.total_cmp(&rows[a].1).then(a.cmp(&b)));
-        order.truncate(count);
-        order.sort_unstable();
+pub(super) fn likeliest<'a>(rows: impl IntoIterator<Item = (&'a Datum, f64)>, count: usize) -> Vec<(&'a Datum, f64)> {
+    let mut rows: Vec<_> = rows.into_iter().enumerate().collect();
+    if rows.len() > count {
+        rows.select_nth_unstable_by(count, |(first, a), (second, b)| b.1.total_cmp(&a.1).then(first.cmp(second)));
+        rows.truncate(count);
+        rows.sort_unstable_by_key(|row| row.0);
     }
-    order.into_iter().map(|row| &rows[row]).collect()
+    rows.into_iter().map(|row| row.1).collect()
 }
 
 /// Whether `count` bars would show a posterior better than its moments do.
@@ -48,7 +48,8 @@ pub(super) fn suits_bars(summary: &Summary, count: usize) -> bool {
     let Some(rows) = &summary.distribution else { return false };
     let is_sampled = summary.ess.is_some() || summary.fit().is_some();
     if summary.is_numeric() {
-        let is_continuous = is_sampled && rows.len() > count && rows.iter().any(|row| matches!(row.0, Datum::Float(_)));
+        let is_continuous =
+            is_sampled && rows.values().len() > count && rows.iter().any(|row| matches!(row.0, Datum::Float(_)));
         !is_continuous && likeliest(rows, count).iter().map(|row| row.1).sum::<f64>() > 0.95
     } else {
         true

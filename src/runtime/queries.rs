@@ -240,6 +240,7 @@ fn as_distribution(heap: &mut Heap, values: Values) -> Result<Value> {
     let add = |(value, weight)| *weights.entry(value).or_default() += weight;
     match values {
         Values::Weighted { values, .. } => values.into_iter().for_each(add),
+        Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
         Values::Chains(chains) => {
             chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);
         }

@@ -20,7 +20,7 @@ fn labelled<'a>(answer: &'a Answer, label: &str) -> &'a Prediction {
 /// The result of a program that has only one.
 fn certain(session: &Session, program: &str) -> String {
     let answer = infer(session, program).unwrap_or_else(|fault| panic!("{program}\n{}", fault.render(false)));
-    let [(value, _)] = &labelled(&answer, "result").distribution.as_ref().unwrap()[..] else { panic!("{program}") };
+    let [value] = labelled(&answer, "result").distribution.as_ref().unwrap().values() else { panic!("{program}") };
     value.to_string()
 }
 
@@ -121,7 +121,7 @@ fn made_up_data_is_drawn_once_and_a_sample_in_each_run() {
          (predict data) (predict echo)",
     );
     let answer = answer.unwrap();
-    assert_eq!(labelled(&answer, "data").distribution.as_ref().unwrap().len(), 1);
+    assert_eq!(labelled(&answer, "data").distribution.as_ref().unwrap().values().len(), 1);
     assert!((labelled(&answer, "echo").mean.unwrap() - 0.25).abs() < 1e-12);
 }
 

@@ -150,7 +150,7 @@ impl Proposer {
 
 /// A symmetric step on a scale without bounds, with the log of its Jacobian.
 fn walk(heap: &mut Heap, support: Support, value: Value, step: f64, rng: &mut Rng) -> Option<(Value, f64)> {
-    if let Support::Finite(_) | Support::Countable(_) = support {
+    if support.count().is_some() {
         let whole = (step + 0.5_f64.copysign(step)).round();
         return Some((Value::int(value.as_int()?.checked_add(whole as i64)?), 0.0));
     }

@@ -220,7 +220,7 @@ impl Population<'_> {
 
 /// The number of outcomes, or the most that there can be for a continuous distribution.
 fn size(support: Support) -> u64 {
-    if let Support::Finite(size) | Support::Countable(size) = support { size.min(u64::MAX - 1) } else { u64::MAX }
+    support.count().map_or(u64::MAX, |size| size.min(u64::MAX - 1))
 }
 
 /// The rows of `cohort`, in parts of a block's length.

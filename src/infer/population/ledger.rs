@@ -124,8 +124,11 @@ impl Ledger {
         }
         .map_or_else(|| exported(heap, exporter, entries), Ok)?;
         values.retain(|row| row.1 > 0.0);
-        let label = self.labels[slot.label as usize].clone();
-        Ok(Tally { label, index: slot.index as usize, mass, values: Values::Weighted { values, ess } })
+        Ok(self.tally_of(slot, mass, Values::Weighted { values, ess }))
+    }
+
+    pub fn tally_of(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {
+        Tally { label: self.labels[slot.label as usize].clone(), index: slot.index as usize, mass, values }
     }
 }
 

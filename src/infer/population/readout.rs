@@ -1,15 +1,19 @@
 //! From a sweep to its predictions and draws.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
 use super::Population;
 use super::cohort::Cohort;
 use super::ledger::{Entry, Slot};
 use super::trellis::{Band, END, Trellis};
-use crate::answer::{Draw, Tally, Values};
+use crate::answer::{Draw, Probabilities, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::job::Report;
 use crate::random::Rng;
-use crate::value::{Exporter, Heap};
+use crate::value::{Exporter, Heap, Value};
 
 impl Population<'_> {
     fn ess_bound(&self) -> Option<f64> {
@@ -68,8 +72,16 @@ impl Population<'_> {
         let has_mass = |&at: &u32| of_notes.get(at as usize).is_none_or(|&mass| mass > 0.0);
         let mut order: Vec<u32> = (0..(notes.len() + bands.len()) as u32).filter(has_mass).collect();
         order.sort_by_key(|at| (slot_of(at).index, slot_of(at).label));
-        let (mut exporter, mut entries) = (Exporter::default(), Vec::new());
+        let (mut exporter, mut entries, mut supports) = (Exporter::default(), Vec::new(), Supports::default());
         for alike in order.chunk_by(|a, b| slot_of(a) == slot_of(b)) {
+            let slot = slot_of(&alike[0]);
+            if let (&[at], None) = (alike, ess_bound)
+                && let Some(band) = (at as usize).checked_sub(notes.len()).map(|at| &bands[at])
+                && let Some((mass, numbers)) = supports.distribution(band, band_values, &of_nodes)
+            {
+                add(self.ledger.tally_of(slot, reach(mass), Values::Numbers(numbers)));
+                continue;
+            }
             entries.clear();
             for at in alike.iter().map(|&at| at as usize) {
                 match notes.get(at) {
@@ -85,12 +97,9 @@ impl Population<'_> {
                 }
             }
             let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
-            if mass == 0.0 {
-                continue;
+            if mass != 0.0 {
+                add(self.ledger.tally(&heap, &mut exporter, slot, reach(mass), &entries, ess_bound)?);
             }
-            // A prediction that every run makes must not seem to be missed, by rounding.
-            let mass = Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass });
-            add(self.ledger.tally(&heap, &mut exporter, slot_of(&alike[0]), mass, &entries, ess_bound)?);
         }
         Ok(())
     }
@@ -106,6 +115,29 @@ impl Population<'_> {
             Ok(Draw { predictions: path.into_iter().map(&mut predicted).collect::<Result<_>>()?, ..Draw::default() })
         };
         self.trellis.sample(count, rng).into_iter().map(draw).collect()
+    }
+}
+
+/// A prediction that every run makes must not seem to be missed, by rounding.
+fn reach(mass: f64) -> Option<f64> {
+    Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass })
+}
+
+/// The values of bands, by where they start, if they are rising numbers. Those need no gathering or sorting.
+#[derive(Default)]
+struct Supports(FxHashMap<usize, Option<Arc<[Datum]>>>);
+
+impl Supports {
+    /// The mass of a band and its distribution, if it has such values and each is possible.
+    fn distribution(&mut self, band: &Band, values: &[Value], of_nodes: &[f64]) -> Option<(f64, Probabilities)> {
+        let masses = &of_nodes[band.nodes.start as usize..band.nodes.end as usize];
+        let numbers = self.0.entry(band.values).or_insert_with(|| {
+            let number = |value: &Value| value.as_datum().filter(|datum| datum.as_f64().is_some());
+            let numbers: Option<Arc<[Datum]>> = values[band.values..][..masses.len()].iter().map(number).collect();
+            numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b))
+        });
+        let numbers = numbers.clone().filter(|_| masses.iter().all(|&mass| mass > 0.0))?;
+        Some((crate::math::sum(masses), Probabilities::new(numbers, masses)))
     }
 }
 

@@ -213,7 +213,7 @@ impl Worker<'_> {
     #[inline]
     fn draw(&mut self, cohort: &mut Cohort, dist: Value, leave: Leave) -> Result<Option<Value>> {
         let support = dist::numbered(dist.extra()).support(&self.machine.cx.heap, dist);
-        let discrete = matches!(support, Support::Finite(_) | Support::Countable(_));
+        let discrete = support.count().is_some();
         if self.plan.agent && !matches!(support, Support::Finite(_)) {
             let shown = self.machine.cx.heap.describe(dist);
             let fault = Fault::new(format!("a draw inside an agent needs a finite support, but this is from {shown}"));
@@ -333,14 +333,7 @@ pub fn outcomes_of(heap: &mut Heap, dist: Value, distinct: bool) -> Vec<Outcome>
     let mut outcomes = Vec::new();
     dist::numbered(dist.extra()).outcomes(heap, dist, &mut outcomes);
     if distinct {
-        outcomes.sort_by(|a, b| heap.order(a.value, b.value));
-        outcomes.dedup_by(|later, kept| {
-            let repeated = heap.equal(later.value, kept.value);
-            if repeated {
-                kept.log_probability = crate::math::log_add(kept.log_probability, later.log_probability);
-            }
-            repeated
-        });
+        dist::merge_equal(heap, &mut outcomes);
     }
     outcomes
 }

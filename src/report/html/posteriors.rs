@@ -58,8 +58,8 @@ fn bars(name: &str, summary: &Summary, colour: Colour, overlays: &[Overlay]) -> 
     let mut marks = Vec::new();
     let mut greatest: f64 = 0.0;
     for (place, (value, chance)) in (0..).map(f64::from).zip(shown.iter().copied()) {
-        marks.push(Mark::Block([(0.0, place - 0.38), (*chance, place + 0.38)], colour, 0.55));
-        greatest = greatest.max(*chance);
+        marks.push(Mark::Block([(0.0, place - 0.38), (chance, place + 0.38)], colour, 0.55));
+        greatest = greatest.max(chance);
         for (number, (_, colour, other)) in overlays.iter().enumerate() {
             let (chance, offset) =
                 (other.probability(value).unwrap_or(0.0), (number as f64 + 0.5) / overlays.len() as f64);
@@ -67,7 +67,7 @@ fn bars(name: &str, summary: &Summary, colour: Colour, overlays: &[Overlay]) -> 
             greatest = greatest.max(chance);
         }
     }
-    let (values, caption) = value_axis(shown.iter().map(|row| &row.0), rows.len());
+    let (values, caption) = value_axis(shown.iter().map(|row| row.0), rows.values().len());
     Some(Chart {
         marks,
         caption,
@@ -132,8 +132,8 @@ fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
         }
         totals
     }
-    let rows: Vec<(Datum, f64)> = totals(steps).into_iter().map(|(value, total)| (value.clone(), total)).collect();
-    let shown = Some(likeliest(&rows, MOST_VALUES)).filter(|shown| !shown.is_empty())?;
+    let rows: Vec<_> = totals(steps).into_iter().collect();
+    let shown = Some(likeliest(rows.iter().copied(), MOST_VALUES)).filter(|shown| !shown.is_empty())?;
     if shown.iter().map(|row| row.1).sum::<f64>() < 0.5 {
         return Some(variety(name, steps));
     }
@@ -145,7 +145,7 @@ fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
             marks.extend(chance.map(|&chance| Mark::Block([(start, place - 0.5), (end, place + 0.5)], BLUE, chance)));
         }
     }
-    let (values, mut caption) = value_axis(shown.iter().map(|row| &row.0), rows.len());
+    let (values, mut caption) = value_axis(shown.iter().map(|row| row.0), rows.len());
     caption.insert(0, "The darker, the more probable.".to_owned());
     let time = Axis::whole("step", steps.iter().flat_map(|step| [step.0 - 0.5, step.0 + 0.5]));
     Some(Chart { marks, caption, ..Chart::new(name, time, values) })
@@ -153,7 +153,7 @@ fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
 
 /// For a series with so many values that a heat map of the likeliest would be all but blank.
 fn variety(name: &str, steps: &[(f64, &Summary)]) -> Chart {
-    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.len() as f64));
+    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.values().len() as f64));
     let sizes: Vec<Point> = steps.iter().step_by(steps.len().div_ceil(2 * MOST_STEPS)).filter_map(size).collect();
     let time = Axis::whole("step", sizes.iter().map(|point| point.0));
     let values = Axis::whole("distinct values", sizes.iter().map(|point| point.1).chain([0.0]));

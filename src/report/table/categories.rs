@@ -15,7 +15,7 @@ const BAR_WIDTH: usize = 24;
 const STEP_BAR_WIDTH: usize = 10;
 
 pub(super) fn bars(summary: &Summary, look: Look) -> String {
-    let rows = summary.distribution.as_deref().unwrap_or_default();
+    let Some(rows) = &summary.distribution else { return String::new() };
     let shown = likeliest(rows, MOST_VALUES);
     let align = if summary.is_numeric() { Align::Point } else { Align::Left };
     let mut table = Columns::new([("", align), ("", Align::Point), ("", Align::Left)]);
@@ -31,16 +31,16 @@ pub(super) fn bars(summary: &Summary, look: Look) -> String {
     for (text, (_, chance)) in texts.iter().zip(shown.iter().copied()) {
         table.row([
             (shorten(text, room), Tone::Plain),
-            (probability(*chance, summary.ess), Tone::Plain),
+            (probability(chance, summary.ess), Tone::Plain),
             (bar(chance / full, bar_width), Tone::Chart),
         ]);
     }
-    if rows.len() > shown.len() {
+    if rows.values().len() > shown.len() {
         let rest: f64 =
-            rows.iter().filter(|row| !shown.iter().any(|kept| std::ptr::eq(*kept, *row))).map(|row| row.1).sum();
+            rows.iter().filter(|row| !shown.iter().any(|kept| std::ptr::eq(kept.0, row.0))).map(|row| row.1).sum();
         table.aside(format!(
             "… {}, {} in all",
-            counted(rows.len() - shown.len(), "more value"),
+            counted(rows.values().len() - shown.len(), "more value"),
             probability(rest, summary.ess)
         ));
     }
@@ -61,12 +61,12 @@ fn drop_shared_start(texts: &mut [String], least: usize) {
 /// For a series whose values are too long to tell apart in a row: how many each step has, and the last step's best.
 fn outline(entries: &[Entry], look: Look) -> Option<String> {
     let sizes: Vec<f64> =
-        entries.iter().filter_map(|entry| Some(entry.summary.distribution.as_ref()?.len() as f64)).collect();
+        entries.iter().filter_map(|entry| Some(entry.summary.distribution.as_ref()?.values().len() as f64)).collect();
     let (last, most) = (entries.last()?, extent(sizes.iter().copied())?.1);
     let (value, chance) = likeliest(last.summary.distribution.as_ref()?, 1).pop()?;
     let course = look.paint(Tone::Chart, &sparkline(&sizes, 0.0, most, look.width.saturating_sub(40).max(10)));
     let range = look.paint(Tone::Faint, &format!("up to {} in a step", counted(most as usize, "value")));
-    let lead = format!("the most probable at step {}, with {}:", last.name, probability(*chance, last.summary.ess));
+    let lead = format!("the most probable at step {}, with {}:", last.name, probability(chance, last.summary.ess));
     let value = look.wrap(shorten(&value.to_string(), 6 * look.width).split(' '), " ", 4);
     let rest = look.paint(Tone::Faint, "… the values are too long to list; --format csv has them all");
     Some(format!("  {course}  {range}\n  {lead}\n    {value}  {rest}\n"))
@@ -110,20 +110,20 @@ pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     let mut widest = "most probable".len();
     elide(entries, &mut Columns::new([]), |_, entry| widest = widest.max(leader(entry).width()));
     elide(entries, &mut table, |table, entry| {
-        let (summary, rows) = (entry.summary, entry.summary.distribution.as_deref().unwrap_or_default());
-        let mut ranked = likeliest(rows, 4);
+        let (summary, rows) = (entry.summary, entry.summary.distribution.iter().flatten());
+        let (values, mut ranked) = (rows.clone().count(), likeliest(rows, 4));
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut others: Vec<String> = Vec::new();
         for (value, chance) in ranked.iter().skip(1) {
             let text = format!("{} {value}", probability(*chance, summary.ess));
-            let left = if others.len() + 2 < rows.len() { 9 } else { 0 };
+            let left = if others.len() + 2 < values { 9 } else { 0 };
             if widest + others.iter().map(|other| other.width() + 2).sum::<usize>() + text.width() + left > room {
                 break;
             }
             others.push(shorten(&text, room));
         }
-        if rows.len() > others.len() + 1 {
-            others.push(format!("+{} more", count(rows.len() - others.len() - 1)));
+        if values > others.len() + 1 {
+            others.push(format!("+{} more", count(values - others.len() - 1)));
         }
         let chance = ranked.first().map_or(0.0, |row| row.1);
         table.row([

@@ -86,7 +86,7 @@ fn single(prediction: &Prediction, look: Look) -> String {
         },
     ];
     let mut text = heading(&prediction.name(), notes.into_iter().flatten(), look) + &categories::bars(prediction, look);
-    if !prediction.elements.is_empty() && prediction.distribution.as_ref().is_some_and(|rows| rows.len() > 1) {
+    if !prediction.elements.is_empty() && prediction.distribution.as_ref().is_some_and(|rows| rows.values().len() > 1) {
         text += &numbers::block(&Entry { name: String::new(), mass: None, summary: prediction }.leaves(), false, look);
     }
     text
@@ -104,7 +104,9 @@ fn series(steps: &[Prediction], look: Look) -> String {
         text += &format!("  {}  {}\n", look.paint(Tone::Chart, &course), look.paint(Tone::Faint, &range));
     }
     if steps.iter().all(|step| {
-        step.ess.is_none() && step.fit().is_none() && step.distribution.as_ref().is_some_and(|rows| rows.len() == 1)
+        step.ess.is_none()
+            && step.fit().is_none()
+            && step.distribution.as_ref().is_some_and(|rows| rows.values().len() == 1)
     }) {
         text + &categories::path(&entries, look)
     } else if means.is_none() && steps.iter().all(|step| step.distribution.is_some()) {

@@ -55,7 +55,7 @@ fn estimates(summary: &Summary, heights: Option<Vec<f64>>) -> [(String, Tone); 6
             (cells[0], cells[5]) = (plain(probability(chance, summary.ess)), (bar(chance, CHART_WIDTH), Tone::Chart));
         } else if let Some((value, chance)) = summary.distribution.iter().flatten().next() {
             cells[5] =
-                plain(format!("{} {}", probability(*chance, summary.ess), shorten(&value.to_string(), CHART_WIDTH)));
+                plain(format!("{} {}", probability(chance, summary.ess), shorten(&value.to_string(), CHART_WIDTH)));
         }
         return cells;
     };

@@ -79,7 +79,7 @@ fn posterior(runs: &[Run], filtering: bool) -> Posterior {
 
 fn reported(answer: &Answer) -> Posterior {
     let entries = answer.predictions.iter().map(|prediction| {
-        let distribution = prediction.distribution.iter().flatten().cloned().collect();
+        let distribution = prediction.distribution.iter().flat_map(|rows| rows.to_vec()).collect();
         ((prediction.label.clone(), prediction.index), (prediction.mass, distribution))
     });
     entries.collect()

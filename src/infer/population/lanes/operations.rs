@@ -3,7 +3,7 @@
 use super::super::worker::Worker;
 use super::{Lanes, Then, in_row};
 use crate::compile::Kind;
-use crate::dist::{self, Column, Kernel, Support};
+use crate::dist::{self, Column, Kernel};
 use crate::fault::Result;
 use crate::infer::columns::column_function;
 use crate::infer::forward;
@@ -138,10 +138,8 @@ impl Worker<'_> {
         }
         let (heap, rows) = (&self.machine.cx.heap, lanes.block.len());
         let Some(kernel) = kernel_of(dist) else {
-            let is_discrete = |dist: Value| {
-                matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(_) | Support::Countable(_))
-            };
-            let shared = !heap.holds_unknown(dist) && is_discrete(dist);
+            let shared =
+                !heap.holds_unknown(dist) && dist::numbered(dist.extra()).support(heap, dist).count().is_some();
             return shared.then(|| {
                 Then::Part((0..rows).map(|_| forward::draw(&mut self.machine, dist, &mut self.rng)).collect())
             });
