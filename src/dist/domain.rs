@@ -1,6 +1,7 @@
 //! The numbers that a parameter may be.
 
 use crate::fault::{Fault, Result};
+use crate::math::{Column, all_rows};
 use crate::value::{Heap, Value};
 
 /// Below this, every integer is a double.
@@ -43,6 +44,18 @@ impl Domain {
             Domain::Chance => (x > 0.0) & (x <= 1.0),
             Domain::Integer => is_whole(x) && x.abs() < EXACT_INTEGERS,
             Domain::Count => is_whole(x) && (0.0..EXACT_INTEGERS).contains(&x),
+        }
+    }
+
+    /// Whether it holds for each of the first `rows` rows.
+    pub fn holds_each(self, column: Column, rows: usize) -> bool {
+        // The commonest have loops of their own, in which the domain is a constant.
+        match (self, column) {
+            (_, Column::Same(x)) => self.holds(x),
+            (Domain::Finite, _) => all_rows([column], rows, |[x]| Domain::Finite.holds(x)),
+            (Domain::Positive, _) => all_rows([column], rows, |[x]| Domain::Positive.holds(x)),
+            (Domain::Probability, _) => all_rows([column], rows, |[x]| Domain::Probability.holds(x)),
+            _ => all_rows([column], rows, |[x]| self.holds(x)),
         }
     }
 

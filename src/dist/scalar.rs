@@ -306,19 +306,19 @@ impl<S: Scalar> Kernel for S {
     }
 
     fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool {
-        math::all_rows(
-            gather::<S, _>(parameters, Column::Same(0.0)),
-            rows,
-            #[inline(always)]
-            |parameters| valid::<S>(parameters),
-        )
+        let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
+        S::PARAMETERS.iter().zip(parameters).all(|(parameter, &column)| parameter.1.holds_each(column, rows))
+            && (0..rows).all(|row| S::lacks([first.at(row), second.at(row), third.at(row)]).is_none())
     }
 
     fn draw_each(&self, parameters: &[Column], rng: &mut Rng, draws: &mut [f64]) {
         let columns @ [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
+        // A copy can stay in the processor's registers.
+        let mut own = rng.clone();
         for (row, draw) in draws.iter_mut().enumerate() {
-            *draw = S::sample([first.at(row), second.at(row), third.at(row)], rng);
+            *draw = S::sample([first.at(row), second.at(row), third.at(row)], &mut own);
         }
+        *rng = own;
         math::update_rows(
             columns,
             draws,

@@ -67,7 +67,7 @@ impl<'a, const N: usize> Blocks<'a, N> {
 ///
 /// The parts are four plain slices, some of them repeats, since only then does the compiler drop their bounds checks.
 #[inline(always)]
-fn update_block<const N: usize, T: Copy>(parts: [&[f64]; N], results: &mut [T], update: impl Fn(T, [f64; N]) -> T) {
+fn update_block<const N: usize, T: Copy>(parts: [&[f64]; N], results: &mut [T], update: &impl Fn(T, [f64; N]) -> T) {
     const { assert!(N <= 4) };
     let (a, b, c, d) = (parts[0], parts[1 % N], parts[2 % N], parts[3 % N]);
     let count = results.len();
@@ -84,12 +84,7 @@ fn update_block<const N: usize, T: Copy>(parts: [&[f64]; N], results: &mut [T], 
 pub fn update_rows<const N: usize, F: Fn(f64, [f64; N]) -> f64>(columns: [Column; N], results: &mut [f64], update: F) {
     let blocks = Blocks::of(columns);
     for (number, results) in results.chunks_mut(BLOCK).enumerate() {
-        update_block(
-            blocks.parts(number * BLOCK),
-            results,
-            #[inline(always)]
-            |result, row| update(result, row),
-        );
+        update_block(blocks.parts(number * BLOCK), results, &update);
     }
 }
 
@@ -110,12 +105,8 @@ pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], r
     // Storing the verdicts lets the loop vectorise, however `test` branches.
     let (blocks, mut failures) = (Blocks::of(columns), [0_u64; BLOCK]);
     for start in (0..rows).step_by(BLOCK) {
-        update_block(
-            blocks.parts(start),
-            &mut failures[..BLOCK.min(rows - start)],
-            #[inline(always)]
-            |failed, row| failed | u64::from(!test(row)),
-        );
+        let failures = &mut failures[..BLOCK.min(rows - start)];
+        update_block(blocks.parts(start), failures, &|failed, row| failed | u64::from(!test(row)));
     }
     failures.iter().sum::<u64>() == 0
 }

@@ -8,19 +8,17 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 /// Sets each of `sums` to the sum of the products of `weights` with a row of `matrix`, which `starts` gives the start of.
 #[multiversion::multiversion(targets("x86_64+avx2+fma"))]
 pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut [f64]) {
-    let (blocks, rest) = weights.as_chunks::<4>();
-    // Four rows go side by side, so that no addition waits for the one before.
-    for (sums, starts) in sums.chunks_mut(4).zip(starts.chunks(4)) {
-        let row = |at: usize| matrix[starts[at.min(starts.len() - 1)]..][..weights.len()].as_chunks::<4>();
-        let (rows, mut parts) = ([row(0), row(1), row(2), row(3)], [[0.0; 4]; 4]);
-        for ((((block, a), b), c), d) in blocks.iter().zip(rows[0].0).zip(rows[1].0).zip(rows[2].0).zip(rows[3].0) {
-            for (parts, entries) in parts.iter_mut().zip([a, b, c, d]) {
-                *parts = std::array::from_fn(|at| parts[at] + block[at] * entries[at]);
+    let (strips, rest) = weights.as_chunks::<16>();
+    for (sum, &start) in sums.iter_mut().zip(starts) {
+        let (row, row_rest) = matrix[start..][..weights.len()].as_chunks::<16>();
+        let mut parts = [0.0; 4];
+        for (strip, entries) in strips.iter().zip(row) {
+            let term = |at: usize| strip[at] * entries[at];
+            for (at, part) in parts.iter_mut().enumerate() {
+                *part += (term(at) + term(at + 4)) + (term(at + 8) + term(at + 12));
             }
         }
-        for ((sum, parts), row) in sums.iter_mut().zip(parts).zip(rows) {
-            *sum = (parts[0] + parts[2]) + (parts[1] + parts[3]) + dot(rest, row.1);
-        }
+        *sum = (parts[0] + parts[2]) + (parts[1] + parts[3]) + dot(rest, row_rest);
     }
 }
 

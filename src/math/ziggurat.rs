@@ -37,7 +37,14 @@ pub fn standard_normal(rng: &mut Rng) -> f64 {
     let bits: u64 = rng.random();
     let layer = bits as usize % LAYERS;
     let x = (bits as i64 >> 11) as f64 * f64::EPSILON * widths[layer];
-    if x.abs() < widths[layer + 1] { x } else { at_the_edge(layer, x, rng) }
+    if x.abs() < widths[layer + 1] {
+        return x;
+    }
+    // Lending the generator itself would keep it in memory in the usual case too.
+    let mut lent = rng.clone();
+    let x = at_the_edge(layer, x, &mut lent);
+    *rng = lent;
+    x
 }
 
 #[cold]

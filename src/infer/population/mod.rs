@@ -15,6 +15,7 @@ mod lockstep;
 mod log;
 mod readout;
 mod schedule;
+mod stretch;
 mod trellis;
 mod worker;
 

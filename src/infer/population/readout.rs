@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::Population;
 use super::cohort::Cohort;
 use super::ledger::{Entry, Slot};
-use super::trellis::{Band, END, Trellis};
+use super::stretch::Band;
+use super::trellis::END;
 use crate::answer::{Draw, Probabilities, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::job::Report;
+use crate::math::sum;
 use crate::random::Rng;
 use crate::value::{Exporter, Heap, Value};
 
@@ -65,35 +65,28 @@ impl Population<'_> {
         };
         filtered.into_iter().for_each(&mut add);
 
-        let ((of_nodes, of_notes), Trellis { notes, bands, band_values, .. }) = (self.trellis.smooth(), &self.trellis);
-        // The notes and then the bands are numbered together.
-        let slot_of =
-            |&at: &u32| notes.get(at as usize).map_or_else(|| bands[at as usize - notes.len()].slot, |note| note.slot);
-        let has_mass = |&at: &u32| of_notes.get(at as usize).is_none_or(|&mass| mass > 0.0);
-        let mut order: Vec<u32> = (0..(notes.len() + bands.len()) as u32).filter(has_mass).collect();
-        order.sort_by_key(|at| (slot_of(at).index, slot_of(at).label));
-        let (mut exporter, mut entries, mut supports) = (Exporter::default(), Vec::new(), Supports::default());
-        for alike in order.chunk_by(|a, b| slot_of(a) == slot_of(b)) {
-            let slot = slot_of(&alike[0]);
-            if let (&[at], None) = (alike, ess_bound)
-                && let Some(band) = (at as usize).checked_sub(notes.len()).map(|at| &bands[at])
-                && let Some((mass, numbers)) = supports.distribution(band, band_values, &of_nodes)
-            {
-                add(self.ledger.tally_of(slot, reach(mass), Values::Numbers(numbers)));
-                continue;
-            }
+        let ((of_notes, mut bands), notes) = (self.trellis.smooth(), &self.trellis.notes);
+        let in_order = |slot: Slot| (slot.index, slot.label);
+        let mut order: Vec<u32> = (0..notes.len() as u32).filter(|&at| of_notes[at as usize] > 0.0).collect();
+        order.sort_by_key(|&at| in_order(notes[at as usize].slot));
+        bands.sort_unstable_by_key(|band| in_order(band.slot));
+        let (mut order, mut bands) = (order.into_iter().map(|at| at as usize).peekable(), bands.into_iter().peekable());
+        let (mut exporter, mut entries, mut support) = (Exporter::default(), Vec::new(), Support::default());
+        loop {
+            let next = [order.peek().map(|&at| notes[at].slot), bands.peek().map(|band| band.slot)];
+            let Some(slot) = next.into_iter().flatten().min_by_key(|&slot| in_order(slot)) else { break };
             entries.clear();
-            for at in alike.iter().map(|&at| at as usize) {
-                match notes.get(at) {
-                    Some(note) => {
-                        entries.push(Entry { value: note.value, weight: of_notes[at], rows: note.rows.into() })
-                    }
-                    None => {
-                        let Band { nodes, values, .. } = &bands[at - notes.len()];
-                        let rows =
-                            band_values[*values..].iter().zip(&of_nodes[nodes.start as usize..nodes.end as usize]);
-                        entries.extend(rows.map(|(&value, &weight)| Entry { value, weight, rows: 1.0 }));
-                    }
+            while let Some(at) = order.next_if(|&at| notes[at].slot == slot) {
+                entries.push(Entry { value: notes[at].value, weight: of_notes[at], rows: notes[at].rows.into() });
+            }
+            while let Some(band) = bands.next_if(|band| band.slot == slot) {
+                let is_whole = entries.is_empty() && bands.peek().is_none_or(|next| next.slot != slot);
+                if let Some(numbers) = (is_whole && ess_bound.is_none()).then(|| support.distribution(&band)).flatten()
+                {
+                    add(self.ledger.tally_of(slot, reach(sum(band.masses())), Values::Numbers(numbers)));
+                } else {
+                    let rows = band.values().iter().zip(band.masses());
+                    entries.extend(rows.map(|(&value, &weight)| Entry { value, weight, rows: 1.0 }));
                 }
             }
             let mass: f64 = entries.iter().map(|entry| entry.weight).sum();
@@ -123,21 +116,24 @@ fn reach(mass: f64) -> Option<f64> {
     Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass })
 }
 
-/// The values of bands, by where they start, if they are rising numbers. Those need no gathering or sorting.
+/// The values of the last band, and the same as data if they are rising numbers. Those need no gathering or sorting.
 #[derive(Default)]
-struct Supports(FxHashMap<usize, Option<Arc<[Datum]>>>);
+struct Support {
+    values: Vec<Value>,
+    numbers: Option<Arc<[Datum]>>,
+}
 
-impl Supports {
-    /// The mass of a band and its distribution, if it has such values and each is possible.
-    fn distribution(&mut self, band: &Band, values: &[Value], of_nodes: &[f64]) -> Option<(f64, Probabilities)> {
-        let masses = &of_nodes[band.nodes.start as usize..band.nodes.end as usize];
-        let numbers = self.0.entry(band.values).or_insert_with(|| {
+impl Support {
+    /// The distribution of a band, if it has such values and each is possible.
+    fn distribution(&mut self, band: &Band) -> Option<Probabilities> {
+        if !self.values.iter().map(|value| value.identity()).eq(band.values().iter().map(|value| value.identity())) {
             let number = |value: &Value| value.as_datum().filter(|datum| datum.as_f64().is_some());
-            let numbers: Option<Arc<[Datum]>> = values[band.values..][..masses.len()].iter().map(number).collect();
-            numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b))
-        });
-        let numbers = numbers.clone().filter(|_| masses.iter().all(|&mass| mass > 0.0))?;
-        Some((crate::math::sum(masses), Probabilities::new(numbers, masses)))
+            let numbers: Option<Arc<[Datum]>> = band.values().iter().map(number).collect();
+            self.numbers = numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b));
+            band.values().clone_into(&mut self.values);
+        }
+        let numbers = self.numbers.clone().filter(|_| band.masses().iter().all(|&mass| mass > 0.0))?;
+        Some(Probabilities::new(numbers, band.masses()))
     }
 }
 

@@ -7,6 +7,7 @@ use rand::RngExt;
 use rustc_hash::FxHashMap;
 
 use super::ledger::Slot;
+use super::stretch::{Band, Stretch};
 use crate::random::Rng;
 use crate::value::Value;
 
@@ -22,15 +23,12 @@ pub struct Trellis {
     edges: Vec<Edge>,
     /// In the order of their edges.
     pub notes: Vec<Note>,
-    pub bands: Vec<Band>,
-    /// The values of the bands, all of which are constants.
-    pub band_values: Vec<Value>,
-    fans: Vec<Fan>,
-    /// Fans that follow each other mostly have one layout, and then share their parts of these two.
-    members: Vec<Seat>,
+    /// Each with the number of edges that were there before it.
+    bundles: Vec<(usize, Bundle)>,
+    stretches: Vec<Stretch>,
+    stretch_bytes: usize,
+    members: Vec<Member>,
     children: Vec<Node>,
-    /// The weight of each member of each fan.
-    weights: Vec<f64>,
     /// The probabilities of the distributions in fans, one after another.
     pub probabilities: Vec<f64>,
 }
@@ -52,32 +50,18 @@ pub struct Note {
     pub value: Value,
 }
 
-/// A prediction that each of some nodes makes, with a value of its own.
-pub struct Band {
-    pub slot: Slot,
-    pub nodes: std::ops::Range<Node>,
-    /// Where its values start.
-    pub values: usize,
+/// Many edges that are kept as one.
+enum Bundle {
+    Fan(Fan),
+    /// The stretch with this number.
+    Stretch(usize),
 }
 
 /// The edges from several runs, by draws over one support, to one child for each outcome.
 struct Fan {
-    /// The number of edges that were there before it.
-    position: usize,
     members: std::ops::Range<usize>,
     children: std::ops::Range<usize>,
-    /// The nodes in its layout count from these.
-    first_parent: Node,
-    first_child: Node,
-    weights: usize,
     log_scale: f64,
-}
-
-/// A [`Member`] in the layout of a fan.
-#[derive(Clone, Copy, PartialEq)]
-struct Seat {
-    parent: Node,
-    probabilities: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -93,21 +77,21 @@ pub struct Member {
 enum Part<'a> {
     Edge(&'a Edge, std::ops::Range<usize>),
     Fan(&'a Fan),
+    Stretch(usize),
 }
 
 impl Default for Trellis {
     fn default() -> Trellis {
-        let (edges, notes, bands, band_values, fans, members, children, weights, probabilities) = Default::default();
+        let (edges, notes, bundles, stretches, members, children, probabilities) = Default::default();
         Trellis {
             totals: vec![0.0; 2],
             edges,
             notes,
-            bands,
-            band_values,
-            fans,
+            bundles,
+            stretches,
+            stretch_bytes: 0,
             members,
             children,
-            weights,
             probabilities,
         }
     }
@@ -119,25 +103,23 @@ impl Trellis {
         self.totals.truncate(END as usize + 1);
         self.edges.clear();
         self.notes.clear();
-        self.bands.clear();
-        self.band_values.clear();
-        self.fans.clear();
+        self.bundles.clear();
+        self.stretches.clear();
+        self.stretch_bytes = 0;
         self.members.clear();
         self.children.clear();
-        self.weights.clear();
     }
 
     /// A measure of the work of a pass.
     pub fn size(&self) -> usize {
-        self.edges.len() + self.notes.len() + self.weights.len()
+        self.edges.len() + self.notes.len() + self.members.len() + self.stretches.len()
     }
 
     pub fn bytes(&self) -> usize {
-        32 * (self.edges.len() + self.notes.len())
-            + 16 * (self.weights.len() + self.members.len())
+        32 * self.size()
             + 8 * (self.totals.len() + self.probabilities.len())
             + 4 * self.children.len()
-            + 16 * self.band_values.len()
+            + self.stretch_bytes
     }
 
     #[inline]
@@ -146,21 +128,15 @@ impl Trellis {
         (self.totals.len() - 1) as Node
     }
 
-    /// Adds a node for each total, and gives the first.
-    pub fn nodes(&mut self, log_totals: impl Iterator<Item = f64>) -> Node {
+    /// Adds `stretch`, with a node for each of the rows that it ends in, and gives the first of those.
+    pub fn add_stretch(&mut self, mut stretch: Stretch, rows: usize) -> Node {
         let first = self.totals.len() as Node;
-        self.totals.extend(log_totals);
+        self.totals.resize(self.totals.len() + rows, 0.0);
+        stretch.exits = first..first + rows as Node;
+        self.stretch_bytes += stretch.bytes();
+        self.bundles.push((self.edges.len(), Bundle::Stretch(self.stretches.len())));
+        self.stretches.push(stretch);
         first
-    }
-
-    /// Keeps the values of some bands, and says where they start.
-    pub fn keep_values(&mut self, values: &[Value]) -> usize {
-        self.band_values.extend_from_slice(values);
-        self.band_values.len() - values.len()
-    }
-
-    pub fn band(&mut self, slot: Slot, nodes: std::ops::Range<Node>, values: usize) {
-        self.bands.push(Band { slot, nodes, values });
     }
 
     #[inline]
@@ -185,48 +161,31 @@ impl Trellis {
         child
     }
 
-    pub fn fan(
+    pub fn fan(&mut self, log_scale: f64, members: impl Iterator<Item = Member>, children: impl Iterator<Item = Node>) {
+        let fan = self.lay_out(log_scale, members, children);
+        self.bundles.push((self.edges.len(), Bundle::Fan(fan)));
+    }
+
+    fn lay_out(
         &mut self,
         log_scale: f64,
-        members: impl Iterator<Item = Member> + Clone,
-        children: impl Iterator<Item = Node> + Clone,
-    ) {
-        let first_parent = members.clone().next().map_or(0, |member| member.parent);
-        let (first_child, weights) = (children.clone().next().unwrap_or(0), self.weights.len());
-        self.weights.extend(members.clone().map(|member| member.weight));
-        let seat = |member: Member| Seat {
-            parent: member.parent.wrapping_sub(first_parent),
-            probabilities: member.probabilities,
-        };
-        let members = append_unless_repeated(&mut self.members, members.map(seat));
-        let children =
-            append_unless_repeated(&mut self.children, children.map(|child| child.wrapping_sub(first_child)));
-        let position = self.edges.len();
-        self.fans.push(Fan { position, members, children, first_parent, first_child, weights, log_scale });
-    }
-
-    #[inline]
-    fn members_of(&self, fan: &Fan) -> impl Iterator<Item = Member> + Clone + use<'_> {
-        let (seats, first) = (&self.members[fan.members.clone()], fan.first_parent);
-        seats.iter().zip(&self.weights[fan.weights..]).map(move |(seat, &weight)| Member {
-            parent: first.wrapping_add(seat.parent),
-            probabilities: seat.probabilities,
-            weight,
-        })
-    }
-
-    #[inline]
-    fn children_of(&self, fan: &Fan) -> impl Iterator<Item = Node> + Clone + use<'_> {
-        let first = fan.first_child;
-        self.children[fan.children.clone()].iter().map(move |&child| first.wrapping_add(child))
+        members: impl Iterator<Item = Member>,
+        children: impl Iterator<Item = Node>,
+    ) -> Fan {
+        let starts = (self.members.len(), self.children.len());
+        self.members.extend(members);
+        self.children.extend(children);
+        Fan { members: starts.0..self.members.len(), children: starts.1..self.children.len(), log_scale }
     }
 
     fn backward(&self) -> impl Iterator<Item = Part<'_>> {
-        let (mut edges, mut fans, mut notes) = (self.edges.len(), self.fans.len(), self.notes.len());
+        let (mut edges, mut notes) = (self.edges.len(), self.notes.len());
+        let mut bundles = self.bundles.iter().rev().peekable();
         std::iter::from_fn(move || {
-            if fans > 0 && self.fans[fans - 1].position >= edges {
-                fans -= 1;
-                return Some(Part::Fan(&self.fans[fans]));
+            match bundles.next_if(|bundle| bundle.0 >= edges) {
+                Some((_, Bundle::Fan(fan))) => return Some(Part::Fan(fan)),
+                Some(&(_, Bundle::Stretch(number))) => return Some(Part::Stretch(number)),
+                None => {}
             }
             edges = edges.checked_sub(1)?;
             let end = notes;
@@ -248,8 +207,9 @@ impl Trellis {
         &self.probabilities[member.probabilities as usize..][..fan.children.len()]
     }
 
-    /// The posterior probability that a run passed each node, and each note.
-    pub fn smooth(&self) -> (Vec<f64>, Vec<f64>) {
+    /// The posterior probability that a run passed each note, and the bands of the stretches, which this uses up.
+    pub fn smooth(&mut self) -> (Vec<f64>, Vec<Band>) {
+        let (mut stretches, mut bands) = (std::mem::take(&mut self.stretches), Vec::new());
         let (mut masses, mut of_notes) = (vec![0.0; self.totals.len()], vec![0.0; self.notes.len()]);
         let (mut ratios, mut starts, mut sums) = (Vec::new(), Vec::new(), Vec::new());
         masses[END as usize] = 1.0;
@@ -261,24 +221,30 @@ impl Trellis {
                     of_notes[notes].fill(mass);
                 }
                 Part::Edge(..) => {}
+                Part::Stretch(number) => {
+                    bands.extend(std::mem::take(&mut stretches[number]).smooth(&self.probabilities, &mut masses));
+                }
                 Part::Fan(fan) => {
+                    let children = &self.children[fan.children.clone()];
                     ratios.clear();
-                    ratios.extend(self.children_of(fan).map(|child| fan.log_scale - self.totals[child as usize]));
+                    ratios.extend(children.iter().map(|&child| fan.log_scale - self.totals[child as usize]));
                     crate::math::exp_each(&mut ratios);
-                    for (ratio, child) in ratios.iter_mut().zip(self.children_of(fan)) {
-                        *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 };
-                    }
+                    ratios.iter_mut().zip(children).for_each(|(ratio, &child)| {
+                        *ratio = if masses[child as usize] > 0.0 { *ratio * masses[child as usize] } else { 0.0 }
+                    });
+                    let members = &self.members[fan.members.clone()];
                     starts.clear();
-                    starts.extend(self.members_of(fan).map(|member| member.probabilities as usize));
-                    sums.resize(starts.len(), 0.0);
+                    starts.extend(members.iter().map(|member| member.probabilities as usize));
+                    sums.resize(members.len(), 0.0);
                     crate::math::row_products(&self.probabilities, &starts, &ratios, &mut sums);
-                    for (member, sum) in self.members_of(fan).zip(&sums) {
-                        masses[member.parent as usize] += member.weight * sum;
-                    }
+                    members
+                        .iter()
+                        .zip(&sums)
+                        .for_each(|(member, sum)| masses[member.parent as usize] += member.weight * sum);
                 }
             }
         }
-        (masses, of_notes)
+        (of_notes, bands)
     }
 
     /// The notes along each of `count` independent runs from the posterior, in the order of the run.
@@ -294,14 +260,15 @@ impl Trellis {
                         walkers.arrive(edge.parent, walker, rng);
                     }
                 }
+                Part::Stretch(_) => unreachable!("nothing goes in lockstep when draws are wanted"),
                 Part::Fan(fan) => {
-                    for (outcome, child) in self.children_of(fan).enumerate() {
+                    for (outcome, &child) in self.children[fan.children.clone()].iter().enumerate() {
                         if !walkers.0.contains_key(&child) {
                             continue;
                         }
                         let scale = self.share(fan.log_scale, child);
-                        for member in self.members_of(fan) {
-                            let share = || scale * member.weight * self.probabilities_of(&member, fan)[outcome];
+                        for member in &self.members[fan.members.clone()] {
+                            let share = || scale * member.weight * self.probabilities_of(member, fan)[outcome];
                             walkers
                                 .leave(child, share)
                                 .into_iter()
@@ -320,14 +287,17 @@ impl Trellis {
         let mut live = vec![false; self.totals.len()];
         live[..=END as usize].fill(true);
         roots(&mut |node| live[*node as usize] = true);
-        self.bands.iter().flat_map(|band| band.nodes.clone()).for_each(|node| live[node as usize] = true);
+        for stretch in &self.stretches {
+            stretch.entries.iter().copied().chain(stretch.exits.clone()).for_each(|node| live[node as usize] = true);
+        }
         let mut live_fans = Vec::new();
         for part in self.backward() {
             match part {
                 Part::Edge(edge, _) => live[edge.parent as usize] |= live[edge.child as usize],
+                Part::Stretch(_) => {}
                 Part::Fan(fan) => {
-                    let is_live = self.children_of(fan).any(|child| live[child as usize]);
-                    self.members_of(fan).for_each(|member| live[member.parent as usize] |= is_live);
+                    let is_live = self.children[fan.children.clone()].iter().any(|&child| live[child as usize]);
+                    self.members[fan.members.clone()].iter().for_each(|member| live[member.parent as usize] |= is_live);
                     live_fans.push(is_live);
                 }
             }
@@ -340,46 +310,35 @@ impl Trellis {
             is_live
         });
         let renumber = |node: &mut Node| *node = renumbered[*node as usize];
-        for Band { nodes, .. } in &mut self.bands {
-            *nodes = renumbered[nodes.start as usize]..renumbered[nodes.end as usize];
+        for Stretch { entries, exits, .. } in &mut self.stretches {
+            entries.iter_mut().for_each(renumber);
+            *exits = renumbered[exits.start as usize]..renumbered[exits.end as usize];
         }
         self.edges.retain(|edge| live[edge.child as usize]);
         self.edges.iter_mut().flat_map(|edge| [&mut edge.parent, &mut edge.child]).for_each(renumber);
         // The dead children of a live fan all become one node, which no mass reaches.
         let nowhere = renumbered[live.len()];
-        let old = Trellis {
-            fans: std::mem::take(&mut self.fans),
-            members: std::mem::take(&mut self.members),
-            children: std::mem::take(&mut self.children),
-            weights: std::mem::take(&mut self.weights),
-            ..Trellis::default()
-        };
-        for (fan, _) in old.fans.iter().zip(live_fans.iter().rev()).filter(|fan| *fan.1) {
-            let members =
-                old.members_of(fan).map(|member| Member { parent: renumbered[member.parent as usize], ..member });
-            let children = old
-                .children_of(fan)
-                .map(|child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
-            self.fan(fan.log_scale, members, children);
-            self.fans.last_mut().into_iter().for_each(|kept| kept.position = moved_edges[fan.position] as usize);
+        let (members, children) = (std::mem::take(&mut self.members), std::mem::take(&mut self.children));
+        for (position, mut bundle) in std::mem::take(&mut self.bundles) {
+            if let Bundle::Fan(fan) = bundle {
+                if live_fans.pop() != Some(true) {
+                    continue;
+                }
+                let members = members[fan.members]
+                    .iter()
+                    .map(|member| Member { parent: renumbered[member.parent as usize], ..*member });
+                let children = children[fan.children]
+                    .iter()
+                    .map(|&child| if live[child as usize] { renumbered[child as usize] } else { nowhere });
+                bundle = Bundle::Fan(self.lay_out(fan.log_scale, members, children));
+            }
+            self.bundles.push((moved_edges[position] as usize, bundle));
         }
         let mut is_live = live.iter();
         self.totals.retain(|_| is_live.next() == Some(&true));
         self.totals.push(f64::INFINITY);
         roots(&mut |node| renumber(node));
     }
-}
-
-/// Where `items` lie in `list`, which gains them unless it ends in them already.
-#[inline]
-fn append_unless_repeated<T: PartialEq>(list: &mut Vec<T>, items: impl Iterator<Item = T>) -> std::ops::Range<usize> {
-    let start = list.len();
-    list.extend(items);
-    let count = list.len() - start;
-    if list[..start].ends_with(&list[start..]) {
-        list.truncate(start);
-    }
-    list.len() - count..list.len()
 }
 
 /// For each item and for the end, how many of the items before it are kept.

@@ -25,7 +25,7 @@ type Parameters = (&'static dyn Kernel, Vec<Vec<f64>>);
 #[derive(Default)]
 pub struct Column {
     pub values: Vec<Value>,
-    /// Where the trellis has the values, once they have been predicted.
+    /// Where the history has the values, once they have been predicted.
     pub predicted: Option<usize>,
     /// These two are worked out when they are first needed, and not every column has them.
     parameters: Option<Option<Parameters>>,

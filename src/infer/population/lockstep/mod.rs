@@ -10,7 +10,8 @@ use super::Population;
 use super::cohort::{Cohort, Next};
 use super::fans::LEAST_LOG_FACTOR;
 use super::ledger::{Entry, Ledger, Slot};
-use super::trellis::{Member, NO_HISTORY, Node, Trellis};
+use super::stretch::Stretch;
+use super::trellis::{NO_HISTORY, Trellis};
 use crate::compile::Kind;
 use crate::library::{self, Purity};
 use crate::math::{exp_each, greatest, ln_each};
@@ -36,8 +37,8 @@ struct Lockstep<'a, 'p> {
     odometer: Odometer,
     outcomes: usize,
     log_weights: Vec<f64>,
-    /// The node of the first outcome. Those of the others follow it.
-    nodes: Option<Node>,
+    /// A filter keeps nothing here.
+    history: Stretch,
     peak_states: usize,
     /// The log weights as the present step has changed them, and its predictions with their columns.
     weighed: Vec<f64>,
@@ -58,9 +59,6 @@ impl Population<'_> {
         let outcomes = columns.of_values(
             cohorts.iter().filter_map(|cohort| if let Next::Give(value) = cohort.next { Some(value) } else { None }),
         );
-        let has_history = cohorts.iter().any(|cohort| cohort.node != NO_HISTORY);
-        let nodes = has_history
-            .then(|| cohorts.iter().map(|cohort| self.trellis.extend(cohort.node, 1.0, &[])).collect::<Vec<_>>()[0]);
         let mut machine = self.job.machine(&self.store, Default::default());
         (machine.mode, machine.mode.wary) = (self.mode, true);
         let mut lockstep = Lockstep {
@@ -74,7 +72,7 @@ impl Population<'_> {
             odometer: first.odometer,
             outcomes,
             log_weights: cohorts.iter().map(|cohort| cohort.log_weight).collect(),
-            nodes,
+            history: Stretch::entered_from(cohorts.iter().map(|cohort| cohort.node).collect()),
             peak_states: 0,
             weighed: Vec::new(),
             predictions: Vec::new(),
@@ -86,12 +84,15 @@ impl Population<'_> {
         if steps == 0 {
             return;
         }
-        let Lockstep { mut machine, columns, run, odometer, outcomes, log_weights, nodes, peak_states, .. } = lockstep;
+        let Lockstep { mut machine, columns, run, odometer, outcomes, log_weights, history, peak_states, .. } =
+            lockstep;
         let (mut outbox, (heap, importer, _)) = (Vec::new(), machine.parts());
         let run = importer.post(heap, &mut outbox, run, true);
         drop(machine);
         let run =
             self.importer.deliver(&Heap::new(Store::none(), Store::none(), outbox, 0), &mut self.store, run, true);
+        let matters = history.has_predictions() || history.entries.iter().any(|&node| node != NO_HISTORY);
+        let nodes = matters.then(|| self.trellis.add_stretch(history, log_weights.len()));
         let rows =
             columns.all[outcomes].values.iter().zip(log_weights).zip(0..).filter(|row| row.0.1 > f64::NEG_INFINITY);
         *cohorts = rows
@@ -203,18 +204,8 @@ impl Lockstep<'_, '_> {
         ln_each(&mut self.log_weights);
         let log_scale = scale + self.machine.log_weight;
         self.log_weights.iter_mut().for_each(|log_weight| *log_weight += log_scale);
-        if let Some(parents) = self.nodes {
-            // No mass reaches an outcome that has no weight.
-            let first = self
-                .trellis
-                .nodes(self.log_weights.iter().map(|&total| if total.is_finite() { total } else { f64::INFINITY }));
-            let member = |(row, &weight): (usize, &f64)| Member {
-                parent: parents + row as Node,
-                probabilities: (start + row * width) as u32,
-                weight,
-            };
-            self.trellis.fan(log_scale, self.weighed.iter().enumerate().map(member), first..first + width as Node);
-            self.nodes = Some(first);
+        if !self.filtering {
+            self.history.step(&self.weighed, start);
         }
         (self.run, self.odometer, self.outcomes) = (run, self.machine.odometer(), outcomes);
         Some(())
@@ -231,9 +222,8 @@ impl Lockstep<'_, '_> {
                 });
                 self.ledger.open.entry(slot).or_default().extend(entries);
             } else {
-                let first = *self.nodes.get_or_insert_with(|| self.trellis.nodes(self.log_weights.iter().copied()));
-                let values = *column.predicted.get_or_insert_with(|| self.trellis.keep_values(&column.values));
-                self.trellis.band(slot, first..first + rows as Node, values);
+                let values = *column.predicted.get_or_insert_with(|| self.history.keep_values(&column.values));
+                self.history.predict(slot, rows, values);
             }
         }
     }
