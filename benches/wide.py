@@ -74,13 +74,13 @@ WORKLOADS = (
     Workload("crp-mixture-smc", "run", f"crp-mixture.ppl {SMC} 1000 --arg size={{n}}", "points", 100),
     Workload("topics", "run", f"topics.ppl {MH} 20000 --samples 200000 --arg size={{n}}", "documents", 100),
     Workload("nested", "run", "nested.ppl --arg depth={n}", "levels", 9),
-    Workload("crowd", "run", "crowd.ppl --arg steps={n}", "steps", 5),
+    Workload("crowd", "run", "crowd.ppl --arg steps={n}", "steps", 20),
     Workload(
         "noisy-office",
         "run",
         f"{OFFICE}-8.csv --arg agents=8 --arg noise=0.05 --only :action --backend marginal --particles {{n}}",
         "states",
-        200,
+        10_000,
     ),
     Workload("printing", "run", "tickets.ppl --format json --arg size={n}", "states", 2600),
     Workload("long-table", "run", "regimes.ppl --data rows={file} --only result", "rows", 100_000, table_rows),
@@ -160,7 +160,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--verger", type=Path, metavar="PATH", help=f"the binary, with examples/{HOST} beside it")
     parser.add_argument("--only", action="append", choices=known, metavar="NAME", help=", ".join(known))
-    parser.add_argument("--limit", type=int, default=60, metavar="SECONDS", help="the most CPU time for one run")
+    parser.add_argument("--limit", type=int, default=300, metavar="SECONDS", help="the most CPU time for one run")
     options = parser.parse_args()
     verger = options.verger.resolve() if options.verger else build()
     print_header(("workload", "way in", "what grows", "small", "memory", "large", "memory", "growth"))

@@ -114,19 +114,23 @@ impl Population<'_> {
             }));
         }
         outbox.filtered.clear();
-        let (mut notes, mut crowded) = (outbox.notes.as_slice(), None);
+        let (mut notes, mut row_values, mut crowded) = (outbox.notes.iter(), outbox.row_values.iter(), None);
         for Arrival { mut cohort, end, notes: count } in outbox.arrivals.drain(..) {
             let merging = cohort.ancestor.is_none() || cohort.block.is_some();
             let mut own: SmallVec<[(Slot, Value); 4]> = SmallVec::new();
+            for &predicted in notes.by_ref().take(count) {
+                let slot = self.slot_of(&cells, predicted)?;
+                own.push((slot, self.importer.deliver(&cells, &mut self.store, predicted.value, merging)));
+            }
             if let Some(block) = cohort.block.as_mut().filter(|_| count > 0) {
                 block.nodes.resize(block.len(), cohort.node);
                 for node in &mut block.nodes {
-                    notes = self.deliver_notes(&cells, notes, count, false, &mut own)?;
+                    for (note, &value) in own.iter_mut().zip(&mut row_values) {
+                        note.1 = self.importer.deliver(&cells, &mut self.store, value, false);
+                    }
                     *node = self.trellis.extend(*node, 1.0, &own);
-                    own.clear();
                 }
-            } else {
-                notes = self.deliver_notes(&cells, notes, count, merging, &mut own)?;
+                own.clear();
             }
             match end {
                 End::Parked(stop) => {
@@ -158,6 +162,7 @@ impl Population<'_> {
             }
         }
         outbox.notes.clear();
+        outbox.row_values.clear();
         outbox.cells = cells.into_nursery();
         outbox.cells.clear();
         self.spares.get_mut().unwrap_or_else(PoisonError::into_inner).outboxes.push(outbox);
@@ -168,25 +173,6 @@ impl Population<'_> {
     fn slot_of(&mut self, cells: &Heap, predicted: Predicted) -> Result<Slot> {
         let label = self.importer.deliver(cells, &mut self.store, predicted.label, true);
         self.ledger.slot(&Heap::over(self.job.constants, &self.store), label, predicted.index)
-    }
-
-    /// Adds the first `count` of `notes` to `delivered`, and gives the rest.
-    #[inline]
-    fn deliver_notes<'n>(
-        &mut self,
-        cells: &Heap,
-        notes: &'n [Predicted],
-        count: usize,
-        merging: bool,
-        delivered: &mut SmallVec<[(Slot, Value); 4]>,
-    ) -> Result<&'n [Predicted]> {
-        for &predicted in &notes[..count] {
-            delivered.push((
-                self.slot_of(cells, predicted)?,
-                self.importer.deliver(cells, &mut self.store, predicted.value, merging),
-            ));
-        }
-        Ok(&notes[count..])
     }
 
     /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.

@@ -23,8 +23,10 @@ use crate::vm::{Death, Machine, Pause, Predicted, Resume};
 pub struct Outbox {
     pub cells: Vec<Value>,
     pub arrivals: Vec<Arrival>,
-    /// The predictions of each arrival in turn. Those of a block are there for each of its rows.
+    /// The predictions of each arrival in turn.
     pub notes: Vec<Predicted>,
+    /// The values of those of a block, for each of its rows in turn.
+    pub row_values: Vec<Value>,
     /// For a filter, each prediction with its full log weight, and the number of rows that it is worth.
     pub filtered: Vec<(Predicted, f64)>,
     pub dead_rows: u64,

@@ -258,11 +258,14 @@ impl Worker<'_> {
     fn park_lanes(&mut self, mut lanes: Lanes, stop: Stop, dist: Value) {
         lanes.settle();
         let predictions = std::mem::take(self.machine.predictions());
+        for predicted in &predictions {
+            let label = self.post(predicted.label, true);
+            self.outbox.notes.push(Predicted { label, value: Value::NIL, ..*predicted });
+        }
         for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty()) {
             for predicted in &predictions {
-                let (label, value) =
-                    (self.post(predicted.label, true), self.post_in_row(&lanes.block, row, predicted.value));
-                self.outbox.notes.push(Predicted { label, value, ..*predicted });
+                let value = self.post_in_row(&lanes.block, row, predicted.value);
+                self.outbox.row_values.push(value);
             }
         }
         let mut values = [self.machine.freeze(if stop == Stop::Draw { Resume::Across } else { Resume::Before }), dist];
