@@ -21,7 +21,8 @@ const QUIET_ROUNDS: u64 = 64;
 const ALL_ROUNDS: u64 = 10_000;
 /// A loop that holds less than this share of what has left it has all but ended.
 const NEGLIGIBLE: f64 = 1e-12;
-const FIRST_SCOUT_ROUND: u64 = 1024;
+/// A run goes ahead alone once a loop has had this many rounds, or this many times its cohorts.
+const SCOUT_AFTER: (u64, u64) = (1024, 1 << 19);
 
 /// The work of a barrier goes on unless the plan is strict and the answer has ceased to be exact.
 pub type Going = Result<(), Verdict>;
@@ -93,8 +94,8 @@ impl Population<'_> {
                 self.log.truncated = true;
             }
         }
-        if rounds.total >= FIRST_SCOUT_ROUND && rounds.total.is_power_of_two() && !rounds.can_end && !cohorts.is_empty()
-        {
+        let is_long = rounds.total >= SCOUT_AFTER.0 || rounds.total * cohorts.len() as u64 >= SCOUT_AFTER.1;
+        if is_long && rounds.total.is_power_of_two() && !rounds.can_end && !cohorts.is_empty() {
             self.schedule.buckets[number].rounds.can_end = self.scout(&cohorts[0])?;
         }
         Ok(())

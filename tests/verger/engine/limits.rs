@@ -51,6 +51,14 @@ fn a_budget_of_any_size_leaves_a_continuous_draw_to_particles() {
 }
 
 #[test]
+fn a_recursion_that_branches_without_end_is_refused_at_a_small_depth() {
+    let model = compile("(defn f [n] (when (= n 17) (println n)) (+ (sample (bernoulli 0.5)) (f (inc n)))) (f 0)");
+    let (printed, limits) = (Prints::default(), Limits { max_steps: 1_000_000, ..Limits::default() });
+    let fault = model.infer(&Options { limits, ..on(Backend::Marginal) }, &printed).unwrap_err();
+    assert!(fault.kind == FaultKind::Limit && printed.0.into_inner() < 10, "{fault}");
+}
+
+#[test]
 fn a_draw_too_wide_for_the_memory_is_refused() {
     for program in [
         "(sample (uniform-discrete 0 1000000000000))",
