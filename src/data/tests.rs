@@ -146,6 +146,8 @@ fn a_key_that_nothing_has_is_refused_before_the_run() {
     }
     let help = usage("(:rain-fall row)").check(&[&data]).unwrap_err().help.clone();
     assert_eq!(help.as_deref(), Some("did you mean :rain_fall?"));
+    let help = usage("(:height row)").check(&[&table("weight,Height (cm)\n1,2\n")]).unwrap_err().help.clone();
+    assert_eq!(help.as_deref(), Some("did you mean :height-cm?"));
     for program in
         ["(:wet row)", "(get row :late false)", "(:at {:at x})", "(:mean (normal 0 1))", "(:result (infer q nil))"]
     {

@@ -245,5 +245,7 @@ fn likeness(key: Symbol, data: &Data) -> Option<&'static str> {
     let names = || data.keys.iter().map(|key| key.name());
     // Any two short names are a slip apart.
     let slip = || nearest(key.name(), names()).filter(|_| key.name().len() > 2);
-    names().find(|name| plain(name) == plain(key.name())).or_else(slip)
+    // A heading often goes on with its unit.
+    let longer = || names().find(|name| name.strip_prefix(key.name()).is_some_and(|rest| rest.starts_with(['-', '_'])));
+    names().find(|name| plain(name) == plain(key.name())).or_else(longer).or_else(slip)
 }

@@ -95,6 +95,9 @@ impl Executable {
                 contains(&outer.span, &inner.span) || fault.notes.iter().any(|note| contains(&outer.span, &note.1));
             if !known && fault.notes.len() < CALLS_SHOWN {
                 fault = fault.note(format!("in `{}`, called", inner.within), &outer.span);
+                if inner.within.name() == "query" && fault.help.is_none() {
+                    fault = fault.help("hand a query, with a vector of its arguments, to `infer` or `doquery`");
+                }
             }
             inner = outer;
         }

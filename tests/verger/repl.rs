@@ -208,13 +208,14 @@ fn questions_have_every_output_of_the_command_line_and_spare_the_inputs() {
     std::fs::write(folder.path().join("ys.csv"), "y\n1\n").unwrap();
     let input = format!(
         "{RAIN}:data rows ys.csv\n:run --draws ys.csv\n:run --samples 7 --draws draws.csv --report run.html\n\
-         :compare --backends smc --sizes 50 --repeats 1 --report compare.html -f json\n"
+         :backend smc\n:compare --backends smc --sizes 50 --repeats 1 --report compare.html -f json\n"
     );
     let outcome = finish(&mut repl(folder.path()), &input);
     assert_eq!((read("ys.csv").as_str(), read("draws.csv").lines().count()), ("y\n1\n", 8), "{outcome:?}");
     assert!(["run.html", "compare.html"].iter().all(|page| read(page).contains("(predict rain)")));
     let json = &outcome.stdout[outcome.stdout.find('{').unwrap()..];
-    assert_eq!(serde_json::from_str::<serde_json::Value>(json).unwrap()["rows"][0]["size"], 50);
+    let comparison: serde_json::Value = serde_json::from_str(json).unwrap();
+    assert!(comparison["rows"][0]["size"] == 50 && comparison["reference"]["exact"] == true, "{comparison}");
 }
 
 #[test]
@@ -226,6 +227,7 @@ fn slips_are_explained() {
         ("(assume x (sample (flip 0.5)))\n(histogram [x])", "alone to see its posterior"),
         ("(bar-chart (flip 0.5))", "(probabilities d)"),
         ("(defn f [] 1) (assume x (sample (flip (f)))) (defn f [y] y)", "refused"),
+        ("(defquery q [n] (sample (poisson n)))\n(q 3)", "`infer` or `doquery`"),
         (":load rows.csv", ":data NAME rows.csv"),
         (":save", "write :save FILE"),
         (":time :time 1", "itself"),

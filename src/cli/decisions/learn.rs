@@ -173,7 +173,7 @@ impl Learnt {
             let cells = [weight, error, count(demonstrated), count(expected)].map(|cell| (cell, Tone::Plain));
             table.row([(shorten(&name, look.width / 2), Tone::Strong)].into_iter().chain(cells));
         }
-        table.render(look, &["expected", "demonstrated"])
+        table.render(look, &[&["expected", "demonstrated"]])
     }
 
     fn scores_table(&self, look: Look) -> String {
@@ -184,6 +184,6 @@ impl Learnt {
             let cells = [rounded(score.log_likelihood, 0.01), rounded(score.log_loss, 0.001), errors];
             table.row([(name.to_owned(), Tone::Strong)].into_iter().chain(cells.map(|cell| (cell, Tone::Plain))));
         }
-        table.render(look, &["log-likelihood"])
+        table.render(look, &[&["log-likelihood"]])
     }
 }

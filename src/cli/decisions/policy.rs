@@ -188,7 +188,7 @@ fn decisions_table(decisions: &[Decision], look: Look) -> String {
     if decisions.len() > MOST_DECISIONS {
         table.aside(format!("and {}; --format json has all", counted(decisions.len() - MOST_DECISIONS, "other case")));
     }
-    table.render(look, &["", "chance"])
+    table.render(look, &[&[""], &["chance"]])
 }
 
 fn matrix_table(name: &str, rows: &[Vec<f64>], look: Look) -> String {

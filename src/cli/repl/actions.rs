@@ -156,7 +156,7 @@ impl Repl {
                 fault.help(format!("`:forget {}` also removes the lines that need it", numbered(&all)))
             }
         })?;
-        self.say(Tone::Faint, &format!("forgot {}; :undo brings it back", counted(indices.len(), "line")))
+        self.say(Tone::Faint, &format!("forgot {}; :undo takes that back", counted(indices.len(), "line")))
     }
 }
 

@@ -41,7 +41,9 @@ impl Repl {
         given: &ArgMatches,
         monitor: &Monitor,
     ) -> Outcome {
-        let (model, flags) = self.pose(question, given)?;
+        let (model, mut flags) = self.pose(question, given)?;
+        // The backend that is set is for questions. As the reference, it would stand in place of an exact answer.
+        flags.backend = question.flags.backend;
         let page = self.output_file(question, &question.report, &None)?;
         let command = format!(":run {}", question.query.as_deref().unwrap_or_default()).trim_end().into();
         let work = || compare(&model, &flags.options(), &plan.plan(), &[], command, question.format, monitor);

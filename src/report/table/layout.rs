@@ -129,12 +129,12 @@ impl Columns {
         self.rows.push(Row::Aside(text));
     }
 
-    /// The lines, indented. Columns named in `spare` are dropped, in that order, until the rest fit.
-    pub fn render(&self, look: Look, spare: &[&str]) -> String {
+    /// The lines, indented. Each group of columns in `spare` is dropped, in that order, until the rest fit.
+    pub fn render(&self, look: Look, spare: &[&[&str]]) -> String {
         let mut shapes: Vec<Shape> = (0..self.columns.len()).filter_map(|column| self.shape(column)).collect();
-        for name in spare {
+        for names in spare {
             if shapes.iter().map(|shape| GAP + shape.width).sum::<usize>() > look.width {
-                shapes.retain(|shape| self.columns[shape.column].0 != *name);
+                shapes.retain(|shape| !names.contains(&self.columns[shape.column].0.as_str()));
             }
         }
         let line = |cell: &dyn Fn(&Shape) -> (usize, String, Tone)| {

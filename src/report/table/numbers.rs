@@ -33,7 +33,7 @@ pub(super) fn block(entries: &[Entry], one_scale: bool, look: Look) -> String {
         let cells = [name, mass_cell(entry.mass, entry.summary)].into_iter();
         table.row(cells.chain(estimates(entry.summary, heights)).chain(errors(entry.summary)));
     });
-    table.render(look, &["tail", "50%", "mcse", "5%", "95%"])
+    table.render(look, &[&["tail"], &["50%"], &["mcse"], &["5%", "95%"]])
 }
 
 /// The size of the last digit that is worth showing.
