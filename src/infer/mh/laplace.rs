@@ -10,6 +10,8 @@ const MOST_ROUNDS: usize = 10;
 const SPACING: f64 = 0.5;
 /// A flatter direction is taken to curve this much, so that no axis grows more than tenfold in a round.
 const LEAST_CURVATURE: f64 = 0.01;
+/// Where some direction is that flat, Newton's step means little, and is cut to this many standard deviations.
+const LONGEST_BLIND_STEP: f64 = 3.0;
 
 pub struct Gaussian {
     pub centre: DVector<f64>,
@@ -29,7 +31,7 @@ pub fn fit(mut centre: DVector<f64>, mut log_density: impl FnMut(&DVector<f64>) 
         eigen.eigenvalues.apply(|curvature| *curvature = curvature.abs().max(LEAST_CURVATURE).sqrt().recip());
         let stretch = eigen.recompose();
         axes *= &stretch;
-        let step = stretch * slope;
+        let step = (stretch * slope).cap_magnitude(if is_hill { f64::INFINITY } else { LONGEST_BLIND_STEP });
         let (start, foretold) = (height, 0.5 * step.norm_squared());
         for share in [1.0, 0.4, 0.1, 0.02, 0.002] {
             let further = &centre + &axes * &step * share;

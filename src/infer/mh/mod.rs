@@ -76,12 +76,14 @@ impl Mh<'_> {
     /// Fits a Gaussian for leaps, if one is due. It reads the posterior off moves that are worked out and never made.
     fn fit_leap(&mut self, rng: &Rng) -> Result<()> {
         let Some(start) = self.proposer.joint.start_of_fit(&self.trace.sites) else { return Ok(()) };
-        let watcher = self.trace.job.watcher;
+        let (watcher, mut has_faulted) = (self.trace.job.watcher, false);
         self.proposer.chosen = Move::Joint;
         let fit = laplace::fit(start, |free| {
-            (!watcher.should_stop()).then(|| self.proposer.joint.aim_at(free))?;
-            // The search may go where the chain never would, so a fault there is only a place to keep away from.
-            let (log_density, _) = self.try_move(f64::INFINITY, &mut rng.clone()).ok()?;
+            (!has_faulted && !watcher.should_stop()).then(|| self.proposer.joint.aim_at(free))?;
+            // The search may go where the chain never would, so a fault there only ends the search.
+            let outcome = self.try_move(f64::INFINITY, &mut rng.clone());
+            has_faulted = outcome.is_err();
+            let log_density = outcome.ok()?.0;
             // Without its last digits, the tape's sum is the trace's.
             log_density.is_finite().then(|| (log_density * FIT_PRECISION).round() / FIT_PRECISION)
         });

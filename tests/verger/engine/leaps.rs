@@ -60,3 +60,13 @@ fn tails_beyond_the_fit_are_still_visited() {
     let truth = 2.0 * 12.0_f64.recip().atan() / std::f64::consts::PI;
     assert_finds("(predict :far (> (abs (sample (cauchy 0 1))) 12))", &[(":far", truth)], 0.005);
 }
+
+#[test]
+fn the_search_for_a_fit_does_not_fail_where_the_chain_never_goes() {
+    // A walk of one draw stays on the narrow ridge, but the search measures its first width exactly 0.1 off it.
+    let ridge = "(let [a (sample (normal 0 1)), b (sample (normal a 1e-14))]
+                   (when (< (abs (- (abs (- a b)) 0.1)) 1e-12) (normal 0 -1))
+                   (predict :close (< (abs (- a b)) 1e-9)))";
+    let answer = infer(&compile(ridge), &Options { samples: Some(100), ..on(Backend::Mh) });
+    assert_eq!(named(&answer, ":close").mean, Some(1.0));
+}
