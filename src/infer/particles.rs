@@ -96,6 +96,10 @@ impl<'a> Particles<'a> {
         self.machine.mode.predicts = self.job.cut.is_some();
         self.job.start(&mut self.machine)?;
         let (first, log_weight) = self.run_on(Particle::default(), &mut None, true, rng)?;
+        if log_weight == f64::NEG_INFINITY {
+            let verdict = "the evidence before the first draw is impossible";
+            return Err(self.furthest.fault(verdict, "check this against the data"));
+        }
         self.particles.resize(size, first);
         self.log_weights.clear();
         self.log_weights.resize(size, log_weight);

@@ -184,6 +184,10 @@ impl<'a> Population<'a> {
         if !self.plan.enumerates && self.plan.size.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
             return Err(too_many_particles());
         }
+        // A sweep that is one of many may end before its first barrier looks.
+        if report.is_none() && self.job.watcher.should_stop() {
+            return Err(Fault::interrupted());
+        }
         self.mode.decided = None;
         self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)
     }

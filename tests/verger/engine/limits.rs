@@ -59,6 +59,21 @@ fn a_recursion_that_branches_without_end_is_refused_at_a_small_depth() {
 }
 
 #[test]
+fn a_search_for_a_first_run_ends_or_can_be_stopped_though_no_run_reaches_a_draw() {
+    struct Impatient;
+    impl Watcher for Impatient {
+        fn should_stop(&self) -> bool {
+            true
+        }
+    }
+    let model = compile("(observe (poisson 2.5) 2.5) (sample (normal 0 1))");
+    for backend in [Backend::Mh, Backend::Pgibbs] {
+        assert_eq!(model.infer(&on(backend), &()).unwrap_err().kind, FaultKind::Impossible);
+    }
+    assert_eq!(model.infer(&on(Backend::Pimh), &Impatient).unwrap_err().kind, FaultKind::Interrupted);
+}
+
+#[test]
 fn a_draw_too_wide_for_the_memory_is_refused() {
     for program in [
         "(sample (uniform-discrete 0 1000000000000))",

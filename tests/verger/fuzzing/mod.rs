@@ -11,7 +11,11 @@ fn the_reader_takes_any_text() {
 
 #[test]
 fn the_compiler_takes_any_text() {
-    for text in ["(let [x (sample (flip 0.5))] (observe (flip 0.9) x) (predict x))", "(loop [] (recur))"] {
+    for text in [
+        "(let [x (sample (flip 0.5))] (observe (flip 0.9) x) (predict x))",
+        "(loop [] (recur))",
+        "(observe (poisson 2.5) 2.5)",
+    ] {
         // The last byte picks the backend.
         (0..8).for_each(|digit| targets::compiler(format!("{text};{digit}").as_bytes()));
     }
