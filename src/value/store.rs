@@ -58,10 +58,11 @@ impl Store {
         Store { region: STORED, ..Store::default() }
     }
 
-    /// An empty store that can grow as large as this one without moving.
+    /// An empty store that can grow as large as this one without moving, unless that would tie up much memory.
     pub fn successor(&self) -> Store {
-        let (cells, table) = (Vec::with_capacity(self.cells.len()), HashTable::with_capacity(self.table.len()));
-        Store { cells, table, region: self.region }
+        let [cells, spans] =
+            [self.cells.len(), self.table.len()].map(|size| if self.bytes() < 1 << 27 { size } else { 0 });
+        Store { cells: Vec::with_capacity(cells), table: HashTable::with_capacity(spans), region: self.region }
     }
 
     /// The number of cells in use.

@@ -41,6 +41,7 @@ impl Population<'_> {
     /// Advances `cohorts`, and leaves the list empty.
     pub(super) fn barrier(&mut self, cohorts: &mut Vec<Cohort>) -> Result<Going> {
         self.barriers += 1;
+        self.lonely_draws.retain(|draw| draw.until > self.barriers);
         let share = (self.most_outcomes() / cohorts.len().max(1) as u64).min(self.room() as u64);
         if cohorts.iter().map(cost).sum::<usize>() < 2 * CHUNK_COST {
             let is_alone = cohorts.len() == 1 && self.schedule.cohorts().next().is_none();
@@ -92,8 +93,9 @@ impl Population<'_> {
         machine.mode = self.mode;
         let rng = random::stream(self.seed, &[self.barriers, chunk]);
         let hurries = self.mode.decided.is_some() && self.barriers == 1;
+        let (job, plan, lonely_draws) = (self.job, &self.plan, &self.lonely_draws);
         let mut worker =
-            Worker { job: self.job, plan: &self.plan, machine, rng, outbox, pool, share, is_alone, hurries };
+            Worker { job, plan, machine, rng, outbox, pool, share, is_alone, lonely_draws, is_fresh: true, hurries };
         worker.outbox.furthest = self.log.furthest.bar();
         cohorts.try_for_each(|cohort| worker.advance(cohort))?;
         spares().workers.push((worker.machine.into_scratch(), worker.pool));

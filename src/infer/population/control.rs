@@ -5,6 +5,7 @@
 use super::cohort::{BLOCK_ROWS, Cohort, Next};
 use super::lanes::in_row;
 use super::schedule::Stop;
+use super::worker::LonelyDraw;
 use super::{BYTES_PER_ROW, Population, Verdict};
 use crate::compile::Join;
 use crate::dist::{self, Support};
@@ -21,6 +22,9 @@ const QUIET_ROUNDS: u64 = 64;
 const ALL_ROUNDS: u64 = 10_000;
 /// A loop that holds less than this share of what has left it has all but ended.
 const NEGLIGIBLE: f64 = 1e-12;
+/// If this many runs wait at a draw and none merge, it is not waited at for this many barriers.
+const CROWD: usize = 256;
+const LONELY_BARRIERS: u64 = 48;
 /// A run goes ahead alone once a loop has had this many rounds, or this many times its cohorts.
 const SCOUT_AFTER: (u64, u64) = (1024, 1 << 19);
 
@@ -64,7 +68,7 @@ impl Population<'_> {
                 (cohort.unresampled, cohort.unpruned) = (false, cohort.unpruned && !ends_step);
             }
         }
-        if stop == Stop::Draw { self.ready_draws(cohorts) } else { Ok(Ok(())) }
+        if stop == Stop::Draw { self.ready_draws(number, cohorts) } else { Ok(Ok(())) }
     }
 
     fn count_round(&mut self, number: usize, cohorts: &mut Vec<Cohort>, ends_step: bool) -> Result<()> {
@@ -161,7 +165,7 @@ impl Population<'_> {
     }
 
     /// Turns states into particles at a draw that is continuous or too wide, and merges the outcomes of the rest.
-    fn ready_draws(&mut self, cohorts: &mut Vec<Cohort>) -> Result<Going> {
+    fn ready_draws(&mut self, number: usize, cohorts: &mut Vec<Cohort>) -> Result<Going> {
         let mut heap = Heap::over(self.job.constants, &self.store);
         let support = |cohort: &Cohort| match cohort.next {
             Next::Draw(dist) if cohort.block.is_none() => dist::numbered(dist.extra()).support(&heap, dist),
@@ -175,6 +179,10 @@ impl Population<'_> {
         }
         if total > 0 {
             self.fans.survey(cohorts);
+            if cohorts.len() >= CROWD && self.fans.are_apart(cohorts) && !self.schedule.buckets[number].has_merged {
+                let (pc, until) = (cohorts[0].run.frame_pc(), self.barriers + LONELY_BARRIERS);
+                self.lonely_draws.push(LonelyDraw { pc, until });
+            }
         }
         // Outcomes that merge at once cost far less than those that each run on.
         let cost =

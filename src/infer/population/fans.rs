@@ -52,6 +52,11 @@ impl Fans {
         }
     }
 
+    /// Whether each of the `cohorts` that were surveyed has a run of its own.
+    pub fn are_apart(&self, cohorts: &[Cohort]) -> bool {
+        self.sharers.len() == cohorts.len()
+    }
+
     pub fn sharers(&self, cohort: &Cohort) -> usize {
         self.sharers.get(&cohort.run.identity()).map_or(0, |sharers| sharers.0)
     }
@@ -72,7 +77,7 @@ impl Fans {
 
     /// Replaces the enumerated cohorts that share a run, as surveyed, by one for each of their outcomes.
     pub fn spread(&mut self, heap: &mut Heap, trellis: &mut Trellis, cohorts: &mut Vec<Cohort>) {
-        if self.sharers.len() == cohorts.len() {
+        if self.are_apart(cohorts) {
             return;
         }
         // Each fan, by its run and support, with a cohort that stands for its members and has the scale as its weight.

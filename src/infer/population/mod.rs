@@ -29,6 +29,7 @@ use self::ledger::Ledger;
 use self::log::Log;
 use self::schedule::{Schedule, Stop};
 use self::trellis::{END, NO_HISTORY, Node, Trellis};
+use self::worker::LonelyDraw;
 pub(super) use self::worker::outcomes_of;
 use super::job::{Job, Report};
 use super::weights::LogSum;
@@ -113,6 +114,7 @@ pub struct Population<'a> {
     lockstep_at: u64,
     /// The number of states at which the next forecast is made.
     forecast_at: usize,
+    lonely_draws: Vec<LonelyDraw>,
     rows_read: u64,
     /// The buckets of the loops that have not drained.
     open_loops: Vec<usize>,
@@ -153,6 +155,7 @@ impl<'a> Population<'a> {
             barriers: 0,
             lockstep_at: 0,
             forecast_at: forecast::first_at(job.options.limits.max_memory),
+            lonely_draws: Vec::new(),
             rows_read: 0,
             open_loops: Vec::new(),
             dead_rows: 0,
@@ -250,6 +253,7 @@ impl<'a> Population<'a> {
         self.trellis.clear_history();
         self.schedule.clear();
         self.open_loops.clear();
+        self.lonely_draws.clear();
         self.endings.clear();
     }
 
@@ -300,7 +304,7 @@ impl<'a> Population<'a> {
         }
         let (mut fresh, mut roots) = (self.store.successor(), 0);
         self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
-            let notes = trellis.notes.iter_mut().map(|note| &mut note.value);
+            let notes = trellis.stored_values();
             let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
             let endings =
                 self.endings.iter_mut().flat_map(|ending| [&mut ending.run, &mut ending.choice, &mut ending.counts]);

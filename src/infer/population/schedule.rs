@@ -43,6 +43,8 @@ pub struct Bucket {
     arrived: Vec<(LogSum, bool)>,
     by_future: FxHashMap<Future, u32>,
     pub rounds: Rounds,
+    /// Whether two runs have ever merged here.
+    pub has_merged: bool,
 }
 
 /// What a loop's bucket has been through since the loop was entered.
@@ -104,7 +106,7 @@ impl Schedule {
             }
             *self.numbers.entry(place.clone()).or_insert_with(|| {
                 let (cohorts, arrived, by_future, rounds) = Default::default();
-                self.buckets.push(Bucket { stop, place, cohorts, arrived, by_future, rounds });
+                self.buckets.push(Bucket { stop, place, cohorts, arrived, by_future, rounds, has_merged: false });
                 self.buckets.len() - 1
             })
         });
@@ -224,6 +226,7 @@ impl Bucket {
         };
         let (total, owns_node) = &mut self.arrived[at];
         parked.take_flags(&cohort);
+        self.has_merged = true;
         if parked.block.is_some() {
             parked.append_rows(cohort);
             *total = LogSum::of(parked.log_weight);

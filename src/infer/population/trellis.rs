@@ -23,6 +23,8 @@ pub struct Trellis {
     edges: Vec<Edge>,
     /// In the order of their edges.
     pub notes: Vec<Note>,
+    /// Most predictions are numbers or keywords, which collecting the store need not visit.
+    has_stored_value: bool,
     /// Each with the number of edges that were there before it.
     bundles: Vec<(usize, Bundle)>,
     stretches: Vec<Stretch>,
@@ -87,6 +89,7 @@ impl Default for Trellis {
             totals: vec![0.0; 2],
             edges,
             notes,
+            has_stored_value: false,
             bundles,
             stretches,
             stretch_bytes: 0,
@@ -108,6 +111,12 @@ impl Trellis {
         self.stretch_bytes = 0;
         self.members.clear();
         self.children.clear();
+    }
+
+    /// Every predicted value that lies in the store, and perhaps others.
+    pub fn stored_values(&mut self) -> impl Iterator<Item = &mut Value> {
+        let count = if self.has_stored_value { self.notes.len() } else { 0 };
+        self.notes[..count].iter_mut().map(|note| &mut note.value)
     }
 
     /// A measure of the work of a pass.
@@ -148,6 +157,7 @@ impl Trellis {
     pub fn link(&mut self, parent: Node, child: Node, log_weight: f64, rows: f64, notes: &[(Slot, Value)]) {
         if parent != NO_HISTORY || !notes.is_empty() {
             let (edge, rows) = (self.edges.len() as u32, rows as f32);
+            self.has_stored_value |= notes.iter().any(|note| !note.1.is_constant());
             self.notes.extend(notes.iter().map(|&(slot, value)| Note { edge, rows, slot, value }));
             self.edges.push(Edge { parent, child, log_weight });
         }

@@ -68,8 +68,18 @@ pub struct Worker<'a> {
     pub share: u64,
     /// Whether the run in hand is the only one alive, and so has none to wait for at a draw.
     pub is_alone: bool,
+    /// The draws at which no runs have met lately.
+    pub lonely_draws: &'a [LonelyDraw],
+    /// Whether the run in hand has not drawn since it was parked. Only then may it skip a wait.
+    pub is_fresh: bool,
     /// Whether each run may pass one join. An agent's runs mostly come to a decision just after, and merge there.
     pub hurries: bool,
+}
+
+/// A draw at which many runs waited and none merged. Until this barrier, none waits there.
+pub struct LonelyDraw {
+    pub pc: usize,
+    pub until: u64,
 }
 
 /// Whether a draw may be made at once, without waiting for other runs.
@@ -86,6 +96,7 @@ impl Worker<'_> {
     pub fn advance(&mut self, mut cohort: Cohort) -> Result<()> {
         self.outbox.work += 300 + self.machine.cx.heap.top() as u64;
         self.machine.cx.heap.release(0);
+        self.is_fresh = true;
         if cohort.block.is_some() {
             return self.advance_block(cohort);
         }
@@ -223,11 +234,12 @@ impl Worker<'_> {
         }
         let must_wait =
             leave != Leave::Granted && (cohort.unresampled || cohort.rows > 1 && leave == Leave::OnlyForOneRow);
-        let is_alone = std::mem::take(&mut self.is_alone);
+        let meets_none = std::mem::take(&mut self.is_fresh)
+            && (self.is_alone || self.lonely_draws.iter().any(|draw| draw.pc == self.machine.pc()));
         match (cohort.rows, support) {
             (0, Support::Finite(1)) => return Ok(Some(forward::draw(&mut self.machine, dist, &mut self.rng))),
             (0, _) if leave == Leave::Granted => self.enumerate(cohort, dist, true)?,
-            (0, Support::Finite(size)) if is_alone && size <= self.share => self.enumerate(cohort, dist, true)?,
+            (0, Support::Finite(size)) if meets_none && size <= self.share => self.enumerate(cohort, dist, true)?,
             (0, Support::Finite(size)) if leave == Leave::IfWorthwhile && size <= self.share && dist.is_young() => {
                 self.enumerate(cohort, dist, false)?;
             }

@@ -118,3 +118,34 @@ fn evidence_in_a_lazy_sequence_counts_though_nothing_needs_its_value() {
         assert!((answer.log_evidence.unwrap() - 0.125_f64.ln()).abs() < 1e-12, "{text}");
     }
 }
+
+#[test]
+fn walkers_who_never_meet_at_a_draw_have_the_answers_of_each_alone() {
+    const ROOMS: usize = 7;
+    const STEPS: usize = 30;
+    // Each sensor sees one walker, so the evidence is the product of three forward algorithms.
+    let forward = |walker: usize| {
+        (0..STEPS).fold([1.0 / ROOMS as f64; ROOMS], |before, step| {
+            std::array::from_fn(|room| {
+                let arrived = 0.7 * before[room] + 0.3 * before[(room + ROOMS - 1) % ROOMS];
+                arrived * if room == (walker + step / 3) % ROOMS { 0.9 } else { 0.2 }
+            })
+        })
+    };
+    let model = compile(&format!(
+        "(reduce (fn [rooms step]
+                   (let [rooms (mapv #(mod (+ % (sample (bernoulli 0.3))) {ROOMS}) rooms)]
+                     (doseq [walker (range 3)]
+                       (observe (flip (if (= (rooms walker) (mod (+ walker (quot step 3)) {ROOMS})) 0.9 0.2)) true))
+                     (predict :room (first rooms))
+                     rooms))
+                 (vec (repeatedly 3 #(sample (uniform-discrete 0 {ROOMS}))))
+                 (range {STEPS}))"
+    ));
+    let answer = infer(&model, &on(Backend::Marginal));
+    let evidence = [0, 1, 2].map(|walker| forward(walker).iter().sum::<f64>());
+    let mean = (0..ROOMS).map(|room| room as f64 * forward(0)[room] / evidence[0]).sum::<f64>();
+    assert!(answer.exact && answer.effort.peak_states == Some(ROOMS.pow(3)));
+    assert!((answer.log_evidence.unwrap() - evidence.iter().product::<f64>().ln()).abs() < 1e-9);
+    assert!((super::named(&answer, &format!(":room[{}]", STEPS - 1)).mean.unwrap() - mean).abs() < 1e-9);
+}
