@@ -45,9 +45,12 @@ pub fn choose(mut instructions: Vec<Instruction>) -> Vec<Instruction> {
         let starts = own.into_iter().filter(|&start| start >= free_from);
         let mut starts = starts.take_while(|&start| is_worthwhile(&instructions[start..end]));
         let inputs = |start: usize| -> Vec<Slot> {
-            let is_read =
-                |slot: &Slot| instructions[start..end].iter().any(|instruction| instruction.operands.contains(slot));
-            live_at[start].iter().map(Slot::register).filter(is_read).collect()
+            // A register that only some paths write keeps its old value on the others, so that is an input too.
+            let is_used = |slot: &Slot| {
+                let uses = |one: &Instruction| one.operands.contains(slot) || one.target == slot.as_register();
+                instructions[start..end].iter().any(uses)
+            };
+            live_at[start].iter().map(Slot::register).filter(is_used).collect()
         };
         let Some(first) = starts.next() else { continue };
         let at_first = inputs(first);

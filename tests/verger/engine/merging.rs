@@ -147,5 +147,15 @@ fn walkers_who_never_meet_at_a_draw_have_the_answers_of_each_alone() {
     let mean = (0..ROOMS).map(|room| room as f64 * forward(0)[room] / evidence[0]).sum::<f64>();
     assert!(answer.exact && answer.effort.peak_states == Some(ROOMS.pow(3)));
     assert!((answer.log_evidence.unwrap() - evidence.iter().product::<f64>().ln()).abs() < 1e-9);
-    assert!((super::named(&answer, &format!(":room[{}]", STEPS - 1)).mean.unwrap() - mean).abs() < 1e-9);
+    assert!((named(&answer, &format!(":room[{}]", STEPS - 1)).mean.unwrap() - mean).abs() < 1e-9);
+}
+
+#[test]
+fn a_remembered_call_that_hands_its_argument_back_depends_on_it() {
+    // With no readings the loop never touches `level`, and gives it as its result.
+    let model = compile(
+        "(defn settle [level readings] (reduce (fn [_ y] (observe (flip 0.2) y) 0) level readings))
+         (predict :level (settle (sample (uniform-choice [1 2])) []))",
+    );
+    assert_eq!(named(&infer(&model, &on(Backend::Marginal)), ":level").mean, Some(1.5));
 }
