@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times everyday workloads at two sizes, through each way in, and prints a Markdown table.
 
-    benches/wide.py                              builds Verger, and times everything
-    benches/wide.py --verger PATH --only crowd   some workloads, on a binary that is built already
+    benches/wide.py --verger target/release/verger                everything
+    benches/wide.py --verger target/release/verger --only crowd   some workloads
 
 docs/performance.md explains the columns. The exit status is 1 if a workload failed or ran out of time.
 """
@@ -150,19 +150,15 @@ def report(workload: Workload, verger: Path, limit: int) -> bool:
     return True
 
 
-def build() -> Path:
-    subprocess.run(["cargo", "build", "--release", "--bin", "verger", "--example", HOST], cwd=ROOT, check=True)
-    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "release" / "verger"
-
-
 def main() -> int:
     known = {workload.name: workload for workload in WORKLOADS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--verger", type=Path, metavar="PATH", help=f"the binary, with examples/{HOST} beside it")
+    binary = f"the binary, with examples/{HOST} beside it"
+    parser.add_argument("--verger", type=Path, metavar="PATH", required=True, help=binary)
     parser.add_argument("--only", action="append", choices=known, metavar="NAME", help=", ".join(known))
     parser.add_argument("--limit", type=int, default=300, metavar="SECONDS", help="the most CPU time for one run")
     options = parser.parse_args()
-    verger = options.verger.resolve() if options.verger else build()
+    verger = options.verger.resolve()
     print_header(("workload", "way in", "what grows", "small", "memory", "large", "memory", "growth"))
     whole = [report(known[name], verger, options.limit) for name in options.only or known]
     return int(not all(whole))
