@@ -8,7 +8,7 @@ use super::arithmetic::compare_numbers;
 use super::gather::{Scratch, Whole, all_forced, forced};
 use super::{Context, builtins};
 use crate::fault::{Fault, Result};
-use crate::value::{Heap, Tag, Value};
+use crate::value::{Heap, Tag, Ties, Value};
 
 #[inline]
 fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
@@ -31,6 +31,10 @@ fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
 
 /// Nil goes first, and otherwise only values of one kind have an order.
 fn compare(heap: &Heap, a: Value, b: Value) -> Result<Ordering> {
+    compare_parts(heap, a, b, &mut Ties::default())
+}
+
+fn compare_parts(heap: &Heap, a: Value, b: Value, ties: &mut Ties) -> Result<Ordering> {
     if a.is_number() && b.is_number() {
         return Ok(compare_numbers(heap, a, b)?.unwrap_or(Ordering::Equal));
     }
@@ -45,7 +49,10 @@ fn compare(heap: &Heap, a: Value, b: Value) -> Result<Ordering> {
     let mut order = heap.vector_count(a).cmp(&heap.vector_count(b));
     let mut pairs = heap.walk(a).zip(heap.walk(b));
     while let (Ordering::Equal, Some((a, b))) = (order, pairs.next()) {
-        order = stacker::maybe_grow(64 << 10, 1 << 20, || compare(heap, a, b))?;
+        let difference = |ties: &mut Ties| compare_parts(heap, a, b, ties).map(|order| order.is_ne().then_some(order));
+        let found =
+            ties.difference(a, b, |ties| stacker::maybe_grow(64 << 10, 1 << 20, || difference(ties)).transpose());
+        order = found.unwrap_or(Ok(Ordering::Equal))?;
     }
     Ok(order)
 }

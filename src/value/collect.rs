@@ -9,13 +9,15 @@ pub struct Collector {
     moves: Vec<[u64; 2]>,
     /// By a span's old offset, its place in `moves`. An entry counts only if that move agrees, so none is ever cleared.
     move_at: Vec<u32>,
+    /// It is kept since a large one would be paged in anew each time.
+    survivors: Vec<Value>,
 }
 
 impl Collector {
     pub fn collect(&mut self, heap: &mut Heap, floor: usize, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
         self.moves.clear();
         self.move_at.resize(self.move_at.len().max(heap.top() - floor), 0);
-        let mut survivors = Vec::new();
+        let mut survivors = std::mem::take(&mut self.survivors);
         roots(&mut |root| *root = self.moved(*root, &heap.young, floor, &mut survivors));
         let mut scanned = 0;
         while let Some(&cell) = survivors.get(scanned) {
@@ -24,6 +26,7 @@ impl Collector {
         }
         heap.young.truncate(floor);
         heap.young.append(&mut survivors);
+        self.survivors = survivors;
     }
 
     /// `value` as it will be once `survivors` lie at `floor`. The cells that this adds to them have yet to be moved.

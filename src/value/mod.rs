@@ -14,6 +14,7 @@ mod scalar;
 mod sequence;
 mod stack;
 mod store;
+mod ties;
 mod vector;
 
 use std::hash::{Hash, Hasher};
@@ -23,6 +24,7 @@ pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
 pub use stack::Stack;
 pub use store::Store;
+pub use ties::Ties;
 
 use crate::datum::Symbol;
 

@@ -4,10 +4,10 @@ use std::cmp::Ordering;
 
 use ordered_float::OrderedFloat;
 
-use super::{Heap, Tag, Value};
+use super::{Heap, Tag, Ties, Value};
 use crate::datum::{Rank, Symbol, order_numbers};
 
-/// The most items of a sequence that go into its hash.
+/// The most parts of a value that go into its hash.
 const LONG: usize = 1 << 20;
 
 /// Runs `descend` with enough of the machine's stack, since data may nest to any depth.
@@ -19,6 +19,18 @@ fn deeper<T>(depth: usize, descend: impl FnOnce(usize) -> T) -> T {
 fn mix(hash: u64, word: u64) -> u64 {
     let product = u128::from(hash ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}
+
+/// The order of the commonest pairs.
+#[inline(always)]
+fn order_at_once(a: Value, b: Value) -> Option<Ordering> {
+    if a.is(Tag::Keyword) && b.is(Tag::Keyword) {
+        Some(Symbol(a.bits).cmp(&Symbol(b.bits)))
+    } else if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
+        Some(a.cmp(&b))
+    } else {
+        a.same(b).then_some(Ordering::Equal)
+    }
 }
 
 impl Heap<'_> {
@@ -56,29 +68,16 @@ impl Heap<'_> {
                 return true;
             }
         }
-        self.order_below(a, b, 0).is_eq()
+        self.order_below(a, b, 0, &mut Ties::default()).is_eq()
     }
 
     /// A total order whose ties are [`Heap::equal`].
     #[inline(always)]
     pub fn order(&self, a: Value, b: Value) -> Ordering {
-        self.order_at(a, b, 0)
+        order_at_once(a, b).unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
     }
 
-    #[inline(always)]
-    fn order_at(&self, a: Value, b: Value, depth: usize) -> Ordering {
-        if a.is(Tag::Keyword) && b.is(Tag::Keyword) {
-            Symbol(a.bits).cmp(&Symbol(b.bits))
-        } else if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
-            a.cmp(&b)
-        } else if a.same(b) {
-            Ordering::Equal
-        } else {
-            self.order_below(a, b, depth)
-        }
-    }
-
-    fn order_below(&self, a: Value, b: Value, depth: usize) -> Ordering {
+    fn order_below(&self, a: Value, b: Value, depth: usize, ties: &mut Ties) -> Ordering {
         let rank = self.rank(a);
         rank.cmp(&self.rank(b)).then_with(|| match rank {
             Rank::Nil | Rank::Bool | Rank::Char => a.bits.cmp(&b.bits),
@@ -92,28 +91,30 @@ impl Heap<'_> {
                 let whole = |text: Value| words(text).take(text.width() - 1);
                 whole(a).cmp(whole(b)).then_with(|| words(a).cmp(words(b)))
             }
-            Rank::Sequence => self.length(a).cmp(&self.length(b)).then_with(|| self.order_items(a, b, depth)),
+            Rank::Sequence => self.length(a).cmp(&self.length(b)).then_with(|| self.order_items(a, b, depth, ties)),
             Rank::Map | Rank::Set => a.entry_count().cmp(&b.entry_count()).then_with(|| match a.tag() {
-                Tag::Map | Tag::Set => self.order_cells(self.cells(a), self.cells(b), depth),
-                _ => self.order_cells(&self.entries(a), &self.entries(b), depth),
+                Tag::Map | Tag::Set => self.order_cells(self.cells(a), self.cells(b), depth, ties),
+                _ => self.order_cells(&self.entries(a), &self.entries(b), depth, ties),
             }),
             Rank::Opaque => (a.tag(), a.extra()).cmp(&(b.tag(), b.extra())).then_with(|| match a.is_compound() {
-                true => a.width().cmp(&b.width()).then_with(|| self.order_cells(self.cells(a), self.cells(b), depth)),
+                true => {
+                    a.width().cmp(&b.width()).then_with(|| self.order_cells(self.cells(a), self.cells(b), depth, ties))
+                }
                 false => a.bits.cmp(&b.bits),
             }),
         })
     }
 
-    fn order_cells(&self, a: &[Value], b: &[Value], depth: usize) -> Ordering {
-        self.first_difference(a.iter().copied().zip(b.iter().copied()), depth)
+    fn order_cells(&self, a: &[Value], b: &[Value], depth: usize, ties: &mut Ties) -> Ordering {
+        self.first_difference(a.iter().copied().zip(b.iter().copied()), depth, ties)
     }
 
-    fn order_items(&self, a: Value, b: Value, depth: usize) -> Ordering {
+    fn order_items(&self, a: Value, b: Value, depth: usize, ties: &mut Ties) -> Ordering {
         match (self.flat_items(a), self.flat_items(b)) {
-            (Some(a), Some(b)) => self.order_cells(a, b, depth),
+            (Some(a), Some(b)) => self.order_cells(a, b, depth, ties),
             _ => {
                 let telling = self.telling_items(a).max(self.telling_items(b));
-                self.first_difference(self.walk(a).zip(self.walk(b)).take(telling), depth)
+                self.first_difference(self.walk(a).zip(self.walk(b)).take(telling), depth, ties)
             }
         }
     }
@@ -130,10 +131,19 @@ impl Heap<'_> {
         if sequential.is(Tag::Range) { conses + 2 } else { usize::MAX }
     }
 
-    fn first_difference(&self, pairs: impl Iterator<Item = (Value, Value)>, depth: usize) -> Ordering {
-        deeper(depth, |depth| {
-            pairs.map(|(a, b)| self.order_at(a, b, depth)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-        })
+    fn first_difference(
+        &self,
+        mut pairs: impl Iterator<Item = (Value, Value)>,
+        depth: usize,
+        ties: &mut Ties,
+    ) -> Ordering {
+        let difference = |a: Value, b: Value, depth: usize, ties: &mut Ties| match order_at_once(a, b) {
+            Some(order) => order.is_ne().then_some(order),
+            None => {
+                ties.difference(a, b, |ties| Some(self.order_below(a, b, depth, ties)).filter(|order| order.is_ne()))
+            }
+        };
+        deeper(depth, |depth| pairs.find_map(|(a, b)| difference(a, b, depth, ties)).unwrap_or(Ordering::Equal))
     }
 
     /// The items of a vector or sequence, as far as they are forced.
@@ -153,22 +163,29 @@ impl Heap<'_> {
     /// A hash that [`Heap::equal`] values share, within one process.
     #[inline]
     pub fn hash(&self, value: Value) -> u64 {
-        self.hash_at(value, 0)
+        self.hash_at(value, 0, &mut { LONG })
     }
 
     #[inline]
-    fn hash_at(&self, value: Value, depth: usize) -> u64 {
-        if value.is_atom() { mix(value.head, value.bits) } else { deeper(depth, |depth| self.hash_parts(value, depth)) }
+    fn hash_at(&self, value: Value, depth: usize, left: &mut usize) -> u64 {
+        if value.is_atom() {
+            mix(value.head, value.bits)
+        } else {
+            deeper(depth, |depth| self.hash_parts(value, depth, left))
+        }
     }
 
-    fn hash_parts(&self, value: Value, depth: usize) -> u64 {
+    fn hash_parts(&self, value: Value, depth: usize, left: &mut usize) -> u64 {
         let rank = self.rank(value);
-        let fold = |hash, part| mix(hash, self.hash_at(part, depth));
+        let hash_of = |part| {
+            *left = left.checked_sub(1)?;
+            Some(self.hash_at(part, depth, left))
+        };
         match value.as_float() {
             Some(number) => std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, OrderedFloat(number)),
-            None if rank == Rank::Sequence => self.walk(value).take(LONG).fold(rank as u64, fold),
+            None if rank == Rank::Sequence => self.walk(value).map_while(hash_of).fold(rank as u64, mix),
             // Equal maps and sets have one shape, so their cells are equal in turn.
-            None if value.is_compound() => self.cells(value).iter().copied().fold(rank as u64, fold),
+            None if value.is_compound() => self.cells(value).iter().copied().map_while(hash_of).fold(rank as u64, mix),
             None => mix(value.head, value.bits),
         }
     }
@@ -176,12 +193,14 @@ impl Heap<'_> {
     /// Whether `a` and `b` are equal and behave alike, which `[1]` and `(1)` do not, nor 0.0 and -0.0.
     #[inline]
     pub fn interchangeable(&self, a: Value, b: Value) -> bool {
-        a.same(b) || self.equal(a, b) && self.same_kinds(a, b, 0)
+        a.same(b) || self.equal(a, b) && self.same_kinds(a, b, 0, &mut Ties::default())
     }
 
-    fn same_kinds(&self, a: Value, b: Value, depth: usize) -> bool {
-        let all = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
-            deeper(depth, |depth| pairs.filter(|(a, b)| !a.same(*b)).all(|(a, b)| self.same_kinds(a, b, depth)))
+    fn same_kinds(&self, a: Value, b: Value, depth: usize, ties: &mut Ties) -> bool {
+        let mut all = |pairs: &mut dyn Iterator<Item = (Value, Value)>| {
+            let mut differ =
+                |a, b, depth| ties.difference(a, b, |ties| (!self.same_kinds(a, b, depth, ties)).then_some(()));
+            deeper(depth, |depth| pairs.filter(|(a, b)| !a.same(*b)).all(|(a, b)| differ(a, b, depth).is_none()))
         };
         match self.rank(a) {
             Rank::Number => a.as_float() != Some(0.0) || a.same(b),

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use verger::{Backend, FaultKind, Limits, Options, Session, Source, Watcher};
 
-use super::{compile, infer, on};
+use super::{compile, infer, named, on};
 
 fn unpruned(max_memory: usize) -> Options {
     Options { particles: Some(usize::MAX), limits: Limits { max_memory, ..Limits::default() }, ..on(Backend::Marginal) }
@@ -93,4 +93,15 @@ fn long_work_in_one_call_counts_towards_the_steps() {
         assert_eq!(eval(100).map_err(|fault| fault.kind), Err(FaultKind::Limit), "{work}");
         assert_eq!(eval(10).unwrap(), 10.into(), "{work}");
     }
+}
+
+#[test]
+fn values_of_exponentially_many_shared_parts_are_compared_at_once() {
+    let program = "(defn tower [leaf] (reduce (fn [x _] [x x]) leaf (range 80)))
+                   (let [one (sample (dirac 1)), a (tower one), b (tower one), other [(first b) (first (tower (inc one)))]]
+                     (predict :all (and (= a b) (not= a other) (zero? (compare a (tower (double one)))) (neg? (compare a other))
+                                        (= 2 (count (set [a b other])))
+                                        (= 42 (count (into (set (range 40)) [a b other]))))))";
+    let options = Options { samples: Some(1), ..on(Backend::Importance) };
+    assert_eq!(named(&infer(&compile(program), &options), ":all").mean, Some(1.0));
 }
