@@ -7,7 +7,7 @@ use super::learn::{GraphLoss, Loss, estimate, standard_errors};
 use super::linear::{LinearLoss, Regulator, System, stacked};
 use super::rows::Rows;
 use super::settings::{Backup, Learning, Objective, Planning};
-use super::solve::{Choice, Solution};
+use super::solve::{Choice, Solution, Source};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::{Ending, Pending, RunId};
@@ -27,7 +27,7 @@ impl Mdp {
         let options = |state: usize| (0..self.0[state].len() as i64).map(Datum::Int).collect::<Arc<[_]>>();
         let next =
             next.map(|state| Pending { run: state as RunId, seen: Datum::Int(state as i64), options: options(state) });
-        Ending { probability: *probability, features, next }
+        Ending { probability: *probability, features, next: next.map(Into::into) }
     }
 
     fn graph(&self, horizon: Option<usize>) -> Graph {
@@ -190,6 +190,28 @@ fn the_gradients_of_both_objectives_are_exact() {
         for objective in [Objective::Likelihood, Objective::FeatureMatching] {
             let learning = Learning { planning, objective, ..Learning::default() };
             assert_gradient_is_exact(&mut GraphLoss::new(&graph, walks(&graph), &learning).unwrap(), &WEIGHTS);
+        }
+    }
+}
+
+#[test]
+fn information_is_the_expected_square_of_the_score() {
+    let mdp = Mdp::random(8, 12);
+    for discount in [1.0, 0.8] {
+        let planning = Planning { horizon: Some(7), discount, backup: Backup::Causal };
+        let graph = mdp.graph(planning.horizon);
+        let log_chance = |choice, feature: usize, step: f64| {
+            let weights: [f64; 3] = std::array::from_fn(|at| WEIGHTS[at] + if at == feature { step } else { 0.0 });
+            solved(&graph, &weights, planning).unwrap().log_chance(&graph, choice)
+        };
+        let score = |choice, feature| (log_chance(choice, feature, 1e-5) - log_chance(choice, feature, -1e-5)) / 2e-5;
+        let walk = walks(&graph)[1].to_vec();
+        let visits: Vec<_> = walk.iter().map(|step| Source { layer: step.layer, at: step.node, runs: 2.0 }).collect();
+        let found = solved(&graph, &WEIGHTS, planning).unwrap().information(&graph, &visits).unwrap();
+        for (row, column) in (0..9).map(|entry| (entry / 3, entry % 3)) {
+            let choices = walk.iter().flat_map(|&step| graph.arcs_of(step.node).map(move |arc| Choice { arc, ..step }));
+            let term = |choice| 2.0 * log_chance(choice, 0, 0.0).exp() * score(choice, row) * score(choice, column);
+            assert_close(found[(row, column)], choices.map(term).sum(), 1e-5);
         }
     }
 }

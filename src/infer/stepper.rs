@@ -1,5 +1,6 @@
 //! An agent's runs from one decision to the next, on the population engine.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -7,7 +8,6 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::job::Job;
 use super::population::{Plan, Population, Verdict};
-use super::weights::LogSum;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{Exporter, Identity, Value};
@@ -24,9 +24,9 @@ pub type RunId = u32;
 pub struct Ending {
     pub probability: f64,
     /// What the step has counted, sorted by name.
-    pub features: Arc<[(Datum, f64)]>,
-    /// None if the run has ended.
-    pub next: Option<Pending>,
+    pub features: Rc<[(Datum, f64)]>,
+    /// None if the run has ended. Equal ones are mostly shared, as are equal features.
+    pub next: Option<Rc<Pending>>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +42,8 @@ pub struct Stepper<'a> {
     /// It pins each run and then its set of options.
     population: Population<'a>,
     known: Known,
+    /// Scratch space: the weight of each run, with its choice and its counts.
+    merged: IndexMap<[Identity; 3], f64, FxBuildHasher>,
 }
 
 /// What is known of the store's values, since its collection with this number.
@@ -49,7 +51,9 @@ pub struct Stepper<'a> {
 struct Known {
     collections: u64,
     runs: FxHashMap<(Identity, Identity), RunId>,
-    features: FxHashMap<Identity, Arc<[(Datum, f64)]>>,
+    /// By a run and its `[seen options]`.
+    pending: FxHashMap<(Identity, Identity), Rc<Pending>>,
+    features: FxHashMap<Identity, Rc<[(Datum, f64)]>>,
     exporter: Exporter,
 }
 
@@ -58,7 +62,7 @@ impl<'a> Stepper<'a> {
     pub fn new(job: &'a Job<'a>) -> Stepper<'a> {
         let size = (job.options.limits.max_memory / BYTES_PER_BUDGET).max(LEAST_BUDGET);
         let plan = Plan { size, enumerates: true, strict: true, agent: true, ..Plan::default() };
-        Stepper { job, population: Population::new(job, plan), known: Known::default() }
+        Stepper { job, population: Population::new(job, plan), known: Known::default(), merged: IndexMap::default() }
     }
 
     /// Runs the agent up to its first decision, given any evidence before that.
@@ -95,26 +99,29 @@ impl<'a> Stepper<'a> {
                 self.population.pinned.chunks(2).map(|pinned| (pinned[0].identity(), pinned[1].identity())).zip(0..);
             self.known = Known { collections: self.population.collections, runs: runs.collect(), ..Known::default() };
         }
-        let (mut merged, mut total) = (IndexMap::<_, LogSum, FxBuildHasher>::default(), LogSum::default());
+        let (mut merged, mut total) = (std::mem::take(&mut self.merged), 0.0);
+        let scale = self.population.endings.iter().map(|ending| ending.log_weight).fold(f64::NEG_INFINITY, f64::max);
         for ending in &self.population.endings {
-            merged
-                .entry([ending.run, ending.choice, ending.counts].map(Value::identity))
-                .or_default()
-                .add(ending.log_weight);
-            total.add(ending.log_weight);
+            let weight = (ending.log_weight - scale).exp();
+            *merged.entry([ending.run, ending.choice, ending.counts].map(Value::identity)).or_default() += weight;
+            total += weight;
         }
-        let ending = |([run, choice, counts], weight): ([Identity; 3], LogSum)| {
+        let mut endings = Vec::with_capacity(merged.len());
+        for ([run, choice, counts], weight) in merged.drain(..) {
             let next = (!run.value().is_nil()).then(|| self.pending(run.value(), choice.value())).transpose()?;
-            Ok(Ending {
-                probability: (weight.log() - total.log()).exp(),
-                features: self.features(counts.value())?,
-                next,
-            })
-        };
-        merged.into_iter().map(ending).collect()
+            endings.push(Ending { probability: weight / total, features: self.features(counts.value())?, next });
+        }
+        // Emptying a table costs its size, and the first step may be far the widest.
+        merged.shrink_to(2 * endings.len().max(32));
+        self.merged = merged;
+        Ok(endings)
     }
 
-    fn pending(&mut self, frozen: Value, choice: Value) -> Result<Pending> {
+    fn pending(&mut self, frozen: Value, choice: Value) -> Result<Rc<Pending>> {
+        let key = (frozen.identity(), choice.identity());
+        if let Some(pending) = self.known.pending.get(&key) {
+            return Ok(pending.clone());
+        }
         let heap = self.population.heap();
         let (seen, set) = (heap.cells(choice)[0], heap.cells(choice)[1]);
         let (seen, options) = (self.known.exporter.export(&heap, seen)?, self.known.exporter.export(&heap, set)?);
@@ -125,18 +132,20 @@ impl<'a> Stepper<'a> {
             self.population.pinned.extend([frozen, set]);
         }
         match options {
-            Datum::Set(options) if !options.is_empty() => Ok(Pending { run, seen, options }),
+            Datum::Set(options) if !options.is_empty() => {
+                Ok(self.known.pending.entry(key).or_insert(Rc::new(Pending { run, seen, options })).clone())
+            }
             _ => Err(self.blame(run, Fault::new(format!("the agent has no options where it sees {seen}")))),
         }
     }
 
-    fn features(&mut self, counts: Value) -> Result<Arc<[(Datum, f64)]>> {
+    fn features(&mut self, counts: Value) -> Result<Rc<[(Datum, f64)]>> {
         if let Some(features) = self.known.features.get(&counts.identity()) {
             return Ok(features.clone());
         }
         let heap = self.population.heap();
         let feature = |entry: &[Value]| Ok((heap.export(entry[0])?, entry[1].as_float().unwrap_or(0.0)));
-        let features: Arc<[_]> = heap.entries(counts).chunks(2).map(feature).collect::<Result<_>>()?;
+        let features: Rc<[_]> = heap.entries(counts).chunks(2).map(feature).collect::<Result<_>>()?;
         self.known.features.insert(counts.identity(), features.clone());
         Ok(features)
     }

@@ -3,10 +3,10 @@
 //! A belief is a distribution over runs that are paused at a decision. Each run takes each action once, however many
 //! beliefs it is part of.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Count, END, Edge};
 use crate::answer::Watcher;
@@ -144,9 +144,13 @@ fn too_many_beliefs(count: usize, depth: usize) -> Fault {
     )
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Run {
     menu: Option<u32>,
+    /// How it was met last, with the label of what it saw.
+    met: Option<(Rc<Pending>, u32)>,
+    /// The belief that is sure of it.
+    node: Option<u32>,
     /// The step of its first option. Those of the others follow.
     first_step: Option<u32>,
 }
@@ -157,8 +161,8 @@ struct Explorer<'a> {
     runs: Vec<Run>,
     /// The runs of each node, with their probabilities.
     beliefs: Rows<(u32, f64)>,
-    /// The same with the probabilities rounded.
-    known: Numbered<Box<[(u32, u64)]>>,
+    /// The node of each belief in several runs, by their rounded probabilities.
+    known: FxHashMap<Box<[(u32, u64)]>, u32>,
     /// The expected features of each step.
     step_counts: Rows<Count>,
     /// Scratch space.
@@ -178,7 +182,7 @@ impl Explorer<'_> {
     }
 
     fn first_step(&mut self, run: u32) -> Result<u32> {
-        let Run { menu, first_step } = self.runs[run as usize];
+        let Run { menu, first_step, .. } = self.runs[run as usize];
         if let Some(step) = first_step {
             return Ok(step);
         }
@@ -194,9 +198,9 @@ impl Explorer<'_> {
     /// Numbers everything in the endings of one step, and gives the step's number.
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
-        let mut last: Option<(&Arc<_>, u32)> = None;
+        let mut last: Option<(&Rc<_>, u32)> = None;
         for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
-            let repeated = last.filter(|last| Arc::ptr_eq(last.0, features));
+            let repeated = last.filter(|last| Rc::ptr_eq(last.0, features));
             let (probability, tally) =
                 (*probability, repeated.map_or_else(|| self.tally(features), |last| Ok(last.1))?);
             last = Some((features, tally));
@@ -222,11 +226,18 @@ impl Explorer<'_> {
             }
             self.key.push((number_of_datum(&mut self.draft.features, name), amount.to_bits()));
         }
-        Ok(number_of(&mut self.draft.tallies, &self.key))
+        let (tallies, key) = (&mut self.draft.tallies, &self.key[..]);
+        Ok(tallies.get_index_of(key).unwrap_or_else(|| tallies.insert_full(key.into()).0) as u32)
     }
 
     /// Notes the options of a run, and gives the label of what it sees.
-    fn meet(&mut self, &Pending { run, ref seen, ref options }: &Pending) -> Result<u32> {
+    fn meet(&mut self, pending: &Rc<Pending>) -> Result<u32> {
+        let Pending { run, ref seen, ref options } = **pending;
+        if let Some(Run { met: Some((last, label)), .. }) = self.runs.get(run as usize)
+            && Rc::ptr_eq(last, pending)
+        {
+            return Ok(*label);
+        }
         if matches!(*seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
             let fault = Fault::new("`decide` cannot be given :end as what the agent sees")
                 .help("`seen-dist` uses :end for the end of a run, so call it something else");
@@ -240,7 +251,9 @@ impl Explorer<'_> {
             let menu = options.iter().map(|option| number_of_datum(labels, option)).collect();
             self.draft.menus.insert_full(menu).0 as u32
         });
-        Ok(number_of_datum(labels, seen))
+        let label = number_of_datum(labels, seen);
+        self.runs[run as usize].met = Some((pending.clone(), label));
+        Ok(label)
     }
 
     /// Adds the arc that takes each of `steps` with its probability. After the `last` decision, every run ends.
@@ -284,10 +297,18 @@ impl Explorer<'_> {
     fn node_of(&mut self, group: &[(u32, u32, f64)], total: f64) -> Result<u32> {
         let members = group.iter().map(|&(_, run, probability)| (run, probability / total));
         let rounded = |probability: f64| (probability.to_bits() + (1 << (IGNORED_BITS - 1))) >> IGNORED_BITS;
-        self.key.clear();
-        self.key.extend(members.clone().map(|(run, probability)| (run, rounded(probability))));
-        let node = number_of(&mut self.known, &self.key);
-        if node as usize == self.beliefs.count() {
+        let fresh = self.beliefs.count() as u32;
+        let node = if let [(_, run, _)] = *group {
+            *self.runs[run as usize].node.get_or_insert(fresh)
+        } else {
+            self.key.clear();
+            self.key.extend(members.clone().map(|(run, probability)| (run, rounded(probability))));
+            self.known
+                .get(&self.key[..])
+                .copied()
+                .unwrap_or_else(|| *self.known.entry(self.key[..].into()).or_insert(fresh))
+        };
+        if node == fresh {
             let mut menus = members.clone().filter_map(|(run, _)| self.runs[run as usize].menu);
             let menu = menus.next().unwrap_or_default();
             if let Some(other) = menus.find(|&other| other != menu) {
@@ -308,10 +329,6 @@ impl Explorer<'_> {
         ))
         .help("the options would tell the agent what it has not seen: put that in `seen`, or offer the same options")
     }
-}
-
-fn number_of(known: &mut Numbered<Box<[(u32, u64)]>>, key: &[(u32, u64)]) -> u32 {
-    known.get_index_of(key).unwrap_or_else(|| known.insert_full(key.into()).0) as u32
 }
 
 fn number_of_datum(known: &mut Numbered<Datum>, datum: &Datum) -> u32 {

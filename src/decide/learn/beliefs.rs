@@ -3,6 +3,8 @@
 //! The likelihood's loss is Σ (V(b) - Q(b, a)) over the demonstrated steps. The dual is Σ over episodes of V(first node)
 //! minus the discounted utility of the arcs taken. One forward pass gives the gradient of either.
 
+use nalgebra::DMatrix;
+
 use crate::datum::Datum;
 use crate::decide::graph::{END, Graph};
 use crate::decide::learn::{Loss, Weight};
@@ -117,6 +119,16 @@ impl Loss for GraphLoss<'_> {
         gradient.iter_mut().zip(&self.demonstrated).for_each(|(expected, demonstrated)| *expected -= demonstrated);
         let values: f64 = self.nodes.iter().map(|first| solution.node_value(0, first.at)).sum();
         Ok((values - dot(weights, &self.demonstrated), gradient))
+    }
+
+    fn information(&self) -> Option<DMatrix<f64>> {
+        let discount = if self.objective == Objective::Likelihood { 1.0 } else { self.discount };
+        let visit = |alike: &[(Choice, f64)]| {
+            let (Choice { layer, node, .. }, runs) = (alike[0].0, alike.iter().map(|choice| choice.1).sum::<f64>());
+            Source { layer, at: node, runs: runs * discount.powf(layer as f64) }
+        };
+        let visits = self.choices.chunk_by(|a, b| (a.0.layer, a.0.node) == (b.0.layer, b.0.node)).map(visit);
+        self.solution.information(self.graph, &visits.collect::<Vec<_>>())
     }
 
     fn episode_losses(&self) -> Vec<f64> {

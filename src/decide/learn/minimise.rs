@@ -1,4 +1,7 @@
 //! L-BFGS on a function that is infinite in places.
+//!
+//! Where the function can estimate its curvature, L-BFGS works in coordinates that make that 1, so its first step is
+//! Newton's. It starts anew from a fresh estimate while its steps are long.
 
 use std::cell::RefCell;
 
@@ -7,6 +10,7 @@ use argmin::core::{
 };
 use argmin::solver::linesearch::LineSearch;
 use argmin::solver::quasinewton::LBFGS;
+use nalgebra::{DMatrix, DVector};
 
 use crate::fault::Result;
 use crate::math::dot;
@@ -18,6 +22,23 @@ const CLOSE: f64 = 2e-7;
 const CLOSE_ENOUGH: f64 = 1e-4;
 /// A slope that is lost in rounding.
 const FLAT: f64 = 1e-12;
+
+/// Within a few standard errors the curvature hardly changes. This is a step's squared length, in standard errors.
+const LONG_STEP: f64 = 16.0;
+/// An estimate of the curvature that has not led near the minimum in so many steps is poor, and worth no more renewals.
+const MOST_RENEWALS: usize = 8;
+/// Added to an estimate, as a few episodes may say nothing about a direction.
+const LEAST_CURVATURE: f64 = 1e-4;
+
+/// A function to minimise.
+pub trait Surface {
+    fn point(&mut self, at: &[f64]) -> Point;
+
+    /// An estimate of the second derivatives at the last point.
+    fn curvature(&self) -> Option<DMatrix<f64>> {
+        None
+    }
+}
 
 /// A function at one point. Where it has no value, the value is infinite and the gradient has no meaning.
 #[derive(Clone)]
@@ -33,16 +54,17 @@ pub struct Minimum {
     pub converged: bool,
 }
 
-/// Descends from `start`, where `function` is finite. Distances are judged after dividing by `scales`.
+/// Descends from `start`, the last point of `surface`, which is finite there. Distances are judged after dividing by `scales`.
 ///
 /// `watch` sees each iterate, and says whether to go on.
 pub fn minimise(
-    function: &mut dyn FnMut(&[f64]) -> Point,
+    surface: &mut dyn Surface,
     start: Point,
     scales: &[f64],
     watch: &mut dyn FnMut(&Point) -> Result<bool>,
 ) -> Result<Minimum> {
-    let remembered = RefCell::new((start.clone(), function));
+    let mut axes = axes_of(surface);
+    let remembered = RefCell::new((start.clone(), surface));
     let (mut point, mut iterations) = (start, 0);
     let (mut least_curvature, mut distance) = (f64::INFINITY, f64::INFINITY);
     let length = |vector: &[f64], power: i32| {
@@ -52,8 +74,12 @@ pub fn minimise(
     'rounds: loop {
         let round_start = iterations;
         let mut solver = LBFGS::new(Bracketing::default(), MEMORY);
-        let mut problem = Problem::new(Function(&remembered));
-        let mut state = IterState::new().param(point.at.clone()).cost(point.value).gradient(point.gradient.clone());
+        let (function, origin) = (
+            Function { remembered: &remembered, origin: point.at.clone(), axes: axes.clone() },
+            vec![0.0; scales.len()],
+        );
+        let mut state = IterState::new().param(origin).cost(point.value).gradient(function.slopes(&point));
+        let mut problem = Problem::new(function);
         loop {
             if !watch(&point)? {
                 return Ok(Minimum { at: point.at, iterations, converged: false });
@@ -65,7 +91,7 @@ pub fn minimise(
             }
             match solver.next_iter(&mut problem, state) {
                 Ok((next, _)) if !next.terminated() && iterations < MOST_ITERATIONS => state = next,
-                _ if iterations == round_start || distance <= CLOSE => break 'rounds,
+                _ if distance <= CLOSE || iterations == round_start && axes.take().is_none() => break 'rounds,
                 _ => continue 'rounds,
             }
             state.increment_iter();
@@ -81,6 +107,10 @@ pub fn minimise(
             if distance <= CLOSE && length(&step, -1) <= CLOSE_ENOUGH {
                 break 'rounds;
             }
+            if axes.is_some() && iterations <= MOST_RENEWALS && dot(&step, &change) > LONG_STEP {
+                axes = axes_of(remembered.borrow().1);
+                continue 'rounds;
+            }
         }
     }
     let converged = distance <= CLOSE_ENOUGH || iterations == 0 && length(&point.gradient, 0) <= CLOSE;
@@ -91,34 +121,54 @@ fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a - b).collect()
 }
 
-/// The function with its last point, as argmin asks for a value and a gradient separately.
-struct Function<'a, F>(&'a RefCell<(Point, F)>);
+/// As columns, directions along which `surface` has a curvature of about 1, and none across.
+fn axes_of(surface: &dyn Surface) -> Option<DMatrix<f64>> {
+    let curvature = surface.curvature().filter(|curvature| curvature.iter().all(|entry| entry.is_finite()))?;
+    let identity = DMatrix::identity(curvature.nrows(), curvature.ncols());
+    (curvature + &identity * LEAST_CURVATURE).cholesky()?.l().tr_solve_lower_triangular(&identity)
+}
 
-impl<F: FnMut(&[f64]) -> Point> Function<'_, F> {
-    fn at(&self, at: &[f64]) -> Point {
-        let (last, function) = &mut *self.0.borrow_mut();
+/// The surface as argmin sees it in one round.
+struct Function<'a, 's> {
+    /// With its last point, as argmin asks for a value and a gradient separately.
+    remembered: &'a RefCell<(Point, &'s mut dyn Surface)>,
+    origin: Vec<f64>,
+    axes: Option<DMatrix<f64>>,
+}
+
+impl Function<'_, '_> {
+    fn point(&self, coordinates: &[f64]) -> Point {
+        let coordinates = DVector::from_column_slice(coordinates);
+        let offset = self.axes.as_ref().map_or_else(|| coordinates.clone(), |axes| axes * &coordinates);
+        let at: Vec<f64> = self.origin.iter().zip(&offset).map(|(origin, offset)| origin + offset).collect();
+        let (last, surface) = &mut *self.remembered.borrow_mut();
         if last.at != at {
-            *last = function(at);
+            *last = surface.point(&at);
         }
         last.clone()
     }
-}
 
-impl<F: FnMut(&[f64]) -> Point> CostFunction for Function<'_, F> {
-    type Param = Vec<f64>;
-    type Output = f64;
-
-    fn cost(&self, at: &Vec<f64>) -> Result<f64, Error> {
-        Ok(self.at(at).value)
+    fn slopes(&self, point: &Point) -> Vec<f64> {
+        let Some(axes) = &self.axes else { return point.gradient.clone() };
+        axes.tr_mul(&DVector::from_column_slice(&point.gradient)).data.into()
     }
 }
 
-impl<F: FnMut(&[f64]) -> Point> Gradient for Function<'_, F> {
+impl CostFunction for Function<'_, '_> {
+    type Param = Vec<f64>;
+    type Output = f64;
+
+    fn cost(&self, coordinates: &Vec<f64>) -> Result<f64, Error> {
+        Ok(self.point(coordinates).value)
+    }
+}
+
+impl Gradient for Function<'_, '_> {
     type Param = Vec<f64>;
     type Gradient = Vec<f64>;
 
-    fn gradient(&self, at: &Vec<f64>) -> Result<Vec<f64>, Error> {
-        Ok(self.at(at).gradient)
+    fn gradient(&self, coordinates: &Vec<f64>) -> Result<Vec<f64>, Error> {
+        Ok(self.slopes(&self.point(coordinates)))
     }
 }
 
@@ -214,6 +264,12 @@ where
 mod tests {
     use super::*;
 
+    impl<F: FnMut(&[f64]) -> Point> Surface for F {
+        fn point(&mut self, at: &[f64]) -> Point {
+            self(at)
+        }
+    }
+
     fn minimum_of(mut function: impl FnMut(&[f64]) -> Point, start: &[f64]) -> Minimum {
         let start = function(start);
         let scales = vec![1.0; start.at.len()];
@@ -229,6 +285,40 @@ mod tests {
         };
         let minimum = minimum_of(valley, &[-1.2, 1.0]);
         assert!(minimum.converged && minimum.at.iter().all(|x| (x - 1.0).abs() < 1e-6), "{:?}", minimum.at);
+    }
+
+    /// A narrow bowl around `[1 2]`, whose estimate of its curvature may be wrong.
+    struct Bowl {
+        estimate: DMatrix<f64>,
+        points: usize,
+    }
+
+    const BOWL: [f64; 4] = [1000.0, 999.0, 999.0, 1000.0];
+
+    impl Surface for Bowl {
+        fn point(&mut self, at: &[f64]) -> Point {
+            self.points += 1;
+            let offset = difference(at, &[1.0, 2.0]);
+            let gradient: Vec<f64> = BOWL.chunks(2).map(|row| dot(row, &offset)).collect();
+            Point { at: at.to_vec(), value: dot(&gradient, &offset) / 2.0, gradient }
+        }
+
+        fn curvature(&self) -> Option<DMatrix<f64>> {
+            Some(self.estimate.clone())
+        }
+    }
+
+    #[test]
+    fn a_true_curvature_saves_steps_and_a_false_one_does_no_harm() {
+        let points = [BOWL, [0.0; 4], [1e9, 0.0, 0.0, 1e-9], [1.0, 2.0, 2.0, 1.0], [f64::NAN; 4]].map(|estimate| {
+            let mut bowl = Bowl { estimate: DMatrix::from_row_slice(2, 2, &estimate), points: 0 };
+            let start = bowl.point(&[30.0, -5.0]);
+            let minimum = minimise(&mut bowl, start, &[1.0; 2], &mut |_| Ok(true)).unwrap();
+            let errors = difference(&minimum.at, &[1.0, 2.0]);
+            assert!(minimum.converged && dot(&errors, &errors) < 1e-12, "{:?} from {estimate:?}", minimum.at);
+            bowl.points
+        });
+        assert!(points[1..].iter().all(|&others| points[0] < others), "{points:?}");
     }
 
     #[test]

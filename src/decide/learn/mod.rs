@@ -6,7 +6,8 @@ mod minimise;
 
 pub use beliefs::GraphLoss;
 pub use errors::standard_errors;
-use minimise::{Point, minimise};
+use minimise::{Point, Surface, minimise};
+use nalgebra::DMatrix;
 
 use super::settings::{Learning, Objective};
 use super::solve::Divergence;
@@ -21,6 +22,11 @@ pub trait Loss {
 
     /// The value and the gradient.
     fn evaluate(&mut self, weights: &[f64]) -> Result<(f64, Vec<f64>), Divergence>;
+
+    /// For the weights evaluated last, Fisher's information in the episodes, if it is cheap. It is close to the curvature.
+    fn information(&self) -> Option<DMatrix<f64>> {
+        None
+    }
 
     /// Each episode's part of the value that was evaluated last.
     fn episode_losses(&self) -> Vec<f64>;
@@ -129,6 +135,22 @@ impl<'a> Penalised<'a> {
     }
 }
 
+impl Surface for Penalised<'_> {
+    fn point(&mut self, at: &[f64]) -> Point {
+        self.evaluate(at).unwrap_or_else(|_| Point {
+            at: at.to_vec(),
+            value: f64::INFINITY,
+            gradient: vec![0.0; at.len()],
+        })
+    }
+
+    fn curvature(&self) -> Option<DMatrix<f64>> {
+        let information = self.loss.information()?.select_rows(&self.free).select_columns(&self.free);
+        let scaled = information.map_with_location(|row, column, entry| entry / self.scales[row] / self.scales[column]);
+        Some(scaled + DMatrix::from_diagonal(&self.stiffness().into()))
+    }
+}
+
 /// The weights that minimise `loss`, which covers `actions` decisions, plus the penalty.
 pub fn estimate(loss: &mut dyn Loss, learning: &Learning, actions: usize, watcher: &dyn Watcher) -> Result<Estimate> {
     let matching = learning.objective == Objective::FeatureMatching;
@@ -151,9 +173,7 @@ pub fn estimate(loss: &mut dyn Loss, learning: &Learning, actions: usize, watche
         interrupted = watcher.should_stop();
         Ok(!interrupted)
     };
-    let nowhere = |at: &[f64]| Point { at: at.to_vec(), value: f64::INFINITY, gradient: vec![0.0; at.len()] };
-    let mut function = |at: &[f64]| penalised.evaluate(at).unwrap_or_else(|_| nowhere(at));
-    let minimum = minimise(&mut function, start, &scales, &mut watch)?;
+    let minimum = minimise(&mut penalised, start, &scales, &mut watch)?;
     penalised.move_to(&minimum.at);
 
     let mut warnings = Vec::new();

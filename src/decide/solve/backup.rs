@@ -215,32 +215,20 @@ fn normalise(bounds: &[u32], quads: &mut [Quad], totals: &mut [f64]) {
     });
 }
 
-/// Sets the `flows` of the arcs of `nodes` to their `chances` times the `visits` to their node.
-#[multiversion(targets("x86_64+avx2"))]
-pub fn choose(graph: &Graph, nodes: &Range<usize>, visits: &[f64], chances: &[Quad], flows: &mut Vec<Quad>) {
-    let bounds = &graph.first_quads[nodes.start..=nodes.end];
-    flows.resize(chances.len(), [0.0; LANES]);
-    let mut choose = |quad: usize, visits: f64| flows[quad] = chances[quad].map(|chance| chance * visits);
-    if chances.len() == visits.len() {
-        visits.iter().enumerate().for_each(|(quad, &visits)| choose(quad, visits));
-    } else {
-        for (ends, &visits) in bounds.windows(2).zip(visits) {
-            (ends[0]..ends[1]).for_each(|quad| choose((quad - bounds[0]) as usize, visits));
-        }
-    }
-}
-
-/// Adds the `flows` of `quads` to what has `passed` along each, and their discounted `arrivals` to each node.
+/// Sends the `visits` to each of `quads` along its arcs, by their `chances`: adds to what has `passed` along each, and
+/// the discounted `arrivals` to each node.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn spread(
     graph: &Graph,
     discount: f64,
     quads: Range<usize>,
-    flows: &[Quad],
+    visits: &[f64],
+    chances: &[Quad],
     passed: &mut [Quad],
     arrivals: &mut [Quad],
 ) {
-    for ((links, &flow), passed) in graph.links.each(quads.clone()).zip(flows).zip(&mut passed[quads]) {
+    let flows = chances.iter().zip(visits).map(|(chances, visits)| chances.map(|chance| chance * visits));
+    for ((links, flow), passed) in graph.links.each(quads.clone()).zip(flows).zip(&mut passed[quads]) {
         *passed = from_fn(|lane| passed[lane] + flow[lane]);
         let flow = flow.map(|flow| discount * flow);
         for link in links {

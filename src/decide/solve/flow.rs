@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::backup::{Sweeper, choose, spread, total};
+use super::backup::{Sweeper, spread, total};
 use super::chain::{Chain, Side};
 use super::cycles::link;
 use super::{Divergence, Solution};
@@ -118,7 +118,7 @@ struct Pass<'a> {
     chain: Chain,
     /// What has reached each node and has yet to leave, in four parts.
     arrivals: Vec<Quad>,
-    /// For the nodes in hand, and for their arcs.
+    /// For the nodes in hand and, if outcomes are followed, for their arcs.
     visits: Vec<f64>,
     flows: Vec<Quad>,
     /// The totals so far, for each arc or for each tally.
@@ -174,16 +174,28 @@ impl<'a> Pass<'a> {
     /// Sends the visits in hand along the arcs of `nodes`, with those that set out from `arcs`.
     fn leave<'s>(&mut self, nodes: &Range<usize>, chances: &[Quad], arcs: impl Iterator<Item = &'s Source>) {
         let (quads, discount) = (self.graph.quads_of(nodes), self.solution.rewards.discount);
-        choose(self.graph, nodes, &self.visits, chances, &mut self.flows);
-        let flows = self.flows.as_flattened_mut();
+        if quads.len() != nodes.len() {
+            let bounds = self.graph.first_quads[nodes.start..=nodes.end].windows(2);
+            let repeated = |(ends, &visits): (&[u32], _)| std::iter::repeat_n(visits, (ends[1] - ends[0]) as usize);
+            self.visits = bounds.zip(&self.visits).flat_map(repeated).collect();
+        }
+        let flows = || chances.iter().zip(&self.visits).map(|(chances, visits)| chances.map(|chance| chance * visits));
         if self.dynamics == Dynamics::True {
-            let taken = flows.iter().zip(chances.as_flattened()).filter(|(flow, _)| **flow != 0.0);
+            let taken = flows().flatten().zip(chances.as_flattened()).filter(|(flow, _)| *flow != 0.0);
             self.entropy -= taken.map(|(flow, chance)| flow * chance.ln()).sum::<f64>();
         }
-        arcs.for_each(|source| flows[source.at - quads.start * LANES] += source.runs);
         let Some(outcomes) = self.tilted else {
-            return spread(self.graph, discount, quads, &self.flows, &mut self.passed, &mut self.arrivals);
+            let (passed, arrivals) = (&mut self.passed, &mut self.arrivals);
+            for &Source { at, runs, .. } in arcs {
+                let (quad, sure) = (at / LANES, std::array::from_fn(|lane| f64::from(lane == at % LANES)));
+                spread(self.graph, discount, quad..quad + 1, &[runs], &[sure], passed, arrivals);
+            }
+            return spread(self.graph, discount, quads, &self.visits, chances, passed, arrivals);
         };
+        self.flows.clear();
+        self.flows.extend(flows());
+        let flows = self.flows.as_flattened_mut();
+        arcs.for_each(|source| flows[source.at - quads.start * LANES] += source.runs);
         let mut shares = self.sweeper.shares.iter();
         for (outcomes, flow) in outcomes.each(quads.start * LANES..quads.end * LANES).zip(&*flows) {
             for (outcome, share) in outcomes.iter().zip(&mut shares) {

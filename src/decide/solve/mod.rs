@@ -7,6 +7,7 @@ mod backup;
 mod chain;
 mod cycles;
 mod flow;
+mod information;
 
 use std::ops::Range;
 
@@ -16,6 +17,9 @@ pub use flow::{Dynamics, Source, add_counts};
 
 use super::graph::{Graph, LANES, Place, Quad, Schedule};
 use super::settings::{Backup, Planning};
+
+/// A backup makes several passes over its nodes, and this many stay in the processor's nearest cache.
+const TILE: usize = 256;
 
 /// The values and the policy of one graph for some weights.
 #[derive(Clone)]
@@ -84,7 +88,12 @@ impl Solution {
             Schedule::Layers(_) => {
                 for layer in self.layers.iter().rev() {
                     let values = &mut self.values[layer.values.clone()];
-                    sweeper.sweep(&layer.nodes, &later, TIE, values, &mut self.chances[layer.chances.clone()]);
+                    let mut chances = &mut self.chances[layer.chances.clone()];
+                    for (values, start) in values.chunks_mut(TILE).zip(layer.nodes.clone().step_by(TILE)) {
+                        let nodes = start..start + values.len();
+                        let own = chances.split_off_mut(..graph.quads_of(&nodes).len()).unwrap_or_default();
+                        sweeper.sweep(&nodes, &later, TIE, values, own);
+                    }
                     later[layer.nodes.clone()].copy_from_slice(values);
                 }
             }
