@@ -37,11 +37,10 @@ impl Slot {
         usize::try_from(!self.0).ok()
     }
 
-    /// Where it lies in a stack that starts with the constants, when the running function's registers start at `base`.
+    /// Where it lies in a stack that has the constants backwards below `bottom`, and the registers from `base` on.
     #[inline(always)]
-    pub fn position(self, base: usize) -> usize {
-        let slot = self.0 as isize;
-        std::hint::select_unpredictable(slot < 0, !slot as usize, base.wrapping_add(slot as usize))
+    pub fn position(self, bottom: usize, base: usize) -> usize {
+        std::hint::select_unpredictable(self.0 < 0, bottom, base).wrapping_add(self.0 as usize)
     }
 }
 

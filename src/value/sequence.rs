@@ -61,8 +61,9 @@ impl Heap<'_> {
     #[inline]
     pub fn reversed(&mut self, mut backward: Value) -> Value {
         let start = self.top();
-        while backward.is(Tag::Cons) {
-            let [item, rest] = [self.cells(backward)[0], self.cells(backward)[1]];
+        while backward.is(Tag::Cons)
+            && let [item, rest] = *self.cells(backward)
+        {
             self.push(item);
             backward = rest;
         }

@@ -12,16 +12,24 @@ use crate::value::{Heap, Tag, Value};
 
 impl Machine<'_> {
     /// Runs until a pause, a fault, or an instruction that is left for [`Machine::step`].
+    #[inline(always)]
     pub(super) fn run_fast(&mut self) -> Result<Option<Pause>> {
+        let is_outermost = self.base == self.code.bottom() && self.memory.calls.is_empty();
+        if is_outermost { self.run_ops::<true>() } else { self.run_ops::<false>() }
+    }
+
+    /// Inlining leaves most work in the `OUTERMOST` call, where registers and constants are found alike.
+    #[inline(never)]
+    fn run_ops<const OUTERMOST: bool>(&mut self) -> Result<Option<Pause>> {
         let Machine { code, cx, memory, .. } = self;
         let (ops, mut stack) = (code.ops.as_slice(), memory.stack.slots());
         let pool = |operands: Operands| &code.operands[operands.0 as usize..operands.1 as usize];
-        let (mut pc, mut base) = (self.pc, self.base);
+        let (mut pc, mut base, bottom) = (self.pc, self.base, code.bottom());
 
         let stop = loop {
             macro_rules! read {
                 ($slot:expr) => {
-                    stack.get(Slot::position($slot, base))
+                    stack.get(Slot::position($slot, if OUTERMOST { base } else { bottom }, base))
                 };
             }
             /// Stores an optional result, or leaves the instruction to the plain path.
@@ -63,6 +71,10 @@ impl Machine<'_> {
                     }
                     memory.calls.push(Waiting { pc: pc as u32, target: $to, base });
                     (pc, base) = ($entry as usize, callee);
+                    if OUTERMOST {
+                        (self.pc, self.base) = (pc, base);
+                        return self.run_ops::<false>();
+                    }
                 }};
             }
 
@@ -113,6 +125,12 @@ impl Machine<'_> {
                 Op::Modulo { to, a, b } => {
                     let whole = read!(a).as_int().zip(read!(b).as_int().filter(|&divisor| divisor > 0));
                     write!(to, whole.map(|(a, b)| Value::int(a.rem_euclid(b))));
+                }
+                Op::ModuloInt { to, a, b } => {
+                    write!(to, read!(a).as_int().and_then(|a| a.checked_rem_euclid(b.into())).map(Value::int));
+                }
+                Op::HasParity { odd, to, of, otherwise } => {
+                    test!(to, read!(of).as_int().map(|whole| Value::bool((whole % 2 != 0) == odd)), otherwise);
                 }
                 Op::Compare { outcomes, to, a, b, otherwise } => {
                     test!(to, compare(read!(a), read!(b)).map(|order| holds(outcomes, order)), otherwise);
@@ -169,6 +187,10 @@ impl Machine<'_> {
                     };
                     write!(to, found);
                 }
+                Op::Field { to, of, name } => {
+                    let of = read!(of);
+                    write!(to, of.is(Tag::Map).then(|| cx.heap.lookup(of, Value::keyword(name)).unwrap_or_default()));
+                }
                 Op::Nth { to, of, index } => _ = write!(to, nth(&cx.heap, read!(of), read!(index))),
                 Op::Assoc { to, of, key, value } => {
                     _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
@@ -191,6 +213,7 @@ impl Machine<'_> {
                 }
                 Op::Call { to, entry, frame, arguments } => call!(to, entry, frame, pool(arguments)),
                 Op::CallOnOne { to, entry, frame, argument } => call!(to, entry, frame, [argument]),
+                Op::Return { .. } if OUTERMOST => break Ok(None),
                 Op::Return { value } => {
                     let Some(caller) = memory.calls.pop() else { break Ok(None) };
                     stack.set(caller.base + caller.target as usize, read!(value));

@@ -109,7 +109,7 @@ pub(super) struct Waiting {
 pub struct Scratch {
     pub nursery: Vec<Value>,
     pub importer: Importer,
-    /// The program's constants, and then the registers of each call.
+    /// The program's constants backwards, and then the registers of each call.
     pub(super) stack: Stack,
     pub(super) memo: Memo,
     pub(super) calls: Vec<Waiting>,
@@ -153,8 +153,9 @@ impl<'a> Machine<'a> {
         nursery_size: usize,
     ) -> Self {
         if memory.stack.size() == 0 {
-            memory.stack.resize(code.program.constants.len() + 2 * code.largest_frame);
-            memory.stack.slots().fill(0, &code.program.constants);
+            memory.stack.resize(code.bottom() + 2 * code.largest_frame);
+            let mut slots = memory.stack.slots();
+            code.program.constants.iter().rev().enumerate().for_each(|(position, &value)| slots.set(position, value));
         }
         let mut machine = Machine {
             code,
@@ -203,7 +204,7 @@ impl<'a> Machine<'a> {
         self.memory.calls.clear();
         self.memory.predictions.clear();
         self.memory.memo.open = None;
-        self.base = self.code.program.constants.len();
+        self.base = self.code.bottom();
         (self.log_weight, self.observed) = (0.0, false);
         (self.cx.steps, self.visits) = (odometer.steps, odometer.visits);
         self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
@@ -255,7 +256,7 @@ impl<'a> Machine<'a> {
 
     #[inline(always)]
     pub(super) fn read(&self, slot: Slot) -> Value {
-        self.memory.stack.get(slot.position(self.base))
+        self.memory.stack.get(slot.position(self.code.bottom(), self.base))
     }
 
     /// What the run has predicted since it was started or thawed.

@@ -93,10 +93,9 @@ impl Machine<'_> {
         } else {
             memo.key.clear();
             memo.key.push(Value::raw(pc as u64).identity());
-            keyed = instructions[pc]
-                .operands
-                .iter()
-                .all(|slot| spell(&self.cx.heap, stack.get(slot.position(self.base)), &mut memo.key));
+            keyed = instructions[pc].operands.iter().all(|slot| {
+                spell(&self.cx.heap, stack.get(slot.position(self.code.bottom(), self.base)), &mut memo.key)
+            });
             known = keyed.then(|| memo.outcomes.get(memo.key.as_slice())).flatten();
             (site.tries, site.hits) = (site.tries + 1, site.hits + u32::from(known.is_some()));
             if site.tries == TRIAL {
@@ -114,7 +113,9 @@ impl Machine<'_> {
         self.pc = end + 1;
         match (outcome.end, instructions[end].operands.first()) {
             (Err(death), _) => return Some(Pause::Dead(death)),
-            (Ok(value), Some(result)) => self.memory.stack.slots().set(result.position(self.base), value),
+            (Ok(value), Some(result)) => {
+                self.memory.stack.slots().set(result.position(self.code.bottom(), self.base), value)
+            }
             (Ok(_), None) => {}
         }
         None

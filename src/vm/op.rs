@@ -1,6 +1,7 @@
 //! The compact form of each instruction, for the fast loop.
 
 use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World};
+use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::library::{self, Builtin};
 use crate::value::Tag;
@@ -87,6 +88,17 @@ pub enum Op {
         a: Slot,
         b: Slot,
     },
+    ModuloInt {
+        to: Register,
+        a: Slot,
+        b: u32,
+    },
+    HasParity {
+        odd: bool,
+        to: Register,
+        of: Slot,
+        otherwise: u32,
+    },
     Compare {
         outcomes: Outcomes,
         to: Register,
@@ -150,6 +162,12 @@ pub enum Op {
         of: Slot,
         key: Slot,
         default: Slot,
+    },
+    /// `get` of a constant keyword.
+    Field {
+        to: Register,
+        of: Slot,
+        name: Symbol,
     },
     Nth {
         to: Register,
@@ -231,6 +249,12 @@ impl Executable {
         Ok(executable)
     }
 
+    /// Where the registers of the outermost call start.
+    #[inline(always)]
+    pub(super) fn bottom(&self) -> usize {
+        self.program.constants.len()
+    }
+
     /// Where a call of `function` starts: after its first instruction, unless that is a join.
     pub(super) fn entry(&self, function: usize) -> usize {
         let start = self.program.functions[function].code.start;
@@ -271,9 +295,9 @@ impl Executable {
     }
 
     fn special(&self, name: &str, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {
-        let small = |slot: Slot| {
-            i32::try_from(self.program.constants[slot.as_constant()?].as_int()?).ok().filter(|&n| n != i32::MIN)
-        };
+        let constant = |slot: Slot| slot.as_constant().map(|index| self.program.constants[index]);
+        let small = |slot| i32::try_from(constant(slot)?.as_int()?).ok().filter(|&n| n != i32::MIN);
+        let keyword = |slot| constant(slot).filter(|key| key.is(Tag::Keyword))?.as_name();
         let compare = |outcomes, a, b| {
             small(b).map_or(Op::Compare { outcomes, to, a, b, otherwise }, |b| Op::CompareInt {
                 outcomes,
@@ -292,7 +316,13 @@ impl Executable {
             }
             ("*", &[a, b]) => Op::Multiply { to, a, b },
             ("/", &[a, b]) => Op::Divide { to, a, b },
-            ("mod", &[a, b]) => Op::Modulo { to, a, b },
+            ("mod", &[a, b]) => {
+                small(b).filter(|&b| b > 0).map_or(Op::Modulo { to, a, b }, |b| Op::ModuloInt { to, a, b: b as u32 })
+            }
+            ("odd?" | "even?", &[of]) => Op::HasParity { odd: name == "odd?", to, of, otherwise },
+            ("neg?", &[a]) => Op::CompareInt { outcomes: 0b001, to, a, b: 0, otherwise },
+            ("zero?", &[a]) => Op::CompareInt { outcomes: 0b010, to, a, b: 0, otherwise },
+            ("pos?", &[a]) => Op::CompareInt { outcomes: 0b100, to, a, b: 0, otherwise },
             ("<", &[a, b]) => compare(0b001, a, b),
             ("<=", &[a, b]) => compare(0b011, a, b),
             ("==", &[a, b]) => compare(0b010, a, b),
@@ -306,7 +336,9 @@ impl Executable {
             ("%items", &[of]) => Op::Items { to, of },
             ("first", &[of]) => Op::First { to, of },
             ("rest", &[of]) => Op::Rest { to, of },
-            ("get", &[of, key]) => Op::Get { to, of, key, default: Slot::NIL },
+            ("get", &[of, key]) => {
+                keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })
+            }
             ("get", &[of, key, default]) => Op::Get { to, of, key, default },
             ("nth", &[of, index] | &[of, index, _]) => Op::Nth { to, of, index },
             ("assoc", &[of, key, value]) => Op::Assoc { to, of, key, value },

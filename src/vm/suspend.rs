@@ -100,7 +100,7 @@ impl Machine<'_> {
     #[inline]
     pub(super) fn thaw_frame(&mut self, frame: Value) {
         let cells = self.cx.heap.cells(frame);
-        (self.pc, self.base, self.frozen) = (frame.frame_pc(), self.code.program.constants.len(), cells[0]);
+        (self.pc, self.base, self.frozen) = (frame.frame_pc(), self.code.bottom(), cells[0]);
         let resume = if frame.extra() % 2 == Resume::Before as usize { Resume::Before } else { Resume::Across };
         let mut stack = self.memory.stack.slots();
         for (&register, &value) in self.code.live(self.pc, resume).iter().zip(&cells[1..]) {
