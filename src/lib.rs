@@ -20,6 +20,7 @@ mod source;
 mod syntax;
 mod value;
 mod vm;
+mod waiting;
 
 pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Probabilities, Summary, Watcher};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};

@@ -1,11 +1,9 @@
 //! What a backend is given, and what it gives back.
 
-use std::sync::OnceLock;
-
 use indexmap::IndexSet;
-use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use super::workers::Workers;
 use crate::answer::{Answer, Prediction, Tally, Values, Watcher};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
@@ -68,34 +66,6 @@ impl<'a> Job<'a> {
         let call = machine.cx.heap.unpack(call);
         let call = machine.cx.heap.items(call)?;
         machine.start_call(call[1], &call[2..], call[0])
-    }
-}
-
-/// The threads of an inference. None is started until there is work for two.
-pub struct Workers {
-    threads: OnceLock<usize>,
-    pool: OnceLock<Option<rayon::ThreadPool>>,
-}
-
-impl Workers {
-    pub fn new(threads: Option<usize>) -> Workers {
-        Workers {
-            threads: threads.map_or_else(OnceLock::new, |threads| threads.clamp(1, 1024).into()),
-            pool: OnceLock::new(),
-        }
-    }
-
-    pub fn threads(&self) -> usize {
-        *self.threads.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
-    }
-
-    /// `work` of each item, in order.
-    pub fn map<T: Send, R: Send>(&self, items: Vec<T>, work: impl Fn(T) -> R + Send + Sync) -> Vec<R> {
-        let build = || rayon::ThreadPoolBuilder::new().num_threads(self.threads()).stack_size(8 << 20).build().ok();
-        match (items.len() > 1 && self.threads() > 1).then(|| self.pool.get_or_init(build)) {
-            Some(Some(pool)) => pool.install(|| items.into_par_iter().with_max_len(1).map(work).collect()),
-            _ => items.into_iter().map(work).collect(),
-        }
     }
 }
 

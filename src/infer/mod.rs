@@ -20,14 +20,16 @@ mod rejection;
 mod smc;
 mod stepper;
 mod weights;
+mod workers;
 
 pub use forward::{Furthest, as_draw, export, finish};
 pub use importance::weighted_draws;
-pub use job::{Job, Report, Workers, result_label};
+pub use job::{Job, Report, result_label};
 pub use marginal::{DEFAULT_BUDGET, run_unless_sampled};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
 pub use stepper::{Ending, Pending, RunId, Stepper};
+pub use workers::Workers;
 
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};

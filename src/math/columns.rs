@@ -80,7 +80,7 @@ fn update_block<const N: usize, T: Copy>(parts: [&[f64]; N], results: &mut [T], 
 }
 
 /// Replaces each entry of `results` by `update` of it and of its row of `columns`.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn update_rows<const N: usize, F: Fn(f64, [f64; N]) -> f64>(columns: [Column; N], results: &mut [f64], update: F) {
     let blocks = Blocks::of(columns);
     for (number, results) in results.chunks_mut(BLOCK).enumerate() {
@@ -100,7 +100,7 @@ pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], comp
 }
 
 /// Whether each of the first `rows` rows of `columns` passes `test`.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], rows: usize, test: F) -> bool {
     // Storing the verdicts lets the loop vectorise, however `test` branches.
     let (blocks, mut failures) = (Blocks::of(columns), [0_u64; BLOCK]);
@@ -112,7 +112,7 @@ pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], r
 }
 
 /// Replaces each number by its exponential.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn exp_each(numbers: &mut [f64]) {
     for number in numbers {
         *number = Polynomial::exp(*number);
@@ -120,7 +120,7 @@ pub fn exp_each(numbers: &mut [f64]) {
 }
 
 /// As [`exp_each`] but faster, for numbers that are at most 0.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn exp_each_negative(numbers: &mut [f64]) {
     for number in numbers {
         *number = Polynomial::exp_of_negative(*number);
@@ -128,7 +128,7 @@ pub fn exp_each_negative(numbers: &mut [f64]) {
 }
 
 /// Replaces each number by its natural logarithm.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn ln_each(numbers: &mut [f64]) {
     for number in numbers {
         *number = Polynomial::ln(*number);

@@ -6,7 +6,7 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// Sets each of `sums` to the sum of the products of `weights` with a row of `matrix`, which `starts` gives the start of.
-#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut [f64]) {
     let (strips, rest) = weights.as_chunks::<16>();
     for (sum, &start) in sums.iter_mut().zip(starts) {
@@ -23,7 +23,7 @@ pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mu
 }
 
 /// Adds to `sums` each row of `matrix` times its weight.
-#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
     let width = sums.len();
     // A strip of the sums stays in registers while every row is added to it.

@@ -67,13 +67,13 @@ fn sum_and_squares(numbers: &[f64]) -> (f64, f64) {
 }
 
 /// The sum of some numbers.
-#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn sum(numbers: &[f64]) -> f64 {
     sum_and_squares(numbers).0
 }
 
 /// The greatest of some log weights, which is finite, and on its scale the sum of the weights and of their squares.
-#[multiversion::multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn weight_sums(log_weights: &[f64]) -> (f64, f64, f64) {
     let (scale, mut weights) = (greatest(log_weights), [0.0; 128]);
     let (mut sum, mut squares) = (0.0, 0.0);

@@ -14,6 +14,7 @@ use crate::answer::{Answer, Prediction, Watcher};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
 use crate::source::Source;
+use crate::waiting::briefly;
 
 /// As much as a program's main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
@@ -82,7 +83,7 @@ impl Session {
         let relay = Relay { events: sender.clone(), abandoned: abandoned.clone(), watcher: self.watcher.clone() };
         let mut session = self.clone();
         session.options.filtering = true;
-        let next_row = move || sender.send(Event::Waiting).ok().and_then(|()| arrivals.recv().ok()).map(Ok);
+        let next_row = move || sender.send(Event::Waiting).ok().and_then(|()| receive(&arrivals)).map(Ok);
         session.bind_stream(name, std::iter::from_fn(next_row));
         let (source, query) = (source.clone(), query.map(String::from));
         let work = move || {
@@ -137,14 +138,18 @@ impl Filter {
     fn wait(&mut self) -> Result<()> {
         loop {
             // The channel closes without a word only if a host's function has panicked.
-            let lost = |_| Event::Ended(Err(Fault::new("the filter's thread has panicked")));
-            match self.events.recv().unwrap_or_else(lost) {
+            let lost = || Event::Ended(Err(Fault::new("the filter's thread has panicked")));
+            match receive(&self.events).unwrap_or_else(lost) {
                 Event::Predicted(prediction) => self.ready.push(prediction),
                 Event::Waiting => return Ok(()),
                 Event::Ended(ending) => return self.ending.insert(ending).as_ref().map(drop).map_err(Clone::clone),
             }
         }
     }
+}
+
+fn receive<T>(channel: &Receiver<T>) -> Option<T> {
+    briefly(|| channel.try_recv().ok()).or_else(|| channel.recv().ok())
 }
 
 impl Drop for Filter {

@@ -14,6 +14,9 @@ trait Destination {
     /// Whether short sequences become plain lists, so that how one was built keeps no runs apart.
     const FLATTENS: bool = false;
 
+    /// Whether all that is copied lies in one store, so that an offset names a span.
+    const EVACUATES: bool = false;
+
     /// Whether `value` has a meaning there as it is.
     fn keeps(&self, value: Value) -> bool;
 
@@ -28,6 +31,8 @@ pub struct Importer {
     open: Vec<Open>,
     forwarded: FxHashMap<Identity, Value>,
     unforwarded: usize,
+    /// While a store is evacuated: by a span's old offset, one more than its new one.
+    evacuated: Vec<u32>,
     collector: Collector,
 }
 
@@ -73,14 +78,15 @@ impl Importer {
             self.cells.truncate(top.start);
             let key = top.key;
             self.open.pop();
-            self.forward(key, place);
+            self.forward::<D>(key, place);
         }
         finished.unwrap_or(root)
     }
 
     #[inline(always)]
-    fn forward(&mut self, key: Identity, place: Value) {
+    fn forward<D: Destination>(&mut self, key: Identity, place: Value) {
         match self.unforwarded.checked_sub(1) {
+            _ if D::EVACUATES => self.evacuated[key.value().offset()] = place.offset() as u32 + 1,
             Some(left) => self.unforwarded = left,
             None => _ = self.forwarded.insert(key, place),
         }
@@ -92,6 +98,11 @@ impl Importer {
         let flattened = D::FLATTENS && is_short_view(heap, value);
         let key = if flattened { value.identity() } else { Identity(value.head & REGION, value.bits) };
         let shape = if flattened { Value::EMPTY_LIST } else { value };
+        if D::EVACUATES
+            && let Some(offset) = self.evacuated[value.offset()].checked_sub(1)
+        {
+            return Some(value.at_offset(offset as usize));
+        }
         if !self.forwarded.is_empty()
             && let Some(&place) = self.forwarded.get(&key)
         {
@@ -104,7 +115,7 @@ impl Importer {
             let cells = &heap.cells(value)[if flattened { value.extra() } else { 0 }..];
             if cells.iter().all(|&cell| stays(heap, to, cell)) {
                 let place = to.place(cells);
-                self.forward(key, place);
+                self.forward::<D>(key, place);
                 return Some(shape.moved_to(place));
             }
             self.cells.extend_from_slice(cells);
@@ -136,14 +147,15 @@ impl Importer {
             return value;
         }
         self.begin(SPANS_BEFORE_FORWARDING);
-        self.import(outbox, &mut Interning { store, moving: YOUNG, merging }, value)
+        self.import(outbox, &mut Interning { store, merging }, value)
     }
 
     /// Collects a store: copies the values that `roots` offers from the store of `heap` to `fresh`.
     pub fn evacuate(&mut self, heap: &Heap, fresh: &mut Store, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
         self.begin(0);
-        let mut to = Interning { store: fresh, moving: REGION, merging: true };
-        roots(&mut |root| *root = self.import(heap, &mut to, *root));
+        self.evacuated = vec![0; heap.store.size()];
+        roots(&mut |root| *root = self.import(heap, &mut Successor(fresh), *root));
+        self.evacuated = Vec::new();
     }
 
     /// Collects the nursery above `floor`, keeping the values that `roots` offers. What lies below stays in place.
@@ -213,20 +225,35 @@ impl Destination for Outbox<'_> {
 
 struct Interning<'a> {
     store: &'a mut Store,
-    /// The regions whose values are copied.
-    moving: u64,
     merging: bool,
 }
 
 impl Destination for Interning<'_> {
     #[inline(always)]
     fn keeps(&self, value: Value) -> bool {
-        value.head & self.moving == 0
+        !value.is_young()
     }
 
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
         if self.merging { self.store.intern(cells) } else { self.store.append(cells) }
+    }
+}
+
+/// The store that takes the place of another.
+struct Successor<'a>(&'a mut Store);
+
+impl Destination for Successor<'_> {
+    const EVACUATES: bool = true;
+
+    #[inline(always)]
+    fn keeps(&self, value: Value) -> bool {
+        value.is_constant()
+    }
+
+    #[inline]
+    fn place(&mut self, cells: &[Value]) -> Value {
+        self.0.intern(cells)
     }
 }
 

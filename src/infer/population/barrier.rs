@@ -29,8 +29,16 @@ const GRACE: Duration = Duration::from_millis(500);
 /// The memory of workers that are not running.
 #[derive(Default)]
 pub struct Spares {
-    workers: Vec<(Scratch, Pool)>,
+    /// By thread, so that each stays in one cache.
+    workers: Vec<Option<Box<(Scratch, Pool)>>>,
     outboxes: Vec<Outbox>,
+}
+
+impl Spares {
+    fn take(&mut self, thread: usize) -> (Box<(Scratch, Pool)>, Outbox) {
+        self.workers.resize_with(self.workers.len().max(thread + 1), || None);
+        (self.workers[thread].take().unwrap_or_default(), self.outboxes.pop().unwrap_or_default())
+    }
 }
 
 fn cost(cohort: &Cohort) -> usize {
@@ -43,7 +51,9 @@ impl Population<'_> {
         self.barriers += 1;
         self.lonely_draws.retain(|draw| draw.until > self.barriers);
         let share = (self.most_outcomes() / cohorts.len().max(1) as u64).min(self.room() as u64);
-        if cohorts.iter().map(cost).sum::<usize>() < 2 * CHUNK_COST {
+        // A state follows every outcome, where a particle follows one.
+        let chunk_cost = if self.log.sampled { CHUNK_COST } else { CHUNK_COST / 4 };
+        if cohorts.iter().map(cost).sum::<usize>() < 2 * chunk_cost {
             let is_alone = cohorts.len() == 1 && self.schedule.cohorts().next().is_none();
             let outbox = self.work(0, cohorts.drain(..), share, is_alone)?;
             return self.merge(outbox);
@@ -51,17 +61,18 @@ impl Population<'_> {
         let mut trend = self.trend(cohorts);
         let (mut waiting, mut numbers, mut stopped) = (cohorts.drain(..).peekable(), 0.., None);
         let threads = self.job.workers.threads();
+        let chunks_in_wave = if threads == 1 { 1 } else { 16 * threads };
         while waiting.peek().is_some() {
             let mut next_chunk = || {
                 let mut spent = 0;
                 let mut fits = |cohort: &Cohort| {
                     spent += cost(cohort);
-                    spent - cost(cohort) < CHUNK_COST
+                    spent - cost(cohort) < chunk_cost
                 };
                 Some(std::iter::from_fn(|| waiting.next_if(&mut fits)).collect::<Vec<_>>())
                     .filter(|chunk| !chunk.is_empty())
             };
-            let wave = std::iter::from_fn(&mut next_chunk).take(if threads == 1 { 1 } else { 16 * threads });
+            let wave = std::iter::from_fn(&mut next_chunk).take(chunks_in_wave);
             let wave: Vec<(Vec<Cohort>, u64)> = wave.zip(&mut numbers).collect();
             let work = |(chunk, number): (Vec<_>, _)| (chunk.len(), self.work(number, chunk.into_iter(), share, false));
             for (advanced, outbox) in self.job.workers.map(wave, work) {
@@ -87,8 +98,9 @@ impl Population<'_> {
         is_alone: bool,
     ) -> Result<Outbox> {
         let spares = || self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        let (scratch, pool) = spares().workers.pop().unwrap_or_default();
-        let outbox = spares().outboxes.pop().unwrap_or_default();
+        let thread = self.job.workers.current();
+        let (mut memory, outbox) = spares().take(thread);
+        let (scratch, pool) = std::mem::take(&mut *memory);
         let mut machine = self.job.machine(&self.store, scratch);
         machine.mode = self.mode;
         let rng = random::stream(self.seed, &[self.barriers, chunk]);
@@ -98,7 +110,8 @@ impl Population<'_> {
             Worker { job, plan, machine, rng, outbox, pool, share, is_alone, lonely_draws, is_fresh: true, hurries };
         worker.outbox.furthest = self.log.furthest.bar();
         cohorts.try_for_each(|cohort| worker.advance(cohort))?;
-        spares().workers.push((worker.machine.into_scratch(), worker.pool));
+        *memory = (worker.machine.into_scratch(), worker.pool);
+        spares().workers[thread] = Some(memory);
         Ok(worker.outbox)
     }
 
@@ -124,12 +137,19 @@ impl Population<'_> {
                 let slot = self.slot_of(&cells, predicted)?;
                 own.push((slot, self.importer.deliver(&cells, &mut self.store, predicted.value, merging)));
             }
+            if let (Some(block), End::Done { counts, .. }) = (&cohort.block, end) {
+                let counts = self.importer.deliver(&cells, &mut self.store, counts, true);
+                own.push((Slot::RESULT, Value::NIL));
+                for row in 0..block.len() {
+                    self.deliver_row(&cells, &mut own, &mut row_values);
+                    self.finish(&cohort.row(block, row), &own, counts)?;
+                }
+                continue;
+            }
             if let Some(block) = cohort.block.as_mut().filter(|_| count > 0) {
                 block.nodes.resize(block.len(), cohort.node);
                 for node in &mut block.nodes {
-                    for (note, &value) in own.iter_mut().zip(&mut row_values) {
-                        note.1 = self.importer.deliver(&cells, &mut self.store, value, false);
-                    }
+                    self.deliver_row(&cells, &mut own, &mut row_values);
                     *node = self.trellis.extend(*node, 1.0, &own);
                 }
                 own.clear();
@@ -169,6 +189,14 @@ impl Population<'_> {
         outbox.cells.clear();
         self.spares.get_mut().unwrap_or_else(PoisonError::into_inner).outboxes.push(outbox);
         Ok(self.check_memory()?.and_then(|()| crowded.map_or(Ok(()), |number| self.relieve(number))))
+    }
+
+    /// Gives `notes` the next of a block's `values`.
+    #[inline]
+    fn deliver_row(&mut self, cells: &Heap, notes: &mut [(Slot, Value)], values: &mut std::slice::Iter<Value>) {
+        for (note, &value) in notes.iter_mut().zip(values) {
+            note.1 = self.importer.deliver(cells, &mut self.store, value, false);
+        }
     }
 
     #[inline]
@@ -220,7 +248,7 @@ impl Population<'_> {
     /// Prunes a bucket that has outgrown its bound while it fills.
     fn relieve(&mut self, number: usize) -> Going {
         let mut cohorts = Vec::new();
-        self.schedule.buckets[number].close(&mut self.trellis, &mut cohorts);
+        self.schedule.close(number, &mut self.trellis, &mut cohorts);
         self.prune(&mut cohorts, self.plan.size.saturating_mul(SLACK))?;
         for cohort in cohorts {
             self.schedule.buckets[number].park(cohort, &[], &mut self.trellis, self.plan.best);

@@ -211,7 +211,7 @@ impl<'a> Population<'a> {
             self.collect();
             let Some(number) = self.schedule.pop() else { break };
             self.close_loops_before(number);
-            self.schedule.buckets[number].close(&mut self.trellis, &mut cohorts);
+            self.schedule.close(number, &mut self.trellis, &mut cohorts);
             let stop = self.schedule.buckets[number].stop;
             if let Some(report) = report.as_deref_mut() {
                 if matches!(stop, Stop::Join(Join::Step, _) | Stop::Await) {

@@ -5,6 +5,7 @@
 //! until it drains. The order affects cost and variance, never the mean.
 
 use std::collections::BTreeMap;
+use std::mem::take;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -76,7 +77,11 @@ pub struct Schedule {
     context_of_frame: FxHashMap<Identity, usize>,
     bucket_at: FxHashMap<(usize, usize, Stop), usize>,
     last: Option<((Identity, usize, Stop), usize)>,
+    /// The tables of the last large bucket, for the next one that fills.
+    spare_room: Option<Room>,
 }
+
+type Room = (Vec<Cohort>, Vec<(LogSum, bool)>, FxHashMap<Future, u32>);
 
 impl Schedule {
     /// The number of the bucket for `run`.
@@ -87,8 +92,12 @@ impl Schedule {
             Some((known, number)) if known == key => number,
             _ => self.find_bucket(program, heap, key),
         };
-        if self.buckets[number].cohorts.is_empty() {
-            self.waiting.insert(self.buckets[number].place.clone(), number);
+        let bucket = &mut self.buckets[number];
+        if bucket.cohorts.is_empty() {
+            self.waiting.insert(bucket.place.clone(), number);
+            if let Some(room) = self.spare_room.take() {
+                (bucket.cohorts, bucket.arrived, bucket.by_future) = room;
+            }
         }
         number
     }
@@ -138,6 +147,25 @@ impl Schedule {
     /// The number of the bucket that is to go next.
     pub fn pop(&mut self) -> Option<usize> {
         self.waiting.pop_first().map(|waiting| waiting.1)
+    }
+
+    /// Takes the cohorts of a bucket, with their weights summed, into `cohorts`.
+    pub fn close(&mut self, number: usize, trellis: &mut Trellis, cohorts: &mut Vec<Cohort>) {
+        let bucket = &mut self.buckets[number];
+        for (cohort, (total, owns_node)) in bucket.cohorts.iter_mut().zip(bucket.arrived.drain(..)) {
+            cohort.log_weight = total.log();
+            if owns_node && cohort.node != NO_HISTORY {
+                trellis.set_total(cohort.node, cohort.log_weight);
+            }
+        }
+        bucket.by_future.clear();
+        cohorts.clear();
+        std::mem::swap(&mut bucket.cohorts, cohorts);
+        // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
+        if bucket.cohorts.capacity().max(cohorts.len()) > KEPT_ROOM {
+            let room = (take(&mut bucket.cohorts), take(&mut bucket.arrived), take(&mut bucket.by_future));
+            self.spare_room = Some(room).filter(|room| room.0.capacity().max(room.1.capacity()) <= 8 * cohorts.len());
+        }
     }
 
     pub fn cohorts(&self) -> impl Iterator<Item = &Cohort> {
@@ -246,23 +274,6 @@ impl Bucket {
             }
             total.add(cohort.log_weight);
             parked.rows += cohort.rows;
-        }
-    }
-
-    /// Takes the cohorts, with their weights summed, into `cohorts`.
-    pub fn close(&mut self, trellis: &mut Trellis, cohorts: &mut Vec<Cohort>) {
-        for (cohort, (total, owns_node)) in self.cohorts.iter_mut().zip(self.arrived.drain(..)) {
-            cohort.log_weight = total.log();
-            if owns_node && cohort.node != NO_HISTORY {
-                trellis.set_total(cohort.node, cohort.log_weight);
-            }
-        }
-        self.by_future.clear();
-        cohorts.clear();
-        std::mem::swap(&mut self.cohorts, cohorts);
-        // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
-        if self.cohorts.capacity().max(cohorts.len()) > KEPT_ROOM {
-            (self.cohorts, self.arrived, self.by_future) = Default::default();
         }
     }
 }

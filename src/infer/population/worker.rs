@@ -25,7 +25,7 @@ pub struct Outbox {
     pub arrivals: Vec<Arrival>,
     /// The predictions of each arrival in turn.
     pub notes: Vec<Predicted>,
-    /// The values of those of a block, for each of its rows in turn.
+    /// The values of those of a block, and its result if it has ended, for each of its rows in turn.
     pub row_values: Vec<Value>,
     /// For a filter, each prediction with its full log weight, and the number of rows that it is worth.
     pub filtered: Vec<(Predicted, f64)>,
@@ -186,10 +186,15 @@ impl Worker<'_> {
         self.outbox.furthest.note(&self.machine, death);
     }
 
-    pub fn finish(&mut self, cohort: Cohort, value: Value) {
+    /// The counts of a run that has ended, if they are of use.
+    pub fn post_counts(&mut self) -> Value {
         let counts = if self.plan.filtering || self.plan.agent { self.machine.cx.state.counts } else { Value::NIL };
+        self.post(counts, true)
+    }
+
+    fn finish(&mut self, cohort: Cohort, value: Value) {
         let value = if self.plan.agent { Value::NIL } else { self.post(value, cohort.ancestor.is_none()) };
-        let end = End::Done { value, counts: self.post(counts, true) };
+        let end = End::Done { value, counts: self.post_counts() };
         self.arrive(cohort, end);
     }
 

@@ -141,7 +141,10 @@ impl Worker<'_> {
                             then = self.on_lanes(&mut lanes)?;
                             continue;
                         }
-                        _ => return self.stop_lanes(lanes, pause),
+                        _ => {
+                            self.stop_lanes(lanes, pause);
+                            return Ok(());
+                        }
                     };
                     if granted.take().is_none() && lanes.cohort.unresampled {
                         self.park_lanes(lanes, Stop::Draw, dist);
@@ -213,7 +216,13 @@ impl Worker<'_> {
         self.for_each_branch(0..lanes.block.len(), |worker, row, earlier| {
             let own = in_row(&mut worker.machine.cx.heap, &lanes.block, row, run);
             worker.machine.thaw(own, lanes.cohort.odometer);
-            worker.predict_in_row(&lanes.block, row, earlier);
+            let (heap, _, predictions) = worker.machine.parts();
+            predictions.extend(
+                earlier.iter().map(|&predicted| Predicted {
+                    value: in_row(heap, &lanes.block, row, predicted.value),
+                    ..predicted
+                }),
+            );
             if let Some(dist) = dist {
                 let dist = in_row(&mut worker.machine.cx.heap, &lanes.block, row, dist);
                 let value = forward::draw(&mut worker.machine, dist, &mut worker.rng);
@@ -223,57 +232,47 @@ impl Worker<'_> {
         })
     }
 
-    /// Makes `predictions` the machine's, as one row has them.
-    fn predict_in_row(&mut self, block: &Block, row: usize, predictions: &[Predicted]) {
-        let (heap, _, own) = self.machine.parts();
-        own.clear();
-        own.extend(
-            predictions
-                .iter()
-                .map(|&predicted| Predicted { value: in_row(heap, block, row, predicted.value), ..predicted }),
-        );
-    }
-
-    fn stop_lanes(&mut self, mut lanes: Lanes, pause: Pause) -> Result<()> {
+    fn stop_lanes(&mut self, mut lanes: Lanes, pause: Pause) {
         match pause {
             Pause::Join { join, place } => self.park_lanes(lanes, Stop::Join(join, place), Value::NIL),
             Pause::Await => self.park_lanes(lanes, Stop::Await, Value::NIL),
             Pause::Dead(death) => self.bury(lanes.cohort.rows, death),
             Pause::Done(value) => {
-                lanes.settle();
-                return self.for_each_branch(0..lanes.block.len(), |worker, row, earlier| {
-                    worker.predict_in_row(&lanes.block, row, earlier);
-                    let value = in_row(&mut worker.machine.cx.heap, &lanes.block, row, value);
-                    worker.finish(lanes.cohort.row(&lanes.block, row), value);
-                    Ok(())
-                });
+                let (notes, counts) = (self.post_rows(&mut lanes, Some(value)), self.post_counts());
+                let cohort = Cohort { block: Some(Box::new(lanes.block)), ..lanes.cohort };
+                self.outbox.arrivals.push(Arrival { cohort, end: End::Done { value: Value::NIL, counts }, notes });
             }
             Pause::Draw(_) | Pause::Unknown | Pause::Decide { .. } => {
                 unreachable!("the caller does these, and an agent has no lanes")
             }
         }
-        Ok(())
     }
 
-    fn park_lanes(&mut self, mut lanes: Lanes, stop: Stop, dist: Value) {
+    /// Posts what each row has predicted, and then its `result`. Gives the number of predictions.
+    fn post_rows(&mut self, lanes: &mut Lanes, result: Option<Value>) -> usize {
         lanes.settle();
         let predictions = std::mem::take(self.machine.predictions());
         for predicted in &predictions {
             let label = self.post(predicted.label, true);
             self.outbox.notes.push(Predicted { label, value: Value::NIL, ..*predicted });
         }
-        for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty()) {
-            for predicted in &predictions {
-                let value = self.post_in_row(&lanes.block, row, predicted.value);
+        for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty() || result.is_some()) {
+            for value in predictions.iter().map(|predicted| predicted.value).chain(result) {
+                let value = self.post_in_row(&lanes.block, row, value);
                 self.outbox.row_values.push(value);
             }
         }
+        predictions.len()
+    }
+
+    fn park_lanes(&mut self, mut lanes: Lanes, stop: Stop, dist: Value) {
+        let notes = self.post_rows(&mut lanes, None);
         let mut values = [self.machine.freeze(if stop == Stop::Draw { Resume::Across } else { Resume::Before }), dist];
         renumber(&mut self.machine.cx.heap, &mut self.pool, &mut lanes.block, &mut values);
         let [run, dist] = values.map(|value| self.post(value, true));
         let next = if stop == Stop::Draw { Next::Draw(dist) } else { Next::Resume };
         let cohort = Cohort { run, next, block: Some(Box::new(lanes.block)), ..lanes.cohort };
-        self.outbox.arrivals.push(Arrival { cohort, end: End::Parked(stop), notes: predictions.len() });
+        self.outbox.arrivals.push(Arrival { cohort, end: End::Parked(stop), notes });
     }
 
     /// Drops the columns that the run no longer holds.
