@@ -52,6 +52,14 @@ builtins! {
         Ok(cell)
     }
 
+    /// What stands for a list of arguments in a table: a lone atom for itself, which is quicker to find. Nil is no arguments.
+    Total "%mem-key"(cx, arguments: Value) {
+        Ok(match cx.heap.flat_items(arguments) {
+            Some(&[only]) if only.is_atom() && !only.is_nil() => only,
+            _ => arguments,
+        })
+    }
+
     /// `x`, which must have come from `atom`.
     Pure "%an-atom"(cx, x: Value) {
         if x.is(Tag::Cell) || x.is(Tag::Node) { Ok(x) } else { Err(cx.heap.wrong("an atom", x)) }

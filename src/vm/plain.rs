@@ -101,7 +101,10 @@ impl Machine<'_> {
                 Value::NIL
             }
             (Kind::Fail(fault), _) => return Err(fault.clone()),
-            _ => Value::NIL,
+            (Kind::Branch(_) | Kind::Predict | Kind::Feature | Kind::Caught | Kind::Discard, _) => Value::NIL,
+            (kind, _) => {
+                return Err(Fault::new(format!("the instruction {kind:?} cannot take {} operands", operands.len())));
+            }
         };
         self.give(value);
         Ok(None)
