@@ -317,6 +317,20 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
     assert_close(errors[0].unwrap(), 24_f64.sqrt().recip(), 1e-5);
 }
 
+#[test]
+fn the_penalty_shares_a_weight_between_twin_features() {
+    // Only w₀ + 2w₁ matters, and of the pairs with one such sum the shortest has w₁ = 2w₀.
+    let mut mdp = Mdp::random(9, 6);
+    mdp.0.iter_mut().flatten().flatten().for_each(|way| way.1 = vec![1000.0 * way.1[1], 2000.0 * way.1[1]]);
+    let (planning, graph) = (Planning { horizon: Some(7), ..Planning::default() }, mdp.graph(Some(7)));
+    let learning = Learning { planning, ..Learning::default() };
+    let episodes = walks(&graph);
+    let actions = episodes.items().len();
+    let found = estimate(&mut GraphLoss::new(&graph, episodes, &learning).unwrap(), &learning, actions, &()).unwrap();
+    assert!(found.converged);
+    assert_close(found.weights[1] / found.weights[0], 2.0, 1e-3);
+}
+
 fn datum(text: &str) -> Datum {
     crate::syntax::read_datum(&crate::source::Source::new("test", text)).unwrap()
 }

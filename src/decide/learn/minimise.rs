@@ -20,6 +20,8 @@ const MOST_ITERATIONS: usize = 3000;
 /// The estimated distance from the minimum at which to stop, and the one that will do if rounding stops all progress.
 const CLOSE: f64 = 2e-7;
 const CLOSE_ENOUGH: f64 = 1e-4;
+/// The distance, as a share of the point's own size, that a direction which no step has tried may still hide.
+const HIDDEN: f64 = 1e-3;
 /// A slope that is lost in rounding.
 const FLAT: f64 = 1e-12;
 
@@ -27,12 +29,17 @@ const FLAT: f64 = 1e-12;
 const LONG_STEP: f64 = 16.0;
 /// An estimate of the curvature that has not led near the minimum in so many steps is poor, and worth no more renewals.
 const MOST_RENEWALS: usize = 8;
-/// Added to an estimate, as a few episodes may say nothing about a direction.
+/// An estimate that is flatter than this in some direction, beside 1 or its steepest, is mostly noise there.
 const LEAST_CURVATURE: f64 = 1e-4;
 
 /// A function to minimise.
 pub trait Surface {
     fn point(&mut self, at: &[f64]) -> Point;
+
+    /// A curvature that no direction falls below, in the units that distances are judged in.
+    fn floor(&self) -> f64 {
+        0.0
+    }
 
     /// An estimate of the second derivatives at the last point.
     fn curvature(&self) -> Option<DMatrix<f64>> {
@@ -63,7 +70,7 @@ pub fn minimise(
     scales: &[f64],
     watch: &mut dyn FnMut(&Point) -> Result<bool>,
 ) -> Result<Minimum> {
-    let mut axes = axes_of(surface);
+    let (mut axes, floor) = (axes_of(surface), surface.floor());
     let remembered = RefCell::new((start.clone(), surface));
     let (mut point, mut iterations) = (start, 0);
     let (mut least_curvature, mut distance) = (f64::INFINITY, f64::INFINITY);
@@ -104,7 +111,9 @@ pub fn minimise(
             }
             least_curvature = least_curvature.min(dot(&step, &change) / length(&step, -1).powi(2));
             distance = length(&point.gradient, 1) / least_curvature;
-            if distance <= CLOSE && length(&step, -1) <= CLOSE_ENOUGH {
+            let may_hide =
+                axes.is_none() && floor > 0.0 && length(&point.gradient, 1) / floor > HIDDEN * length(&point.at, -1);
+            if distance <= CLOSE && length(&step, -1) <= CLOSE_ENOUGH && !may_hide {
                 break 'rounds;
             }
             if axes.is_some() && iterations <= MOST_RENEWALS && dot(&step, &change) > LONG_STEP {
@@ -125,7 +134,8 @@ fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
 fn axes_of(surface: &dyn Surface) -> Option<DMatrix<f64>> {
     let curvature = surface.curvature().filter(|curvature| curvature.iter().all(|entry| entry.is_finite()))?;
     let identity = DMatrix::identity(curvature.nrows(), curvature.ncols());
-    (curvature + &identity * LEAST_CURVATURE).cholesky()?.l().tr_solve_lower_triangular(&identity)
+    (&curvature - &identity * LEAST_CURVATURE * curvature.amax().max(1.0)).cholesky()?;
+    curvature.cholesky()?.l().tr_solve_lower_triangular(&identity)
 }
 
 /// The surface as argmin sees it in one round.
@@ -310,7 +320,7 @@ mod tests {
 
     #[test]
     fn a_true_curvature_saves_steps_and_a_false_one_does_no_harm() {
-        let points = [BOWL, [0.0; 4], [1e9, 0.0, 0.0, 1e-9], [1.0, 2.0, 2.0, 1.0], [f64::NAN; 4]].map(|estimate| {
+        let points = [BOWL, [0.0; 4], [1e3, 0.0, 0.0, 1.0], [1.0, 2.0, 2.0, 1.0], [f64::NAN; 4]].map(|estimate| {
             let mut bowl = Bowl { estimate: DMatrix::from_row_slice(2, 2, &estimate), points: 0 };
             let start = bowl.point(&[30.0, -5.0]);
             let minimum = minimise(&mut bowl, start, &[1.0; 2], &mut |_| Ok(true)).unwrap();

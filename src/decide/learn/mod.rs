@@ -144,6 +144,10 @@ impl Surface for Penalised<'_> {
         })
     }
 
+    fn floor(&self) -> f64 {
+        self.l2
+    }
+
     fn curvature(&self) -> Option<DMatrix<f64>> {
         let information = self.loss.information()?.select_rows(&self.free).select_columns(&self.free);
         let scaled = information.map_with_location(|row, column, entry| entry / self.scales[row] / self.scales[column]);
