@@ -3,7 +3,8 @@
 //! In a `console` block, each `$ ` line is run by the shell, and what it prints must match the lines below it. There a
 //! line `...` stands for any lines, and `[..]` for any text in a line. The `clojure` blocks of a page are one script,
 //! in which a comment `;=> value` gives what the form before it prints. An `sh` block holds commands that take long, so
-//! it is run at a small size, and need only succeed.
+//! it is run at a small size, and need only succeed. So need a `python` block, which reads what its page's commands
+//! have written. The `repl` block is typed into a terminal, in `repl.rs`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ fn pages() -> Vec<PathBuf> {
 }
 
 /// The lines of each block in `language`, with their numbers.
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<Vec<(usize, &'a str)>> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<Vec<(usize, &'a str)>> {
     let (mut lines, mut found) = ((1..).zip(page.lines()), Vec::new());
     while let Some((_, line)) = lines.next() {
         if let Some(opened) = line.trim_start().strip_prefix("```") {
@@ -144,6 +145,24 @@ fn commands_print_what_is_shown() {
 #[test]
 fn long_commands_work_at_a_small_size() {
     assert_none(&pages().par_iter().flat_map(|page| long_command_problems(page)).collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "it needs the Python packages of tests/requirements.txt"]
+fn python_reads_the_draws() {
+    let (page, folder) = (root().join("docs/command-line.md"), stand_in_for_root());
+    let text = fs::read_to_string(page).unwrap();
+    let run = |script: String| {
+        let outcome = shell(&script, folder.path());
+        assert_eq!(outcome.status, Some(0), "{script}\n{}", outcome.stdout);
+    };
+    let whole = |block: Vec<(usize, &str)>| block.iter().map(|line| format!("{}\n", line.1)).collect::<String>();
+    for block in blocks(&text, "sh").into_iter().map(whole).filter(|block| block.contains("--draws")) {
+        (1..=2).for_each(|task| run(format!("SLURM_ARRAY_TASK_ID={task}\n{block}")));
+    }
+    let scripts = blocks(&text, "python");
+    assert!(!scripts.is_empty());
+    scripts.into_iter().for_each(|script| run(format!("python3 - <<'END'\n{}END", whole(script))));
 }
 
 #[test]

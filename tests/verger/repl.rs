@@ -274,6 +274,22 @@ mod terminal {
     }
 
     #[test]
+    fn the_manual_shows_what_happens() {
+        let (folder, manual) = (tempfile::tempdir().unwrap(), include_str!("../../docs/repl.md"));
+        let mut terminal = Terminal::open(repl(folder.path()));
+        for exchange in crate::docs::blocks(manual, "repl")[0].chunk_by(|_, next| !next.1.starts_with("=> ")) {
+            terminal.types(&exchange[0].1["=> ".len()..]).types("\r");
+            let shown = exchange[1..].iter().flat_map(|line| line.1.split("[..]"));
+            // The terminal is read a byte at a time, so only plain letters can be compared.
+            for text in shown.flat_map(|text| text.split(|letter: char| !letter.is_ascii())) {
+                terminal.sees(text);
+            }
+            terminal.sees("=> ");
+        }
+        terminal.leaves();
+    }
+
+    #[test]
     fn an_open_form_continues_and_a_paste_is_taken_whole() {
         let folder = tempfile::tempdir().unwrap();
         Terminal::open(repl(folder.path()))
