@@ -28,7 +28,7 @@ pub use job::{Job, Report, result_label};
 pub use marginal::{DEFAULT_BUDGET, run_unless_sampled};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
-pub use stepper::{Ending, Pending, RunId, Stepper};
+pub use stepper::{Ending, Features, Pending, RunId, Stepper};
 pub use workers::Workers;
 
 use crate::datum::Datum;

@@ -19,12 +19,14 @@ const LEAST_BUDGET: usize = 1 << 17;
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;
 
+/// What a step has counted, sorted by name.
+pub type Features = Rc<[(Datum, f64)]>;
+
 /// One way for a step to end.
 #[derive(Clone, Debug)]
 pub struct Ending {
     pub probability: f64,
-    /// What the step has counted, sorted by name.
-    pub features: Rc<[(Datum, f64)]>,
+    pub features: Features,
     /// None if the run has ended. Equal ones are mostly shared, as are equal features.
     pub next: Option<Rc<Pending>>,
 }
@@ -42,8 +44,8 @@ pub struct Stepper<'a> {
     /// It pins each run and then its set of options.
     population: Population<'a>,
     known: Known,
-    /// Scratch space: the weight of each run, with its choice and its counts.
-    merged: IndexMap<[Identity; 3], f64, FxBuildHasher>,
+    /// Scratch space: the weight of each run, with what it sees, its options and its counts.
+    merged: IndexMap<[Identity; 4], f64, FxBuildHasher>,
 }
 
 /// What is known of the store's values, since its collection with this number.
@@ -51,9 +53,9 @@ pub struct Stepper<'a> {
 struct Known {
     collections: u64,
     runs: FxHashMap<(Identity, Identity), RunId>,
-    /// By a run and its `[seen options]`.
-    pending: FxHashMap<(Identity, Identity), Rc<Pending>>,
-    features: FxHashMap<Identity, Rc<[(Datum, f64)]>>,
+    /// By a run, what it sees and its options.
+    pending: FxHashMap<[Identity; 3], Rc<Pending>>,
+    features: FxHashMap<Identity, Features>,
     exporter: Exporter,
 }
 
@@ -103,12 +105,14 @@ impl<'a> Stepper<'a> {
         let scale = self.population.endings.iter().map(|ending| ending.log_weight).fold(f64::NEG_INFINITY, f64::max);
         for ending in &self.population.endings {
             let weight = (ending.log_weight - scale).exp();
-            *merged.entry([ending.run, ending.choice, ending.counts].map(Value::identity)).or_default() += weight;
+            *merged
+                .entry([ending.run, ending.seen, ending.options, ending.counts].map(Value::identity))
+                .or_default() += weight;
             total += weight;
         }
         let mut endings = Vec::with_capacity(merged.len());
-        for ([run, choice, counts], weight) in merged.drain(..) {
-            let next = (!run.value().is_nil()).then(|| self.pending(run.value(), choice.value())).transpose()?;
+        for ([run, seen, options, counts], weight) in merged.drain(..) {
+            let next = (!run.value().is_nil()).then(|| self.pending([run, seen, options])).transpose()?;
             endings.push(Ending { probability: weight / total, features: self.features(counts.value())?, next });
         }
         // Emptying a table costs its size, and the first step may be far the widest.
@@ -117,13 +121,12 @@ impl<'a> Stepper<'a> {
         Ok(endings)
     }
 
-    fn pending(&mut self, frozen: Value, choice: Value) -> Result<Rc<Pending>> {
-        let key = (frozen.identity(), choice.identity());
+    fn pending(&mut self, key: [Identity; 3]) -> Result<Rc<Pending>> {
         if let Some(pending) = self.known.pending.get(&key) {
             return Ok(pending.clone());
         }
         let heap = self.population.heap();
-        let (seen, set) = (heap.cells(choice)[0], heap.cells(choice)[1]);
+        let [frozen, seen, set] = key.map(Identity::value);
         let (seen, options) = (self.known.exporter.export(&heap, seen)?, self.known.exporter.export(&heap, set)?);
         let fresh = self.known.runs.len() as RunId;
         let run = *self.known.runs.entry((frozen.identity(), set.identity())).or_insert(fresh);
@@ -139,7 +142,7 @@ impl<'a> Stepper<'a> {
         }
     }
 
-    fn features(&mut self, counts: Value) -> Result<Rc<[(Datum, f64)]>> {
+    fn features(&mut self, counts: Value) -> Result<Features> {
         if let Some(features) = self.known.features.get(&counts.identity()) {
             return Ok(features.clone());
         }

@@ -129,6 +129,10 @@ impl Machine<'_> {
                 Op::ModuloInt { to, a, b } => {
                     write!(to, read!(a).as_int().and_then(|a| a.checked_rem_euclid(b.into())).map(Value::int));
                 }
+                Op::Extreme { greatest, to, a, b } => {
+                    let whole = read!(a).as_int().zip(read!(b).as_int());
+                    write!(to, whole.map(|(a, b)| Value::int(if greatest { a.max(b) } else { a.min(b) })));
+                }
                 Op::HasParity { odd, to, of, otherwise } => {
                     test!(to, read!(of).as_int().map(|whole| Value::bool((whole % 2 != 0) == odd)), otherwise);
                 }

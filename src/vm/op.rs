@@ -93,6 +93,13 @@ pub enum Op {
         a: Slot,
         b: u32,
     },
+    /// `min` or `max`.
+    Extreme {
+        greatest: bool,
+        to: Register,
+        a: Slot,
+        b: Slot,
+    },
     HasParity {
         odd: bool,
         to: Register,
@@ -319,6 +326,7 @@ impl Executable {
             ("mod", &[a, b]) => {
                 small(b).filter(|&b| b > 0).map_or(Op::Modulo { to, a, b }, |b| Op::ModuloInt { to, a, b: b as u32 })
             }
+            ("min" | "max", &[a, b]) => Op::Extreme { greatest: name == "max", to, a, b },
             ("odd?" | "even?", &[of]) => Op::HasParity { odd: name == "odd?", to, of, otherwise },
             ("neg?", &[a]) => Op::CompareInt { outcomes: 0b001, to, a, b: 0, otherwise },
             ("zero?", &[a]) => Op::CompareInt { outcomes: 0b010, to, a, b: 0, otherwise },
@@ -336,6 +344,9 @@ impl Executable {
             ("%items", &[of]) => Op::Items { to, of },
             ("first", &[of]) => Op::First { to, of },
             ("rest", &[of]) => Op::Rest { to, of },
+            ("%invoke", &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
+                Op::Get { to, of, key, default: Slot::NIL }
+            }
             ("get", &[of, key]) => {
                 keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })
             }

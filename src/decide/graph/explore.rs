@@ -14,7 +14,7 @@ use crate::datum::Datum;
 use crate::decide::rows::Rows;
 use crate::decide::settings::brief;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::infer::{Ending, Pending, RunId, Stepper};
+use crate::infer::{Ending, Features, Pending, RunId, Stepper};
 
 /// Beliefs merge if their probabilities agree but for this many last bits, which leaves 36 after the leading one.
 const IGNORED_BITS: u32 = 16;
@@ -102,7 +102,8 @@ pub fn explore(
 ) -> Result<Draft> {
     let draft = Draft { arc_steps: Some(Vec::new()), ..Draft::default() };
     let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
-    let mut explorer = Explorer { agent, draft, runs, beliefs, known, step_counts, arrivals, counts, key };
+    let mut explorer =
+        Explorer { agent, draft, runs, beliefs, known, step_counts, tallied: None, arrivals, counts, key };
     let start = explorer.record(start)?;
     explorer.add_arc(&[(start, 1.0)], horizon == Some(0))?;
 
@@ -165,6 +166,8 @@ struct Explorer<'a> {
     known: FxHashMap<Box<[(u32, u64)]>, u32>,
     /// The expected features of each step.
     step_counts: Rows<Count>,
+    /// The features that were numbered last, and their number.
+    tallied: Option<(Features, u32)>,
     /// Scratch space.
     arrivals: Vec<(u32, u32, f64)>,
     counts: Vec<Count>,
@@ -198,12 +201,8 @@ impl Explorer<'_> {
     /// Numbers everything in the endings of one step, and gives the step's number.
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
-        let mut last: Option<(&Rc<_>, u32)> = None;
         for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
-            let repeated = last.filter(|last| Rc::ptr_eq(last.0, features));
-            let (probability, tally) =
-                (*probability, repeated.map_or_else(|| self.tally(features), |last| Ok(last.1))?);
-            last = Some((features, tally));
+            let (probability, tally) = (*probability, self.tally(features)?);
             let counts = self.draft.tallies[tally as usize].iter();
             self.counts
                 .extend(counts.map(|&(feature, bits)| Count { feature, amount: probability * f64::from_bits(bits) }));
@@ -217,9 +216,12 @@ impl Explorer<'_> {
         Ok(self.draft.steps.close() as u32)
     }
 
-    fn tally(&mut self, features: &[(Datum, f64)]) -> Result<u32> {
+    fn tally(&mut self, features: &Features) -> Result<u32> {
+        if let Some((_, tally)) = self.tallied.as_ref().filter(|(last, _)| Rc::ptr_eq(last, features)) {
+            return Ok(*tally);
+        }
         self.key.clear();
-        for (name, amount) in features {
+        for (name, amount) in features.iter() {
             if !amount.is_finite() {
                 let amount = Datum::Float(*amount);
                 return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(name))));
@@ -227,7 +229,9 @@ impl Explorer<'_> {
             self.key.push((number_of_datum(&mut self.draft.features, name), amount.to_bits()));
         }
         let (tallies, key) = (&mut self.draft.tallies, &self.key[..]);
-        Ok(tallies.get_index_of(key).unwrap_or_else(|| tallies.insert_full(key.into()).0) as u32)
+        let tally = tallies.get_index_of(key).unwrap_or_else(|| tallies.insert_full(key.into()).0) as u32;
+        self.tallied = Some((features.clone(), tally));
+        Ok(tally)
     }
 
     /// Notes the options of a run, and gives the label of what it sees.

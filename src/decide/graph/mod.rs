@@ -5,6 +5,7 @@
 //! backup works on four actions at once.
 
 mod explore;
+mod links;
 mod schedule;
 
 use std::hash::{Hash, Hasher};
@@ -12,6 +13,8 @@ use std::ops::Range;
 
 pub use explore::Agent;
 use explore::Draft;
+pub(crate) use links::with_links;
+pub use links::{Link, Links};
 pub use schedule::{Component, Schedule};
 
 use super::digest::{Content, Digest};
@@ -41,13 +44,6 @@ pub struct Count {
     pub amount: f64,
 }
 
-/// The probability with which each arc of a quad leads to one node.
-#[derive(Clone, Copy)]
-pub struct Link {
-    pub probabilities: Quad,
-    pub node: u32,
-}
-
 /// One way for an arc to go, with the features that are counted if it does.
 #[derive(Clone, Copy)]
 pub struct Outcome {
@@ -71,8 +67,7 @@ pub struct Graph {
     pub edges: Rows<Edge>,
     /// The expected features of each arc.
     pub counts: Rows<Count>,
-    /// For each quad.
-    pub links: Rows<Link>,
+    pub links: Links,
     /// For each arc, if the agent always knows the whole state.
     pub outcomes: Option<Rows<Outcome>>,
     /// The features of outcomes.
@@ -112,7 +107,7 @@ impl Graph {
             first_quads: vec![0],
             edges: Rows::default(),
             counts: Rows::default(),
-            links: Rows::default(),
+            links: Links::default(),
             outcomes: draft.arc_steps.is_some().then(Rows::default),
             tallies: Rows::default(),
         };
@@ -124,7 +119,7 @@ impl Graph {
             }
             graph.first_quads.push((graph.edges.count() / LANES) as u32);
         }
-        graph.add_links();
+        graph.links = Links::of(&graph.edges);
         graph.add_arc(&draft, Some(0), place_of);
         for tally in &draft.tallies {
             graph.tallies.push(tally.iter().map(|&(feature, bits)| Count { feature, amount: f64::from_bits(bits) }));
@@ -142,22 +137,6 @@ impl Graph {
                 // At the horizon, what would have been seen has no edge.
                 let node = edges.binary_search_by_key(&branch.seen, |edge| edge.seen).map_or(END, |at| edges[at].node);
                 Outcome { log_probability: branch.probability.ln(), node: place_of(node), tally: branch.tally }
-            }));
-        }
-    }
-
-    fn add_links(&mut self) {
-        let mut arrivals = Vec::new();
-        for quad in 0..self.edges.count() / LANES {
-            arrivals.clear();
-            for (lane, edges) in self.edges.each(quad * LANES..(quad + 1) * LANES).enumerate() {
-                arrivals.extend(edges.iter().map(|edge| (edge.node, lane, edge.probability)));
-            }
-            arrivals.sort_by_key(|arrival| arrival.0);
-            self.links.push(arrivals.chunk_by(|a, b| a.0 == b.0).map(|group| {
-                let mut probabilities = [0.0; LANES];
-                group.iter().for_each(|&(_, lane, probability)| probabilities[lane] += probability);
-                Link { probabilities, node: group[0].0 }
             }));
         }
     }
@@ -232,7 +211,7 @@ impl Graph {
     }
 
     pub fn bytes(&self) -> usize {
-        let rows = self.options.bytes() + self.edges.bytes() + self.counts.bytes() + self.links.bytes();
+        let rows = self.options.bytes() + self.edges.bytes() + self.counts.bytes() + self.links.rows.bytes();
         rows + self.outcomes.as_ref().map_or(0, Rows::bytes) + self.tallies.bytes() + 8 * size_of_val(&self.labels[..])
     }
 }

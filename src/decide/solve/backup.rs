@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use crate::decide::graph::{Count, Graph, LANES, Link, Outcome, Quad};
+use crate::decide::graph::{Count, Graph, LANES, Link, Outcome, Quad, with_links};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
 use crate::math::{exp_each_negative, ln_each};
@@ -28,7 +28,7 @@ pub struct Rewards {
 
 impl Rewards {
     pub fn new(graph: &Graph, planning: Planning) -> Rewards {
-        let arcs = vec![[f64::NEG_INFINITY; LANES]; graph.links.count()];
+        let arcs = vec![[f64::NEG_INFINITY; LANES]; graph.links.rows.count()];
         Rewards { discount: planning.discount, backup: planning.backup, arcs, tallies: Vec::new(), start: 0.0 }
     }
 
@@ -185,7 +185,8 @@ fn add_links(links: &[Link], later: &[f64], sums: &mut Quad) {
 #[multiversion(targets("x86_64+avx2"))]
 fn average(graph: &Graph, rewards: &Rewards, quads: Range<usize>, later: &[f64], values: &mut [Quad]) {
     let discount = rewards.discount;
-    for ((links, reward), value) in graph.links.each(quads.clone()).zip(&rewards.arcs[quads]).zip(values) {
+    let rewards = &rewards.arcs[quads.clone()];
+    with_links!(graph.links, quads.clone(), |rows| for ((links, reward), value) in rows.zip(rewards).zip(values) {
         let mut ahead = [0.0; LANES];
         // Whole fours are unrolled, which spares most of the loop's tests.
         let (fours, rest) = links.as_chunks::<4>();
@@ -194,7 +195,7 @@ fn average(graph: &Graph, rewards: &Rewards, quads: Range<usize>, later: &[f64],
         }
         add_links(rest, later, &mut ahead);
         *value = from_fn(|lane| reward[lane] + discount * ahead[lane]);
-    }
+    });
 }
 
 #[multiversion(targets("x86_64+avx2"))]
@@ -228,12 +229,13 @@ pub fn spread(
     arrivals: &mut [Quad],
 ) {
     let flows = chances.iter().zip(visits).map(|(chances, visits)| chances.map(|chance| chance * visits));
-    for ((links, flow), passed) in graph.links.each(quads.clone()).zip(flows).zip(&mut passed[quads]) {
+    let passed = &mut passed[quads.clone()];
+    with_links!(graph.links, quads.clone(), |rows| for ((links, flow), passed) in rows.zip(flows).zip(passed) {
         *passed = from_fn(|lane| passed[lane] + flow[lane]);
         let flow = flow.map(|flow| discount * flow);
         for link in links {
             let (arrival, probabilities) = (&mut arrivals[link.node as usize], link.probabilities);
             *arrival = from_fn(|lane| arrival[lane] + probabilities[lane] * flow[lane]);
         }
-    }
+    });
 }

@@ -157,7 +157,7 @@ pub fn link(sweeper: &Sweeper, nodes: &Range<usize>, chances: &[Quad], leak: f64
         };
         for (quad, chances) in graph.quads_of(&(node..node + 1)).zip(&mut chances) {
             let Some(outcomes) = outcomes else {
-                for link in &graph.links[quad] {
+                for link in &graph.links.rows[quad] {
                     add(link.node, total(&std::array::from_fn(|lane| chances[lane] * link.probabilities[lane])));
                 }
                 continue;

@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
             arrivals: vec![[0.0; LANES]; graph.nodes() + 1],
             visits: Vec::new(),
             flows: Vec::new(),
-            passed: vec![[0.0; LANES]; if tilted.is_some() { 0 } else { graph.links.count() }],
+            passed: vec![[0.0; LANES]; if tilted.is_some() { 0 } else { graph.links.rows.count() }],
             tallied: vec![0.0; if tilted.is_some() { graph.tallies.count() } else { 0 }],
             entropy: 0.0,
         }

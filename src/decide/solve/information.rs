@@ -95,7 +95,7 @@ fn average<const WIDTH: usize>(
 ) {
     let (graph, quads) = (slopes.graph, slopes.graph.quads_of(nodes));
     let features = &slopes.features.as_chunks::<LANES>().0[quads.clone()];
-    let mut quads = graph.links.each(quads).zip(features).zip(chances);
+    let mut quads = graph.links.rows.each(quads).zip(features).zip(chances);
     for (ends, value) in graph.first_quads[nodes.start..=nodes.end].windows(2).zip(values) {
         let (mut now, mut ahead) = ([0.0; WIDTH], [0.0; WIDTH]);
         for _ in ends[0]..ends[1] {

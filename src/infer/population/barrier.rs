@@ -176,10 +176,10 @@ impl Population<'_> {
                     self.finish(&cohort, &own, counts)?;
                 }
                 End::Decided { choice, counts } => {
-                    let [run, choice, counts] = [cohort.run, choice, counts]
+                    let [run, seen, options, counts] = [cohort.run, choice[0], choice[1], counts]
                         .map(|value| self.importer.deliver(&cells, &mut self.store, value, true));
                     self.note_leaving(None, cohort.log_weight);
-                    self.endings.push(Ending { run, choice, counts, log_weight: cohort.log_weight });
+                    self.endings.push(Ending { run, seen, options, counts, log_weight: cohort.log_weight });
                 }
             }
         }
@@ -222,7 +222,7 @@ impl Population<'_> {
         self.note_leaving(None, log_weight);
         self.log.ancestors.extend(cohort.ancestor);
         if self.plan.agent {
-            self.endings.push(Ending { run: Value::NIL, choice: Value::NIL, counts, log_weight });
+            self.endings.push(Ending { run: Value::NIL, seen: Value::NIL, options: Value::NIL, counts, log_weight });
         } else if self.plan.best {
             if log_weight > self.evidence.log() {
                 self.evidence = LogSum::of(log_weight);

@@ -78,11 +78,11 @@ pub enum Verdict {
     Inexact(&'static str),
 }
 
-/// A run of an agent that has come to a decision, or ended with nil for its run and its choice.
+/// A run of an agent that has come to a decision, or has ended and is nil.
 pub struct Ending {
     pub run: Value,
-    /// `[seen options]`.
-    pub choice: Value,
+    pub seen: Value,
+    pub options: Value,
     /// The features counted since the last decision.
     pub counts: Value,
     pub log_weight: f64,
@@ -306,8 +306,10 @@ impl<'a> Population<'a> {
         self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
             let notes = trellis.stored_values();
             let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
-            let endings =
-                self.endings.iter_mut().flat_map(|ending| [&mut ending.run, &mut ending.choice, &mut ending.counts]);
+            let endings = self
+                .endings
+                .iter_mut()
+                .flat_map(|ending| [&mut ending.run, &mut ending.seen, &mut ending.options, &mut ending.counts]);
             let parked = schedule.cohorts_mut().flat_map(Cohort::values_mut);
             parked.chain(notes).chain(tallied).chain(endings).chain(&mut self.pinned).for_each(|root| {
                 roots += 1;

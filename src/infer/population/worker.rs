@@ -50,9 +50,9 @@ pub enum End {
         value: Value,
         counts: Value,
     },
-    /// An agent's `[seen options]`, and its map of features.
+    /// What an agent sees, its set of options, and its map of features.
     Decided {
-        choice: Value,
+        choice: [Value; 2],
         counts: Value,
     },
 }
@@ -201,9 +201,15 @@ impl Worker<'_> {
     /// The features of a step are no part of the run that goes on.
     fn decide(&mut self, mut cohort: Cohort, seen: Value, options: Value) {
         let counts = std::mem::replace(&mut self.machine.cx.state.counts, Value::EMPTY_MAP);
-        let (choice, run) = (self.machine.cx.heap.vector(&[seen, options]), self.machine.freeze(Resume::Across));
+        let choice = [seen, options].map(|part| self.post(part, true));
+        let mut run = self.machine.freeze(Resume::Across);
+        // An agent mostly sees its own state, which need not be looked for in the store twice.
+        let heap = &mut self.machine.cx.heap;
+        if let Some(cell) = heap.cells(run).iter().position(|cell| cell.same(seen)).filter(|_| !choice[0].is_young()) {
+            run = heap.with_cell(run, cell, choice[0]);
+        }
         cohort.run = self.post(run, true);
-        let end = End::Decided { choice: self.post(choice, true), counts: self.post(counts, true) };
+        let end = End::Decided { choice, counts: self.post(counts, true) };
         self.arrive(cohort, end);
     }
 
@@ -271,6 +277,10 @@ impl Worker<'_> {
         if !granted && !outcomes.iter().any(|outcome| outcome.value.is_young()) {
             self.park(cohort.clone(), Stop::Draw, dist);
             return Ok(());
+        }
+        // An agent's features so far are looked for in the store once, and not after each outcome.
+        if let Some(counts) = self.plan.agent.then(|| self.post_counts()).filter(|counts| !counts.is_young()) {
+            self.machine.cx.state.counts = counts;
         }
         let parts =
             outcomes.iter().map(|outcome| (cohort.part(0, cohort.log_weight + outcome.log_probability), outcome.value));

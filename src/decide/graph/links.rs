@@ -1,0 +1,72 @@
+//! The edges of four arcs at once, by the node that they lead to.
+
+use std::ops::Range;
+
+use super::{Edge, LANES, Quad};
+use crate::decide::rows::Rows;
+
+/// Where no quad leads to more nodes than this, as on a grid, each is padded to as many.
+const FEW: usize = 4;
+
+/// The probability with which each arc of a quad leads to one node.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub probabilities: Quad,
+    pub node: u32,
+}
+
+/// The links of each quad.
+#[derive(Default)]
+pub struct Links {
+    pub rows: Rows<Link>,
+    is_padded: bool,
+}
+
+/// Runs `$work` with `$rows` as the links of each of `$quads`. It is compiled twice, so that padding spares it a loop.
+macro_rules! with_links {
+    ($links:expr, $quads:expr, |$rows:pat_param| $work:expr) => {
+        match $links.padded($quads) {
+            Some($rows) => $work,
+            None => {
+                let $rows = $links.rows.each($quads);
+                $work
+            }
+        }
+    };
+}
+
+pub(crate) use with_links;
+
+impl Links {
+    /// From the `edges` of every arc.
+    pub fn of(edges: &Rows<Edge>) -> Links {
+        Links::gathered(edges, true).or_else(|| Links::gathered(edges, false)).unwrap_or_default()
+    }
+
+    fn gathered(edges: &Rows<Edge>, is_padded: bool) -> Option<Links> {
+        let (mut rows, mut arrivals, mut links) = (Rows::default(), Vec::new(), Vec::new());
+        for quad in 0..edges.count() / LANES {
+            arrivals.clear();
+            for (lane, edges) in edges.each(quad * LANES..(quad + 1) * LANES).enumerate() {
+                arrivals.extend(edges.iter().map(|edge| (edge.node, lane, edge.probability)));
+            }
+            arrivals.sort_by_key(|arrival| arrival.0);
+            links.extend(arrivals.chunk_by(|a, b| a.0 == b.0).map(|group| {
+                let mut probabilities = [0.0; LANES];
+                group.iter().for_each(|&(_, lane, probability)| probabilities[lane] += probability);
+                Link { probabilities, node: group[0].0 }
+            }));
+            if is_padded {
+                let node = links.first().filter(|_| links.len() <= FEW)?.node;
+                links.resize(FEW, Link { probabilities: [0.0; LANES], node });
+            }
+            rows.push(links.drain(..));
+        }
+        Some(Links { rows, is_padded })
+    }
+
+    #[inline(always)]
+    pub fn padded(&self, quads: Range<usize>) -> Option<impl Iterator<Item = &[Link]>> {
+        self.is_padded.then(|| self.rows.items().as_chunks::<FEW>().0[quads].iter().map(|links| &links[..]))
+    }
+}
