@@ -6,7 +6,7 @@ use super::cache::{Cache, Entry};
 use super::digest::{Content, Digest};
 use super::graph::Graph;
 use super::policy::{Beliefs, Linear, Plan, World};
-use super::settings::Planning;
+use super::settings::{Backup, Planning};
 use crate::answer::Watcher;
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
@@ -35,11 +35,11 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The world of `agent`, which is explored once for each horizon.
+    /// The world of `agent`, which is explored once for each horizon, and apart for the latent CRF.
     pub(super) fn world(&self, heap: &mut Heap, agent: Value, planning: Planning) -> Result<Arc<Entry>> {
         planning.check()?;
         let call = self.runner.call_of(heap, agent);
-        let key = Digest::of((&call, planning.horizon, self.definitions));
+        let key = Digest::of((&call, planning.horizon, planning.backup == Backup::LatentCrf, self.definitions));
         self.cache.world_of(key, self.max_memory, || self.explore(heap, agent, &call, planning))
     }
 
@@ -51,8 +51,7 @@ impl Planner<'_> {
             let fault = heap.wrong("an agent, which is a function of no arguments", agent).argument(0);
             return Err(fault.help("pass the function itself; `partial` gives it arguments"));
         }
-        let mut explore =
-            |job: &Job| Graph::of(&mut Stepper::new(job), planning.horizon, self.max_memory, self.watcher);
+        let mut explore = |job: &Job| Graph::of(&mut Stepper::new(job), planning, self.max_memory, self.watcher);
         Ok(Box::new(Beliefs::new(self.runner.with_job(call, &mut explore)?, heap)))
     }
 

@@ -16,6 +16,11 @@ impl<T> Default for Rows<T> {
 }
 
 impl<T> Rows<T> {
+    /// No rows yet, but room for the items of `other`.
+    pub fn with_room_of(other: &Rows<T>) -> Rows<T> {
+        Rows { items: Vec::with_capacity(other.items.len()), ..Rows::default() }
+    }
+
     /// The number of closed rows.
     pub fn count(&self) -> usize {
         self.starts.len() - 1

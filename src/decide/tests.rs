@@ -31,7 +31,8 @@ impl Mdp {
     }
 
     fn graph(&self, horizon: Option<usize>) -> Graph {
-        Graph::of(&mut self.clone(), horizon, 4 << 30, &()).unwrap()
+        Graph::of(&mut self.clone(), Planning { horizon, discount: 1.0, backup: Backup::LatentCrf }, 4 << 30, &())
+            .unwrap()
     }
 
     /// Two to six actions in each state, which cost about 2.5 under `WEIGHTS` and end the run now and then.

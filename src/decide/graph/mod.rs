@@ -19,6 +19,7 @@ pub use schedule::{Component, Schedule};
 
 use super::digest::{Content, Digest};
 use super::rows::Rows;
+use super::settings::{Backup, Planning};
 use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::Result;
@@ -68,21 +69,20 @@ pub struct Graph {
     /// The expected features of each arc.
     pub counts: Rows<Count>,
     pub links: Links,
-    /// For each arc, if the agent always knows the whole state.
+    /// For each arc, if the graph is for the latent CRF and the agent always knows the whole state.
     pub outcomes: Option<Rows<Outcome>>,
     /// The features of outcomes.
     pub tallies: Rows<Count>,
 }
 
 impl Graph {
-    /// Explores `agent` as far as `horizon`.
-    pub fn of(
-        agent: &mut dyn Agent,
-        horizon: Option<usize>,
-        max_memory: usize,
-        watcher: &dyn Watcher,
-    ) -> Result<Graph> {
-        let draft = explore::explore(agent, horizon, max_memory, watcher)?;
+    /// Explores `agent` as far as the horizon.
+    pub fn of(agent: &mut dyn Agent, planning: Planning, max_memory: usize, watcher: &dyn Watcher) -> Result<Graph> {
+        let horizon = planning.horizon;
+        let mut draft = explore::explore(agent, horizon, max_memory, watcher)?;
+        if planning.backup != Backup::LatentCrf {
+            (draft.arc_steps, draft.steps, draft.tallies) = Default::default();
+        }
         let (schedule, order) = match horizon {
             Some(horizon) => {
                 (schedule::layers(&draft, horizon, max_memory)?, (0..draft.node_menus.len() as u32).collect())
@@ -105,8 +105,8 @@ impl Graph {
             schedule,
             options: Rows::default(),
             first_quads: vec![0],
-            edges: Rows::default(),
-            counts: Rows::default(),
+            edges: Rows::with_room_of(&draft.edges),
+            counts: Rows::with_room_of(&draft.counts),
             links: Links::default(),
             outcomes: draft.arc_steps.is_some().then(Rows::default),
             tallies: Rows::default(),

@@ -73,7 +73,7 @@ pub fn minimise(
     let (mut axes, floor) = (axes_of(surface), surface.floor());
     let remembered = RefCell::new((start.clone(), surface));
     let (mut point, mut iterations) = (start, 0);
-    let (mut least_curvature, mut distance) = (f64::INFINITY, f64::INFINITY);
+    let (mut least_curvature, mut distance, mut overstatement) = (f64::INFINITY, f64::INFINITY, 1.0_f64);
     let length = |vector: &[f64], power: i32| {
         vector.iter().zip(scales).map(|(entry, scale)| (entry * scale.powi(power)).powi(2)).sum::<f64>().sqrt()
     };
@@ -111,6 +111,12 @@ pub fn minimise(
             }
             least_curvature = least_curvature.min(dot(&step, &change) / length(&step, -1).powi(2));
             distance = length(&point.gradient, 1) / least_curvature;
+            if let Some(axes) = &axes {
+                // Newton's step is the distance, but for the most that the estimate has overstated the curvature by.
+                let newton = |slopes: &[f64]| axes * axes.tr_mul(&DVector::from_column_slice(slopes));
+                overstatement = overstatement.max(length(&step, -1) / length(newton(&change).as_slice(), -1));
+                distance = overstatement * length(newton(&point.gradient).as_slice(), -1);
+            }
             let may_hide =
                 axes.is_none() && floor > 0.0 && length(&point.gradient, 1) / floor > HIDDEN * length(&point.at, -1);
             if distance <= CLOSE && length(&step, -1) <= CLOSE_ENOUGH && !may_hide {
