@@ -11,7 +11,7 @@ use nalgebra::DMatrix;
 
 use super::backup::total;
 use super::{Solution, Source};
-use crate::decide::graph::{Graph, LANES, Quad, Schedule, with_links};
+use crate::decide::graph::{Graph, LANES, Quad, Schedule};
 
 /// The most numbers in the table of every arc's features.
 const LARGEST_TABLE: usize = 1 << 23;
@@ -95,24 +95,18 @@ fn average<const WIDTH: usize>(
 ) {
     let (graph, quads) = (slopes.graph, slopes.graph.quads_of(nodes));
     let features = &slopes.features.as_chunks::<LANES>().0[quads.clone()];
-    // Where each node has one quad, that quad's sum is the node's.
-    let is_direct = quads.len() == values.len();
-    let mut spare = vec![[0.0; WIDTH]; if is_direct { 0 } else { quads.len() }];
-    let sums = if is_direct { &mut *values } else { &mut spare[..] };
-    with_links!(graph.links, quads.clone(), |rows| for (((links, features), chances), sum) in
-        rows.zip(features).zip(chances).zip(sums)
-    {
+    let mut quads = graph.links.rows.each(quads).zip(features).zip(chances);
+    for (ends, value) in graph.first_quads[nodes.start..=nodes.end].windows(2).zip(values) {
         let (mut now, mut ahead) = ([0.0; WIDTH], [0.0; WIDTH]);
-        features.iter().zip(chances).for_each(|(features, &chance)| add(&mut now, chance, features));
-        for link in links {
-            let chance = total(&from_fn(|lane| chances[lane] * link.probabilities[lane]));
-            add(&mut ahead, chance, &slopes.later[link.node as usize]);
+        for _ in ends[0]..ends[1] {
+            let Some(((links, features), chances)) = quads.next() else { break };
+            features.iter().zip(chances).for_each(|(features, &chance)| add(&mut now, chance, features));
+            for link in links {
+                let chance = total(&from_fn(|lane| chances[lane] * link.probabilities[lane]));
+                add(&mut ahead, chance, &slopes.later[link.node as usize]);
+            }
         }
         add(&mut now, slopes.discount, &ahead);
-        *sum = now;
-    });
-    for (node, value) in nodes.clone().zip(values).take_while(|_| !is_direct) {
-        *value = [0.0; WIDTH];
-        graph.quads_of(&(node..node + 1)).for_each(|quad| add(value, 1.0, &spare[quad - quads.start]));
+        *value = now;
     }
 }
