@@ -6,6 +6,7 @@ use rustc_hash::FxBuildHasher;
 use super::forward::{Furthest, Reported, export, finish};
 use super::job::{Job, Report};
 use super::weights::{effective_size, exponentiate};
+use super::workers::Shares;
 use crate::answer::{Tally, Values};
 use crate::datum::Datum;
 use crate::fault::{FaultKind, Result};
@@ -63,19 +64,18 @@ pub fn batches(job: &Job, runs: usize, keep_dead: bool, mut take: impl FnMut(Bat
     let mut next = 0;
     while next < count {
         // The first batch goes alone, since most faults show in it.
-        let wave = next..count.min(next + if next == 0 { 1 } else { 4 * job.workers.threads() });
+        let wave = next..count.min(next + if next == 0 { 1 } else { 16 * job.workers.threads() });
         next = wave.end;
         let run = |number: usize| {
             let size = Batch::RUNS.min(runs - number * Batch::RUNS);
             Batch::run(job, size, keep_dead, &mut random::stream(job.options.seed, &[number as u64]))
         };
-        for batch in job.workers.map(wave.collect(), run) {
-            if matches!(&batch, Err(fault) if fault.kind == FaultKind::Interrupted) {
-                return Ok(true);
-            }
-            if !take(batch?)? {
-                return Ok(false);
-            }
+        let ended = job.workers.stream(wave.collect(), Shares::InTurn, run, |batch| match batch {
+            Err(fault) if fault.kind == FaultKind::Interrupted => Err(Ok(true)),
+            batch => batch.and_then(&mut take).map_err(Err)?.then_some(()).ok_or(Ok(false)),
+        });
+        if let Err(ended) = ended {
+            return ended;
         }
         if job.watcher.should_stop() {
             return Ok(true);

@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::job::Job;
-use super::population::{Plan, Population, Verdict};
+use super::population::{Ending as Arrived, Plan, Population, Verdict};
+use super::weights::LogSum;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{Exporter, Identity, Value};
@@ -15,6 +16,8 @@ use crate::value::{Exporter, Identity, Value};
 /// The states that one step may hold, as a budget of the marginal filter: one for so much memory, and at least so many.
 const BYTES_PER_BUDGET: usize = 1 << 15;
 const LEAST_BUDGET: usize = 1 << 17;
+/// Among so few, equal endings cost less to keep than to find.
+const FEW_ENDINGS: usize = 8;
 
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;
@@ -44,8 +47,6 @@ pub struct Stepper<'a> {
     /// It pins each run and then its set of options.
     population: Population<'a>,
     known: Known,
-    /// Scratch space: the weight of each run, with what it sees, its options and its counts.
-    merged: IndexMap<[Identity; 4], f64, FxBuildHasher>,
 }
 
 /// What is known of the store's values, since its collection with this number.
@@ -64,7 +65,7 @@ impl<'a> Stepper<'a> {
     pub fn new(job: &'a Job<'a>) -> Stepper<'a> {
         let size = (job.options.limits.max_memory / BYTES_PER_BUDGET).max(LEAST_BUDGET);
         let plan = Plan { size, enumerates: true, strict: true, agent: true, ..Plan::default() };
-        Stepper { job, population: Population::new(job, plan), known: Known::default(), merged: IndexMap::default() }
+        Stepper { job, population: Population::new(job, plan), known: Known::default() }
     }
 
     /// Runs the agent up to its first decision, given any evidence before that.
@@ -101,23 +102,20 @@ impl<'a> Stepper<'a> {
                 self.population.pinned.chunks(2).map(|pinned| (pinned[0].identity(), pinned[1].identity())).zip(0..);
             self.known = Known { collections: self.population.collections, runs: runs.collect(), ..Known::default() };
         }
-        let (mut merged, mut total) = (std::mem::take(&mut self.merged), 0.0);
-        let scale = self.population.endings.iter().map(|ending| ending.log_weight).fold(f64::NEG_INFINITY, f64::max);
-        for ending in &self.population.endings {
-            let weight = (ending.log_weight - scale).exp();
-            *merged
-                .entry([ending.run, ending.seen, ending.options, ending.counts].map(Value::identity))
-                .or_default() += weight;
+        let mut arrived = std::mem::take(&mut self.population.endings);
+        if arrived.len() > FEW_ENDINGS {
+            arrived = merged(&arrived);
+        }
+        let scale = arrived.iter().map(|ending| ending.log_weight).fold(f64::NEG_INFINITY, f64::max);
+        let (mut endings, mut total) = (Vec::with_capacity(arrived.len()), 0.0);
+        for &Arrived { run, seen, options, counts, log_weight } in &arrived {
+            let next = (!run.is_nil()).then(|| self.pending([run, seen, options].map(Value::identity))).transpose()?;
+            let weight = (log_weight - scale).exp();
+            endings.push(Ending { probability: weight, features: self.features(counts)?, next });
             total += weight;
         }
-        let mut endings = Vec::with_capacity(merged.len());
-        for ([run, seen, options, counts], weight) in merged.drain(..) {
-            let next = (!run.value().is_nil()).then(|| self.pending([run, seen, options])).transpose()?;
-            endings.push(Ending { probability: weight / total, features: self.features(counts.value())?, next });
-        }
-        // Emptying a table costs its size, and the first step may be far the widest.
-        merged.shrink_to(2 * endings.len().max(32));
-        self.merged = merged;
+        endings.iter_mut().for_each(|ending| ending.probability /= total);
+        self.population.endings = arrived;
         Ok(endings)
     }
 
@@ -152,4 +150,17 @@ impl<'a> Stepper<'a> {
         self.known.features.insert(counts.identity(), features.clone());
         Ok(features)
     }
+}
+
+/// One of each that differ in more than their weight, with the sum of that.
+fn merged(arrived: &[Arrived]) -> Vec<Arrived> {
+    let mut sums: IndexMap<_, LogSum, FxBuildHasher> = IndexMap::with_capacity_and_hasher(arrived.len(), FxBuildHasher);
+    for &Arrived { run, seen, options, counts, log_weight } in arrived {
+        sums.entry([run, seen, options, counts].map(Value::identity)).or_default().add(log_weight);
+    }
+    let ending = |(key, sum): ([Identity; 4], LogSum)| {
+        let [run, seen, options, counts] = key.map(Identity::value);
+        Arrived { run, seen, options, counts, log_weight: sum.log() }
+    };
+    sums.into_iter().map(ending).collect()
 }

@@ -141,6 +141,8 @@ impl Importer {
     }
 
     /// Moves a result of [`Importer::post`] to `store`. `outbox` is a heap whose nursery is the outbox.
+    ///
+    /// `store` may be an annex of the one that the post looked in, if `merging` is the same for both.
     #[inline]
     pub fn deliver(&mut self, outbox: &Heap, store: &mut Store, value: Value, merging: bool) -> Value {
         if !value.is_young() {

@@ -12,6 +12,7 @@ mod map;
 mod order;
 mod scalar;
 mod sequence;
+mod spell;
 mod stack;
 mod store;
 mod ties;
@@ -270,9 +271,9 @@ impl Value {
         Identity(self.head, self.bits)
     }
 
-    /// All of a compound value that is not its cells or where they lie. No constant has the same words.
+    /// All of a compound value that is not its cells or where they lie. Only a young value has such words.
     #[inline]
-    pub fn shape(self) -> Identity {
+    fn shape(self) -> Identity {
         Identity(self.head & !(REGION | TRAITS) | YOUNG, self.width() as u64)
     }
 

@@ -4,12 +4,17 @@ use hashbrown::HashTable;
 
 use super::{REGION, STORED, TRAITS, Tag, Value};
 
+/// An entry of the table, which is between half full and full.
+const BYTES_PER_SPAN: usize = size_of::<Interned>() * 3 / 2;
+
 /// The constants of a session, by default, or the interned values of one inference.
 #[derive(Clone, Default)]
 pub struct Store {
     pub(super) cells: Vec<Value>,
     table: HashTable<Interned>,
     region: u64,
+    /// For an annex, the cells and the spans of the store that it continues.
+    before: (usize, usize),
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +54,7 @@ fn widen(hash: u32) -> u64 {
 impl Store {
     /// A store with nothing in it, for heaps that need none.
     pub fn none() -> &'static Store {
-        static NONE: Store = Store { cells: Vec::new(), table: HashTable::new(), region: STORED };
+        static NONE: Store = Store { cells: Vec::new(), table: HashTable::new(), region: STORED, before: (0, 0) };
         &NONE
     }
 
@@ -62,16 +67,41 @@ impl Store {
     pub fn successor(&self) -> Store {
         let [cells, spans] =
             [self.cells.len(), self.table.len()].map(|size| if self.bytes() < 1 << 27 { size } else { 0 });
-        Store { cells: Vec::with_capacity(cells), table: HashTable::with_capacity(spans), region: self.region }
+        let (cells, table) = (Vec::with_capacity(cells), HashTable::with_capacity(spans));
+        Store { cells, table, region: self.region, before: (0, 0) }
+    }
+
+    /// Makes this empty store an annex of `store`: it takes spans at the offsets that they will have there, so `store` can
+    /// be read meanwhile. Its own cannot be, until [`Store::take_in`].
+    #[inline]
+    pub fn continue_from(&mut self, store: &Store) {
+        (self.region, self.before) = (store.region, (store.cells.len(), store.table.len()));
+    }
+
+    /// Moves the spans of an annex of this store here.
+    #[inline]
+    pub fn take_in(&mut self, annex: &mut Store) {
+        let spans = annex.table.len();
+        self.cells.append(&mut annex.cells);
+        if spans == 0 {
+            return;
+        }
+        let rehash = |entry: &Interned| widen(entry.hash);
+        self.table.reserve(spans, rehash);
+        annex.table.drain().for_each(|entry| _ = self.table.insert_unique(rehash(&entry), entry, rehash));
+        // Emptying a table costs its size.
+        if annex.table.capacity() > 64 * spans {
+            annex.table = HashTable::new();
+        }
     }
 
     /// The number of cells in use.
     pub fn size(&self) -> usize {
-        self.cells.len()
+        self.before.0 + self.cells.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.cells.len() * size_of::<Value>() + self.table.capacity() * size_of::<Interned>()
+        self.size() * size_of::<Value>() + (self.before.1 + self.table.len()) * BYTES_PER_SPAN
     }
 
     #[inline]
@@ -79,7 +109,7 @@ impl Store {
         let found = self.table.find(widen(digest.hash), |entry| {
             entry.hash == digest.hash
                 && entry.width as usize == cells.len()
-                && self.cells[entry.offset as usize..].iter().zip(cells).all(|(a, b)| a.same(*b))
+                && self.cells[entry.offset as usize - self.before.0..].iter().zip(cells).all(|(a, b)| a.same(*b))
         })?;
         Some(Value::span(Tag::Node, self.region | digest.marks & TRAITS, found.offset as usize, cells.len()))
     }
@@ -88,7 +118,7 @@ impl Store {
     pub(super) fn intern(&mut self, cells: &[Value]) -> Value {
         let digest = Digest::of(cells);
         self.find(cells, digest).unwrap_or_else(|| {
-            let entry = Interned { offset: self.cells.len() as u32, width: cells.len() as u32, hash: digest.hash };
+            let entry = Interned { offset: self.size() as u32, width: cells.len() as u32, hash: digest.hash };
             self.table.insert_unique(widen(digest.hash), entry, |entry| widen(entry.hash));
             self.append(cells)
         })
@@ -97,7 +127,7 @@ impl Store {
     /// Adds `cells` where no later value will find them. That is safe, and can only miss a merge.
     #[inline]
     pub(super) fn append(&mut self, cells: &[Value]) -> Value {
-        let offset = self.cells.len();
+        let offset = self.size();
         self.cells.extend_from_slice(cells);
         let traits = cells.iter().fold(0, |marks, cell| marks | cell.head) & TRAITS;
         Value::span(Tag::Node, self.region | traits, offset, cells.len())

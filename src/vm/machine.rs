@@ -249,9 +249,12 @@ impl<'a> Machine<'a> {
     /// The values of the operands of [`Machine::instruction`].
     #[inline]
     pub fn operands(&self) -> SmallVec<[Value; 4]> {
-        let mut operands = SmallVec::new();
-        self.instruction().operands.iter().for_each(|&slot| operands.push(self.read(slot)));
-        operands
+        let slots = &self.instruction().operands[..];
+        if slots.len() > 4 {
+            return slots.iter().map(|&slot| self.read(slot)).collect();
+        }
+        let few = std::array::from_fn(|at| slots.get(at).map_or(Value::NIL, |&slot| self.read(slot)));
+        SmallVec::from_buf_and_len(few, slots.len())
     }
 
     #[inline(always)]

@@ -7,10 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::machine::{Death, Machine, Odometer, Pause};
 use crate::compile::Kind;
-use crate::value::{Heap, Identity, Value};
+use crate::value::{Identity, Value};
 
-/// The most cells in the inputs of a stretch, and the most outcomes kept.
-const LONGEST_KEY: usize = 96;
 const MOST_OUTCOMES: usize = 1 << 14;
 /// A site is judged on this many look-ups, of which half have to hit.
 const TRIAL: u32 = 256;
@@ -54,22 +52,6 @@ pub(super) struct Open {
     keyed: bool,
 }
 
-/// Spells out `value`. A constant stands for itself, and anything else goes by its cells. Says whether it fitted.
-#[inline(always)]
-fn spell(heap: &Heap, value: Value, key: &mut Vec<Identity>) -> bool {
-    key.push(if value.is_constant() { value.identity() } else { value.shape() });
-    value.is_constant() || key.len() + value.width() <= LONGEST_KEY && spell_cells(heap, value, key)
-}
-
-fn spell_cells(heap: &Heap, value: Value, key: &mut Vec<Identity>) -> bool {
-    for &cell in heap.cells(value) {
-        if !spell(heap, cell, key) {
-            return false;
-        }
-    }
-    true
-}
-
 impl Machine<'_> {
     /// Skips the stretch that starts here, if its outcome is known.
     #[inline]
@@ -94,7 +76,8 @@ impl Machine<'_> {
             memo.key.clear();
             memo.key.push(Value::raw(pc as u64).identity());
             keyed = instructions[pc].operands.iter().all(|slot| {
-                spell(&self.cx.heap, stack.get(slot.position(self.code.bottom(), self.base)), &mut memo.key)
+                let input = stack.get(slot.position(self.code.bottom(), self.base));
+                self.cx.heap.spell(input, Value::is_constant, &mut memo.key)
             });
             known = keyed.then(|| memo.outcomes.get(memo.key.as_slice())).flatten();
             (site.tries, site.hits) = (site.tries + 1, site.hits + u32::from(known.is_some()));

@@ -54,11 +54,19 @@ impl Default for Ledger {
 impl Ledger {
     #[inline]
     pub fn slot(&mut self, heap: &Heap, label: Value, index: usize) -> Result<Slot> {
-        if let Some(&label) = self.numbers.get(&label.identity()) {
+        self.slot_known_as(label, heap, label, index)
+    }
+
+    /// As [`Ledger::slot`], for a label whose `handle` in the store may not be readable yet.
+    #[inline]
+    pub fn slot_known_as(&mut self, handle: Value, heap: &Heap, label: Value, index: usize) -> Result<Slot> {
+        if let Some(&label) = self.numbers.get(&handle.identity()) {
             return Ok(Slot { label, index: index as u32 });
         }
         let number = self.labels.insert_full(heap.export(label)?).0 as u32;
-        self.numbers.insert(label.identity(), number);
+        if !handle.is_young() {
+            self.numbers.insert(handle.identity(), number);
+        }
         Ok(Slot { label: number, index: index as u32 })
     }
 

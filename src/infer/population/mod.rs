@@ -1,29 +1,31 @@
 //! The engine behind `marginal`, `smc`, `pimh` and the graphs of agents: a population of frozen runs.
 //!
 //! Runs are parked at draws and joins, where those with equal futures merge. `schedule` says which bucket of them goes
-//! next, `control` prunes or resamples it, and `barrier` has `worker`s advance it. Predictions go to the `trellis` to be
-//! smoothed, or for a filter straight to the `ledger`. `lanes` and `lockstep` run many runs as one.
+//! next, `control` prunes or resamples it, `barrier` has `worker`s advance it, and `merge` takes in what they make.
+//! Predictions go to the `trellis` to be smoothed, or for a filter straight to the `ledger`. `lanes` and `lockstep` run
+//! many runs as one.
 
 mod barrier;
 mod cohort;
 mod control;
+mod desk;
 mod fans;
 mod forecast;
 mod lanes;
 mod ledger;
 mod lockstep;
 mod log;
+mod merge;
 mod readout;
 mod schedule;
+mod sequels;
 mod stretch;
 mod trellis;
 mod worker;
 
-use std::sync::Mutex;
-
-use self::barrier::Spares;
 use self::cohort::{Cohort, Next};
 pub(super) use self::control::SLACK;
+use self::desk::Desk;
 use self::fans::Fans;
 use self::ledger::Ledger;
 use self::log::Log;
@@ -101,12 +103,15 @@ pub struct Population<'a> {
     pub work: u64,
     mode: Mode,
     store: Store,
+    /// Empty between waves, and kept for its memory.
+    annex: Store,
     schedule: Schedule,
     trellis: Trellis,
     ledger: Ledger,
     fans: Fans,
     importer: Importer,
-    spares: Mutex<Spares>,
+    /// One for each thread.
+    desks: Vec<Desk>,
     seed: u64,
     rng: Rng,
     barriers: u64,
@@ -144,12 +149,13 @@ impl<'a> Population<'a> {
             work: 0,
             mode: Mode { predicts: !plan.agent && job.wants_predictions(), agent: plan.agent, ..Mode::default() },
             store: Store::for_runs(),
+            annex: Store::default(),
             schedule: Schedule::default(),
             trellis: Trellis::default(),
             ledger: Ledger::default(),
             fans: Fans::default(),
             importer: Importer::default(),
-            spares: Mutex::default(),
+            desks: vec![Desk::default()],
             seed: 0,
             rng: random::stream(0, &[]),
             barriers: 0,
@@ -322,6 +328,7 @@ impl<'a> Population<'a> {
         schedule.forget_handles();
         ledger.forget_handles();
         self.fans.forget_handles();
+        self.desks.iter().for_each(Desk::forget_handles);
         if trellis.size() == 0 {
             trellis.probabilities.clear();
         }

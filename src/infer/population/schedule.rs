@@ -75,6 +75,8 @@ pub struct Schedule {
     /// The places of frames that wait for a call.
     contexts: IndexSet<Place, FxBuildHasher>,
     context_of_frame: FxHashMap<Identity, usize>,
+    /// The context of a frame, by that of its caller and its instruction.
+    context_after: FxHashMap<(usize, usize), usize>,
     bucket_at: FxHashMap<(usize, usize, Stop), usize>,
     last: Option<((Identity, usize, Stop), usize)>,
     /// The tables of the last large bucket, for the next one that fills.
@@ -84,7 +86,7 @@ pub struct Schedule {
 type Room = (Vec<Cohort>, Vec<(LogSum, bool)>, FxHashMap<Future, u32>);
 
 impl Schedule {
-    /// The number of the bucket for `run`.
+    /// The number of the bucket for `run`. Its frames may be young, and those are not remembered.
     #[inline]
     pub fn bucket_for(&mut self, program: &Program, heap: &Heap, run: Value, stop: Stop) -> usize {
         let key = (heap.caller(run).identity(), run.frame_pc(), stop);
@@ -119,7 +121,7 @@ impl Schedule {
                 self.buckets.len() - 1
             })
         });
-        self.last = Some((key, number));
+        self.last = (!caller.value().is_young()).then_some((key, number));
         number
     }
 
@@ -136,10 +138,14 @@ impl Schedule {
             frame = heap.caller(frame);
         };
         for frame in unknown.into_iter().rev() {
-            let mut place = within(program, &self.contexts[context], frame.frame_pc());
-            place.push(2 * frame.frame_pc() as u32 + 1);
-            context = self.contexts.insert_full(place).0;
-            self.context_of_frame.insert(frame.identity(), context);
+            context = *self.context_after.entry((context, frame.frame_pc())).or_insert_with(|| {
+                let mut place = within(program, &self.contexts[context], frame.frame_pc());
+                place.push(2 * frame.frame_pc() as u32 + 1);
+                self.contexts.insert_full(place).0
+            });
+            if !frame.is_young() {
+                self.context_of_frame.insert(frame.identity(), context);
+            }
         }
         context
     }

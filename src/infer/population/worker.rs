@@ -8,12 +8,14 @@ use super::Plan;
 use super::cohort::{Cohort, Next};
 use super::lanes::Pool;
 use super::schedule::Stop;
+use super::sequels::Sequels;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
 use crate::fault::{Fault, Result};
 use crate::infer::forward::{self, Furthest};
 use crate::infer::job::Job;
 use crate::infer::weights::{exponentiate, systematic_counts};
+use crate::options::Shortcut;
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 use crate::vm::{Death, Machine, Pause, Predicted, Resume};
@@ -25,13 +27,20 @@ pub struct Outbox {
     pub arrivals: Vec<Arrival>,
     /// The predictions of each arrival in turn.
     pub notes: Vec<Predicted>,
-    /// The values of those of a block, and its result if it has ended, for each of its rows in turn.
+    /// The values of those of a block, and then any result that differs by row, for each of its rows in turn.
     pub row_values: Vec<Value>,
-    /// For a filter, each prediction with its full log weight, and the number of rows that it is worth.
-    pub filtered: Vec<(Predicted, f64)>,
+    pub filtered: Vec<Filtered>,
     pub dead_rows: u64,
     pub furthest: Furthest,
     pub work: u64,
+}
+
+/// A filter's prediction, with its full log weight.
+pub struct Filtered {
+    pub predicted: Predicted,
+    /// The number of rows that it is worth.
+    pub rows: f64,
+    pub merging: bool,
 }
 
 pub struct Arrival {
@@ -45,9 +54,9 @@ pub struct Arrival {
 #[derive(Clone, Copy)]
 pub enum End {
     Parked(Stop),
-    /// The run's value, and its map of counts.
+    /// The run's value, unless each row of its block has its own, and its map of counts.
     Done {
-        value: Value,
+        value: Option<Value>,
         counts: Value,
     },
     /// What an agent sees, its set of options, and its map of features.
@@ -62,8 +71,9 @@ pub struct Worker<'a> {
     pub plan: &'a Plan,
     pub machine: Machine<'a>,
     pub rng: Rng,
-    pub outbox: Outbox,
-    pub pool: Pool,
+    pub outbox: &'a mut Outbox,
+    pub pool: &'a mut Pool,
+    pub sequels: &'a mut Sequels,
     /// The most outcomes that one enumerated run may have without asking the others.
     pub share: u64,
     /// Whether the run in hand is the only one alive, and so has none to wait for at a draw.
@@ -152,8 +162,8 @@ impl Worker<'_> {
         let merging = cohort.ancestor.is_none();
         for predicted in std::mem::take(self.machine.predictions()) {
             let log_weight = cohort.log_weight + predicted.log_weight;
-            let posted = Predicted { log_weight, ..self.post_prediction(predicted, merging) };
-            self.outbox.filtered.push((posted, cohort.ess()));
+            let predicted = Predicted { log_weight, ..self.post_prediction(predicted, merging) };
+            self.outbox.filtered.push(Filtered { predicted, rows: cohort.ess(), merging });
         }
     }
 
@@ -194,7 +204,7 @@ impl Worker<'_> {
 
     fn finish(&mut self, cohort: Cohort, value: Value) {
         let value = if self.plan.agent { Value::NIL } else { self.post(value, cohort.ancestor.is_none()) };
-        let end = End::Done { value, counts: self.post_counts() };
+        let end = End::Done { value: Some(value), counts: self.post_counts() };
         self.arrive(cohort, end);
     }
 
@@ -202,12 +212,7 @@ impl Worker<'_> {
     fn decide(&mut self, mut cohort: Cohort, seen: Value, options: Value) {
         let counts = std::mem::replace(&mut self.machine.cx.state.counts, Value::EMPTY_MAP);
         let choice = [seen, options].map(|part| self.post(part, true));
-        let mut run = self.machine.freeze(Resume::Across);
-        // An agent mostly sees its own state, which need not be looked for in the store twice.
-        let heap = &mut self.machine.cx.heap;
-        if let Some(cell) = heap.cells(run).iter().position(|cell| cell.same(seen)).filter(|_| !choice[0].is_young()) {
-            run = heap.with_cell(run, cell, choice[0]);
-        }
+        let run = self.machine.freeze(Resume::Across);
         cohort.run = self.post(run, true);
         let end = End::Decided { choice, counts: self.post(counts, true) };
         self.arrive(cohort, end);
@@ -278,13 +283,13 @@ impl Worker<'_> {
             self.park(cohort.clone(), Stop::Draw, dist);
             return Ok(());
         }
-        // An agent's features so far are looked for in the store once, and not after each outcome.
-        if let Some(counts) = self.plan.agent.then(|| self.post_counts()).filter(|counts| !counts.is_young()) {
-            self.machine.cx.state.counts = counts;
-        }
         let parts =
             outcomes.iter().map(|outcome| (cohort.part(0, cohort.log_weight + outcome.log_probability), outcome.value));
-        self.branch(parts, if granted { Leave::IfWorthwhile } else { Leave::OnlyForOneRow })
+        let leave = if granted { Leave::IfWorthwhile } else { Leave::OnlyForOneRow };
+        if self.hurries && self.job.options.allows(Shortcut::Memo) {
+            return self.branch_with_sequels(parts, leave);
+        }
+        self.branch(parts, leave)
     }
 
     /// Shares the rows out among the outcomes, so that the code after the draw runs once for each distinct one.
@@ -326,11 +331,24 @@ impl Worker<'_> {
     fn branch(&mut self, parts: impl Iterator<Item = (Cohort, Value)>, leave: Leave) -> Result<()> {
         let run = self.machine.freeze(Resume::Across);
         self.for_each_branch(parts, |worker, (part, value), earlier| {
-            worker.machine.thaw(run, part.odometer);
-            worker.machine.predictions().extend_from_slice(earlier);
-            worker.machine.give(value);
-            worker.follow(part, leave)
+            worker.follow_from(run, value, earlier, part, leave)
         })
+    }
+
+    /// Follows `part` from a `run` that was frozen at a draw of `value`, and had predicted `earlier`.
+    #[inline]
+    pub fn follow_from(
+        &mut self,
+        run: Value,
+        value: Value,
+        earlier: &[Predicted],
+        part: Cohort,
+        leave: Leave,
+    ) -> Result<()> {
+        self.machine.thaw(run, part.odometer);
+        self.machine.predictions().extend_from_slice(earlier);
+        self.machine.give(value);
+        self.follow(part, leave)
     }
 
     /// Calls `follow` on each part, with the predictions so far, and frees what each leaves in the nursery.

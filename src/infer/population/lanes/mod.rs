@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 pub use self::pool::Pool;
 use super::cohort::{Block, Cohort, LEAST_LANE_ROWS, Next};
 use super::schedule::Stop;
-use super::worker::{Arrival, End, Leave, Worker};
+use super::worker::{Arrival, End, Filtered, Leave, Worker};
 use crate::compile::{Join, Kind};
 use crate::dist::{self, Column};
 use crate::fault::Result;
@@ -172,14 +172,15 @@ impl Worker<'_> {
         if !self.machine.cx.heap.holds_unknown(predicted.value) {
             lanes.settle();
             let log_weight = lanes.cohort.log_weight + predicted.log_weight;
-            let posted = Predicted { log_weight, ..self.post_prediction(predicted, true) };
-            return self.outbox.filtered.push((posted, lanes.block.ess));
+            let predicted = Predicted { log_weight, ..self.post_prediction(predicted, true) };
+            return self.outbox.filtered.push(Filtered { predicted, rows: lanes.block.ess, merging: true });
         }
         let (label, scale) = (self.post(predicted.label, true), lanes.cohort.log_weight - lanes.block.log_total);
         for row in 0..lanes.block.len() {
             let value = self.post_in_row(&lanes.block, row, predicted.value);
             let log_weight = scale + predicted.log_weight + lanes.block.log_weights[row];
-            self.outbox.filtered.push((Predicted { label, value, log_weight, ..predicted }, 1.0));
+            let predicted = Predicted { label, value, log_weight, ..predicted };
+            self.outbox.filtered.push(Filtered { predicted, rows: 1.0, merging: false });
         }
     }
 
@@ -238,9 +239,11 @@ impl Worker<'_> {
             Pause::Await => self.park_lanes(lanes, Stop::Await, Value::NIL),
             Pause::Dead(death) => self.bury(lanes.cohort.rows, death),
             Pause::Done(value) => {
-                let (notes, counts) = (self.post_rows(&mut lanes, Some(value)), self.post_counts());
+                let by_row = Some(value).filter(|&value| self.machine.cx.heap.holds_unknown(value));
+                let (notes, counts) = (self.post_rows(&mut lanes, by_row), self.post_counts());
+                let end = End::Done { value: by_row.is_none().then(|| self.post(value, true)), counts };
                 let cohort = Cohort { block: Some(Box::new(lanes.block)), ..lanes.cohort };
-                self.outbox.arrivals.push(Arrival { cohort, end: End::Done { value: Value::NIL, counts }, notes });
+                self.outbox.arrivals.push(Arrival { cohort, end, notes });
             }
             Pause::Draw(_) | Pause::Unknown | Pause::Decide { .. } => {
                 unreachable!("the caller does these, and an agent has no lanes")
@@ -268,7 +271,7 @@ impl Worker<'_> {
     fn park_lanes(&mut self, mut lanes: Lanes, stop: Stop, dist: Value) {
         let notes = self.post_rows(&mut lanes, None);
         let mut values = [self.machine.freeze(if stop == Stop::Draw { Resume::Across } else { Resume::Before }), dist];
-        renumber(&mut self.machine.cx.heap, &mut self.pool, &mut lanes.block, &mut values);
+        renumber(&mut self.machine.cx.heap, self.pool, &mut lanes.block, &mut values);
         let [run, dist] = values.map(|value| self.post(value, true));
         let next = if stop == Stop::Draw { Next::Draw(dist) } else { Next::Resume };
         let cohort = Cohort { run, next, block: Some(Box::new(lanes.block)), ..lanes.cohort };
@@ -281,7 +284,7 @@ impl Worker<'_> {
         let run = self.machine.freeze(Resume::Before);
         let mut values: Vec<Value> =
             [run].into_iter().chain(predictions.iter().map(|predicted| predicted.value)).collect();
-        renumber(&mut self.machine.cx.heap, &mut self.pool, &mut lanes.block, &mut values);
+        renumber(&mut self.machine.cx.heap, self.pool, &mut lanes.block, &mut values);
         predictions.iter_mut().zip(&values[1..]).for_each(|(predicted, &value)| predicted.value = value);
         self.machine.thaw(values[0], lanes.cohort.odometer);
         *self.machine.predictions() = predictions;
@@ -291,7 +294,7 @@ impl Worker<'_> {
 
 /// Numbers the lanes of `values` in the order met, and drops every other column. Equal futures then have equal runs.
 fn renumber(heap: &mut Heap, pool: &mut Pool, block: &mut Block, values: &mut [Value]) {
-    let mut old = std::mem::take(&mut block.columns);
+    let mut old: SmallVec<[Vec<f64>; 16]> = block.columns.drain(..).collect();
     let mut numbers: SmallVec<[Option<usize>; 16]> = smallvec::smallvec![None; old.len()];
     let mut renumbered = |lane: Value| {
         let number = numbers[lane.bits() as usize].get_or_insert_with(|| {
