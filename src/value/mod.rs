@@ -24,7 +24,7 @@ pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
 pub use stack::Stack;
-pub use store::Store;
+pub use store::{Store, widen};
 pub use ties::Ties;
 
 use crate::datum::Symbol;

@@ -6,6 +6,8 @@ use super::{REGION, STORED, TRAITS, Tag, Value};
 
 /// An entry of the table, which is between half full and full.
 const BYTES_PER_SPAN: usize = size_of::<Interned>() * 3 / 2;
+/// The most that an empty annex keeps room for.
+const MOST_SPARE_CELLS: usize = 1 << 21;
 
 /// The constants of a session, by default, or the interned values of one inference.
 #[derive(Clone, Default)]
@@ -46,8 +48,9 @@ impl Digest {
     }
 }
 
-/// The table takes its tag from the high bits and its bucket from the low ones.
-fn widen(hash: u32) -> u64 {
+/// A table takes its tag from the high bits of a hash, and its bucket from the low ones.
+#[inline(always)]
+pub fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
@@ -63,12 +66,13 @@ impl Store {
         Store { region: STORED, ..Store::default() }
     }
 
-    /// An empty store that can grow as large as this one without moving, unless that would tie up much memory.
-    pub fn successor(&self) -> Store {
-        let [cells, spans] =
-            [self.cells.len(), self.table.len()].map(|size| if self.bytes() < 1 << 27 { size } else { 0 });
-        let (cells, table) = (Vec::with_capacity(cells), HashTable::with_capacity(spans));
-        Store { cells, table, region: self.region, before: (0, 0) }
+    /// Empties the store, and keeps the memory for it to grow as large again.
+    pub fn clear(&mut self) {
+        let (cells, spans) = (self.cells.len(), self.table.len());
+        self.cells.clear();
+        self.cells.shrink_to(2 * cells);
+        self.table.clear();
+        self.table.shrink_to(2 * spans, |entry| widen(entry.hash));
     }
 
     /// Makes this empty store an annex of `store`: it takes spans at the offsets that they will have there, so `store` can
@@ -83,6 +87,7 @@ impl Store {
     pub fn take_in(&mut self, annex: &mut Store) {
         let spans = annex.table.len();
         self.cells.append(&mut annex.cells);
+        annex.cells.shrink_to(MOST_SPARE_CELLS);
         if spans == 0 {
             return;
         }

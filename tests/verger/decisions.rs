@@ -1,7 +1,7 @@
 //! Policies in the language, `verger learn` and `verger policy`.
 
 use serde_json::Value;
-use verger::{Backend, Datum, Fault, Options, Session, Source};
+use verger::{Backend, Datum, Fault, Options, Session, Shortcut, Source};
 
 use crate::command_line::{Folder, assert_near};
 use crate::support::assert_none;
@@ -232,5 +232,48 @@ fn every_backend_finds_the_posterior_over_weights() {
         let tolerance = result["mcse"].as_f64().map_or(1e-12, |error| 4.0 * error);
         assert!(tolerance < 0.15, "{answer}");
         assert_near(&result["mean"], thrifty / (thrifty + careless), tolerance);
+    }
+}
+
+/// A move of -1, 0 or 1 that goes as meant three times in five, and otherwise in one of the other ways.
+const SLIPS: [&str; 5] = [
+    "(sample (categorical (assoc {-1 1, 0 1, 1 1} move 3)))",
+    "(first (sample (categorical (for [slip [-1 0 1]] [[slip] (if (= slip move) 3 1)]))))",
+    "(if (sample (flip 0.4)) move (sample (uniform-discrete -1 2)))",
+    "(do (store :move move) (if (sample (flip 0.4)) (retrieve :move) (sample (uniform-choice [-1 0 1]))))",
+    "(let [meant (fn [] move)] (dec (mod (+ (sample (discrete [3 1 1])) (inc (meant))) 3)))",
+];
+
+#[test]
+fn options_that_lead_to_one_draw_keep_their_own_chances_and_features() {
+    for (slip, effort) in SLIPS.iter().flat_map(|slip| [(slip, 0.0), (slip, 0.7)]) {
+        let step = |later: [f64; 6], _| {
+            std::array::from_fn(|x| {
+                let worth = |meant: i32, slip: i32| {
+                    let next = (x as i32 + slip).clamp(0, 5);
+                    (if slip == meant { 0.6 } else { 0.2 }) * (0.3 * f64::from(next) + later[next as usize])
+                };
+                let q =
+                    |meant: i32| (-1..=1).map(|slip| worth(meant, slip)).sum::<f64>() - effort * f64::from(meant.abs());
+                (-1..=1).map(|meant| (q(meant) - 0.1 * (x * x) as f64).exp()).sum::<f64>().ln()
+            })
+        };
+        let truth = (0..7).fold([0.0; 6], step)[2];
+        let script = format!(
+            "(defn agent []
+               (loop [state {{:x 2}}]
+                 (let [move (decide state [-1 0 1]), state (update state :x + 0)]
+                   (feature :height (* (:x state) (:x state)))
+                   (feature :effort (* {effort} (abs move)))
+                   (let [x (max 0 (min 5 (+ {slip} (:x state))))]
+                     (feature :gain x)
+                     (recur (assoc state :x x))))))
+             (soft-value (soft-policy agent {{:height -0.1, :effort -1, :gain 0.3}} {{:horizon 7}}))"
+        );
+        for (disabled, nursery) in [(vec![], None), (vec![], Some(1)), (vec![Shortcut::Memo], None)] {
+            let mut session = Session::new(Options { disabled, nursery, ..Options::default() });
+            let value = session.eval(&Source::new("agent.ppl", &script)).unwrap().as_f64().unwrap();
+            assert!((value - truth).abs() < 1e-12, "{value} for {truth}\n{script}");
+        }
     }
 }

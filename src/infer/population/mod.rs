@@ -211,10 +211,10 @@ impl<'a> Population<'a> {
         self.reset(seed);
         let mut cohorts = vec![first];
         loop {
+            self.collect(&mut cohorts);
             if let Err(verdict) = self.barrier(&mut cohorts)? {
                 return Ok(verdict);
             }
-            self.collect();
             let Some(number) = self.schedule.pop() else { break };
             self.close_loops_before(number);
             self.schedule.close(number, &mut self.trellis, &mut cohorts);
@@ -293,13 +293,18 @@ impl<'a> Population<'a> {
         stream.fetch()
     }
 
-    /// Collects the trellis and the store, if they are due. Every live run must be in the schedule.
-    fn collect(&mut self) {
+    /// Collects the trellis and the store, if they are due. The live runs are `cohorts` and those in the schedule.
+    fn collect(&mut self, cohorts: &mut [Cohort]) {
         let Population { schedule, trellis, ledger, best, .. } = self;
         let tiny = self.job.options.nursery;
         if trellis.size() > self.collect_trellis_at {
             trellis.drop_dead(|visit| {
-                schedule.cohorts_mut().flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)
+                schedule
+                    .cohorts_mut()
+                    .chain(&mut *cohorts)
+                    .flat_map(Cohort::nodes_mut)
+                    .chain([&mut *best])
+                    .for_each(visit)
             });
             self.collect_trellis_at = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
         }
@@ -308,21 +313,24 @@ impl<'a> Population<'a> {
         if self.store.size() + tables <= self.collect_store_at {
             return;
         }
-        let (mut fresh, mut roots) = (self.store.successor(), 0);
-        self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut fresh, |keep| {
+        // What is live waits in the annex, so that the store's own memory is used again.
+        let mut roots = 0;
+        self.annex.continue_from(Store::none());
+        self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut self.annex, |keep| {
             let notes = trellis.stored_values();
             let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
             let endings = self
                 .endings
                 .iter_mut()
                 .flat_map(|ending| [&mut ending.run, &mut ending.seen, &mut ending.options, &mut ending.counts]);
-            let parked = schedule.cohorts_mut().flat_map(Cohort::values_mut);
+            let parked = schedule.cohorts_mut().chain(&mut *cohorts).flat_map(Cohort::values_mut);
             parked.chain(notes).chain(tallied).chain(endings).chain(&mut self.pinned).for_each(|root| {
                 roots += 1;
                 keep(root);
             });
         });
-        self.store = fresh;
+        self.store.clear();
+        self.store.take_in(&mut self.annex);
         self.collect_store_at = 3 * self.store.size() + roots + tiny.unwrap_or(LEAST_GROWTH);
         self.collections += 1;
         schedule.forget_handles();

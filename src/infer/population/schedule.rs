@@ -5,8 +5,10 @@
 //! until it drains. The order affects cost and variance, never the mean.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::mem::take;
 
+use hashbrown::HashTable;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
@@ -16,7 +18,7 @@ use super::ledger::Slot;
 use super::trellis::{NO_HISTORY, Trellis};
 use crate::compile::{Join, Program};
 use crate::infer::weights::LogSum;
-use crate::value::{Heap, Identity, Value};
+use crate::value::{Heap, Identity, Value, widen};
 
 /// The most cohorts that an empty bucket keeps room for.
 const KEPT_ROOM: usize = 256;
@@ -42,7 +44,7 @@ pub struct Bucket {
     pub cohorts: Vec<Cohort>,
     /// For each cohort, the weight that has arrived, and whether its node is its own and so may gain edges.
     arrived: Vec<(LogSum, bool)>,
-    by_future: FxHashMap<Future, u32>,
+    by_future: Futures,
     pub rounds: Rounds,
     /// Whether two runs have ever merged here.
     pub has_merged: bool,
@@ -67,6 +69,21 @@ pub struct Rounds {
 /// A run, the distribution that it waits at, and whether it is enumerated.
 type Future = (Identity, Identity, bool);
 
+/// The place of the cohort with each future. It holds no future itself, so that a large one stays in the cache.
+#[derive(Default)]
+struct Futures(HashTable<(u32, u32)>);
+
+impl Futures {
+    /// The entry for the future of `cohort` among `parked`, if it has one. A new entry is `fresh`.
+    #[inline]
+    fn entry(&mut self, cohort: &Cohort, parked: &[Cohort], fresh: u32) -> Option<&mut u32> {
+        let own = future(cohort)?;
+        let hash = FxBuildHasher.hash_one(own) as u32;
+        let is_own = |&(other, at): &(u32, u32)| other == hash && future(&parked[at as usize]) == Some(own);
+        Some(&mut self.0.entry(widen(hash), is_own, |entry| widen(entry.0)).or_insert((hash, fresh)).into_mut().1)
+    }
+}
+
 #[derive(Default)]
 pub struct Schedule {
     pub buckets: Vec<Bucket>,
@@ -83,7 +100,7 @@ pub struct Schedule {
     spare_room: Option<Room>,
 }
 
-type Room = (Vec<Cohort>, Vec<(LogSum, bool)>, FxHashMap<Future, u32>);
+type Room = (Vec<Cohort>, Vec<(LogSum, bool)>, Futures);
 
 impl Schedule {
     /// The number of the bucket for `run`. Its frames may be young, and those are not remembered.
@@ -164,7 +181,7 @@ impl Schedule {
                 trellis.set_total(cohort.node, cohort.log_weight);
             }
         }
-        bucket.by_future.clear();
+        bucket.by_future.0.clear();
         cohorts.clear();
         std::mem::swap(&mut bucket.cohorts, cohorts);
         // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
@@ -190,9 +207,12 @@ impl Schedule {
     pub fn forget_handles(&mut self) {
         self.context_of_frame = FxHashMap::default();
         self.last = None;
-        for bucket in self.buckets.iter_mut().filter(|bucket| !bucket.by_future.is_empty()) {
-            bucket.by_future =
-                bucket.cohorts.iter().zip(0..).filter_map(|(cohort, at)| Some((future(cohort)?, at))).collect();
+        for Bucket { cohorts, by_future, .. } in self.buckets.iter_mut().filter(|bucket| !bucket.by_future.0.is_empty())
+        {
+            by_future.0.clear();
+            for (cohort, at) in cohorts.iter().zip(0..) {
+                by_future.entry(cohort, cohorts, at).into_iter().for_each(|entry| *entry = at);
+            }
         }
     }
 
@@ -202,7 +222,7 @@ impl Schedule {
         for bucket in &mut self.buckets {
             bucket.cohorts.clear();
             bucket.arrived.clear();
-            bucket.by_future.clear();
+            bucket.by_future.0.clear();
             bucket.rounds = Rounds::default();
         }
     }
@@ -241,8 +261,7 @@ impl Bucket {
     #[inline]
     pub fn park(&mut self, mut cohort: Cohort, notes: &[(Slot, Value)], trellis: &mut Trellis, best: bool) {
         let fresh = self.cohorts.len() as u32;
-        let slot = future(&cohort).map(|future| self.by_future.entry(future).or_insert(fresh));
-        let at = match slot {
+        let at = match self.by_future.entry(&cohort, &self.cohorts, fresh) {
             Some(slot) if *slot != fresh && !fits(&self.cohorts[*slot as usize], &cohort) => {
                 *slot = fresh;
                 fresh

@@ -223,6 +223,46 @@ fn one_seed_gives_the_same_bits_on_any_number_of_threads() {
     }
 }
 
+#[test]
+fn states_that_first_meet_in_one_wave_of_work_merge() {
+    // Each step makes the parity fair again, so each reading has a chance of a half. The calls are not in tail position.
+    let text = "(defn walk [{[a b] :at} left]
+                  (if (zero? left)
+                    [(even? (+ a b))]
+                    (let [a (mod (+ a (sample (uniform-discrete 0 3))) 80), b (mod (+ b (sample (discrete [1 1]))) 80)]
+                      (observe (flip (if (even? (+ a b)) 0.75 0.25)) true)
+                      (predict [:round left] {:even (even? (+ a b))})
+                      (into [] (walk {:at [a b] :left [left]} (dec left))))))
+                (first (walk {:at [(sample (uniform-discrete 0 80)) (sample (uniform-discrete 0 80))]} 3))";
+    let model = compile(text);
+    for (filtering, nursery) in [(false, None), (true, None), (false, Some(64))] {
+        let [one, three] = [1, 3].map(|threads| {
+            let options = Options { threads: Some(threads), filtering, nursery, ..on(Backend::Marginal) };
+            let mut answer = infer(&model, &options);
+            assert!(answer.exact && answer.effort.peak_states == Some(80 * 80), "{:?}", answer.effort);
+            assert!((answer.log_evidence.unwrap() - 0.125_f64.ln()).abs() < 1e-9);
+            let last = &named(&answer, "[:round 1]").elements[0];
+            assert!([last.mean, named(&answer, "result").mean].iter().all(|mean| (mean.unwrap() - 0.75).abs() < 1e-9));
+            answer.seconds = 0.0;
+            format!("{answer:?}")
+        });
+        assert_eq!(one, three);
+    }
+}
+
+#[test]
+fn particles_side_by_side_end_with_their_own_values_or_a_shared_one() {
+    // The posterior is normal, with a mean of a half.
+    let model = "(let [x (sample (normal 0 1))] (observe (normal x 1) 1) (predict :x x) RESULT)";
+    for (result, mean) in [("(* 2 x)", 1.0), ("(+ 3 (count [x]))", 4.0), ("(if (> x 0.5) 1 0)", 0.5)] {
+        for filtering in [false, true] {
+            let options = Options { particles: Some(5000), filtering, ..on(Backend::Smc) };
+            let log_evidence = -0.25 - 0.5 * (2.0 * TAU).ln();
+            assert_finds(&model.replace("RESULT", result), &options, log_evidence, &[(":x", 0.5), ("result", mean)]);
+        }
+    }
+}
+
 /// Ways to move a draw about, or to look at it.
 const USES: &[&str] = &[
     "[(+ x y 1) (- x) (* 2 x y) (/ y 1/3) (inc x) (abs y) (min x y 0) (max x 1) (quot x 0.3) (mod y 0.7) (pow 2 x)]",
