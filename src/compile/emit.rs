@@ -4,9 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::instruction::{Instruction, Join, Kind, Origin, Register, Slot};
+use super::lookups::Lookups;
 use super::reach::Compilation;
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
+use crate::library::Purity;
 use crate::source::Span;
 use crate::syntax::ir::{Expr, ExprKind, Lambda, Local, Variable};
 use crate::value::{Tag, Value};
@@ -83,13 +85,23 @@ pub struct Emitter<'a, 'w> {
     pub open: Vec<usize>,
     /// The expressions translated so far, which bounds inlining.
     pub work: usize,
+    pub lookups: Lookups,
     labels: Vec<usize>,
 }
 
 impl<'a, 'w> Emitter<'a, 'w> {
     pub fn new(compilation: &'a mut Compilation<'w>) -> Self {
         let (instructions, open, labels) = (Vec::new(), Vec::new(), Vec::new());
-        Emitter { compilation, instructions, registers: 0, own: None, open, work: 0, labels }
+        Emitter {
+            compilation,
+            instructions,
+            registers: 0,
+            own: None,
+            open,
+            work: 0,
+            lookups: Lookups::default(),
+            labels,
+        }
     }
 
     /// Emits the body of `function`, for calls that are not inlined.
@@ -256,10 +268,18 @@ impl<'a, 'w> Emitter<'a, 'w> {
         self.forking(goal, |emitter, goal| {
             let otherwise = emitter.label();
             emitter.effect(Kind::Branch(otherwise), &[test.slot], &origin);
-            emitter.expression(arms[0], scope, goal)?;
+            emitter.skippable(arms[0], scope, goal)?;
             emitter.place(otherwise);
-            emitter.expression(arms[1], scope, goal)
+            emitter.skippable(arms[1], scope, goal)
         })
+    }
+
+    /// An arm of a conditional, or the body of a loop.
+    fn skippable(&mut self, expr: &Expr, scope: &mut Scope, goal: Goal) -> Result<Known> {
+        let mark = self.lookups.mark();
+        let value = self.expression(expr, scope, goal);
+        self.lookups.forget_since(mark);
+        value
     }
 
     /// Runs `emit`, whose code has several ends, with a goal that they can share.
@@ -284,7 +304,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let (head, bottom) = (self.label(), self.label());
         self.place(head);
         let outer = scope.innermost_loop.replace(Loop { variables, bottom });
-        self.expression(body, scope, goal)?;
+        self.skippable(body, scope, goal)?;
         scope.innermost_loop = outer;
         self.place(bottom);
         self.effect(Kind::Loop(head, Join::No), &[], &origin);
@@ -355,6 +375,10 @@ impl<'a, 'w> Emitter<'a, 'w> {
     }
 
     fn push(&mut self, kind: Kind, target: Option<Register>, operands: &[Slot], origin: &Arc<Origin>) {
+        let is_control = kind.destination().is_some() || matches!(kind, Kind::Recall | Kind::Remember);
+        if kind.purity() == Purity::Effect && !is_control {
+            self.lookups.forget_all();
+        }
         self.instructions.push(Instruction { kind, target, operands: operands.into(), origin: origin.clone() });
     }
 

@@ -24,12 +24,24 @@ impl Emitter<'_, '_> {
         {
             return value;
         }
+        if let ("get", [collection, key]) = (builtin.name, arguments.as_slice()) {
+            return self.look_up(number, collection, key, origin);
+        }
         let value = self.value(Kind::Builtin(number), &slots(&arguments), origin);
         match (builtin.name, arguments.as_slice()) {
             ("not", [negated]) => value.shaped(Shape::Negation(negated.clone())),
-            ("get", [_, key]) => value.shaped(Shape::Entry(key.clone())),
             _ => value,
         }
+    }
+
+    /// A call of the built-in `get`, unless the same one has just been made.
+    fn look_up(&mut self, get: usize, collection: &Known, key: &Known, origin: &Arc<Origin>) -> Known {
+        let operands = [collection.slot, key.slot];
+        self.lookups.find(operands).filter(|_| self.compilation.recipe.inlining).unwrap_or_else(|| {
+            let value = self.value(Kind::Builtin(get), &operands, origin).shaped(Shape::Entry(key.clone()));
+            self.lookups.add(operands, value.clone());
+            value
+        })
     }
 
     /// A call that faults is left to run time, where it may never be reached.

@@ -13,6 +13,7 @@ mod emit;
 mod fold;
 mod instruction;
 mod liveness;
+mod lookups;
 mod memo;
 mod program;
 mod reach;

@@ -1,5 +1,8 @@
 //! The reader: from text to forms.
 
+use std::sync::Arc;
+use std::vec::Drain;
+
 use pest::Parser;
 use pest::error::InputLocation;
 use pest::iterators::{Pair, Pairs};
@@ -22,12 +25,12 @@ const MAX_SHORT_PARAMETERS: usize = 20;
 /// The forms in `span`.
 pub fn forms(span: &Span) -> Result<Vec<Form>> {
     let stack = (256 << 10) + check_nesting(span)? * (8 << 10);
-    let mut reader = Reader { text: span, depth: 0, short_function: None };
+    let mut reader = Reader { text: span, depth: 0, short_function: None, unfinished: Vec::new() };
     let pairs = stacker::maybe_grow(stack, stack, || Grammar::parse(Rule::text, span.text())).map_err(|error| {
         let (InputLocation::Pos(start) | InputLocation::Span((start, _))) = error.location;
         Fault::of_kind(FaultKind::Incomplete, "the text ends too soon").at(&reader.span(start, start + 1))
     })?;
-    reader.sequence(pairs)
+    reader.sequence(pairs).map(Vec::from_iter)
 }
 
 struct Reader<'a> {
@@ -36,6 +39,8 @@ struct Reader<'a> {
     depth: usize,
     /// The parameters used so far, while inside a `#(...)`.
     short_function: Option<ShortParameters>,
+    /// The forms so far of each sequence that is open.
+    unfinished: Vec<Form>,
 }
 
 #[derive(Default)]
@@ -50,12 +55,12 @@ impl Reader<'_> {
         Span::new(self.text.source(), offset + start..offset + end)
     }
 
-    fn sequence(&mut self, mut pairs: Pairs<Rule>) -> Result<Vec<Form>> {
-        let mut forms = Vec::with_capacity(pairs.len());
+    fn sequence(&mut self, mut pairs: Pairs<Rule>) -> Result<Drain<'_, Form>> {
+        let start = self.unfinished.len();
         while let Some(form) = self.next(&mut pairs)? {
-            forms.push(form);
+            self.unfinished.push(form);
         }
-        Ok(forms)
+        Ok(self.unfinished.drain(start..))
     }
 
     /// The next form that is not discarded.
@@ -113,17 +118,17 @@ impl Reader<'_> {
             Rule::list => at.list(self.sequence(pair.into_inner())?),
             Rule::vector => at.vector(self.sequence(pair.into_inner())?),
             Rule::map => {
-                let parts = self.sequence(pair.into_inner())?;
+                let parts: Arc<[Form]> = self.sequence(pair.into_inner())?.collect();
                 if let [.., last] = parts.chunks_exact(2).remainder() {
                     return Err(last.fault("this key has no value").note("in this map", at.0));
                 }
                 check_distinct(parts.iter().step_by(2), "key")?;
-                at.form(FormKind::Map(parts.into()))
+                at.form(FormKind::Map(parts))
             }
             Rule::set => {
-                let members = self.sequence(pair.into_inner())?;
+                let members: Arc<[Form]> = self.sequence(pair.into_inner())?.collect();
                 check_distinct(members.iter(), "member")?;
-                at.form(FormKind::Set(members.into()))
+                at.form(FormKind::Set(members))
             }
             Rule::function => self.short_function(pair, at)?,
             Rule::string => at.constant(atom::string(&text[1..text.len() - 1])?.as_str()),

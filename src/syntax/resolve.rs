@@ -14,6 +14,9 @@ use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
 use crate::source::Span;
 
+/// Data that is written out is taken whole up to this depth. With no bound, deep forms would be searched many times over.
+const DEEPEST_TABLE: usize = 4;
+
 pub struct Resolver {
     pub namespace: Arc<Namespace>,
     pub scope: Scope,
@@ -61,6 +64,7 @@ impl Resolver {
                 FormKind::Syntax(name) => ExprKind::Library(Symbol::new(name)),
                 FormKind::Symbol(name) => return self.name(*name, &form.span),
                 FormKind::List(items) => return self.list(form, items, position),
+                FormKind::Vector(_) if is_table(form, DEEPEST_TABLE) => ExprKind::Constant(form.to_datum()),
                 FormKind::Vector(parts) => self.collection(form, parts, symbol!("vector"), Datum::vector)?,
                 FormKind::Set(parts) => self.collection(form, parts, symbol!("hash-set"), Datum::set)?,
                 FormKind::Map(parts) => self.collection(form, parts, symbol!("hash-map"), |parts| {
@@ -169,6 +173,14 @@ impl Resolver {
                 ExprKind::Call(Box::new(Expr { kind: ExprKind::Library(constructor), span: form.span.clone() }), parts)
             }
         })
+    }
+}
+
+/// Whether `form` is constants in vectors, at most `depth` deep.
+fn is_table(form: &Form, depth: usize) -> bool {
+    match &form.kind {
+        FormKind::Vector(parts) => depth > 0 && parts.iter().all(|part| is_table(part, depth - 1)),
+        kind => matches!(kind, FormKind::Constant(_)),
     }
 }
 

@@ -61,27 +61,25 @@ impl Heap<'_> {
     /// The set of the items of a flat collection, if they are atoms and it is flat too.
     #[inline]
     pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
-        let start = self.top();
-        self.flat_items(collection)?;
-        self.push_cells(collection, collection.extra()..collection.width());
-        // The distinct members gather at the front. `seen` has a bit for each, so most new ones need no search.
-        let (items, mut count, mut seen, mut last) = (&mut self.young[start..], 0, 0_u64, Value::NIL);
-        for at in 0..items.len() {
-            let item = items[at];
-            let bit = 1 << (item.bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
-            if seen & bit != 0 && (item.same(last) || items[..count].iter().any(|member| member.same(item))) {
-                last = item;
+        let (mut members, mut count) = ([Value::NIL; FLAT], 0);
+        // By a few bits of its hash, the member that had those last. So most items need no search.
+        let mut likely = [0_u8; 64];
+        for &item in self.flat_items(collection)? {
+            let likely = &mut likely[(item.bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize];
+            if *likely != 0 && members[usize::from(*likely - 1) % FLAT].same(item) {
                 continue;
             }
-            if !item.is_atom() || count == FLAT {
-                self.release(start);
-                return None;
+            let known = (*likely != 0).then(|| members[..count].iter().position(|member| member.same(item))).flatten();
+            if known.is_none() {
+                *members.get_mut(count).filter(|_| item.is_atom())? = item;
+                count += 1;
             }
-            (items[count], count, seen, last) = (item, count + 1, seen | bit, item);
+            *likely = known.map_or(count, |at| at + 1) as u8;
         }
-        self.release(start + count);
-        for sorted in start + 1..start + count {
-            let (member, mut place) = (self.young[sorted], sorted);
+        let start = self.top();
+        for &member in &members[..count] {
+            let mut place = self.top();
+            self.push(member);
             while place > start && self.order(member, self.young[place - 1]).is_lt() {
                 self.young[place] = self.young[place - 1];
                 place -= 1;
