@@ -122,7 +122,7 @@ impl Support {
 /// A family whose cells are `[name, doubles...]`. Lanes and the MH tape use it without a heap.
 ///
 /// `parameters` are in the order of the constructor's arguments.
-pub trait Kernel: Sync {
+pub trait Kernel: Declared {
     /// Whether the constructor accepts `parameters`.
     fn accepts(&self, parameters: &[f64]) -> bool;
 
@@ -136,6 +136,11 @@ pub trait Kernel: Sync {
 
     /// It is NaN only if `x` is, which [`Family::log_density`] makes a fault.
     fn log_density(&self, parameters: &[f64], x: f64) -> f64;
+
+    /// Whether any double is a value to score, and is its own `x`.
+    fn takes_doubles(&self) -> bool {
+        self.encode(Value::float(0.5)) == Some(0.5)
+    }
 
     /// The log density of `value`, unless it or the parameters are wrong.
     fn score(&self, parameters: &[f64], value: Value) -> Option<f64> {

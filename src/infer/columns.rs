@@ -5,17 +5,18 @@ use crate::math::{Column, Elementary, Polynomial, fill_rows};
 /// Fills its second argument with a built-in's result for each row of its first.
 pub type ColumnFunction = fn(&[Column], &mut [f64]);
 
+macro_rules! each {
+    ([$($number:ident),*] => $result:expr) => {
+        |columns, results| {
+            if let &[$($number),*] = columns {
+                fill_rows([$($number),*], results, #[inline(always)] |[$($number),*]| $result);
+            }
+        }
+    };
+}
+
 /// What the built-in called `name` does to `count` arguments, of which one at least is a double.
 pub fn column_function(name: &str, count: usize) -> Option<ColumnFunction> {
-    macro_rules! each {
-        ([$($number:ident),*] => $result:expr) => {
-            |columns, results| {
-                if let &[$($number),*] = columns {
-                    fill_rows([$($number),*], results, #[inline(always)] |[$($number),*]| $result);
-                }
-            }
-        };
-    }
     Some(match (name, count) {
         ("+", 2) => each!([a, b] => a + b),
         ("-", 2) => each!([a, b] => a - b),
@@ -31,3 +32,17 @@ pub fn column_function(name: &str, count: usize) -> Option<ColumnFunction> {
         _ => return None,
     })
 }
+
+/// As [`column_function`], for a comparison of two numbers. Its result is 1 for true, and 0 for false.
+pub fn column_test(name: &str) -> Option<ColumnFunction> {
+    Some(match name {
+        "<" => each!([a, b] => f64::from(a < b)),
+        "<=" => each!([a, b] => f64::from(a <= b)),
+        ">" => each!([a, b] => f64::from(a > b)),
+        ">=" => each!([a, b] => f64::from(a >= b)),
+        _ => return None,
+    })
+}
+
+/// `if`, on the result of a [`column_test`].
+pub const COLUMN_SELECT: ColumnFunction = each!([test, yes, no] => if test != 0.0 { yes } else { no });

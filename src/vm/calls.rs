@@ -10,7 +10,8 @@ use crate::library;
 use crate::value::{Items, Tag, Value};
 
 /// The built-in that calls a keyword or a collection.
-static LOOK_UP: LazyLock<usize> = LazyLock::new(|| library::builtin_named("%invoke").expect("the library defines it"));
+pub(super) static LOOK_UP: LazyLock<usize> =
+    LazyLock::new(|| library::builtin_named("%invoke").expect("the library defines it"));
 
 impl Machine<'_> {
     /// Starts `function`, whose registers begin with `arguments`.

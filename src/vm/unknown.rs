@@ -1,5 +1,6 @@
 //! Lanes and traced values stand for numbers that the machine does not know. It may move them, but never look at one.
 
+use super::calls::LOOK_UP;
 use super::machine::Machine;
 use crate::compile::Kind;
 use crate::library;
@@ -80,6 +81,27 @@ impl Machine<'_> {
         operands.iter().enumerate().any(sees)
     }
 
+    /// The number of the built-in that the next instruction calls, and its arguments, unless an unknown hides them.
+    pub fn called_builtin(&mut self, operands: &[Value]) -> Option<(usize, Items)> {
+        let (number, arguments, spread) = match (&self.instruction().kind, operands) {
+            (&Kind::Builtin(number), _) => (number, operands, false),
+            (&Kind::Invoke { spread, .. }, [callee, arguments @ ..]) if callee.is(Tag::Builtin) => {
+                (callee.extra(), arguments, spread)
+            }
+            (&Kind::Invoke { spread: false, .. }, [callee, ..]) if !callee.is(Tag::Closure) => {
+                (*LOOK_UP, operands, false)
+            }
+            _ => return None,
+        };
+        let mut arguments = Items::from_slice(arguments);
+        if let Some(more) = spread.then(|| arguments.pop()).flatten() {
+            self.cx.heap.append_items(Some(more).filter(|more| more.is_sequential())?, &mut arguments).ok()?;
+            // An item that a list has dropped may have been its only unknown.
+            arguments.iter().any(|&argument| self.cx.heap.holds_unknown(argument)).then_some(())?;
+        }
+        library::registry()[number].accepts(arguments.len()).then_some((number, arguments))
+    }
+
     /// How much of operand `index` the next instruction looks at.
     pub fn sight(&self, operands: &[Value], index: usize) -> Sight {
         match self.instruction().kind {
@@ -94,6 +116,7 @@ impl Machine<'_> {
                 Tag::Builtin if !spread && index > 0 => {
                     builtin_sight(library::registry()[operands[0].extra()].name, &operands[1..], index - 1)
                 }
+                _ if !spread => builtin_sight("%invoke", operands, index),
                 _ => Sight::Whole,
             },
             Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Sight::Nothing,
@@ -111,7 +134,10 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
     let in_order = || arguments[0].is_sequential() || arguments[0].is_nil();
     let is_last = index + 1 == arguments.len();
     match (name, index) {
-        ("vector" | "list" | "identity" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) | ("get" | "nth", 2) => Nothing,
+        ("vector" | "list" | "identity" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) => Nothing,
+        ("get" | "nth" | "%invoke", 2) => Nothing,
+        ("%invoke", 0) => Surface,
+        ("%invoke", 1) if arguments[0].is(Tag::Keyword) => Surface,
         ("%holds-lazy?", _) if !arguments[0].is(Tag::Traced) => Nothing,
         ("conj", 1..) if in_order() => Nothing,
         ("assoc", 2..) if index.is_multiple_of(2) => Nothing,

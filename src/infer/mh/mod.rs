@@ -6,10 +6,13 @@
 //! change. `trace` works a move out by running the program, and `tape` works the same move out without.
 
 mod batch;
+mod batching;
+mod formula;
 mod joint;
 mod laplace;
 mod leap;
 mod proposal;
+mod readout;
 mod recorder;
 mod scale;
 mod structure;
@@ -48,13 +51,13 @@ struct Mh<'a> {
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     chain::run(job, report, |rng| {
         let mut trace = Trace::start(job, Particles::start(job, FIRST_PARTICLES, rng)?)?;
-        let tape = if job.options.allows(Shortcut::Tape) {
-            Tape::record(&mut trace, job.options.allows(Shortcut::Lanes))?
-        } else {
-            None
-        };
+        let tape = if job.options.allows(Shortcut::Tape) { record_tape(&mut trace)? } else { None };
         Ok(Mh { proposer: Proposer::new(&trace.sites), trace, tape, steps: 0, tape_failures: 0 })
     })
+}
+
+fn record_tape(trace: &mut Trace) -> Result<Option<Tape>> {
+    Tape::record(trace, trace.job.options.allows(Shortcut::Lanes))
 }
 
 impl Mh<'_> {
@@ -110,8 +113,7 @@ impl Chain for Mh<'_> {
             if self.tape_failures >= TAPE_FAILURES && 10 * self.tape_failures > self.steps {
                 self.tape = None;
             } else if accepted {
-                let batching = self.trace.job.options.allows(Shortcut::Lanes);
-                self.tape = Tape::record(&mut self.trace, batching)?;
+                self.tape = record_tape(&mut self.trace)?;
             }
         }
         if tuning {
@@ -123,10 +125,16 @@ impl Chain for Mh<'_> {
 
     #[inline]
     fn report(&mut self, record: &mut Record) -> Result<()> {
-        match &mut self.tape {
-            Some(tape) => tape.report(&mut self.trace, record),
-            None => self.trace.report(record),
+        let Some(tape) = &mut self.tape else { return self.trace.report(record) };
+        if tape.report(&mut self.trace, record)? {
+            return Ok(());
         }
+        // The program itself meets the fault, or gets past it.
+        self.trace.refresh()?;
+        self.trace.report_anew();
+        self.trace.report(record)?;
+        self.tape = record_tape(&mut self.trace)?;
+        Ok(())
     }
 
     fn work(&self) -> u64 {

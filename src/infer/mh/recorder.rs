@@ -2,18 +2,21 @@
 
 use rustc_hash::FxHashSet;
 
+use super::readout::Backlog;
 use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
-use crate::dist;
+use crate::dist::{self, Family, Kernel};
 use crate::fault::Result;
 use crate::infer::forward;
 use crate::library::{self, Purity};
-use crate::value::{Holds, Tag, Value};
+use crate::value::{Holds, Items, Tag, Value};
 use crate::vm::{Machine, Pause, Predicted, Sight};
 
 /// A run with more dependencies than this is not worth a tape's memory.
 const MOST_EDGES: usize = 1 << 23;
+/// These say the same of every number, and of every distribution of one family.
+const TESTS_OF_KIND: [&str; 7] = ["nil?", "some?", "number?", "sequential?", "vector?", "map?", "%record?"];
 
 struct Recorder<'m, 'a> {
     machine: &'m mut Machine<'a>,
@@ -23,8 +26,6 @@ struct Recorder<'m, 'a> {
     edges: Vec<(u32, u32)>,
     /// The nodes that make a distribution which is scored without them.
     bypassed: FxHashSet<u32>,
-    /// Each score that may go in a batch, with its family.
-    scores: Vec<(u32, u32)>,
 }
 
 impl Tape {
@@ -39,7 +40,6 @@ impl Tape {
             tape: Tape::default(),
             edges: Vec::new(),
             bypassed: FxHashSet::default(),
-            scores: Vec::new(),
         };
         let tape = recorder.run()?.then(|| recorder.finish(batching));
         trace.machine.mode.wary = false;
@@ -87,7 +87,12 @@ impl Recorder<'_, '_> {
             });
         }
         self.tape.inputs.extend_from_slice(inputs);
-        self.tape.nodes.push(Node { operation, inputs: start..self.tape.inputs.len() as u32, dependents: 0..0 });
+        self.tape.nodes.push(Node {
+            operation,
+            inputs: start..self.tape.inputs.len() as u32,
+            dependents: 0..0,
+            deferred: 0,
+        });
         self.tape.values.push(value);
         self.machine.floor = self.machine.cx.heap.top();
         Value::unknown(Tag::Traced, number)
@@ -104,8 +109,20 @@ impl Recorder<'_, '_> {
         let site = self.sites.get(place).ok_or_else(forward::unrepeatable)?;
         let traced = self.push(Operation::Draw(place as u32), &[self.input(dist)], site.value);
         self.tape.node_of_site.push(traced.bits() as u32);
-        self.machine.give(traced);
+        // The items of a short normal vector are mostly used one by one, as a regression's weights are.
+        let is_opened = site.kind.family().centre().is_some() && site.value.is(Tag::Vector);
+        let value = is_opened.then(|| self.open(traced, site.value.width())).flatten().unwrap_or(traced);
+        self.machine.give(value);
         Ok(None)
+    }
+
+    /// A vector of a node for each of the `count` items of the node `whole`.
+    fn open(&mut self, whole: Value, count: usize) -> Option<Value> {
+        let (length, nth) = (library::builtin_named("count")?, library::builtin_named("nth")?);
+        let length = self.apply(length, &[whole])?;
+        self.compute(Operation::SameValue, &[self.input(length)])?;
+        let items = (0..count).map(|at| self.apply(nth, &[whole, Value::int(at as i64)])).collect::<Option<Items>>()?;
+        Some(self.machine.cx.heap.vector(&items))
     }
 
     /// Records the instruction that would look at a traced value.
@@ -116,14 +133,14 @@ impl Recorder<'_, '_> {
             if operands[0].is(Tag::Traced) { self.tape.values[operands[0].bits() as usize] } else { operands[0] };
         let result = match self.machine.instruction().kind {
             Kind::Sample if first.is(Tag::Dist) => return self.draw(operands[0]),
-            Kind::Builtin(number) => self.apply(number, &inputs),
-            Kind::Invoke { spread: false, .. } if operands[0].is(Tag::Builtin) => {
-                self.apply(first.extra(), &inputs[1..])
+            Kind::Builtin(_) | Kind::Invoke { .. } => {
+                self.machine.called_builtin(&operands).and_then(|(number, arguments)| self.apply(number, &arguments))
             }
             Kind::Select => self.compute(Operation::Select, &inputs),
-            Kind::Observe => {
-                self.score(&inputs).or_else(|| self.compute(Operation::Observe, &inputs)).map(|_| Value::NIL)
-            }
+            Kind::Observe => self
+                .score(Operation::Score, &inputs)
+                .or_else(|| self.compute(Operation::Observe, &inputs))
+                .map(|_| Value::NIL),
             Kind::Factor => self.compute(Operation::Factor, &inputs).map(|_| Value::NIL),
             Kind::Condition => self.compute(Operation::Condition, &inputs).map(|_| Value::NIL),
             Kind::Branch(_) => {
@@ -148,13 +165,23 @@ impl Recorder<'_, '_> {
         self.machine.step_with(&operands)
     }
 
-    fn apply(&mut self, number: usize, inputs: &[Input]) -> Option<Value> {
-        let builtin = library::registry()[number];
-        (builtin.purity != Purity::Effect && builtin.accepts(inputs.len())).then_some(())?;
+    fn apply(&mut self, number: usize, arguments: &[Value]) -> Option<Value> {
+        let builtin = Some(library::registry()[number]).filter(|builtin| builtin.purity != Purity::Effect)?;
+        let inputs = &arguments.iter().map(|&argument| self.input(argument)).collect::<Vec<_>>()[..];
         match inputs {
             // Filling in a whole collection to pick one item would cost its length.
-            [collection, more @ ..] if collection.is_nested && matches!(builtin.name, "nth" | "get") => {
+            [collection, more @ ..] if collection.is_nested && matches!(builtin.name, "nth" | "get" | "%invoke") => {
                 self.compute(Operation::Pick(builtin), &[&[Input { is_nested: false, ..*collection }], more].concat())
+            }
+            [one] if TESTS_OF_KIND.contains(&builtin.name) && self.keeps_its_kind(one.value) => {
+                self.tape.compute(&mut self.machine.cx, Operation::Apply(builtin), inputs).ok()
+            }
+            // This is how `mem` asks whether it has no result yet.
+            [known, none] if builtin.name == "=" && none.value.is(Tag::Cell) && self.keeps_its_kind(known.value) => {
+                Some(Value::FALSE)
+            }
+            [_, _] if builtin.name == "%log-density" => {
+                self.score(Operation::LogDensity, inputs).or_else(|| self.compute(Operation::Apply(builtin), inputs))
             }
             [_, _] if builtin.name == "+" => self.compute(Operation::Arithmetic(Arithmetic::Add, builtin), inputs),
             [_, _] if builtin.name == "-" => self.compute(Operation::Arithmetic(Arithmetic::Subtract, builtin), inputs),
@@ -163,22 +190,29 @@ impl Recorder<'_, '_> {
         }
     }
 
-    /// Scores an observation straight from the parameters of its distribution, where a node made that of numbers.
-    fn score(&mut self, inputs: &[Input]) -> Option<Value> {
-        let maker = inputs[0].value.is(Tag::Traced).then_some(inputs[0].value.bits() as usize)?;
-        let (Node { operation: Operation::Apply(builtin), inputs: parameters, .. }, dist) =
-            (&self.tape.nodes[maker], self.tape.values[maker])
-        else {
-            return None;
+    /// The node that `value` stands for, if it is a call of a constructor, with the family that it makes.
+    fn maker(&self, value: Value) -> Option<(usize, &'static dyn Family)> {
+        let node = value.is(Tag::Traced).then_some(value.bits() as usize)?;
+        let Operation::Apply(builtin) = self.tape.nodes[node].operation else { return None };
+        Some((node, dist::family(self.tape.values[node]).filter(|family| family.name() == builtin.name)?))
+    }
+
+    /// Whether `value` is a node that any move leaves a number, or a distribution of one family.
+    fn keeps_its_kind(&self, value: Value) -> bool {
+        let is_number = |node: &Node| match node.operation {
+            Operation::Draw(place) => self.sites[place as usize].is_real(),
+            operation => matches!(operation, Operation::Arithmetic(..)),
         };
-        let family = dist::family(dist)
-            .filter(|family| family.name() == builtin.name && dist.width() == 1 + parameters.len())?;
-        let scored = self.compute(
-            Operation::Score(family.kernel()?),
-            &[&inputs[1..], &self.tape.inputs[indices(parameters)]].concat(),
-        )?;
+        value.is(Tag::Traced) && is_number(&self.tape.nodes[value.bits() as usize]) || self.maker(value).is_some()
+    }
+
+    /// Scores a value straight from the parameters of its distribution, where a node made that of numbers.
+    fn score(&mut self, operation: fn(&'static dyn Kernel) -> Operation, inputs: &[Input]) -> Option<Value> {
+        let (maker, family) = self.maker(inputs[0].value)?;
+        let parameters = &self.tape.inputs[indices(&self.tape.nodes[maker].inputs)];
+        let kernel = family.kernel().filter(|_| self.tape.values[maker].width() == 1 + parameters.len())?;
+        let scored = self.compute(operation(kernel), &[&inputs[1..], parameters].concat())?;
         self.bypassed.insert(maker as u32);
-        self.scores.push((scored.bits() as u32, dist.extra() as u32));
         Some(scored)
     }
 
@@ -188,15 +222,23 @@ impl Recorder<'_, '_> {
         self.edges.retain(|edge| !self.bypassed.contains(&edge.1));
         self.edges.sort_unstable();
         self.edges.dedup();
-        if batching && !self.scores.is_empty() {
-            self.tape.batch_scores(&self.machine.cx.heap, &self.scores, &mut self.edges);
+        if batching {
+            self.tape.batch_scores(&mut self.machine.cx, &mut self.edges);
             self.edges.sort_unstable();
         }
+        let mut is_urgent: Vec<bool> = self.tape.nodes.iter().map(|node| node.operation.decides_moves()).collect();
+        self.edges.iter().rev().for_each(|edge| is_urgent[edge.0 as usize] |= is_urgent[edge.1 as usize]);
         for edges in self.edges.chunk_by(|a, b| a.0 == b.0) {
-            let start = self.tape.dependents.len() as u32;
-            self.tape.dependents.extend(edges.iter().map(|edge| edge.1));
-            self.tape.nodes[edges[0].0 as usize].dependents = start..self.tape.dependents.len() as u32;
+            let (dependents, node) = (&mut self.tape.dependents, &mut self.tape.nodes[edges[0].0 as usize]);
+            let mut add = |urgent: bool| {
+                let start = dependents.len() as u32;
+                dependents.extend(edges.iter().map(|edge| edge.1).filter(|&next| is_urgent[next as usize] == urgent));
+                start..dependents.len() as u32
+            };
+            let (urgent, deferred) = (add(true), add(false));
+            (node.dependents, node.deferred) = (urgent.start..deferred.end, deferred.start);
         }
+        self.tape.backlog = Backlog::among(self.tape.nodes.len());
         self.tape.pending = vec![0; self.tape.nodes.len().div_ceil(64)];
         self.tape
     }

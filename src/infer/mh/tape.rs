@@ -1,15 +1,15 @@
 //! A run as a graph of what depends on its draws, on which a move recomputes only what it changes.
 //!
 //! Wherever the run's course hangs on a draw there is a guard. A move that fails one, or that faults, is left to the trace.
+//! What bears on no weight and no guard waits for `readout`.
 
 use std::ops::Range;
 
-use super::batch::Batch;
+use super::batch::{Batch, TILE_ROWS, Tile};
 use super::proposal::{Proposer, Revision};
+use super::readout::Backlog;
 use super::trace::{self, Kind, Site, Trace};
 use crate::dist::{self, Kernel};
-use crate::fault::Result;
-use crate::infer::chain::Record;
 use crate::library::{Builtin, Context};
 use crate::random::Rng;
 use crate::value::{Heap, Items, Tag, Value};
@@ -26,8 +26,15 @@ pub enum Operation {
     /// `+`, `-` or `*` on two operands, done in place when they are doubles.
     Arithmetic(Arithmetic, &'static Builtin),
     Select,
+    /// `observe*`, with the inputs of a `Score`.
+    LogDensity(&'static dyn Kernel),
     /// The log weight of the batch with this number.
     Batch(u32),
+    /// The log weight of one row of a batch. The rows that a move changes are scored together, at its end.
+    Row {
+        batch: u32,
+        row: u32,
+    },
     /// These four are log weights. The first takes the value and then the parameters, and makes no distribution.
     Score(&'static dyn Kernel),
     Observe,
@@ -51,6 +58,16 @@ pub struct Node {
     pub operation: Operation,
     pub inputs: Range<u32>,
     pub dependents: Range<u32>,
+    /// Where those of its dependents start that can wait for a report. Each part is in the order of the run.
+    pub deferred: u32,
+}
+
+impl Operation {
+    /// Whether a move needs it for its own sake, and not only for what depends on it.
+    pub fn decides_moves(self) -> bool {
+        use Operation::*;
+        !matches!(self, Apply(_) | Pick(_) | Arithmetic(..) | Select | LogDensity(_) | Predict(_))
+    }
 }
 
 /// An operand, which may be traced itself or hold traced values that are to be filled in.
@@ -73,10 +90,11 @@ pub struct Tape {
     pub(super) tiles: Vec<f64>,
     /// A bit for each node that the present move has yet to recompute.
     pub(super) pending: Vec<u64>,
+    /// The batches that have rows due.
+    due: Vec<u32>,
     old_values: Vec<(u32, Value)>,
     new_sites: Vec<(u32, Site)>,
-    /// The predictions that have changed since they were reported, or none if all may have.
-    unreported: Option<Vec<u32>>,
+    pub(super) backlog: Backlog,
 }
 
 /// Why a move has stopped short.
@@ -104,6 +122,13 @@ impl Tape {
         }
     }
 
+    #[inline(always)]
+    fn apply<const N: usize>(&self, cx: &mut Context, builtin: &Builtin, inputs: [Input; N]) -> Result<Value, Halt> {
+        let mut arguments = [Value::NIL; N];
+        arguments.iter_mut().zip(inputs).for_each(|(argument, input)| *argument = self.read(&mut cx.heap, input));
+        (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown)
+    }
+
     /// The value of a node that is no draw. That of a guard is what it saw.
     #[inline(always)]
     pub(super) fn compute(&self, cx: &mut Context, operation: Operation, inputs: &[Input]) -> Result<Value, Halt> {
@@ -118,13 +143,17 @@ impl Tape {
                     (_, None) => (builtin.run)(cx, &[a, b]).map_err(|_| Halt::Unknown),
                 };
             }
-            (Operation::Score(kernel), [value, parameters @ ..]) => {
+            (Operation::Score(kernel) | Operation::LogDensity(kernel), [value, parameters @ ..]) => {
                 let mut numbers = [0.0; 3];
                 for (number, &parameter) in numbers.iter_mut().zip(parameters) {
                     let parameter = self.read(heap, parameter);
                     *number = heap.number(parameter).ok_or(Halt::Unknown)?;
                 }
-                kernel.score(&numbers, self.read(heap, *value))
+                let log_density = kernel.score(&numbers, self.read(heap, *value));
+                if let Operation::LogDensity(_) = operation {
+                    return log_density.filter(|number| !number.is_nan()).map(Value::float).ok_or(Halt::Unknown);
+                }
+                log_density
             }
             (Operation::Pick(builtin), &[collection, key]) => {
                 let (collection, key) = (collection.value, self.read(heap, key));
@@ -136,8 +165,14 @@ impl Tape {
                 return Ok(self.read(&mut cx.heap, Input { value: item, is_nested: item.is_compound() }));
             }
             (Operation::Apply(builtin) | Operation::Pick(builtin), _) => {
-                let arguments: Items = inputs.iter().map(|&input| self.read(heap, input)).collect();
-                let result = (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown)?;
+                let result = match *inputs {
+                    [a] => self.apply(cx, builtin, [a]),
+                    [a, b] => self.apply(cx, builtin, [a, b]),
+                    _ => {
+                        let arguments: Items = inputs.iter().map(|&input| self.read(heap, input)).collect();
+                        (builtin.run)(cx, &arguments).map_err(|_| Halt::Unknown)
+                    }
+                }?;
                 return Ok(if matches!(operation, Operation::Pick(_)) {
                     self.fill(&mut cx.heap, result)
                 } else {
@@ -170,22 +205,26 @@ impl Tape {
     #[inline]
     pub fn try_move(&mut self, trace: &mut Trace, proposer: &mut Proposer, least: f64, rng: &mut Rng) -> Option<f64> {
         let Some(reach) = proposer.reach(&trace.sites) else { return Some(f64::NEG_INFINITY) };
-        let (top, unreported) = (trace.machine.cx.heap.top(), self.unreported.as_ref().map_or(0, Vec::len));
+        let top = trace.machine.cx.heap.top();
         let revised = &self.node_of_site[reach.start..reach.end.min(self.node_of_site.len())];
         revised.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
         let words = revised[0] as usize / 64..revised[revised.len() - 1] as usize / 64 + 1;
-        let outcome = self.propagate(trace, proposer, reach, words, rng);
+        let mut outcome = self.propagate(trace, proposer, reach, words, rng);
+        while let Some(batch) = self.due.pop() {
+            outcome = outcome.and_then(|log_ratio| Ok(log_ratio + self.score_due(batch as usize, trace)?));
+            self.batches[batch as usize].due.clear();
+        }
         trace.work += 150 + 20 * self.old_values.len() as u64 + 60 * self.new_sites.len() as u64;
         let accepted = matches!(outcome, Ok(log_ratio) if log_ratio >= least);
         if accepted {
             self.new_sites.drain(..).for_each(|(place, site)| trace.sites[place as usize] = site);
-            self.old_values.clear();
+            for (node, _) in self.old_values.drain(..) {
+                self.backlog.add_dependents(&self.nodes[node as usize], &self.dependents);
+            }
             trace.mark_stale();
-            self.unreported.take_if(|unreported| unreported.len() > 2 * self.predictions.len());
         } else {
             self.old_values.drain(..).for_each(|(node, value)| self.values[node as usize] = value);
             self.new_sites.clear();
-            self.unreported.iter_mut().for_each(|changed| changed.truncate(unreported));
             trace.machine.cx.heap.release(top);
         }
         match outcome {
@@ -225,7 +264,8 @@ impl Tape {
             if !old.same(value) {
                 self.values[number] = value;
                 self.old_values.push((number as u32, old));
-                let dependents = &self.dependents[indices(&self.nodes[number].dependents)];
+                let node = &self.nodes[number];
+                let dependents = &self.dependents[indices(&(node.dependents.start..node.deferred))];
                 dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
                 end = dependents.last().map_or(end, |&last| end.max(last as usize / 64 + 1));
             }
@@ -260,12 +300,19 @@ impl Tape {
             self.new_sites.push((place, site));
             return Ok(site.value);
         }
-        let value = if let Operation::Batch(batch) = *operation {
-            let batch = &self.batches[batch as usize];
-            trace.work += batch.work();
-            weighed(batch.log_weight(&self.values, &mut self.tiles))?
-        } else {
-            self.compute(cx, *operation, inputs)?
+        let value = match *operation {
+            Operation::Batch(batch) => {
+                let batch = &self.batches[batch as usize];
+                trace.work += batch.work(batch.scores.len());
+                weighed(batch.log_weight(cx, &self.values, &mut self.tiles))?
+            }
+            Operation::Row { batch, row } => {
+                let due = &mut self.batches[batch as usize].due;
+                self.due.extend(due.is_empty().then_some(batch));
+                due.push(row);
+                old
+            }
+            operation => self.compute(cx, operation, inputs)?,
         };
         match *operation {
             Operation::Batch(_) | Operation::Score(_) | Operation::Observe | Operation::Factor => {
@@ -274,31 +321,25 @@ impl Tape {
             Operation::SameTruth | Operation::SameValue => {
                 return cx.heap.identical(value, old, &mut 256).then_some(old).ok_or(Halt::Unknown);
             }
-            Operation::Predict(prediction) => self.unreported.iter_mut().for_each(|changed| changed.push(prediction)),
             _ => {}
         }
         Ok(value)
     }
 
-    #[inline]
-    pub fn report(&mut self, trace: &mut Trace, record: &mut Record) -> Result<()> {
-        let heap = &mut trace.machine.cx.heap;
-        let top = heap.top();
-        let mut changed = self.unreported.take();
-        if let Some(changed) = &mut changed {
-            for prediction in changed.drain(..) {
-                let value = self.fill(heap, self.predictions[prediction as usize].value);
-                record.update(prediction as usize, heap.export(value)?);
+    /// Scores the rows of a batch that are due, and gives the change in their log weight.
+    fn score_due(&mut self, batch: usize, trace: &mut Trace) -> Result<f64, Halt> {
+        let (batch, mut change) = (&self.batches[batch], 0.0);
+        trace.work += batch.work(batch.due.len());
+        for rows in batch.due.chunks(TILE_ROWS) {
+            let scores = batch.log_weights(Tile::Chosen(rows), &mut trace.machine.cx, &self.values, &mut self.tiles);
+            for (&row, &score) in rows.iter().zip(scores.ok_or(Halt::Unknown)?) {
+                let node = batch.scores[row as usize];
+                let old = std::mem::replace(&mut self.values[node as usize], weighed(Some(score))?);
+                self.old_values.push((node, old));
+                change += score - old.as_float().unwrap_or(0.0);
             }
-        } else {
-            let filled: Vec<_> =
-                self.predictions.iter().map(|&one| Predicted { value: self.fill(heap, one.value), ..one }).collect();
-            record.splice(0..usize::MAX, trace::export(heap, filled.into_iter())?.into_iter());
         }
-        self.unreported = Some(changed.unwrap_or_default());
-        heap.release(top);
-        trace.report_anew();
-        Ok(())
+        Ok(change)
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {

@@ -40,6 +40,10 @@ impl Kind {
     pub fn of(heap: &Heap, dist: Value) -> Kind {
         Kind(dist.extra() as u16, matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Interval(..)))
     }
+
+    pub fn family(self) -> &'static dyn dist::Family {
+        dist::numbered(self.0.into())
+    }
 }
 
 impl Site {

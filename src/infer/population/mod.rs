@@ -297,24 +297,23 @@ impl<'a> Population<'a> {
     fn collect(&mut self, cohorts: &mut [Cohort]) {
         let Population { schedule, trellis, ledger, best, .. } = self;
         let tiny = self.job.options.nursery;
-        if trellis.size() > self.collect_trellis_at {
+        // A filter has no history, but its tables of probabilities pile up there.
+        let tables = if self.plan.filtering { trellis.probabilities.len() } else { 0 };
+        let is_store_due = self.store.size() + tables > self.collect_store_at;
+        // Most particles leave no descendant, and what they predicted need not be copied.
+        let holds_garbage = is_store_due && self.log.sampled && trellis.has_stored_value;
+        if trellis.size() > self.collect_trellis_at || holds_garbage {
             trellis.drop_dead(|visit| {
-                schedule
-                    .cohorts_mut()
-                    .chain(&mut *cohorts)
-                    .flat_map(Cohort::nodes_mut)
-                    .chain([&mut *best])
-                    .for_each(visit)
+                let live = schedule.cohorts_mut().chain(&mut *cohorts);
+                live.flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)
             });
             self.collect_trellis_at = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
         }
-        // A filter has no history, but its tables of probabilities pile up there.
-        let tables = if self.plan.filtering { trellis.probabilities.len() } else { 0 };
-        if self.store.size() + tables <= self.collect_store_at {
+        if !is_store_due {
             return;
         }
         // What is live waits in the annex, so that the store's own memory is used again.
-        let mut roots = 0;
+        let mut roots = if holds_garbage { trellis.size() } else { 0 };
         self.annex.continue_from(Store::none());
         self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut self.annex, |keep| {
             let notes = trellis.stored_values();

@@ -24,7 +24,7 @@ pub struct Trellis {
     /// In the order of their edges.
     pub notes: Vec<Note>,
     /// Most predictions are numbers or keywords, which collecting the store need not visit.
-    has_stored_value: bool,
+    pub has_stored_value: bool,
     /// Each with the number of edges that were there before it.
     bundles: Vec<(usize, Bundle)>,
     stretches: Vec<Stretch>,

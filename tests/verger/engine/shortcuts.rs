@@ -288,6 +288,9 @@ const USES: &[&str] = &[
     "[(add [x 1] [y x] 3) (sub [x 2]) (sub [x] [1] [x]) (add [1e17 x] [y 1]) (mul [x y] [y 2]) (dot [x y] [x y])]",
     "[(observe* (mvn [x 1] [[2 0.5] [0.5 1]]) [0 y]) (observe* (multivariate-t 3 (list y x) [[1 0] [0 2]]) [1 2])]",
     "(let [d (mvn [x y] [[1 0] [0 1]])] [(:mean d) (mean d) (observe* (mvn [0 y] [[(exp x) 0] [0 1]]) [1 1])])",
+    "(let [v [x y], m {:a x :b [y]}, k (if (pos? x) :a :b)] [(v 1) (m :a) (m :c y) ((m :b) 0) (k m) (m k) (v (if (pos? y) 0 1))])",
+    "[(apply max [x y 0]) (apply + 1 (map abs [x y])) (apply vector (rest [x 1 2])) (apply - (drop 1 [x y])) (max 0 x)]",
+    "[(sum [x y]) (sum [[x] [y]]) (nil? (+ x 1)) (number? (* x y)) (vector? x) (observe* (normal x 2) y)]",
     "(loop [n 0, z (abs x)] (if (< z 0.1) [n z] (recur (inc n) (/ z 2))))",
 ];
 
@@ -339,22 +342,60 @@ const ROWS: &[&str] = &[
     "(let [mean (+ a (* b x))] (observe (normal mean sd) y) (predict :mean mean) (factor (- (abs mean))))",
     "(observe (normal (+ (if (sample (flip 0.2)) a 0) (* b x)) sd) y)",
     "(when (< (* x b) 1) (observe (student-t 4) (/ (- y a) sd)))",
+    "(observe (normal (dot [a b] [1 x]) sd) y) (observe (normal (apply + (map * [a b sd] [x y 1])) 9) 0)",
+    "(observe (normal (sum [(* a x) b]) sd) y) (observe (normal ([a b] 1) 9) ({:x x} :x))",
+    "(observe (normal (* a (max 0 (+ b x))) (hypot sd (sin (* a x)))) y)",
+    "(observe (normal (if (< x a) b 2) sd) y) (observe (normal x 3) (min a y))",
+    "(factor (log (+ (exp (observe* (normal a sd) y)) (exp (observe* (laplace b 1) y)))))",
+    "(factor (* -0.5 (pow (- y (* a x)) 2))) (predict :root (sqrt (abs (* b x))))",
 ];
+
+/// Rows with effects by group, and by group and kind. The last two have too few rows for each pair to be a batch.
+const EFFECTS: [&str; 4] = [
+    "(normal (+ (group (mod t 30)) (* b x)) sd)",
+    "(normal (+ (group (mod t 3)) (kind (mod t 2))) sd)",
+    "(normal (* (group (mod t 29)) (+ x (kind (mod t 31)))) sd)",
+    "(uniform-continuous (- (- (abs (group (mod t 29)))) 2.5 sd) (+ (abs (kind (mod t 31))) 2.9 (* b b)))",
+];
+
+#[test]
+fn rows_with_effects_of_their_own_give_the_chain_that_plain_runs_do() {
+    for row in EFFECTS {
+        assert_tape_makes_the_plain_chain(&format!(
+            "(let [[b slope] (sample (mvn [0 0] [[1 0.5] [0.5 1]])), sd (sample (gamma 2 2))
+                   group (mem (fn [_] (sample (normal slope 1)))), kind (mem (fn [_] (sample (normal 0 1))))]
+               (doseq [t (range 800) :let [x (cos t)]] (observe {row} (+ x (* 2 (sin (* t t))))))
+               [b sd (group 0) (kind 1)])"
+        ));
+    }
+}
+
+#[test]
+fn a_fault_in_what_only_a_prediction_needs_is_reported() {
+    let model = compile("(let [x (sample (normal 0 1))] (predict :item (nth [:a :b :c] (long (abs x)))))");
+    let options = Options { samples: Some(20_000), chains: Some(1), warmup: Some(0), ..on(Backend::Mh) };
+    let fault = model.infer(&options, &()).unwrap_err();
+    assert!(fault.message.contains("out of range"), "{fault}");
+}
+
+fn assert_tape_makes_the_plain_chain(text: &str) {
+    let model = compile(text);
+    let [fast, plain] = [vec![], vec![Shortcut::Tape]].map(|disabled| {
+        let sizes = Options { samples: Some(400), chains: Some(1), warmup: Some(400), ..on(Backend::Mh) };
+        let draws = infer(&model, &Options { disabled, draws: true, ..sizes }).draws.unwrap();
+        Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
+    });
+    assert!(is_close(&fast, &plain), "{text}");
+}
 
 #[test]
 fn rows_scored_as_columns_give_the_chain_that_plain_runs_do() {
     for row in ROWS {
-        let model = compile(&format!(
+        assert_tape_makes_the_plain_chain(&format!(
             "(let [a (sample (normal 0 1)), b (sample (normal 0 1)), sd (sample (gamma 2 2))]
                (doseq [t (range 70) :let [x (cos t), y (+ x (* 2 (sin (* t t))))]] {row})
                [a b sd])"
         ));
-        let [fast, plain] = [vec![], vec![Shortcut::Tape]].map(|disabled| {
-            let sizes = Options { samples: Some(400), chains: Some(1), warmup: Some(400), ..on(Backend::Mh) };
-            let draws = infer(&model, &Options { disabled, draws: true, ..sizes }).draws.unwrap();
-            Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
-        });
-        assert!(is_close(&fast, &plain), "{row}");
     }
 }
 

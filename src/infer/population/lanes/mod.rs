@@ -41,7 +41,7 @@ struct Lanes {
 /// What is left to do after an instruction on lanes.
 enum Then {
     GoOn,
-    /// Each row has its own result, which is no double.
+    /// Each row has its own result, and not all are doubles.
     Part(Vec<Value>),
     /// Each row has to do the instruction alone.
     Scatter,
@@ -193,10 +193,13 @@ impl Worker<'_> {
         posted
     }
 
-    /// Finishes the instruction with each row's result, and parks the rows of each result as a block.
+    /// Finishes the instruction with each row's result, and parks the rows of each result as a block. Those whose
+    /// results are doubles, as under `(max 0 x)`, stay together.
     fn part(&mut self, mut lanes: Lanes, results: &[Value]) -> Result<()> {
-        let mut groups: IndexMap<Identity, Vec<u32>, FxBuildHasher> = IndexMap::default();
-        results.iter().zip(0..).for_each(|(result, row)| groups.entry(result.identity()).or_default().push(row));
+        let mut groups: IndexMap<Option<Identity>, Vec<u32>, FxBuildHasher> = IndexMap::default();
+        for (result, row) in results.iter().zip(0..) {
+            groups.entry((!result.is(Tag::Float)).then(|| result.identity())).or_default().push(row);
+        }
         lanes.settle();
         let run = self.machine.freeze(Resume::Across);
         self.for_each_branch(groups.into_iter(), |worker, (result, rows), earlier| {
@@ -204,8 +207,10 @@ impl Worker<'_> {
             let block = *cohort.block.take().unwrap_or_default();
             worker.machine.thaw(run, cohort.odometer);
             worker.machine.predictions().extend_from_slice(earlier);
-            worker.machine.give(result.value());
-            worker.park_lanes(Lanes::new(cohort, block), Stop::Parted, Value::NIL);
+            let mut part = Lanes::new(cohort, block);
+            let doubles = || rows.iter().filter_map(|&row| results[row as usize].as_float()).collect();
+            worker.machine.give(result.map_or_else(|| part.lane(doubles()), Identity::value));
+            worker.park_lanes(part, Stop::Parted, Value::NIL);
             Ok(())
         })
     }

@@ -20,11 +20,10 @@ impl Worker<'_> {
         }
         let operands = self.machine.operands();
         let then = match (&self.machine.instruction().kind, operands.as_slice()) {
-            (&Kind::Builtin(number), arguments) => self.apply(lanes, number, arguments),
-            (Kind::Invoke { spread: false, .. }, [callee, arguments @ ..]) if callee.is(Tag::Builtin) => {
-                let accepted = library::registry()[callee.extra()].accepts(arguments.len());
-                accepted.then(|| self.apply(lanes, callee.extra(), arguments)).flatten()
-            }
+            (Kind::Builtin(_) | Kind::Invoke { .. }, _) => self
+                .machine
+                .called_builtin(&operands)
+                .and_then(|(number, arguments)| self.apply(lanes, number, &arguments)),
             (Kind::Observe, &[dist, value]) => {
                 self.log_densities(lanes, dist, value).map_or(Ok(None), |added| self.weigh(lanes, added, value))?
             }
@@ -99,9 +98,8 @@ impl Worker<'_> {
     fn log_densities(&mut self, lanes: &Lanes, dist: Value, value: Value) -> Option<Vec<f64>> {
         let Some(kernel) = kernel_of(dist) else { return self.score_vectors(lanes, dist, value) };
         let heap = &self.machine.cx.heap;
-        let takes_doubles = || kernel.encode(Value::float(0.5)) == Some(0.5);
         let x = if value.is(Tag::Lane) {
-            lanes.column(heap, value).filter(|_| takes_doubles())
+            lanes.column(heap, value).filter(|_| kernel.takes_doubles())
         } else {
             kernel.encode(value).map(Column::Same)
         };

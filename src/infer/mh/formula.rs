@@ -1,0 +1,157 @@
+//! Spells out one weight of a tape as a formula of numbers, which goes through each node that nothing else reads.
+
+use super::batch::{Step, number};
+use super::tape::{Operation, Tape, indices};
+use crate::dist::Kernel;
+use crate::infer::columns::{COLUMN_SELECT, column_function, column_test};
+use crate::library::Builtin;
+use crate::value::{Heap, Items, Tag, Value};
+
+/// The most terms in a formula.
+const LONGEST: usize = 512;
+
+/// A term of one row's formula, in postfix order.
+#[derive(Clone, Copy)]
+pub enum Leaf {
+    Constant(f64),
+    Node(u32),
+    /// With its name, and the number of its arguments.
+    Step(&'static str, Step, usize),
+}
+
+impl Leaf {
+    /// What the leaves in one place of a batch have in common.
+    pub fn kind(&self) -> (&'static str, usize) {
+        match *self {
+            Leaf::Constant(_) => ("", 0),
+            Leaf::Node(_) => ("", 1),
+            Leaf::Step(name, _, count) => (name, count),
+        }
+    }
+}
+
+pub struct Formula<'a> {
+    tape: &'a Tape,
+    heap: &'a Heap<'a>,
+    /// How many nodes read each.
+    readers: &'a [u32],
+    pub leaves: Vec<Leaf>,
+    /// The nodes that it stands for.
+    pub inner: Vec<u32>,
+}
+
+impl<'a> Formula<'a> {
+    pub fn on(tape: &'a Tape, heap: &'a Heap<'a>, readers: &'a [u32]) -> Formula<'a> {
+        Formula { tape, heap, readers, leaves: Vec::new(), inner: Vec::new() }
+    }
+
+    /// Makes it the formula of `node`, if that is a weight and has one.
+    pub fn spell_weight(&mut self, node: usize) -> Option<()> {
+        self.leaves.clear();
+        self.inner.clear();
+        match self.tape.nodes[node].operation {
+            Operation::Score(kernel) => self.density(kernel, &self.inputs(node)),
+            Operation::Factor => self.spell(self.inputs(node)[0]).filter(|()| !self.inner.is_empty()),
+            _ => None,
+        }
+    }
+
+    fn inputs(&self, node: usize) -> Items {
+        self.tape.inputs[indices(&self.tape.nodes[node].inputs)].iter().map(|input| input.value).collect()
+    }
+
+    /// The node that `value` stands for, if only one reads it.
+    fn private(&self, value: Value) -> Option<usize> {
+        value.is(Tag::Traced).then_some(value.bits() as usize).filter(|&node| self.readers[node] == 1)
+    }
+
+    fn spell(&mut self, value: Value) -> Option<()> {
+        (self.leaves.len() + self.inner.len() < LONGEST).then_some(())?;
+        if !value.is(Tag::Traced) {
+            self.leaves.push(Leaf::Constant(self.heap.number(value)?));
+            return Some(());
+        }
+        let (leaves, inner) = (self.leaves.len(), self.inner.len());
+        if self.private(value).and_then(|node| self.go_through(node)).is_none() {
+            number(self.tape.values[value.bits() as usize])
+                .filter(|_| self.leaves.len() + self.inner.len() < LONGEST)?;
+            self.leaves.truncate(leaves);
+            self.inner.truncate(inner);
+            self.leaves.push(Leaf::Node(value.bits() as u32));
+        }
+        Some(())
+    }
+
+    /// Exact arithmetic has faults and results of its own, so only a node that gives a double or picks a number is opened.
+    fn go_through(&mut self, node: usize) -> Option<()> {
+        let (inputs, is_double) = (self.inputs(node), self.tape.values[node].is(Tag::Float));
+        self.inner.push(node as u32);
+        match self.tape.nodes[node].operation {
+            Operation::Select => {
+                self.test(inputs[0])?;
+                self.call("if", Step::Function(COLUMN_SELECT), &inputs[1..], 3)
+            }
+            Operation::LogDensity(kernel) => self.density(kernel, &inputs),
+            Operation::Apply(builtin) | Operation::Arithmetic(_, builtin)
+                if is_double || matches!(builtin.name, "max" | "min") =>
+            {
+                self.builtin(builtin, &inputs)
+            }
+            _ => None,
+        }
+    }
+
+    fn builtin(&mut self, builtin: &'static Builtin, inputs: &[Value]) -> Option<()> {
+        let items = |collection: Value| {
+            let is_short =
+                collection.is_sequential() && self.heap.length(collection).is_some_and(|length| length < LONGEST);
+            is_short.then(|| self.heap.walk(collection).collect::<Items>())
+        };
+        match (builtin.name, inputs) {
+            ("+", [_, _, _, ..]) => self.sum(inputs.len(), |formula, at| formula.spell(inputs[at])),
+            ("dot", &[a, b]) => {
+                let (a, b) = items(a).zip(items(b)).filter(|(a, b)| a.len() == b.len())?;
+                self.sum(a.len(), |formula, at| formula.call("*", arithmetic("*")?, &[a[at], b[at]], 2))
+            }
+            (name, _) => {
+                let step = column_function(name, inputs.len()).map_or(Step::Call(builtin), Step::Function);
+                self.call(name, step, inputs, inputs.len())
+            }
+        }
+    }
+
+    /// A step on `count` columns, of which `inputs` are the last.
+    fn call(&mut self, name: &'static str, step: Step, inputs: &[Value], count: usize) -> Option<()> {
+        inputs.iter().try_for_each(|&input| self.spell(input))?;
+        self.leaves.push(Leaf::Step(name, step, count));
+        Some(())
+    }
+
+    fn sum(&mut self, count: usize, term: impl Fn(&mut Self, usize) -> Option<()>) -> Option<()> {
+        (count > 0).then(|| term(self, 0))??;
+        (1..count).try_for_each(|at| term(self, at).and_then(|()| self.call("+", arithmetic("+")?, &[], 2)))
+    }
+
+    fn test(&mut self, value: Value) -> Option<()> {
+        let node = self.private(value)?;
+        let (Operation::Apply(builtin), &[a, b]) = (self.tape.nodes[node].operation, &self.inputs(node)[..]) else {
+            return None;
+        };
+        self.inner.push(node as u32);
+        self.call(builtin.name, Step::Function(column_test(builtin.name)?), &[a, b], 2)
+    }
+
+    /// `inputs` are the value and then the parameters.
+    fn density(&mut self, kernel: &'static dyn Kernel, inputs: &[Value]) -> Option<()> {
+        if inputs[0].is(Tag::Traced) {
+            kernel.takes_doubles().then(|| self.spell(inputs[0]))??;
+        } else {
+            self.leaves.push(Leaf::Constant(kernel.encode(inputs[0])?));
+        }
+        self.call(kernel.name(), Step::Density(kernel), &inputs[1..], inputs.len())
+    }
+}
+
+fn arithmetic(name: &str) -> Option<Step> {
+    column_function(name, 2).map(Step::Function)
+}
