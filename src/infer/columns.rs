@@ -5,6 +5,9 @@ use crate::math::{Column, Elementary, Polynomial, fill_rows};
 /// Fills its second argument with a built-in's result for each row of its first.
 pub type ColumnFunction = fn(&[Column], &mut [f64]);
 
+/// These say the same of every number, and of every distribution of one family.
+pub const TESTS_OF_KIND: [&str; 7] = ["nil?", "some?", "number?", "sequential?", "vector?", "map?", "%record?"];
+
 macro_rules! each {
     ([$($number:ident),*] => $result:expr) => {
         |columns, results| {

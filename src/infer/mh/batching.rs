@@ -119,7 +119,10 @@ impl Tape {
             {
                 let batch = rows.batch();
                 let log_weight = batch.log_weight(cx, &self.values, &mut self.tiles);
-                match log_weight.filter(|log_weight| log_weight.is_finite()) {
+                // A batch hands a function doubles for whole numbers, which must make no difference to it.
+                let recorded = rows.scores.iter().filter_map(|&score| self.values[score as usize].as_float());
+                let (sum, size) = recorded.fold((0.0, 1.0), |(sum, size), one| (sum + one, size + one.abs()));
+                match log_weight.filter(|log_weight| (log_weight - sum).abs() < 1e-9 * size) {
                     Some(log_weight) if is_whole => self.place_whole(rows, log_weight, &mut added),
                     Some(_) => self.place_by_row(rows, &mut added),
                     None => continue,

@@ -14,6 +14,7 @@ mod leap;
 mod proposal;
 mod readout;
 mod recorder;
+mod repeats;
 mod scale;
 mod structure;
 mod tape;

@@ -3,11 +3,13 @@
 use rustc_hash::FxHashSet;
 
 use super::readout::Backlog;
+use super::repeats::Repeats;
 use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
 use crate::dist::{self, Family, Kernel};
 use crate::fault::Result;
+use crate::infer::columns::TESTS_OF_KIND;
 use crate::infer::forward;
 use crate::library::{self, Purity};
 use crate::value::{Holds, Items, Tag, Value};
@@ -15,9 +17,6 @@ use crate::vm::{Machine, Pause, Predicted, Sight};
 
 /// A run with more dependencies than this is not worth a tape's memory.
 const MOST_EDGES: usize = 1 << 23;
-/// These say the same of every number, and of every distribution of one family.
-const TESTS_OF_KIND: [&str; 7] = ["nil?", "some?", "number?", "sequential?", "vector?", "map?", "%record?"];
-
 struct Recorder<'m, 'a> {
     machine: &'m mut Machine<'a>,
     sites: &'m [Site],
@@ -26,6 +25,7 @@ struct Recorder<'m, 'a> {
     edges: Vec<(u32, u32)>,
     /// The nodes that make a distribution which is scored without them.
     bypassed: FxHashSet<u32>,
+    repeats: Repeats,
 }
 
 impl Tape {
@@ -40,6 +40,7 @@ impl Tape {
             tape: Tape::default(),
             edges: Vec::new(),
             bypassed: FxHashSet::default(),
+            repeats: Repeats::default(),
         };
         let tape = recorder.run()?.then(|| recorder.finish(batching));
         trace.machine.mode.wary = false;
@@ -94,19 +95,25 @@ impl Recorder<'_, '_> {
             deferred: 0,
         });
         self.tape.values.push(value);
+        self.repeats.note_node();
         self.machine.floor = self.machine.cx.heap.top();
         Value::unknown(Tag::Traced, number)
     }
 
-    /// Adds a node, unless it cannot be computed.
+    /// Finds or adds a node, unless it cannot be computed.
     fn compute(&mut self, operation: Operation, inputs: &[Input]) -> Option<Value> {
-        let value = self.tape.compute(&mut self.machine.cx, operation, inputs).ok()?;
-        Some(self.push(operation, inputs, value))
+        self.repeats.find(&self.machine.cx.heap, operation, inputs).or_else(|| {
+            let value = self.tape.compute(&mut self.machine.cx, operation, inputs).ok()?;
+            let node = self.push(operation, inputs, value);
+            self.repeats.keep(node);
+            Some(node)
+        })
     }
 
     fn draw(&mut self, dist: Value) -> Result<Option<Pause>> {
         let place = self.tape.node_of_site.len();
         let site = self.sites.get(place).ok_or_else(forward::unrepeatable)?;
+        self.repeats.begin_draw(self.machine);
         let traced = self.push(Operation::Draw(place as u32), &[self.input(dist)], site.value);
         self.tape.node_of_site.push(traced.bits() as u32);
         // The items of a short normal vector are mostly used one by one, as a regression's weights are.
@@ -129,6 +136,7 @@ impl Recorder<'_, '_> {
     fn instruction(&mut self) -> Result<Option<Pause>> {
         let mut operands = self.machine.operands();
         let inputs: Vec<Input> = operands.iter().map(|&operand| self.input(operand)).collect();
+        self.repeats.begin_instruction(self.machine, &inputs);
         let first =
             if operands[0].is(Tag::Traced) { self.tape.values[operands[0].bits() as usize] } else { operands[0] };
         let result = match self.machine.instruction().kind {

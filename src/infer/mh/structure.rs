@@ -39,12 +39,7 @@ impl Tape {
     }
 
     fn structure(&self, sites: &[Site]) -> Structure {
-        let is_evidence = |node: &Node| {
-            matches!(
-                node.operation,
-                Operation::Score(_) | Operation::Observe | Operation::Factor | Operation::Condition
-            )
-        };
+        let is_evidence = |node: &Node| node.operation.is_weight();
         let (evidence, first) =
             (self.nodes.iter().filter(|node| is_evidence(node)).count(), self.nodes.iter().position(is_evidence));
         let reals = self.node_of_site.iter().zip(sites).filter(|site| site.1.is_real() || site.1.value.is_vector());

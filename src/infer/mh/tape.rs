@@ -63,6 +63,12 @@ pub struct Node {
 }
 
 impl Operation {
+    /// Whether it is the log weight of some evidence.
+    pub fn is_weight(self) -> bool {
+        use Operation::*;
+        matches!(self, Batch(_) | Row { .. } | Score(_) | Observe | Factor | Condition)
+    }
+
     /// Whether a move needs it for its own sake, and not only for what depends on it.
     pub fn decides_moves(self) -> bool {
         use Operation::*;

@@ -2,9 +2,9 @@
 //!
 //! Each of these leaves every weight's expected value as it was, and so the evidence unbiased.
 
+use super::bucket::Stop;
 use super::cohort::{BLOCK_ROWS, Cohort, Next};
 use super::lanes::in_row;
-use super::schedule::Stop;
 use super::worker::LonelyDraw;
 use super::{BYTES_PER_ROW, Population, Verdict};
 use crate::compile::Join;

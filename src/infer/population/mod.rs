@@ -1,11 +1,12 @@
 //! The engine behind `marginal`, `smc`, `pimh` and the graphs of agents: a population of frozen runs.
 //!
-//! Runs are parked at draws and joins, where those with equal futures merge. `schedule` says which bucket of them goes
+//! Runs are parked at draws and joins, in a `bucket` where those with equal futures merge. `schedule` says which goes
 //! next, `control` prunes or resamples it, `barrier` has `worker`s advance it, and `merge` takes in what they make.
 //! Predictions go to the `trellis` to be smoothed, or for a filter straight to the `ledger`. `lanes` and `lockstep` run
 //! many runs as one.
 
 mod barrier;
+mod bucket;
 mod cohort;
 mod control;
 mod desk;
@@ -23,13 +24,14 @@ mod stretch;
 mod trellis;
 mod worker;
 
+use self::bucket::Stop;
 use self::cohort::{Cohort, Next};
 pub(super) use self::control::SLACK;
 use self::desk::Desk;
 use self::fans::Fans;
 use self::ledger::Ledger;
 use self::log::Log;
-use self::schedule::{Schedule, Stop};
+use self::schedule::Schedule;
 use self::trellis::{END, NO_HISTORY, Node, Trellis};
 use self::worker::LonelyDraw;
 pub(super) use self::worker::outcomes_of;
@@ -303,6 +305,7 @@ impl<'a> Population<'a> {
         // Most particles leave no descendant, and what they predicted need not be copied.
         let holds_garbage = is_store_due && self.log.sampled && trellis.has_stored_value;
         if trellis.size() > self.collect_trellis_at || holds_garbage {
+            schedule.seal(trellis);
             trellis.drop_dead(|visit| {
                 let live = schedule.cohorts_mut().chain(&mut *cohorts);
                 live.flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)

@@ -119,6 +119,11 @@ impl Trellis {
         self.notes[..count].iter_mut().map(|note| &mut note.value)
     }
 
+    #[inline]
+    pub fn notes_in(&self, range: &std::ops::Range<u32>) -> impl Iterator<Item = (Slot, Value)> {
+        self.notes[range.start as usize..range.end as usize].iter().map(|note| (note.slot, note.value))
+    }
+
     /// A measure of the work of a pass.
     pub fn size(&self) -> usize {
         self.edges.len() + self.notes.len() + self.members.len() + self.stretches.len()

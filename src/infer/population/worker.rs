@@ -5,9 +5,9 @@
 use rand::RngExt;
 
 use super::Plan;
+use super::bucket::Stop;
 use super::cohort::{Cohort, Next};
 use super::lanes::Pool;
-use super::schedule::Stop;
 use super::sequels::Sequels;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};

@@ -347,6 +347,8 @@ const ROWS: &[&str] = &[
     "(observe (normal (* a (max 0 (+ b x))) (hypot sd (sin (* a x)))) y)",
     "(observe (normal (if (< x a) b 2) sd) y) (observe (normal x 3) (min a y))",
     "(factor (log (+ (exp (observe* (normal a sd) y)) (exp (observe* (laplace b 1) y)))))",
+    "(observe (truncated (normal a sd) -9 9) y) (factor (* -0.01 b b)) (observe (categorical {true sd false 2}) (pos? y))",
+    "(observe (normal (* (exp (if (pos? y) a b)) (max x 0)) (sqrt sd)) y) (when (> a b) (observe (normal a 9) x))",
     "(factor (* -0.5 (pow (- y (* a x)) 2))) (predict :root (sqrt (abs (* b x))))",
 ];
 
@@ -376,6 +378,15 @@ fn a_fault_in_what_only_a_prediction_needs_is_reported() {
     let options = Options { samples: Some(20_000), chains: Some(1), warmup: Some(0), ..on(Backend::Mh) };
     let fault = model.infer(&options, &()).unwrap_err();
     assert!(fault.message.contains("out of range"), "{fault}");
+}
+
+#[test]
+fn a_fault_among_particles_side_by_side_shows_the_numbers_of_one() {
+    for call in ["(nth [x 1] 5)", "([x 1] 5)", "((normal x 1) 5)"] {
+        let model = compile(&format!("(let [x (sample (uniform-continuous 7 8))] {call})"));
+        let fault = model.infer(&on(Backend::Smc), &()).unwrap_err();
+        assert!(fault.message.contains("7."), "{fault}");
+    }
 }
 
 fn assert_tape_makes_the_plain_chain(text: &str) {

@@ -13,8 +13,8 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 pub use self::pool::Pool;
+use super::bucket::Stop;
 use super::cohort::{Block, Cohort, LEAST_LANE_ROWS, Next};
-use super::schedule::Stop;
 use super::worker::{Arrival, End, Filtered, Leave, Worker};
 use crate::compile::{Join, Kind};
 use crate::dist::{self, Column};
@@ -125,7 +125,13 @@ impl Worker<'_> {
         let mut then = granted.map_or(Then::GoOn, |dist| Then::Pause(Pause::Draw(dist)));
         loop {
             then = match then {
-                Then::GoOn => Then::Pause(self.machine.run()?),
+                Then::GoOn => match self.machine.run() {
+                    // One row alone meets the same fault, and shows its own numbers.
+                    Err(fault) if fault.message.contains("#<lane>") => {
+                        return self.scatter(lanes, None).and(Err(fault));
+                    }
+                    pause => Then::Pause(pause?),
+                },
                 Then::Part(results) if results.iter().all(|result| result.same(results[0])) => self.give(results[0]),
                 Then::Part(results) => return self.part(lanes, &results),
                 Then::Scatter => return self.scatter(lanes, None),

@@ -5,7 +5,7 @@ use super::{Lanes, Then, in_row};
 use crate::compile::Kind;
 use crate::dist::{self, Column, Kernel};
 use crate::fault::Result;
-use crate::infer::columns::column_function;
+use crate::infer::columns::{TESTS_OF_KIND, column_function};
 use crate::infer::forward;
 use crate::library::{self, Purity};
 use crate::math::{all_rows, sum, update_rows};
@@ -54,6 +54,7 @@ impl Worker<'_> {
             return Some(self.give(result));
         }
         let (mut results, mut own) = (Vec::new(), arguments.to_vec());
+        let rows = if TESTS_OF_KIND.contains(&builtin.name) { 1 } else { rows };
         for row in (0..rows).take_while(|_| builtin.purity != Purity::Effect) {
             let top = self.machine.cx.heap.top();
             for (own, &argument) in own.iter_mut().zip(arguments).filter(|pair| pair.1.may_hold(Holds::Unknown)) {
