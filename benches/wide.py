@@ -70,10 +70,13 @@ WORKLOADS = (
     Workload("level-filtered", "run", f"level.ppl {SMC} {{n}} --filtering", "particles", 10_000),
     Workload("mvn-tracker", "run", f"mvn-tracker.ppl {SMC} {{n}}", "particles", 1000),
     Workload("logistic", "run", f"logistic.ppl {MH} 500 --samples 500 --arg size={{n}}", "rows", 1000),
+    Workload("hierarchy", "run", f"hierarchy.ppl {MH} 10000 --samples 90000 --arg groups={{n}}", "groups", 20),
+    Workload("league", "run", f"league.ppl {MH} 10000 --samples 90000 --arg players={{n}}", "players", 50),
     Workload("crp-mixture", "run", f"crp-mixture.ppl {MH} 1000 --samples 5000 --arg size={{n}}", "points", 100),
     Workload("crp-mixture-smc", "run", f"crp-mixture.ppl {SMC} 1000 --arg size={{n}}", "points", 100),
     Workload("topics", "run", f"topics.ppl {MH} 20000 --samples 200000 --arg size={{n}}", "documents", 100),
     Workload("nested", "run", "nested.ppl --arg depth={n}", "levels", 9),
+    Workload("queue", "run", "queue.ppl --arg steps={n}", "steps", 20),
     Workload("crowd", "run", "crowd.ppl --arg steps={n}", "steps", 20),
     Workload(
         "noisy-office",
