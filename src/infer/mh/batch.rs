@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use crate::dist::Kernel;
 use crate::infer::columns::ColumnFunction;
 use crate::library::{Builtin, Context};
-use crate::math::{Column, sum};
+use crate::math::{Column, all_rows, sum};
 use crate::value::Value;
 
 /// The rows that are computed together.
@@ -23,6 +23,8 @@ pub enum Term {
 #[derive(Clone, Copy)]
 pub enum Step {
     Function(ColumnFunction),
+    /// Only the program can tell whether a zero is exact, and so a fault to divide by.
+    Division(ColumnFunction),
     /// A built-in that is called for each row.
     Call(&'static Builtin),
     /// The log density of the first column, with the others as parameters.
@@ -137,6 +139,9 @@ impl Step {
     fn apply(self, cx: &mut Context, columns: &[Column], results: &mut [f64]) -> Option<()> {
         match self {
             Step::Function(function) => function(columns, results),
+            Step::Division(divide) => {
+                all_rows([columns[1]], results.len(), |[divisor]| divisor != 0.0).then(|| divide(columns, results))?
+            }
             Step::Call(builtin) => {
                 let mut arguments: SmallVec<[Value; 4]> = smallvec::smallvec![Value::NIL; columns.len()];
                 for (row, result) in results.iter_mut().enumerate() {

@@ -7,8 +7,8 @@ use crate::infer::columns::{COLUMN_SELECT, column_function, column_test};
 use crate::library::Builtin;
 use crate::value::{Heap, Items, Tag, Value};
 
-/// The most terms in a formula.
-const LONGEST: usize = 512;
+/// The most operands in a formula.
+const LONGEST: usize = 384;
 
 /// A term of one row's formula, in postfix order.
 #[derive(Clone, Copy)]
@@ -38,17 +38,20 @@ pub struct Formula<'a> {
     pub leaves: Vec<Leaf>,
     /// The nodes that it stands for.
     pub inner: Vec<u32>,
+    /// The operands met so far, with those of nodes that then stayed closed. One that is read twice is met twice.
+    met: usize,
 }
 
 impl<'a> Formula<'a> {
     pub fn on(tape: &'a Tape, heap: &'a Heap<'a>, readers: &'a [u32]) -> Formula<'a> {
-        Formula { tape, heap, readers, leaves: Vec::new(), inner: Vec::new() }
+        Formula { tape, heap, readers, leaves: Vec::new(), inner: Vec::new(), met: 0 }
     }
 
     /// Makes it the formula of `node`, if that is a weight and has one.
     pub fn spell_weight(&mut self, node: usize) -> Option<()> {
         self.leaves.clear();
         self.inner.clear();
+        self.met = 0;
         match self.tape.nodes[node].operation {
             Operation::Score(kernel) => self.density(kernel, &self.inputs(node)),
             Operation::Factor => self.spell(self.inputs(node)[0]).filter(|()| !self.inner.is_empty()),
@@ -66,15 +69,15 @@ impl<'a> Formula<'a> {
     }
 
     fn spell(&mut self, value: Value) -> Option<()> {
-        (self.leaves.len() + self.inner.len() < LONGEST).then_some(())?;
+        self.met += 1;
+        (self.met < LONGEST).then_some(())?;
         if !value.is(Tag::Traced) {
             self.leaves.push(Leaf::Constant(self.heap.number(value)?));
             return Some(());
         }
         let (leaves, inner) = (self.leaves.len(), self.inner.len());
         if self.private(value).and_then(|node| self.go_through(node)).is_none() {
-            number(self.tape.values[value.bits() as usize])
-                .filter(|_| self.leaves.len() + self.inner.len() < LONGEST)?;
+            number(self.tape.values[value.bits() as usize]).filter(|_| self.met < LONGEST)?;
             self.leaves.truncate(leaves);
             self.inner.truncate(inner);
             self.leaves.push(Leaf::Node(value.bits() as u32));
@@ -82,7 +85,7 @@ impl<'a> Formula<'a> {
         Some(())
     }
 
-    /// Exact arithmetic has faults and results of its own, so only a node that gives a double or picks a number is opened.
+    /// A batch works in doubles, so only a node that gives one, or that picks a number, is opened.
     fn go_through(&mut self, node: usize) -> Option<()> {
         let (inputs, is_double) = (self.inputs(node), self.tape.values[node].is(Tag::Float));
         self.inner.push(node as u32);
@@ -113,6 +116,7 @@ impl<'a> Formula<'a> {
                 let (a, b) = items(a).zip(items(b)).filter(|(a, b)| a.len() == b.len())?;
                 self.sum(a.len(), |formula, at| formula.call("*", arithmetic("*")?, &[a[at], b[at]], 2))
             }
+            ("/", [_, _]) => self.call("/", Step::Division(column_function("/", 2)?), inputs, 2),
             (name, _) => {
                 let step = column_function(name, inputs.len()).map_or(Step::Call(builtin), Step::Function);
                 self.call(name, step, inputs, inputs.len())

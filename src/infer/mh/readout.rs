@@ -27,7 +27,7 @@ impl Backlog {
     /// Adds the deferred ones among the `dependents` of `node`.
     #[inline]
     pub fn add_dependents(&mut self, node: &Node, dependents: &[u32]) {
-        for &dependent in &dependents[indices(&(node.deferred..node.dependents.end))] {
+        for &dependent in &dependents[indices(&(node.first_deferred..node.dependents.end))] {
             if !std::mem::replace(&mut self.is_listed[dependent as usize], true) {
                 self.nodes.push(Reverse(dependent));
             }

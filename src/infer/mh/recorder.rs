@@ -17,6 +17,7 @@ use crate::vm::{Machine, Pause, Predicted, Sight};
 
 /// A run with more dependencies than this is not worth a tape's memory.
 const MOST_EDGES: usize = 1 << 23;
+
 struct Recorder<'m, 'a> {
     machine: &'m mut Machine<'a>,
     sites: &'m [Site],
@@ -92,7 +93,7 @@ impl Recorder<'_, '_> {
             operation,
             inputs: start..self.tape.inputs.len() as u32,
             dependents: 0..0,
-            deferred: 0,
+            first_deferred: 0,
         });
         self.tape.values.push(value);
         self.repeats.note_node();
@@ -244,7 +245,7 @@ impl Recorder<'_, '_> {
                 start..dependents.len() as u32
             };
             let (urgent, deferred) = (add(true), add(false));
-            (node.dependents, node.deferred) = (urgent.start..deferred.end, deferred.start);
+            (node.dependents, node.first_deferred) = (urgent.start..deferred.end, deferred.start);
         }
         self.tape.backlog = Backlog::among(self.tape.nodes.len());
         self.tape.pending = vec![0; self.tape.nodes.len().div_ceil(64)];

@@ -43,8 +43,12 @@ impl Repeats {
     pub fn find(&mut self, heap: &Heap, operation: Operation, inputs: &[Input]) -> Option<Value> {
         self.key.clear();
         let pc = self.instruction.filter(|_| !operation.is_weight())?;
-        // One instruction may make a guard where its result has failed.
-        self.key.push(Value::raw(2 * pc as u64 + u64::from(operation.decides_moves())).identity());
+        // One instruction may score several families, and may make a guard where its result has failed.
+        let variant = match operation {
+            Operation::LogDensity(kernel) => 2 + kernel.number(),
+            _ => usize::from(operation.decides_moves()),
+        };
+        self.key.push(Value::raw(pc as u64).with_extra(variant).identity());
         if !inputs.iter().all(|input| heap.spell(input.value, Value::is_constant, &mut self.key)) {
             self.key.clear();
         }

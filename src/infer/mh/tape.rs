@@ -1,7 +1,7 @@
 //! A run as a graph of what depends on its draws, on which a move recomputes only what it changes.
 //!
 //! Wherever the run's course hangs on a draw there is a guard. A move that fails one, or that faults, is left to the trace.
-//! What bears on no weight and no guard waits for `readout`.
+//! What bears on no weight and no guard waits for `readout`, so a fault there shows only in a draw that is kept.
 
 use std::ops::Range;
 
@@ -35,7 +35,7 @@ pub enum Operation {
         batch: u32,
         row: u32,
     },
-    /// These four are log weights. The first takes the value and then the parameters, and makes no distribution.
+    /// An `observe` that takes the value and then the parameters, and makes no distribution.
     Score(&'static dyn Kernel),
     Observe,
     Factor,
@@ -59,7 +59,7 @@ pub struct Node {
     pub inputs: Range<u32>,
     pub dependents: Range<u32>,
     /// Where those of its dependents start that can wait for a report. Each part is in the order of the run.
-    pub deferred: u32,
+    pub first_deferred: u32,
 }
 
 impl Operation {
@@ -271,7 +271,7 @@ impl Tape {
                 self.values[number] = value;
                 self.old_values.push((number as u32, old));
                 let node = &self.nodes[number];
-                let dependents = &self.dependents[indices(&(node.dependents.start..node.deferred))];
+                let dependents = &self.dependents[indices(&(node.dependents.start..node.first_deferred))];
                 dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
                 end = dependents.last().map_or(end, |&last| end.max(last as usize / 64 + 1));
             }

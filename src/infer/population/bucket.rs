@@ -43,7 +43,7 @@ pub struct Bucket {
 }
 
 /// The tables of an empty bucket.
-pub struct Room(Vec<Cohort>, Vec<Arrived>, Futures);
+pub struct Tables(Vec<Cohort>, Vec<Arrived>, Futures);
 
 /// What has come to one future so far.
 struct Arrived {
@@ -150,13 +150,13 @@ impl Bucket {
     }
 
     /// Takes its tables, which must be empty. They are dropped if they have room for more than `most` cohorts.
-    pub fn give_up_room(&mut self, most: usize) -> Option<Room> {
-        let room = Room(take(&mut self.cohorts), take(&mut self.arrived), take(&mut self.by_future));
-        Some(room).filter(|room| room.0.capacity().max(room.1.capacity()) <= most)
+    pub fn give_up_tables(&mut self, most: usize) -> Option<Tables> {
+        let tables = Tables(take(&mut self.cohorts), take(&mut self.arrived), take(&mut self.by_future));
+        Some(tables).filter(|tables| tables.0.capacity().max(tables.1.capacity()) <= most)
     }
 
-    pub fn move_into(&mut self, room: Room) {
-        Room(self.cohorts, self.arrived, self.by_future) = room;
+    pub fn take_tables(&mut self, tables: Tables) {
+        Tables(self.cohorts, self.arrived, self.by_future) = tables;
     }
 
     /// To be called when the store's values have moved.

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::bucket::{Bucket, Place, Room, Stop};
+use super::bucket::{Bucket, Place, Stop, Tables};
 use super::cohort::Cohort;
 use super::trellis::Trellis;
 use crate::compile::Program;
@@ -32,7 +32,7 @@ pub struct Schedule {
     bucket_at: FxHashMap<(usize, usize, Stop), usize>,
     last: Option<((Identity, usize, Stop), usize)>,
     /// The tables of the last large bucket, for the next one that fills.
-    spare_room: Option<Room>,
+    spare_tables: Option<Tables>,
 }
 
 impl Schedule {
@@ -47,7 +47,7 @@ impl Schedule {
         let bucket = &mut self.buckets[number];
         if bucket.cohorts.is_empty() {
             self.waiting.insert(bucket.place.clone(), number);
-            self.spare_room.take().into_iter().for_each(|room| bucket.move_into(room));
+            self.spare_tables.take().into_iter().for_each(|tables| bucket.take_tables(tables));
         }
         number
     }
@@ -108,7 +108,7 @@ impl Schedule {
         bucket.close(trellis, cohorts);
         // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
         if bucket.cohorts.capacity().max(cohorts.len()) > KEPT_ROOM {
-            self.spare_room = bucket.give_up_room(8 * cohorts.len());
+            self.spare_tables = bucket.give_up_tables(8 * cohorts.len());
         }
     }
 

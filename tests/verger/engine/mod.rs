@@ -12,6 +12,7 @@ mod paths;
 mod random_programs;
 mod shortcuts;
 mod streams;
+mod unknowns;
 
 use verger::{Answer, Backend, Model, Options, Prediction, Session, Source};
 

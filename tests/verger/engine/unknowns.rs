@@ -1,0 +1,175 @@
+//! Lanes and the tape work on numbers that the machine does not know. They must give what plain runs do.
+
+use verger::{Backend, Datum, Options, Session, Shortcut, Source};
+
+use super::{compile, infer, on};
+use crate::support::assert_none;
+
+/// Ways to move a draw about, or to look at it.
+const USES: &[&str] = &[
+    "[(+ x y 1) (- x) (* 2 x y) (/ y 1/3) (inc x) (abs y) (min x y 0) (max x 1) (quot x 0.3) (mod y 0.7) (pow 2 x)]",
+    "[(round x) (floor y) (long (* 3 x)) (signum y) (compare x y) (< x 0 y) (= x x) (== x y) (zero? x) (pos? y)]",
+    "[(number? x) (float? y) (nil? x) (not y) (boolean x) (if x 1 2) (and x y) (or nil x) (vector? x) (fn? y)]",
+    "[(sort [x y 0]) (sort-by - [x y]) (max-key abs x y) (apply min [x y]) (reduce + [x y]) (sum [x y]) (mean [x y])]",
+    "[(distinct [x y x]) (frequencies [x y x]) (count (set [x y])) (contains? #{x} y) (group-by pos? [x y])]",
+    "[(hash-map x y) (assoc {} x 1) (zipmap [x] [y]) (into {} [[x y]]) (conj {} [y x]) (conj #{} x) (get {x 1} x)]",
+    "[(merge {:a x} {:a y :b x}) (merge {} [x y]) (merge-with + {:a x} {:a y}) (select-keys {:a x :b y} [:b])]",
+    "[(get-in {:a [x y]} [:a 1]) (update-in {:a [x]} [:a 0] * y) (dissoc {:a x :b y} :a) (vals {:b x :a y})]",
+    "[(take 1 [x y]) (drop 1 (list x y)) (concat [x] nil [y]) (reverse [x y]) (pop [x y]) (subvec [x y] 1) (into () [x y])]",
+    "[(filter pos? [x y]) (remove neg? [x y]) (take-while pos? [x y]) (keep #(when (pos? %) %) [x y]) (flatten [[x] y])]",
+    "[(nth [x y] (if (< x y) 0 1)) (get [x] (if (pos? y) 0 1) y) ({:a x} :a) ([x y] 1) (:b {:a x} y) (first {:a x})]",
+    "(let [xs (if (< x y) [x] [y x])] [(count xs) (first xs) (rest xs) (conj xs 1) (peek xs) (empty? (rest xs))])",
+    "(let [m (if (pos? x) {:a y} nil)] [(:a m) (assoc m :b x) (merge m {:c y}) (conj m [:d x]) (seq m) (into m [[:e y]])])",
+    "[((if (< x y) + -) x y) ((if (pos? x) #(* % y) inc) 2) (apply (if (pos? y) vector list) [x y])]",
+    "[(case (long (* 2 x)) 0 :zero 1 y x) (catch :out (when (pos? x) (throw :out y)) x) (repeat (long (abs x)) y)]",
+    "[(str x) (keyword (str (pos? y))) (range 0 (abs x) 0.5) (take 2 (iterate #(* % y) x)) (first (lazy-seq [x]))]",
+    "(let [f (mem #(* % y)), cell (atom x)] (swap! cell + y) (store :k y) [(f x) (f 2) (f x) @cell (retrieve :k)])",
+    "[(observe* (normal x 1) y) (observe* (flip (/ (inc (abs x)))) (pos? y)) (:mean (normal y 1)) (mmul [[x 1]] [y 2])]",
+    "[(observe* (discrete [1 (abs x)]) 1) (observe* (categorical [[x 1] [y 3]]) y) (observe* (poisson (abs y)) 2)]",
+    "[(mmul [[1 2] [0 -3]] [x y]) (mmul [x 1] [[1 2] [3 4]]) (dot [x y] [0.5 2]) (mul x [1 2]) (transpose [[x 1] [2 y]])]",
+    "[(add [x 1] [y x] 3) (sub [x 2]) (sub [x] [1] [x]) (add [1e17 x] [y 1]) (mul [x y] [y 2]) (dot [x y] [x y])]",
+    "[(observe* (mvn [x 1] [[2 0.5] [0.5 1]]) [0 y]) (observe* (multivariate-t 3 (list y x) [[1 0] [0 2]]) [1 2])]",
+    "(let [d (mvn [x y] [[1 0] [0 1]])] [(:mean d) (mean d) (observe* (mvn [0 y] [[(exp x) 0] [0 1]]) [1 1])])",
+    "(let [v [x y], m {:a x :b [y]}, k (if (pos? x) :a :b)] [(v 1) (m :a) (m :c y) ((m :b) 0) (k m) (m k) (v (if (pos? y) 0 1))])",
+    "[(apply max [x y 0]) (apply + 1 (map abs [x y])) (apply vector (rest [x 1 2])) (apply - (drop 1 [x y])) (max 0 x)]",
+    "[(sum [x y]) (sum [[x] [y]]) (nil? (+ x 1)) (number? (* x y)) (vector? x) (observe* (normal x 2) y)]",
+    "(loop [n 0, z (abs x)] (if (< z 0.1) [n z] (recur (inc n) (/ z 2))))",
+];
+
+#[test]
+fn lanes_and_the_tape_compute_what_a_plain_call_does() {
+    let mut problems = Vec::new();
+    for body in USES {
+        let (function, mut session) = (format!("(defn uses [x y] {body})"), Session::new(Options::default()));
+        session.load(&Source::new("uses.ppl", function.as_str())).unwrap();
+        let model = compile(&format!(
+            "{function} (defquery q [] (let [x (sample (normal 0 1)), y (sample (normal x 1)), used (uses x y)]
+                                         (observe (normal x 1) 0.2) (sample (flip 0.5)) [x y used]))"
+        ));
+        for backend in [Backend::Smc, Backend::Mh] {
+            let sizes = Options { samples: Some(100), particles: Some(100), warmup: Some(0), ..on(backend) };
+            for draw in infer(&model, &Options { draws: true, ..sizes }).draws.unwrap() {
+                let (found, arguments) = draw.predictions[0].1.as_slice().unwrap().split_last().unwrap();
+                let wanted = session.call("uses", arguments).unwrap();
+                if !is_close(found, &wanted) {
+                    problems.push(format!("{backend}: {body}\n  found  {found}\n  wanted {wanted}"));
+                    break;
+                }
+            }
+        }
+    }
+    assert_none(&problems);
+}
+
+/// Columns have their own `exp` and `log`, which may differ in the last bit.
+fn is_close(found: &Datum, wanted: &Datum) -> bool {
+    match (found, wanted, found.as_slice().zip(wanted.as_slice())) {
+        (Datum::Float(found), Datum::Float(wanted), _) => (found - wanted).abs() < 1e-12,
+        (.., Some((found, wanted))) => {
+            found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| is_close(a, b))
+        }
+        _ => found == wanted,
+    }
+}
+
+/// What a model may do with the parameters `a`, `b` and `sd` for each row `[x y]`.
+const ROWS: &[&str] = &[
+    "(observe (normal (+ a (* b x)) sd) y)",
+    "(observe (normal (+ a (* b x)) (* sd (exp (* 0.1 b x)))) y) (observe (laplace (- a) 2) x)",
+    "(observe (flip (/ 1 (+ 1 (exp (- (- a) (* b x)))))) (pos? y))",
+    "(observe (poisson (exp (* 0.3 (+ a (* b x))))) (long (abs y)))",
+    "(observe (normal (if (< x a) b (- b)) sd) y)",
+    "(observe (normal (nth [a b] (if (pos? y) 0 1)) (sqrt sd)) (- y (* a x)))",
+    "(observe (uniform-continuous (- a 2.5 sd) (+ a 2.5 (abs b))) y)",
+    "(let [mean (+ a (* b x))] (observe (normal mean sd) y) (predict :mean mean) (factor (- (abs mean))))",
+    "(observe (normal (+ (if (sample (flip 0.2)) a 0) (* b x)) sd) y)",
+    "(when (< (* x b) 1) (observe (student-t 4) (/ (- y a) sd)))",
+    "(observe (normal (dot [a b] [1 x]) sd) y) (observe (normal (apply + (map * [a b sd] [x y 1])) 9) 0)",
+    "(observe (normal (sum [(* a x) b]) sd) y) (observe (normal ([a b] 1) 9) ({:x x} :x))",
+    "(observe (normal (* a (max 0 (+ b x))) (hypot sd (sin (* a x)))) y)",
+    "(observe (normal (if (< x a) b 2) sd) y) (observe (normal x 3) (min a y))",
+    "(factor (log (+ (exp (observe* (normal a sd) y)) (exp (observe* (laplace b 1) y)))))",
+    "(observe (truncated (normal a sd) -9 9) y) (factor (* -0.01 b b)) (observe (categorical {true sd false 2}) (pos? y))",
+    "(observe (normal (* (exp (if (pos? y) a b)) (max x 0)) (sqrt sd)) y) (when (> a b) (observe (normal a 9) x))",
+    "(factor (* 0.1 (sum (mapv #(observe* % 3.0) [(normal a sd) (laplace a sd)])))) (observe (normal b 3) y)",
+    "(factor (* -0.5 (pow (- y (* a x)) 2))) (predict :root (sqrt (abs (* b x))))",
+];
+
+/// Rows with effects by group, and by group and kind. The last two have too few rows for each pair to be a batch.
+const EFFECTS: [&str; 4] = [
+    "(normal (+ (group (mod t 30)) (* b x)) sd)",
+    "(normal (+ (group (mod t 3)) (kind (mod t 2))) sd)",
+    "(normal (* (group (mod t 29)) (+ x (kind (mod t 31)))) sd)",
+    "(uniform-continuous (- (- (abs (group (mod t 29)))) 2.5 sd) (+ (abs (kind (mod t 31))) 2.9 (* b b)))",
+];
+
+#[test]
+fn rows_with_effects_of_their_own_give_the_chain_that_plain_runs_do() {
+    for row in EFFECTS {
+        assert_tape_makes_the_plain_chain(&format!(
+            "(let [[b slope] (sample (mvn [0 0] [[1 0.5] [0.5 1]])), sd (sample (gamma 2 2))
+                   group (mem (fn [_] (sample (normal slope 1)))), kind (mem (fn [_] (sample (normal 0 1))))]
+               (doseq [t (range 800) :let [x (cos t)]] (observe {row} (+ x (* 2 (sin (* t t))))))
+               [b sd (group 0) (kind 1)])"
+        ));
+    }
+}
+
+#[test]
+fn a_fault_in_what_only_a_prediction_needs_is_reported() {
+    let model = compile("(let [x (sample (normal 0 1))] (predict :item (nth [:a :b :c] (long (abs x)))))");
+    let options = Options { samples: Some(20_000), chains: Some(1), warmup: Some(0), ..on(Backend::Mh) };
+    let fault = model.infer(&options, &()).unwrap_err();
+    assert!(fault.message.contains("out of range"), "{fault}");
+}
+
+#[test]
+fn rows_scored_as_columns_may_not_divide_by_an_exact_zero() {
+    let model = compile(
+        "(let [a (sample (normal 2 1))]
+           (doseq [i (range 1 41)] (observe (normal (* 0.001 (min 5.0 (/ i (max 0 a)))) 1) 0.3)))",
+    );
+    for seed in 0..4 {
+        let fault = model.infer(&Options { seed, chains: Some(1), ..on(Backend::Mh) }, &()).unwrap_err();
+        assert!(fault.message.contains("by zero"), "{fault}");
+    }
+}
+
+#[test]
+fn a_number_that_is_squared_again_and_again_is_spelt_out_once() {
+    assert_tape_makes_the_plain_chain(
+        "(let [third (/ (inc (* 3 (sample (poisson 1)))) 300), x (sample (uniform-continuous 0 1))]
+           (observe (normal (reduce (fn [r _] (* r r third)) x (range 60)) 1) 0.5)
+           x)",
+    );
+}
+
+#[test]
+fn a_fault_among_particles_side_by_side_shows_the_numbers_of_one() {
+    for call in ["(nth [x 1] 5)", "([x 1] 5)", "((normal x 1) 5)"] {
+        let model = compile(&format!("(let [x (sample (uniform-continuous 7 8))] {call})"));
+        let fault = model.infer(&on(Backend::Smc), &()).unwrap_err();
+        assert!(fault.message.contains("7."), "{fault}");
+    }
+}
+
+fn assert_tape_makes_the_plain_chain(text: &str) {
+    let model = compile(text);
+    let [fast, plain] = [vec![], vec![Shortcut::Tape]].map(|disabled| {
+        let sizes = Options { samples: Some(400), chains: Some(1), warmup: Some(400), ..on(Backend::Mh) };
+        let draws = infer(&model, &Options { disabled, draws: true, ..sizes }).draws.unwrap();
+        Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
+    });
+    assert!(is_close(&fast, &plain), "{text}");
+}
+
+#[test]
+fn rows_scored_as_columns_give_the_chain_that_plain_runs_do() {
+    for row in ROWS {
+        assert_tape_makes_the_plain_chain(&format!(
+            "(let [a (sample (normal 0 1)), b (sample (normal 0 1)), sd (sample (gamma 2 2))]
+               (doseq [t (range 70) :let [x (cos t), y (+ x (* 2 (sin (* t t))))]] {row})
+               [a b sd])"
+        ));
+    }
+}
