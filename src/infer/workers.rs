@@ -1,7 +1,8 @@
 //! The threads of an inference.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::waiting::briefly;
@@ -10,9 +11,21 @@ use crate::waiting::briefly;
 pub struct Workers {
     threads: OnceLock<usize>,
     others: OnceLock<Option<rayon::ThreadPool>>,
-    /// How often work has been shared out.
-    rounds: Arc<AtomicUsize>,
+    signals: Arc<Signals>,
 }
+
+/// What the threads wait for without sleeping. Nothing else relies on these.
+#[derive(Default)]
+struct Signals {
+    /// How often work has been shared out, and how often another thread has done its part.
+    rounds: AtomicUsize,
+    done: AtomicUsize,
+}
+
+/// Shares no cache line. Fetching one from another core may take as long as a step of a run.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Apart<T>(pub T);
 
 /// Which items a thread works on first. Then it takes any that are left.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +41,7 @@ impl Workers {
         Workers {
             threads: threads.map_or_else(OnceLock::new, |threads| threads.clamp(1, 1024).into()),
             others: OnceLock::new(),
-            rounds: Arc::default(),
+            signals: Arc::default(),
         }
     }
 
@@ -66,21 +79,32 @@ impl Workers {
         // A thread holds the lock of a task for as long as it works on it.
         let tasks: Vec<_> = items.into_iter().map(|item| Mutex::new(Task { item: Some(item), result: None })).collect();
         let perform = |task: &mut Task<T, R>| task.item.take().map(|item| task.result = Some(work(item))).is_some();
-        let stretch = if shares == Shares::InTurn { 1 } else { tasks.len().div_ceil(self.threads()) };
-        let turns = || tasks.chunks(stretch).skip(self.current()).step_by(self.threads()).flatten().chain(&tasks);
         let try_turn = |task: &Mutex<_>| task.try_lock().is_ok_and(|mut task| perform(&mut task));
-        let (busy, is_over) = (AtomicUsize::new(self.threads().min(tasks.len()) - 1), AtomicBool::new(false));
-        let round = self.rounds.load(Ordering::Relaxed) + 1;
+        let (taken, is_over) = (Apart(AtomicUsize::new(0)), Apart(AtomicBool::new(false)));
+        let turns = || {
+            // The caller has the least share, since it takes the results too.
+            let (first, step) = match shares {
+                Shares::InTurn => (self.current(), self.threads()),
+                Shares::Together => (self.current() * (tasks.len() - 1) / self.threads(), 1),
+            };
+            let left = std::iter::once_with(|| &tasks[taken.0.load(Relaxed)..]).flatten();
+            tasks.iter().skip(first).step_by(step).chain(left)
+        };
+        let (helpers, signals) = (self.threads().min(tasks.len()) - 1, &*self.signals);
+        let (round, all_done) = (signals.rounds.load(Relaxed) + 1, signals.done.load(Relaxed) + helpers);
         others.in_place_scope(|scope| {
-            for _ in 0..busy.load(Ordering::Relaxed) {
+            for _ in 0..helpers {
                 scope.spawn(|_| {
-                    turns().take_while(|_| !is_over.load(Ordering::Relaxed)).for_each(|task| _ = try_turn(task));
-                    let rounds = self.rounds.clone();
-                    others.spawn(move || _ = briefly(|| (rounds.load(Ordering::Relaxed) > round).then_some(())));
-                    busy.fetch_sub(1, Ordering::Relaxed);
+                    turns().take_while(|_| !is_over.0.load(Relaxed)).for_each(|task| _ = try_turn(task));
+                    // This starts once the scope has seen the work end, so the caller need not sleep on that.
+                    let signals = self.signals.clone();
+                    others.spawn(move || {
+                        signals.done.fetch_add(1, Relaxed);
+                        briefly(|| (signals.rounds.load(Relaxed) > round).then_some(()));
+                    });
                 });
             }
-            self.rounds.store(round, Ordering::Relaxed);
+            signals.rounds.store(round, Relaxed);
             let mut turns = turns();
             // There is no result only if another thread has panicked, which the scope then passes on.
             let result_of = |task: &Mutex<_>| {
@@ -90,12 +114,13 @@ impl Workers {
                 }
                 let mut held = held.or_else(|| briefly(|| task.try_lock().ok())).or_else(|| task.lock().ok())?;
                 perform(&mut held);
+                taken.0.fetch_add(1, Relaxed);
                 held.result.take()
             };
-            let taken = tasks.iter().map_while(result_of).try_for_each(&mut take);
-            is_over.store(true, Ordering::Relaxed);
-            briefly(|| (busy.load(Ordering::Relaxed) == 0).then_some(()));
-            taken
+            let outcome = tasks.iter().map_while(result_of).try_for_each(&mut take);
+            is_over.0.store(true, Relaxed);
+            briefly(|| (signals.done.load(Relaxed) >= all_done).then_some(()));
+            outcome
         })
     }
 }

@@ -6,7 +6,7 @@
 use std::mem::{replace, take};
 use std::time::{Duration, Instant};
 
-use super::cohort::Cohort;
+use super::cohort::{Cohort, LEAST_LANE_ROWS, Next};
 use super::control::Going;
 use super::desk::{Desk, Tools};
 use super::worker::{LonelyDraw, Outbox, Worker};
@@ -23,6 +23,8 @@ use crate::vm::Mode;
 const CHUNK_COST: usize = 256;
 /// The chunks for each thread in a wave. Threads wait for each other at its end, and only then see what it has stored.
 const WAVE_CHUNKS: usize = 32;
+/// Blocks that could go round a loop together wait at one join in so many, so that its rounds are still watched.
+const ROUNDS_PER_WAIT: u64 = 8;
 /// After a call to stop, how long a barrier may go on so that there is an answer so far.
 const GRACE: Duration = Duration::from_millis(500);
 
@@ -39,6 +41,7 @@ struct Wave<'a> {
     seed: u64,
     barrier: u64,
     share: u64,
+    goes_round: bool,
 }
 
 fn cost(cohort: &Cohort) -> usize {
@@ -66,11 +69,14 @@ impl<'a> Population<'a> {
         let chunk_cost = if self.log.sampled { CHUNK_COST } else { CHUNK_COST / 4 };
         let going = if cohorts.iter().map(cost).sum::<usize>() < 2 * chunk_cost {
             let is_alone = cohorts.len() == 1 && self.schedule.cohorts().next().is_none();
-            self.in_wave(share, |population, wave| wave.deliver(wave.work(0, 0, cohorts, is_alone)?, population))
+            self.in_wave(share, false, |population, wave| wave.deliver(wave.work(0, 0, cohorts, is_alone)?, population))
         } else {
             self.in_chunks(cohorts, chunk_cost, share)
         };
         cohorts.clear();
+        if take(&mut self.has_passed_step) {
+            self.job.watcher.advance(1, None, "steps");
+        }
         going
     }
 
@@ -79,12 +85,12 @@ impl<'a> Population<'a> {
         // Blocks are much to move between caches, and little to merge.
         let shares = if trend.is_some() { Shares::Together } else { Shares::InTurn };
         let chunks_in_wave = if threads == 1 { 1 } else { WAVE_CHUNKS * threads };
-        let (mut numbers, mut stopped) = (0.., None);
+        let (mut numbers, mut stopped, goes_round) = (0.., None, self.may_go_round(waiting));
         self.desks.resize_with(threads, Desk::default);
         while !waiting.is_empty() {
             let chunks = std::iter::from_fn(|| next_chunk(&mut waiting, chunk_cost));
             let chunks = chunks.take(chunks_in_wave).zip(&mut numbers).collect();
-            let ended = self.in_wave(share, |population, wave| {
+            let ended = self.in_wave(share, goes_round, |population, wave| {
                 let work = |(chunk, number): (&mut [_], _)| {
                     (chunk.len(), wave.work(job.workers.current(), number, chunk, false))
                 };
@@ -109,8 +115,23 @@ impl<'a> Population<'a> {
         Ok(Ok(()))
     }
 
+    /// Whether `cohorts` are all the runs there are, and are blocks of one run at a draw. If the draw ends a round of a loop,
+    /// they all come to its join alike and with no new evidence, and waiting there would only cost a barrier.
+    fn may_go_round(&self, cohorts: &[Cohort]) -> bool {
+        let Cohort { run, next: Next::Draw(dist), .. } = cohorts[0] else { return false };
+        let is_alike = |cohort: &Cohort| {
+            let is_block = cohort.block.is_some() && cohort.rows as usize >= LEAST_LANE_ROWS;
+            is_block && cohort.run.same(run) && matches!(cohort.next, Next::Draw(own) if own.same(dist))
+        };
+        // A filter reports at its joins.
+        !self.plan.filtering
+            && !random::derive(self.seed, &[self.barriers]).is_multiple_of(ROUNDS_PER_WAIT)
+            && self.schedule.cohorts().next().is_none()
+            && cohorts.iter().all(is_alike)
+    }
+
     #[inline]
-    fn in_wave<R>(&mut self, share: u64, advance: impl FnOnce(&mut Self, &Wave<'a>) -> R) -> R {
+    fn in_wave<R>(&mut self, share: u64, goes_round: bool, advance: impl FnOnce(&mut Self, &Wave<'a>) -> R) -> R {
         self.annex.continue_from(&self.store);
         let wave = Wave {
             job: self.job,
@@ -123,6 +144,7 @@ impl<'a> Population<'a> {
             seed: self.seed,
             barrier: self.barriers,
             share,
+            goes_round,
         };
         let result = advance(self, &wave);
         self.annex = replace(&mut self.store, wave.store);
@@ -135,7 +157,7 @@ impl<'a> Population<'a> {
 impl Wave<'_> {
     /// Gives the outbox with the number of its thread.
     fn work(&self, thread: usize, chunk: u64, cohorts: &mut [Cohort], is_alone: bool) -> Result<(usize, Box<Outbox>)> {
-        let Wave { job, ref plan, ref lonely_draws, share, .. } = *self;
+        let Wave { job, ref plan, ref lonely_draws, share, goes_round, .. } = *self;
         let (mut tools, mut posted) = self.desks[thread].open();
         let Tools { scratch, pool, sequels, .. } = &mut *tools;
         let mut machine = job.machine(&self.store, take(scratch));
@@ -156,6 +178,7 @@ impl Wave<'_> {
             lonely_draws,
             is_fresh: true,
             hurries,
+            goes_round,
         };
         cohorts.iter_mut().try_for_each(|cohort| worker.advance(Cohort { block: cohort.block.take(), ..*cohort }))?;
         *scratch = worker.machine.into_scratch();

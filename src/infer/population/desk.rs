@@ -1,12 +1,11 @@
 //! The memory that one thread works with, from chunk to chunk.
-//!
-//! Threads share as few cache lines as they can, since fetching one from another core may take as long as a run's step.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::lanes::Pool;
 use super::sequels::Sequels;
 use super::worker::Outbox;
+use crate::infer::workers::Apart;
 use crate::vm::Scratch;
 
 /// Boxed, since they pass between threads.
@@ -15,8 +14,8 @@ type Outboxes = Vec<Box<Outbox>>;
 #[derive(Default)]
 pub struct Desk {
     /// Only its own thread locks these.
-    tools: Apart<Tools>,
-    merged: Apart<Outboxes>,
+    tools: Apart<Mutex<Tools>>,
+    merged: Apart<Mutex<Outboxes>>,
 }
 
 #[derive(Default)]
@@ -27,11 +26,7 @@ pub struct Tools {
     outboxes: Outboxes,
 }
 
-#[derive(Default)]
-#[repr(align(128))]
-struct Apart<T>(Mutex<T>);
-
-impl<T> Apart<T> {
+impl<T> Apart<Mutex<T>> {
     fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

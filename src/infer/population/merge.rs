@@ -24,6 +24,7 @@ impl Population<'_> {
     pub(super) fn merge(&mut self, store: &Store, outbox: &mut Outbox) -> Result<Going> {
         let posted = Heap::new(self.job.constants, store, take(&mut outbox.cells), 0);
         self.work += take(&mut outbox.work);
+        self.has_passed_step |= take(&mut outbox.has_passed_step);
         self.dead_rows += take(&mut outbox.dead_rows);
         self.log.furthest.merge(take(&mut outbox.furthest));
         self.tally_filtered(&posted, &outbox.filtered)?;

@@ -117,6 +117,8 @@ pub struct Population<'a> {
     seed: u64,
     rng: Rng,
     barriers: u64,
+    /// Whether the present barrier has taken the runs past the end of a step.
+    has_passed_step: bool,
     /// The barrier from which it is worth trying to go in lockstep.
     lockstep_at: u64,
     /// The number of states at which the next forecast is made.
@@ -161,6 +163,7 @@ impl<'a> Population<'a> {
             seed: 0,
             rng: random::stream(0, &[]),
             barriers: 0,
+            has_passed_step: false,
             lockstep_at: 0,
             forecast_at: forecast::first_at(job.options.limits.max_memory),
             lonely_draws: Vec::new(),

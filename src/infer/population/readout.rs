@@ -67,17 +67,32 @@ impl Population<'_> {
 
         let ((of_notes, mut bands), notes) = (self.trellis.smooth(), &self.trellis.notes);
         let in_order = |slot: Slot| (slot.index, slot.label);
-        let mut order: Vec<u32> = (0..notes.len() as u32).filter(|&at| of_notes[at as usize] > 0.0).collect();
-        order.sort_by_key(|&at| in_order(notes[at as usize].slot));
+        // Notes of one slot often lie side by side, and are sorted as one run.
+        let (mut order, mut end) = (Vec::new(), 0);
+        for alike in notes.chunk_by(|a, b| a.slot == b.slot) {
+            end += alike.len();
+            if of_notes[end - alike.len()..end].iter().any(|&mass| mass > 0.0) {
+                order.push((end - alike.len()) as u32..end as u32);
+            }
+        }
+        order.sort_by_key(|run| in_order(notes[run.start as usize].slot));
         bands.sort_unstable_by_key(|band| in_order(band.slot));
-        let (mut order, mut bands) = (order.into_iter().map(|at| at as usize).peekable(), bands.into_iter().peekable());
+        let (mut order, mut bands) = (
+            order.into_iter().map(|run| run.start as usize..run.end as usize).peekable(),
+            bands.into_iter().peekable(),
+        );
         let (mut exporter, mut entries, mut support) = (Exporter::default(), Vec::new(), Support::default());
         loop {
-            let next = [order.peek().map(|&at| notes[at].slot), bands.peek().map(|band| band.slot)];
+            let next = [order.peek().map(|run| notes[run.start].slot), bands.peek().map(|band| band.slot)];
             let Some(slot) = next.into_iter().flatten().min_by_key(|&slot| in_order(slot)) else { break };
             entries.clear();
-            while let Some(at) = order.next_if(|&at| notes[at].slot == slot) {
-                entries.push(Entry { value: notes[at].value, weight: of_notes[at], rows: notes[at].rows.into() });
+            while let Some(run) = order.next_if(|run| notes[run.start].slot == slot) {
+                let passed = notes[run.clone()].iter().zip(&of_notes[run]).filter(|note| *note.1 > 0.0);
+                entries.extend(passed.map(|(note, &weight)| Entry {
+                    value: note.value,
+                    weight,
+                    rows: note.rows.into(),
+                }));
             }
             while let Some(band) = bands.next_if(|band| band.slot == slot) {
                 let is_whole = entries.is_empty() && bands.peek().is_none_or(|next| next.slot != slot);

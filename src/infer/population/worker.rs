@@ -30,6 +30,7 @@ pub struct Outbox {
     /// The values of those of a block, and then any result that differs by row, for each of its rows in turn.
     pub row_values: Vec<Value>,
     pub filtered: Vec<Filtered>,
+    pub has_passed_step: bool,
     pub dead_rows: u64,
     pub furthest: Furthest,
     pub work: u64,
@@ -84,6 +85,8 @@ pub struct Worker<'a> {
     pub is_fresh: bool,
     /// Whether each run may pass one join. An agent's runs mostly come to a decision just after, and merge there.
     pub hurries: bool,
+    /// Whether a block may pass a join that it comes to straight from the draw that it has waited at.
+    pub goes_round: bool,
 }
 
 /// A draw at which many runs waited and none merged. Until this barrier, none waits there.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use verger::{Answer, Backend, Options, Shortcut};
+use verger::{Answer, Backend, Limits, Options, Shortcut};
 
 use super::{compile, infer, mean_and_error, named, on};
 
@@ -247,6 +247,22 @@ fn states_that_first_meet_in_one_wave_of_work_merge() {
         });
         assert_eq!(one, three);
     }
+}
+
+#[test]
+fn blocks_whose_draw_ends_a_round_have_kalmans_answer() {
+    let Kalman { log_evidence, smoothed, .. } = kalman(|_| 0.8);
+    let text = "(loop [x (sample (normal 0 0.8)), ys readings]
+                  (when (seq ys)
+                    (observe (normal x 0.7) (first ys))
+                    (predict :x x)
+                    (recur (sample (normal (* 0.9 x) 0.8)) (rest ys))))";
+    let options = Options { particles: Some(20_000), threads: Some(2), ..on(Backend::Smc) };
+    assert_finds(text, &options, log_evidence, &[(":x[1]", smoothed[1]), (":x[7]", smoothed[7])]);
+    let endless = compile("(loop [x 0.0] (observe (normal x 1) 0) (recur (sample (normal (* 0.5 x) 1))))");
+    let limits = Limits { max_steps: 10_000_000, ..options.limits };
+    let fault = endless.infer(&Options { particles: Some(10_000), limits, ..options }, &()).unwrap_err();
+    assert!(fault.message.contains("may never end"), "{fault}");
 }
 
 #[test]

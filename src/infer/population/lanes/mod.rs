@@ -123,8 +123,16 @@ impl Worker<'_> {
     fn run_lanes(&mut self, mut lanes: Lanes, mut granted: Option<Value>) -> Result<()> {
         (self.machine.mode.joins, self.machine.mode.wary) = (Some(Join::Quiet), true);
         let mut then = granted.map_or(Then::GoOn, |dist| Then::Pause(Pause::Draw(dist)));
+        // Nothing that differs by row has been looked at since the draw, so every block does as this one does.
+        let mut is_in_step = false;
         loop {
+            let may_pass = is_in_step && !self.machine.observed;
+            is_in_step &= matches!(then, Then::GoOn);
             then = match then {
+                Then::Pause(Pause::Join { join, .. }) if may_pass => {
+                    self.outbox.has_passed_step |= join == Join::Step;
+                    Then::GoOn
+                }
                 Then::GoOn => match self.machine.run() {
                     // One row alone meets the same fault, and shows its own numbers.
                     Err(fault) if fault.message.contains("#<lane>") => {
@@ -152,6 +160,7 @@ impl Worker<'_> {
                             return Ok(());
                         }
                     };
+                    is_in_step = self.goes_round && granted.is_some();
                     if granted.take().is_none() && lanes.cohort.unresampled {
                         self.park_lanes(lanes, Stop::Draw, dist);
                         return Ok(());
