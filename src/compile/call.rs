@@ -25,11 +25,26 @@ impl Emitter<'_, '_> {
         goal: Goal,
     ) -> Result<Known> {
         let origin = scope.origin(span, arguments);
-        if let ExprKind::Library(name) = callee.kind
-            && let Some(intrinsic) = Intrinsic::named(name.name(), self.compilation.world.lazy)
-        {
+        let name = if let ExprKind::Library(name) = callee.kind { name.name() } else { "" };
+        match (name, arguments) {
+            ("%gathered", [rounds]) => {
+                let list = self.gathered(rounds, scope)?;
+                return Ok(self.deliver(list, goal, &origin));
+            }
+            ("%fused", [list, fold @ .., otherwise]) => {
+                return match self.fused(list, fold, scope, &origin)? {
+                    Some(total) => Ok(self.deliver(total, goal, &origin)),
+                    None => self.expression(otherwise, scope, goal),
+                };
+            }
+            _ => {}
+        }
+        if let Some(intrinsic) = Intrinsic::named(name, self.compilation.world.lazy) {
             let arguments = self.expressions(arguments, scope)?;
             return self.intrinsic(intrinsic, arguments, &origin, goal);
+        }
+        if let Some(list) = self.taken_repeatedly(callee, arguments, scope, &origin)? {
+            return Ok(self.deliver(list, goal, &origin));
         }
         let callee = self.expression(callee, scope, Goal::Use)?;
         let arguments = self.expressions(arguments, scope)?;
@@ -47,7 +62,10 @@ impl Emitter<'_, '_> {
             return self.call_lambda(lambda, callee, captures, arguments, origin, goal);
         }
         let value = match self.constant_of(&callee) {
-            Some(builtin) if builtin.is(Tag::Builtin) => self.builtin(builtin.extra(), arguments, origin),
+            Some(builtin) if builtin.is(Tag::Builtin) => {
+                let fused = self.fused_builtin(builtin.extra(), &arguments, origin)?;
+                fused.unwrap_or_else(|| self.builtin(builtin.extra(), arguments, origin))
+            }
             Some(keyword) if keyword.is(Tag::Keyword) && matches!(arguments.len(), 1 | 2) => {
                 arguments.insert(1, callee);
                 self.builtin_named("get", arguments, origin)
@@ -85,6 +103,7 @@ impl Emitter<'_, '_> {
         };
         if let ("map", [function, collection]) = (lambda.name.name(), arguments.as_slice())
             && lambda.span.is_library()
+            && collection.maker().is_none()
             && let Some(key) = self.key_picked_by(function)
         {
             let value = self.builtin_named("%pluck", vec![key, collection.clone()], origin);
@@ -169,6 +188,7 @@ impl Emitter<'_, '_> {
             Intrinsic::Effect(kind) => self.effect(kind, &operands, origin),
             Intrinsic::Identity => arguments.swap_remove(0),
             Intrinsic::False => self.constant(Value::FALSE),
+            Intrinsic::Gather => self.gather(arguments, origin),
             Intrinsic::Observe => self.observe(&arguments, origin),
             Intrinsic::Predict => {
                 let label =
@@ -182,6 +202,9 @@ impl Emitter<'_, '_> {
                 value
             }
             Intrinsic::Apply => {
+                if let Some(in_turn) = self.applied_in_turn(&arguments)? {
+                    return self.call(in_turn, arguments, origin, goal);
+                }
                 let callee = arguments.remove(0);
                 let Some(more) = arguments.last().cloned().and_then(|last| self.items_of(&last)) else {
                     return Ok(self.invoke(callee, &arguments, true, origin, goal));
@@ -230,6 +253,7 @@ enum Intrinsic {
     Predict,
     Catch,
     Apply,
+    Gather,
     Identity,
     False,
 }
@@ -248,6 +272,7 @@ impl Intrinsic {
             "%predict" => Intrinsic::Predict,
             "%catch" => Intrinsic::Catch,
             "%apply" => Intrinsic::Apply,
+            "%gather" => Intrinsic::Gather,
             "%realize" if !lazy => Intrinsic::Identity,
             "%endless?" if !lazy => Intrinsic::False,
             _ => return None,

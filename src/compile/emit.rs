@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::fusion::{Fusion, Maker};
 use super::instruction::{Instruction, Join, Kind, Origin, Register, Slot};
 use super::lookups::Lookups;
 use super::reach::Compilation;
@@ -33,6 +34,9 @@ pub enum Shape {
     Negation(Known),
     /// The value of this key in some map.
     Entry(Known),
+    /// A list or vector of the items that a loop made, in their order or last first.
+    Made(Maker),
+    MadeBackward(Maker),
 }
 
 impl Known {
@@ -86,22 +90,15 @@ pub struct Emitter<'a, 'w> {
     /// The expressions translated so far, which bounds inlining.
     pub work: usize,
     pub lookups: Lookups,
-    labels: Vec<usize>,
+    pub fusion: Fusion,
+    /// The instruction that each label is at.
+    pub labels: Vec<usize>,
 }
 
 impl<'a, 'w> Emitter<'a, 'w> {
     pub fn new(compilation: &'a mut Compilation<'w>) -> Self {
-        let (instructions, open, labels) = (Vec::new(), Vec::new(), Vec::new());
-        Emitter {
-            compilation,
-            instructions,
-            registers: 0,
-            own: None,
-            open,
-            work: 0,
-            lookups: Lookups::default(),
-            labels,
-        }
+        let (instructions, open, lookups, fusion, labels) = Default::default();
+        Emitter { compilation, instructions, registers: 0, own: None, open, work: 0, lookups, fusion, labels }
     }
 
     /// Emits the body of `function`, for calls that are not inlined.
@@ -374,7 +371,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         self.effect(Kind::Fail(fault), &[], origin)
     }
 
-    fn push(&mut self, kind: Kind, target: Option<Register>, operands: &[Slot], origin: &Arc<Origin>) {
+    pub fn push(&mut self, kind: Kind, target: Option<Register>, operands: &[Slot], origin: &Arc<Origin>) {
         let is_control = kind.destination().is_some() || matches!(kind, Kind::Recall | Kind::Remember);
         if kind.purity() == Purity::Effect && !is_control {
             self.lookups.forget_all();
@@ -382,17 +379,17 @@ impl<'a, 'w> Emitter<'a, 'w> {
         self.instructions.push(Instruction { kind, target, operands: operands.into(), origin: origin.clone() });
     }
 
-    fn register(&mut self) -> Register {
+    pub fn register(&mut self) -> Register {
         self.registers += 1;
         self.registers - 1
     }
 
-    fn label(&mut self) -> Label {
+    pub fn label(&mut self) -> Label {
         self.labels.push(0);
         self.labels.len() - 1
     }
 
-    fn place(&mut self, label: Label) {
+    pub fn place(&mut self, label: Label) {
         self.labels[label] = self.instructions.len();
     }
 }

@@ -28,8 +28,11 @@ impl Emitter<'_, '_> {
             return self.look_up(number, collection, key, origin);
         }
         let value = self.value(Kind::Builtin(number), &slots(&arguments), origin);
-        match (builtin.name, arguments.as_slice()) {
-            ("not", [negated]) => value.shaped(Shape::Negation(negated.clone())),
+        let [argument] = arguments.as_slice() else { return value };
+        match (builtin.name, argument.shape.as_deref()) {
+            ("not", _) => value.shaped(Shape::Negation(argument.clone())),
+            ("%reversed" | "%reversed-vector", Some(&Shape::MadeBackward(maker)))
+            | ("vec", Some(&Shape::Made(maker))) => value.shaped(Shape::Made(maker)),
             _ => value,
         }
     }
@@ -67,6 +70,7 @@ impl Emitter<'_, '_> {
                 more.iter()
                     .fold(first.clone(), |so_far, next| self.builtin_named(name, vec![so_far, next.clone()], origin)),
             ),
+            ("%endless?", [list]) if list.maker().is_some() => Some(self.constant(Value::FALSE)),
             ("get-in", [collection, path]) => {
                 let path = self.items_of(path)?;
                 Some(

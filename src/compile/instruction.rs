@@ -109,10 +109,15 @@ pub enum Kind {
     Recall,
     /// `result`, if the code since the last `Recall` has one.
     Remember,
+    /// `fault`: starts code that was moved earlier, and jumps to its end unless the operand is nil. A fault in that code
+    /// goes to the same register, which is the target too.
+    Attempt(usize),
+    /// `fault`: raises the one that an `Attempt` has kept, if it has.
+    Settle,
     /// Waits until the next row of the stream may be read.
     Await,
-    /// `values...`: what a deleted `predict` would have used. They are not unused, and so need not be kept for their
-    /// faults.
+    /// `values...`: what a deleted `predict` or a fused fold would have used. They are not unused, and so need not be
+    /// kept for their faults.
     Discard,
     Fail(Fault),
 }
@@ -142,13 +147,13 @@ pub struct Origin {
 impl Kind {
     pub fn destination(&self) -> Option<usize> {
         match *self {
-            Kind::Jump(to) | Kind::Branch(to) | Kind::Loop(to, _) => Some(to),
+            Kind::Jump(to) | Kind::Branch(to) | Kind::Attempt(to) | Kind::Loop(to, _) => Some(to),
             _ => None,
         }
     }
 
     pub(super) fn redirect(&mut self, redirect: impl FnOnce(usize) -> usize) {
-        if let Kind::Jump(to) | Kind::Branch(to) | Kind::Loop(to, _) = self {
+        if let Kind::Jump(to) | Kind::Branch(to) | Kind::Attempt(to) | Kind::Loop(to, _) = self {
             *to = redirect(*to);
         }
     }

@@ -3,14 +3,16 @@
 //! Each top-level form and each query is compiled afresh, as a whole program, against the globals as they stand. So
 //! every global is a constant, and a redefinition invalidates nothing.
 //!
-//! `emit` and `call` translate one function, inlining and folding as they go. `reach` finds the functions that are
-//! needed, and what in them is needed. `tidy` and `coalesce` drop the rest, `memo` marks what is worth remembering, and `effects` says where runs can meet again.
+//! `emit` and `call` translate one function, inlining, folding and fusing as they go. `reach` finds the functions that
+//! are needed, and what in them is needed. `tidy` and `coalesce` drop the rest, `memo` marks what is worth remembering,
+//! and `effects` says where runs can meet again.
 
 mod call;
 mod coalesce;
 mod effects;
 mod emit;
 mod fold;
+mod fusion;
 mod instruction;
 mod liveness;
 mod lookups;

@@ -33,7 +33,7 @@ pub struct Compilation<'w> {
     /// Whether the program runs inner queries, whose predictions are all needed.
     pub nests: bool,
     /// Whether a built-in may have effects by forcing a lazy cell, so that it stays though nothing needs its result.
-    forcing_acts: bool,
+    pub forcing_acts: bool,
     library: FxHashMap<Symbol, Option<Value>>,
     searched: FxHashSet<Slot>,
     stale: Vec<usize>,

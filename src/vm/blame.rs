@@ -21,7 +21,7 @@ pub(super) fn named(fault: Fault, name: &str) -> Fault {
 }
 
 impl Machine<'_> {
-    /// Has the prelude force a lazy sequence, if that was the trouble. Any other fault gets its place.
+    /// Has the prelude force a lazy sequence, if that was the trouble. Any other fault is put off, or gets its place.
     #[cold]
     pub(super) fn recover(&mut self, fault: Fault) -> Result<()> {
         self.recover_with(fault, &self.operands())
@@ -33,6 +33,9 @@ impl Machine<'_> {
                 Ok(()) => return Ok(()),
                 Err(fault) => fault,
             },
+            Kind::Builtin(_) if fault.kind == FaultKind::Program && self.put_off_fault(operands).is_some() => {
+                return Ok(());
+            }
             Kind::Builtin(builtin) => named(fault, library::registry()[builtin].name),
             _ => fault,
         };

@@ -208,6 +208,8 @@ impl Machine<'_> {
                     Some(truth) => pc = branch(truth, pc + 1, otherwise),
                     None => break Ok(None),
                 },
+                Op::Attempt { fault } if read!(fault).is_nil() => pc += 1,
+                Op::Attempt { .. } => break Ok(None),
                 Op::Loop { head, join } => {
                     if self.mode.joins.is_some_and(|least| join >= least) {
                         break Ok(None);

@@ -3,6 +3,7 @@
 //! `plain` gives each instruction its meaning. `fast` runs the common cases of the same instructions, and stops at
 //! any other.
 
+mod attempts;
 mod blame;
 mod calls;
 mod fast;

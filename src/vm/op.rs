@@ -204,6 +204,9 @@ pub enum Op {
         test: Slot,
         otherwise: u32,
     },
+    Attempt {
+        fault: Slot,
+    },
     Loop {
         head: u32,
         join: Join,
@@ -284,6 +287,7 @@ impl Executable {
                 _ => Op::Jump { to: next as u32 },
             },
             (Kind::Branch(otherwise), &[test]) => Op::Branch { test, otherwise: otherwise as u32 },
+            (Kind::Attempt(_), &[fault]) => Op::Attempt { fault },
             (Kind::Loop(head, join), _) => Op::Loop { head: head as u32, join },
             (Kind::Enter(join), _) => Op::Loop { head: pc as u32 + 1, join },
             (Kind::Call { function, tail: false }, arguments) => {

@@ -61,6 +61,11 @@ impl Machine<'_> {
                 self.pc = otherwise;
                 return Ok(None);
             }
+            (&Kind::Attempt(end), &[fault]) => {
+                self.pc = if fault.is_nil() { self.pc + 1 } else { end };
+                return Ok(None);
+            }
+            (Kind::Settle, &[kept]) => self.fault_put_off(kept).map_or(Ok(Value::NIL), Err)?,
             (&Kind::Call { function, tail }, arguments) => return self.enter(function, arguments, tail).map(|()| None),
             (&Kind::Invoke { spread, tail }, operands) => return self.invoke(operands, spread, tail).map(|()| None),
             (Kind::Return, &[value]) => return Ok(self.leave(value)),

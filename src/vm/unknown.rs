@@ -122,7 +122,7 @@ impl Machine<'_> {
             Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Sight::Nothing,
             Kind::Sample | Kind::Observe | Kind::Factor | Kind::Decide | Kind::Feature => Sight::Whole,
             Kind::Predict | Kind::Throw if index == 0 => Sight::Whole,
-            Kind::Caught => Sight::Whole,
+            Kind::Caught | Kind::Settle => Sight::Whole,
             _ => Sight::Nothing,
         }
     }

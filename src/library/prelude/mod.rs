@@ -15,6 +15,7 @@ const FILES: &[(&str, &str)] = &[
     ("Functions", include_str!("functions.ppl")),
     ("Sequences", include_str!("sequences.ppl")),
     ("Sequences", include_str!("reductions.ppl")),
+    ("Sequences", include_str!("folds.ppl")),
     ("Sequences", include_str!("lazy.ppl")),
     ("Collections", include_str!("collections.ppl")),
     ("Randomness and state", include_str!("random.ppl")),

@@ -51,7 +51,7 @@ fn auto_chooses_by_what_the_program_does() {
 #[test]
 fn auto_samples_where_the_states_would_not_fit_the_memory() {
     let model = compile(
-        "(let [bits (repeatedly 30 #(sample (flip 0.5)))] (observe (flip (if (last bits) 0.9 0.3)) true) (last bits))",
+        "(let [bits (repeatedly 30 #(sample (flip 0.5)))] (observe (flip (if (nth bits 29) 0.9 0.3)) true) (nth bits 29))",
     );
     let limits = Limits { max_memory: 20 << 20, ..Limits::default() };
     assert_near(&infer(&model, &Options { limits, ..on(Backend::Auto) }), "result", 0.75);
@@ -62,8 +62,8 @@ fn auto_sees_that_runs_never_meet_without_enumerating_them() {
     // Each run that gets 21 flips in prints: 12,000 look for each other, and enumerating would bring two million.
     let model = compile(
         "(let [bits (mapv (fn [i] (when (= i 21) (print \".\")) (sample (flip 0.5))) (range 40))]
-           (observe (flip (if (last bits) 0.9 0.3)) true)
-           (last bits))",
+           (observe (flip (if (nth bits 39) 0.9 0.3)) true)
+           (nth bits 39))",
     );
     struct Printed(AtomicUsize);
     impl verger::Watcher for Printed {

@@ -157,6 +157,41 @@ pub fn program(bytes: &[u8]) -> String {
     format!("{HELPERS}\n{helper}\n(defquery random [] {body})")
 }
 
+/// Lists that a loop draws, what is made of one in its turn, and its folds. `L` stands for the list.
+const MAKERS: &[&str] = &[
+    "(repeatedly 3 (fn [] (mod (+ I (sample (uniform-discrete 0 2))) 3)))",
+    "(mapv (fn [ x ] I>x (do E (sample (discrete [1 2 (inc x )])))) <x S )",
+    "(for [ x (range 3)] I>x (if (sample (flip P )) x I ))",
+    "(filter (fn [ x ] (sample (flip 0.4))) (cons 2 S ))",
+];
+const STAGES: &[&str] = &["L", "(map F L )", "(filter (fn [ x ] I>x B <x ) L )", "(vec (filter even? (map inc L )))"];
+const FOLDS: &[&str] = &[
+    "(reduce (fn [ x y ] I>x I>y (mod (+ x (+ y I )) 3) <x <y ) I L )",
+    "(count L )",
+    "(reduce + 0 L )",
+    "(if (empty? L ) 0 1)",
+    "(if (contains? (set L ) I ) 1 0)",
+    "(if (some (fn [ x ] I>x B <x ) L ) 1 0)",
+];
+
+/// A program that folds a list that it draws, twice: once for sure, and once only in some runs.
+pub fn folds(bytes: &[u8]) -> String {
+    let mut generator = Generator { bytes: bytes.iter(), scope: Vec::new(), names: 0 };
+    let early = generator.expression(Type::Integer, 1);
+    generator.scope.push(("early".into(), Type::Integer));
+    let (list, late) = (generator.one_of(MAKERS, 1), generator.fill("(do E I )", 1));
+    generator.scope.push(("late".into(), Type::Integer));
+    let [sure, unsure] = [(); 2].map(|()| {
+        let depth = generator.choose(2);
+        let [fold, outer, inner] = [FOLDS, STAGES, STAGES].map(|templates| generator.one_of(templates, depth));
+        fold.replace('L', &outer.replace('L', &inner.replace('L', "items")))
+    });
+    let test = generator.expression(Type::Boolean, 1);
+    format!(
+        "{HELPERS}\n(defquery folds [] (let [early {early} items {list} late {late}] [{sure} (when {test} {unsure})]))"
+    )
+}
+
 /// Of a hidden Markov model at time `t`: its moves from `state`, and what it does at the `next` one.
 const MOVES: &[&str] = &[
     "(discrete (nth [[3 1 1] [1 2 4] [2 2 1]] state))",

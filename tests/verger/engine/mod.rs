@@ -3,6 +3,7 @@
 mod calibration;
 mod choices;
 mod enumeration;
+mod fusion;
 mod generator;
 mod inner;
 mod leaps;

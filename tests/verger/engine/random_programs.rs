@@ -150,6 +150,11 @@ fn marginal_equals_the_enumeration_of_a_short_chain() {
 }
 
 #[test]
+fn marginal_equals_the_enumeration_of_folds() {
+    for_enumerated(2, generator::folds, check_marginal);
+}
+
+#[test]
 fn lockstep_changes_nothing_on_a_long_chain() {
     for_programs(
         5,
