@@ -11,7 +11,7 @@ use super::family::scored_number;
 use super::samplers::unit;
 use super::{Family, Outcome, Support};
 use crate::fault::{Fault, Result};
-use crate::math::{Standard, log_ratio};
+use crate::math::{Column, Elementary, Polynomial, Standard, all_rows, log_ratio, update_rows};
 use crate::random::Rng;
 use crate::value::{Heap, Tag, Value};
 
@@ -115,7 +115,7 @@ impl<'a, const WIDTH: usize> Table<'a, WIDTH> {
         for (index, weight) in self.0.iter().map(Self::weight).enumerate().filter(|&(_, weight)| weight > 0.0) {
             // Equal weights often come in runs.
             if weight != last.0 {
-                last = (weight, log_share(weight, self.total()));
+                last = (weight, log_share::<Standard>(weight, self.total()));
             }
             outcomes.push(Outcome { value: value(index), log_probability: last.1 });
         }
@@ -123,12 +123,36 @@ impl<'a, const WIDTH: usize> Table<'a, WIDTH> {
 }
 
 #[inline(always)]
-fn log_share(weight: f64, total: f64) -> f64 {
+fn log_share<M: Elementary>(weight: f64, total: f64) -> f64 {
     match weight {
         0.0 => f64::NEG_INFINITY,
         _ if weight == total => 0.0,
-        _ => log_ratio::<Standard>(weight, total),
+        _ => log_ratio::<M>(weight, total),
     }
+}
+
+/// Each row's log density of its index under `discrete`, unless some row's `weights` make no distribution.
+pub fn score_indices(indices: Column, weights: &[Column], log_densities: &mut [f64]) -> Option<()> {
+    let rows = log_densities.len();
+    weights.iter().all(|&weight| Domain::NonNegative.holds_each(weight, rows)).then_some(())?;
+    let mut totals = vec![0.0; rows];
+    log_densities.fill(0.0);
+    for (&weight, own) in weights.iter().zip(0..) {
+        update_rows([weight], &mut totals, |total, [weight]| total + weight);
+        update_rows(
+            [weight, indices],
+            log_densities,
+            |old, [weight, index]| if index == f64::from(own) { weight } else { old },
+        );
+    }
+    all_rows([Column::Each(&totals)], rows, |[total]| total > 0.0 && total < f64::INFINITY).then_some(())?;
+    update_rows(
+        [Column::Each(&totals)],
+        log_densities,
+        #[inline(always)]
+        |weight, [total]| log_share::<Polynomial>(weight, total),
+    );
+    Some(())
 }
 
 /// `value`, unless it must be forced before it is compared.
@@ -176,7 +200,7 @@ impl Family for Categorical {
             true => heap.lookup(pairs, value).and_then(|weight| heap.number(weight)).unwrap_or(0.0),
             false => table.0.iter().filter(|row| heap.equal(row[2], value)).map(Table::weight).sum(),
         };
-        Ok(log_share(weight, table.total()))
+        Ok(log_share::<Standard>(weight, table.total()))
     }
 
     fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
@@ -185,7 +209,7 @@ impl Family for Categorical {
         }
         let (value, table) = (comparable(heap, value)?, Table::<3>::of(heap, dist));
         let weight = table.0.iter().filter(|row| heap.interchangeable(row[2], value)).map(Table::weight).sum();
-        Ok(log_share(weight, table.total()))
+        Ok(log_share::<Standard>(weight, table.total()))
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {
@@ -214,7 +238,7 @@ impl Family for Discrete {
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let (index, table) = (scored_number(self, heap, value)?, Table::<2>::of(heap, dist));
         let row = table.0.get(index as usize).filter(|_| index >= 0.0 && is_whole(index));
-        Ok(log_share(row.map_or(0.0, Table::weight), table.total()))
+        Ok(log_share::<Standard>(row.map_or(0.0, Table::weight), table.total()))
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {
@@ -235,7 +259,7 @@ fn log_share_of_items<'a>(
 ) -> Result<f64> {
     let (items, value) = (heap.cells(dist)[1], comparable(heap, value)?);
     let count = heap.walk(items).filter(|&item| matches(heap, item, value)).count();
-    Ok(log_share(count as f64, heap.vector_count(items) as f64))
+    Ok(log_share::<Standard>(count as f64, heap.vector_count(items) as f64))
 }
 
 /// The cells are `[name, vector]`.
@@ -271,7 +295,7 @@ impl Family for UniformChoice {
 
     fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
         let items = heap.cells(dist)[1];
-        let log_probability = log_share(1.0, heap.vector_count(items) as f64);
+        let log_probability = log_share::<Standard>(1.0, heap.vector_count(items) as f64);
         outcomes.extend(heap.walk(items).map(|value| Outcome { value, log_probability }));
     }
 }
@@ -326,7 +350,7 @@ impl Family for NextTable {
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let (cells, value) = (heap.cells(dist), comparable(heap, value)?);
         let count = heap.lookup(cells[1], value).and_then(|count| heap.number(count)).filter(|&count| count > 0.0);
-        Ok(log_share(count.unwrap_or(number_in(cells[2])), Table::<3>::of(heap, cells[4]).total()))
+        Ok(log_share::<Standard>(count.unwrap_or(number_in(cells[2])), Table::<3>::of(heap, cells[4]).total()))
     }
 
     fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
@@ -354,7 +378,7 @@ impl Family for Seed {
     }
 
     fn log_density(&self, _: &mut Heap, _: Value, value: Value) -> Result<f64> {
-        Ok(log_share(f64::from(value.as_int().is_some_and(|seed| SEEDS.contains(&seed))), SEEDS.end as f64))
+        Ok(log_share::<Standard>(f64::from(value.as_int().is_some_and(|seed| SEEDS.contains(&seed))), SEEDS.end as f64))
     }
 
     fn support(&self, _: &Heap, _: Value) -> Support {

@@ -339,6 +339,15 @@ impl<S: Scalar> Kernel for S {
                 #[inline(always)]
                 |[parameters @ .., x]| log_density_given::<S, Polynomial>(parameters, x, log_constant),
             );
+        } else if S::constant_reads().contains(&POINT) {
+            // A count's constant is a call, which would keep the rest from being vectorised with it.
+            math::fill_rows(columns, log_densities, |[parameters @ .., x]| S::log_constant::<Standard>(parameters, x));
+            math::update_rows(
+                columns,
+                log_densities,
+                #[inline(always)]
+                |log_constant, [parameters @ .., x]| log_density_given::<S, Polynomial>(parameters, x, log_constant),
+            );
         } else {
             math::fill_rows(
                 columns,

@@ -4,6 +4,7 @@
 //! binomial probabilities": each is a few [`stirling_gap`]s and [`deviance`]s, all of which are small near the mode.
 
 use std::f64::consts::TAU;
+use std::sync::LazyLock;
 
 use super::Elementary;
 use super::elementary::atanh_excess;
@@ -21,7 +22,14 @@ pub fn ln_gamma(x: f64) -> f64 {
 }
 
 /// `ln x! - (x ln x - x)`, for `x >= 0`.
+#[inline]
 pub fn stirling_gap(x: f64) -> f64 {
+    static OF_COUNTS: LazyLock<[f64; 128]> = LazyLock::new(|| std::array::from_fn(|count| gap_of(count as f64)));
+    let count = x as usize;
+    if count < 128 && count as f64 == x { OF_COUNTS[count] } else { gap_of(x) }
+}
+
+fn gap_of(x: f64) -> f64 {
     if x == 0.0 {
         0.0
     } else if x < STIRLING_FROM {

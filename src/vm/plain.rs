@@ -9,7 +9,8 @@ use crate::library;
 use crate::value::{Tag, Value};
 
 impl Machine<'_> {
-    pub(super) fn step(&mut self) -> Result<Option<Pause>> {
+    /// Does the next instruction. A fault from here has no place yet.
+    pub fn step(&mut self) -> Result<Option<Pause>> {
         match self.instruction().kind {
             Kind::Jump(to) => self.pc = to,
             Kind::Recall => return Ok(self.recall()),

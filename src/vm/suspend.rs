@@ -6,7 +6,7 @@ use super::machine::{Machine, Odometer};
 use super::op::Executable;
 use crate::compile::Register;
 use crate::library::{self, RunState};
-use crate::value::{Heap, Tag, Value};
+use crate::value::{Heap, Items, Tag, Value};
 
 /// Whether a frozen run is about to do an instruction, or waits for its result.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,6 +106,21 @@ impl Machine<'_> {
         for (&register, &value) in self.code.live(self.pc, resume).iter().zip(&cells[1..]) {
             stack.set(self.base + register as usize, value);
         }
+    }
+
+    /// The values of the running function that the next instruction, or any after it, can use.
+    pub fn live_values(&self) -> Items {
+        let live = self.code.program.live_before(self.pc);
+        live.iter().map(|&register| self.memory.stack.get(self.base + register as usize)).collect()
+    }
+
+    /// Goes to another instruction of the running function, with these as its [`Machine::live_values`].
+    pub fn go_to(&mut self, pc: usize, values: &[Value]) {
+        let mut stack = self.memory.stack.slots();
+        for (&register, &value) in self.code.program.live_before(pc).iter().zip(values) {
+            stack.set(self.base + register as usize, value);
+        }
+        self.pc = pc;
     }
 
     /// The instruction that is next, and then each call that waits, innermost first.

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::dist::Kernel;
+use crate::dist::{self, Kernel};
 use crate::infer::columns::ColumnFunction;
 use crate::library::{Builtin, Context};
 use crate::math::{Column, all_rows, sum};
@@ -29,6 +29,8 @@ pub enum Step {
     Call(&'static Builtin),
     /// The log density of the first column, with the others as parameters.
     Density(&'static dyn Kernel),
+    /// The same under `discrete`, with the others as weights.
+    Choice,
 }
 
 /// The formula gives each row's log weight.
@@ -149,6 +151,7 @@ impl Step {
                     *result = (builtin.run)(cx, &arguments).ok()?.as_float()?;
                 }
             }
+            Step::Choice => dist::score_indices(columns[0], &columns[1..], results)?,
             Step::Density(kernel) => {
                 kernel.accepts_each(&columns[1..], results.len()).then_some(())?;
                 kernel.score_each(&columns[1..], columns[0], results);

@@ -5,8 +5,8 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::batch::{Batch, Term};
-use super::formula::{Formula, Leaf};
-use super::tape::{Operation, Tape};
+use super::formula::{Formula, Leaf, Readers};
+use super::tape::{Node, Operation, Tape};
 use crate::library::Context;
 use crate::value::Value;
 
@@ -63,9 +63,12 @@ impl Rows {
     }
 
     /// The parts that are worth a batch each, and the other rows, if they are worth one that scores only what changes.
-    fn parts(&self) -> (Vec<Rows>, Option<Rows>) {
+    fn parts(&self, nodes: &[Node]) -> (Vec<Rows>, Option<Rows>) {
         let count = self.scores.len();
-        let mut varied: Vec<_> = (0..self.length()).map(|at| (self.nodes(at).collect::<Nodes>().len(), at)).collect();
+        // The nodes of the circuit all change at once.
+        let is_unwired = |&node: &u32| !matches!(nodes[node as usize].operation, Operation::Wired);
+        let variety = |at: usize| (self.nodes(at).filter(is_unwired).collect::<Nodes>().len(), at);
+        let mut varied: Vec<_> = (0..self.length()).map(variety).collect();
         varied.sort_unstable_by(|a, b| b.cmp(a));
         let mut most_parts = 1_usize;
         varied.retain(|&(nodes, _)| {
@@ -98,13 +101,15 @@ fn of_rows<T: Copy>(items: &[T], count: usize, rows: &[usize]) -> Vec<T> {
 }
 
 impl Tape {
-    /// Puts batches in place of each large group of weights that are alike, and mends `edges`, which are distinct.
-    pub(super) fn batch_scores(&mut self, cx: &mut Context, edges: &mut Vec<(u32, u32)>) {
-        let mut readers = vec![0_u32; self.nodes.len()];
-        edges.iter().for_each(|edge| readers[edge.0 as usize] += 1);
+    /// Puts batches in place of each large group of weights that are alike, and mends `edges`, which are distinct and in order.
+    pub(super) fn batch_scores(&mut self, cx: &mut Context, is_urgent: &[bool], edges: &mut Vec<(u32, u32)>) {
+        let mut readers = vec![Readers::default(); self.nodes.len()];
+        for &(node, last) in edges.iter().filter(|edge| is_urgent[edge.1 as usize]) {
+            readers[node as usize] = Readers { count: readers[node as usize].count + 1, last };
+        }
         let mut groups: IndexMap<Pattern, Rows, FxBuildHasher> = IndexMap::default();
         let mut formula = Formula::on(self, &cx.heap, &readers);
-        for score in 0..self.nodes.len() {
+        for score in (0..self.nodes.len()).filter(|&node| self.nodes[node].operation.is_weight()) {
             if formula.spell_weight(score).is_some() {
                 let rows =
                     groups.entry((formula.leaves.iter().map(Leaf::kind).collect(), formula.inner.len())).or_default();
@@ -114,7 +119,8 @@ impl Tape {
             }
         }
         let (mut replaced, mut added) = (vec![false; self.nodes.len()], Vec::new());
-        for (parts, others) in groups.values().filter(|rows| rows.scores.len() >= LEAST_ROWS).map(Rows::parts) {
+        for group in groups.values().filter(|rows| rows.scores.len() >= LEAST_ROWS) {
+            let (parts, others) = group.parts(&self.nodes);
             for (rows, is_whole) in parts.iter().map(|rows| (rows, true)).chain(others.iter().map(|rows| (rows, false)))
             {
                 let batch = rows.batch();
@@ -131,7 +137,13 @@ impl Tape {
                 rows.scores.iter().chain(&rows.inner).for_each(|&node| replaced[node as usize] = true);
             }
         }
-        edges.retain(|edge| !replaced[edge.1 as usize]);
+        // A node that a batch works out stays as well, if anything else reads it.
+        added.iter().for_each(|edge| replaced[edge.0 as usize] = false);
+        edges.reverse();
+        edges.retain(|&(node, reader)| {
+            replaced[node as usize] &= replaced[reader as usize];
+            !replaced[reader as usize]
+        });
         edges.append(&mut added);
     }
 

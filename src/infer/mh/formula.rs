@@ -1,4 +1,6 @@
-//! Spells out one weight of a tape as a formula of numbers, which goes through each node that nothing else reads.
+//! Spells out one weight of a tape as a formula of numbers, which goes through each node that is its own.
+
+use std::ops::Range;
 
 use super::batch::{Step, number};
 use super::tape::{Operation, Tape, indices};
@@ -30,11 +32,19 @@ impl Leaf {
     }
 }
 
+/// Those that read a node, and that a move needs.
+#[derive(Clone, Copy, Default)]
+pub struct Readers {
+    pub count: u32,
+    pub last: u32,
+}
+
 pub struct Formula<'a> {
     tape: &'a Tape,
     heap: &'a Heap<'a>,
-    /// How many nodes read each.
-    readers: &'a [u32],
+    readers: &'a [Readers],
+    /// The nodes after the weight before it, up to its own.
+    row: Range<usize>,
     pub leaves: Vec<Leaf>,
     /// The nodes that it stands for.
     pub inner: Vec<u32>,
@@ -43,17 +53,19 @@ pub struct Formula<'a> {
 }
 
 impl<'a> Formula<'a> {
-    pub fn on(tape: &'a Tape, heap: &'a Heap<'a>, readers: &'a [u32]) -> Formula<'a> {
-        Formula { tape, heap, readers, leaves: Vec::new(), inner: Vec::new(), met: 0 }
+    pub fn on(tape: &'a Tape, heap: &'a Heap<'a>, readers: &'a [Readers]) -> Formula<'a> {
+        Formula { tape, heap, readers, row: 0..0, leaves: Vec::new(), inner: Vec::new(), met: 0 }
     }
 
-    /// Makes it the formula of `node`, if that is a weight and has one.
+    /// Makes it the formula of the next weight, `node`, if that has one.
     pub fn spell_weight(&mut self, node: usize) -> Option<()> {
+        self.row = self.row.end..node + 1;
         self.leaves.clear();
         self.inner.clear();
         self.met = 0;
         match self.tape.nodes[node].operation {
             Operation::Score(kernel) => self.density(kernel, &self.inputs(node)),
+            Operation::Observe => self.choice(&self.inputs(node)),
             Operation::Factor => self.spell(self.inputs(node)[0]).filter(|()| !self.inner.is_empty()),
             _ => None,
         }
@@ -63,9 +75,17 @@ impl<'a> Formula<'a> {
         self.tape.inputs[indices(&self.tape.nodes[node].inputs)].iter().map(|input| input.value).collect()
     }
 
-    /// The node that `value` stands for, if only one reads it.
+    /// The node that `value` stands for, if only one reads it, or only those of this row.
     fn private(&self, value: Value) -> Option<usize> {
-        value.is(Tag::Traced).then_some(value.bits() as usize).filter(|&node| self.readers[node] == 1)
+        let node = value.is(Tag::Traced).then_some(value.bits() as usize)?;
+        let Readers { count, last } = self.readers[node];
+        (count == 1 || self.row.contains(&node) && self.row.contains(&(last as usize))).then_some(node)
+    }
+
+    fn items(&self, collection: Value) -> Option<Items> {
+        let is_short =
+            collection.is_sequential() && self.heap.length(collection).is_some_and(|length| length < LONGEST);
+        is_short.then(|| self.heap.walk(collection).collect())
     }
 
     fn spell(&mut self, value: Value) -> Option<()> {
@@ -105,17 +125,15 @@ impl<'a> Formula<'a> {
     }
 
     fn builtin(&mut self, builtin: &'static Builtin, inputs: &[Value]) -> Option<()> {
-        let items = |collection: Value| {
-            let is_short =
-                collection.is_sequential() && self.heap.length(collection).is_some_and(|length| length < LONGEST);
-            is_short.then(|| self.heap.walk(collection).collect::<Items>())
-        };
         match (builtin.name, inputs) {
             ("+", [_, _, _, ..]) => self.sum(inputs.len(), |formula, at| formula.spell(inputs[at])),
             ("dot", &[a, b]) => {
-                let (a, b) = items(a).zip(items(b)).filter(|(a, b)| a.len() == b.len())?;
+                let (a, b) = self.items(a).zip(self.items(b)).filter(|(a, b)| a.len() == b.len())?;
                 self.sum(a.len(), |formula, at| formula.call("*", arithmetic("*")?, &[a[at], b[at]], 2))
             }
+            ("add", [_, _]) => self.call("+", arithmetic("+")?, inputs, 2),
+            ("sub", [_, _]) => self.call("-", arithmetic("-")?, inputs, 2),
+            ("mul", [_, _]) => self.call("*", arithmetic("*")?, inputs, 2),
             ("/", [_, _]) => self.call("/", Step::Division(column_function("/", 2)?), inputs, 2),
             (name, _) => {
                 let step = column_function(name, inputs.len()).map_or(Step::Call(builtin), Step::Function);
@@ -143,6 +161,16 @@ impl<'a> Formula<'a> {
         };
         self.inner.push(node as u32);
         self.call(builtin.name, Step::Function(column_test(builtin.name)?), &[a, b], 2)
+    }
+
+    /// `inputs` are a call of `discrete`, and an index that is known.
+    fn choice(&mut self, inputs: &[Value]) -> Option<()> {
+        let maker = self.private(inputs[0])?;
+        let Operation::Apply(Builtin { name: "discrete", .. }) = self.tape.nodes[maker].operation else { return None };
+        let weights = self.items(self.inputs(maker)[0])?;
+        self.inner.push(maker as u32);
+        self.leaves.push(Leaf::Constant(inputs[1].as_int()? as f64));
+        self.call("discrete", Step::Choice, &weights, 1 + weights.len())
     }
 
     /// `inputs` are the value and then the parameters.

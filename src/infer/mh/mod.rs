@@ -7,6 +7,7 @@
 
 mod batch;
 mod batching;
+mod circuit;
 mod formula;
 mod joint;
 mod laplace;
@@ -14,7 +15,6 @@ mod leap;
 mod proposal;
 mod readout;
 mod recorder;
-mod repeats;
 mod scale;
 mod structure;
 mod tape;

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::batch::{Batch, TILE_ROWS, Tile};
+use super::circuit::Circuit;
 use super::proposal::{Proposer, Revision};
 use super::readout::Backlog;
 use super::trace::{self, Kind, Site, Trace};
@@ -35,6 +36,8 @@ pub enum Operation {
         batch: u32,
         row: u32,
     },
+    /// A node of the circuit. Only the first is ever pending, and it runs the whole.
+    Wired,
     /// An `observe` that takes the value and then the parameters, and makes no distribution.
     Score(&'static dyn Kernel),
     Observe,
@@ -54,12 +57,29 @@ pub enum Arithmetic {
     Multiply,
 }
 
+impl Arithmetic {
+    #[inline(always)]
+    pub fn on(self, a: f64, b: f64) -> f64 {
+        match self {
+            Arithmetic::Add => a + b,
+            Arithmetic::Subtract => a - b,
+            Arithmetic::Multiply => a * b,
+        }
+    }
+}
+
 pub struct Node {
     pub operation: Operation,
     pub inputs: Range<u32>,
     pub dependents: Range<u32>,
     /// Where those of its dependents start that can wait for a report. Each part is in the order of the run.
     pub first_deferred: u32,
+}
+
+impl Node {
+    pub fn new(operation: Operation, inputs: Range<u32>) -> Node {
+        Node { operation, inputs, dependents: 0..0, first_deferred: 0 }
+    }
 }
 
 impl Operation {
@@ -93,6 +113,7 @@ pub struct Tape {
     pub(super) node_of_site: Vec<u32>,
     pub(super) predictions: Vec<Predicted>,
     pub(super) batches: Vec<Batch>,
+    pub(super) circuit: Circuit,
     pub(super) tiles: Vec<f64>,
     /// A bit for each node that the present move has yet to recompute.
     pub(super) pending: Vec<u64>,
@@ -142,11 +163,9 @@ impl Tape {
         let log_weight = match (operation, inputs) {
             (Operation::Arithmetic(arithmetic, builtin), &[a, b]) => {
                 let (a, b) = (self.read(heap, a), self.read(heap, b));
-                return match (arithmetic, a.as_float().zip(b.as_float())) {
-                    (Arithmetic::Add, Some((a, b))) => Ok(Value::float(a + b)),
-                    (Arithmetic::Subtract, Some((a, b))) => Ok(Value::float(a - b)),
-                    (Arithmetic::Multiply, Some((a, b))) => Ok(Value::float(a * b)),
-                    (_, None) => (builtin.run)(cx, &[a, b]).map_err(|_| Halt::Unknown),
+                return match a.as_float().zip(b.as_float()) {
+                    Some((a, b)) => Ok(Value::float(arithmetic.on(a, b))),
+                    None => (builtin.run)(cx, &[a, b]).map_err(|_| Halt::Unknown),
                 };
             }
             (Operation::Score(kernel) | Operation::LogDensity(kernel), [value, parameters @ ..]) => {
@@ -259,24 +278,47 @@ impl Tape {
             }
             self.pending[word] = bits & (bits - 1);
             let number = 64 * word + bits.trailing_zeros() as usize;
-            let value = match self.recompute(number, trace, proposer, &reach, &mut log_ratio, rng) {
-                Ok(value) => value,
+            let changed = match self.nodes[number].operation {
+                Operation::Wired => self.run_circuit(trace),
+                _ => self
+                    .recompute(number, trace, proposer, &reach, &mut log_ratio, rng)
+                    .map(|new| self.set(number, new)),
+            };
+            match changed {
+                Ok(reached) => end = end.max(reached),
                 Err(halt) => {
                     self.pending[word..end].fill(0);
                     return Err(halt);
                 }
-            };
-            let old = self.values[number];
-            if !old.same(value) {
-                self.values[number] = value;
-                self.old_values.push((number as u32, old));
-                let node = &self.nodes[number];
-                let dependents = &self.dependents[indices(&(node.dependents.start..node.first_deferred))];
-                dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
-                end = dependents.last().map_or(end, |&last| end.max(last as usize / 64 + 1));
             }
         }
         Ok(log_ratio)
+    }
+
+    /// Gives a node its value. If that is new, its dependents are pending, and this is where their words end.
+    #[inline(always)]
+    fn set(&mut self, number: usize, value: Value) -> usize {
+        let old = self.values[number];
+        if old.same(value) {
+            return 0;
+        }
+        self.values[number] = value;
+        self.old_values.push((number as u32, old));
+        let node = &self.nodes[number];
+        let dependents = &self.dependents[indices(&(node.dependents.start..node.first_deferred))];
+        dependents.iter().for_each(|&node| self.pending[node as usize / 64] |= 1 << (node % 64));
+        dependents.last().map_or(0, |&last| last as usize / 64 + 1)
+    }
+
+    /// As [`Tape::set`], for each output of the circuit.
+    #[inline(never)]
+    fn run_circuit(&mut self, trace: &mut Trace) -> Result<usize, Halt> {
+        trace.work += self.circuit.work();
+        self.circuit.run(&mut trace.machine.cx, &self.values).ok_or(Halt::Unknown)?;
+        Ok((0..self.circuit.outputs.len()).fold(0, |end, output| {
+            let (node, wire) = self.circuit.outputs[output];
+            end.max(self.set(node as usize, self.circuit.wire(wire)))
+        }))
     }
 
     #[inline(always)]

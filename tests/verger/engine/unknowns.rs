@@ -33,6 +33,11 @@ const USES: &[&str] = &[
     "(let [v [x y], m {:a x :b [y]}, k (if (pos? x) :a :b)] [(v 1) (m :a) (m :c y) ((m :b) 0) (k m) (m k) (v (if (pos? y) 0 1))])",
     "[(apply max [x y 0]) (apply + 1 (map abs [x y])) (apply vector (rest [x 1 2])) (apply - (drop 1 [x y])) (max 0 x)]",
     "[(sum [x y]) (sum [[x] [y]]) (nil? (+ x 1)) (number? (* x y)) (vector? x) (observe* (normal x 2) y)]",
+    "(let [z (cond (< x -1) (* x y) (and (pos? y) (< x 1)) (- y) (pos? x) :high :else nil)] [z (nil? z) (keyword? z)])",
+    "(let [k (long (* 2 (abs x)))] [(if (< k 2) (nth [y x] k) (- k)) (if (pos? k) (/ 6 k) 0) (if (pos? y) (conj [x] y) [])])",
+    "(loop [n 0, u x, v y] (cond (= n 3) [u v] (< u v) (recur (inc n) v (- u)) :else (recur (inc n) (* u 0.5) v)))",
+    "(let [m (mapv #(vector % 1) (range 13)), v (mmul m [x y])] [(sub (mul v v) x) (div (range 13) (add 1 v)) (dot v v)])",
+    "(let [v (add x (range 13))] [(mmul (mapv (fn [a] [a y]) v) [2 x]) (add v [v v]) (emap abs v)])",
     "(loop [n 0, z (abs x)] (if (< z 0.1) [n z] (recur (inc n) (/ z 2))))",
 ];
 
@@ -92,6 +97,19 @@ const ROWS: &[&str] = &[
     "(observe (truncated (normal a sd) -9 9) y) (factor (* -0.01 b b)) (observe (categorical {true sd false 2}) (pos? y))",
     "(observe (normal (* (exp (if (pos? y) a b)) (max x 0)) (sqrt sd)) y) (when (> a b) (observe (normal a 9) x))",
     "(factor (* 0.1 (sum (mapv #(observe* % 3.0) [(normal a sd) (laplace a sd)])))) (observe (normal b 3) y)",
+    "(if (< x a) (observe (normal b sd) y) (observe (laplace (- b) sd) y))",
+    "(observe (normal (if (< x a) (* b x) (+ (* b a) (- x a))) sd) y)",
+    "(cond (< x a) (do (observe (normal b 3) y) (factor (- sd))) (< x b) (observe (normal 0 2) y) (< y sd) (factor -1))",
+    "(if (sample (flip 0.2)) (observe (normal 0 5) y) (observe (normal (* a x) sd) y))",
+    "(observe (if (< (* a x) b) (normal a sd) (student-t 3)) y)",
+    "(if (< (+ x 2) a) (observe (uniform-continuous -9 (- a 3)) y) (observe (normal b (- (+ x 2.01) a)) y))",
+    "(observe (discrete [(exp (* a x)) 1 (* sd (exp (* b x)))]) (mod t 3))",
+    "(let [ws (map #(exp (* % x)) [a b 0]), total (sum ws)] (observe (discrete (map #(/ % total) ws)) (mod t 3)))",
+    "(observe (discrete [(max 0.0 (+ a x)) sd]) (if (> x 0.5) 0 1))",
+    "(let [p (/ 1 (+ 1 (exp (* a x))))] (observe (beta (* p sd) (* (- 1 p) sd)) (+ 0.5 (* 0.1 y))) (predict :p p))",
+    "(let [m (* a x), z (sample (normal m 1))] (observe (normal (+ m b) (+ sd (* m m))) y) (when (= t 3) (predict :z z)))",
+    "(let [m (* a x)] (store :sum (+ (or (retrieve :sum) 0) (* m m))) (observe (normal (+ m (retrieve :sum)) (+ sd 9)) y))",
+    "(observe (binomial (+ t 140) (/ 1 (+ 1 (exp (* 0.1 a x))))) (+ 70 (quot t 2))) (observe (negative-binomial sd 0.3) t)",
     "(factor (* -0.5 (pow (- y (* a x)) 2))) (predict :root (sqrt (abs (* b x))))",
 ];
 
@@ -111,6 +129,29 @@ fn rows_with_effects_of_their_own_give_the_chain_that_plain_runs_do() {
                    group (mem (fn [_] (sample (normal slope 1)))), kind (mem (fn [_] (sample (normal 0 1))))]
                (doseq [t (range 800) :let [x (cos t)]] (observe {row} (+ x (* 2 (sin (* t t))))))
                [b sd (group 0) (kind 1)])"
+        ));
+    }
+}
+
+/// What a model may do with `a`, `b`, `sd` and the whole of the data `ys`.
+const WHOLES: &[&str] = &[
+    "(run! (fn [[m y]] (observe (normal m sd) y)) (map vector (add (mmul (mapv #(vector % 1) ys) [a b]) a) (rest ys)))",
+    "(let [r (div (sub ys (mul b (range 200))) sd)] (factor (* -0.001 (dot r r))))",
+    "(reduce (fn [v y] (observe (normal a (sqrt v)) y) (+ sd (* 0.2 b b y y) (/ v 2))) 1.0 ys)",
+    "(let [rate (exp (* 0.1 a)), late (sample (normal 0 1))]
+       (predict :end (reduce (fn [x y] (when (pos? y) (observe (normal x sd) y)) (+ x (* 1/8 (- (sin (* rate x)) late)))) b ys)))",
+    "(reduce (fn [x y] (observe (normal x 2) y) (predict :x (- x)) (max -1.0 (+ (* 0.9 x) (pow (* 0.1 a y) 2) (* 0.1 b)))) sd ys)",
+    "(reduce (fn [x y] (observe (laplace x 2) y) (when (> x 2) (predict :x x)) (+ (* 0.9 x) (* 0.1 y))) (if (pos? a) b 1) ys)",
+];
+
+#[test]
+fn matrices_and_recurrences_give_the_chain_that_plain_runs_do() {
+    for whole in WHOLES {
+        assert_tape_makes_the_plain_chain(&format!(
+            "(let [a (sample (normal 0 1)), b (sample (normal 0 1)), sd (sample (gamma 2 2))
+                   ys (mapv #(+ (cos %) (sin (* % %))) (range 200))]
+               {whole}
+               [a b sd])"
         ));
     }
 }

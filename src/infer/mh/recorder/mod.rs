@@ -1,9 +1,13 @@
 //! Records a tape: the program runs once with a traced value for each draw, and pauses wherever it would look at one.
 
+mod arrays;
+mod forks;
+mod repeats;
+
 use rustc_hash::FxHashSet;
 
+use self::repeats::Repeats;
 use super::readout::Backlog;
-use super::repeats::Repeats;
 use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
@@ -12,7 +16,7 @@ use crate::fault::Result;
 use crate::infer::columns::TESTS_OF_KIND;
 use crate::infer::forward;
 use crate::library::{self, Purity};
-use crate::value::{Holds, Items, Tag, Value};
+use crate::value::{Holds, Tag, Value};
 use crate::vm::{Machine, Pause, Predicted, Sight};
 
 /// A run with more dependencies than this is not worth a tape's memory.
@@ -26,6 +30,10 @@ struct Recorder<'m, 'a> {
     edges: Vec<(u32, u32)>,
     /// The nodes that make a distribution which is scored without them.
     bypassed: FxHashSet<u32>,
+    /// Nodes that any move leaves a number, though their operation does not show it.
+    numbers: FxHashSet<u32>,
+    /// The branches whose arms could not both be recorded.
+    guarded_forks: FxHashSet<usize>,
     repeats: Repeats,
 }
 
@@ -41,6 +49,8 @@ impl Tape {
             tape: Tape::default(),
             edges: Vec::new(),
             bypassed: FxHashSet::default(),
+            numbers: FxHashSet::default(),
+            guarded_forks: FxHashSet::default(),
             repeats: Repeats::default(),
         };
         let tape = recorder.run()?.then(|| recorder.finish(batching));
@@ -89,12 +99,7 @@ impl Recorder<'_, '_> {
             });
         }
         self.tape.inputs.extend_from_slice(inputs);
-        self.tape.nodes.push(Node {
-            operation,
-            inputs: start..self.tape.inputs.len() as u32,
-            dependents: 0..0,
-            first_deferred: 0,
-        });
+        self.tape.nodes.push(Node::new(operation, start..self.tape.inputs.len() as u32));
         self.tape.values.push(value);
         self.repeats.note_node();
         self.machine.floor = self.machine.cx.heap.top();
@@ -124,28 +129,35 @@ impl Recorder<'_, '_> {
         Ok(None)
     }
 
-    /// A vector of a node for each of the `count` items of the node `whole`.
-    fn open(&mut self, whole: Value, count: usize) -> Option<Value> {
-        let (length, nth) = (library::builtin_named("count")?, library::builtin_named("nth")?);
-        let length = self.apply(length, &[whole])?;
-        self.compute(Operation::SameValue, &[self.input(length)])?;
-        let items = (0..count).map(|at| self.apply(nth, &[whole, Value::int(at as i64)])).collect::<Option<Items>>()?;
-        Some(self.machine.cx.heap.vector(&items))
+    /// What `value` is in this run, if it stands for a node.
+    fn present(&self, value: Value) -> Value {
+        if value.is(Tag::Traced) { self.tape.values[value.bits() as usize] } else { value }
+    }
+
+    fn begin_instruction(&mut self, operands: &[Value]) -> Vec<Input> {
+        let inputs: Vec<Input> = operands.iter().map(|&operand| self.input(operand)).collect();
+        self.repeats.begin_instruction(self.machine, &inputs);
+        inputs
+    }
+
+    /// The node for the result of the next instruction, if that only computes.
+    fn result(&mut self, operands: &[Value], inputs: &[Input]) -> Option<Value> {
+        match self.machine.instruction().kind {
+            Kind::Select => self.compute(Operation::Select, inputs),
+            _ => self.machine.called_builtin(operands).and_then(|(number, arguments)| self.apply(number, &arguments)),
+        }
     }
 
     /// Records the instruction that would look at a traced value.
     fn instruction(&mut self) -> Result<Option<Pause>> {
         let mut operands = self.machine.operands();
-        let inputs: Vec<Input> = operands.iter().map(|&operand| self.input(operand)).collect();
-        self.repeats.begin_instruction(self.machine, &inputs);
-        let first =
-            if operands[0].is(Tag::Traced) { self.tape.values[operands[0].bits() as usize] } else { operands[0] };
+        let first = self.present(operands[0]);
+        if matches!(self.machine.instruction().kind, Kind::Branch(_)) && self.pass_fork(operands[0]).is_some() {
+            return Ok(None);
+        }
+        let inputs = self.begin_instruction(&operands);
         let result = match self.machine.instruction().kind {
             Kind::Sample if first.is(Tag::Dist) => return self.draw(operands[0]),
-            Kind::Builtin(_) | Kind::Invoke { .. } => {
-                self.machine.called_builtin(&operands).and_then(|(number, arguments)| self.apply(number, &arguments))
-            }
-            Kind::Select => self.compute(Operation::Select, &inputs),
             Kind::Observe => self
                 .score(Operation::Score, &inputs)
                 .or_else(|| self.compute(Operation::Observe, &inputs))
@@ -156,7 +168,7 @@ impl Recorder<'_, '_> {
                 self.compute(Operation::SameTruth, &inputs);
                 return self.machine.step_with(&[first]);
             }
-            _ => None,
+            _ => self.result(&operands, &inputs),
         };
         if let Some(result) = result {
             self.machine.give(result);
@@ -195,6 +207,9 @@ impl Recorder<'_, '_> {
             [_, _] if builtin.name == "+" => self.compute(Operation::Arithmetic(Arithmetic::Add, builtin), inputs),
             [_, _] if builtin.name == "-" => self.compute(Operation::Arithmetic(Arithmetic::Subtract, builtin), inputs),
             [_, _] if builtin.name == "*" => self.compute(Operation::Arithmetic(Arithmetic::Multiply, builtin), inputs),
+            [a, b] => {
+                self.by_rows(builtin, a.value, b.value).or_else(|| self.compute(Operation::Apply(builtin), inputs))
+            }
             _ => self.compute(Operation::Apply(builtin), inputs),
         }
     }
@@ -208,11 +223,7 @@ impl Recorder<'_, '_> {
 
     /// Whether `value` is a node that any move leaves a number, or a distribution of one family.
     fn keeps_its_kind(&self, value: Value) -> bool {
-        let is_number = |node: &Node| match node.operation {
-            Operation::Draw(place) => self.sites[place as usize].is_real(),
-            operation => matches!(operation, Operation::Arithmetic(..)),
-        };
-        value.is(Tag::Traced) && is_number(&self.tape.nodes[value.bits() as usize]) || self.maker(value).is_some()
+        self.is_number(value) || self.maker(value).is_some()
     }
 
     /// Scores a value straight from the parameters of its distribution, where a node made that of numbers.
@@ -225,6 +236,13 @@ impl Recorder<'_, '_> {
         Some(scored)
     }
 
+    /// For each node, whether a move needs it. The edges must be in order.
+    fn urgency(&self) -> Vec<bool> {
+        let mut is_urgent: Vec<bool> = self.tape.nodes.iter().map(|node| node.operation.decides_moves()).collect();
+        self.edges.iter().rev().for_each(|edge| is_urgent[edge.0 as usize] |= is_urgent[edge.1 as usize]);
+        is_urgent
+    }
+
     fn finish(mut self, batching: bool) -> Tape {
         // A score checks the parameters too, so a distribution that nothing else uses need not be made.
         self.edges.iter().for_each(|edge| _ = self.bypassed.remove(&edge.0));
@@ -232,11 +250,12 @@ impl Recorder<'_, '_> {
         self.edges.sort_unstable();
         self.edges.dedup();
         if batching {
-            self.tape.batch_scores(&mut self.machine.cx, &mut self.edges);
+            let is_urgent = self.urgency();
+            self.tape.wire_circuit(&self.machine.cx.heap, &is_urgent, &mut self.edges);
+            self.tape.batch_scores(&mut self.machine.cx, &is_urgent, &mut self.edges);
             self.edges.sort_unstable();
         }
-        let mut is_urgent: Vec<bool> = self.tape.nodes.iter().map(|node| node.operation.decides_moves()).collect();
-        self.edges.iter().rev().for_each(|edge| is_urgent[edge.0 as usize] |= is_urgent[edge.1 as usize]);
+        let is_urgent = self.urgency();
         for edges in self.edges.chunk_by(|a, b| a.0 == b.0) {
             let (dependents, node) = (&mut self.tape.dependents, &mut self.tape.nodes[edges[0].0 as usize]);
             let mut add = |urgent: bool| {

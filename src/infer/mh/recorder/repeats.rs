@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::tape::{Input, Operation};
+use super::super::tape::{Input, Operation};
 use crate::value::{Heap, Identity, Tag, Value};
 use crate::vm::Machine;
 
@@ -32,6 +32,11 @@ impl Repeats {
         let mut operands = machine.instruction().operands.iter().zip(inputs);
         let all_common = operands.all(|(slot, input)| slot.as_constant().is_some() || is_common(input));
         self.instruction = all_common.then(|| machine.pc());
+    }
+
+    /// The next nodes each belong to one row, whatever instruction makes them.
+    pub fn begin_rows(&mut self) {
+        self.instruction = None;
     }
 
     /// To be called for each new node.
