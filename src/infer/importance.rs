@@ -1,34 +1,92 @@
 //! Importance sampling from the prior, or likelihood weighting. The evidence is unbiased, and the posterior consistent.
+//!
+//! The runs go one by one or, where lanes pay, as a population that is never resampled.
 
-use super::forward::{Furthest, as_draw};
-use super::independent::{self, Batch, tally};
+use super::forward::{Furthest, Reported, as_draw};
+use super::independent::{self, Batch, Tallies};
 use super::job::{Job, Report};
+use super::population::{Plan, Population};
 use super::weights::{effective_size, exponentiate, systematic_parents};
 use super::{DEFAULT_SAMPLES, LEAST_ESS};
 use crate::answer::Draw;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::math::log_sum_exp;
+use crate::options::Shortcut;
 use crate::random;
 
+/// The runs side by side, and those alone, that show whether lanes pay.
+const PILOT_ROWS: usize = 512;
+const PILOT_RUNS: usize = 16;
+
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    let (batches, interrupted) = weighted_runs(job)?;
-    let runs = || batches.iter().flat_map(Batch::iter);
-    let mut weights: Vec<f64> = runs().map(|run| run.0).collect();
-    let log_total = log_sum_exp(&weights);
-    exponentiate(&mut weights);
-    let ess = effective_size(weights.iter().map(|&weight| (weight, 1.0)));
-    report.answer.interrupted = interrupted;
-    report.answer.log_evidence = Some(log_total - (weights.len() as f64).ln());
-    (report.answer.effort.samples, report.answer.effort.weights_ess) = (Some(weights.len()), Some(ess));
-    warn_of_collapse(report, weights.len(), ess);
+    if lanes_pay(job) && side_by_side(job, report)? {
+        return Ok(());
+    }
+    let (mut tallies, mut draws) = (Tallies::default(), Vec::new());
+    let log_weights = weighted_runs(job, report, |log_weight, reported| {
+        tallies.add(job, log_weight, reported);
+        draws.extend(job.options.draws.then(|| as_draw(reported, 0.0)));
+    })?;
+    report.answer.log_evidence = Some(log_sum_exp(&log_weights) - (log_weights.len() as f64).ln());
+    let weights = weigh(report, log_weights);
     if job.options.draws {
-        let (runs, mut rng): (Vec<_>, _) = (runs().collect(), random::stream(job.options.seed, &[u64::MAX]));
+        let mut rng = random::stream(job.options.seed, &[u64::MAX]);
         let mut parents = systematic_parents(&weights, weights.len(), &mut rng);
         rand::seq::SliceRandom::shuffle(parents.as_mut_slice(), &mut rng);
-        report.answer.draws = Some(parents.iter().map(|&parent| as_draw(runs[parent as usize].1, 0.0)).collect());
+        report.answer.draws = Some(parents.iter().map(|&parent| draws[parent as usize].clone()).collect());
     }
-    tally(job, report, runs());
+    tallies.report(job, report);
     Ok(())
+}
+
+fn samples(job: &Job) -> usize {
+    job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1)
+}
+
+fn population<'a>(job: &'a Job<'a>, size: usize) -> Population<'a> {
+    Population::new(job, Plan { size, weighs_only: true, ..Plan::default() })
+}
+
+/// Whether the runs draw doubles, and mostly take one course.
+fn lanes_pay(job: &Job) -> bool {
+    let (options, seed) = (job.options, random::derive(job.options.seed, &[u64::MAX]));
+    // A run that prints has to do so for itself, and a stream is read once.
+    let is_plain = !job.code.program.functions[0].effects.writes && job.server.stream().is_none();
+    let is_wanted = options.allows(Shortcut::Lanes) && !options.draws && !options.filtering;
+    if !is_plain || !is_wanted || samples(job) < 8 * PILOT_ROWS {
+        return false;
+    }
+    let Ok(alone) = Batch::run(job, PILOT_RUNS, false, &mut random::stream(seed, &[])) else { return false };
+    let mut pilot = population(job, PILOT_ROWS);
+    pilot.sweep(seed, None).is_ok()
+        && pilot.log.ancestors().is_some()
+        && 2 * pilot.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64
+}
+
+/// Says whether it has an answer. Runs that go one by one need less memory, and can say why there is none.
+fn side_by_side(job: &Job, report: &mut Report) -> Result<bool> {
+    let mut population = population(job, samples(job));
+    match population.sweep(job.options.seed, Some(report)) {
+        Err(fault) if fault.kind == FaultKind::Interrupted => Err(fault),
+        Ok(_) if population.log_evidence() > f64::NEG_INFINITY => {
+            report.answer.log_evidence = Some(population.log_evidence());
+            note_weights(report, samples(job), population.log.least_ess.unwrap_or(samples(job) as f64));
+            population.report(report).map(|()| true)
+        }
+        _ => Ok(false),
+    }
+}
+
+/// The weights of the runs, whose worth is noted.
+fn weigh(report: &mut Report, mut log_weights: Vec<f64>) -> Vec<f64> {
+    exponentiate(&mut log_weights);
+    note_weights(report, log_weights.len(), effective_size(log_weights.iter().map(|&weight| (weight, 1.0))));
+    log_weights
+}
+
+fn note_weights(report: &mut Report, runs: usize, ess: f64) {
+    (report.answer.effort.samples, report.answer.effort.weights_ess) = (Some(runs), Some(ess));
+    warn_of_collapse(report, runs, ess);
 }
 
 pub fn warn_of_collapse(report: &mut Report, runs: usize, ess: f64) {
@@ -41,31 +99,33 @@ pub fn warn_of_collapse(report: &mut Report, runs: usize, ess: f64) {
 
 /// The runs that satisfy the evidence, each with its log weight.
 pub fn weighted_draws(job: &Job, report: &mut Report) -> Result<Vec<Draw>> {
-    let batches = weighted_runs(job)?.0;
-    let mut weights: Vec<f64> = batches.iter().flat_map(Batch::iter).map(|run| run.0).collect();
-    exponentiate(&mut weights);
-    warn_of_collapse(report, weights.len(), effective_size(weights.iter().map(|&weight| (weight, 1.0))));
-    let survivors = batches.iter().flat_map(Batch::iter).filter(|run| run.0 > f64::NEG_INFINITY);
-    Ok(survivors.map(|(log_weight, reported)| as_draw(reported, log_weight)).collect())
+    let mut draws = Vec::new();
+    let log_weights = weighted_runs(job, report, |log_weight, reported| {
+        draws.extend((log_weight > f64::NEG_INFINITY).then(|| as_draw(reported, log_weight)));
+    })?;
+    weigh(report, log_weights);
+    Ok(draws)
 }
 
-/// Runs of which some survive, and whether the watcher stopped them.
-fn weighted_runs(job: &Job) -> Result<(Vec<Batch>, bool)> {
-    let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
-    let (mut batches, mut furthest, mut bytes) = (Vec::new(), Furthest::default(), 0);
+/// Hands each run to `take`, and gives their log weights, of which some are finite.
+fn weighted_runs(job: &Job, report: &mut Report, mut take: impl FnMut(f64, &[Reported])) -> Result<Vec<f64>> {
+    let (samples, mut log_weights, mut furthest, mut bytes) = (samples(job), Vec::new(), Furthest::default(), 0);
     let interrupted = independent::batches(job, samples, job.options.filtering, |mut batch| {
         job.watcher.advance(batch.runs.len() as u64, Some(samples as u64), "runs");
-        bytes += 2 * (size_of_val(batch.reported.as_slice()) + size_of_val(batch.runs.as_slice()));
+        let kept = size_of_val(batch.reported.as_slice()) + size_of_val(batch.runs.as_slice());
+        bytes += if job.options.draws { 2 * kept } else { kept };
         super::check_memory(job, bytes)?;
         furthest.merge(std::mem::take(&mut batch.furthest));
-        batches.push(batch);
+        log_weights.extend(batch.runs.iter().map(|run| run.0));
+        batch.iter().for_each(|(log_weight, reported)| take(log_weight, reported));
         Ok(true)
     })?;
-    if batches.iter().flat_map(Batch::iter).all(|run| run.0 == f64::NEG_INFINITY) {
+    if log_weights.iter().all(|&log_weight| log_weight == f64::NEG_INFINITY) {
         let help =
             "it is impossible, or too rare for runs from the prior: try --backend marginal or smc, or more --samples";
         let verdict = format!("none of {samples} runs satisfied the evidence");
         return Err(if interrupted { Fault::interrupted() } else { furthest.fault(&verdict, help) });
     }
-    Ok((batches, interrupted))
+    report.answer.interrupted = interrupted;
+    Ok(log_weights)
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::forward::{Furthest, Reported, export, finish};
 use super::job::{Job, Report};
-use super::weights::{effective_size, exponentiate};
+use super::weights::{LogSum, effective_size, exponentiate};
 use super::workers::Shares;
 use crate::answer::{Tally, Values};
 use crate::datum::Datum;
@@ -84,35 +84,50 @@ pub fn batches(job: &Job, runs: usize, keep_dead: bool, mut take: impl FnMut(Bat
     Ok(false)
 }
 
-/// Reports the predictions of runs with these log weights.
-pub fn tally<'a>(job: &Job, report: &mut Report, runs: impl Iterator<Item = (f64, &'a [Reported])>) {
-    #[derive(Default)]
-    struct Slot {
-        values: Vec<Datum>,
-        log_weights: Vec<f64>,
-        survivors: usize,
-    }
-    let mut slots: IndexMap<(&Datum, usize), Slot, FxBuildHasher> = IndexMap::default();
-    let mut survivors = Vec::new();
-    for (log_weight, reported) in runs {
-        let survived = log_weight > f64::NEG_INFINITY;
-        survivors.extend(survived.then_some(log_weight));
-        for one in reported {
-            let slot = slots.entry((&one.label, one.index)).or_default();
-            slot.values.push(one.value.clone());
-            slot.log_weights.push(if job.options.filtering { one.log_weight } else { log_weight });
-            slot.survivors += usize::from(survived);
+/// The predictions of runs, by label and index.
+#[derive(Default)]
+pub struct Tallies {
+    slots: IndexMap<(Datum, usize), Slot, FxBuildHasher>,
+    /// The runs that satisfied the evidence, and their weight.
+    survivors: usize,
+    total: LogSum,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// With their log weights.
+    values: Vec<(Datum, f64)>,
+    survivors: usize,
+}
+
+impl Tallies {
+    pub fn add(&mut self, job: &Job, log_weight: f64, reported: &[Reported]) {
+        let survived = usize::from(log_weight > f64::NEG_INFINITY);
+        self.survivors += survived;
+        self.total.add(log_weight);
+        for (place, one) in reported.iter().enumerate() {
+            // Most runs predict in one order.
+            let slot = match self.slots.get_index_mut(place) {
+                Some(((label, index), slot)) if *index == one.index && *label == one.label => slot,
+                _ => self.slots.entry((one.label.clone(), one.index)).or_default(),
+            };
+            slot.values.push((one.value.clone(), if job.options.filtering { one.log_weight } else { log_weight }));
+            slot.survivors += survived;
         }
     }
-    let log_total = log_sum_exp(&survivors);
-    for ((label, index), Slot { values, log_weights: mut weights, survivors: reached }) in slots {
-        let mass = match reached == survivors.len() {
-            true => Some(1.0),
-            false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - log_total).exp()),
-        };
-        exponentiate(&mut weights);
-        let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
-        let values = values.into_iter().zip(weights).filter(|value| value.1 > 0.0).collect();
-        report.add(job, Tally { label: label.clone(), index, mass, values: Values::Weighted { values, ess } });
+
+    pub fn report(self, job: &Job, report: &mut Report) {
+        for ((label, index), Slot { mut values, survivors }) in self.slots {
+            let mut weights: Vec<f64> = values.iter().map(|value| value.1).collect();
+            let mass = match survivors == self.survivors {
+                true => Some(1.0),
+                false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - self.total.log()).exp()),
+            };
+            exponentiate(&mut weights);
+            let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
+            values.iter_mut().zip(weights).for_each(|(value, weight)| value.1 = weight);
+            values.retain(|value| value.1 > 0.0);
+            report.add(job, Tally { label, index, mass, values: Values::Weighted { values, ess } });
+        }
     }
 }

@@ -7,7 +7,7 @@ use rand::RngExt;
 
 use super::DEFAULT_SAMPLES;
 use super::forward::{Furthest, Reported, as_draw};
-use super::independent::{self, tally};
+use super::independent::{self, Tallies};
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::fault::{Fault, FaultKind, Result};
@@ -73,7 +73,9 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
             "the greatest weight was still climbing, so the draws may miss the posterior's peak. Try --backend mh",
         );
     }
-    tally(job, report, kept.iter().map(|run| (0.0, run.1.as_slice())));
+    let mut tallies = Tallies::default();
+    kept.into_iter().for_each(|run| tallies.add(job, 0.0, &run.1));
+    tallies.report(job, report);
     Ok(())
 }
 

@@ -61,7 +61,7 @@ impl Population<'_> {
             }
         }
         if stop != Stop::Parted {
-            if states < cohorts.len() && cohorts.iter().any(|cohort| cohort.unresampled) {
+            if !self.plan.weighs_only && states < cohorts.len() && cohorts.iter().any(|cohort| cohort.unresampled) {
                 self.resample(cohorts);
             }
             for cohort in cohorts.iter_mut() {

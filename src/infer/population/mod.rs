@@ -66,6 +66,8 @@ pub struct Plan {
     /// Whether the greatest weight stands in place of each sum.
     pub best: bool,
     pub filtering: bool,
+    /// Whether particles keep their weights, and are never resampled.
+    pub weighs_only: bool,
     /// Whether the runs are an agent's, and stop at each decision.
     pub agent: bool,
 }

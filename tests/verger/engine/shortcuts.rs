@@ -119,6 +119,22 @@ fn a_linear_gaussian_model_has_kalmans_answer_in_any_style() {
     }
 }
 
+#[test]
+fn runs_that_are_weighed_side_by_side_have_kalmans_answer() {
+    let Kalman { log_evidence, smoothed, .. } = kalman(|_| 0.8);
+    let options = Options { samples: Some(20_000), ..on(Backend::Importance) };
+    assert_finds(LEVELS[0], &options, log_evidence, &[(":x[1]", smoothed[1]), (":x[7]", smoothed[7])]);
+
+    let model = compile(&format!("(def readings {READINGS:?}) {}", LEVELS[0]));
+    let [one, two, alone] = [(1, vec![]), (2, vec![]), (1, vec![Shortcut::Lanes])].map(|(threads, disabled)| {
+        let answer = infer(&model, &Options { threads: Some(threads), disabled, ..options.clone() });
+        assert_eq!((answer.effort.samples, answer.effort.ancestors), (Some(20_000), None));
+        (named(&answer, ":x[1]").mean, answer.effort.weights_ess.unwrap())
+    });
+    // Resampling would make the particles worth many times as much.
+    assert!(one == two && one.0 != alone.0 && (one.1 / alone.1).ln().abs() < 0.4, "{one:?} {alone:?}");
+}
+
 const SWITCHING: &str = "
 (loop [rough false, x 0.0, ys readings]
   (when (seq ys)
