@@ -103,7 +103,7 @@ impl Emitter<'_, '_> {
         };
         if let ("map", [function, collection]) = (lambda.name.name(), arguments.as_slice())
             && lambda.span.is_library()
-            && collection.maker().is_none()
+            && !collection.is_drawn()
             && let Some(key) = self.key_picked_by(function)
         {
             let value = self.builtin_named("%pluck", vec![key, collection.clone()], origin);

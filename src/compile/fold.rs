@@ -31,8 +31,8 @@ impl Emitter<'_, '_> {
         let [argument] = arguments.as_slice() else { return value };
         match (builtin.name, argument.shape.as_deref()) {
             ("not", _) => value.shaped(Shape::Negation(argument.clone())),
-            ("%reversed" | "%reversed-vector", Some(&Shape::MadeBackward(maker)))
-            | ("vec", Some(&Shape::Made(maker))) => value.shaped(Shape::Made(maker)),
+            ("%reversed" | "%reversed-vector", Some(Shape::MadeBackward(maker)))
+            | ("vec", Some(Shape::Made(maker))) => value.shaped(Shape::Made(maker.clone())),
             _ => value,
         }
     }

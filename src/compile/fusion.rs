@@ -16,18 +16,22 @@ use crate::syntax::ir::{Expr, ExprKind};
 use crate::value::{Tag, Value};
 
 /// The place in a loop where it adds an item to its list.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Gather {
     place: Label,
-    item: Slot,
+    item: Known,
+    /// The item and, if it is a collection that is built there, its cells.
+    slots: Vec<Slot>,
 }
 
-/// A loop that may draw, and that makes a list.
-#[derive(Clone, Copy)]
+/// A loop that makes a list.
+#[derive(Clone)]
 pub struct Maker {
     start: Label,
+    end: Label,
     /// The registers below this have their values before the loop starts.
     first_register: Register,
+    may_draw: bool,
     gather: Gather,
 }
 
@@ -41,8 +45,13 @@ pub struct Fusion {
 
 impl Known {
     /// The loop that made its items, in their order.
-    pub fn maker(&self) -> Option<Maker> {
-        if let Some(&Shape::Made(maker)) = self.shape.as_deref() { Some(maker) } else { None }
+    pub fn maker(&self) -> Option<&Maker> {
+        if let Some(Shape::Made(maker)) = self.shape.as_deref() { Some(maker) } else { None }
+    }
+
+    /// Whether a loop drew its items. Only then is a fold better done in that loop than by a built-in.
+    pub fn is_drawn(&self) -> bool {
+        self.maker().is_some_and(|maker| maker.may_draw)
     }
 }
 
@@ -53,17 +62,23 @@ impl Emitter<'_, '_> {
         let outer = self.fusion.gather.take();
         let list = self.expression(rounds, scope, Goal::Use)?;
         let gather = std::mem::replace(&mut self.fusion.gather, outer);
-        let may_draw = |one: &Instruction| matches!(one.kind, Kind::Sample | Kind::Call { .. } | Kind::Invoke { .. });
-        let may_fuse = self.compilation.recipe.inlining && !self.compilation.forcing_acts;
-        Ok(match gather.filter(|_| may_fuse && self.instructions[first..].iter().any(may_draw)) {
-            Some(gather) => list.shaped(Shape::MadeBackward(Maker { start, first_register, gather })),
+        let draws = |one: &Instruction| matches!(one.kind, Kind::Sample | Kind::Call { .. } | Kind::Invoke { .. });
+        let (end, may_draw) = (self.label_here(), self.instructions[first..].iter().any(draws));
+        Ok(match gather.filter(|_| self.compilation.recipe.inlining && !self.compilation.forcing_acts) {
+            Some(gather) => list.shaped(Shape::MadeBackward(Maker { start, end, first_register, may_draw, gather })),
             None => list,
         })
     }
 
     /// `(%gather item list)` is `cons`.
     pub fn gather(&mut self, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
-        self.fusion.gather = Some(Gather { place: self.label_here(), item: arguments[0].slot });
+        let (mut item, mut slots) = (Known::plain(arguments[0].slot), vec![arguments[0].slot]);
+        if let Some(Shape::Collection { tag, cells }) = arguments[0].shape.as_deref() {
+            slots.extend(cells.iter().map(|cell| cell.slot));
+            item = item
+                .shaped(Shape::Collection { tag: *tag, cells: slots[1..].iter().copied().map(Known::plain).collect() });
+        }
+        self.fusion.gather = Some(Gather { place: self.label_here(), item, slots });
         self.builtin_named("cons", arguments, origin)
     }
 
@@ -77,7 +92,7 @@ impl Emitter<'_, '_> {
         origin: &Arc<Origin>,
     ) -> Result<Option<Known>> {
         let list = self.expression(list, scope, Goal::Use)?;
-        if list.maker().is_none() {
+        if !list.maker().is_some_and(|maker| maker.may_draw || self.follows_for_sure(maker.end)) {
             return Ok(None);
         }
         let fold = self.expressions(fold, scope)?;
@@ -90,7 +105,7 @@ impl Emitter<'_, '_> {
     /// The result of a built-in, if the prelude has its step as `%NAME-step` and that can be fused.
     pub fn fused_builtin(&mut self, number: usize, arguments: &[Known], origin: &Arc<Origin>) -> Result<Option<Known>> {
         let list = match arguments {
-            [list] if list.maker().is_some() => list,
+            [list] if list.is_drawn() => list,
             _ => return Ok(None),
         };
         let name = Symbol::new(&format!("%{}-step", library::registry()[number].name));
@@ -103,7 +118,7 @@ impl Emitter<'_, '_> {
     /// The function to call in place of `apply`, if its `arguments` make a fold that may be fused.
     pub fn applied_in_turn(&mut self, arguments: &[Known]) -> Result<Option<Known>> {
         let [callee, list] = arguments else { return Ok(None) };
-        let builtin = self.constant_of(callee).filter(|callee| callee.is(Tag::Builtin) && list.maker().is_some());
+        let builtin = self.constant_of(callee).filter(|callee| callee.is(Tag::Builtin) && list.is_drawn());
         if !builtin
             .is_some_and(|builtin| matches!(library::registry()[builtin.extra()].name, "+" | "*" | "max" | "min"))
         {
@@ -149,14 +164,14 @@ impl Emitter<'_, '_> {
         let outer = std::mem::replace(&mut self.fusion, Fusion { gather: None, is_trying: true });
         let lookups = std::mem::take(&mut self.lookups);
         self.push(Kind::Attempt(end), Some(fault), &[Slot::register(fault)], origin);
-        let arguments = vec![Known::plain(Slot::register(total)), Known::plain(maker.gather.item)];
+        let arguments = vec![Known::plain(Slot::register(total)), maker.gather.item.clone()];
         self.call(step, arguments, origin, Goal::Assign(total, end))?;
         self.place(end);
         self.lookups = lookups;
         let gather = std::mem::replace(&mut self.fusion, outer).gather;
 
         let is_at_hand =
-            |&slot: &Slot| is_early(slot) || slot == maker.gather.item || slot.as_register() >= Some(total);
+            |&slot: &Slot| is_early(slot) || maker.gather.slots.contains(&slot) || slot.as_register() >= Some(total);
         let can_move = |one: &Instruction| has_no_effect(&one.kind) && one.operands.iter().all(is_at_hand);
         if !self.instructions[first + 1..].iter().all(can_move) {
             self.instructions.truncate(first);
@@ -172,8 +187,16 @@ impl Emitter<'_, '_> {
         self.effect(Kind::Discard, &[list.slot], origin);
         self.effect(Kind::Settle, &[Slot::register(fault)], origin);
         // The step of `map` or `filter` makes a list in its turn.
-        let shape = gather.map(|gather| Shape::MadeBackward(Maker { gather, ..maker }).into());
+        let shape = gather.map(|gather| Shape::MadeBackward(Maker { gather, ..*maker }).into());
         Ok(Some(Known { slot: Slot::register(total), shape }))
+    }
+
+    /// Whether every run that passes `place` comes to the code being emitted.
+    fn follows_for_sure(&self, place: Label) -> bool {
+        self.instructions[self.labels[place]..].iter().all(|one| match one.kind {
+            Kind::Discard | Kind::Settle => true,
+            _ => one.kind.destination().is_none() && has_no_effect(&one.kind),
+        })
     }
 
     /// Moves the instructions from `first` on, with their `own` labels, to just after `place`.

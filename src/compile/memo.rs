@@ -69,7 +69,8 @@ pub fn choose(mut instructions: Vec<Instruction>) -> Vec<Instruction> {
 
 fn is_rememberable(instruction: &Instruction) -> bool {
     use Kind::*;
-    matches!(instruction.kind, Jump(_) | Branch(_) | Loop(..) | Observe | Factor | Condition | Fail(_) | Recall)
+    matches!(instruction.kind, Observe | Factor | Condition | Fail(_) | Settle | Recall)
+        || instruction.kind.destination().is_some()
         || matches!(instruction.kind.purity(), Purity::Pure | Purity::Total)
 }
 
