@@ -58,14 +58,12 @@ impl Emitter<'_, '_> {
         origin: &Arc<Origin>,
         goal: Goal,
     ) -> Result<Known> {
+        let callee = self.fold_for_builtin(&callee, &arguments)?.unwrap_or(callee);
         if let Some((lambda, captures)) = self.closure_of(&callee) {
             return self.call_lambda(lambda, callee, captures, arguments, origin, goal);
         }
         let value = match self.constant_of(&callee) {
-            Some(builtin) if builtin.is(Tag::Builtin) => {
-                let fused = self.fused_builtin(builtin.extra(), &arguments, origin)?;
-                fused.unwrap_or_else(|| self.builtin(builtin.extra(), arguments, origin))
-            }
+            Some(builtin) if builtin.is(Tag::Builtin) => self.builtin(builtin.extra(), arguments, origin),
             Some(keyword) if keyword.is(Tag::Keyword) && matches!(arguments.len(), 1 | 2) => {
                 arguments.insert(1, callee);
                 self.builtin_named("get", arguments, origin)
@@ -202,8 +200,8 @@ impl Emitter<'_, '_> {
                 value
             }
             Intrinsic::Apply => {
-                if let Some(in_turn) = self.applied_in_turn(&arguments)? {
-                    return self.call(in_turn, arguments, origin, goal);
+                if let Some(fold) = self.fold_for_apply(&arguments)? {
+                    return self.call(fold, arguments, origin, goal);
                 }
                 let callee = arguments.remove(0);
                 let Some(more) = arguments.last().cloned().and_then(|last| self.items_of(&last)) else {

@@ -9,11 +9,9 @@ use std::sync::Arc;
 
 use super::emit::{Emitter, Goal, Known, Label, Scope, Shape};
 use super::instruction::{Instruction, Kind, Origin, Register, Slot};
-use crate::datum::{Symbol, symbol};
 use crate::fault::Result;
-use crate::library::{self, Purity};
-use crate::syntax::ir::{Expr, ExprKind};
-use crate::value::{Tag, Value};
+use crate::library::Purity;
+use crate::syntax::ir::Expr;
 
 /// The place in a loop where it adds an item to its list.
 #[derive(Clone)]
@@ -92,69 +90,31 @@ impl Emitter<'_, '_> {
         origin: &Arc<Origin>,
     ) -> Result<Option<Known>> {
         let list = self.expression(list, scope, Goal::Use)?;
-        if !list.maker().is_some_and(|maker| maker.may_draw || self.follows_for_sure(maker.end)) {
+        let Some(maker) = list.maker().filter(|_| !self.fusion.is_trying) else { return Ok(None) };
+        let is_sure = self.follows_for_sure(maker.end);
+        if !maker.may_draw && !is_sure {
             return Ok(None);
         }
         let fold = self.expressions(fold, scope)?;
-        match (self.fuse(fold[0].clone(), fold[1].clone(), &list, origin)?, fold.get(2)) {
-            (Some(total), Some(finish)) => self.call(finish.clone(), vec![total], origin, Goal::Use).map(Some),
-            (total, _) => Ok(total),
+        // The prelude's loops end unless a sequence is endless, but they may cost too much to run in vain.
+        let may_loop = is_sure && !self.compilation.world.lazy;
+        let Some(total) = self.fuse(&fold[0], &fold[1], maker, may_loop, origin)? else { return Ok(None) };
+        self.effect(Kind::Discard, &[list.slot], origin);
+        match fold.get(2) {
+            Some(finish) => self.call(finish.clone(), vec![total], origin, Goal::Use).map(Some),
+            None => Ok(Some(total)),
         }
-    }
-
-    /// The result of a built-in, if the prelude has its step as `%NAME-step` and that can be fused.
-    pub fn fused_builtin(&mut self, number: usize, arguments: &[Known], origin: &Arc<Origin>) -> Result<Option<Known>> {
-        let list = match arguments {
-            [list] if list.is_drawn() => list,
-            _ => return Ok(None),
-        };
-        let name = Symbol::new(&format!("%{}-step", library::registry()[number].name));
-        let Some(step) = self.compilation.library(name)? else { return Ok(None) };
-        let (step, nothing) = (self.constant(step), self.constant(Value::EMPTY_LIST));
-        let initial = self.builtin(number, vec![nothing], origin);
-        self.fuse(step, initial, list, origin)
-    }
-
-    /// The function to call in place of `apply`, if its `arguments` make a fold that may be fused.
-    pub fn applied_in_turn(&mut self, arguments: &[Known]) -> Result<Option<Known>> {
-        let [callee, list] = arguments else { return Ok(None) };
-        let builtin = self.constant_of(callee).filter(|callee| callee.is(Tag::Builtin) && list.is_drawn());
-        if !builtin
-            .is_some_and(|builtin| matches!(library::registry()[builtin.extra()].name, "+" | "*" | "max" | "min"))
-        {
-            return Ok(None);
-        }
-        Ok(self.compilation.library(symbol!("%apply-in-turn"))?.map(|in_turn| self.constant(in_turn)))
-    }
-
-    /// `(take n (repeatedly f))`, if that is the call, as `(repeatedly n f)`. Nothing else can see the lazy sequence.
-    pub fn taken_repeatedly(
-        &mut self,
-        callee: &Expr,
-        arguments: &[Expr],
-        scope: &mut Scope,
-        origin: &Arc<Origin>,
-    ) -> Result<Option<Known>> {
-        let names = |expr: &Expr, wanted: Symbol| match expr.kind {
-            ExprKind::Global(name) => name == wanted && !self.compilation.world.globals.contains_key(&name),
-            _ => false,
-        };
-        let [count, Expr { kind: ExprKind::Call(source, function), .. }] = arguments else { return Ok(None) };
-        let is_the_call = names(callee, symbol!("take")) && names(source, symbol!("repeatedly")) && function.len() == 1;
-        if !is_the_call || !self.compilation.recipe.inlining {
-            return Ok(None);
-        }
-        let count = self.expression(count, scope, Goal::Use)?;
-        let (repeatedly, function) = (self.expression(source, scope, Goal::Use)?, self.expressions(function, scope)?);
-        // It is for `take` to refuse a bad count.
-        let nothing = self.constant(Value::EMPTY_LIST);
-        self.builtin_named("take", vec![count.clone(), nothing], origin);
-        self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
     }
 
     /// The last of `(step total item)` for each item, from `initial` on, unless the step cannot go into the maker's loop.
-    fn fuse(&mut self, step: Known, initial: Known, list: &Known, origin: &Arc<Origin>) -> Result<Option<Known>> {
-        let Some(maker) = list.maker().filter(|_| !self.fusion.is_trying) else { return Ok(None) };
+    fn fuse(
+        &mut self,
+        step: &Known,
+        initial: &Known,
+        maker: &Maker,
+        may_loop: bool,
+        origin: &Arc<Origin>,
+    ) -> Result<Option<Known>> {
         let is_early = |slot: Slot| slot.as_register().is_none_or(|register| register < maker.first_register);
         if !is_early(initial.slot) {
             return Ok(None);
@@ -165,14 +125,17 @@ impl Emitter<'_, '_> {
         let lookups = std::mem::take(&mut self.lookups);
         self.push(Kind::Attempt(end), Some(fault), &[Slot::register(fault)], origin);
         let arguments = vec![Known::plain(Slot::register(total)), maker.gather.item.clone()];
-        self.call(step, arguments, origin, Goal::Assign(total, end))?;
+        self.call(step.clone(), arguments, origin, Goal::Assign(total, end))?;
         self.place(end);
         self.lookups = lookups;
         let gather = std::mem::replace(&mut self.fusion, outer).gather;
 
         let is_at_hand =
             |&slot: &Slot| is_early(slot) || maker.gather.slots.contains(&slot) || slot.as_register() >= Some(total);
-        let can_move = |one: &Instruction| has_no_effect(&one.kind) && one.operands.iter().all(is_at_hand);
+        let can_move = |one: &Instruction| match one.kind {
+            Kind::Loop(..) => may_loop && one.origin.span.is_library(),
+            _ => has_no_effect(&one.kind) && one.operands.iter().all(is_at_hand),
+        };
         if !self.instructions[first + 1..].iter().all(can_move) {
             self.instructions.truncate(first);
             self.labels.truncate(first_label);
@@ -184,7 +147,6 @@ impl Emitter<'_, '_> {
         self.push(Kind::Move, Some(total), &[initial.slot], origin);
         self.push(Kind::Move, Some(fault), &[Slot::NIL], origin);
         self.move_back(maker.start, first, 0..0);
-        self.effect(Kind::Discard, &[list.slot], origin);
         self.effect(Kind::Settle, &[Slot::register(fault)], origin);
         // The step of `map` or `filter` makes a list in its turn.
         let shape = gather.map(|gather| Shape::MadeBackward(Maker { gather, ..*maker }).into());
@@ -215,7 +177,6 @@ impl Emitter<'_, '_> {
     }
 }
 
-/// A loop is left out too, since it might never end.
 fn has_no_effect(kind: &Kind) -> bool {
     matches!(kind, Kind::Jump(_) | Kind::Branch(_) | Kind::Recall | Kind::Remember)
         || matches!(kind.purity(), Purity::Pure | Purity::Total)

@@ -13,6 +13,7 @@ mod effects;
 mod emit;
 mod fold;
 mod fusion;
+mod idioms;
 mod instruction;
 mod liveness;
 mod lookups;

@@ -30,6 +30,10 @@ pub fn column_function(name: &str, count: usize) -> Option<ColumnFunction> {
         ("dec", 1) => each!([a] => a - 1.0),
         ("abs", 1) => each!([a] => a.abs()),
         ("sqrt", 1) => each!([a] => a.sqrt()),
+        ("pow", 2) => |columns, results| match *columns {
+            [a, Column::Same(2.0)] => fill_rows([a], results, |[a]| a * a),
+            _ => (each!([a, b] => a.powf(b)) as ColumnFunction)(columns, results),
+        },
         ("exp", 1) => each!([a] => Polynomial::exp(a)),
         ("log", 1) => each!([a] => Polynomial::ln(a)),
         _ => return None,

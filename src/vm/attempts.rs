@@ -11,15 +11,16 @@ impl Machine<'_> {
     /// If the instruction that has faulted is in an attempt, keeps it with its `operands`, and leaves the attempt.
     pub(super) fn put_off_fault(&mut self, operands: &[Value]) -> Option<()> {
         let (pc, program) = (self.pc, &self.code.program);
-        let mut earlier = program.instructions[program.function_at(pc).code.start..pc].iter().rev();
-        let (kept, end) = earlier.find_map(|instruction| match instruction.kind {
-            Kind::Attempt(end) if end > pc => instruction.target.map(|kept| (kept, end)),
+        let mut earlier = (program.function_at(pc).code.start..pc).rev();
+        let attempt = earlier.find_map(|start| match program.instructions[start].kind {
+            Kind::Attempt(end) if end > pc => Some(start..end),
             _ => None,
         })?;
+        let (kept, end) = (program.instructions[attempt.start].target?, attempt.end);
         let cells: Items = [Value::int(pc as i64)].into_iter().chain(operands.iter().copied()).collect();
         let (call, mut stack) = (self.cx.heap.alloc(Tag::List, &cells), self.memory.stack.slots());
-        // What the rest of the attempt would have written may be stale, and the collector is about to take it for live.
-        for target in program.instructions[pc..end].iter().filter_map(|instruction| instruction.target) {
+        // What the attempt writes may be stale, and the collector is about to take it for live.
+        for target in program.instructions[attempt].iter().filter_map(|instruction| instruction.target) {
             stack.set(self.base + target as usize, Value::NIL);
         }
         stack.set(self.base + kept as usize, call);

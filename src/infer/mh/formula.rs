@@ -131,6 +131,10 @@ impl<'a> Formula<'a> {
                 let (a, b) = self.items(a).zip(self.items(b)).filter(|(a, b)| a.len() == b.len())?;
                 self.sum(a.len(), |formula, at| formula.call("*", arithmetic("*")?, &[a[at], b[at]], 2))
             }
+            ("log-sum-exp", &[logs]) => {
+                let logs = self.items(logs).filter(|logs| logs.len() > 1)?;
+                self.call(builtin.name, Step::Call(builtin), &logs, logs.len())
+            }
             ("add", [_, _]) => self.call("+", arithmetic("+")?, inputs, 2),
             ("sub", [_, _]) => self.call("-", arithmetic("-")?, inputs, 2),
             ("mul", [_, _]) => self.call("*", arithmetic("*")?, inputs, 2),

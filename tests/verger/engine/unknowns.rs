@@ -110,6 +110,7 @@ const ROWS: &[&str] = &[
     "(let [m (* a x), z (sample (normal m 1))] (observe (normal (+ m b) (+ sd (* m m))) y) (when (= t 3) (predict :z z)))",
     "(let [m (* a x)] (store :sum (+ (or (retrieve :sum) 0) (* m m))) (observe (normal (+ m (retrieve :sum)) (+ sd 9)) y))",
     "(observe (binomial (+ t 140) (/ 1 (+ 1 (exp (* 0.1 a x))))) (+ 70 (quot t 2))) (observe (negative-binomial sd 0.3) t)",
+    "(factor (log-sum-exp [(observe* (normal a sd) y) (- (pow (abs b) 1.5)) -9]))",
     "(factor (* -0.5 (pow (- y (* a x)) 2))) (predict :root (sqrt (abs (* b x))))",
 ];
 

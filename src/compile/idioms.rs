@@ -1,0 +1,66 @@
+//! Calls that are respelt as the prelude's loops and folds, so that `fusion` can join them.
+
+use std::sync::Arc;
+
+use super::emit::{Emitter, Goal, Known, Scope};
+use super::instruction::Origin;
+use crate::datum::{Symbol, symbol};
+use crate::fault::Result;
+use crate::library;
+use crate::syntax::ir::{Expr, ExprKind};
+use crate::value::{Tag, Value};
+
+impl Emitter<'_, '_> {
+    /// The function to call in place of a built-in on one drawn list, if the prelude has it as `%drawn-NAME`.
+    pub fn fold_for_builtin(&mut self, callee: &Known, arguments: &[Known]) -> Result<Option<Known>> {
+        let name = self.builtin_name(callee).filter(|_| matches!(arguments, [list] if list.is_drawn()));
+        name.map_or(Ok(None), |name| self.library(Symbol::new(&format!("%drawn-{}", name.trim_start_matches('%')))))
+    }
+
+    /// The same for `apply`, of a built-in that takes its arguments two at a time.
+    pub fn fold_for_apply(&mut self, arguments: &[Known]) -> Result<Option<Known>> {
+        match arguments {
+            [callee, list]
+                if list.is_drawn() && matches!(self.builtin_name(callee), Some("+" | "*" | "max" | "min")) =>
+            {
+                self.library(symbol!("%drawn-apply"))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// `(take n (repeatedly f))`, if that is the call, as `(repeatedly n f)`. Nothing else can see the lazy sequence.
+    pub fn taken_repeatedly(
+        &mut self,
+        callee: &Expr,
+        arguments: &[Expr],
+        scope: &mut Scope,
+        origin: &Arc<Origin>,
+    ) -> Result<Option<Known>> {
+        let names = |expr: &Expr, wanted: Symbol| match expr.kind {
+            ExprKind::Global(name) => name == wanted && !self.compilation.world.globals.contains_key(&name),
+            _ => false,
+        };
+        let [count, Expr { kind: ExprKind::Call(source, function), .. }] = arguments else { return Ok(None) };
+        let is_the_call = names(callee, symbol!("take")) && names(source, symbol!("repeatedly")) && function.len() == 1;
+        if !is_the_call || !self.compilation.recipe.inlining {
+            return Ok(None);
+        }
+        let count = self.expression(count, scope, Goal::Use)?;
+        let (repeatedly, function) = (self.expression(source, scope, Goal::Use)?, self.expressions(function, scope)?);
+        // It is for `take` to refuse a bad count.
+        let nothing = self.constant(Value::EMPTY_LIST);
+        self.builtin_named("take", vec![count.clone(), nothing], origin);
+        self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
+    }
+
+    fn builtin_name(&self, callee: &Known) -> Option<&'static str> {
+        self.constant_of(callee)
+            .filter(|callee| callee.is(Tag::Builtin))
+            .map(|one| library::registry()[one.extra()].name)
+    }
+
+    fn library(&mut self, name: Symbol) -> Result<Option<Known>> {
+        Ok(self.compilation.library(name)?.map(|function| self.constant(function)))
+    }
+}
