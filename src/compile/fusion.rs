@@ -10,7 +10,6 @@ use std::sync::Arc;
 use super::emit::{Emitter, Goal, Known, Label, Scope, Shape};
 use super::instruction::{Instruction, Kind, Origin, Register, Slot};
 use crate::fault::Result;
-use crate::library::Purity;
 use crate::syntax::ir::Expr;
 
 /// The place in a loop where it adds an item to its list.
@@ -92,13 +91,12 @@ impl Emitter<'_, '_> {
         let list = self.expression(list, scope, Goal::Use)?;
         let Some(maker) = list.maker().filter(|_| !self.fusion.is_trying) else { return Ok(None) };
         let is_sure = self.follows_for_sure(maker.end);
-        if !maker.may_draw && !is_sure {
+        // A built-in that meets a lazy sequence runs the user's code, whose faults cannot wait.
+        if !is_sure && (!maker.may_draw || self.compilation.world.lazy) {
             return Ok(None);
         }
         let fold = self.expressions(fold, scope)?;
-        // The prelude's loops end unless a sequence is endless, but they may cost too much to run in vain.
-        let may_loop = is_sure && !self.compilation.world.lazy;
-        let Some(total) = self.fuse(&fold[0], &fold[1], maker, may_loop, origin)? else { return Ok(None) };
+        let Some(total) = self.fuse(&fold[0], &fold[1], maker, is_sure, origin)? else { return Ok(None) };
         self.effect(Kind::Discard, &[list.slot], origin);
         match fold.get(2) {
             Some(finish) => self.call(finish.clone(), vec![total], origin, Goal::Use).map(Some),
@@ -112,7 +110,7 @@ impl Emitter<'_, '_> {
         step: &Known,
         initial: &Known,
         maker: &Maker,
-        may_loop: bool,
+        is_sure: bool,
         origin: &Arc<Origin>,
     ) -> Result<Option<Known>> {
         let is_early = |slot: Slot| slot.as_register().is_none_or(|register| register < maker.first_register);
@@ -120,12 +118,16 @@ impl Emitter<'_, '_> {
             return Ok(None);
         }
         let (first, first_label, work) = (self.instructions.len(), self.labels.len(), self.work);
-        let (total, fault, end) = (self.register(), self.register(), self.label());
+        let (total, fault, stepped, end) = (self.register(), self.register(), self.label(), self.label());
         let outer = std::mem::replace(&mut self.fusion, Fusion { gather: None, is_trying: true });
         let lookups = std::mem::take(&mut self.lookups);
         self.push(Kind::Attempt(end), Some(fault), &[Slot::register(fault)], origin);
         let arguments = vec![Known::plain(Slot::register(total)), maker.gather.item.clone()];
-        self.call(step.clone(), arguments, origin, Goal::Assign(total, end))?;
+        self.call(step.clone(), arguments, origin, Goal::Assign(total, stepped))?;
+        self.place(stepped);
+        // A step that ignores its item must not let the item's faults go with the list.
+        let parts = &maker.gather.slots[usize::from(maker.gather.item.shape.is_some())..];
+        self.push(Kind::MoveAfter, Some(total), &[&[Slot::register(total)], parts].concat(), origin);
         self.place(end);
         self.lookups = lookups;
         let gather = std::mem::replace(&mut self.fusion, outer).gather;
@@ -133,8 +135,9 @@ impl Emitter<'_, '_> {
         let is_at_hand =
             |&slot: &Slot| is_early(slot) || maker.gather.slots.contains(&slot) || slot.as_register() >= Some(total);
         let can_move = |one: &Instruction| match one.kind {
-            Kind::Loop(..) => may_loop && one.origin.span.is_library(),
-            _ => has_no_effect(&one.kind) && one.operands.iter().all(is_at_hand),
+            // The prelude's loops end, unless a sequence is endless.
+            Kind::Loop(..) => is_sure && one.origin.span.is_library() && !self.compilation.world.lazy,
+            _ => (one.kind.is_quick() || is_sure && one.kind.only_computes()) && one.operands.iter().all(is_at_hand),
         };
         if !self.instructions[first + 1..].iter().all(can_move) {
             self.instructions.truncate(first);
@@ -153,11 +156,13 @@ impl Emitter<'_, '_> {
         Ok(Some(Known { slot: Slot::register(total), shape }))
     }
 
-    /// Whether every run that passes `place` comes to the code being emitted.
+    /// Whether every run that passes `place` comes to the code being emitted, unless it faults.
     fn follows_for_sure(&self, place: Label) -> bool {
         self.instructions[self.labels[place]..].iter().all(|one| match one.kind {
-            Kind::Discard | Kind::Settle => true,
-            _ => one.kind.destination().is_none() && has_no_effect(&one.kind),
+            Kind::Discard | Kind::Settle | Kind::Attempt(_) | Kind::Sample | Kind::Predict => true,
+            Kind::Loop(..) => one.origin.span.is_library(),
+            // A label that has no place yet lies past the code being emitted.
+            _ => one.kind.only_computes() && one.kind.destination().is_none_or(|label| self.labels[label] > 0),
         })
     }
 
@@ -175,9 +180,4 @@ impl Emitter<'_, '_> {
         self.place(label);
         label
     }
-}
-
-fn has_no_effect(kind: &Kind) -> bool {
-    matches!(kind, Kind::Jump(_) | Kind::Branch(_) | Kind::Recall | Kind::Remember)
-        || matches!(kind.purity(), Purity::Pure | Purity::Total)
 }

@@ -58,6 +58,8 @@ pub struct Instruction {
 pub enum Kind {
     /// `value`
     Move,
+    /// `value others...`: a `Move` of the first, for which the others are needed too, so that their faults are met.
+    MoveAfter,
     /// `test consequent alternative`: an `if` whose arms need no code.
     Select,
     /// `cells...`: a flat collection.
@@ -167,9 +169,22 @@ impl Kind {
         }
     }
 
+    /// Whether it has no effect, but perhaps to jump forward or to fault.
+    pub fn only_computes(&self) -> bool {
+        matches!(self, Kind::Jump(_) | Kind::Branch(_) | Kind::Recall | Kind::Remember)
+            || matches!(self.purity(), Purity::Pure | Purity::Total)
+    }
+
+    /// Whether it only computes, and costs so little that it may be done in vain.
+    pub fn is_quick(&self) -> bool {
+        if let Kind::Builtin(number) = *self { library::is_quick(number) } else { self.only_computes() }
+    }
+
     pub fn purity(&self) -> Purity {
         match self {
-            Kind::Move | Kind::Select | Kind::Build(_) | Kind::Closure(_) | Kind::Capture(_) => Purity::Total,
+            Kind::Move | Kind::MoveAfter | Kind::Select | Kind::Build(_) | Kind::Closure(_) | Kind::Capture(_) => {
+                Purity::Total
+            }
             Kind::Builtin(number) => library::registry()[*number].purity,
             _ => Purity::Effect,
         }

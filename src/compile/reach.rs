@@ -260,6 +260,10 @@ impl<'w> Compilation<'w> {
     fn strip(&mut self, number: usize) {
         let mut instructions = std::mem::take(&mut self.functions[number].instructions);
         for instruction in &mut instructions {
+            if let Kind::MoveAfter = instruction.kind {
+                instruction.kind = Kind::Move;
+                instruction.operands.truncate(1);
+            }
             let unused: Vec<usize> =
                 (0..instruction.operands.len()).filter(|&at| !self.uses(number, instruction, at)).collect();
             for position in unused.into_iter().rev() {

@@ -88,6 +88,23 @@ pub fn registry() -> &'static [&'static Builtin] {
     &ALL
 }
 
+/// Whether a built-in costs little whatever it is handed, so that it may be called in vain.
+pub fn is_quick(number: usize) -> bool {
+    const OTHERS: &str = "= not= count empty? first second peek rest next nth nthnext get contains? %invoke %as-map \
+                          cons conj assoc hash-map add dot";
+    static QUICK: LazyLock<Vec<bool>> = LazyLock::new(|| {
+        let all = GROUPS.iter().flat_map(|&(group, builtins)| builtins.iter().map(move |builtin| (group, builtin)));
+        let is_quick = |(group, builtin): (&str, &Builtin)| match builtin.purity {
+            Purity::Pure => {
+                matches!(group, "Numbers" | "Distributions") || OTHERS.split(' ').any(|name| name == builtin.name)
+            }
+            purity => purity == Purity::Total,
+        };
+        all.map(is_quick).collect()
+    });
+    QUICK[number]
+}
+
 /// The index of the built-in called `name`.
 pub fn builtin_named(name: &str) -> Option<usize> {
     static NUMBERS: LazyLock<FxHashMap<&str, usize>> =

@@ -34,7 +34,10 @@ impl Machine<'_> {
         let pc = cells[0].as_int()? as usize;
         let Kind::Builtin(number) = self.code.program.instructions[pc].kind else { return None };
         let builtin = library::registry()[number];
-        let fault = named((builtin.run)(&mut self.cx, &cells[1..]).err()?, builtin.name);
+        let fault = (builtin.run)(&mut self.cx, &cells[1..])
+            .err()
+            .unwrap_or_else(|| Fault::new("failed, but not on a second try"));
+        let fault = named(fault, builtin.name);
         Some(self.code.locate(fault, [pc].into_iter().chain(self.callers().skip(1))))
     }
 }

@@ -144,7 +144,10 @@ impl Machine<'_> {
                     let decided = a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced);
                     test!(to, decided.then(|| Value::bool(a.same(b))), otherwise);
                 }
-                Op::IsReduced { to, of, otherwise } => test!(to, Some(Value::bool(read!(of).is(Tag::Node))), otherwise),
+                Op::IsReduced { to, of, otherwise } => {
+                    let of = read!(of);
+                    test!(to, (!of.is(Tag::Traced)).then(|| Value::bool(of.is(Tag::Node))), otherwise);
+                }
                 Op::IsEmpty { to, of, otherwise } => {
                     test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise)
                 }

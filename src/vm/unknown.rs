@@ -134,7 +134,7 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
     let in_order = || arguments[0].is_sequential() || arguments[0].is_nil();
     let is_last = index + 1 == arguments.len();
     match (name, index) {
-        ("vector" | "list" | "identity" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) => Nothing,
+        ("vector" | "list" | "identity" | "reduced" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) => Nothing,
         ("get" | "nth" | "%invoke", 2) => Nothing,
         ("%invoke", 0) => Surface,
         ("%invoke", 1) if arguments[0].is(Tag::Keyword) => Surface,
@@ -156,7 +156,9 @@ fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
             | "%endless?",
             _,
         )
-        | ("nil?" | "some?" | "not" | "reduced?" | "vector?" | "map?" | "sequential?" | "%record?", _) => Surface,
+        | ("nil?" | "some?" | "not" | "reduced?" | "unreduced" | "vector?" | "map?" | "sequential?" | "%record?", _) => {
+            Surface
+        }
         _ => Whole,
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::batch::{Batch, Term};
 use super::formula::{Formula, Leaf, Readers};
-use super::tape::{Node, Operation, Tape};
+use super::tape::{Node, Operation, Tape, drop_spare_nodes};
 use crate::library::Context;
 use crate::value::Value;
 
@@ -139,11 +139,7 @@ impl Tape {
         }
         // A node that a batch works out stays as well, if anything else reads it.
         added.iter().for_each(|edge| replaced[edge.0 as usize] = false);
-        edges.reverse();
-        edges.retain(|&(node, reader)| {
-            replaced[node as usize] &= replaced[reader as usize];
-            !replaced[reader as usize]
-        });
+        drop_spare_nodes(edges, replaced);
         edges.append(&mut added);
     }
 

@@ -135,9 +135,6 @@ impl<'a> Formula<'a> {
                 let logs = self.items(logs).filter(|logs| logs.len() > 1)?;
                 self.call(builtin.name, Step::Call(builtin), &logs, logs.len())
             }
-            ("add", [_, _]) => self.call("+", arithmetic("+")?, inputs, 2),
-            ("sub", [_, _]) => self.call("-", arithmetic("-")?, inputs, 2),
-            ("mul", [_, _]) => self.call("*", arithmetic("*")?, inputs, 2),
             ("/", [_, _]) => self.call("/", Step::Division(column_function("/", 2)?), inputs, 2),
             (name, _) => {
                 let step = column_function(name, inputs.len()).map_or(Step::Call(builtin), Step::Function);

@@ -409,3 +409,9 @@ fn weighed(log_weight: Option<f64>) -> Result<Value, Halt> {
 pub(super) fn indices(range: &Range<u32>) -> Range<usize> {
     range.start as usize..range.end as usize
 }
+
+/// Drops the `edges`, which are in order, into each spare node that only such nodes read.
+pub(super) fn drop_spare_nodes(edges: &mut Vec<(u32, u32)>, mut is_spare: Vec<bool>) {
+    edges.iter().rev().for_each(|&(node, reader)| is_spare[node as usize] &= is_spare[reader as usize]);
+    edges.retain(|edge| !is_spare[edge.1 as usize]);
+}

@@ -153,7 +153,7 @@ impl Population<'_> {
             return;
         }
         self.log.note_mixture(cohorts);
-        self.dead_rows = 0;
+        (self.log.resampled, self.dead_rows) = (true, 0);
         let per_row = scale + (weights.iter().sum::<f64>() / target as f64).ln();
         let mut counts = systematic_counts(&weights, target, &mut self.rng);
         cohorts.retain_mut(|cohort| {

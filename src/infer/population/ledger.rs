@@ -36,6 +36,8 @@ pub struct Ledger {
     numbers: FxHashMap<Identity, u32>,
     /// A filter's tallies that are not yet final. Their weights are logs.
     pub open: BTreeMap<Slot, Vec<Entry>>,
+    /// For each label, whether resampling may have left copies of one continuous draw among its values.
+    has_copies: Vec<bool>,
     /// For each label, the fewest predictions of it that a finished run made.
     finished: Option<Vec<u32>>,
 }
@@ -46,6 +48,7 @@ impl Default for Ledger {
             labels: IndexSet::from_iter([result_label()]),
             numbers: FxHashMap::default(),
             open: BTreeMap::new(),
+            has_copies: Vec::new(),
             finished: None,
         }
     }
@@ -68,6 +71,12 @@ impl Ledger {
             self.numbers.insert(handle.identity(), number);
         }
         Ok(Slot { label: number, index: index as u32 })
+    }
+
+    #[inline]
+    pub fn note_copies(&mut self, slot: Slot) {
+        self.has_copies.resize(self.labels.len(), false);
+        self.has_copies[slot.label as usize] = true;
     }
 
     /// To be called when the store's values have moved.
@@ -124,7 +133,11 @@ impl Ledger {
         entries: &[Entry],
         ess_bound: Option<f64>,
     ) -> Result<Tally> {
-        let ess = ess_bound.map(|bound| distinct_rows(heap, entries).min(bound));
+        let rows = || match self.has_copies.get(slot.label as usize) {
+            Some(true) => distinct_rows(heap, entries),
+            _ => effective_size(entries.iter().map(|entry| (entry.weight, entry.rows))),
+        };
+        let ess = ess_bound.map(|bound| rows().min(bound));
         let mut values = match entries.first().map(|entry| entry.value.tag()) {
             Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
             Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),

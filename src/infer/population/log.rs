@@ -14,6 +14,7 @@ const RECENT_STEPS: usize = 8;
 pub struct Log {
     /// Whether any run was drawn at random.
     pub sampled: bool,
+    pub(super) resampled: bool,
     /// Whether an endless support or loop was cut short.
     pub truncated: bool,
     /// The greatest share of a bucket's weight that lay in pruned states, if any was pruned.

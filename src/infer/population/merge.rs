@@ -32,7 +32,9 @@ impl Population<'_> {
         for Arrival { mut cohort, end, notes: count } in outbox.arrivals.drain(..) {
             let (merging, mut notes) = (cohort.ancestor.is_none() || cohort.block.is_some(), Notes::new());
             for &predicted in predictions.by_ref().take(count) {
-                notes.push((self.slot_of(&posted, predicted)?, self.deliver(&posted, predicted.value, merging)));
+                let slot = self.slot_of(&posted, predicted)?;
+                self.note_copies(slot, !merging || cohort.block.is_some() && predicted.value.is_truthy());
+                notes.push((slot, self.deliver(&posted, predicted.value, merging)));
             }
             match end {
                 End::Parked(stop) => {
@@ -60,6 +62,7 @@ impl Population<'_> {
                     if self.plan.filtering {
                         self.ledger.note_finished(&posted, counts)?;
                     }
+                    self.note_copies(Slot::RESULT, !merging || value.is_none());
                     let result = value.map(|value| (Slot::RESULT, self.deliver(&posted, value, merging)));
                     if let Some(block) = &cohort.block {
                         notes.extend(result.is_none().then_some((Slot::RESULT, Value::NIL)));
@@ -103,10 +106,19 @@ impl Population<'_> {
         self.ledger.slot_known_as(stored, posted, predicted.label, predicted.index)
     }
 
+    /// Equal values may be copies of one draw only after resampling, and where each particle has a value of its own.
+    #[inline]
+    fn note_copies(&mut self, slot: Slot, is_by_particle: bool) {
+        if is_by_particle && self.log.resampled {
+            self.ledger.note_copies(slot);
+        }
+    }
+
     fn tally_filtered(&mut self, posted: &Heap, filtered: &[Filtered]) -> Result<()> {
         let are_alike = |a: &Predicted, b: &Predicted| a.label.same(b.label) && a.index == b.index;
         for alike in filtered.chunk_by(|a, b| are_alike(&a.predicted, &b.predicted)) {
             let slot = self.slot_of(posted, alike[0].predicted)?;
+            self.note_copies(slot, alike.iter().any(|one| !one.merging));
             self.ledger.open.entry(slot).or_default().extend(alike.iter().map(|one| {
                 let value = self.importer.deliver(posted, &mut self.store, one.predicted.value, one.merging);
                 Entry { value, weight: one.predicted.log_weight, rows: one.rows }

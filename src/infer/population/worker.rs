@@ -25,7 +25,7 @@ use crate::vm::{Death, Machine, Pause, Predicted, Resume};
 pub struct Outbox {
     pub cells: Vec<Value>,
     pub arrivals: Vec<Arrival>,
-    /// The predictions of each arrival in turn.
+    /// The predictions of each arrival in turn. One of a block says only whether its value differs by row.
     pub notes: Vec<Predicted>,
     /// The values of those of a block, and then any result that differs by row, for each of its rows in turn.
     pub row_values: Vec<Value>,

@@ -103,6 +103,29 @@ fn a_fault_waits_for_the_fold() {
 }
 
 #[test]
+fn a_step_that_is_costly_or_lazy_runs_only_where_the_fold_does() {
+    for (body, mean) in [
+        (
+            "(let [sizes (repeatedly 2 #(rand-nth [2 10000000000]))]
+            (if (every? #(< % 10) sizes) (sum (map #(count (zero-vector %)) sizes)) 0))",
+            1.0,
+        ),
+        (
+            "(let [shares (map #(quot 6 (- 2 %)) (range)), places (repeatedly 2 #(rand-int 3))]
+            (if (every? #(< % 2) places) (sum (map #(nth shares %) places)) 0))",
+            4.0,
+        ),
+        (
+            "(let [lists (repeatedly 2 #(if (odd? (roll)) [1] (range)))] (if (every? vector? lists) (sum (map count lists)) 0))",
+            0.5,
+        ),
+    ] {
+        let answer = infer(&with_dice(body), &on(Backend::Marginal));
+        assert!((named(&answer, ":x").mean.unwrap() - mean).abs() < 1e-9, "{body}");
+    }
+}
+
+#[test]
 fn a_fault_that_has_waited_points_at_its_own_place() {
     for (body, message, place) in [
         ("(sum (map #(/ 6 (- % %)) (dice 3)))", "zero", "(- % %)"),
@@ -112,6 +135,8 @@ fn a_fault_that_has_waited_points_at_its_own_place() {
         ("(mean (map #(if (> % 1) % [%]) (dice 2)))", "`mean` needs", "(map #(if"),
         ("(mean (dice 0))", "`mean` needs at least one", "(dice 0)"),
         ("(count (mapcat #(if (> % 1) [%] %) (dice 2)))", "needs a collection", "(mapcat"),
+        ("(count (repeatedly 3 #(quot 6 (dec (roll)))))", "zero", "(dec (roll))"),
+        ("(empty? (map (fn [x] [1 (nth [1 2] x)]) (dice 3)))", "out of range", "x"),
         ("(take :three (repeatedly roll))", "`take` needs", ":three"),
     ] {
         let model = with_dice(body);

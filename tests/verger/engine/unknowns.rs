@@ -2,7 +2,7 @@
 
 use verger::{Backend, Datum, Options, Session, Shortcut, Source};
 
-use super::{compile, infer, on};
+use super::{compile, infer, named, on};
 use crate::support::assert_none;
 
 /// Ways to move a draw about, or to look at it.
@@ -38,6 +38,8 @@ const USES: &[&str] = &[
     "(loop [n 0, u x, v y] (cond (= n 3) [u v] (< u v) (recur (inc n) v (- u)) :else (recur (inc n) (* u 0.5) v)))",
     "(let [m (mapv #(vector % 1) (range 13)), v (mmul m [x y])] [(sub (mul v v) x) (div (range 13) (add 1 v)) (dot v v)])",
     "(let [v (add x (range 13))] [(mmul (mapv (fn [a] [a y]) v) [2 x]) (add v [v v]) (emap abs v)])",
+    "[(reduce (fn [_ i] (if (pos? i) (reduced x) (+ x 10))) 0 [1 0]) (reductions #(if (> %1 0.5) (reduced %2) (+ %1 %2)) [x y x])]",
+    "(let [ends [(reduced 1) 2], one (reduced y)] [(reduce (fn [_ z] (nth ends (if (< z 0) 0 1))) 0 [x y]) (reduce #(if (< %2 1) %1 one) 0 [x y])])",
     "(loop [n 0, z (abs x)] (if (< z 0.1) [n z] (recur (inc n) (/ z 2))))",
 ];
 
@@ -138,6 +140,8 @@ fn rows_with_effects_of_their_own_give_the_chain_that_plain_runs_do() {
 const WHOLES: &[&str] = &[
     "(run! (fn [[m y]] (observe (normal m sd) y)) (map vector (add (mmul (mapv #(vector % 1) ys) [a b]) a) (rest ys)))",
     "(let [r (div (sub ys (mul b (range 200))) sd)] (factor (* -0.001 (dot r r))))",
+    "(let [means (div (add a (mul ys b)) (exp a))] (run! #(observe (normal % (+ sd 9)) 1) means) (factor (* -1e-4 (dot means means))))",
+    "(predict :rows (vec (take 2 (sub (long a) (add (long b) (range 20))))))",
     "(reduce (fn [v y] (observe (normal a (sqrt v)) y) (+ sd (* 0.2 b b y y) (/ v 2))) 1.0 ys)",
     "(let [rate (exp (* 0.1 a)), late (sample (normal 0 1))]
        (predict :end (reduce (fn [x y] (when (pos? y) (observe (normal x sd) y)) (+ x (* 1/8 (- (sin (* rate x)) late)))) b ys)))",
@@ -154,6 +158,33 @@ fn matrices_and_recurrences_give_the_chain_that_plain_runs_do() {
                {whole}
                [a b sd])"
         ));
+    }
+}
+
+#[test]
+fn a_drawn_or_chosen_reduced_value_ends_its_fold() {
+    for next in ["(sample (categorical [[(reduced 7) 1] [0 9]]))", "(nth [(reduced 7) 0] (sample (discrete [1 9])))"] {
+        let model = compile(&format!("(reduce (fn [_ _] {next}) 0 (range 20))"));
+        for backend in [Backend::Marginal, Backend::Mh] {
+            let answer = infer(&model, &on(backend));
+            let (found, error) = (answer.predictions[0].mean.unwrap(), answer.predictions[0].mcse.unwrap_or(1e-9));
+            assert!((found - 7.0 * (1.0 - 0.9_f64.powi(20))).abs() < 5.0 * error, "{next} by {backend}: {found}");
+        }
+    }
+}
+
+#[test]
+fn a_double_that_comes_of_a_discrete_draw_is_no_copy() {
+    let model = compile(
+        "(let [level (sample (normal 0 1))]
+           (dotimes [_ 6] (observe (normal (sample (normal level 1)) 1) 1))
+           (let [sides (sample (uniform-discrete 2 5))] (predict :log (log sides)) (predict :sides sides))
+           level)",
+    );
+    for (backend, filtering) in [(Backend::Importance, false), (Backend::Smc, false), (Backend::Smc, true)] {
+        let answer = infer(&model, &Options { filtering, ..on(backend) });
+        let [log, sides] = [":log", ":sides"].map(|name| named(&answer, name).ess.unwrap());
+        assert!(log == sides && log > 50.0, "{backend}: {log} and {sides}");
     }
 }
 

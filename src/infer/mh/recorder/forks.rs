@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::super::tape::Operation;
 use super::Recorder;
 use crate::compile::{Instruction, Kind};
-use crate::library::{self, Purity};
+use crate::library;
 use crate::value::{Items, Tag, Value};
 use crate::vm::Pause;
 
@@ -14,17 +14,13 @@ use crate::vm::Pause;
 const LONGEST: usize = 96;
 const NO_WEIGHT: Value = Value::float(0.0);
 
-/// Where the arms of the branch at `fork` meet, if they do soon, and do nothing but compute and weigh.
+/// Where the arms of the branch at `fork` meet, if they do soon, and do nothing but compute a little and weigh.
 fn meeting(instructions: &[Instruction], fork: usize) -> Option<usize> {
     let mut ends = BTreeSet::from([fork]);
     for _ in 0..LONGEST {
         let pc = ends.pop_first()?;
         let kind = &instructions[pc].kind;
-        let is_allowed = match kind {
-            Kind::Jump(_) | Kind::Branch(_) | Kind::Observe | Kind::Factor | Kind::Recall | Kind::Remember => true,
-            _ => kind.purity() != Purity::Effect,
-        };
-        is_allowed.then_some(())?;
+        (kind.is_quick() || matches!(kind, Kind::Observe | Kind::Factor)).then_some(())?;
         ends.extend(kind.falls_through().then_some(pc + 1).into_iter().chain(kind.destination()));
         if ends.len() == 1 {
             return ends.pop_first();
@@ -37,6 +33,12 @@ impl Recorder<'_, '_> {
     /// Goes past the fork that the machine is at, or else leaves the machine as it was.
     pub(super) fn pass_fork(&mut self, test: Value) -> Option<()> {
         let fork = Some(self.machine.pc()).filter(|fork| !self.guarded_forks.contains(fork))?;
+        // A value seldom changes its kind, and a choice between the arms would hide which kind the result has.
+        let tested = self.tape.nodes[test.bits() as usize].operation;
+        if matches!(tested, Operation::Apply(builtin) if matches!(builtin.name, "number?" | "sequential?" | "reduced?"))
+        {
+            return None;
+        }
         let registers = self.machine.live_values();
         let passed = self.both_arms(test).and_then(|weight| {
             weight.same(NO_WEIGHT).then_some(weight).or_else(|| self.compute(Operation::Factor, &[self.input(weight)]))

@@ -3,12 +3,14 @@
 mod arrays;
 mod forks;
 mod repeats;
+mod sorts;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::repeats::Repeats;
+use self::sorts::Sort;
 use super::readout::Backlog;
-use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
+use super::tape::{Arithmetic, Input, Node, Operation, Tape, drop_spare_nodes, indices};
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
 use crate::dist::{self, Family, Kernel};
@@ -28,10 +30,12 @@ struct Recorder<'m, 'a> {
     tape: Tape,
     /// Each node with one that depends on it.
     edges: Vec<(u32, u32)>,
-    /// The nodes that make a distribution which is scored without them.
+    /// The nodes whose work others do: a distribution that is scored from its parameters, or a vector taken apart.
     bypassed: FxHashSet<u32>,
-    /// Nodes that any move leaves a number, though their operation does not show it.
-    numbers: FxHashSet<u32>,
+    /// For each node.
+    sorts: Vec<Sort>,
+    /// For each node that the run has looked inside, the vector of its rows if it has one.
+    rows: FxHashMap<u32, Option<Value>>,
     /// The branches whose arms could not both be recorded.
     guarded_forks: FxHashSet<usize>,
     repeats: Repeats,
@@ -49,7 +53,8 @@ impl Tape {
             tape: Tape::default(),
             edges: Vec::new(),
             bypassed: FxHashSet::default(),
-            numbers: FxHashSet::default(),
+            sorts: Vec::new(),
+            rows: FxHashMap::default(),
             guarded_forks: FxHashSet::default(),
             repeats: Repeats::default(),
         };
@@ -101,6 +106,7 @@ impl Recorder<'_, '_> {
         self.tape.inputs.extend_from_slice(inputs);
         self.tape.nodes.push(Node::new(operation, start..self.tape.inputs.len() as u32));
         self.tape.values.push(value);
+        self.sorts.push(self.sort_of_new(operation, inputs, value));
         self.repeats.note_node();
         self.machine.floor = self.machine.cx.heap.top();
         Value::unknown(Tag::Traced, number)
@@ -152,7 +158,8 @@ impl Recorder<'_, '_> {
     fn instruction(&mut self) -> Result<Option<Pause>> {
         let mut operands = self.machine.operands();
         let first = self.present(operands[0]);
-        if matches!(self.machine.instruction().kind, Kind::Branch(_)) && self.pass_fork(operands[0]).is_some() {
+        let is_branch = matches!(self.machine.instruction().kind, Kind::Branch(_));
+        if (if is_branch { self.pass_fork(operands[0]) } else { self.take_apart(&operands) }).is_some() {
             return Ok(None);
         }
         let inputs = self.begin_instruction(&operands);
@@ -207,9 +214,6 @@ impl Recorder<'_, '_> {
             [_, _] if builtin.name == "+" => self.compute(Operation::Arithmetic(Arithmetic::Add, builtin), inputs),
             [_, _] if builtin.name == "-" => self.compute(Operation::Arithmetic(Arithmetic::Subtract, builtin), inputs),
             [_, _] if builtin.name == "*" => self.compute(Operation::Arithmetic(Arithmetic::Multiply, builtin), inputs),
-            [a, b] => {
-                self.by_rows(builtin, a.value, b.value).or_else(|| self.compute(Operation::Apply(builtin), inputs))
-            }
             _ => self.compute(Operation::Apply(builtin), inputs),
         }
     }
@@ -244,11 +248,12 @@ impl Recorder<'_, '_> {
     }
 
     fn finish(mut self, batching: bool) -> Tape {
-        // A score checks the parameters too, so a distribution that nothing else uses need not be made.
-        self.edges.iter().for_each(|edge| _ = self.bypassed.remove(&edge.0));
-        self.edges.retain(|edge| !self.bypassed.contains(&edge.1));
         self.edges.sort_unstable();
         self.edges.dedup();
+        // A score checks the parameters too, so a distribution that nothing else uses need not be made.
+        let mut is_spare = vec![false; self.tape.nodes.len()];
+        self.bypassed.iter().for_each(|&node| is_spare[node as usize] = true);
+        drop_spare_nodes(&mut self.edges, is_spare);
         if batching {
             let is_urgent = self.urgency();
             self.tape.wire_circuit(&self.machine.cx.heap, &is_urgent, &mut self.edges);

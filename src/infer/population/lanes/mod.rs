@@ -277,7 +277,8 @@ impl Worker<'_> {
         let predictions = std::mem::take(self.machine.predictions());
         for predicted in &predictions {
             let label = self.post(predicted.label, true);
-            self.outbox.notes.push(Predicted { label, value: Value::NIL, ..*predicted });
+            let value = Value::bool(self.machine.cx.heap.holds_unknown(predicted.value));
+            self.outbox.notes.push(Predicted { label, value, ..*predicted });
         }
         for row in (0..lanes.block.len()).take_while(|_| !predictions.is_empty() || result.is_some()) {
             for value in predictions.iter().map(|predicted| predicted.value).chain(result) {

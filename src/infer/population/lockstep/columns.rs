@@ -25,6 +25,8 @@ type Parameters = (&'static dyn Kernel, Vec<Vec<f64>>);
 #[derive(Default)]
 pub struct Column {
     pub values: Vec<Value>,
+    /// The boolean that all the values are, if they are.
+    truth: Option<bool>,
     /// Where the history has the values, once they have been predicted.
     pub predicted: Option<usize>,
     /// These two are worked out when they are first needed, and not every column has them.
@@ -54,8 +56,16 @@ pub struct Columns {
 impl Columns {
     fn add(&mut self, values: Vec<Value>) -> usize {
         self.size += values.len();
-        self.all.push(Column { values, ..Column::default() });
+        let truth =
+            values.first().and_then(|first| first.as_bool().filter(|_| values.iter().all(|one| one.same(*first))));
+        self.all.push(Column { values, truth, ..Column::default() });
         self.all.len() - 1
+    }
+
+    /// What stands for a column: its value if that is one truth in every row, so that the run can branch on it.
+    #[inline]
+    pub fn value(&self, column: usize) -> Value {
+        self.all[column].truth.map_or(Value::unknown(Tag::Traced, column), Value::bool)
     }
 
     /// The one column that has these values.

@@ -156,7 +156,7 @@ impl Lockstep<'_, '_> {
                 _ => return None,
             };
             self.machine.floor = self.machine.cx.heap.top();
-            column.into_iter().for_each(|column| self.machine.give(Value::unknown(Tag::Traced, column)));
+            column.into_iter().for_each(|column| self.machine.give(self.columns.value(column)));
         }
     }
 
