@@ -30,6 +30,8 @@ pub struct Maker {
     first_register: Register,
     may_draw: bool,
     gather: Gather,
+    /// What the lists were made of that this one is mapped or filtered from.
+    sources: Vec<Slot>,
 }
 
 #[derive(Default)]
@@ -62,7 +64,14 @@ impl Emitter<'_, '_> {
         let draws = |one: &Instruction| matches!(one.kind, Kind::Sample | Kind::Call { .. } | Kind::Invoke { .. });
         let (end, may_draw) = (self.label_here(), self.instructions[first..].iter().any(draws));
         Ok(match gather.filter(|_| self.compilation.recipe.inlining && !self.compilation.forcing_acts) {
-            Some(gather) => list.shaped(Shape::MadeBackward(Maker { start, end, first_register, may_draw, gather })),
+            Some(gather) => list.shaped(Shape::MadeBackward(Maker {
+                start,
+                end,
+                first_register,
+                may_draw,
+                gather,
+                sources: Vec::new(),
+            })),
             None => list,
         })
     }
@@ -127,7 +136,8 @@ impl Emitter<'_, '_> {
         self.place(stepped);
         // A step that ignores its item must not let the item's faults go with the list.
         let parts = &maker.gather.slots[usize::from(maker.gather.item.shape.is_some())..];
-        self.push(Kind::MoveAfter, Some(total), &[&[Slot::register(total)], parts].concat(), origin);
+        let sources = [&maker.sources, parts].concat();
+        self.push(Kind::MoveAfter, Some(total), &[&[Slot::register(total)], &sources[..]].concat(), origin);
         self.place(end);
         self.lookups = lookups;
         let gather = std::mem::replace(&mut self.fusion, outer).gather;
@@ -137,6 +147,7 @@ impl Emitter<'_, '_> {
         let can_move = |one: &Instruction| match one.kind {
             // The prelude's loops end, unless a sequence is endless.
             Kind::Loop(..) => is_sure && one.origin.span.is_library() && !self.compilation.world.lazy,
+            Kind::MoveAfter => true,
             _ => (one.kind.is_quick() || is_sure && one.kind.only_computes()) && one.operands.iter().all(is_at_hand),
         };
         if !self.instructions[first + 1..].iter().all(can_move) {
@@ -152,7 +163,7 @@ impl Emitter<'_, '_> {
         self.move_back(maker.start, first, 0..0);
         self.effect(Kind::Settle, &[Slot::register(fault)], origin);
         // The step of `map` or `filter` makes a list in its turn.
-        let shape = gather.map(|gather| Shape::MadeBackward(Maker { gather, ..*maker }).into());
+        let shape = gather.map(|gather| Shape::MadeBackward(Maker { gather, sources, ..*maker }).into());
         Ok(Some(Known { slot: Slot::register(total), shape }))
     }
 

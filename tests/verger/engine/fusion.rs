@@ -136,6 +136,7 @@ fn a_fault_that_has_waited_points_at_its_own_place() {
         ("(mean (dice 0))", "`mean` needs at least one", "(dice 0)"),
         ("(count (mapcat #(if (> % 1) [%] %) (dice 2)))", "needs a collection", "(mapcat"),
         ("(count (repeatedly 3 #(quot 6 (dec (roll)))))", "zero", "(dec (roll))"),
+        ("(sum (map (fn [_] 1) (map #(quot 6 (dec %)) (dice 3))))", "zero", "(dec %)"),
         ("(empty? (map (fn [x] [1 (nth [1 2] x)]) (dice 3)))", "out of range", "x"),
         ("(take :three (repeatedly roll))", "`take` needs", ":three"),
     ] {
