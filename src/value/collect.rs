@@ -7,7 +7,7 @@ use super::{Heap, Value};
 pub struct Collector {
     /// Where each span that has been copied was, and where it is.
     moves: Vec<[u64; 2]>,
-    /// By a span's old offset, its place in `moves`. An entry counts only if that move agrees, so none is ever cleared.
+    /// By a span's old last cell, its place in `moves`. An entry counts only if that move agrees, so none is ever cleared.
     move_at: Vec<u32>,
     /// It is kept since a large one would be paged in anew each time.
     survivors: Vec<Value>,
@@ -32,10 +32,11 @@ impl Collector {
     /// `value` as it will be once `survivors` lie at `floor`. The cells that this adds to them have yet to be moved.
     #[inline(always)]
     fn moved(&mut self, value: Value, young: &[Value], floor: usize, survivors: &mut Vec<Value>) -> Value {
-        if !value.is_young() || value.offset() < floor {
+        // A vector that has grown in place may start below the floor, and end above it.
+        if !value.is_young() || value.range().end <= floor {
             return value;
         }
-        let place = &mut self.move_at[value.offset() - floor];
+        let place = &mut self.move_at[value.range().end - 1 - floor];
         if let Some(&[from, to]) = self.moves.get(*place as usize)
             && from == value.bits
         {

@@ -205,6 +205,28 @@ fn a_changing_number_of_draws_has_its_posterior() {
 }
 
 #[test]
+fn a_vector_that_grows_by_a_draw_outlives_a_collection() {
+    let model = compile(
+        "(def coin (flip 0.5))
+         (defquery pair []
+           (let [flips (conj (vector (sample coin)) (sample coin))
+                 litter (loop [i 0, last []] (if (< i 40000) (recur (inc i) [i (count last)]) last))]
+             [(peek flips) (count litter)]))",
+    );
+    for backend in Backend::ALL {
+        let answer = infer(&model, &Options { samples: Some(40), particles: Some(20), warmup: Some(0), ..on(backend) });
+        let mut values: Vec<_> = answer.predictions[0]
+            .distribution
+            .iter()
+            .flat_map(|rows| rows.to_vec())
+            .map(|row| row.0.to_string())
+            .collect();
+        values.sort();
+        assert_eq!(values, ["[false 2]", "[true 2]"], "{backend}");
+    }
+}
+
+#[test]
 fn one_seed_gives_the_same_bits_on_any_number_of_threads() {
     let wide = "(reduce (fn [[a b] y]
                           (let [next [b (mod (+ a (sample (uniform-discrete 0 9))) 70)]]
