@@ -82,6 +82,7 @@ impl Domain {
         };
         let fault = heap.wrong(&wanted, value);
         match self {
+            _ if x.is_infinite() => fault.help("if a draw has made it overflow, give that draw a narrower prior"),
             Domain::Positive | Domain::Shape if x < 0.0 => {
                 fault.help(format!("if the {name} is drawn, give it a prior on positive numbers, such as (gamma 2 1)"))
             }

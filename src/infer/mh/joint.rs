@@ -131,6 +131,18 @@ impl Joint {
         self.log_odds = leap::place(&self.scales, free, &mut self.targets);
     }
 
+    /// Makes the present move `factor` times as long on the free scales, where its ratio is then that of the densities.
+    pub fn rescale(&mut self, sites: &[Site], factor: f64) -> Option<()> {
+        let (mut free, mut log_jacobian) = (DVector::zeros(self.sites.len()), 0.0);
+        for (own, scale) in self.scales.iter().enumerate() {
+            let present = sites.get(self.sites[own].0)?.value.as_float()?;
+            free[own] = scale.free(present) + factor * (scale.free(self.targets[own]) - scale.free(present));
+            log_jacobian += scale.log_jacobian(present)?;
+        }
+        self.log_odds = leap::place(&self.scales, &free, &mut self.targets).map(|there| there - log_jacobian);
+        Some(())
+    }
+
     pub fn adopt(&mut self, fit: Gaussian) {
         self.leap = Leap::new(self.scales.clone(), fit);
     }

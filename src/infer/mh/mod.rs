@@ -30,7 +30,7 @@ use self::trace::Trace;
 use super::chain::{self, Chain, Record};
 use super::job::{Job, Report};
 use super::particles::Particles;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::options::Shortcut;
 use crate::random::Rng;
 
@@ -38,6 +38,9 @@ use crate::random::Rng;
 const FIRST_PARTICLES: usize = 4;
 /// The tape is dropped once it has failed for this many moves and for over a tenth of all.
 const TAPE_FAILURES: usize = 16;
+/// The log ratio below which a place on a move's way holds nothing of the posterior, and the places that are tried.
+const DESERTED: f64 = -20.0;
+const PLACES_ON_THE_WAY: usize = 16;
 const FIT_PRECISION: f64 = (1 << 20) as f64;
 
 struct Mh<'a> {
@@ -77,6 +80,25 @@ impl Mh<'_> {
         Ok((trace.try_move(proposer, least, rng)?, tape.is_some()))
     }
 
+    /// Whether the move that has faulted on `rng` left the posterior far behind before it came to the fault, as a long step
+    /// on a log scale does when it overflows. Such a run is the proposal's doing, and not the program's.
+    #[cold]
+    fn has_overshot(&mut self, rng: &Rng) -> bool {
+        let (mut sound, mut faulty) = (0.0_f64, 1.0);
+        for _ in 0..PLACES_ON_THE_WAY {
+            let fraction = sound.midpoint(faulty);
+            if self.proposer.shorten(&self.trace.sites, fraction).is_none() {
+                break;
+            }
+            match self.try_move(f64::INFINITY, &mut rng.clone()) {
+                Ok((log_ratio, _)) if log_ratio < DESERTED => return true,
+                Ok(_) => sound = fraction,
+                Err(_) => faulty = fraction,
+            }
+        }
+        false
+    }
+
     /// Fits a Gaussian for leaps, if one is due. It reads the posterior off moves that are worked out and never made.
     fn fit_leap(&mut self, rng: &Rng) -> Result<()> {
         let Some(start) = self.proposer.joint.start_of_fit(&self.trace.sites) else { return Ok(()) };
@@ -107,7 +129,11 @@ impl Chain for Mh<'_> {
         trace.collect_if_due(|keep| tape.iter_mut().flat_map(Tape::values_mut).for_each(keep))?;
         proposer.choose(&trace.sites, tuning, rng);
         let least_log_ratio = -rng.sample::<f64, _>(Exp1);
-        let (log_ratio, left_the_tape) = self.try_move(least_log_ratio, rng)?;
+        let before = rng.clone();
+        let (log_ratio, left_the_tape) = match self.try_move(least_log_ratio, rng) {
+            Err(fault) if fault.kind == FaultKind::Program && self.has_overshot(&before) => (f64::NEG_INFINITY, false),
+            outcome => outcome?,
+        };
         let accepted = log_ratio >= least_log_ratio;
         if left_the_tape {
             self.tape_failures += 1;

@@ -63,6 +63,8 @@ pub struct Proposer {
     widths: FxHashMap<(u32, Option<u32>), Tuned>,
     /// The instruction and place of the site that the present move walks.
     walked: Option<(u32, u32)>,
+    /// The part of its length that the present move goes.
+    fraction: f64,
     pub joint: Joint,
 }
 
@@ -75,6 +77,7 @@ impl Proposer {
             refused_suffixes: 0,
             widths: FxHashMap::default(),
             walked: None,
+            fraction: 1.0,
             joint: Joint::over(sites),
         }
     }
@@ -83,7 +86,7 @@ impl Proposer {
     #[inline]
     pub fn choose(&mut self, sites: &[Site], tuning: bool, rng: &mut Rng) {
         let (kind, site) = (rng.random::<f64>(), rng.random_range(0..sites.len()));
-        self.walked = None;
+        (self.walked, self.fraction) = (None, 1.0);
         self.chosen = if kind < self.suffix_chance {
             Move::Suffix(site)
         } else if 1.0 - kind <= self.joint.chance() {
@@ -92,6 +95,12 @@ impl Proposer {
         } else {
             Move::Single(site)
         };
+    }
+
+    /// Has the present move, when it is tried again, go only a `fraction` of its way, unless it draws from a prior.
+    pub fn shorten(&mut self, sites: &[Site], fraction: f64) -> Option<()> {
+        let before = std::mem::replace(&mut self.fraction, fraction);
+        if self.chosen == Move::Joint { self.joint.rescale(sites, fraction / before) } else { self.walked.map(drop) }
     }
 
     /// The sites that the move may revise, if it can be made on these.
@@ -127,7 +136,7 @@ impl Proposer {
         let log_width = |place| self.widths.get(&(site.pc, place)).map_or(0.0, |width| width.value);
         let step = (log_width(None) + log_width(Some(place as u32))).exp() * rng.sample::<f64, _>(StandardNormal);
         self.walked = Some((site.pc, place as u32));
-        walk(heap, support, site.value, step, rng)
+        walk(heap, support, site.value, self.fraction * step, rng)
             .map_or(Revision::Refuse, |(value, log_odds)| Revision::Set(value, log_odds))
     }
 

@@ -70,3 +70,23 @@ fn the_search_for_a_fit_does_not_fail_where_the_chain_never_goes() {
     let answer = infer(&compile(ridge), &Options { samples: Some(100), ..on(Backend::Mh) });
     assert_eq!(named(&answer, ":close").mean, Some(1.0));
 }
+
+#[test]
+fn a_step_that_overflows_far_beyond_the_posterior_is_refused() {
+    // The sd is exp(s) for a reading of 2, and is far past a double's range only where the prior has nothing.
+    let density = |s: f64| (-2.0 * s - 2.0 * (-2.0 * s).exp()).exp();
+    let grid = || (0..40_000).map(|cell| (f64::from(cell) + 0.5) / 2000.0);
+    let truth = grid().map(|s| s * density(s)).sum::<f64>() / grid().map(density).sum::<f64>();
+    let scale = "(let [s (sample (exponential 1))] (observe (normal 0 (exp s)) 2) (predict :s s))";
+    assert_finds(scale, &[(":s", truth)], 0.01);
+}
+
+#[test]
+fn a_fault_that_only_the_posterior_reaches_is_reported() {
+    let model =
+        compile("(let [x (sample (normal 0 1))] (observe (normal x 0.1) 7) (observe (flip (abs (/ x 7.05))) true))");
+    for seed in 0..8 {
+        let fault = model.infer(&Options { seed, ..on(Backend::Mh) }, &()).unwrap_err();
+        assert!(fault.message.contains("`flip` needs a probability"), "{fault}");
+    }
+}
