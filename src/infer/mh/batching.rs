@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::batch::{Batch, Term};
 use super::formula::{Formula, Leaf, Readers};
-use super::tape::{Node, Operation, Tape, drop_spare_nodes};
+use super::node::{Node, Operation, drop_spare_nodes};
+use super::tape::Tape;
 use crate::library::Context;
 use crate::value::Value;
 

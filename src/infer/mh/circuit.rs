@@ -5,7 +5,8 @@
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::tape::{Arithmetic, Input, Node, Operation, Tape, indices};
+use super::node::{Arithmetic, Input, Node, Operation};
+use super::tape::Tape;
 use crate::library::{Builtin, Context};
 use crate::value::{Heap, Tag, Value};
 
@@ -63,10 +64,6 @@ fn node_of(input: &Input) -> Option<usize> {
 }
 
 impl Tape {
-    fn inputs_of(&self, node: usize) -> &[Input] {
-        &self.inputs[indices(&self.nodes[node].inputs)]
-    }
-
     /// Whether `node` makes a double of doubles, or of constants that it would take as doubles.
     fn can_be_gate(&self, node: usize) -> bool {
         let takes_integers = match self.nodes[node].operation {

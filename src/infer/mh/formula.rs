@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::batch::{Step, number};
-use super::tape::{Operation, Tape, indices};
+use super::node::Operation;
+use super::tape::Tape;
 use crate::dist::Kernel;
 use crate::infer::columns::{COLUMN_SELECT, column_function, column_test};
 use crate::library::Builtin;
@@ -72,7 +73,7 @@ impl<'a> Formula<'a> {
     }
 
     fn inputs(&self, node: usize) -> Items {
-        self.tape.inputs[indices(&self.tape.nodes[node].inputs)].iter().map(|input| input.value).collect()
+        self.tape.inputs_of(node).iter().map(|input| input.value).collect()
     }
 
     /// The node that `value` stands for, if only one reads it, or only those of this row.

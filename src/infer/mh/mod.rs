@@ -12,6 +12,7 @@ mod formula;
 mod joint;
 mod laplace;
 mod leap;
+mod node;
 mod proposal;
 mod readout;
 mod recorder;

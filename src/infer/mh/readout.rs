@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::tape::{Node, Operation, Tape, indices};
+use super::node::{Node, Operation, indices};
+use super::tape::Tape;
 use super::trace::{self, Trace};
 use crate::fault::Result;
 use crate::infer::chain::Record;

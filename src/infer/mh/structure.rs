@@ -1,6 +1,7 @@
 //! What the tape of one run shows about a model, for `auto` to choose a backend by.
 
-use super::tape::{Node, Operation, Tape, indices};
+use super::node::{Node, Operation, indices};
+use super::tape::Tape;
 use super::trace::{Site, Trace};
 use crate::fault::Result;
 use crate::infer::job::Job;

@@ -1,7 +1,7 @@
 //! Takes arithmetic on long vectors apart into a node for each row, once the run goes through the rows. A regression in
 //! matrix form is then scored as any other is.
 
-use super::super::tape::{Operation, indices};
+use super::super::node::Operation;
 use super::Recorder;
 use super::sorts::Sort;
 use crate::library;
@@ -30,8 +30,8 @@ impl Recorder<'_, '_> {
 
     /// The vector of the rows of `whole`, if it is a matrix times a vector, or works on vectors by element.
     fn rows(&mut self, whole: Value, depth: usize) -> Option<Value> {
-        let node = &self.tape.nodes[whole.bits() as usize];
-        let (Operation::Apply(builtin), [a, b]) = (node.operation, &self.tape.inputs[indices(&node.inputs)]) else {
+        let node = whole.bits() as usize;
+        let (Operation::Apply(builtin), [a, b]) = (self.tape.nodes[node].operation, self.tape.inputs_of(node)) else {
             return None;
         };
         let name = match builtin.name {

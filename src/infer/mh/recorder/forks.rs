@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::super::tape::Operation;
+use super::super::node::Operation;
 use super::Recorder;
 use crate::compile::{Instruction, Kind};
 use crate::library;

@@ -9,8 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::repeats::Repeats;
 use self::sorts::Sort;
+use super::node::{Arithmetic, Input, Node, Operation, drop_spare_nodes};
 use super::readout::Backlog;
-use super::tape::{Arithmetic, Input, Node, Operation, Tape, drop_spare_nodes, indices};
+use super::tape::Tape;
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
 use crate::dist::{self, Family, Kernel};
@@ -233,7 +234,7 @@ impl Recorder<'_, '_> {
     /// Scores a value straight from the parameters of its distribution, where a node made that of numbers.
     fn score(&mut self, operation: fn(&'static dyn Kernel) -> Operation, inputs: &[Input]) -> Option<Value> {
         let (maker, family) = self.maker(inputs[0].value)?;
-        let parameters = &self.tape.inputs[indices(&self.tape.nodes[maker].inputs)];
+        let parameters = self.tape.inputs_of(maker);
         let kernel = family.kernel().filter(|_| self.tape.values[maker].width() == 1 + parameters.len())?;
         let scored = self.compute(operation(kernel), &[&inputs[1..], parameters].concat())?;
         self.bypassed.insert(maker as u32);

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::super::tape::{Input, Operation};
+use super::super::node::{Input, Operation};
 use crate::value::{Heap, Identity, Tag, Value};
 use crate::vm::Machine;
 

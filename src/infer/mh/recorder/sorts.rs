@@ -1,6 +1,6 @@
 //! What any move leaves true of a node's value. A test of that needs no node and no guard.
 
-use super::super::tape::{Input, Operation};
+use super::super::node::{Input, Operation};
 use super::Recorder;
 use crate::infer::columns::column_function;
 use crate::value::{Tag, Value};
