@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::machine::{Machine, Pause, STEPS_PER_CHOICE, Waiting};
 use super::op::{NO_BRANCH, Op, Operands, Outcomes};
 use super::plain::predicted;
-use crate::compile::Slot;
+use crate::compile::{Join, Slot};
 use crate::dist;
 use crate::fault::Result;
 use crate::value::{Heap, Tag, Value};
@@ -213,12 +213,16 @@ impl Machine<'_> {
                 },
                 Op::Attempt { fault } if read!(fault).is_nil() => pc += 1,
                 Op::Attempt { .. } => break Ok(None),
+                Op::Loop { head, join: Join::No } => {
+                    count_step!();
+                    pc = head as usize;
+                }
                 Op::Loop { head, join } => {
                     if self.mode.joins.is_some_and(|least| join >= least) {
                         break Ok(None);
                     }
                     count_step!();
-                    pc = head as usize;
+                    (pc, self.rounds) = (head as usize, self.rounds.wrapping_add(1));
                 }
                 Op::Call { to, entry, frame, arguments } => call!(to, entry, frame, pool(arguments)),
                 Op::CallOnOne { to, entry, frame, argument } => call!(to, entry, frame, [argument]),

@@ -127,6 +127,8 @@ pub struct Machine<'a> {
     pub log_weight: f64,
     /// Whether there was any.
     pub observed: bool,
+    /// The rounds of loops and recursions that may draw, since the same time or since a backend took them.
+    pub rounds: u32,
     /// The values below this place in the nursery are the backend's, and collection leaves them where they are.
     pub floor: usize,
     pub(super) pc: usize,
@@ -165,6 +167,7 @@ impl<'a> Machine<'a> {
             cut: None,
             log_weight: 0.0,
             observed: false,
+            rounds: 0,
             floor: 0,
             pc: 0,
             base: 0,
@@ -205,7 +208,7 @@ impl<'a> Machine<'a> {
         self.memory.predictions.clear();
         self.memory.memo.open = None;
         self.base = self.code.bottom();
-        (self.log_weight, self.observed) = (0.0, false);
+        (self.log_weight, self.observed, self.rounds) = (0.0, false, 0);
         (self.cx.steps, self.visits) = (odometer.steps, odometer.visits);
         self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
         self.collect_at = self.cx.heap.top() + self.nursery_size;

@@ -34,6 +34,7 @@ impl Machine<'_> {
     fn go_round(&mut self, head: usize, join: Join, place: usize) -> Result<Option<Pause>> {
         self.keep_house()?;
         self.cx.steps += 1;
+        self.rounds = self.rounds.wrapping_add(u32::from(join != Join::No));
         self.pc = head;
         Ok(self.mode.joins.is_some_and(|least| join >= least).then_some(Pause::Join { join, place }))
     }

@@ -3,7 +3,8 @@
 //!
 //! A step picks a site uniformly, and the ratio counts the sites of both runs. A later draw keeps its value if its address
 //! and family are unchanged, and is scored again: outside the new support, the move is refused. `proposal` says how values
-//! change. `trace` works a move out by running the program, and `tape` works the same move out without.
+//! change, and `matcher` what an address is. `trace` works a move out by running the program, and `tape` works the same
+//! move out without.
 
 mod batch;
 mod batching;
@@ -12,6 +13,7 @@ mod formula;
 mod joint;
 mod laplace;
 mod leap;
+mod matcher;
 mod node;
 mod proposal;
 mod readout;

@@ -65,6 +65,7 @@ pub struct Proposer {
     walked: Option<(u32, u32)>,
     /// The part of its length that the present move goes.
     fraction: f64,
+    is_odd_move: bool,
     pub joint: Joint,
 }
 
@@ -78,6 +79,7 @@ impl Proposer {
             widths: FxHashMap::default(),
             walked: None,
             fraction: 1.0,
+            is_odd_move: false,
             joint: Joint::over(sites),
         }
     }
@@ -86,7 +88,7 @@ impl Proposer {
     #[inline]
     pub fn choose(&mut self, sites: &[Site], tuning: bool, rng: &mut Rng) {
         let (kind, site) = (rng.random::<f64>(), rng.random_range(0..sites.len()));
-        (self.walked, self.fraction) = (None, 1.0);
+        (self.walked, self.fraction, self.is_odd_move) = (None, 1.0, !self.is_odd_move);
         self.chosen = if kind < self.suffix_chance {
             Move::Suffix(site)
         } else if 1.0 - kind <= self.joint.chance() {
@@ -95,6 +97,11 @@ impl Proposer {
         } else {
             Move::Single(site)
         };
+    }
+
+    /// Whether the [`Matcher`](super::matcher::Matcher) of the present move goes by round.
+    pub fn goes_by_round(&self) -> bool {
+        self.is_odd_move && matches!(self.chosen, Move::Single(_))
     }
 
     /// Has the present move, when it is tried again, go only a `fraction` of its way, unless it draws from a prior.

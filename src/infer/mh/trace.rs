@@ -2,11 +2,10 @@
 //!
 //! The run is frozen at every few sites. A move resumes from the last of those before its change, and stops at the first
 //! one after it where the run is again what it was. On a Markov chain that takes constant time.
-//!
-//! A site's address is its instruction, and how often the run has drawn there.
 
 use std::ops::Range;
 
+use super::matcher::Matcher;
 use super::proposal::{Move, Proposer, Revision};
 use crate::dist::{self, Support};
 use crate::fault::Result;
@@ -26,6 +25,8 @@ const REJOIN_EFFORT: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Site {
     pub pc: u32,
+    /// The rounds of loops that may draw, since the site before.
+    pub rounds: u32,
     pub kind: Kind,
     pub value: Value,
     pub log_density: f64,
@@ -87,38 +88,6 @@ pub struct Trace<'a> {
     pub work: u64,
 }
 
-/// Finds the old site with the address of each new one.
-struct Matcher {
-    /// The next old site, while the new run has drawn at the same instructions as the old.
-    in_step: usize,
-    /// After that, for each instruction, the old site from which to look for it.
-    cursors: Option<rustc_hash::FxHashMap<u32, usize>>,
-    matched: usize,
-    furthest: usize,
-}
-
-impl Matcher {
-    #[inline]
-    fn next(&mut self, old: &[Site], pc: u32) -> Option<usize> {
-        let found = if self.cursors.is_none() && old.get(self.in_step).is_some_and(|site| site.pc == pc) {
-            self.in_step += 1;
-            self.in_step - 1
-        } else {
-            let cursor = self.cursors.get_or_insert_default().entry(pc).or_insert(self.in_step);
-            let found = old.get(*cursor..)?.iter().position(|site| site.pc == pc).map(|ahead| *cursor + ahead);
-            *cursor = found.unwrap_or(old.len()) + 1;
-            found?
-        };
-        (self.matched, self.furthest) = (self.matched + 1, self.furthest.max(found + 1));
-        Some(found)
-    }
-
-    /// Whether the first `count` sites of the two runs have the same addresses.
-    fn agrees_up_to(&self, count: usize) -> bool {
-        self.matched == count && self.furthest == count
-    }
-}
-
 /// The first site of stretch `number`.
 fn first_site(number: usize) -> usize {
     number.saturating_sub(1) * SITES_PER_STRETCH
@@ -127,7 +96,7 @@ fn first_site(number: usize) -> usize {
 impl<'a> Trace<'a> {
     /// The trace of the run that `found` has retained.
     pub fn start(job: &'a Job<'a>, found: Particles<'a>) -> Result<Trace<'a>> {
-        let unscored = |value| Site { pc: 0, kind: Kind(0, false), value, log_density: 0.0 };
+        let unscored = |value| Site { pc: 0, rounds: 0, kind: Kind(0, false), value, log_density: 0.0 };
         let (sites, mut machine) = (found.retained.into_iter().map(unscored).collect(), found.machine);
         machine.mode.predicts = true;
         let (stretches, predictions, fresh) = Default::default();
@@ -148,9 +117,12 @@ impl<'a> Trace<'a> {
         if !self.stretches.is_empty() {
             return Ok(());
         }
-        let end = self.rerun(0, |machine, old, place, dist| {
+        let end = self.rerun(0, |machine, old, place, dist, rounds| {
             let (pc, heap, value) = (machine.pc() as u32, &mut machine.cx.heap, old.get(place)?.value);
-            Some((Site { pc, kind: Kind::of(heap, dist), value, log_density: log_density(heap, dist, value)? }, false))
+            Some((
+                Site { pc, rounds, kind: Kind::of(heap, dist), value, log_density: log_density(heap, dist, value)? },
+                false,
+            ))
         })?;
         self.adopt(0..end.ok_or_else(forward::unrepeatable)?);
         Ok(())
@@ -162,13 +134,15 @@ impl<'a> Trace<'a> {
         let rejoins = self.job.options.allows(Shortcut::Rejoin);
         let first = if rejoins { 1 + reach.start / SITES_PER_STRETCH } else { 0 };
         let (top, mut log_ratio) = (self.machine.cx.heap.top(), 0.0);
-        let mut matcher = Matcher { in_step: reach.start, cursors: None, matched: reach.start, furthest: reach.start };
-        let end = self.rerun(first, |machine, old, place, dist| {
+        let mut matcher = Matcher::new(&self.sites, reach.start, proposer.goes_by_round());
+        let end = self.rerun(first, |machine, old, place, dist, rounds| {
             if place < reach.start {
                 return Some((old[place], false));
             }
             let (pc, heap) = (machine.pc() as u32, &mut machine.cx.heap);
-            let (found, kind) = (matcher.next(old, pc), Kind::of(heap, dist));
+            // The run may have been thawed at this draw, after its rounds.
+            let rounds = if place == reach.start { old[place].rounds } else { rounds };
+            let (found, kind) = (matcher.next(old, pc, rounds), Kind::of(heap, dist));
             let known = found.map(|found| &old[found]).filter(|known| known.kind == kind);
             let revision = match (known, proposer.chosen) {
                 // The way back needs the same sites at the same places.
@@ -180,7 +154,10 @@ impl<'a> Trace<'a> {
                 (None, _) => Revision::Redraw,
             };
             let site = revised(heap, known.unwrap_or(&old[0]), dist, revision, &mut log_ratio, rng)?;
-            Some((Site { pc, kind, ..site }, rejoins && place + 1 >= reach.end && matcher.agrees_up_to(place + 1)))
+            Some((
+                Site { pc, rounds, kind, ..site },
+                rejoins && place + 1 >= reach.end && matcher.agrees_up_to(place + 1),
+            ))
         })?;
         let log_ratio = end.map_or(f64::NEG_INFINITY, |end| {
             let evidence = |stretches: &[Stretch]| stretches.iter().map(|stretch| stretch.log_weight).sum::<f64>();
@@ -207,7 +184,7 @@ impl<'a> Trace<'a> {
     fn rerun(
         &mut self,
         first: usize,
-        mut site_for: impl FnMut(&mut Machine, &[Site], usize, Value) -> Option<(Site, bool)>,
+        mut site_for: impl FnMut(&mut Machine, &[Site], usize, Value, u32) -> Option<(Site, bool)>,
     ) -> Result<Option<usize>> {
         let Trace { machine, fresh, .. } = self;
         let mut stretch = self.stretches.get(first).copied().unwrap_or_default();
@@ -231,11 +208,13 @@ impl<'a> Trace<'a> {
                 fresh.close(stretch, machine);
                 break Some(self.stretches.len());
             };
+            let rounds = std::mem::take(&mut machine.rounds);
             if place == first_site(number + 1) {
                 fresh.close(stretch, machine);
                 let (run, odometer) = (machine.freeze(Resume::Across), machine.odometer());
                 let identical = |new, old| machine.cx.heap.identical(new, old, &mut { REJOIN_EFFORT });
                 if may_rejoin
+                    && self.sites.get(place).is_some_and(|old| old.rounds == rounds)
                     && self
                         .stretches
                         .get(number + 1)
@@ -256,7 +235,7 @@ impl<'a> Trace<'a> {
                     dist = stretch.dist;
                 }
             }
-            let Some((site, rejoinable)) = site_for(machine, &self.sites, place, dist) else { break None };
+            let Some((site, rejoinable)) = site_for(machine, &self.sites, place, dist, rounds) else { break None };
             (may_rejoin, machine.floor) = (rejoinable, machine.cx.heap.top());
             fresh.sites.push(site);
             machine.give(site.value);

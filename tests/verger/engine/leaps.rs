@@ -90,3 +90,20 @@ fn a_fault_that_only_the_posterior_reaches_is_reported() {
         assert!(fault.message.contains("`flip` needs a probability"), "{fault}");
     }
 }
+
+#[test]
+fn a_draw_that_comes_or_goes_leaves_the_other_rows_their_values() {
+    let at_once = "(doseq [y [0.7 -4 3 0.1]]
+                     (let [has-effect (sample (flip 0.5))]
+                       (observe (normal (if has-effect (sample (normal 0 2)) 0) 0.3) y)
+                       (predict :effect has-effect)))";
+    let in_turn = "(let [choices (repeatedly 4 #(sample (flip 0.5)))
+                         effects (mapv #(if % (sample (normal 0 2)) 0) choices)]
+                     (dorun (map #(observe (normal %1 0.3) %2) effects [0.7 -4 3 0.1]))
+                     (run! #(predict :effect %) choices))";
+    let density = |y: f64, variance: f64| (-0.5 * y * y / variance).exp() / variance.sqrt();
+    let chance = |y| density(y, 4.09) / (density(y, 4.09) + density(y, 0.09));
+    for slabs in [at_once, in_turn] {
+        assert_finds(slabs, &[(":effect", chance(0.7)), (":effect[3]", chance(0.1))], 0.01);
+    }
+}
