@@ -104,6 +104,10 @@ fn a_draw_that_comes_or_goes_leaves_the_other_rows_their_values() {
     let density = |y: f64, variance: f64| (-0.5 * y * y / variance).exp() / variance.sqrt();
     let chance = |y| density(y, 4.09) / (density(y, 4.09) + density(y, 0.09));
     for slabs in [at_once, in_turn] {
-        assert_finds(slabs, &[(":effect", chance(0.7)), (":effect[3]", chance(0.1))], 0.01);
+        let answer = infer(&compile(slabs), &Options { samples: Some(1_000_000), ..on(Backend::Mh) });
+        for (name, truth) in [(":effect", chance(0.7)), (":effect[3]", chance(0.1))] {
+            let (mean, error) = (named(&answer, name).mean.unwrap(), named(&answer, name).mcse.unwrap());
+            assert!((mean - truth).abs() < 4.5 * error && error < 0.01, "{name}: {mean} ± {error} for {truth}");
+        }
     }
 }
