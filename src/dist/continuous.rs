@@ -36,8 +36,8 @@ scalar_families! {
     Normal "normal"(mean: Finite, sd: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([mean, ..]: Parameters) -> f64 { mean }
-        fn spread([_, sd, _]: Parameters) -> f64 { sd * sd }
-        fn peak([mean, ..]: Parameters) -> f64 { mean }
+        fn variance([_, sd, _]: Parameters) -> f64 { sd * sd }
+        fn mode([mean, ..]: Parameters) -> f64 { mean }
         fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
         fn place<M: Elementary>([mean, sd, _]: Parameters, noise: f64) -> f64 { shifted(mean, sd * noise) }
         fn constant_reads() -> &'static [usize] { &[1] }
@@ -46,24 +46,28 @@ scalar_families! {
             let standard = (x - mean) / sd;
             -0.5 * standard * standard
         }
-        fn split_at([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }
+        fn log_cdf([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }
     }
 
     /// Every double from `min` to `max` alike, with both ends included.
     #[example("(exp (observe* (uniform-continuous 2 6) 3))" => "0.25")]
     UniformContinuous "uniform-continuous"(min: Finite, max: Finite) -> Reals {
-        fn lacks([min, max, _]: Parameters) -> Option<&'static str> {
-            if min >= max { Some("min below max") } else { (max - min == f64::INFINITY).then_some("a finite width") }
+        fn validate([min, max, _]: Parameters) -> Result<(), &'static str> {
+            match max - min {
+                ..=0.0 => Err("min below max"),
+                f64::INFINITY => Err("a finite width"),
+                _ => Ok(()),
+            }
         }
         fn range([min, max, _]: Parameters) -> (f64, f64) { (min, max) }
         fn expectation([min, max, _]: Parameters) -> f64 { min.midpoint(max) }
-        fn spread([min, max, _]: Parameters) -> f64 { (max - min).powi(2) / 12.0 }
-        fn peak([min, ..]: Parameters) -> f64 { min }
+        fn variance([min, max, _]: Parameters) -> f64 { (max - min).powi(2) / 12.0 }
+        fn mode([min, ..]: Parameters) -> f64 { min }
         fn sample([min, max, _]: Parameters, rng: &mut Rng) -> f64 { (min + (max - min) * unit(rng)).min(max) }
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
-        fn split_at([min, max, _]: Parameters, x: f64) -> Tails {
+        fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
             let share = |part| log_ratio::<Standard>(part, max - min);
             Tails { below: share(x - min), above: share(max - x) }
         }
@@ -74,15 +78,15 @@ scalar_families! {
     Laplace "laplace"(loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([loc, ..]: Parameters) -> f64 { loc }
-        fn spread([_, scale, _]: Parameters) -> f64 { 2.0 * scale * scale }
-        fn peak([loc, ..]: Parameters) -> f64 { loc }
+        fn variance([_, scale, _]: Parameters) -> f64 { 2.0 * scale * scale }
+        fn mode([loc, ..]: Parameters) -> f64 { loc }
         fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, if rng.random() { scale } else { -scale } * standard_exponential(rng))
         }
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_2 }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 { -(x - loc).abs() / scale }
-        fn split_at([loc, scale, _]: Parameters, x: f64) -> Tails {
+        fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
             Tails::symmetric(x - loc, -(x - loc).abs() / scale - LN_2)
         }
     }
@@ -92,7 +96,7 @@ scalar_families! {
     Cauchy "cauchy"(loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation(_: Parameters) -> f64 { f64::NAN }
-        fn peak([loc, ..]: Parameters) -> f64 { loc }
+        fn mode([loc, ..]: Parameters) -> f64 { loc }
         fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, scale * (PI * (unit(rng) - 0.5)).tan())
         }
@@ -101,7 +105,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
             -student_spread::<M>(1.0, x - loc, scale)
         }
-        fn split_at([loc, scale, _]: Parameters, x: f64) -> Tails {
+        fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
             Tails::symmetric(x - loc, (scale.atan2((x - loc).abs()) / PI).ln())
         }
     }
@@ -111,10 +115,10 @@ scalar_families! {
     ShiftedStudent "student-t-loc-scale"(nu: Shape, loc: Finite, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([nu, loc, _]: Parameters) -> f64 { if nu > 1.0 { loc } else { f64::NAN } }
-        fn spread([nu, _, scale]: Parameters) -> f64 {
+        fn variance([nu, _, scale]: Parameters) -> f64 {
             if nu > 1.0 { scale * (scale * student_variance(nu)) } else { f64::NAN }
         }
-        fn peak([_, loc, _]: Parameters) -> f64 { loc }
+        fn mode([_, loc, _]: Parameters) -> f64 { loc }
         fn sample([nu, loc, scale]: Parameters, rng: &mut Rng) -> f64 {
             shifted(loc, scale * (standard_normal(rng) * student_factor(nu, rng)))
         }
@@ -125,7 +129,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([nu, loc, scale]: Parameters, x: f64) -> f64 {
             -0.5 * (nu + 1.0) * student_spread::<M>(nu, x - loc, scale)
         }
-        fn split_at([nu, loc, scale]: Parameters, x: f64) -> Tails {
+        fn log_cdf([nu, loc, scale]: Parameters, x: f64) -> Tails {
             let spread = student_spread::<Standard>(nu, x - loc, scale);
             let both = match spread < 700.0 {
                 true => tails::beta([half(nu), 0.5], [(-spread).exp(), -(-spread).exp_m1()]).below,
@@ -141,14 +145,14 @@ scalar_families! {
     Student "student-t"(nu: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([nu, ..]: Parameters) -> f64 { ShiftedStudent::expectation([nu, 0.0, 1.0]) }
-        fn spread([nu, ..]: Parameters) -> f64 { ShiftedStudent::spread([nu, 0.0, 1.0]) }
-        fn peak(_: Parameters) -> f64 { 0.0 }
+        fn variance([nu, ..]: Parameters) -> f64 { ShiftedStudent::variance([nu, 0.0, 1.0]) }
+        fn mode(_: Parameters) -> f64 { 0.0 }
         fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { ShiftedStudent::sample([nu, 0.0, 1.0], rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { student_constant(nu, 1.0) }
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 {
             ShiftedStudent::log_rest::<M>([nu, 0.0, 1.0], x)
         }
-        fn split_at([nu, ..]: Parameters, x: f64) -> Tails { ShiftedStudent::split_at([nu, 0.0, 1.0], x) }
+        fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { ShiftedStudent::log_cdf([nu, 0.0, 1.0], x) }
     }
 }

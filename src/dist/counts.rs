@@ -37,7 +37,7 @@ scalar_families! {
             let (chance, lost) = if x == 1.0 { (p, 0.0) } else { (1.0 - p, (1.0 - (1.0 - p)) - p) };
             M::ln(chance) + lost
         }
-        fn split_at([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(p.ln()) }
+        fn log_cdf([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(p.ln()) }
     }
 
     /// 1 with probability `p`, and otherwise 0.
@@ -47,20 +47,22 @@ scalar_families! {
         fn expectation([p, ..]: Parameters) -> f64 { p }
         fn sample(parameters: Parameters, rng: &mut Rng) -> f64 { Flip::sample(parameters, rng) }
         fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64 { Flip::log_rest::<M>(parameters, x) }
-        fn split_at(parameters: Parameters, x: f64) -> Tails { Flip::split_at(parameters, x) }
+        fn log_cdf(parameters: Parameters, x: f64) -> Tails { Flip::log_cdf(parameters, x) }
     }
 
     /// Every integer from `min` up to `max` alike. `max` itself is left out.
     #[example("(probabilities (uniform-discrete 1 3))" => "{1 0.5, 2 0.5}")]
     UniformDiscrete "uniform-discrete"(min: Integer, max: Integer) -> Integers {
-        fn lacks([min, max, _]: Parameters) -> Option<&'static str> { (min >= max).then_some("min below max") }
+        fn validate([min, max, _]: Parameters) -> Result<(), &'static str> {
+            if min >= max { Err("min below max") } else { Ok(()) }
+        }
         fn range([min, max, _]: Parameters) -> (f64, f64) { (min, max - 1.0) }
         fn expectation([min, max, _]: Parameters) -> f64 { min.midpoint(max - 1.0) }
         fn sample([min, max, _]: Parameters, rng: &mut Rng) -> f64 { rng.random_range(min as i64..max as i64) as f64 }
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
-        fn split_at([min, max, _]: Parameters, x: f64) -> Tails {
+        fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
             Tails { below: ((x + 1.0 - min) / (max - min)).ln(), above: ((max - 1.0 - x) / (max - min)).ln() }
         }
     }
@@ -76,7 +78,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([n, p, _]: Parameters, x: f64) -> f64 {
             -binomial_deviance::<M>([x, n - x], [p, 1.0 - p])
         }
-        fn split_at([n, p, _]: Parameters, x: f64) -> Tails { tails::beta([n - x, x + 1.0], [1.0 - p, p]) }
+        fn log_cdf([n, p, _]: Parameters, x: f64) -> Tails { tails::beta([n - x, x + 1.0], [1.0 - p, p]) }
     }
 
     /// The number of events, where they come independently and `lambda` of them are expected.
@@ -89,7 +91,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[POINT] }
         fn log_constant<M: Elementary>(_: Parameters, x: f64) -> f64 { 0.0 - stirling_gap(x) }
         fn log_rest<M: Elementary>([lambda, ..]: Parameters, x: f64) -> f64 { -deviance::<M>(x, 1.0, lambda) }
-        fn split_at([lambda, ..]: Parameters, x: f64) -> Tails { tails::gamma(x + 1.0, 1.0, lambda).mirrored() }
+        fn log_cdf([lambda, ..]: Parameters, x: f64) -> Tails { tails::gamma(x + 1.0, 1.0, lambda).mirrored() }
     }
 
     /// The number of failures before the first success, where each trial succeeds with probability `p`.
@@ -102,7 +104,7 @@ scalar_families! {
             (standard_exponential(rng) / -(-p).ln_1p()).floor().min(LARGEST)
         }
         fn log_rest<M: Elementary>([p, ..]: Parameters, x: f64) -> f64 { M::ln(p) + log_power(M::ln_1p(-p), x) }
-        fn split_at([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * (-p).ln_1p()) }
+        fn log_cdf([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * (-p).ln_1p()) }
     }
 
     /// The number of failures before `r` successes, where each trial succeeds with probability `p`. `r` need not be
@@ -122,6 +124,6 @@ scalar_families! {
         fn log_rest<M: Elementary>([r, p, _]: Parameters, x: f64) -> f64 {
             -binomial_deviance::<M>([r, x], [p, 1.0 - p])
         }
-        fn split_at([r, p, _]: Parameters, x: f64) -> Tails { tails::beta([r, x + 1.0], [p, 1.0 - p]) }
+        fn log_cdf([r, p, _]: Parameters, x: f64) -> Tails { tails::beta([r, x + 1.0], [p, 1.0 - p]) }
     }
 }

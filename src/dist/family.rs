@@ -61,7 +61,7 @@ pub trait Family: Declared {
     }
 
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
-    fn kernel(&self) -> Option<&dyn Kernel> {
+    fn scalar(&self) -> Option<&dyn ScalarFamily> {
         None
     }
 }
@@ -122,7 +122,7 @@ impl Support {
 /// A family whose cells are `[name, doubles...]`. Lanes and the MH tape use it without a heap.
 ///
 /// `parameters` are in the order of the constructor's arguments.
-pub trait Kernel: Declared {
+pub trait ScalarFamily: Declared {
     /// Whether the constructor accepts `parameters`.
     fn accepts(&self, parameters: &[f64]) -> bool;
 

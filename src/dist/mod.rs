@@ -22,7 +22,7 @@ mod truncated;
 pub use choices::{categorical, score_indices};
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
-pub use family::{Family, Kernel, Outcome, Support, merge_equal};
+pub use family::{Family, Outcome, ScalarFamily, Support, merge_equal};
 pub use multivariate::mvn;
 
 pub use crate::math::Column;

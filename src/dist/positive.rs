@@ -22,13 +22,13 @@ scalar_families! {
     Exponential "exponential"(rate: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([rate, ..]: Parameters) -> f64 { 1.0 / rate }
-        fn spread([rate, ..]: Parameters) -> f64 { 1.0 / rate / rate }
-        fn peak(_: Parameters) -> f64 { 0.0 }
+        fn variance([rate, ..]: Parameters) -> f64 { 1.0 / rate / rate }
+        fn mode(_: Parameters) -> f64 { 0.0 }
         fn sample([rate, ..]: Parameters, rng: &mut Rng) -> f64 { positive(standard_exponential(rng) / rate) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
         fn log_rest<M: Elementary>([rate, ..]: Parameters, x: f64) -> f64 { -rate * x }
-        fn split_at([rate, ..]: Parameters, x: f64) -> Tails { Tails::with_above(-rate * x) }
+        fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::with_above(-rate * x) }
     }
 
     /// The gamma distribution. It takes a rate, not a scale: its mean is shape / rate.
@@ -36,13 +36,13 @@ scalar_families! {
     Gamma "gamma"(shape: Shape, rate: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, rate, _]: Parameters) -> f64 { shape / rate }
-        fn spread([shape, rate, _]: Parameters) -> f64 { shape / rate / rate }
-        fn peak([shape, rate, _]: Parameters) -> f64 { (shape - 1.0).max(0.0) / rate }
+        fn variance([shape, rate, _]: Parameters) -> f64 { shape / rate / rate }
+        fn mode([shape, rate, _]: Parameters) -> f64 { (shape - 1.0).max(0.0) / rate }
         fn sample([shape, rate, _]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(shape, rate, rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
         fn log_rest<M: Elementary>([shape, rate, _]: Parameters, x: f64) -> f64 { gamma_rest::<M>(shape, rate, x) }
-        fn split_at([shape, rate, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, rate, x) }
+        fn log_cdf([shape, rate, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, rate, x) }
     }
 
     /// The sum of the squares of `nu` standard normal draws.
@@ -50,13 +50,13 @@ scalar_families! {
     ChiSquared "chi-squared"(nu: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([nu, ..]: Parameters) -> f64 { nu }
-        fn spread([nu, ..]: Parameters) -> f64 { 2.0 * nu }
-        fn peak([nu, ..]: Parameters) -> f64 { (nu - 2.0).max(0.0) }
+        fn variance([nu, ..]: Parameters) -> f64 { 2.0 * nu }
+        fn mode([nu, ..]: Parameters) -> f64 { (nu - 2.0).max(0.0) }
         fn sample([nu, ..]: Parameters, rng: &mut Rng) -> f64 { samplers::gamma(half(nu), 0.5, rng) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { gamma_constant(half(nu)) }
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 { gamma_rest::<M>(half(nu), 0.5, x) }
-        fn split_at([nu, ..]: Parameters, x: f64) -> Tails { tails::gamma(half(nu), 0.5, x) }
+        fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { tails::gamma(half(nu), 0.5, x) }
     }
 
     /// One over a draw from `(gamma shape scale)`: the conjugate prior of a variance.
@@ -64,10 +64,10 @@ scalar_families! {
     InverseGamma "inverse-gamma"(shape: Shape, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, scale, _]: Parameters) -> f64 { scale / (shape - 1.0).max(0.0) }
-        fn spread(parameters @ [shape, ..]: Parameters) -> f64 {
+        fn variance(parameters @ [shape, ..]: Parameters) -> f64 {
             InverseGamma::expectation(parameters).powi(2) / (shape - 2.0).max(0.0)
         }
-        fn peak([shape, scale, _]: Parameters) -> f64 { scale / (shape + 1.0) }
+        fn mode([shape, scale, _]: Parameters) -> f64 { scale / (shape + 1.0) }
         fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             positive(1.0 / samplers::gamma(shape, scale, rng))
         }
@@ -76,7 +76,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([shape, scale, _]: Parameters, x: f64) -> f64 {
             if x > 0.0 { gamma_rest::<M>(shape, scale, 1.0 / x) - 2.0 * M::ln(x) } else { f64::NEG_INFINITY }
         }
-        fn split_at([shape, scale, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, scale, 1.0 / x).mirrored() }
+        fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, scale, 1.0 / x).mirrored() }
     }
 
     /// A number whose log is drawn from `(normal mu sigma)`.
@@ -84,8 +84,8 @@ scalar_families! {
     LogNormal "log-normal"(mu: Finite, sigma: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([mu, sigma, _]: Parameters) -> f64 { (mu + 0.5 * sigma * sigma).exp() }
-        fn spread([mu, sigma, _]: Parameters) -> f64 { (sigma * sigma).exp_m1() * (2.0 * mu + sigma * sigma).exp() }
-        fn peak([mu, sigma, _]: Parameters) -> f64 { (mu - sigma * sigma).exp() }
+        fn variance([mu, sigma, _]: Parameters) -> f64 { (sigma * sigma).exp_m1() * (2.0 * mu + sigma * sigma).exp() }
+        fn mode([mu, sigma, _]: Parameters) -> f64 { (mu - sigma * sigma).exp() }
         fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
         fn place<M: Elementary>([mu, sigma, _]: Parameters, noise: f64) -> f64 { positive(M::exp(mu + sigma * noise)) }
         fn constant_reads() -> &'static [usize] { &[1] }
@@ -96,7 +96,7 @@ scalar_families! {
             let standard = ((log - mu) / sigma).clamp(-1e150, 1e150);
             if x > 0.0 { -0.5 * standard * standard - log } else { f64::NEG_INFINITY }
         }
-        fn split_at([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((x.ln() - mu) / sigma) }
+        fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((x.ln() - mu) / sigma) }
     }
 
     /// The size of a draw from `(normal 0 scale)`: a usual prior for a standard deviation.
@@ -104,13 +104,13 @@ scalar_families! {
     HalfNormal "half-normal"(scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([scale, ..]: Parameters) -> f64 { scale * FRAC_2_PI.sqrt() }
-        fn spread([scale, ..]: Parameters) -> f64 { scale * scale * (1.0 - FRAC_2_PI) }
-        fn peak(_: Parameters) -> f64 { 0.0 }
+        fn variance([scale, ..]: Parameters) -> f64 { scale * scale * (1.0 - FRAC_2_PI) }
+        fn mode(_: Parameters) -> f64 { 0.0 }
         fn sample([scale, ..]: Parameters, rng: &mut Rng) -> f64 { positive(scale * standard_normal(rng).abs()) }
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([scale, ..]: Parameters, _: f64) -> f64 { LN_2 - LN_ROOT_TAU - M::ln(scale) }
         fn log_rest<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 { -0.5 * (x / scale) * (x / scale) }
-        fn split_at([scale, ..]: Parameters, x: f64) -> Tails { tails::gamma(0.5, 0.5 * x / scale, x / scale) }
+        fn log_cdf([scale, ..]: Parameters, x: f64) -> Tails { tails::gamma(0.5, 0.5 * x / scale, x / scale) }
     }
 
     /// A lifetime whose hazard rises with age if `shape` is above 1, and falls if it is below.
@@ -118,11 +118,11 @@ scalar_families! {
     Weibull "weibull"(shape: Shape, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, scale, _]: Parameters) -> f64 { scale * ln_gamma(1.0 + 1.0 / shape).exp() }
-        fn spread(parameters @ [shape, ..]: Parameters) -> f64 {
+        fn variance(parameters @ [shape, ..]: Parameters) -> f64 {
             let excess = ln_gamma(1.0 + 2.0 / shape) - 2.0 * ln_gamma(1.0 + 1.0 / shape);
             Weibull::expectation(parameters).powi(2) * excess.exp_m1()
         }
-        fn peak([shape, scale, _]: Parameters) -> f64 { scale * (1.0 - 1.0 / shape).max(0.0).powf(1.0 / shape) }
+        fn mode([shape, scale, _]: Parameters) -> f64 { scale * (1.0 - 1.0 / shape).max(0.0).powf(1.0 / shape) }
         fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
             positive(scale * standard_exponential(rng).powf(1.0 / shape))
         }
@@ -133,7 +133,7 @@ scalar_families! {
             // As in the log-normal, a rounded draw must still have a density.
             log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
         }
-        fn split_at([shape, scale, _]: Parameters, x: f64) -> Tails {
+        fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails {
             Tails::with_above(-(shape * log_ratio::<Standard>(x, scale)).exp())
         }
     }
@@ -143,10 +143,10 @@ scalar_families! {
     Beta "beta"(alpha: Shape, beta: Shape) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
         fn expectation([alpha, beta, _]: Parameters) -> f64 { alpha / (alpha + beta) }
-        fn spread([alpha, beta, _]: Parameters) -> f64 {
+        fn variance([alpha, beta, _]: Parameters) -> f64 {
             (alpha / (alpha + beta)) * (beta / (alpha + beta)) / (alpha + beta + 1.0)
         }
-        fn peak([alpha, beta, _]: Parameters) -> f64 {
+        fn mode([alpha, beta, _]: Parameters) -> f64 {
             // Of two poles, the steeper counts.
             if alpha.min(beta) > 1.0 { (alpha - 1.0) / (alpha + beta - 2.0) } else { f64::from(alpha > beta) }
         }
@@ -173,6 +173,6 @@ scalar_families! {
                 -binomial_deviance::<M>([alpha, beta], [x, 1.0 - x]) - log - log_complement
             }
         }
-        fn split_at([alpha, beta, _]: Parameters, x: f64) -> Tails { tails::beta([alpha, beta], [x, 1.0 - x]) }
+        fn log_cdf([alpha, beta, _]: Parameters, x: f64) -> Tails { tails::beta([alpha, beta], [x, 1.0 - x]) }
     }
 }

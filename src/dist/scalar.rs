@@ -1,10 +1,10 @@
 //! Families whose parameters and values are single numbers. Each is written once, as functions of doubles, and both
-//! [`Family`] and [`Kernel`] follow from that.
+//! [`Family`] and [`ScalarFamily`] follow from that.
 
 use super::declare::{Declared, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::{UNDERFLOW, scored_number};
-use super::{Column, Family, Kernel, Outcome, Support};
+use super::{Column, Family, Outcome, ScalarFamily, Support};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
 use crate::math::{self, Elementary, Polynomial, Standard};
@@ -38,9 +38,9 @@ pub trait Signature: Declared + Sized {
 /// The log density is [`Scalar::log_constant`] plus [`Scalar::log_rest`], so that the first is worked out once for a
 /// whole cohort whenever the rows share what it reads.
 pub trait Scalar: Signature {
-    /// What the parameters lack together, if each is right alone, as in "min below max".
-    fn lacks(_: Parameters) -> Option<&'static str> {
-        None
+    /// Checks the parameters together, if each is right alone. The error says what they need, as in "min below max".
+    fn validate(_: Parameters) -> Result<(), &'static str> {
+        Ok(())
     }
 
     /// The least and the greatest value.
@@ -55,12 +55,12 @@ pub trait Scalar: Signature {
     fn expectation(parameters: Parameters) -> f64;
 
     /// For reals, the variance, or NaN if there is none. That of a count comes from its outcomes.
-    fn spread(_: Parameters) -> f64 {
+    fn variance(_: Parameters) -> f64 {
         f64::NAN
     }
 
     /// For reals, the least point of greatest density.
-    fn peak(_: Parameters) -> f64 {
+    fn mode(_: Parameters) -> f64 {
         f64::NAN
     }
 
@@ -87,8 +87,8 @@ pub trait Scalar: Signature {
     /// What it gives outside the support is ignored.
     fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64;
 
-    /// `x` is in the support, and is not its greatest value.
-    fn split_at(parameters: Parameters, x: f64) -> Tails;
+    /// The logs of the distribution function and its complement. `x` is in the support, below its greatest value.
+    fn log_cdf(parameters: Parameters, x: f64) -> Tails;
 }
 
 /// Declares a file's scalar families. The body of an entry implements [`Scalar`].
@@ -140,7 +140,7 @@ fn valid<S: Scalar>(parameters: Parameters) -> bool {
     first.holds(parameters[0])
         & second.holds(parameters[1])
         & third.holds(parameters[2])
-        & S::lacks(parameters).is_none()
+        & S::validate(parameters).is_ok()
 }
 
 #[inline(always)]
@@ -185,9 +185,9 @@ impl<S: Scalar> Family for S {
         for (index, &(name, domain)) in S::PARAMETERS.iter().enumerate() {
             parameters[index] = domain.read(heap, arguments[index], name).map_err(|fault| fault.argument(index))?;
         }
-        match S::lacks(parameters) {
-            Some(lacking) => Err(mismatch(heap, lacking, arguments)),
-            None => Ok(S::FAMILY.assemble(heap, &parameters.map(Value::float)[..S::PARAMETERS.len()])),
+        match S::validate(parameters) {
+            Err(lacking) => Err(mismatch(heap, lacking, arguments)),
+            Ok(()) => Ok(S::FAMILY.assemble(heap, &parameters.map(Value::float)[..S::PARAMETERS.len()])),
         }
     }
 
@@ -244,14 +244,14 @@ impl<S: Scalar> Family for S {
     }
 
     fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
-        unless_nan(S::spread(parameters_of::<S>(heap, dist)))
+        unless_nan(<S as Scalar>::variance(parameters_of::<S>(heap, dist)))
     }
 
     fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
-        unless_nan(S::peak(parameters_of::<S>(heap, dist)))
+        unless_nan(<S as Scalar>::mode(parameters_of::<S>(heap, dist)))
     }
 
-    fn kernel(&self) -> Option<&dyn Kernel> {
+    fn scalar(&self) -> Option<&dyn ScalarFamily> {
         Some(self)
     }
 }
@@ -260,7 +260,7 @@ fn unless_nan(number: f64) -> Option<Value> {
     (!number.is_nan()).then_some(Value::float(number))
 }
 
-impl<S: Scalar> Kernel for S {
+impl<S: Scalar> ScalarFamily for S {
     #[inline]
     fn accepts(&self, parameters: &[f64]) -> bool {
         valid::<S>(gather::<S, _>(parameters, 0.0))
@@ -301,14 +301,14 @@ impl<S: Scalar> Kernel for S {
         match self.bounds(parameters) {
             (least, _) if x < least || x == least && S::VALUES == Values::Reals => Tails::ALL_ABOVE,
             (_, greatest) if x >= greatest => Tails::ALL_BELOW,
-            _ => S::split_at(gather::<S, _>(parameters, 0.0), x),
+            _ => S::log_cdf(gather::<S, _>(parameters, 0.0), x),
         }
     }
 
     fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool {
         let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
         S::PARAMETERS.iter().zip(parameters).all(|(parameter, &column)| parameter.1.holds_each(column, rows))
-            && (0..rows).all(|row| S::lacks([first.at(row), second.at(row), third.at(row)]).is_none())
+            && (0..rows).all(|row| S::validate([first.at(row), second.at(row), third.at(row)]).is_ok())
     }
 
     fn draw_each(&self, parameters: &[Column], rng: &mut Rng, draws: &mut [f64]) {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::declare::{Declared, families, hide, number_in};
 use super::family::{UNDERFLOW, scored_number};
 use super::samplers::standard_exponential;
-use super::{Family, Kernel, Outcome, Support, categorical, family};
+use super::{Family, Outcome, ScalarFamily, Support, categorical, family};
 use crate::fault::{Fault, Result};
 use crate::math::log_complement;
 use crate::random::Rng;
@@ -26,7 +26,7 @@ const LIKELY: f64 = 0.02;
 
 /// The cells are `[name, dist, min, max, log of the probability between them]`.
 struct Cut {
-    kernel: &'static dyn Kernel,
+    scalar: &'static dyn ScalarFamily,
     parameters: SmallVec<[f64; 3]>,
     whole: bool,
     /// The bounds, narrowed to the support.
@@ -37,12 +37,12 @@ struct Cut {
 
 impl Cut {
     fn new(heap: &Heap, base: Value, [min, max]: [f64; 2], log_mass: f64) -> Option<Cut> {
-        let kernel = family(base)?.kernel().filter(|kernel| kernel.decode(0.0).is_number())?;
+        let scalar = family(base)?.scalar().filter(|scalar| scalar.decode(0.0).is_number())?;
         let parameters: SmallVec<_> = heap.cells(base)[1..].iter().copied().map(number_in).collect();
-        let whole = kernel.decode(0.0).as_int().is_some();
+        let whole = scalar.decode(0.0).as_int().is_some();
         let (min, max) = if whole { (min.ceil(), max.floor()) } else { (min, max) };
-        let (least, greatest) = kernel.bounds(&parameters);
-        Some(Cut { kernel, parameters, whole, least: least.max(min), greatest: greatest.min(max), log_mass })
+        let (least, greatest) = scalar.bounds(&parameters);
+        Some(Cut { scalar, parameters, whole, least: least.max(min), greatest: greatest.min(max), log_mass })
     }
 
     fn of(heap: &Heap, dist: Value) -> Cut {
@@ -53,11 +53,11 @@ impl Cut {
 
     /// The log of the probability from `low` to `high`, before the cut.
     fn log_between(&self, low: f64, high: f64) -> f64 {
-        let density = |x| self.kernel.log_density(&self.parameters, x);
+        let density = |x| self.scalar.log_density(&self.parameters, x);
         if low >= high {
             return if self.whole && low == high { density(low) } else { f64::NEG_INFINITY };
         }
-        let [start, end] = [low - f64::from(self.whole), high].map(|x| self.kernel.tails(&self.parameters, x));
+        let [start, end] = [low - f64::from(self.whole), high].map(|x| self.scalar.tails(&self.parameters, x));
         // The smaller tails are the ones that have not rounded to 1.
         let (outer, inner) = if end.below < start.above { (end.below, start.below) } else { (start.above, end.above) };
         if outer == f64::NEG_INFINITY {
@@ -93,12 +93,12 @@ impl Cut {
 
     fn log_density(&self, x: f64) -> f64 {
         let inside = (self.least..=self.greatest).contains(&x);
-        if inside { self.kernel.log_density(&self.parameters, x) - self.log_mass } else { f64::NEG_INFINITY }
+        if inside { self.scalar.log_density(&self.parameters, x) - self.log_mass } else { f64::NEG_INFINITY }
     }
 
     fn draw(&self, rng: &mut Rng) -> f64 {
         let tries = if self.log_mass > LIKELY.ln() { 1000 } else { 0 };
-        let mut draws = (0..tries).map(|_| self.kernel.draw(&self.parameters, rng));
+        let mut draws = (0..tries).map(|_| self.scalar.draw(&self.parameters, rng));
         if let Some(x) = draws.find(|x| (self.least..=self.greatest).contains(x)) {
             return x;
         }
@@ -186,7 +186,7 @@ impl Family for Truncated {
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
         let cut = Cut::of(heap, dist);
-        cut.kernel.decode(cut.draw(rng))
+        cut.scalar.decode(cut.draw(rng))
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
@@ -207,7 +207,7 @@ impl Family for Truncated {
         if cut.whole {
             let floor = if cut.greatest.is_finite() { f64::NEG_INFINITY } else { UNDERFLOW };
             let points = (0..=(cut.last_outcome() - cut.least) as u64).map(|step| cut.least + step as f64);
-            let all = points.map(|x| Outcome { value: cut.kernel.decode(x), log_probability: cut.log_density(x) });
+            let all = points.map(|x| Outcome { value: cut.scalar.decode(x), log_probability: cut.log_density(x) });
             outcomes.extend(all.filter(|outcome| outcome.log_probability > floor));
         }
     }

@@ -67,15 +67,15 @@ fn outcomes_hold_all_the_probability() {
 fn columns_score_as_single_numbers_do_and_never_give_nan() {
     let points = [EXTREMES, &[f64::INFINITY, f64::NEG_INFINITY]].concat();
     for (family, grid) in scalar_grid(EXTREMES) {
-        let kernel = family.kernel().unwrap();
+        let scalar = family.scalar().unwrap();
         let assert_agrees = |parameters: &[f64], x: f64, score: f64| {
-            let wanted = kernel.log_density(parameters, x);
+            let wanted = scalar.log_density(parameters, x);
             let close = score == wanted || (score - wanted).abs() <= 1e-11 * wanted.abs().max(1.0);
             assert!(close, "{} {parameters:?} at {x:e}: {score} for {wanted}", family.name());
         };
         for parameters in &grid {
             let mut scores = vec![1.0; points.len()];
-            kernel.score_each(&shared(parameters), Column::Each(&points), &mut scores);
+            scalar.score_each(&shared(parameters), Column::Each(&points), &mut scores);
             points.iter().zip(scores).for_each(|(&x, score)| assert_agrees(parameters, x, score));
         }
         let columns: Vec<Vec<_>> =
@@ -83,13 +83,13 @@ fn columns_score_as_single_numbers_do_and_never_give_nan() {
         let mut each: Vec<_> = columns.iter().map(|column| Column::Each(column)).collect();
         for &x in &points {
             let mut scores = vec![1.0; grid.len()];
-            kernel.score_each(&each, Column::Same(x), &mut scores);
+            scalar.score_each(&each, Column::Same(x), &mut scores);
             grid.iter().zip(scores).for_each(|(parameters, score)| assert_agrees(parameters, x, score));
         }
-        assert!(kernel.accepts_each(&each, grid.len()));
+        assert!(scalar.accepts_each(&each, grid.len()));
         let mut spoiled = columns[0].clone();
         spoiled[grid.len() - 1] = f64::NAN;
         each[0] = Column::Each(&spoiled);
-        assert!(!kernel.accepts_each(&each, grid.len()));
+        assert!(!scalar.accepts_each(&each, grid.len()));
     }
 }

@@ -40,15 +40,15 @@ fn shared(parameters: &[f64]) -> Vec<Column<'static>> {
     parameters.iter().copied().map(Column::Same).collect()
 }
 
-/// Each family that has a kernel, with every choice of its parameters from `numbers` that it accepts.
+/// Each scalar family, with every choice of its parameters from `numbers` that it accepts.
 fn scalar_grid(numbers: &[f64]) -> impl Iterator<Item = (&'static dyn Family, Vec<Vec<f64>>)> {
     DECLARATIONS.iter().filter_map(|declaration| {
-        let kernel = declaration.family.kernel()?;
+        let scalar = declaration.family.scalar()?;
         let mut grid = vec![Vec::new()];
         for _ in declaration.parameters {
             grid = grid.iter().flat_map(|start| numbers.iter().map(|&next| [start, &[next][..]].concat())).collect();
         }
-        grid.retain(|parameters| kernel.accepts(parameters));
+        grid.retain(|parameters| scalar.accepts(parameters));
         Some((declaration.family, grid))
     })
 }

@@ -32,7 +32,7 @@ fn variances_and_modes_agree_with_the_densities() {
 #[test]
 fn each_family_of_reals_is_among_the_cases() {
     let heap = &mut heap();
-    for declaration in DECLARATIONS.iter().filter(|declaration| declaration.family.kernel().is_some()) {
+    for declaration in DECLARATIONS.iter().filter(|declaration| declaration.family.scalar().is_some()) {
         let arguments = &[1, 2, 3].map(Value::int)[..declaration.parameters.len()];
         let Ok(dist) = (declaration.build)(heap, arguments) else { continue };
         let is_real = matches!(declaration.family.support(heap, dist), Support::Interval(..));

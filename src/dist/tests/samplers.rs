@@ -132,12 +132,12 @@ fn means_agree_with_draws() {
 fn draws_score_finite_at_any_parameters() {
     let rng = &mut stream(5, &[]);
     for (family, grid) in scalar_grid(EXTREMES) {
-        let kernel = family.kernel().unwrap();
+        let scalar = family.scalar().unwrap();
         for parameters in grid {
             let mut draws = [0.0; 100];
-            kernel.draw_each(&shared(&parameters), rng, &mut draws);
+            scalar.draw_each(&shared(&parameters), rng, &mut draws);
             for x in draws {
-                let log_density = kernel.log_density(&parameters, x);
+                let log_density = scalar.log_density(&parameters, x);
                 assert!(log_density.is_finite(), "{} {parameters:?} drew {x:e}: {log_density}", family.name());
             }
         }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::dist::{self, Kernel};
+use crate::dist::{self, ScalarFamily};
 use crate::infer::columns::ColumnFunction;
 use crate::library::{Builtin, Context};
 use crate::math::{Column, all_rows, sum};
@@ -28,7 +28,7 @@ pub enum Step {
     /// A built-in that is called for each row.
     Call(&'static Builtin),
     /// The log density of the first column, with the others as parameters.
-    Density(&'static dyn Kernel),
+    Density(&'static dyn ScalarFamily),
     /// The same under `discrete`, with the others as weights.
     Choice,
 }
@@ -152,9 +152,9 @@ impl Step {
                 }
             }
             Step::Choice => dist::score_indices(columns[0], &columns[1..], results)?,
-            Step::Density(kernel) => {
-                kernel.accepts_each(&columns[1..], results.len()).then_some(())?;
-                kernel.score_each(&columns[1..], columns[0], results);
+            Step::Density(scalar) => {
+                scalar.accepts_each(&columns[1..], results.len()).then_some(())?;
+                scalar.score_each(&columns[1..], columns[0], results);
             }
         }
         Some(())

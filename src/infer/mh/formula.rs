@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::batch::{Step, number};
 use super::node::Operation;
 use super::tape::Tape;
-use crate::dist::Kernel;
+use crate::dist::ScalarFamily;
 use crate::infer::columns::{COLUMN_SELECT, column_function, column_test};
 use crate::library::Builtin;
 use crate::value::{Heap, Items, Tag, Value};
@@ -65,7 +65,7 @@ impl<'a> Formula<'a> {
         self.inner.clear();
         self.met = 0;
         match self.tape.nodes[node].operation {
-            Operation::Score(kernel) => self.density(kernel, &self.inputs(node)),
+            Operation::Score(scalar) => self.density(scalar, &self.inputs(node)),
             Operation::Observe => self.choice(&self.inputs(node)),
             Operation::Factor => self.spell(self.inputs(node)[0]).filter(|()| !self.inner.is_empty()),
             _ => None,
@@ -115,7 +115,7 @@ impl<'a> Formula<'a> {
                 self.test(inputs[0])?;
                 self.call("if", Step::Function(COLUMN_SELECT), &inputs[1..], 3)
             }
-            Operation::LogDensity(kernel) => self.density(kernel, &inputs),
+            Operation::LogDensity(scalar) => self.density(scalar, &inputs),
             Operation::Apply(builtin) | Operation::Arithmetic(_, builtin)
                 if is_double || matches!(builtin.name, "max" | "min") =>
             {
@@ -176,13 +176,13 @@ impl<'a> Formula<'a> {
     }
 
     /// `inputs` are the value and then the parameters.
-    fn density(&mut self, kernel: &'static dyn Kernel, inputs: &[Value]) -> Option<()> {
+    fn density(&mut self, scalar: &'static dyn ScalarFamily, inputs: &[Value]) -> Option<()> {
         if inputs[0].is(Tag::Traced) {
-            kernel.takes_doubles().then(|| self.spell(inputs[0]))??;
+            scalar.takes_doubles().then(|| self.spell(inputs[0]))??;
         } else {
-            self.leaves.push(Leaf::Constant(kernel.encode(inputs[0])?));
+            self.leaves.push(Leaf::Constant(scalar.encode(inputs[0])?));
         }
-        self.call(kernel.name(), Step::Density(kernel), &inputs[1..], inputs.len())
+        self.call(scalar.name(), Step::Density(scalar), &inputs[1..], inputs.len())
     }
 }
 

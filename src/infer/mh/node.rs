@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::dist::Kernel;
+use crate::dist::ScalarFamily;
 use crate::library::Builtin;
 use crate::value::Value;
 
@@ -18,7 +18,7 @@ pub enum Operation {
     Arithmetic(Arithmetic, &'static Builtin),
     Select,
     /// `observe*`, with the inputs of a `Score`.
-    LogDensity(&'static dyn Kernel),
+    LogDensity(&'static dyn ScalarFamily),
     /// The log weight of the batch with this number.
     Batch(u32),
     /// The log weight of one row of a batch. The rows that a move changes are scored together, at its end.
@@ -29,7 +29,7 @@ pub enum Operation {
     /// A node of the circuit. Only the first is ever pending, and it runs the whole.
     Wired,
     /// An `observe` that takes the value and then the parameters, and makes no distribution.
-    Score(&'static dyn Kernel),
+    Score(&'static dyn ScalarFamily),
     Observe,
     Factor,
     Condition,

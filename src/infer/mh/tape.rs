@@ -86,13 +86,13 @@ impl Tape {
                     None => (builtin.run)(cx, &[a, b]).map_err(|_| Halt::Unknown),
                 };
             }
-            (Operation::Score(kernel) | Operation::LogDensity(kernel), [value, parameters @ ..]) => {
+            (Operation::Score(scalar) | Operation::LogDensity(scalar), [value, parameters @ ..]) => {
                 let mut numbers = [0.0; 3];
                 for (number, &parameter) in numbers.iter_mut().zip(parameters) {
                     let parameter = self.read(heap, parameter);
                     *number = heap.number(parameter).ok_or(Halt::Unknown)?;
                 }
-                let log_density = kernel.score(&numbers, self.read(heap, *value));
+                let log_density = scalar.score(&numbers, self.read(heap, *value));
                 if let Operation::LogDensity(_) = operation {
                     return log_density.filter(|number| !number.is_nan()).map(Value::float).ok_or(Halt::Unknown);
                 }

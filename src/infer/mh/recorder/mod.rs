@@ -14,7 +14,7 @@ use super::readout::Backlog;
 use super::tape::Tape;
 use super::trace::{RESULT, Site, Trace};
 use crate::compile::Kind;
-use crate::dist::{self, Family, Kernel};
+use crate::dist::{self, Family, ScalarFamily};
 use crate::fault::Result;
 use crate::infer::columns::TESTS_OF_KIND;
 use crate::infer::forward;
@@ -232,11 +232,11 @@ impl Recorder<'_, '_> {
     }
 
     /// Scores a value straight from the parameters of its distribution, where a node made that of numbers.
-    fn score(&mut self, operation: fn(&'static dyn Kernel) -> Operation, inputs: &[Input]) -> Option<Value> {
+    fn score(&mut self, operation: fn(&'static dyn ScalarFamily) -> Operation, inputs: &[Input]) -> Option<Value> {
         let (maker, family) = self.maker(inputs[0].value)?;
         let parameters = self.tape.inputs_of(maker);
-        let kernel = family.kernel().filter(|_| self.tape.values[maker].width() == 1 + parameters.len())?;
-        let scored = self.compute(operation(kernel), &[&inputs[1..], parameters].concat())?;
+        let scalar = family.scalar().filter(|_| self.tape.values[maker].width() == 1 + parameters.len())?;
+        let scored = self.compute(operation(scalar), &[&inputs[1..], parameters].concat())?;
         self.bypassed.insert(maker as u32);
         Some(scored)
     }

@@ -50,7 +50,7 @@ impl Repeats {
         let pc = self.instruction.filter(|_| !operation.is_weight())?;
         // One instruction may score several families, and may make a guard where its result has failed.
         let variant = match operation {
-            Operation::LogDensity(kernel) => 2 + kernel.number(),
+            Operation::LogDensity(scalar) => 2 + scalar.number(),
             _ => usize::from(operation.decides_moves()),
         };
         self.key.push(Value::raw(pc as u64).with_extra(variant).identity());

@@ -35,7 +35,7 @@ impl Recorder<'_, '_> {
             // A move that changes a draw's family leaves the tape.
             Operation::Draw(place) => {
                 let family = self.sites[place as usize].kind.family();
-                value.is_number() && (family.kernel().is_some() || family.name() == "discrete")
+                value.is_number() && (family.scalar().is_some() || family.name() == "discrete")
             }
             Operation::Select => return self.sort(inputs[1].value).min(self.sort(inputs[2].value)),
             Operation::Arithmetic(..) | Operation::LogDensity(_) => true,

@@ -88,7 +88,7 @@ pub fn in_row(heap: &mut Heap, block: &Block, row: usize, value: Value) -> Value
 impl Worker<'_> {
     pub fn can_use_lanes(&self, rows: usize, dist: Value) -> bool {
         let has_columns =
-            dist::family(dist).is_some_and(|family| family.kernel().is_some() || family.centre().is_some());
+            dist::family(dist).is_some_and(|family| family.scalar().is_some() || family.centre().is_some());
         rows >= LEAST_LANE_ROWS && has_columns && self.job.options.allows(Shortcut::Lanes)
     }
 

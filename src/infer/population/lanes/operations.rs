@@ -3,7 +3,7 @@
 use super::super::worker::Worker;
 use super::{Lanes, Then, in_row};
 use crate::compile::Kind;
-use crate::dist::{self, Column, Kernel};
+use crate::dist::{self, Column, ScalarFamily};
 use crate::fault::Result;
 use crate::infer::columns::{TESTS_OF_KIND, column_function};
 use crate::infer::forward;
@@ -62,8 +62,8 @@ impl Worker<'_> {
             }
             let result = (builtin.run)(&mut self.machine.cx, &own).ok()?;
             if let Some(family) = dist::family(result).filter(|family| family.name() == builtin.name) {
-                let dist = match family.kernel() {
-                    Some(kernel) if is_flat => self.construct(lanes, kernel, result, arguments),
+                let dist = match family.scalar() {
+                    Some(scalar) if is_flat => self.construct(lanes, scalar, result, arguments),
                     _ => self.recentred(lanes, result, arguments),
                 };
                 return dist.map(|dist| self.give(dist));
@@ -82,11 +82,17 @@ impl Worker<'_> {
     }
 
     /// Makes a distribution like `first`, that of the first row, with lanes among its parameters.
-    fn construct(&mut self, lanes: &Lanes, kernel: &dyn Kernel, first: Value, arguments: &[Value]) -> Option<Value> {
+    fn construct(
+        &mut self,
+        lanes: &Lanes,
+        scalar: &dyn ScalarFamily,
+        first: Value,
+        arguments: &[Value],
+    ) -> Option<Value> {
         let heap = &mut self.machine.cx.heap;
         let mut cells = Items::from_slice(heap.cells(first));
         let parameters = lanes.columns(heap, arguments).filter(|_| cells.len() == 1 + arguments.len())?;
-        kernel.accepts_each(&parameters, lanes.block.len()).then_some(())?;
+        scalar.accepts_each(&parameters, lanes.block.len()).then_some(())?;
         cells[1..].iter_mut().zip(arguments).filter(|cell| cell.1.is(Tag::Lane)).for_each(|(cell, &lane)| *cell = lane);
         Some(heap.rebuilt(first, &cells))
     }
@@ -97,15 +103,15 @@ impl Worker<'_> {
     }
 
     fn log_densities(&mut self, lanes: &Lanes, dist: Value, value: Value) -> Option<Vec<f64>> {
-        let Some(kernel) = kernel_of(dist) else { return self.score_vectors(lanes, dist, value) };
+        let Some(scalar) = scalar_of(dist) else { return self.score_vectors(lanes, dist, value) };
         let heap = &self.machine.cx.heap;
         let x = if value.is(Tag::Lane) {
-            lanes.column(heap, value).filter(|_| kernel.takes_doubles())
+            lanes.column(heap, value).filter(|_| scalar.takes_doubles())
         } else {
-            kernel.encode(value).map(Column::Same)
+            scalar.encode(value).map(Column::Same)
         };
         let mut log_densities = self.pool.take(lanes.block.len());
-        kernel.score_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
+        scalar.score_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, x?, &mut log_densities);
         Some(log_densities)
     }
 
@@ -136,7 +142,7 @@ impl Worker<'_> {
             return Some(self.give(vector));
         }
         let (heap, rows) = (&self.machine.cx.heap, lanes.block.len());
-        let Some(kernel) = kernel_of(dist) else {
+        let Some(scalar) = scalar_of(dist) else {
             let shared =
                 !heap.holds_unknown(dist) && dist::numbered(dist.extra()).support(heap, dist).count().is_some();
             return shared.then(|| {
@@ -144,14 +150,14 @@ impl Worker<'_> {
             });
         };
         let mut draws = self.pool.take(rows);
-        kernel.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
-        Some(match kernel.decode(draws[0]).is(Tag::Float) {
+        scalar.draw_each(&lanes.columns(heap, &heap.cells(dist)[1..])?, &mut self.rng, &mut draws);
+        Some(match scalar.decode(draws[0]).is(Tag::Float) {
             true => self.give(lanes.lane(draws)),
-            false => Then::Part(draws.into_iter().map(|draw| kernel.decode(draw)).collect()),
+            false => Then::Part(draws.into_iter().map(|draw| scalar.decode(draw)).collect()),
         })
     }
 }
 
-fn kernel_of(dist: Value) -> Option<&'static dyn Kernel> {
-    dist::family(dist)?.kernel()
+fn scalar_of(dist: Value) -> Option<&'static dyn ScalarFamily> {
+    dist::family(dist)?.scalar()
 }

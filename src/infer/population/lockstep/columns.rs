@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::super::fans::LEAST_LOG_FACTOR;
 use super::super::trellis::Trellis;
 use super::super::worker::outcomes_of;
-use crate::dist::{self, Kernel, Support};
+use crate::dist::{self, ScalarFamily, Support};
 use crate::math;
 use crate::value::{Heap, Identity, Items, Tag, Value};
 use crate::vm::Machine;
@@ -20,7 +20,7 @@ const LARGEST_MATRIX: usize = 1 << 21;
 const GREATEST_SPARSITY: usize = 16;
 
 /// For distributions of one scalar family, that family and the numbers for each parameter.
-type Parameters = (&'static dyn Kernel, Vec<Vec<f64>>);
+type Parameters = (&'static dyn ScalarFamily, Vec<Vec<f64>>);
 
 #[derive(Default)]
 pub struct Column {
@@ -119,12 +119,12 @@ impl Columns {
         log_weights: &mut [f64],
     ) -> Option<()> {
         let Column { values, parameters, .. } = &mut self.all[dists];
-        if let Some((kernel, parameters)) = parameters.get_or_insert_with(|| parameters_of(heap, values))
-            && let Some(x) = kernel.encode(value)
+        if let Some((scalar, parameters)) = parameters.get_or_insert_with(|| parameters_of(heap, values))
+            && let Some(x) = scalar.encode(value)
         {
             let columns: SmallVec<[math::Column; 3]> = parameters.iter().map(|numbers| as_column(numbers)).collect();
             self.scores.resize(log_weights.len(), 0.0);
-            kernel.score_each(&columns, math::Column::Same(x), &mut self.scores);
+            scalar.score_each(&columns, math::Column::Same(x), &mut self.scores);
             log_weights.iter_mut().zip(&self.scores).for_each(|(log_weight, score)| *log_weight += score);
             return Some(());
         }
@@ -171,11 +171,11 @@ fn as_column(numbers: &[f64]) -> math::Column<'_> {
 }
 
 fn parameters_of(heap: &Heap, dists: &[Value]) -> Option<Parameters> {
-    let kernel = dist::family(dists[0])?.kernel()?;
+    let scalar = dist::family(dists[0])?.scalar()?;
     dists.iter().all(|dist| dist.is(Tag::Dist) && dist.extra() == dists[0].extra()).then_some(())?;
     let parameter = |cell: usize| {
         let numbers: Vec<f64> = dists.iter().map(|&dist| heap.cells(dist)[cell].as_float()).collect::<Option<_>>()?;
         Some(if numbers.iter().all(|&number| number == numbers[0]) { vec![numbers[0]] } else { numbers })
     };
-    Some((kernel, (1..dists[0].width()).map(parameter).collect::<Option<_>>()?))
+    Some((scalar, (1..dists[0].width()).map(parameter).collect::<Option<_>>()?))
 }
