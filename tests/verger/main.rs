@@ -21,5 +21,6 @@ mod layers;
 mod programs;
 mod reference;
 mod repl;
+mod saved;
 mod studies;
 mod support;

@@ -380,4 +380,12 @@ mod terminal {
         assert!(rerun.stdout.contains("0.69"), "{rerun:?}");
         Terminal::open(repl(folder.path())).asks("\x1b[A\r", "2468").leaves();
     }
+
+    #[test]
+    fn the_history_of_an_earlier_release_is_recalled() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("verger")).unwrap();
+        std::fs::copy(crate::saved::folder().join("history"), folder.path().join("verger/history")).unwrap();
+        Terminal::open(repl(folder.path())).types("\x1b[A\r").sees(r#""a\\b "#).asks("", "42\"").leaves();
+    }
 }
