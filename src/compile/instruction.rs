@@ -177,7 +177,7 @@ impl Kind {
 
     /// Whether it only computes, and costs so little that it may be done in vain.
     pub fn is_quick(&self) -> bool {
-        if let Kind::Builtin(number) = *self { library::is_quick(number) } else { self.only_computes() }
+        if let Kind::Builtin(number) = *self { library::registry()[number].is_quick() } else { self.only_computes() }
     }
 
     pub fn purity(&self) -> Purity {

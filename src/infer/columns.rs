@@ -6,8 +6,8 @@ use crate::math::{Column, Elementary, Polynomial, fill_rows};
 pub type ColumnFunction = fn(&[Column], &mut [f64]);
 
 /// These say the same of every number, and of every distribution of one family.
-pub const TESTS_OF_KIND: [&str; 8] =
-    ["nil?", "some?", "number?", "reduced?", "sequential?", "vector?", "map?", "%record?"];
+pub const TESTS_OF_KIND: [&str; 9] =
+    ["nil?", "some?", "number?", "reduced?", "sequential?", "vector?", "map?", "%record?", "%holds-lazy?"];
 
 macro_rules! each {
     ([$($number:ident),*] => $result:expr) => {

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 use num_rational::BigRational;
 use num_traits::{Signed, Zero};
 
-use super::{Context, builtins};
+use super::{Context, Cost, Expansion, ZeroDivisor, builtins};
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::{Primitive, primitive};
 use crate::value::{Heap, Value};
 
 /// The largest exact numbers, in bits. Reducing a ratio takes quadratic time, so its limit is the lower.
@@ -48,18 +49,23 @@ impl Operation {
 
     #[inline(always)]
     fn on_doubles(self, a: f64, b: f64) -> Result<f64> {
-        Ok(match self {
+        let is_fault = b == 0.0 && matches!(self, Quotient | Remainder | Modulus);
+        if is_fault { Err(division_by_zero()) } else { Ok(self.of_doubles(a, b)) }
+    }
+
+    #[inline(always)]
+    fn of_doubles(self, a: f64, b: f64) -> f64 {
+        match self {
             Add => a + b,
             Subtract => a - b,
             Multiply => a * b,
             Divide => a / b,
-            _ if b == 0.0 => return Err(division_by_zero()),
             // Adding zero turns -0.0 into 0.0.
             Quotient => (a / b).trunc() + 0.0,
             Remainder => a % b + 0.0,
             Modulus if a % b != 0.0 && (a > 0.0) != (b > 0.0) => a % b + b,
             Modulus => a % b + 0.0,
-        })
+        }
     }
 
     /// Denominators have 48 bits, so nothing here overflows.
@@ -221,66 +227,130 @@ fn extreme(heap: &Heap, first: Value, rest: &[Value], beats: Ordering) -> Result
     })
 }
 
+pub static ADD: Primitive = primitive!((a, b) -> _ = a + b, derivative: [1.0, 1.0], linear: Jointly);
+pub static SUBTRACT: Primitive = primitive!((a, b) -> _ = a - b, derivative: [1.0, -1.0], linear: Jointly);
+pub static MULTIPLY: Primitive = primitive!((a, b) -> _ = a * b, derivative: [b, a], linear: Each);
+pub static DIVIDE: Primitive = primitive!((a, b) -> ratio = a / b, derivative: [1.0 / b, -ratio / b], linear: First);
+static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0], linear: Jointly);
+static RECIPROCAL: Primitive = primitive!((x) -> reciprocal = 1.0 / x, derivative: [-reciprocal * reciprocal]);
+static QUOTIENT: Primitive = primitive!((a, b) -> _ = Quotient.of_doubles(a, b), derivative: [0.0, 0.0]);
+static REMAINDER: Primitive =
+    primitive!((a, b) -> left = Remainder.of_doubles(a, b), derivative: [1.0, (left - a) / b]);
+static MODULUS: Primitive = primitive!((a, b) -> left = Modulus.of_doubles(a, b), derivative: [1.0, (left - a) / b]);
+static GREATER: Primitive = primitive!((a, b) -> _ = if a > b || a.is_nan() { a } else { b }, derivative: [f64::from(a > b), f64::from(a <= b)]);
+static LESSER: Primitive = primitive!((a, b) -> _ = if a < b || a.is_nan() { a } else { b }, derivative: [f64::from(a < b), f64::from(a >= b)]);
+
+macro_rules! comparison {
+    (($($number:ident),+) => $test:expr) => {
+        Expansion::Comparison(&primitive!(($($number),+) -> _ = f64::from($test), derivative: [0.0, 0.0]))
+    };
+}
+
 builtins! {
     /// The sum. One double among the numbers makes it a double, and an integer past 64 bits is an error.
     #[example("(+ 1 2 1/2)" => "7/2")]
-    Pure "+"(cx, numbers: &[Value]) { Add.fold(cx, 0, numbers, Overflow::Fails) }
+    Pure "+"(cx, numbers: &[Value]) [cost: Cost::Small, expansion: Expansion::binary(&ADD, None, ZeroDivisor::Never)] {
+        Add.fold(cx, 0, numbers, Overflow::Fails)
+    }
 
     /// `x` less the others, or `x` negated if it is alone.
     #[example("(- 10 1 2)" => "7")]
-    Pure "-"(cx, x: Value, more: &[Value]) { Subtract.fold_from(cx, 0, x, more, Overflow::Fails) }
+    Pure "-"(cx, x: Value, more: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&SUBTRACT, Some(&NEGATE), ZeroDivisor::Never)
+    ] {
+        Subtract.fold_from(cx, 0, x, more, Overflow::Fails)
+    }
 
     /// The product.
     #[example("(* 2 3 0.5)" => "3.0")]
-    Pure "*"(cx, numbers: &[Value]) { Multiply.fold(cx, 1, numbers, Overflow::Fails) }
+    Pure "*"(cx, numbers: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&MULTIPLY, None, ZeroDivisor::Never)
+    ] {
+        Multiply.fold(cx, 1, numbers, Overflow::Fails)
+    }
 
     /// `x` divided by the others, or its reciprocal if it is alone. Integers give an exact ratio.
     #[example("[(/ 7 2) (/ 7 2.0)]" => "[7/2 3.5]")]
-    Pure "/"(cx, x: Value, more: &[Value]) { Divide.fold_from(cx, 1, x, more, Overflow::Grows) }
+    Pure "/"(cx, x: Value, more: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&DIVIDE, Some(&RECIPROCAL), ZeroDivisor::IfExact)
+    ] {
+        Divide.fold_from(cx, 1, x, more, Overflow::Grows)
+    }
 
     /// As `+`, but integers grow past 64 bits.
     #[example("(+' 9223372036854775807 1)" => "9223372036854775808N")]
-    Pure "+'"(cx, numbers: &[Value]) { Add.fold(cx, 0, numbers, Overflow::Grows) }
+    Pure "+'"(cx, numbers: &[Value]) [cost: Cost::Small] { Add.fold(cx, 0, numbers, Overflow::Grows) }
 
     /// As `-`, but integers grow past 64 bits.
     #[example("(-' -9223372036854775807 2)" => "-9223372036854775809N")]
-    Pure "-'"(cx, x: Value, more: &[Value]) { Subtract.fold_from(cx, 0, x, more, Overflow::Grows) }
+    Pure "-'"(cx, x: Value, more: &[Value]) [cost: Cost::Small] { Subtract.fold_from(cx, 0, x, more, Overflow::Grows) }
 
     /// As `*`, but integers grow past 64 bits.
     #[example("(*' 4294967296 4294967296)" => "18446744073709551616N")]
-    Pure "*'"(cx, numbers: &[Value]) { Multiply.fold(cx, 1, numbers, Overflow::Grows) }
+    Pure "*'"(cx, numbers: &[Value]) [cost: Cost::Small] { Multiply.fold(cx, 1, numbers, Overflow::Grows) }
 
     /// One more than `x`.
     #[example("(inc 1)" => "2")]
-    Pure "inc"(cx, x: Value) { add(cx, x, Value::int(1)) }
+    Pure "inc"(cx, x: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0], linear: Jointly))
+    ] {
+        add(cx, x, Value::int(1))
+    }
 
     /// One less than `x`.
     #[example("(dec 1/2)" => "-1/2")]
-    Pure "dec"(cx, x: Value) { add(cx, x, Value::int(-1)) }
+    Pure "dec"(cx, x: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0], linear: Jointly))
+    ] {
+        add(cx, x, Value::int(-1))
+    }
 
     /// As `inc`, but integers grow past 64 bits.
     #[example("(inc' 9223372036854775807)" => "9223372036854775808N")]
-    Pure "inc'"(cx, x: Value) { Add.apply(cx, x, Value::int(1), Overflow::Grows) }
+    Pure "inc'"(cx, x: Value) [cost: Cost::Small] { Add.apply(cx, x, Value::int(1), Overflow::Grows) }
 
     /// As `dec`, but integers grow past 64 bits.
     #[example("(dec' 1)" => "0")]
-    Pure "dec'"(cx, x: Value) { Add.apply(cx, x, Value::int(-1), Overflow::Grows) }
+    Pure "dec'"(cx, x: Value) [cost: Cost::Small] { Add.apply(cx, x, Value::int(-1), Overflow::Grows) }
 
     /// The quotient, rounded toward zero.
     #[example("(quot -7 2)" => "-3")]
-    Pure "quot"(cx, x: Value, divisor: Value) { Quotient.apply(cx, x, divisor, Overflow::Grows) }
+    Pure "quot"(cx, x: Value, divisor: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&QUOTIENT, None, ZeroDivisor::Always)
+    ] {
+        Quotient.apply(cx, x, divisor, Overflow::Grows)
+    }
 
     /// The remainder, with the sign of `x`.
     #[example("(rem -7 3)" => "-1")]
-    Pure "rem"(cx, x: Value, divisor: Value) { Remainder.apply(cx, x, divisor, Overflow::Grows) }
+    Pure "rem"(cx, x: Value, divisor: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&REMAINDER, None, ZeroDivisor::Always)
+    ] {
+        Remainder.apply(cx, x, divisor, Overflow::Grows)
+    }
 
     /// The remainder, with the sign of `divisor`.
     #[example("(mod -7 3)" => "2")]
-    Pure "mod"(cx, x: Value, divisor: Value) { Modulus.apply(cx, x, divisor, Overflow::Grows) }
+    Pure "mod"(cx, x: Value, divisor: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&MODULUS, None, ZeroDivisor::Always)
+    ] {
+        Modulus.apply(cx, x, divisor, Overflow::Grows)
+    }
 
     /// The size of `x`, as the same kind of number.
     #[example("(abs -1/2)" => "1/2")]
-    Pure "abs"(cx, x: Value) {
+    Pure "abs"(cx, x: Value) [
+        cost: Cost::Small,
+        expansion: Expansion::unary(&primitive!((x) -> _ = x.abs(), derivative: [x.signum()]))
+    ] {
         match (x.as_float(), x.as_int().and_then(i64::checked_abs)) {
             (Some(number), _) => Ok(Value::float(number.abs())),
             (_, Some(size)) => Ok(Value::int(size)),
@@ -290,43 +360,63 @@ builtins! {
 
     /// Whether the numbers rise.
     #[example("(< 1 2 3)" => "true")]
-    Pure "<"(cx, x: Value, more: &[Value]) { chain(&cx.heap, x, more, Ordering::is_lt) }
+    Pure "<"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a < b)] {
+        chain(&cx.heap, x, more, Ordering::is_lt)
+    }
 
     /// Whether the numbers fall.
     #[example("(> 3 3)" => "false")]
-    Pure ">"(cx, x: Value, more: &[Value]) { chain(&cx.heap, x, more, Ordering::is_gt) }
+    Pure ">"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a > b)] {
+        chain(&cx.heap, x, more, Ordering::is_gt)
+    }
 
     /// Whether the numbers never fall.
     #[example("(<= 0 0.5 1)" => "true")]
-    Pure "<="(cx, x: Value, more: &[Value]) { chain(&cx.heap, x, more, Ordering::is_le) }
+    Pure "<="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a <= b)] {
+        chain(&cx.heap, x, more, Ordering::is_le)
+    }
 
     /// Whether the numbers never rise.
     #[example("(>= 3 3 1)" => "true")]
-    Pure ">="(cx, x: Value, more: &[Value]) { chain(&cx.heap, x, more, Ordering::is_ge) }
+    Pure ">="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a >= b)] {
+        chain(&cx.heap, x, more, Ordering::is_ge)
+    }
 
     /// Whether the numbers are equal in size, whatever their kinds.
     #[example("(== 1 1.0)" => "true")]
-    Pure "=="(cx, x: Value, more: &[Value]) { chain(&cx.heap, x, more, Ordering::is_eq) }
+    Pure "=="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a == b)] {
+        chain(&cx.heap, x, more, Ordering::is_eq)
+    }
 
     /// The greatest of the numbers, unconverted.
     #[example("(max 3 2.5)" => "3")]
-    Pure "max"(cx, x: Value, more: &[Value]) { extreme(&cx.heap, x, more, Ordering::Greater) }
+    Pure "max"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Extreme(&GREATER)] {
+        extreme(&cx.heap, x, more, Ordering::Greater)
+    }
 
     /// The least of the numbers, unconverted.
     #[example("(min 1/2 0.75)" => "1/2")]
-    Pure "min"(cx, x: Value, more: &[Value]) { extreme(&cx.heap, x, more, Ordering::Less) }
+    Pure "min"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Extreme(&LESSER)] {
+        extreme(&cx.heap, x, more, Ordering::Less)
+    }
 
     /// Whether the number `x` is zero.
     #[example("(zero? 0.0)" => "true")]
-    Pure "zero?"(cx, x: Value) { sign(&cx.heap, x).map(|sign| Value::bool(sign == 0.0)) }
+    Pure "zero?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x == 0.0)] {
+        sign(&cx.heap, x).map(|sign| Value::bool(sign == 0.0))
+    }
 
     /// Whether the number `x` is above zero.
     #[example("(pos? 0)" => "false")]
-    Pure "pos?"(cx, x: Value) { sign(&cx.heap, x).map(|sign| Value::bool(sign > 0.0)) }
+    Pure "pos?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x > 0.0)] {
+        sign(&cx.heap, x).map(|sign| Value::bool(sign > 0.0))
+    }
 
     /// Whether the number `x` is below zero.
     #[example("(neg? -1/2)" => "true")]
-    Pure "neg?"(cx, x: Value) { sign(&cx.heap, x).map(|sign| Value::bool(sign < 0.0)) }
+    Pure "neg?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x < 0.0)] {
+        sign(&cx.heap, x).map(|sign| Value::bool(sign < 0.0))
+    }
 }
 
 /// A double with the sign of `number`, even if it is a ratio so small that it would round to zero.

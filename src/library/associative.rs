@@ -3,7 +3,7 @@
 use super::collections::{conj, extend_table};
 use super::gather::{Scratch, Whole, forced};
 use super::sequences::{letter_at, out_of_range};
-use super::{Context, Record, builtins};
+use super::{Context, Cost, Record, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -147,10 +147,26 @@ fn not_callable(heap: &Heap, callee: Value, count: usize, is_name: bool) -> Faul
     }
 }
 
+/// A keyword looks itself up in its argument, and any other callee is the collection.
+fn inspects_callee(arguments: &[Value], index: usize) -> Strictness {
+    match index {
+        1 if arguments[0].is(Tag::Keyword) => inspects::searched(arguments[1]),
+        _ => inspects::LOOK_UP(arguments, index),
+    }
+}
+
+fn inspects_assoc(_: &[Value], index: usize) -> Strictness {
+    match index {
+        0 => Strictness::Shallow,
+        _ if index.is_multiple_of(2) => Strictness::Lazy,
+        _ => Strictness::Deep,
+    }
+}
+
 builtins! {
     /// The value for `key` in a map, vector, set or string, or a distribution's parameter. Otherwise `default` or nil.
     #[example("[(get {:a 1} :a) (get [5 6] 2 :none)]" => "[1 :none]")]
-    Pure "get"(cx, coll: Value, key: Value, default: Option<Value>) {
+    Pure "get"(cx, coll: Value, key: Value, default: Option<Value>) [cost: Cost::Small, inspects: inspects::LOOK_UP] {
         Ok(get(cx, coll, key)?.or(default).unwrap_or_default())
     }
 
@@ -162,7 +178,7 @@ builtins! {
 
     /// Whether `coll` has `key`. The keys of a vector are its indices.
     #[example("[(contains? #{:a} :a) (contains? [5 6] 5)]" => "[true false]")]
-    Pure "contains?"(cx, coll: Value, key: Value) {
+    Pure "contains?"(cx, coll: Value, key: Value) [cost: Cost::Small, inspects: inspects::COLLECTION_FIRST] {
         if coll.is_seq() || !coll.is_compound() && !coll.is_nil() {
             let fault = cx.heap.wrong("a map, a set or a vector", coll).argument(0);
             return Err(fault.help("to search a sequence, use `(some #{x} coll)`"));
@@ -178,7 +194,10 @@ builtins! {
 
     /// A map or vector with `value` for `key`, and so on for more of each. A vector may grow by one.
     #[example("(assoc {:a 1} :b 2)" => "{:a 1, :b 2}")]
-    Pure "assoc"(cx, coll: Value, key: Value, value: Value, more: &[Value]) {
+    Pure "assoc"(cx, coll: Value, key: Value, value: Value, more: &[Value]) [
+        cost: Cost::Small,
+        inspects: inspects_assoc
+    ] {
         let (pairs, odd) = more.as_chunks::<2>();
         if let [key] = odd {
             return Err(Fault::new(format!("needs a value for each key, but {} has none", cx.heap.describe(*key))));
@@ -195,17 +214,17 @@ builtins! {
 
     /// A map without the keys.
     #[example("(dissoc {:a 1 :b 2} :a)" => "{:b 2}")]
-    Pure "dissoc"(cx, map: Value, keys: &[Value]) {
+    Pure "dissoc"(cx, map: Value, keys: &[Value]) [inspects: inspects::COLLECTION_FIRST] {
         if map.is_map() || map.is_nil() { without(cx, map, keys) } else { Err(cx.heap.wrong("a map", map).argument(0)) }
     }
 
     /// The keys of a map, in the order of `vals`, or nil if there are none.
     #[example("(keys {:a 1 :b 2})" => "(:a :b)")]
-    Pure "keys"(cx, map: Value) { column(&mut cx.heap, map, 0) }
+    Pure "keys"(cx, map: Value) [inspects: inspects::SURFACES] { column(&mut cx.heap, map, 0) }
 
     /// The values of a map, in the order of `keys`, or nil if there are none.
     #[example("(vals {:a 1 :b 2})" => "(1 2)")]
-    Pure "vals"(cx, map: Value) { column(&mut cx.heap, map, 1) }
+    Pure "vals"(cx, map: Value) [inspects: inspects::SURFACES] { column(&mut cx.heap, map, 1) }
 
     /// The key of a map's entry.
     #[example("(key (first {:a 1}))" => ":a")]
@@ -217,7 +236,7 @@ builtins! {
 
     /// The entries of all the maps. The last value for a key wins.
     #[example("(merge {:a 1} {:a 2 :b 3})" => "{:a 2, :b 3}")]
-    Pure "merge"(cx, maps: &[Value]) {
+    Pure "merge"(cx, maps: &[Value]) [inspects: inspects::SURFACES] {
         match maps.iter().position(|map| map.is_truthy()) {
             None => Ok(Value::NIL),
             Some(0) => conj(cx, maps[0], &maps[1..]),
@@ -227,7 +246,7 @@ builtins! {
 
     /// The entries of `map` for those of `keys` that it has.
     #[example("(select-keys {:a 1 :b 2} [:a :z])" => "{:a 1}")]
-    Pure "select-keys"(cx, map: Value, keys: Whole) {
+    Pure "select-keys"(cx, map: Value, keys: Whole) [inspects: inspects::COLLECTION_FIRST] {
         let mut cells = Scratch::new();
         for key in keys.items(&cx.heap)? {
             cells.extend(get(cx, map, key)?.into_iter().flat_map(|value| [key, value]));
@@ -236,5 +255,7 @@ builtins! {
     }
 
     /// Calls a keyword, symbol, map, set or vector.
-    Pure "%invoke"(cx, callee: Value, arguments: &[Value]) { invoke(cx, callee, arguments) }
+    Pure "%invoke"(cx, callee: Value, arguments: &[Value]) [cost: Cost::Small, inspects: inspects_callee] {
+        invoke(cx, callee, arguments)
+    }
 }

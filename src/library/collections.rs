@@ -2,7 +2,7 @@
 
 use super::gather::{Scratch, Whole, all_forced, forced};
 use super::reshaping::interleave;
-use super::{Context, builtins};
+use super::{Context, Cost, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -114,14 +114,22 @@ pub fn map_of(cx: &mut Context, cells: &[Value]) -> Result<Value> {
     Ok(cx.heap.map(cells))
 }
 
+fn inspects_conj(arguments: &[Value], index: usize) -> Strictness {
+    match index {
+        _ if !inspects::keeps_order(arguments[0]) => Strictness::Deep,
+        0 => Strictness::Shallow,
+        _ => Strictness::Lazy,
+    }
+}
+
 builtins! {
     /// A vector of the items.
     #[example("(vector 1 2)" => "[1 2]")]
-    Total "vector"(cx, items: &[Value]) { Ok(cx.heap.vector(items)) }
+    Total "vector"(cx, items: &[Value]) [inspects: inspects::NOTHING] { Ok(cx.heap.vector(items)) }
 
     /// A vector of the items of `coll`.
     #[example("(vec (range 3))" => "[0 1 2]")]
-    Pure "vec"(cx, coll: Whole) {
+    Pure "vec"(cx, coll: Whole) [inspects: inspects::SURFACES] {
         match (coll.sequence.tag(), coll.sequence.extra()) {
             (Tag::List, 0) if coll.length <= FLAT => Ok(coll.sequence.with_tag(Tag::Vector)),
             (Tag::View, 0) => Ok(coll.sequence.with_tag(Tag::BigVector)),
@@ -131,7 +139,7 @@ builtins! {
 
     /// The part of a vector from `start` up to, but without, `end`.
     #[example("(subvec [0 1 2 3] 1 3)" => "[1 2]")]
-    Pure "subvec"(cx, v: Value, start: f64, end: Option<f64>) {
+    Pure "subvec"(cx, v: Value, start: f64, end: Option<f64>) [inspects: inspects::COLLECTION_FIRST] {
         if !v.is_vector() {
             return Err(cx.heap.wrong("a vector", v).argument(0));
         }
@@ -159,11 +167,16 @@ builtins! {
 
     /// A map of keys and values, given in turn. Every map lists its entries in the sorted order of their keys.
     #[example("(hash-map :b 2 :a 1)" => "{:a 1, :b 2}")]
-    Pure "hash-map"(cx, keys_and_values: &[Value]) { map_of(cx, keys_and_values) }
+    Pure "hash-map"(cx, keys_and_values: &[Value]) [
+        cost: Cost::Small,
+        inspects: |_, index| if index.is_multiple_of(2) { Strictness::Deep } else { Strictness::Lazy }
+    ] {
+        map_of(cx, keys_and_values)
+    }
 
     /// A map from each key to the value in the same place, as far as both last.
     #[example("(zipmap [:a :b] (range))" => "{:a 0, :b 1}")]
-    Pure "zipmap"(cx, keys: Value, values: Value) {
+    Pure "zipmap"(cx, keys: Value, values: Value) [inspects: inspects::COLLECTION_LAST] {
         let mut cells = Scratch::new();
         interleave(&mut cx.heap, &[keys, values], &mut cells)?;
         map_of(cx, &cells)
@@ -171,15 +184,21 @@ builtins! {
 
     /// `coll` with the items added: at the end of a vector, and at the front of a list, a sequence or nil.
     #[example("[(conj [1 2] 3) (conj '(1 2) 3)]" => "[[1 2 3] (3 1 2)]")]
-    Pure "conj"(cx, coll: Option<Value>, items: &[Value]) { conj(cx, coll.unwrap_or(Value::EMPTY_VECTOR), items) }
+    Pure "conj"(cx, coll: Option<Value>, items: &[Value]) [cost: Cost::Small, inspects: inspects_conj] {
+        conj(cx, coll.unwrap_or(Value::EMPTY_VECTOR), items)
+    }
 
     /// `to` with each item of `from` added by `conj`.
     #[example("(into {} [[:a 1] [:b 2]])" => "{:a 1, :b 2}")]
-    Pure "into"(cx, to: Value, from: Option<Whole>) { from.map_or(Ok(to), |from| into(cx, to, from)) }
+    Pure "into"(cx, to: Value, from: Option<Whole>) [
+        inspects: |arguments, _| if inspects::keeps_order(arguments[0]) { Strictness::Shallow } else { Strictness::Deep }
+    ] {
+        from.map_or(Ok(to), |from| into(cx, to, from))
+    }
 
     /// The item that `conj` added last: the last of a vector, or the first of a list. Nil if there is none.
     #[example("[(peek [1 2]) (peek '(1 2))]" => "[2 1]")]
-    Pure "peek"(cx, coll: Value) {
+    Pure "peek"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
         let item = match coll.tag() {
             Tag::Nil => None,
             Tag::Vector | Tag::BigVector => cx.heap.vector_get(coll, cx.heap.vector_count(coll).wrapping_sub(1)),
@@ -191,7 +210,7 @@ builtins! {
 
     /// A vector or list without the item that `peek` gives.
     #[example("[(pop [1 2]) (pop '(1 2))]" => "[[1] (2)]")]
-    Pure "pop"(cx, coll: Value) {
+    Pure "pop"(cx, coll: Value) [inspects: inspects::SURFACES] {
         let left = match coll.tag() {
             Tag::Nil => Some(coll),
             Tag::Vector | Tag::BigVector => (coll.width() > 0).then(|| cx.heap.vector_pop(coll)),
@@ -214,7 +233,7 @@ builtins! {
     }
 
     /// What a map pattern destructures: a sequence is read as keys and values in turn, or as the one map in it.
-    Pure "%as-map"(cx, x: Value) {
+    Pure "%as-map"(cx, x: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
         if !x.is_seq() {
             return Ok(x);
         }

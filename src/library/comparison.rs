@@ -6,7 +6,7 @@ use ordered_float::OrderedFloat;
 
 use super::arithmetic::compare_numbers;
 use super::gather::{Scratch, Whole, all_forced, forced};
-use super::{Context, builtins};
+use super::{Context, Cost, Expansion, builtins};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Tag, Ties, Value};
 
@@ -103,11 +103,15 @@ fn sort_by_keys(heap: &Heap, order: &str, pairs: &mut [(Value, Value)]) -> Resul
 builtins! {
     /// Whether the values are equal. A vector equals a sequence of the same items, but 1 differs from 1.0.
     #[example("[(= [1 2] '(1 2)) (= 1 1.0)]" => "[true false]")]
-    Pure "="(cx, x: Value, more: &[Value]) { all_equal(cx, x, more).map(Value::bool) }
+    Pure "="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Equality] {
+        all_equal(cx, x, more).map(Value::bool)
+    }
 
     /// Whether some of the values differ.
     #[example("(not= 1 2)" => "true")]
-    Pure "not="(cx, x: Value, more: &[Value]) { all_equal(cx, x, more).map(|equal| Value::bool(!equal)) }
+    Pure "not="(cx, x: Value, more: &[Value]) [cost: Cost::Small] {
+        all_equal(cx, x, more).map(|equal| Value::bool(!equal))
+    }
 
     /// Whether no two of the values are equal.
     #[example("(distinct? 1 2 1)" => "false")]
@@ -126,7 +130,7 @@ builtins! {
     Total "%native-order?"(_, comparator: Value) { Ok(Value::bool(native_order(comparator).is_some())) }
 
     /// `items` in the stable order of their `keys`.
-    Pure "%sort"(cx, comparator: Value, keys: Whole, items: Whole) {
+    Pure "%sort"(cx, comparator: Value, keys: Whole, items: Whole) [expansion: Expansion::Sort] {
         cx.heap.reserve(items.length.saturating_mul(3))?;
         cx.steps += items.length as u64 * u64::from((items.length + 1).ilog2());
         let mut pairs: smallvec::SmallVec<[_; 32]> = cx.heap.walk(keys.sequence).zip(cx.heap.walk(items.sequence)).collect();

@@ -1,7 +1,7 @@
 //! The constructors of the built-in distributions, derived from their declarations.
 
 use super::gather::all_forced;
-use super::{Builtin, Purity, Takes};
+use super::{Builtin, Cost, Expansion, Purity, Takes, inspects};
 use crate::dist::DECLARATIONS;
 
 const MOST_PARAMETERS: usize = 3;
@@ -25,6 +25,9 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         doc: declaration.doc,
         examples: declaration.examples,
         purity: Purity::Pure,
+        cost: Cost::Small,
+        inspects: inspects::EVERYTHING,
+        expansion: Expansion::Constructor(declaration.family),
         run: |cx, arguments| {
             // The values of a choice are compared by content.
             all_forced(cx, arguments.iter().filter(|argument| argument.is_compound()))?;

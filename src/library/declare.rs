@@ -1,6 +1,8 @@
-//! How a built-in is declared. Its arity, argument errors, documentation and tests all come from the one entry.
+//! How a built-in is declared. Its arity, argument errors, documentation, tests and optimisations all come from the one
+//! entry.
 
 use super::Context;
+use super::properties::{Cost, Expansion, Inspects, Purity, inspects};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
 
@@ -13,21 +15,11 @@ pub struct Builtin {
     /// Expressions, each with what it prints.
     pub examples: &'static [(&'static str, &'static str)],
     pub purity: Purity,
+    pub cost: Cost,
+    pub inspects: Inspects,
+    pub expansion: Expansion,
     /// The caller has checked the number of arguments.
     pub run: fn(&mut Context, &[Value]) -> Result<Value>,
-}
-
-/// What the compiler may do with a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purity {
-    /// The result depends on the arguments alone, so a call may be folded, or dropped where it feeds only itself.
-    Pure,
-    /// Pure, and it cannot fail either, so an unused call is always dropped.
-    Total,
-    /// Pure, and the result may be lazy or endless. A program without such a call needs no code for those.
-    Endless,
-    /// It reads or changes the run's state, or asks something of the host.
-    Effect,
 }
 
 /// How many arguments a parameter takes.
@@ -39,6 +31,24 @@ pub enum Takes {
 }
 
 impl Builtin {
+    /// The properties that an entry leaves out. They are right for any built-in, and let nothing be optimised.
+    pub(super) const DEFAULT: Builtin = Builtin {
+        name: "",
+        parameters: &[],
+        doc: "",
+        examples: &[],
+        purity: Purity::Effect,
+        cost: Cost::Unbounded,
+        inspects: inspects::EVERYTHING,
+        expansion: Expansion::Opaque,
+        run: |_, _| Ok(Value::NIL),
+    };
+
+    /// Whether a call may be made in vain.
+    pub fn is_quick(&self) -> bool {
+        self.purity == Purity::Total || self.purity == Purity::Pure && self.cost == Cost::Small
+    }
+
     /// The fewest arguments, and the most if there is a limit.
     pub fn arity(&self) -> (usize, Option<usize>) {
         let count = |takes| self.parameters.iter().filter(|parameter| parameter.1 == takes).count();
@@ -128,12 +138,14 @@ impl Argument for crate::value::Items {
 
 /// Declares a file's built-ins as its `BUILTINS`. `library/state.rs` shows the form.
 ///
-/// A body gives a `Result<Value>`. A message that starts with "needs" gets the built-in's name put before it.
+/// Other fields of [`Builtin`] may be set in brackets before the body. A body gives a `Result<Value>`. A message that starts
+/// with "needs" gets the built-in's name put before it.
 macro_rules! builtins {
     ($(
         $(#[doc = $doc:literal])+
         $(#[example($example:literal => $printed:literal)])*
-        $purity:ident $name:literal ($context:pat_param $(, $parameter:ident: $type:ty)*) $body:block
+        $purity:ident $name:literal ($context:pat_param $(, $parameter:ident: $type:ty)*)
+        $([$($property:ident: $setting:expr),+])? $body:block
     )*) => {
         pub const BUILTINS: &[$crate::library::Builtin] = &[$(
             $crate::library::Builtin {
@@ -149,6 +161,8 @@ macro_rules! builtins {
                     let $context = context;
                     $body
                 },
+                $($($property: $setting,)+)?
+                ..$crate::library::Builtin::DEFAULT
             }
         ),*];
     };

@@ -1,106 +1,152 @@
-//! The elementary functions. Each takes any kind of number and gives a double.
+//! The elementary and special functions. Each takes any kind of number and gives a double.
 
-use super::builtins;
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_10, PI};
+
+use statrs::function::gamma::digamma;
+
+use super::{Cost, Expansion, builtins};
+use crate::math::{Elementary, Polynomial, Primitive, primitive, special, trigonometry};
 use crate::value::Value;
 
-builtins! {
+/// Declares built-ins that are each one [`primitive`]. `with` gives a column form that is more than a formula.
+macro_rules! real_functions {
+    ($(
+        $(#[$($attribute:tt)*])+
+        $name:literal ($($argument:ident),+) -> $result:tt { $value:expr, $($properties:tt)+ }
+        $(with $columns:expr;)?
+    )*) => {
+        builtins! {$(
+            $(#[$($attribute)*])+
+            Pure $name(_, $($argument: f64),+) [
+                cost: Cost::Small,
+                expansion: Expansion::Real(&Primitive {
+                    $(columns: $columns,)?
+                    ..primitive!(($($argument),+) -> $result = $value, $($properties)+)
+                })
+            ] { Ok(Value::float($value)) }
+        )*}
+    };
+}
+
+real_functions! {
     /// The square root, or NaN below zero.
     #[example("(sqrt 9)" => "3.0")]
-    Pure "sqrt"(_, x: f64) { Ok(Value::float(x.sqrt())) }
+    "sqrt"(x) -> result { x.sqrt(), derivative: [0.5 / result] }
 
     /// The cube root.
     #[example("(cbrt 27)" => "3.0")]
-    Pure "cbrt"(_, x: f64) { Ok(Value::float(x.cbrt())) }
+    "cbrt"(x) -> result { x.cbrt(), derivative: [1.0 / (3.0 * result * result)] }
 
     /// e to the power `x`.
     #[example("(exp 0)" => "1.0")]
-    Pure "exp"(_, x: f64) { Ok(Value::float(x.exp())) }
+    "exp"(x) -> result { x.exp(), derivative: [result], columns: Polynomial::exp(x) }
 
     /// `(- (exp x) 1)`, accurate near zero.
     #[example("(expm1 1e-20)" => "1.0E-20")]
-    Pure "expm1"(_, x: f64) { Ok(Value::float(x.exp_m1())) }
+    "expm1"(x) -> result { x.exp_m1(), derivative: [result + 1.0] }
 
     /// The natural logarithm: `##-Inf` at zero, and NaN below.
     #[example("[(log 1) (log 0)]" => "[0.0 ##-Inf]")]
-    Pure "log"(_, x: f64) { Ok(Value::float(x.ln())) }
+    "log"(x) -> _ { x.ln(), derivative: [1.0 / x], columns: Polynomial::ln(x) }
 
     /// The logarithm to base 10.
     #[example("(log10 1000)" => "3.0")]
-    Pure "log10"(_, x: f64) { Ok(Value::float(x.log10())) }
+    "log10"(x) -> _ { x.log10(), derivative: [1.0 / (x * LN_10)] }
 
     /// `(log (+ 1 x))`, accurate near zero.
     #[example("(log1p 1e-20)" => "1.0E-20")]
-    Pure "log1p"(_, x: f64) { Ok(Value::float(x.ln_1p())) }
+    "log1p"(x) -> _ { x.ln_1p(), derivative: [1.0 / (1.0 + x)], columns: Polynomial::ln_1p(x) }
 
     /// `x` rounded down, as a double.
     #[example("(floor -2.1)" => "-3.0")]
-    Pure "floor"(_, x: f64) { Ok(Value::float(x.floor())) }
+    "floor"(x) -> _ { x.floor(), derivative: [0.0] }
 
     /// `x` rounded up, as a double.
     #[example("(ceil 2.1)" => "3.0")]
-    Pure "ceil"(_, x: f64) { Ok(Value::float(x.ceil())) }
+    "ceil"(x) -> _ { x.ceil(), derivative: [0.0] }
 
     /// The nearest whole double, with halves going to the even one.
     #[example("(rint 2.5)" => "2.0")]
-    Pure "rint"(_, x: f64) { Ok(Value::float(x.round_ties_even())) }
+    "rint"(x) -> _ { x.round_ties_even(), derivative: [0.0] }
 
     /// -1.0, 0.0 or 1.0, by the sign of `x`.
     #[example("(signum -0.2)" => "-1.0")]
-    Pure "signum"(_, x: f64) { Ok(Value::float(if x == 0.0 { x } else { x.signum() })) }
+    "signum"(x) -> _ { if x == 0.0 { x } else { x.signum() }, derivative: [0.0] }
 
     /// The sine of `x` radians.
     #[example("(sin (/ PI 2))" => "1.0")]
-    Pure "sin"(_, x: f64) { Ok(Value::float(x.sin())) }
+    "sin"(x) -> _ { x.sin(), derivative: [libm::cos(x)] }
+        with |angles, results| trigonometry::sine_each::<0>(angles[0], results, |x| x.sin());
 
     /// The cosine of `x` radians.
     #[example("(cos PI)" => "-1.0")]
-    Pure "cos"(_, x: f64) { Ok(Value::float(x.cos())) }
+    "cos"(x) -> _ { x.cos(), derivative: [-libm::sin(x)] }
+        with |angles, results| trigonometry::sine_each::<1>(angles[0], results, |x| x.cos());
 
     /// The tangent of `x` radians.
     #[example("(tan 0)" => "0.0")]
-    Pure "tan"(_, x: f64) { Ok(Value::float(x.tan())) }
+    "tan"(x) -> result { x.tan(), derivative: [1.0 + result * result] }
 
     /// The angle whose sine is `x`.
     #[example("(asin 1)" => "1.5707963267948966")]
-    Pure "asin"(_, x: f64) { Ok(Value::float(x.asin())) }
+    "asin"(x) -> _ { x.asin(), derivative: [1.0 / (1.0 - x * x).sqrt()] }
 
     /// The angle whose cosine is `x`.
     #[example("(acos 1)" => "0.0")]
-    Pure "acos"(_, x: f64) { Ok(Value::float(x.acos())) }
+    "acos"(x) -> _ { x.acos(), derivative: [-1.0 / (1.0 - x * x).sqrt()] }
 
     /// The angle whose tangent is `x`.
     #[example("(atan 1)" => "0.7853981633974483")]
-    Pure "atan"(_, x: f64) { Ok(Value::float(x.atan())) }
+    "atan"(x) -> _ { x.atan(), derivative: [1.0 / (1.0 + x * x)] }
 
     /// The hyperbolic sine.
     #[example("(sinh 0)" => "0.0")]
-    Pure "sinh"(_, x: f64) { Ok(Value::float(x.sinh())) }
+    "sinh"(x) -> _ { x.sinh(), derivative: [libm::cosh(x)] }
 
     /// The hyperbolic cosine.
     #[example("(cosh 0)" => "1.0")]
-    Pure "cosh"(_, x: f64) { Ok(Value::float(x.cosh())) }
+    "cosh"(x) -> _ { x.cosh(), derivative: [libm::sinh(x)] }
 
     /// The hyperbolic tangent.
     #[example("(tanh 100)" => "1.0")]
-    Pure "tanh"(_, x: f64) { Ok(Value::float(x.tanh())) }
+    "tanh"(x) -> result { x.tanh(), derivative: [1.0 - result * result], columns: trigonometry::tanh(x) }
 
     /// `x` degrees in radians.
     #[example("(to-radians 180)" => "3.141592653589793")]
-    Pure "to-radians"(_, x: f64) { Ok(Value::float(x.to_radians())) }
+    "to-radians"(x) -> _ { x.to_radians(), derivative: [PI / 180.0], linear: Jointly }
 
     /// `x` radians in degrees.
     #[example("(to-degrees PI)" => "180.0")]
-    Pure "to-degrees"(_, x: f64) { Ok(Value::float(x.to_degrees())) }
+    "to-degrees"(x) -> _ { x.to_degrees(), derivative: [180.0 / PI], linear: Jointly }
 
     /// `x` to the power `y`.
     #[example("(pow 2 10)" => "1024.0")]
-    Pure "pow"(_, x: f64, y: f64) { Ok(Value::float(x.powf(y))) }
+    "pow"(x, y) -> result {
+        if y == 2.0 { x * x } else { x.powf(y) },
+        derivative: [y * libm::pow(x, y - 1.0), if result == 0.0 { 0.0 } else { result * libm::log(x) }]
+    }
 
     /// The angle of the point (`x`, `y`), from -PI to PI.
     #[example("(atan2 0 -1)" => "3.141592653589793")]
-    Pure "atan2"(_, y: f64, x: f64) { Ok(Value::float(y.atan2(x))) }
+    "atan2"(y, x) -> _ { y.atan2(x), derivative: [x / (x * x + y * y), -y / (x * x + y * y)] }
 
     /// The distance from the origin to the point (`x`, `y`).
     #[example("(hypot 3 4)" => "5.0")]
-    Pure "hypot"(_, x: f64, y: f64) { Ok(Value::float(x.hypot(y))) }
+    "hypot"(x, y) -> result { x.hypot(y), derivative: [x / result, y / result] }
+
+    /// The log of the gamma function, which at n + 1 is the log of n factorial.
+    #[example("(log-gamma-fn 2)" => "0.0")]
+    "log-gamma-fn"(x) -> _ { special::ln_gamma(x), derivative: [digamma(x)] }
+
+    /// The derivative of `log-gamma-fn`.
+    #[example("(round (* 1e6 (digamma 1)))" => "-577216")]
+    "digamma"(x) -> _ { digamma(x), derivative: [special::trigamma(x)] }
+
+    /// The error function: the probability that a draw from `(normal 0 (sqrt 1/2))` is within `x` of 0.
+    #[example("(erf 0.5)" => "0.5204998778130465")]
+    "erf"(x) -> _ { libm::erf(x), derivative: [FRAC_2_SQRT_PI * libm::exp(-x * x)] }
+
+    /// `(- 1 (erf x))`, accurate far from 0.
+    #[example("(erfc 0)" => "1.0")]
+    "erfc"(x) -> _ { libm::erfc(x), derivative: [-FRAC_2_SQRT_PI * libm::exp(-x * x)] }
 }

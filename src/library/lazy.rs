@@ -3,8 +3,8 @@
 //! A [`Tag::Lazy`] is `[extent, cell, thunk]`. The cell keeps what the thunk gave, so that it draws once in a run. Over
 //! a stream there is no cell: the thunk has no effects, and a cell would keep rows that the run has passed.
 
-use super::builtins;
 use super::gather::{Sequence, Whole, holds_lazy};
+use super::{Expansion, builtins, inspects};
 use crate::datum::symbol;
 use crate::value::{Heap, Tag, Value};
 
@@ -25,7 +25,9 @@ fn extent(heap: &Heap, mut sequence: Value) -> Value {
 
 builtins! {
     /// Whether `x` is a sequence of no known length: endless, lazy or a stream.
-    Total "%endless?"(cx, x: Value) { Ok(Value::bool(x.is_seq() && cx.heap.length(x).is_none())) }
+    Total "%endless?"(cx, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+        Ok(Value::bool(x.is_seq() && cx.heap.length(x).is_none()))
+    }
 
     /// What is known of where `coll` ends.
     Pure "%extent"(cx, coll: Sequence) { Ok(extent(&cx.heap, coll.0)) }
@@ -47,7 +49,9 @@ builtins! {
     Total "%cons?"(_, x: Value) { Ok(Value::bool(x.is(Tag::Cons))) }
 
     /// Whether a lazy sequence or a stream lies anywhere in the collections of `x`.
-    Total "%holds-lazy?"(cx, x: Value) { Ok(Value::bool(!x.is_atom() && holds_lazy(&cx.heap, x))) }
+    Total "%holds-lazy?"(cx, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+        Ok(Value::bool(!x.is_atom() && holds_lazy(&cx.heap, x)))
+    }
 
     /// Fails because `sequence` has no end.
     Pure "%no-end"(cx, sequence: Value) {
@@ -74,13 +78,17 @@ builtins! {
 
     /// Wraps `x` so that `reduce` stops and gives it.
     #[example("(reduce (fn [sum x] (if (> sum 5) (reduced sum) (+ sum x))) (range))" => "6")]
-    Total "reduced"(cx, x: Value) { Ok(cx.heap.alloc(Tag::Node, &[x])) }
+    Total "reduced"(cx, x: Value) [inspects: inspects::NOTHING] { Ok(cx.heap.alloc(Tag::Node, &[x])) }
 
     /// Whether `x` came from `reduced`.
     #[example("(reduced? (reduced 1))" => "true")]
-    Total "reduced?"(_, x: Value) { Ok(Value::bool(x.is(Tag::Node))) }
+    Total "reduced?"(_, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+        Ok(Value::bool(x.is(Tag::Node)))
+    }
 
     /// What `reduced` wrapped, or else `x` itself.
     #[example("(unreduced (reduced 1))" => "1")]
-    Total "unreduced"(cx, x: Value) { Ok(if x.is(Tag::Node) { cx.heap.cells(x)[0] } else { x }) }
+    Total "unreduced"(cx, x: Value) [inspects: inspects::SURFACES] {
+        Ok(if x.is(Tag::Node) { cx.heap.cells(x)[0] } else { x })
+    }
 }

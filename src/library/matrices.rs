@@ -2,8 +2,9 @@
 
 use nalgebra::DMatrix;
 
+use super::arithmetic::{ADD, DIVIDE, MULTIPLY, SUBTRACT};
 use super::array::{Array, MOST_DIMENSIONS, Shape, room_for};
-use super::{Argument, Context, builtins};
+use super::{Argument, Context, Cost, Expansion, builtins};
 use crate::datum::symbol;
 use crate::dist::arrays::{cholesky_factor, matrix_value, read_matrix, read_numbers, read_sequence, vector_value};
 use crate::dist::is_whole;
@@ -115,11 +116,11 @@ fn length(heap: &Heap, array: Value) -> Result<Value> {
 builtins! {
     /// Nested sequences of numbers, as nested vectors of doubles.
     #[example("(matrix '((1 2) (3 4)))" => "[[1.0 2.0] [3.0 4.0]]")]
-    Pure "matrix"(cx, a: Array) { a.value(&mut cx.heap) }
+    Pure "matrix"(cx, a: Array) [expansion: Expansion::Rearrangement] { a.value(&mut cx.heap) }
 
     /// The elements of `a` in one vector, row after row.
     #[example("(to-vector [[1 2] [3 4]])" => "[1.0 2.0 3.0 4.0]")]
-    Pure "to-vector"(cx, a: Array) { Ok(vector_value(&mut cx.heap, &a.numbers)) }
+    Pure "to-vector"(cx, a: Array) [expansion: Expansion::Rearrangement] { Ok(vector_value(&mut cx.heap, &a.numbers)) }
 
     /// The first elements of `a`, laid out in `shape`.
     #[example("(reshape [1 2 3 4] [2 2])" => "[[1.0 2.0] [3.0 4.0]]")]
@@ -206,7 +207,7 @@ builtins! {
 
     /// The matrix whose rows are the columns of `a`. A vector stays as it is.
     #[example("(transpose [[1 2]])" => "[[1.0] [2.0]]")]
-    Pure "transpose"(cx, a: Array) {
+    Pure "transpose"(cx, a: Array) [expansion: Expansion::Rearrangement] {
         match a.shape[..] {
             [] | [_] => a.value(&mut cx.heap),
             [rows, columns] => build(&mut cx.heap, columns, rows, |column, row| a.numbers[row * columns + column]),
@@ -216,31 +217,37 @@ builtins! {
 
     /// The sum by element. A number or a row is repeated to fit.
     #[example("(add [[1 2] [3 4]] [10 20])" => "[[11.0 22.0] [13.0 24.0]]")]
-    Pure "add"(cx, a: Array, more: &[Value]) { by_element(cx, a, more, |a, b| a + b) }
+    Pure "add"(cx, a: Array, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Elementwise(&ADD)] {
+        by_element(cx, a, more, |a, b| a + b)
+    }
 
     /// The difference by element, or with one argument its negative.
     #[example("(sub [1 2] 1)" => "[0.0 1.0]")]
-    Pure "sub"(cx, a: Array, more: &[Value]) {
+    Pure "sub"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&SUBTRACT)] {
         by_element(cx, if more.is_empty() { a.map(|x| -x) } else { a }, more, |a, b| a - b)
     }
 
     /// The product by element. `mmul` is the matrix product.
     #[example("(mul [1 2] [3 4])" => "[3.0 8.0]")]
-    Pure "mul"(cx, a: Array, more: &[Value]) { by_element(cx, a, more, |a, b| a * b) }
+    Pure "mul"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&MULTIPLY)] {
+        by_element(cx, a, more, |a, b| a * b)
+    }
 
     /// The quotient by element, or with one argument one over each.
     #[example("(div [1 2] 4)" => "[0.25 0.5]")]
-    Pure "div"(cx, a: Array, more: &[Value]) {
+    Pure "div"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&DIVIDE)] {
         by_element(cx, if more.is_empty() { a.map(f64::recip) } else { a }, more, |a, b| a / b)
     }
 
     /// The matrix product of numbers, vectors and matrices. Two vectors give their dot product.
     #[example("(mmul [[1 2] [3 4]] [1 -1])" => "[-1.0 -1.0]")]
-    Pure "mmul"(cx, a: Array, more: &[Value]) { fold(cx, a, more, product) }
+    Pure "mmul"(cx, a: Array, more: &[Value]) [expansion: Expansion::Product] { fold(cx, a, more, product) }
 
     /// The dot product.
     #[example("(dot [1 2 3] [4 5 6])" => "32.0")]
-    Pure "dot"(cx, a: Array, b: Array) { product(cx, a, b)?.value(&mut cx.heap) }
+    Pure "dot"(cx, a: Array, b: Array) [cost: Cost::Small, expansion: Expansion::Product] {
+        product(cx, a, b)?.value(&mut cx.heap)
+    }
 
     /// The table of each element of `a` times each of `b`.
     #[example("(outer-product [1 2] [3 4])" => "[[3.0 4.0] [6.0 8.0]]")]

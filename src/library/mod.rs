@@ -9,6 +9,7 @@ mod comparison;
 mod constructors;
 mod context;
 mod decisions;
+#[allow(dead_code)]
 mod declare;
 mod elementary;
 mod failures;
@@ -22,6 +23,8 @@ mod patterns;
 mod predicates;
 mod prelude;
 mod printing;
+#[allow(dead_code)]
+mod properties;
 mod queries;
 mod records;
 mod reshaping;
@@ -43,7 +46,8 @@ use rustc_hash::FxHashMap;
 pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub(crate) use declare::builtins;
-pub use declare::{Argument, Builtin, Parameter, Purity, Takes};
+pub use declare::{Argument, Builtin, Parameter, Takes};
+pub use properties::{Cost, Expansion, Purity, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
 pub use state::{reachable_cells, with_empty_tables};
@@ -86,23 +90,6 @@ const GROUPS: &[(&str, &[Builtin])] = &[
 pub fn registry() -> &'static [&'static Builtin] {
     static ALL: LazyLock<Vec<&Builtin>> = LazyLock::new(|| GROUPS.iter().flat_map(|group| group.1).collect());
     &ALL
-}
-
-/// Whether a built-in costs little whatever it is handed, so that it may be called in vain.
-pub fn is_quick(number: usize) -> bool {
-    const OTHERS: &str = "= not= count empty? first second peek rest next nth nthnext get contains? %invoke %as-map \
-                          cons conj assoc hash-map add dot";
-    static QUICK: LazyLock<Vec<bool>> = LazyLock::new(|| {
-        let all = GROUPS.iter().flat_map(|&(group, builtins)| builtins.iter().map(move |builtin| (group, builtin)));
-        let is_quick = |(group, builtin): (&str, &Builtin)| match builtin.purity {
-            Purity::Pure => {
-                matches!(group, "Numbers" | "Distributions") || OTHERS.split(' ').any(|name| name == builtin.name)
-            }
-            purity => purity == Purity::Total,
-        };
-        all.map(is_quick).collect()
-    });
-    QUICK[number]
 }
 
 /// The index of the built-in called `name`.

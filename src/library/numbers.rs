@@ -6,8 +6,9 @@ use num_rational::BigRational;
 use num_traits::{FromPrimitive, ToPrimitive};
 
 use super::arithmetic::exact;
-use super::builtins;
+use super::{Cost, Expansion, builtins, inspects};
 use crate::fault::Result;
+use crate::math::primitive;
 use crate::value::{Heap, Tag, Value};
 
 fn is_integer(heap: &Heap, value: Value) -> bool {
@@ -44,7 +45,9 @@ fn fold_bits(heap: &Heap, first: i64, rest: &[Value], combine: fn(i64, i64) -> i
 builtins! {
     /// Whether `x` is a number of any kind.
     #[example("(number? 1/2)" => "true")]
-    Total "number?"(_, x: Value) { Ok(Value::bool(x.is_number())) }
+    Total "number?"(_, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+        Ok(Value::bool(x.is_number()))
+    }
 
     /// Whether `x` is an integer of any size.
     #[example("(integer? 2.0)" => "false")]
@@ -76,31 +79,36 @@ builtins! {
 
     /// Whether the integer `n` is even.
     #[example("(even? 4)" => "true")]
-    Pure "even?"(cx, n: Value) { is_even(&cx.heap, n).map(Value::bool) }
+    Pure "even?"(cx, n: Value) [cost: Cost::Small] { is_even(&cx.heap, n).map(Value::bool) }
 
     /// Whether the integer `n` is odd.
     #[example("(odd? -3)" => "true")]
-    Pure "odd?"(cx, n: Value) { is_even(&cx.heap, n).map(|even| Value::bool(!even)) }
+    Pure "odd?"(cx, n: Value) [cost: Cost::Small] { is_even(&cx.heap, n).map(|even| Value::bool(!even)) }
 
     /// Whether the number `x` is neither infinite nor NaN.
     #[example("(finite? ##Inf)" => "false")]
-    Pure "finite?"(_, x: f64) { Ok(Value::bool(x.is_finite())) }
+    Pure "finite?"(_, x: f64) [cost: Cost::Small] { Ok(Value::bool(x.is_finite())) }
 
     /// Whether the number `x` is infinite.
     #[example("(infinite? (log 0))" => "true")]
-    Pure "infinite?"(_, x: f64) { Ok(Value::bool(x.is_infinite())) }
+    Pure "infinite?"(_, x: f64) [cost: Cost::Small] { Ok(Value::bool(x.is_infinite())) }
 
     /// Whether the number `x` is NaN.
     #[example("(NaN? (sqrt -1))" => "true")]
-    Pure "NaN?"(_, x: f64) { Ok(Value::bool(x.is_nan())) }
+    Pure "NaN?"(_, x: f64) [cost: Cost::Small] { Ok(Value::bool(x.is_nan())) }
 
     /// `x` as a double.
     #[example("(double 1/4)" => "0.25")]
-    Pure "double"(_, x: f64) { Ok(Value::float(x)) }
+    Pure "double"(_, x: f64) [
+        cost: Cost::Small,
+        expansion: Expansion::Real(&primitive!((x) -> _ = x, derivative: [1.0], linear: Jointly))
+    ] {
+        Ok(Value::float(x))
+    }
 
     /// A number rounded toward zero, or a character's code. It must fit 32 bits.
     #[example("[(int -3.9) (int \\a)]" => "[-3 97]")]
-    Pure "int"(cx, x: Value) {
+    Pure "int"(cx, x: Value) [cost: Cost::Small] {
         let whole = i32::try_from(truncated(&cx.heap, x)?);
         let too_large = |_| cx.heap.wrong("a number that fits 32 bits", x).help("use `long`");
         whole.map(|whole| Value::int(whole.into())).map_err(too_large)
@@ -108,11 +116,11 @@ builtins! {
 
     /// As `int`, up to 64 bits.
     #[example("(long 3e10)" => "30000000000")]
-    Pure "long"(cx, x: Value) { truncated(&cx.heap, x).map(Value::int) }
+    Pure "long"(cx, x: Value) [cost: Cost::Small] { truncated(&cx.heap, x).map(Value::int) }
 
     /// A number of any size rounded toward zero.
     #[example("(bigint 1e20)" => "100000000000000000000N")]
-    Pure "bigint"(cx, x: Value) {
+    Pure "bigint"(cx, x: Value) [cost: Cost::Small] {
         let whole = match x.as_float() {
             Some(number) => BigInt::from_f64(number).ok_or_else(|| cx.heap.wrong("a finite number", x))?,
             None => exact(&cx.heap, x)?.to_integer(),
@@ -122,22 +130,22 @@ builtins! {
 
     /// The character with a code.
     #[example("(char 97)" => "\\a")]
-    Pure "char"(cx, code: Value) {
+    Pure "char"(cx, code: Value) [cost: Cost::Small] {
         let letter = u32::try_from(truncated(&cx.heap, code)?).ok().and_then(char::from_u32);
         letter.map(Value::char).ok_or_else(|| cx.heap.wrong("the code of a character", code))
     }
 
     /// The top of a ratio in its lowest terms.
     #[example("(numerator 6/8)" => "3")]
-    Pure "numerator"(cx, ratio: Value) { part_of_ratio(&mut cx.heap, ratio, BigRational::numer) }
+    Pure "numerator"(cx, ratio: Value) [cost: Cost::Small] { part_of_ratio(&mut cx.heap, ratio, BigRational::numer) }
 
     /// The bottom of a ratio in its lowest terms.
     #[example("(denominator 6/8)" => "4")]
-    Pure "denominator"(cx, ratio: Value) { part_of_ratio(&mut cx.heap, ratio, BigRational::denom) }
+    Pure "denominator"(cx, ratio: Value) [cost: Cost::Small] { part_of_ratio(&mut cx.heap, ratio, BigRational::denom) }
 
     /// The nearest integer, with halves going up.
     #[example("[(round 2.5) (round -2.5)]" => "[3 -2]")]
-    Pure "round"(cx, x: Value) {
+    Pure "round"(cx, x: Value) [cost: Cost::Small] {
         match x.as_float() {
             Some(number) => Ok(Value::int(number.floor() as i64 + i64::from(number - number.floor() >= 0.5))),
             None if x.is(Tag::Int) => Ok(x),
@@ -151,29 +159,29 @@ builtins! {
 
     /// The bits that are set in every integer.
     #[example("(bit-and 12 10)" => "8")]
-    Pure "bit-and"(cx, x: i64, more: &[Value]) { fold_bits(&cx.heap, x, more, |a, b| a & b) }
+    Pure "bit-and"(cx, x: i64, more: &[Value]) [cost: Cost::Small] { fold_bits(&cx.heap, x, more, |a, b| a & b) }
 
     /// The bits that are set in any integer.
     #[example("(bit-or 12 10)" => "14")]
-    Pure "bit-or"(cx, x: i64, more: &[Value]) { fold_bits(&cx.heap, x, more, |a, b| a | b) }
+    Pure "bit-or"(cx, x: i64, more: &[Value]) [cost: Cost::Small] { fold_bits(&cx.heap, x, more, |a, b| a | b) }
 
     /// The bits that are set in an odd number of the integers.
     #[example("(bit-xor 12 10)" => "6")]
-    Pure "bit-xor"(cx, x: i64, more: &[Value]) { fold_bits(&cx.heap, x, more, |a, b| a ^ b) }
+    Pure "bit-xor"(cx, x: i64, more: &[Value]) [cost: Cost::Small] { fold_bits(&cx.heap, x, more, |a, b| a ^ b) }
 
     /// `x` with every bit flipped.
     #[example("(bit-not 0)" => "-1")]
-    Pure "bit-not"(_, x: i64) { Ok(Value::int(!x)) }
+    Pure "bit-not"(_, x: i64) [cost: Cost::Small] { Ok(Value::int(!x)) }
 
     /// `x` with its bits moved `n` places up.
     #[example("(bit-shift-left 1 10)" => "1024")]
-    Pure "bit-shift-left"(_, x: i64, n: i64) { Ok(Value::int(x.wrapping_shl(n as u32))) }
+    Pure "bit-shift-left"(_, x: i64, n: i64) [cost: Cost::Small] { Ok(Value::int(x.wrapping_shl(n as u32))) }
 
     /// `x` with its bits moved `n` places down, keeping its sign.
     #[example("(bit-shift-right -8 1)" => "-4")]
-    Pure "bit-shift-right"(_, x: i64, n: i64) { Ok(Value::int(x.wrapping_shr(n as u32))) }
+    Pure "bit-shift-right"(_, x: i64, n: i64) [cost: Cost::Small] { Ok(Value::int(x.wrapping_shr(n as u32))) }
 
     /// Whether bit `n` of `x` is set.
     #[example("(bit-test 5 2)" => "true")]
-    Pure "bit-test"(_, x: i64, n: i64) { Ok(Value::bool(x.wrapping_shr(n as u32) & 1 == 1)) }
+    Pure "bit-test"(_, x: i64, n: i64) [cost: Cost::Small] { Ok(Value::bool(x.wrapping_shr(n as u32) & 1 == 1)) }
 }

@@ -1,7 +1,7 @@
 //! Records: the values of `defdist` and `defproc`, and patterns, policies and linear agents.
 
-use super::builtins;
 use super::gather::forced;
+use super::{Expansion, builtins, inspects};
 use crate::datum::{Symbol, symbol};
 use crate::fault::Fault;
 use crate::value::{Heap, Tag, Value};
@@ -65,23 +65,23 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
 
 builtins! {
     /// A record of `kind`, such as `:distribution`, with maps of its fields and its methods.
-    Total "%record"(cx, name: Value, kind: Value, fields: Value, methods: Value) {
+    Total "%record"(cx, name: Value, kind: Value, fields: Value, methods: Value) [inspects: inspects::SURFACES] {
         Ok(Record { name, kind, fields, methods }.value(&mut cx.heap))
     }
 
     /// Whether `x` is a record.
-    Total "%record?"(_, x: Value) {
+    Total "%record?"(_, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
         Ok(Value::bool(x.is(Tag::Record)))
     }
 
     /// The method of `record` under the keyword `key`.
-    Pure "%method"(cx, record: Value, key: Value) {
+    Pure "%method"(cx, record: Value, key: Value) [inspects: inspects::COLLECTION_FIRST] {
         let method = Record::of(&cx.heap, record).and_then(|record| cx.heap.lookup(record.methods, key));
         method.ok_or_else(|| no_method(&cx.heap, record, key.as_name().map_or("", |name| name.name())))
     }
 
     /// The log of the mass or density of `value` under a built-in distribution.
-    Pure "%log-density"(cx, dist: Value, value: Value) {
+    Pure "%log-density"(cx, dist: Value, value: Value) [expansion: Expansion::LogDensity] {
         let family = crate::dist::family(dist).ok_or_else(|| no_method(&cx.heap, dist, "observe*").argument(0))?;
         let value = forced(cx, value)?;
         family.log_density(&mut cx.heap, dist, value).map(Value::float).map_err(|fault| fault.argument(1))

@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::gather::{Count, Scratch, Sequence, Whole, all_forced, forced};
 use super::sequences::take;
-use super::{Argument, Context, builtins};
+use super::{Argument, Context, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -120,7 +120,7 @@ fn flatten(cx: &mut Context, root: Value) -> Result<Value> {
 builtins! {
     /// The items of each collection in turn.
     #[example("(concat [1] '(2) nil [3 4])" => "(1 2 3 4)")]
-    Pure "concat"(cx, colls: &[Value]) { concat(&mut cx.heap, colls) }
+    Pure "concat"(cx, colls: &[Value]) [inspects: inspects::SURFACES] { concat(&mut cx.heap, colls) }
 
     /// The items of each of `colls` in turn.
     Pure "%concat-all"(cx, colls: Whole) {

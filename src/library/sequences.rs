@@ -3,7 +3,7 @@
 use super::arithmetic::{add, compare_numbers};
 use super::gather::{Count, Scratch, Sequence, Whole, unless_empty};
 use super::numbers::truncated;
-use super::{Context, builtins};
+use super::{Context, Cost, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -127,7 +127,7 @@ fn range(cx: &mut Context, start: Value, end: Value, step: Value) -> Result<Valu
 builtins! {
     /// A list of the items.
     #[example("(list 1 2)" => "(1 2)")]
-    Total "list"(cx, items: &[Value]) { Ok(cx.heap.list(items)) }
+    Total "list"(cx, items: &[Value]) [inspects: inspects::NOTHING] { Ok(cx.heap.list(items)) }
 
     /// The items, and then those of the last argument.
     #[example("(list* 1 2 [3 4])" => "(1 2 3 4)")]
@@ -140,15 +140,22 @@ builtins! {
 
     /// The sequence of `x` and then the items of `coll`.
     #[example("(cons 0 [1 2])" => "(0 1 2)")]
-    Pure "cons"(cx, x: Value, coll: Sequence) { cx.heap.cons(x, coll.0) }
+    Pure "cons"(cx, x: Value, coll: Sequence) [
+        cost: Cost::Small,
+        inspects: |_, index| if index == 0 { Strictness::Lazy } else { Strictness::Shallow }
+    ] {
+        cx.heap.cons(x, coll.0)
+    }
 
     /// The items of `coll` as a sequence, or nil if there are none.
     #[example("[(seq [1 2]) (seq [])]" => "[(1 2) nil]")]
-    Pure "seq"(cx, coll: Sequence) { unless_empty(&cx.heap, coll.0) }
+    Pure "seq"(cx, coll: Sequence) [inspects: inspects::SURFACES] { unless_empty(&cx.heap, coll.0) }
 
     /// Whether `coll` has no items.
     #[example("(empty? nil)" => "true")]
-    Pure "empty?"(cx, coll: Value) { is_empty(cx, coll).map(Value::bool) }
+    Pure "empty?"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+        is_empty(cx, coll).map(Value::bool)
+    }
 
     /// `coll`, or nil if it has no items.
     #[example("(not-empty [])" => "nil")]
@@ -156,11 +163,13 @@ builtins! {
 
     /// The number of items.
     #[example("(count {:a 1})" => "1")]
-    Pure "count"(cx, coll: Value) { count(cx, coll).map(|count| Value::int(count as i64)) }
+    Pure "count"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+        count(cx, coll).map(|count| Value::int(count as i64))
+    }
 
     /// The first item, or nil.
     #[example("(first [1 2])" => "1")]
-    Pure "first"(cx, coll: Value) {
+    Pure "first"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
         if !coll.is_map() && !coll.is_set() {
             let sequence = cx.heap.sequence(coll).map_err(|fault| fault.argument(0))?;
             return first(&cx.heap, sequence).map(Option::unwrap_or_default);
@@ -174,23 +183,29 @@ builtins! {
 
     /// The second item, or nil.
     #[example("(second [1 2])" => "2")]
-    Pure "second"(cx, coll: Sequence) { first(&cx.heap, rest(&cx.heap, coll.0)?).map(Option::unwrap_or_default) }
+    Pure "second"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] {
+        first(&cx.heap, rest(&cx.heap, coll.0)?).map(Option::unwrap_or_default)
+    }
 
     /// The items after the first, as a sequence that may be empty.
     #[example("(rest [1])" => "()")]
-    Pure "rest"(cx, coll: Sequence) { rest(&cx.heap, coll.0) }
+    Pure "rest"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] { rest(&cx.heap, coll.0) }
 
     /// The items after the first, or nil if there are none.
     #[example("(next [1])" => "nil")]
-    Pure "next"(cx, coll: Sequence) { unless_empty(&cx.heap, rest(&cx.heap, coll.0)?) }
+    Pure "next"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] {
+        unless_empty(&cx.heap, rest(&cx.heap, coll.0)?)
+    }
 
     /// The last item, or nil.
     #[example("(last [1 2 3])" => "3")]
-    Pure "last"(cx, coll: Whole) { item_at(cx, coll.sequence, coll.length.max(1) - 1).map(Option::unwrap_or_default) }
+    Pure "last"(cx, coll: Whole) [inspects: inspects::SURFACES] {
+        item_at(cx, coll.sequence, coll.length.max(1) - 1).map(Option::unwrap_or_default)
+    }
 
     /// The item at `index`, from 0. Out of range, it gives `default` or fails.
     #[example("[(nth [5 6] 1) (nth [5 6] 2 :none)]" => "[6 :none]")]
-    Pure "nth"(cx, coll: Value, index: Value, default: Option<Value>) {
+    Pure "nth"(cx, coll: Value, index: Value, default: Option<Value>) [cost: Cost::Small, inspects: inspects::LOOK_UP] {
         if !index.is_number() || index.as_float().is_some_and(f64::is_nan) {
             return Err(cx.heap.wrong("a number as the index", index).argument(1));
         }
@@ -207,11 +222,13 @@ builtins! {
 
     /// The items after the first `n`, or nil if there are none.
     #[example("(nthnext [1 2 3] 2)" => "(3)")]
-    Pure "nthnext"(cx, coll: Sequence, n: Count) { skip(cx, coll.0, n.0).and_then(|left| unless_empty(&cx.heap, left)) }
+    Pure "nthnext"(cx, coll: Sequence, n: Count) [cost: Cost::Small, inspects: inspects::COLLECTION_FIRST] {
+        skip(cx, coll.0, n.0).and_then(|left| unless_empty(&cx.heap, left))
+    }
 
     /// The first `n` items, or all if there are fewer.
     #[example("(take 2 (range))" => "(0 1)")]
-    Pure "take"(cx, n: Count, coll: Sequence) {
+    Pure "take"(cx, n: Count, coll: Sequence) [inspects: inspects::COLLECTION_LAST] {
         if coll.0.is(Tag::Lazy) || coll.0.is(Tag::Stream) {
             return Err(Fault::unforced());
         }
@@ -220,7 +237,7 @@ builtins! {
 
     /// The items after the first `n`.
     #[example("(drop 2 [1 2 3])" => "(3)")]
-    Pure "drop"(cx, n: Count, coll: Sequence) { skip(cx, coll.0, n.0) }
+    Pure "drop"(cx, n: Count, coll: Sequence) [inspects: inspects::COLLECTION_LAST] { skip(cx, coll.0, n.0) }
 
     /// The last `n` items, or nil if there are none.
     #[example("(take-last 2 [1 2 3])" => "(2 3)")]
@@ -230,7 +247,7 @@ builtins! {
 
     /// The items before the last, or nil if there are none.
     #[example("(butlast [1 2 3])" => "(1 2)")]
-    Pure "butlast"(cx, coll: Whole) {
+    Pure "butlast"(cx, coll: Whole) [inspects: inspects::SURFACES] {
         take(&mut cx.heap, coll.sequence, coll.length.max(1) - 1).and_then(|kept| unless_empty(&cx.heap, kept))
     }
 
@@ -239,17 +256,17 @@ builtins! {
 
     /// The items of `coll`, last first.
     #[example("(reverse [1 2 3])" => "(3 2 1)")]
-    Pure "reverse"(cx, coll: Whole) {
+    Pure "reverse"(cx, coll: Whole) [inspects: inspects::SURFACES] {
         let mut items = coll.items(&cx.heap)?;
         items.reverse();
         Ok(cx.heap.list(&items))
     }
 
     /// Any collection as a sequence, which may be empty.
-    Pure "%items"(_, coll: Sequence) { Ok(coll.0) }
+    Pure "%items"(_, coll: Sequence) [inspects: inspects::SURFACES] { Ok(coll.0) }
 
     /// The list of what the prelude has collected with `cons`, oldest first.
-    Total "%reversed"(cx, backward: Value) {
+    Total "%reversed"(cx, backward: Value) [inspects: inspects::SURFACES] {
         Ok(cx.heap.reversed(backward))
     }
 
@@ -269,7 +286,7 @@ builtins! {
     }
 
     /// As `%reversed`, but a vector.
-    Total "%reversed-vector"(cx, backward: Value) {
+    Total "%reversed-vector"(cx, backward: Value) [inspects: inspects::SURFACES] {
         let list = cx.heap.reversed(backward);
         if list.width() <= FLAT {
             return Ok(list.with_tag(Tag::Vector));

@@ -1,6 +1,6 @@
 //! The cells of a run, on which the prelude builds `mem`, atoms and lazy sequences.
 
-use super::{Context, builtins};
+use super::{Context, Strictness, builtins, inspects};
 use crate::fault::Fault;
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
@@ -43,7 +43,7 @@ fn set(cx: &mut Context, cell: Value, content: Value) {
 
 builtins! {
     /// A cell that nothing in this run uses, holding `content`.
-    Effect "%cell"(cx, content: Value) {
+    Effect "%cell"(cx, content: Value) [inspects: inspects::NOTHING] {
         // Equal runs pick equal numbers. The strides grow, since a collection may leave many in use above the count.
         let first = first_cell(cx) | cx.state.cells.entry_count() as u64;
         let free = (0_u64..).map(|tries| Value::cell(first + tries.pow(3)));
@@ -77,7 +77,9 @@ builtins! {
     }
 
     /// Puts `content` in `cell`, and gives it.
-    Effect "%cell-set"(cx, cell: Value, content: Value) {
+    Effect "%cell-set"(cx, cell: Value, content: Value) [
+        inspects: |_, index| if index == 0 { Strictness::Deep } else { Strictness::Lazy }
+    ] {
         if cell.is(Tag::Node) {
             let fault = Fault::new("an inner query made this `mem` function, atom or lazy sequence, and its run has ended");
             return Err(fault.help("it holds only what that run put in it: have the query work out all that is needed"));

@@ -1,9 +1,9 @@
 //! The store that is private to a run.
 
 use super::associative::{assoc_in, get_in};
-use super::builtins;
 use super::printing::plain_text;
 use super::text::symbol_called;
+use super::{Strictness, builtins};
 use crate::value::{Heap, Value};
 
 /// The store's key for the count of `gensym`. No program can write it.
@@ -17,7 +17,9 @@ pub fn emptied_store(heap: &mut Heap, store: Value) -> Value {
 builtins! {
     /// Puts the last argument in this run's store, under the path of keys before it, and gives it.
     #[example("(do (store :seen :door 2) (retrieve :seen))" => "{:door 2}")]
-    Effect "store"(cx, key: Value, value: Value, more: &[Value]) {
+    Effect "store"(cx, key: Value, value: Value, more: &[Value]) [
+        inspects: |arguments, index| if index + 1 == arguments.len() { Strictness::Lazy } else { Strictness::Deep }
+    ] {
         let mut path: crate::value::Items = [key, value].into_iter().chain(more.iter().copied()).collect();
         let value = path.pop().unwrap_or(value);
         cx.state.store = assoc_in(cx, cx.state.store, &path, value)?;

@@ -2,14 +2,19 @@
 
 mod columns;
 mod elementary;
+#[allow(dead_code)]
+mod primitive;
 mod products;
 pub mod special;
 pub mod tails;
+pub mod trigonometry;
 mod weights;
 mod ziggurat;
 
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
+pub(crate) use primitive::primitive;
+pub use primitive::{Linearity, Primitive};
 pub use products::{add_product, dot, row_products};
 pub use weights::{greatest, log_add, log_complement, log_ratio, log_sum_exp, sum, weight_sums};
 pub use ziggurat::standard_normal;

@@ -104,3 +104,19 @@ pub fn ln_gamma_step(x: f64, step: f64) -> f64 {
 pub fn log_power(log: f64, power: f64) -> f64 {
     if power == 0.0 { 0.0 } else { power * log }
 }
+
+/// The second derivative of [`ln_gamma`]: its recurrence up to 12, and then its asymptotic series.
+pub fn trigamma(mut x: f64) -> f64 {
+    if x < 0.0 {
+        let reflection = std::f64::consts::PI / libm::sin(std::f64::consts::PI * x);
+        return reflection * reflection - trigamma(1.0 - x);
+    }
+    let mut sum = 0.0;
+    while x < 12.0 {
+        sum += 1.0 / (x * x);
+        x += 1.0;
+    }
+    let bernoulli_numbers = [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0];
+    let series = bernoulli_numbers.iter().rev().fold(0.0, |series, number| (series + number) / (x * x));
+    sum + (1.0 + 0.5 / x + series) / x
+}

@@ -17,4 +17,3 @@ mod unknown;
 pub use machine::{Death, Machine, Mode, Odometer, Pause, Predicted, Scratch};
 pub use op::Executable;
 pub use suspend::Resume;
-pub use unknown::Sight;

@@ -3,17 +3,8 @@
 use super::calls::LOOK_UP;
 use super::machine::Machine;
 use crate::compile::Kind;
-use crate::library;
+use crate::library::{self, Strictness};
 use crate::value::{Heap, Holds, Items, Tag, Value};
-
-/// How much of an operand an instruction looks at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
-    Nothing,
-    /// What it is, but not the items in it.
-    Surface,
-    Whole,
-}
 
 impl Value {
     #[inline]
@@ -74,9 +65,9 @@ impl Heap<'_> {
 impl Machine<'_> {
     pub(super) fn would_look_at_unknown(&self, operands: &[Value]) -> bool {
         let sees = |(index, &operand): (usize, &Value)| match self.sight(operands, index) {
-            Sight::Nothing => false,
-            Sight::Surface => operand.is_unknown(),
-            Sight::Whole => self.cx.heap.holds_unknown(operand),
+            Strictness::Lazy => false,
+            Strictness::Shallow => operand.is_unknown(),
+            Strictness::Deep => self.cx.heap.holds_unknown(operand),
         };
         operands.iter().enumerate().any(sees)
     }
@@ -103,62 +94,27 @@ impl Machine<'_> {
     }
 
     /// How much of operand `index` the next instruction looks at.
-    pub fn sight(&self, operands: &[Value], index: usize) -> Sight {
+    pub fn sight(&self, operands: &[Value], index: usize) -> Strictness {
         match self.instruction().kind {
-            Kind::Builtin(number) => builtin_sight(library::registry()[number].name, operands, index),
+            Kind::Builtin(number) => (library::registry()[number].inspects)(operands, index),
             // A lane is a double, and so true.
             Kind::Branch(_) | Kind::Select | Kind::Condition if index == 0 && !operands[0].is(Tag::Lane) => {
-                Sight::Surface
+                Strictness::Shallow
             }
             Kind::Invoke { spread, .. } => match operands[0].tag() {
-                Tag::Closure if spread && index == operands.len() - 1 => Sight::Surface,
-                Tag::Closure => Sight::Nothing,
+                Tag::Closure if spread && index == operands.len() - 1 => Strictness::Shallow,
+                Tag::Closure => Strictness::Lazy,
                 Tag::Builtin if !spread && index > 0 => {
-                    builtin_sight(library::registry()[operands[0].extra()].name, &operands[1..], index - 1)
+                    (library::registry()[operands[0].extra()].inspects)(&operands[1..], index - 1)
                 }
-                _ if !spread => builtin_sight("%invoke", operands, index),
-                _ => Sight::Whole,
+                _ if !spread => (library::registry()[*LOOK_UP].inspects)(operands, index),
+                _ => Strictness::Deep,
             },
-            Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Sight::Nothing,
-            Kind::Sample | Kind::Observe | Kind::Factor | Kind::Decide | Kind::Feature => Sight::Whole,
-            Kind::Predict | Kind::Throw if index == 0 => Sight::Whole,
-            Kind::Caught | Kind::Settle => Sight::Whole,
-            _ => Sight::Nothing,
+            Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Strictness::Lazy,
+            Kind::Sample | Kind::Observe | Kind::Factor | Kind::Decide | Kind::Feature => Strictness::Deep,
+            Kind::Predict | Kind::Throw if index == 0 => Strictness::Deep,
+            Kind::Caught | Kind::Settle => Strictness::Deep,
+            _ => Strictness::Lazy,
         }
-    }
-}
-
-/// The built-ins that only move items about. Any other looks at the whole of each argument.
-fn builtin_sight(name: &str, arguments: &[Value], index: usize) -> Sight {
-    use Sight::{Nothing, Surface, Whole};
-    let in_order = || arguments[0].is_sequential() || arguments[0].is_nil();
-    let is_last = index + 1 == arguments.len();
-    match (name, index) {
-        ("vector" | "list" | "identity" | "reduced" | "%cell", _) | ("cons", 0) | ("%cell-set", 1) => Nothing,
-        ("get" | "nth" | "%invoke", 2) => Nothing,
-        ("%invoke", 0) => Surface,
-        ("%invoke", 1) if arguments[0].is(Tag::Keyword) => Surface,
-        ("%holds-lazy?", _) if !arguments[0].is(Tag::Traced) => Nothing,
-        ("conj", 1..) if in_order() => Nothing,
-        ("assoc", 2..) if index.is_multiple_of(2) => Nothing,
-        ("hash-map", _) if !index.is_multiple_of(2) => Nothing,
-        ("store", _) if is_last => Nothing,
-        ("conj" | "into", _) if in_order() => Surface,
-        ("get" | "nth" | "nthnext" | "assoc" | "dissoc" | "contains?" | "subvec" | "select-keys" | "%method", 0)
-        | ("take" | "drop" | "cons" | "zipmap", 1)
-        | ("concat" | "merge" | "%record", _)
-        | (
-            "first" | "second" | "last" | "peek" | "pop" | "rest" | "next" | "butlast" | "seq" | "empty?" | "count",
-            _,
-        )
-        | (
-            "vec" | "reverse" | "keys" | "vals" | "doall" | "%items" | "%reversed" | "%reversed-vector" | "%as-map"
-            | "%endless?",
-            _,
-        )
-        | ("nil?" | "some?" | "not" | "reduced?" | "unreduced" | "vector?" | "map?" | "sequential?" | "%record?", _) => {
-            Surface
-        }
-        _ => Whole,
     }
 }

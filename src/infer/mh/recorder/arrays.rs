@@ -5,8 +5,8 @@ use super::super::node::Operation;
 use super::Recorder;
 use super::sorts::Sort;
 use crate::library;
+use crate::library::Strictness;
 use crate::value::{Items, Tag, Value};
-use crate::vm::Sight;
 
 /// A shorter vector is quicker as one node.
 const LEAST_ROWS: usize = 12;
@@ -18,8 +18,9 @@ const DEEPEST: usize = 16;
 impl Recorder<'_, '_> {
     /// If the next instruction looks for the items of a node that can be taken apart, puts its rows in its place.
     pub(super) fn take_apart(&mut self, operands: &[Value]) -> Option<()> {
-        let seen =
-            |&index: &usize| operands[index].is(Tag::Traced) && self.machine.sight(operands, index) == Sight::Surface;
+        let seen = |&index: &usize| {
+            operands[index].is(Tag::Traced) && self.machine.sight(operands, index) == Strictness::Shallow
+        };
         let whole = operands[(0..operands.len()).find(seen)?];
         let rows = self.rows(whole, DEEPEST)?;
         let mut values = self.machine.live_values();

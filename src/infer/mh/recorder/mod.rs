@@ -18,9 +18,10 @@ use crate::dist::{self, Family, ScalarFamily};
 use crate::fault::Result;
 use crate::infer::columns::TESTS_OF_KIND;
 use crate::infer::forward;
+use crate::library::Strictness;
 use crate::library::{self, Purity};
 use crate::value::{Holds, Tag, Value};
-use crate::vm::{Machine, Pause, Predicted, Sight};
+use crate::vm::{Machine, Pause, Predicted};
 
 /// A run with more dependencies than this is not worth a tape's memory.
 const MOST_EDGES: usize = 1 << 23;
@@ -185,8 +186,8 @@ impl Recorder<'_, '_> {
         // Anything else is done on the present values, which a guard then holds fast.
         for index in 0..operands.len() {
             let sight = self.machine.sight(&operands, index);
-            let is_seen = sight != Sight::Nothing && operands[index].is(Tag::Traced)
-                || sight == Sight::Whole && inputs[index].is_nested;
+            let is_seen = sight != Strictness::Lazy && operands[index].is(Tag::Traced)
+                || sight == Strictness::Deep && inputs[index].is_nested;
             if let Some(guard) = is_seen.then(|| self.compute(Operation::SameValue, &inputs[index..=index])).flatten() {
                 operands[index] = self.tape.values[guard.bits() as usize];
             }

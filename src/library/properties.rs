@@ -1,0 +1,130 @@
+//! What a built-in declares about itself, for the compiler and the tracer.
+
+use crate::dist::Family;
+use crate::math::Primitive;
+use crate::value::{Tag, Value};
+
+/// What the compiler may do with a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purity {
+    /// The result depends on the arguments alone, so a call may be folded, or dropped where it feeds only itself.
+    Pure,
+    /// Pure, and it cannot fail either, so an unused call is always dropped.
+    Total,
+    /// Pure, and the result may be lazy or endless. A program without such a call needs no code for those.
+    Endless,
+    /// It reads or changes the run's state, or asks something of the host.
+    Effect,
+}
+
+/// How the time of a call depends on its arguments.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cost {
+    /// It is small for any ordinary arguments, so the call may be made in vain.
+    Small,
+    Unbounded,
+}
+
+/// How much of an argument a built-in inspects. The rest it only moves about, so that part may be symbolic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    Lazy,
+    /// What the argument is, but not the items in it.
+    Shallow,
+    Deep,
+}
+
+/// The strictness of a built-in in the argument with this index, given all of them.
+pub type Inspects = fn(&[Value], usize) -> Strictness;
+
+/// The patterns of strictness that several built-ins share.
+pub mod inspects {
+    use super::Strictness::{Deep, Lazy, Shallow};
+    use super::{Inspects, Strictness, Tag, Value};
+
+    pub const NOTHING: Inspects = |_, _| Lazy;
+    pub const SURFACES: Inspects = |_, _| Shallow;
+    pub const EVERYTHING: Inspects = |_, _| Deep;
+    /// A collection, and then keys or indices.
+    pub const COLLECTION_FIRST: Inspects = |_, index| if index == 0 { Shallow } else { Deep };
+    /// A count or some keys, and then a collection.
+    pub const COLLECTION_LAST: Inspects = |_, index| if index == 0 { Deep } else { Shallow };
+    /// A collection, a key and a default.
+    pub const LOOK_UP: Inspects = |arguments, index| match index {
+        0 => searched(arguments[0]),
+        1 => Deep,
+        _ => Lazy,
+    };
+
+    /// The strictness of a look-up in `collection`. A distribution converts the parameter that is asked for.
+    pub fn searched(collection: Value) -> Strictness {
+        if collection.is(Tag::Dist) { Deep } else { Shallow }
+    }
+
+    /// Whether items are added to `collection` by position, and so are never compared.
+    pub fn keeps_order(collection: Value) -> bool {
+        collection.is_sequential() || collection.is_nil()
+    }
+}
+
+/// How the tracer expands a call into functions of doubles, which have column forms and derivatives.
+///
+/// A call that does not fit its expansion is traced as it is, and runs row by row.
+#[derive(Clone, Copy)]
+pub enum Expansion {
+    Opaque,
+    /// It takes any numbers as doubles.
+    Real(&'static Primitive),
+    /// One double among its numbers makes it this function of them all, folded from the left.
+    Arithmetic(Arithmetic),
+    /// It gives one of its numbers unconverted, as `max` does.
+    Extreme(&'static Primitive),
+    /// It gives a boolean, for which the function gives 0 or 1.
+    Comparison(&'static Primitive),
+    /// It folds its numbers, or those of its one sequence, as doubles.
+    Fold(&'static Primitive),
+    /// It combines two arrays element by element.
+    Elementwise(&'static Primitive),
+    /// It sums products over the last axis of one array and the first of another.
+    Product,
+    /// It lays the numbers of its first argument out anew, as doubles.
+    Rearrangement,
+    /// It takes a comparator, keys and items.
+    Sort,
+    /// It says the same of every number, of both booleans, and of every distribution.
+    KindTest,
+    Equality,
+    Constructor(&'static dyn Family),
+    /// It takes a distribution and a value.
+    LogDensity,
+}
+
+#[derive(Clone, Copy)]
+pub struct Arithmetic {
+    /// The function for a lone argument, and that for each pair of several.
+    pub unary: Option<&'static Primitive>,
+    pub binary: Option<&'static Primitive>,
+    pub zero_divisor: ZeroDivisor,
+}
+
+/// When a second argument of zero is a fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ZeroDivisor {
+    Never,
+    IfExact,
+    Always,
+}
+
+impl Expansion {
+    pub(super) const fn unary(function: &'static Primitive) -> Expansion {
+        Expansion::Arithmetic(Arithmetic { unary: Some(function), binary: None, zero_divisor: ZeroDivisor::Never })
+    }
+
+    pub(super) const fn binary(
+        function: &'static Primitive,
+        unary: Option<&'static Primitive>,
+        zero_divisor: ZeroDivisor,
+    ) -> Expansion {
+        Expansion::Arithmetic(Arithmetic { unary, binary: Some(function), zero_divisor })
+    }
+}
