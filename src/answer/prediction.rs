@@ -55,6 +55,8 @@ pub struct Summary {
     pub trace: Vec<Vec<f64>>,
     pub(super) fit: Option<ChainFit>,
     pub(super) grid: Option<Grid>,
+    /// The values whose probabilities are too small for doubles, with their logs.
+    pub(super) faint: Box<[(Datum, f64)]>,
 }
 
 impl Prediction {
@@ -97,6 +99,12 @@ impl Summary {
     /// The probability of exactly `value`, if there is a distribution.
     pub fn probability(&self, value: &Datum) -> Option<f64> {
         Some(self.distribution.as_ref()?.iter().find(|row| row.0 == value).map_or(0.0, |row| row.1))
+    }
+
+    /// The log of [`Summary::probability`]. It is right where that has underflowed, if the backend kept the log.
+    pub fn log_probability(&self, value: &Datum) -> Option<f64> {
+        let faint = self.faint.iter().find(|row| row.0 == *value);
+        faint.map(|row| row.1).or_else(|| Some(self.probability(value)?.ln()))
     }
 
     /// The most probable value, if there is a distribution.

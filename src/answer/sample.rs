@@ -10,6 +10,7 @@ use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::tally::Values;
 use crate::datum::Datum;
+use crate::math::FAINT;
 use crate::random::derive;
 
 /// Sampled values that hold doubles are listed only up to this many.
@@ -40,6 +41,13 @@ struct Stretches {
 pub(super) fn summarise(values: Values, exact: bool) -> Summary {
     match values {
         Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } }.summarise_at(exact, 0),
+        Values::Logs { ess, .. } => {
+            let mut logs = values.log_probabilities();
+            let weighted = logs.iter().map(|(value, log)| (value.clone(), log.exp())).filter(|row| row.1 > 0.0);
+            let summary = summarise(Values::Weighted { values: weighted.collect(), ess }, exact);
+            logs.retain(|row| row.1 < FAINT && summary.distribution.is_some());
+            Summary { faint: logs.into(), ..summary }
+        }
         Values::Numbers(distribution) => describe(Some(distribution), &[]),
         Values::Chains(chains) => Sample::of_chains(chains).summarise_at(exact, 0),
     }

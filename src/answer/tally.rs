@@ -1,7 +1,11 @@
 //! What a backend hands over for one prediction, before it is summarised.
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
+use crate::math::{log_add, log_sum_exp};
 
 /// The values of one label at one index.
 #[derive(Clone, Debug)]
@@ -26,9 +30,39 @@ pub enum Values {
         /// The effective sample size, unless nothing was sampled or pruned.
         ess: Option<f64>,
     },
+    /// As [`Values::Weighted`], for weights that lie too far apart to be doubles.
+    Logs {
+        /// Each value with the log of its weight, which is finite.
+        values: Vec<(Datum, f64)>,
+        /// The effective sample size, unless nothing was sampled or pruned.
+        ess: Option<f64>,
+    },
     /// An exact distribution of numbers.
     Numbers(Probabilities),
     /// For each chain, each value in turn with the number of draws that it holds for. Runs that made no such prediction
     /// have none. The chains are equally long.
     Chains(Vec<Vec<(Option<Datum>, usize)>>),
+}
+
+impl Values {
+    /// Each distinct value, in order, with the log of its probability.
+    pub(crate) fn log_probabilities(self) -> Vec<(Datum, f64)> {
+        let mut totals: IndexMap<Datum, f64, FxBuildHasher> = IndexMap::default();
+        let are_logs = matches!(self, Values::Logs { .. });
+        let add = |(value, weight)| {
+            let combine = |total: &mut f64| *total = if are_logs { log_add(*total, weight) } else { *total + weight };
+            totals.entry(value).and_modify(combine).or_insert(weight);
+        };
+        match self {
+            Values::Weighted { values, .. } | Values::Logs { values, .. } => values.into_iter().for_each(add),
+            Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
+            Values::Chains(chains) => {
+                chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);
+            }
+        }
+        totals.sort_keys();
+        let logs: Vec<f64> = totals.values().map(|&total| if are_logs { total } else { total.ln() }).collect();
+        let log_whole = log_sum_exp(&logs);
+        totals.into_keys().zip(logs).map(|(value, log)| (value, log - log_whole)).collect()
+    }
 }

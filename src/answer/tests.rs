@@ -221,3 +221,12 @@ fn collections_are_summarised_by_element() {
     let parts: Vec<_> = prediction.elements.iter().map(|part| (part.key.to_string(), part.mass)).collect();
     assert_eq!(parts, [("number".to_owned(), 0.75), ("other".to_owned(), 0.25)]);
 }
+
+#[test]
+fn a_value_too_improbable_for_a_double_keeps_its_log() {
+    let values = vec![(true.into(), -3000.0), (false.into(), -1000.0), (true.into(), -3000.0)];
+    let prediction = summarise(Values::Logs { values, ess: None }, true);
+    assert_eq!(prediction.probability(&false.into()), Some(1.0));
+    assert_eq!(prediction.log_probability(&false.into()), Some(0.0));
+    assert!((prediction.log_probability(&true.into()).unwrap() - (2_f64.ln() - 2000.0)).abs() < 1e-9);
+}

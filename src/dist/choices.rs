@@ -11,7 +11,10 @@ use super::family::scored_number;
 use super::samplers::unit;
 use super::{Family, Outcome, Support};
 use crate::fault::{Fault, Result};
-use crate::math::{Column, Elementary, Polynomial, Standard, all_rows, log_ratio, update_rows};
+use crate::math::{
+    Column, Elementary, Polynomial, Standard, all_rows, any_faint, greatest, log_add, log_ratio, log_sum_exp,
+    update_rows,
+};
 use crate::random::Rng;
 use crate::value::{Heap, Tag, Value};
 
@@ -20,6 +23,11 @@ families! {
     /// sequence of `[value weight]`, in which the weights of equal values add up.
     #[example("(probabilities (categorical {:rain 1 :sun 1}))" => "{:rain 0.5, :sun 0.5}")]
     Categorical "categorical"(pairs)
+
+    /// As `categorical`, but each weight is given by its log, so that none underflows. `conditional` and `infer` give
+    /// one where some outcome is too improbable for a double.
+    #[example("(observe* (log-categorical {:rain -1000 :sun 0}) :rain)" => "-1000.0")]
+    LogCategorical "log-categorical"(pairs)
 
     /// An index into `weights`, from 0. The weights need not sum to 1.
     #[example("(sample* (discrete [0 0 5]))" => "2")]
@@ -44,10 +52,27 @@ families! {
 
 /// The distribution of the values of `entries`, by their weights.
 pub fn categorical(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
+    let pairs = pairs_value(heap, entries)?;
+    Categorical::build(heap, &[pairs])
+}
+
+/// The distribution of `outcomes`, which are all possible, and whose probabilities need not sum to 1. It keeps their
+/// logs if it must.
+pub fn choice_among(heap: &mut Heap, outcomes: &[Outcome]) -> Result<Value> {
+    let logs: Vec<f64> = outcomes.iter().map(|outcome| outcome.log_probability).collect();
+    let log_total = log_sum_exp(&logs);
+    let entries = outcomes.iter().map(|outcome| (outcome.value, outcome.log_probability - log_total));
+    if any_faint(logs.into_iter()) {
+        let pairs = pairs_value(heap, &entries.collect::<Vec<_>>())?;
+        return LogCategorical::build(heap, &[pairs]);
+    }
+    categorical(heap, &entries.map(|(value, log)| (value, log.exp())).collect::<Vec<_>>())
+}
+
+fn pairs_value(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
     heap.reserve(entries.len() * 7)?;
     let pairs: Vec<_> = entries.iter().map(|&(value, weight)| heap.vector(&[value, Value::float(weight)])).collect();
-    let pairs = heap.vector(&pairs);
-    Categorical::build(heap, &[pairs])
+    Ok(heap.vector(&pairs))
 }
 
 /// Builds `[name, collection, rows...]`, where each item of the collection gives a row of its weight, the running
@@ -220,6 +245,69 @@ impl Family for Categorical {
         let table = Table::<3>::of(heap, dist);
         table.list(outcomes, |index| table.0[index][2]);
     }
+}
+
+/// The cells are those of a `categorical`, but with the log of each probability in place of its weight.
+impl Family for LogCategorical {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let (mut values, mut logs) = (Vec::new(), Vec::new());
+        for pair in heap.items(arguments[0]).map_err(first_argument)? {
+            let [value, log] = unusual_pair(heap, pair).map_err(first_argument)?;
+            let number = heap.number(log).filter(|&log| log < f64::INFINITY);
+            logs.push(number.ok_or_else(|| heap.wrong("a log weight below ##Inf", log).argument(0))?);
+            values.push(value);
+        }
+        let scale = greatest(&logs);
+        if scale == f64::NEG_INFINITY {
+            return Err(heap.wrong("a log weight above ##-Inf", arguments[0]).argument(0));
+        }
+        // The log of the total would be lost in rounding beside a large scale.
+        logs.iter_mut().for_each(|log| *log -= scale);
+        let log_total = log_sum_exp(&logs);
+        heap.reserve(3 * values.len())?;
+        let start = LogCategorical.open(heap, arguments);
+        let mut total = 0.0;
+        for (value, log) in values.into_iter().zip(logs) {
+            total += log.exp();
+            heap.push(hide(log - log_total));
+            heap.push(hide(total));
+            heap.push(value);
+        }
+        Ok(LogCategorical.close(heap, start))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        Categorical.draw(heap, dist, rng)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        log_probability_of_rows(heap, dist, value, Heap::equal)
+    }
+
+    fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        log_probability_of_rows(heap, dist, value, Heap::interchangeable)
+    }
+
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Categorical.support(heap, dist)
+    }
+
+    fn outcomes(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) {
+        let rows = Table::<3>::of(heap, dist).0.iter();
+        let all = rows.map(|row| Outcome { value: row[2], log_probability: number_in(row[0]) });
+        outcomes.extend(all.filter(|outcome| outcome.log_probability > f64::NEG_INFINITY));
+    }
+}
+
+fn log_probability_of_rows<'a>(
+    heap: &Heap<'a>,
+    dist: Value,
+    value: Value,
+    matches: impl Fn(&Heap<'a>, Value, Value) -> bool,
+) -> Result<f64> {
+    let value = comparable(heap, value)?;
+    let rows = Table::<3>::of(heap, dist).0.iter().filter(|row| matches(heap, row[2], value));
+    Ok(rows.map(|row| number_in(row[0])).fold(f64::NEG_INFINITY, log_add))
 }
 
 impl Family for Discrete {

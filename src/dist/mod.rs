@@ -19,7 +19,7 @@ mod scalar;
 mod tests;
 mod truncated;
 
-pub use choices::{categorical, score_indices};
+pub use choices::{categorical, choice_among, score_indices};
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
 pub use family::{Family, Outcome, ScalarFamily, Support, merge_equal};

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::declare::{Declared, families, hide, number_in};
 use super::family::{UNDERFLOW, scored_number};
 use super::samplers::standard_exponential;
-use super::{Family, Outcome, ScalarFamily, Support, categorical, family};
+use super::{Family, Outcome, ScalarFamily, Support, choice_among, family};
 use crate::fault::{Fault, Result};
 use crate::math::log_complement;
 use crate::random::Rng;
@@ -150,12 +150,12 @@ fn cut_choice(heap: &mut Heap, base: Value, [min, max]: [f64; 2]) -> Result<Opti
     let mut outcomes = Vec::new();
     family(base).filter(is_listed).ok_or_else(|| unsuited(heap))?.outcomes(heap, base, &mut outcomes);
     let mut kept = Vec::new();
-    for Outcome { value, log_probability } in outcomes {
-        if (min..=max).contains(&heap.number(value).ok_or_else(|| unsuited(heap))?) {
-            kept.push((value, log_probability.exp()));
+    for outcome in outcomes {
+        if (min..=max).contains(&heap.number(outcome.value).ok_or_else(|| unsuited(heap))?) {
+            kept.push(outcome);
         }
     }
-    (!kept.is_empty()).then(|| categorical(heap, &kept)).transpose()
+    (!kept.is_empty()).then(|| choice_among(heap, &kept)).transpose()
 }
 
 impl Family for Truncated {

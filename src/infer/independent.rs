@@ -10,7 +10,7 @@ use super::workers::Shares;
 use crate::answer::{Tally, Values};
 use crate::datum::Datum;
 use crate::fault::{FaultKind, Result};
-use crate::math::log_sum_exp;
+use crate::math::{any_faint, log_sum_exp};
 use crate::random::{self, Rng};
 
 /// Runs from the prior, as one thread makes them.
@@ -123,8 +123,14 @@ impl Tallies {
                 true => Some(1.0),
                 false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - self.total.log()).exp()),
             };
+            let keeps_logs = report.tallies.is_some() && any_faint(weights.iter().copied());
             exponentiate(&mut weights);
             let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
+            if keeps_logs {
+                values.retain(|value| value.1 > f64::NEG_INFINITY);
+                report.add(job, Tally { label, index, mass, values: Values::Logs { values, ess } });
+                continue;
+            }
             values.iter_mut().zip(weights).for_each(|(value, weight)| value.1 = weight);
             values.retain(|value| value.1 > 0.0);
             report.add(job, Tally { label, index, mass, values: Values::Weighted { values, ess } });

@@ -138,7 +138,9 @@ impl Report {
         if self.tallies.is_some() {
             return Some(Digested::Whole(tally));
         }
-        if let (Values::Weighted { ess: Some(ess), .. }, Some(most)) = (&mut tally.values, self.most_ess) {
+        if let (Values::Weighted { ess: Some(ess), .. } | Values::Logs { ess: Some(ess), .. }, Some(most)) =
+            (&mut tally.values, self.most_ess)
+        {
             *ess = ess.min(most);
         }
         (is_asked_for(job.options, &tally.label) && !(tally.label == result_label() && is_always_nil(&tally.values)))
@@ -227,7 +229,9 @@ fn is_asked_for(options: &Options, label: &Datum) -> bool {
 
 fn is_always_nil(values: &Values) -> bool {
     match values {
-        Values::Weighted { values, .. } => values.iter().all(|value| matches!(value.0, Datum::Nil)),
+        Values::Weighted { values, .. } | Values::Logs { values, .. } => {
+            values.iter().all(|value| matches!(value.0, Datum::Nil))
+        }
         Values::Numbers(_) => false,
         Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }

@@ -1,5 +1,7 @@
 //! Products of vectors and matrices, summed in one order on every machine.
 
+use super::{exp_each, greatest, log_sum_exp};
+
 #[inline(always)]
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
@@ -20,6 +22,25 @@ pub fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mu
         }
         *sum = (parts[0] + parts[2]) + (parts[1] + parts[3]) + dot(rest, row_rest);
     }
+}
+
+/// As [`row_products`], but from the logs of the weights to the logs of the sums, none of which underflows.
+pub fn log_row_products(matrix: &[f64], starts: &[usize], log_weights: &[f64]) -> Vec<f64> {
+    let scale = greatest(log_weights).max(f64::MIN);
+    let mut weights: Vec<f64> = log_weights.iter().map(|log_weight| log_weight - scale).collect();
+    exp_each(&mut weights);
+    let mut sums = vec![0.0; starts.len()];
+    row_products(matrix, starts, &weights, &mut sums);
+    for (sum, &start) in sums.iter_mut().zip(starts) {
+        // Terms that underflowed matter only to a sum that is nearly as small.
+        *sum = if *sum > 1e-280 {
+            scale + sum.ln()
+        } else {
+            let terms = matrix[start..].iter().zip(log_weights).map(|(entry, log_weight)| entry.ln() + log_weight);
+            log_sum_exp(&terms.collect::<Vec<_>>())
+        };
+    }
+    sums
 }
 
 /// Adds to `sums` each row of `matrix` times its weight.

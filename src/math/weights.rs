@@ -2,6 +2,19 @@
 
 use super::{Elementary, Polynomial, exp_each};
 
+/// A weight whose log is further than this below the greatest may lose its digits as a double, and must stay a log.
+pub const FAINT: f64 = -690.0;
+
+/// Whether some of the weights are above zero, but too [`FAINT`] to be doubles beside the greatest.
+pub fn any_faint(log_weights: impl Iterator<Item = f64>) -> bool {
+    let (mut least, mut greatest) = (f64::INFINITY, f64::NEG_INFINITY);
+    for log_weight in log_weights.filter(|&log_weight| log_weight > f64::NEG_INFINITY) {
+        least = least.min(log_weight);
+        greatest = greatest.max(log_weight);
+    }
+    least - greatest < FAINT
+}
+
 /// The log of the sum of the weights: minus infinity for none, and NaN if any is.
 pub fn log_sum_exp(log_weights: &[f64]) -> f64 {
     let greatest = log_weights.iter().copied().fold(f64::NEG_INFINITY, f64::max);

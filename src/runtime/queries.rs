@@ -10,7 +10,7 @@ use super::service::Service;
 use super::settings::Settings;
 use crate::answer::{Draw, Values};
 use crate::datum::{Datum, symbol};
-use crate::dist;
+use crate::dist::{self, Outcome};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{self, Job, Report, result_label};
 use crate::library::{Context, Server};
@@ -236,17 +236,9 @@ fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
 }
 
 fn as_distribution(heap: &mut Heap, values: Values) -> Result<Value> {
-    let mut weights: IndexMap<Datum, f64, FxBuildHasher> = IndexMap::default();
-    let add = |(value, weight)| *weights.entry(value).or_default() += weight;
-    match values {
-        Values::Weighted { values, .. } => values.into_iter().for_each(add),
-        Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
-        Values::Chains(chains) => {
-            chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);
-        }
-    }
-    weights.sort_keys();
-    heap.reserve(4 * weights.len())?;
-    let pairs: Vec<(Value, f64)> = weights.iter().map(|(value, &weight)| (heap.adopt(value), weight)).collect();
-    dist::categorical(heap, &pairs)
+    let rows = values.log_probabilities();
+    heap.reserve(4 * rows.len())?;
+    let outcome = |(value, log_probability): (Datum, f64)| Outcome { value: heap.adopt(&value), log_probability };
+    let outcomes: Vec<Outcome> = rows.into_iter().map(outcome).collect();
+    dist::choice_among(heap, &outcomes)
 }

@@ -2,13 +2,14 @@
 
 use crate::support::verger;
 
-fn evaluated(expression: &str) -> String {
+pub fn evaluated(expression: &str) -> String {
     let outcome = verger(&["eval", "--seed", "1", expression]);
     assert_eq!(outcome.status, Some(0), "{outcome:?}");
     outcome.stdout.trim_end().into()
 }
 
-fn assert_near(expression: &str, wanted: f64, tolerance: f64) {
+#[track_caller]
+pub fn assert_near(expression: &str, wanted: f64, tolerance: f64) {
     let got: f64 = evaluated(expression).parse().unwrap();
     assert!((got - wanted).abs() < tolerance, "{expression}: {got} for {wanted}");
 }

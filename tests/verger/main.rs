@@ -24,3 +24,4 @@ mod repl;
 mod saved;
 mod studies;
 mod support;
+mod underflow;

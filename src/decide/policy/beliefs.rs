@@ -14,7 +14,7 @@ use crate::decide::learn::{GraphLoss, Loss};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Learning, Planning, brief, weight_in};
 use crate::decide::solve::{Choice, Divergence, Solution};
-use crate::dist::categorical;
+use crate::dist::{Outcome, categorical, choice_among};
 use crate::fault::{Fault, Result, nearest};
 use crate::value::{Heap, Value};
 
@@ -256,7 +256,15 @@ impl Plan for Tables {
         let node = self.beliefs.edge(heap, self.beliefs.place(cursor), seen)?.node as usize;
         let options = self.beliefs.graph().options[node].iter().map(|&label| self.beliefs.value_of(heap, label));
         let entries: SmallVec<[_; 8]> = options.zip(self.chances(cursor.taken, node).iter().copied()).collect();
-        categorical(heap, &entries)
+        if !entries.iter().any(|entry| self.solution.has_underflowed(entry.1)) {
+            return categorical(heap, &entries);
+        }
+        let graph = self.beliefs.graph();
+        let outcome = |(arc, &(value, _)): (usize, &(Value, f64))| {
+            let choice = Choice { layer: cursor.taken, node, arc };
+            Outcome { value, log_probability: self.solution.log_chance(graph, choice) }
+        };
+        choice_among(heap, &graph.arcs_of(node).zip(&entries).map(outcome).collect::<Vec<_>>())
     }
 
     fn advance(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Cursor> {

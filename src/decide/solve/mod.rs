@@ -148,11 +148,17 @@ impl Solution {
         &self.chances[layer.chances.clone()].as_flattened()[arcs.start - layer.first_arc..arcs.end - layer.first_arc]
     }
 
+    /// Whether an action's `chance` is too small to have kept its digits. Only the optimal backup gives a true zero.
+    #[inline]
+    pub fn has_underflowed(&self, chance: f64) -> bool {
+        chance <= 1e-290 && self.rewards.backup != Backup::Optimal
+    }
+
     /// The log probability of `choice`, even where the probability underflows.
     #[inline]
     pub fn log_chance(&self, graph: &Graph, choice: Choice) -> f64 {
         let chance = self.chances(choice.layer, choice.arc..choice.arc + 1)[0];
-        if chance > 1e-290 || self.rewards.backup == Backup::Optimal {
+        if !self.has_underflowed(chance) {
             return chance.ln();
         }
         self.value(graph, choice.place(graph)) - self.node_value(choice.layer, choice.node)

@@ -20,6 +20,7 @@ fn discrete_draws_follow_the_masses() {
         (binomial 1000 0.002) (poisson 0.5) (poisson 13) (poisson 2000) (geometric 0.2) (geometric 0.001)
         (negative-binomial 2.5 0.3) (negative-binomial 0.01 0.05) (discrete [0 1 0 3 2 0])
         (categorical [[:a 1] [nil 2] [:a 3] [:b 0]]) (uniform-choice #{1 2 3}) (dirac 1)
+        (log-categorical [[:a -900] [nil -901] [:a -899] [:b ##-Inf]])
         (categorical-crp {0 2, 2 1} 1.5) (multinomial 4 [0 1 2 0 3]) (truncated (poisson 3) 1 nil)
         (truncated (poisson 30) 55 nil) (truncated (binomial 50 0.5) 2 9)";
     for form in read(forms) {

@@ -10,6 +10,7 @@ use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::job::result_label;
 use crate::infer::weights::{effective_size, exponentiate};
+use crate::math::any_faint;
 use crate::value::{Exporter, Heap, Identity, Tag, Value};
 
 /// A label, by number, and an index.
@@ -33,6 +34,8 @@ pub struct Entry {
 
 pub struct Ledger {
     pub labels: IndexSet<Datum, FxBuildHasher>,
+    /// Whether tallies keep the outcomes that are too improbable for a double.
+    pub keeps_logs: bool,
     numbers: FxHashMap<Identity, u32>,
     /// A filter's tallies that are not yet final. Their weights are logs.
     pub open: BTreeMap<Slot, Vec<Entry>>,
@@ -46,6 +49,7 @@ impl Default for Ledger {
     fn default() -> Ledger {
         Ledger {
             labels: IndexSet::from_iter([result_label()]),
+            keeps_logs: false,
             numbers: FxHashMap::default(),
             open: BTreeMap::new(),
             has_copies: Vec::new(),
@@ -113,15 +117,35 @@ impl Ledger {
             self.open.extract_if(.., |&slot, _| passed.is_none_or(|passed| is_past(passed, slot))).collect();
         closing.sort_by_key(|(slot, _)| (slot.label == Slot::RESULT.label, slot.index));
         let mut exporter = Exporter::default();
-        let close = |(slot, mut entries): (Slot, Vec<Entry>)| {
-            let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
-            exponentiate(&mut weights);
-            entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
+        let close = |(slot, entries): (Slot, Vec<Entry>)| {
             let reached_by_all =
                 slot == Slot::RESULT || self.finished.as_ref().is_none_or(|finished| is_past(finished, slot));
-            self.tally(heap, &mut exporter, slot, reached_by_all.then_some(1.0), &entries, ess_bound)
+            self.tally_logs(heap, &mut exporter, slot, reached_by_all.then_some(1.0), entries, ess_bound)
         };
         closing.into_iter().map(close).collect()
+    }
+
+    /// As [`Ledger::tally`], for entries whose weights are logs.
+    pub fn tally_logs(
+        &self,
+        heap: &Heap,
+        exporter: &mut Exporter,
+        slot: Slot,
+        mass: Option<f64>,
+        mut entries: Vec<Entry>,
+        ess_bound: Option<f64>,
+    ) -> Result<Tally> {
+        let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
+        let logs = (self.keeps_logs && any_faint(weights.iter().copied())).then(|| entries.clone());
+        exponentiate(&mut weights);
+        entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
+        let mut tally = self.tally(heap, exporter, slot, mass, &entries, ess_bound)?;
+        if let (Some(logs), &Values::Weighted { ess, .. }) = (logs, &tally.values) {
+            let possible = logs.iter().filter(|entry| entry.weight > f64::NEG_INFINITY);
+            let values = possible.map(|entry| Ok((exporter.export(heap, entry.value)?, entry.weight)));
+            tally.values = Values::Logs { values: values.collect::<Result<_>>()?, ess };
+        }
+        Ok(tally)
     }
 
     pub fn tally(

@@ -25,6 +25,7 @@ impl Population<'_> {
         if self.ledger.open.is_empty() {
             return Ok(());
         }
+        self.ledger.keeps_logs = report.tallies.is_some();
         let heap = Heap::over(self.job.constants, &self.store);
         let counts = cohorts.iter().chain(self.schedule.cohorts()).map(|cohort| heap.counts_of(cohort.run));
         let passed = self.ledger.fewest(&heap, counts)?.unwrap_or_default();
@@ -58,6 +59,7 @@ impl Population<'_> {
     pub fn report(&mut self, report: &mut Report) -> Result<()> {
         let (heap, ess_bound) = (Heap::over(self.job.constants, &self.store), self.ess_bound());
         report.labels.extend(self.ledger.labels.iter().cloned());
+        self.ledger.keeps_logs = report.tallies.is_some();
         let filtered = self.ledger.close(&heap, None, ess_bound)?;
         let mut add = |tally: Tally| {
             self.log.note_tally(&tally);
@@ -65,6 +67,16 @@ impl Population<'_> {
         };
         filtered.into_iter().for_each(&mut add);
 
+        if self.ledger.keeps_logs {
+            let mut slots: Vec<_> = self.trellis.smooth_logs().into_iter().collect();
+            slots.sort_by_key(|(slot, _)| (slot.index, slot.label));
+            let mut exporter = Exporter::default();
+            for (slot, entries) in slots {
+                let mass = reach(entries.iter().map(|entry| entry.weight.exp()).sum());
+                add(self.ledger.tally_logs(&heap, &mut exporter, slot, mass, entries, ess_bound)?);
+            }
+            return Ok(());
+        }
         let ((of_notes, mut bands), notes) = (self.trellis.smooth(), &self.trellis.notes);
         let in_order = |slot: Slot| (slot.index, slot.label);
         // Notes of one slot often lie side by side, and are sorted as one run.
@@ -155,7 +167,7 @@ impl Support {
 impl super::log::Log {
     /// Keeps the prediction with the least effective sample size, of those that most runs make.
     fn note_tally(&mut self, tally: &Tally) {
-        if let Values::Weighted { ess: Some(ess), .. } = tally.values
+        if let Values::Weighted { ess: Some(ess), .. } | Values::Logs { ess: Some(ess), .. } = tally.values
             && tally.mass.is_some_and(|mass| mass > 0.5)
             && self.sampled
             && self.thinnest.as_ref().is_none_or(|thinnest| ess < thinnest.0)

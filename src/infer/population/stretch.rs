@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::ledger::Slot;
+use super::ledger::{Entry, Slot};
 use super::trellis::Node;
-use crate::math::{add_product, row_products};
+use crate::math::{add_product, log_add, log_row_products, row_products};
 use crate::value::Value;
 
 #[derive(Default)]
@@ -78,6 +78,30 @@ impl Stretch {
     pub fn step(&mut self, weights: &[f64], matrix: usize) {
         self.cells.extend_from_slice(weights);
         self.steps.push(Step { rows: weights.len(), matrix });
+    }
+
+    /// As [`Stretch::smooth`], for `masses` that are logs. It gives each row of each prediction to `note`.
+    pub fn smooth_logs(&self, probabilities: &[f64], masses: &mut [f64], note: &mut impl FnMut(Slot, Entry)) {
+        let mut later = masses[self.exits.start as usize..self.exits.end as usize].to_vec();
+        let (mut end, mut predictions) = (self.cells.len(), self.predictions.iter().rev().peekable());
+        for &Step { rows, matrix } in self.steps.iter().rev() {
+            let (weights, width) = (&self.cells[end - rows..end], later.len());
+            let mut ratios = vec![0.0; width];
+            add_product(weights, &probabilities[matrix..][..rows * width], &mut ratios);
+            ratios.iter_mut().zip(&later).for_each(|(total, mass)| *total = mass - total.max(f64::MIN_POSITIVE).ln());
+            let starts: Vec<usize> = (0..rows).map(|row| matrix + row * width).collect();
+            later = log_row_products(probabilities, &starts, &ratios);
+            later.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight.ln());
+            while let Some(&(slot, _, values)) = predictions.next_if(|prediction| prediction.1.end == end) {
+                for (&value, &weight) in self.values[values..].iter().zip(&later) {
+                    note(slot, Entry { value, weight, rows: 1.0 });
+                }
+            }
+            end -= rows;
+        }
+        for (&node, mass) in self.entries.iter().zip(later) {
+            masses[node as usize] = log_add(masses[node as usize], mass);
+        }
     }
 
     /// Passes the `masses` of the exits back to the entries, and gives the predictions with theirs.

@@ -3,11 +3,14 @@
 //! An edge is added only once every edge into its parent is there, so the reverse of their order is a topological one.
 //! The part of a node's weight that no edge accounts for came from runs that had predicted nothing.
 
+use std::collections::BTreeMap;
+
 use rand::RngExt;
 use rustc_hash::FxHashMap;
 
-use super::ledger::Slot;
+use super::ledger::{Entry, Slot};
 use super::stretch::{Band, Stretch};
+use crate::math::{log_add, log_row_products};
 use crate::random::Rng;
 use crate::value::Value;
 
@@ -260,6 +263,44 @@ impl Trellis {
             }
         }
         (of_notes, bands)
+    }
+
+    /// As [`Trellis::smooth`] but in logs, which is slower and loses no outcome. It gives the possible ones by slot.
+    pub fn smooth_logs(&self) -> BTreeMap<Slot, Vec<Entry>> {
+        let mut slots: BTreeMap<Slot, Vec<Entry>> = BTreeMap::new();
+        let mut note = |slot: Slot, entry: Entry| {
+            if entry.weight > f64::NEG_INFINITY {
+                slots.entry(slot).or_default().push(entry);
+            }
+        };
+        let mut masses = vec![f64::NEG_INFINITY; self.totals.len()];
+        masses[END as usize] = 0.0;
+        let per_weight = |masses: &[f64], node: Node| masses[node as usize] - self.totals[node as usize].max(f64::MIN);
+        for part in self.backward() {
+            match part {
+                Part::Edge(edge, notes) => {
+                    let weight = edge.log_weight + per_weight(&masses, edge.child);
+                    masses[edge.parent as usize] = log_add(masses[edge.parent as usize], weight);
+                    for &Note { slot, value, rows, .. } in &self.notes[notes] {
+                        note(slot, Entry { value, weight, rows: rows.into() });
+                    }
+                }
+                Part::Stretch(number) => {
+                    self.stretches[number].smooth_logs(&self.probabilities, &mut masses, &mut note)
+                }
+                Part::Fan(fan) => {
+                    let children = self.children[fan.children.clone()].iter();
+                    let ratios: Vec<f64> = children.map(|&child| fan.log_scale + per_weight(&masses, child)).collect();
+                    let members = &self.members[fan.members.clone()];
+                    let starts: Vec<usize> = members.iter().map(|member| member.probabilities as usize).collect();
+                    for (member, sum) in members.iter().zip(log_row_products(&self.probabilities, &starts, &ratios)) {
+                        let parent = member.parent as usize;
+                        masses[parent] = log_add(masses[parent], member.weight.ln() + sum);
+                    }
+                }
+            }
+        }
+        slots
     }
 
     /// The notes along each of `count` independent runs from the posterior, in the order of the run.
