@@ -49,6 +49,9 @@ pub enum FaultKind {
     /// A built-in met a lazy sequence. The VM forces it and calls again, so users never see this.
     #[doc(hidden)]
     Unforced,
+    /// A run that keeps no order in its maps has listed one. The model runs again with orders, so users never see this.
+    #[doc(hidden)]
+    Unordered,
 }
 
 impl Fault {
@@ -66,6 +69,10 @@ impl Fault {
 
     pub(crate) fn unforced() -> Fault {
         Fault::of_kind(FaultKind::Unforced, String::new())
+    }
+
+    pub(crate) fn unordered() -> Fault {
+        Fault::of_kind(FaultKind::Unordered, "the order of this map was not kept")
     }
 
     pub(crate) fn interrupted() -> Fault {

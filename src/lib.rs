@@ -24,7 +24,7 @@ mod waiting;
 
 pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Probabilities, Summary, Watcher};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
-pub use datum::{Datum, Opaque, Symbol};
+pub use datum::{Datum, Entries, Opaque, Symbol};
 pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };

@@ -105,14 +105,18 @@ impl Fingerprints {
     #[inline]
     fn of(&mut self, value: &Datum) -> Fingerprint {
         match value {
-            Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => self.of_parts(items, items.iter()),
-            Datum::Map(entries) => self.of_parts(entries, entries.iter().flat_map(|(key, value)| [key, value])),
+            Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
+                self.of_parts(items, Arc::strong_count(items) > 1, items.iter())
+            }
+            Datum::Map(entries) => {
+                self.of_parts(entries, entries.is_shared(), entries.iter().flat_map(|(key, value)| [key, value]))
+            }
             _ => Fingerprint { hash: FxBuildHasher.hash_one(value), holds_double: matches!(value, Datum::Float(_)) },
         }
     }
 
-    fn of_parts<'a, T>(&mut self, whole: &Arc<[T]>, parts: impl Iterator<Item = &'a Datum>) -> Fingerprint {
-        let address = (Arc::strong_count(whole) > 1).then(|| whole.as_ptr().cast());
+    fn of_parts<'a, T>(&mut self, whole: &[T], is_shared: bool, parts: impl Iterator<Item = &'a Datum>) -> Fingerprint {
+        let address = is_shared.then(|| whole.as_ptr().cast());
         if let Some(&known) = address.and_then(|address| self.0.get(&address)) {
             return known;
         }

@@ -45,13 +45,15 @@ pub enum Values {
 }
 
 impl Values {
-    /// Each distinct value, in order, with the log of its probability.
+    /// Each distinct value, in order, with the log of its probability. A program may go on to list a map, so equal
+    /// ones that were written in different orders stay apart.
     pub(crate) fn log_probabilities(self) -> Vec<(Datum, f64)> {
-        let mut totals: IndexMap<Datum, f64, FxBuildHasher> = IndexMap::default();
+        let mut totals: IndexMap<(Datum, Vec<u32>), f64, FxBuildHasher> = IndexMap::default();
         let are_logs = matches!(self, Values::Logs { .. });
-        let add = |(value, weight)| {
+        let add = |(value, weight): (Datum, f64)| {
+            let orders = value.key_orders();
             let combine = |total: &mut f64| *total = if are_logs { log_add(*total, weight) } else { *total + weight };
-            totals.entry(value).and_modify(combine).or_insert(weight);
+            totals.entry((value, orders)).and_modify(combine).or_insert(weight);
         };
         match self {
             Values::Weighted { values, .. } | Values::Logs { values, .. } => values.into_iter().for_each(add),
@@ -63,6 +65,6 @@ impl Values {
         totals.sort_keys();
         let logs: Vec<f64> = totals.values().map(|&total| if are_logs { total } else { total.ln() }).collect();
         let log_whole = log_sum_exp(&logs);
-        totals.into_keys().zip(logs).map(|(value, log)| (value, log - log_whole)).collect()
+        totals.into_keys().zip(logs).map(|((value, _), log)| (value, log - log_whole)).collect()
     }
 }

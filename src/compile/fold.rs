@@ -133,12 +133,19 @@ impl Emitter<'_, '_> {
         let (entries, []) = arguments.as_chunks::<2>() else { return None };
         let mut entries =
             entries.iter().map(|entry| Some((self.constant_of(&entry[0])?, entry))).collect::<Option<Vec<_>>>()?;
+        let newest_first: Vec<_> = entries.iter().rev().map(|entry| entry.0).collect();
         let heap = self.compilation.world.heap();
         entries.sort_by(|a, b| heap.order(a.0, b.0));
         if entries.len() > FLAT || entries.windows(2).any(|pair| heap.equal(pair[0].0, pair[1].0)) {
             return None;
         }
-        Some(self.collection(Tag::Map, entries.into_iter().flat_map(|entry| entry.1.clone()).collect(), origin))
+        let cells: Vec<_> = entries.into_iter().flat_map(|entry| entry.1.clone()).collect();
+        let mut operands = slots(&cells);
+        if self.compilation.recipe.keeps_order && newest_first.len() > 1 {
+            let trailer = self.compilation.world.constant(|heap| heap.list(&newest_first));
+            operands.push(self.constant(trailer).slot);
+        }
+        Some(self.value(Kind::Build(Tag::Map), &operands, origin).shaped(Shape::Collection { tag: Tag::Map, cells }))
     }
 
     pub fn collection(&mut self, tag: Tag, cells: Vec<Known>, origin: &Arc<Origin>) -> Known {

@@ -24,13 +24,15 @@ pub struct Recipe {
     pub only: Vec<Datum>,
     /// Whether each `observe` draws its value and reports it.
     pub simulating: bool,
+    /// Whether maps remember the order of their keys. If not, a run that lists one fails: see `value/key_order.rs`.
+    pub keeps_order: bool,
 }
 
 impl Recipe {
     /// Whether the two make the same code of one call.
     pub fn compiles_as(&self, other: &Recipe) -> bool {
-        (self.inlining, self.memo, self.simulating, &self.only)
-            == (other.inlining, other.memo, other.simulating, &other.only)
+        (self.inlining, self.memo, self.simulating, self.keeps_order, &self.only)
+            == (other.inlining, other.memo, other.simulating, other.keeps_order, &other.only)
     }
 }
 
@@ -58,6 +60,8 @@ pub struct Program {
     pub instructions: Vec<Instruction>,
     pub functions: Vec<Function>,
     pub constants: Vec<Value>,
+    /// As in the recipe.
+    pub keeps_order: bool,
     /// For each lambda that can be called dynamically, its source and the function of each arity.
     lambdas: Vec<Option<(Arc<Lambda>, Vec<usize>)>>,
     helpers: Vec<(Helper, Value)>,
@@ -129,10 +133,13 @@ impl Program {
                 loops_of_entry.push(head..pc + 1);
             }
         }
+        let (keeps_order, constants) = (compilation.recipe.keeps_order, compilation.constants.iter());
+        let constants: Vec<_> = constants.map(|constant| constant.value()).collect();
         Program {
+            keeps_order,
             loops_of_entry,
             live: instructions.iter().map(|_| Default::default()).collect(),
-            constants: compilation.constants.iter().map(|constant| constant.value()).collect(),
+            constants: if keeps_order { constants } else { compilation.world.without_orders(&constants) },
             helpers: compilation.helpers,
             instructions,
             functions,

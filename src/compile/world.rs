@@ -46,6 +46,16 @@ impl World {
         self.constant(|heap| heap.vector(&items))
     }
 
+    /// `constants` with no order in their maps, so that each is one state with the equal map that a run builds.
+    pub(super) fn without_orders(&mut self, constants: &[Value]) -> Vec<Value> {
+        let mut done = Default::default();
+        let all = self.constant(|heap| {
+            let stripped: Vec<_> = constants.iter().map(|&constant| heap.without_orders(constant, &mut done)).collect();
+            heap.list(&stripped)
+        });
+        self.heap().cells(all).to_vec()
+    }
+
     /// The closure of a lambda that captures nothing.
     pub fn function(&mut self, lambda: &Arc<Lambda>) -> Value {
         let number = self.number(lambda);

@@ -65,7 +65,6 @@ struct Column {
 
 /// Turns the rows of one table into maps.
 pub struct Columns {
-    /// Sorted by key, as a map's entries are.
     columns: Vec<Column>,
     delimiter: u8,
     /// Whether some number surely has a decimal point, and whether some surely has a decimal comma.
@@ -81,8 +80,7 @@ impl Columns {
             let (census, gap, denial, doubtful_point, doubtful_comma) = Default::default();
             Some(Column { key: (*key)?, index, census, gap, denial, doubtful_point, doubtful_comma })
         };
-        let mut columns: Vec<_> = table.keys.iter().enumerate().filter_map(column).collect();
-        columns.sort_by_key(|column| column.key);
+        let columns = table.keys.iter().enumerate().filter_map(column).collect();
         Columns { columns, delimiter: table.delimiter, points: false, commas: false, labels: FxHashSet::default() }
     }
 

@@ -139,10 +139,10 @@ impl<'de> Visitor<'de> for AnyValue {
         while let Some((key, Json(value))) = object.next_entry::<String, _>()? {
             entries.push((Datum::keyword(&key), value));
         }
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        match entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            Some(pair) => Err(Error::custom(format!("the object that ends here has the key {} twice", pair[0].0))),
-            None => Ok(Datum::Map(entries.into())),
+        let mut seen = rustc_hash::FxHashSet::default();
+        match entries.iter().find(|(key, _)| !seen.insert(key)) {
+            Some((key, _)) => Err(Error::custom(format!("the object that ends here has the key {key} twice"))),
+            None => Ok(Datum::map(entries)),
         }
     }
 }

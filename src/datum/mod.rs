@@ -1,5 +1,6 @@
 //! Owned values: what programs are given and what answers hold.
 
+mod entries;
 mod from_serde;
 mod order;
 mod print;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use num_rational::BigRational;
 use num_traits::ToPrimitive;
 
+pub use entries::Entries;
 pub(crate) use order::{Rank, order_numbers};
 pub use symbol::Symbol;
 pub(crate) use symbol::symbol;
@@ -44,8 +46,8 @@ pub enum Datum {
     List(Arc<[Datum]>),
     /// A vector.
     Vector(Arc<[Datum]>),
-    /// A map, sorted by its distinct keys. [`Datum::map`] builds one.
-    Map(Arc<[(Datum, Datum)]>),
+    /// A map. [`Datum::map`] builds one.
+    Map(Entries),
     /// A set, sorted and distinct. [`Datum::set`] builds one.
     Set(Arc<[Datum]>),
     /// A function, distribution, process or policy.
@@ -75,18 +77,9 @@ impl Datum {
         Datum::Vector(items.into_iter().collect())
     }
 
-    /// A map of `entries`. The last of equal keys wins.
+    /// A map of `entries`, which a program lists in this order. The last of equal keys wins.
     pub fn map(entries: impl IntoIterator<Item = (Datum, Datum)>) -> Datum {
-        let mut entries: Vec<_> = entries.into_iter().collect();
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        entries.dedup_by(|later, kept| {
-            let repeated = later.0 == kept.0;
-            if repeated {
-                std::mem::swap(&mut later.1, &mut kept.1);
-            }
-            repeated
-        });
-        Datum::Map(entries.into())
+        Datum::Map(entries.into_iter().collect())
     }
 
     /// A set of `members`.

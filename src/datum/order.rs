@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 
 use num_rational::BigRational;
 use ordered_float::OrderedFloat;
@@ -60,8 +59,8 @@ impl Datum {
 }
 
 /// Shorter first, as Clojure sorts vectors.
-fn order_parts<T: Ord>(a: &Arc<[T]>, b: &Arc<[T]>) -> Ordering {
-    if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.len().cmp(&b.len()).then_with(|| a.cmp(b)) }
+fn order_parts<T: Ord>(a: &[T], b: &[T]) -> Ordering {
+    if std::ptr::eq(a, b) { Ordering::Equal } else { a.len().cmp(&b.len()).then_with(|| a.cmp(b)) }
 }
 
 impl Ord for Datum {

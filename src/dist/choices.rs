@@ -84,7 +84,9 @@ fn tabulate(
     collection: Value,
     read: impl Fn(&mut Heap, Value) -> Result<(Value, Option<Value>)>,
 ) -> Result<Value> {
-    let mut left = heap.sequence(collection)?;
+    // The order of a map's entries means nothing to their distribution.
+    let items = if collection.is_map() { heap.as_sorted(collection) } else { collection };
+    let mut left = heap.sequence(items)?;
     heap.reserve(heap.length(left).ok_or_else(|| heap.uncounted(left))?.saturating_mul(3))?;
     let start = family.open(heap, &[collection]);
     let mut total = 0.0;

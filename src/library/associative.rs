@@ -36,7 +36,7 @@ fn get_from_other(cx: &mut Context, holder: Value, key: Value) -> Option<Value> 
 #[inline(always)]
 fn assoc(cx: &mut Context, collection: Value, key: Value, value: Value) -> Result<Value> {
     match collection.tag() {
-        Tag::Map | Tag::BigMap => forced(cx, key).map(|key| cx.heap.map_insert(collection, key, value)),
+        Tag::Map | Tag::BigMap => forced(cx, key).map(|key| cx.heap.map_assoc(collection, key, value)),
         Tag::Nil => forced(cx, key).map(|key| cx.heap.map_insert(Value::EMPTY_MAP, key, value)),
         Tag::Vector | Tag::BigVector => match (index(key), cx.heap.vector_count(collection)) {
             (Some(index), count) if index < count => Ok(cx.heap.vector_set(collection, index, value)),
@@ -81,7 +81,7 @@ pub fn assoc_in(cx: &mut Context, collection: Value, path: &[Value], value: Valu
 /// The keys and values of a map, a record or nil in turn, or of a sequence of entries.
 fn entries(heap: &mut Heap, map: Value) -> Result<Items> {
     if map.is_map() {
-        return Ok(heap.entries(map));
+        return heap.listed_entries(map);
     }
     let no_map = |heap: &Heap| heap.wrong("a map", map);
     let pairs = if map.is_number() { Err(no_map(heap)) } else { heap.items(map) }?;
@@ -92,11 +92,6 @@ fn entries(heap: &mut Heap, map: Value) -> Result<Items> {
 
 /// The keys of `map` if `side` is 0, and its values if it is 1.
 fn column(heap: &mut Heap, map: Value, side: usize) -> Result<Value> {
-    let start = heap.top();
-    if map.is(Tag::Map) {
-        (side..map.width()).step_by(2).for_each(|cell| heap.push(heap.cells(map)[cell]));
-        return Ok(if map.width() == 0 { Value::NIL } else { heap.finish(Tag::List, start) });
-    }
     let cells: Scratch = entries(heap, map)?.iter().copied().skip(side).step_by(2).collect();
     heap.reserve(cells.len())?;
     Ok(if cells.is_empty() { Value::NIL } else { heap.list(&cells) })
@@ -218,8 +213,8 @@ builtins! {
         if map.is_map() || map.is_nil() { without(cx, map, keys) } else { Err(cx.heap.wrong("a map", map).argument(0)) }
     }
 
-    /// The keys of a map, in the order of `vals`, or nil if there are none.
-    #[example("(keys {:a 1 :b 2})" => "(:a :b)")]
+    /// The keys of a map, in the order in which they were written or added, or nil if there are none.
+    #[example("(keys {:b 1 :a 2})" => "(:b :a)")]
     Pure "keys"(cx, map: Value) [inspects: inspects::SURFACES] { column(&mut cx.heap, map, 0) }
 
     /// The values of a map, in the order of `keys`, or nil if there are none.

@@ -54,7 +54,6 @@ const ALIASES: &[(&str, &str)] = &[
     ("double?", "float?"),
     ("list?", "seq?"),
     ("array-map", "hash-map"),
-    ("sorted-map", "hash-map"),
     ("sorted-set", "hash-set"),
     ("conj!", "conj"),
     ("assoc!", "assoc"),

@@ -41,30 +41,33 @@ pub fn extend_table(cx: &mut Context, table: Value, cells: &[Value]) -> Result<V
     if added <= 2 || added * INSERTION_COST < kept {
         heap.reserve(added * INSERTION_COST * 4)?;
         return Ok(cells.chunks(stride).fold(table, |table, entry| match *entry {
-            [key, value] => heap.map_insert(table, key, value),
+            [key, value] => heap.map_assoc(table, key, value),
             _ => heap.set_insert(table, entry[0]),
         }));
     }
     heap.reserve((added + kept) * stride * 2)?;
     cx.steps += ((added + kept) * (added + kept).ilog2() as usize) as u64;
-    let build = if table.is_map() { Heap::map } else { Heap::set };
+    if table.is_map() {
+        return Ok(heap.map_extended(table, cells));
+    }
     if kept == 0 {
-        return Ok(build(heap, cells));
+        return Ok(heap.set(cells));
     }
     let mut all = heap.entries(table);
     all.extend_from_slice(cells);
-    Ok(build(heap, &all))
+    Ok(heap.set(&all))
 }
 
-/// Adds the keys and values of what a map can `conj`: a pair, a map, a sequence of pairs, or nil.
-fn append_entries(heap: &mut Heap, item: Value, cells: &mut Scratch) -> Result<()> {
+/// Adds the keys and values of what `map` can `conj`: a pair, a map, a sequence of pairs, or nil.
+fn append_entries(heap: &mut Heap, map: Value, item: Value, cells: &mut Scratch) -> Result<()> {
     let is_pair = |pair: Value| pair.is(Tag::Vector) && pair.width() == 2;
     let no_pair = |heap: &Heap| heap.wrong("a [key value] vector to add to a map", item);
-    if is_pair(item) || item.is(Tag::Map) {
+    if is_pair(item) {
         cells.extend_from_slice(heap.cells(item));
     } else if item.is_map() {
         heap.reserve(cells.len() + item.entry_count() * 2)?;
-        cells.extend_from_slice(&heap.entries(item));
+        let added = if heap.has_written_order(map) { heap.listed_entries(item)? } else { heap.entries_in_order(item) };
+        cells.extend_from_slice(&added);
     } else if item.is_seq() {
         for pair in Whole::of(heap, item)?.items(heap)? {
             cells.extend_from_slice(if is_pair(pair) { heap.cells(pair) } else { return Err(no_pair(heap)) });
@@ -85,7 +88,7 @@ pub fn conj(cx: &mut Context, collection: Value, items: &[Value]) -> Result<Valu
         (Tag::Set | Tag::BigSet, _) => extend_table(cx, collection, items),
         (Tag::Map | Tag::BigMap, _) => {
             let mut cells = Scratch::new();
-            items.iter().try_for_each(|&item| append_entries(&mut cx.heap, item, &mut cells))?;
+            items.iter().try_for_each(|&item| append_entries(&mut cx.heap, collection, item, &mut cells))?;
             extend_table(cx, collection, &cells)
         }
         _ if collection.is_seq() || collection.is_nil() => {
@@ -105,13 +108,16 @@ fn into(cx: &mut Context, collection: Value, from: Whole) -> Result<Value> {
 
 /// The map of keys and values in turn.
 pub fn map_of(cx: &mut Context, cells: &[Value]) -> Result<Value> {
+    check_entries(cx, cells).map(|()| cx.heap.map(cells))
+}
+
+fn check_entries(cx: &Context, cells: &[Value]) -> Result<()> {
     if !cells.len().is_multiple_of(2) {
         let key = cx.heap.describe(cells[cells.len() - 1]);
         return Err(Fault::new(format!("needs a value for each key, but {key} has none")));
     }
     all_forced(cx, cells.iter().step_by(2))?;
-    cx.heap.reserve(cells.len() * 2)?;
-    Ok(cx.heap.map(cells))
+    cx.heap.reserve(cells.len() * 2)
 }
 
 fn inspects_conj(arguments: &[Value], index: usize) -> Strictness {
@@ -120,6 +126,10 @@ fn inspects_conj(arguments: &[Value], index: usize) -> Strictness {
         0 => Strictness::Shallow,
         _ => Strictness::Lazy,
     }
+}
+
+fn inspects_entries(_: &[Value], index: usize) -> Strictness {
+    if index.is_multiple_of(2) { Strictness::Deep } else { Strictness::Lazy }
 }
 
 builtins! {
@@ -165,13 +175,16 @@ builtins! {
         Whole::of(&mut cx.heap, coll).and_then(|members| into(cx, Value::EMPTY_SET, members))
     }
 
-    /// A map of keys and values, given in turn. Every map lists its entries in the sorted order of their keys.
-    #[example("(hash-map :b 2 :a 1)" => "{:a 1, :b 2}")]
-    Pure "hash-map"(cx, keys_and_values: &[Value]) [
-        cost: Cost::Small,
-        inspects: |_, index| if index.is_multiple_of(2) { Strictness::Deep } else { Strictness::Lazy }
-    ] {
+    /// A map of keys and values, given in turn. It lists its entries in that order, but prints them sorted.
+    #[example("(let [m (hash-map :b 2 :a 1)] [m (vals m)])" => "[{:a 1, :b 2} (2 1)]")]
+    Pure "hash-map"(cx, keys_and_values: &[Value]) [cost: Cost::Small, inspects: inspects_entries] {
         map_of(cx, keys_and_values)
+    }
+
+    /// A map that lists its entries in the sorted order of their keys, whatever is added to it.
+    #[example("(keys (assoc (sorted-map :c 3 :b 2) :a 1))" => "(:a :b :c)")]
+    Pure "sorted-map"(cx, keys_and_values: &[Value]) [cost: Cost::Small, inspects: inspects_entries] {
+        check_entries(cx, keys_and_values).map(|()| cx.heap.sorted_map(keys_and_values))
     }
 
     /// A map from each key to the value in the same place, as far as both last.
@@ -222,9 +235,10 @@ builtins! {
 
     /// An empty collection of the kind of `coll`, or nil if it is no collection.
     #[example("(empty [1 2])" => "[]")]
-    Total "empty"(_, coll: Value) {
+    Total "empty"(cx, coll: Value) {
         Ok(match coll.tag() {
             Tag::Vector | Tag::BigVector => Value::EMPTY_VECTOR,
+            Tag::Map | Tag::BigMap if cx.heap.is_sorted_map(coll) => cx.heap.sorted_map(&[]),
             Tag::Map | Tag::BigMap => Value::EMPTY_MAP,
             Tag::Set | Tag::BigSet => Value::EMPTY_SET,
             _ if coll.is_seq() => Value::EMPTY_LIST,

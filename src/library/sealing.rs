@@ -42,7 +42,7 @@ impl Sealer {
     fn rebuild(&mut self, heap: &mut Heap, value: Value) -> Value {
         let mut parts = match value.tag() {
             Tag::Cell if value.bits() >= self.first => heap.lookup(self.cells, value).into_iter().collect(),
-            _ if value.is_map() || value.is_set() => heap.entries(value),
+            _ if value.is_map() || value.is_set() => heap.entries_in_order(value),
             _ if value.is_compound() => Items::from_slice(heap.cells(value)),
             _ => Items::new(),
         };
@@ -50,6 +50,7 @@ impl Sealer {
         match value.tag() {
             _ if parts.is_empty() => value,
             Tag::Cell => heap.alloc(Tag::Node, &parts),
+            _ if heap.is_sorted_map(value) => heap.sorted_map(&parts),
             _ if value.is_map() => heap.map(&parts),
             _ if value.is_set() => heap.set(&parts),
             _ => heap.rebuilt(value, &parts),

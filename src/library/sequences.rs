@@ -26,15 +26,6 @@ fn rest(heap: &Heap, sequence: Value) -> Result<Value> {
     Ok(heap.split(sequence)?.map_or(Value::EMPTY_LIST, |(_, rest)| rest))
 }
 
-/// The flat part of a map or set that starts with its least key. Finding it spares listing and sorting them all.
-fn least_leaf(heap: &Heap, table: Value) -> Option<Value> {
-    if table.is(Tag::Map) || table.is(Tag::Set) {
-        return (table.width() > 0).then_some(table);
-    }
-    let leaves = heap.cells(table).iter().filter_map(|&child| least_leaf(heap, child));
-    leaves.min_by(|&a, &b| heap.order(heap.cells(a)[0], heap.cells(b)[0]))
-}
-
 /// The character at `index` of a string.
 pub fn letter_at(cx: &mut Context, string: Value, index: usize) -> Option<Value> {
     cx.steps += string.width() as u64;
@@ -175,9 +166,12 @@ builtins! {
             return first(&cx.heap, sequence).map(Option::unwrap_or_default);
         }
         cx.steps += coll.entry_count() as u64 / 4;
-        Ok(match least_leaf(&cx.heap, coll).map(|leaf| cx.heap.cells(leaf)) {
-            Some(&[key, value, ..]) if coll.is_map() => cx.heap.vector(&[key, value]),
-            members => members.map_or(Value::NIL, |members| members[0]),
+        if coll.is_set() {
+            return Ok(cx.heap.least_entry(coll).map_or(Value::NIL, |entry| entry[0]));
+        }
+        Ok(match cx.heap.first_entry(coll)? {
+            Some(&[key, value]) => cx.heap.vector(&[key, value]),
+            _ => Value::NIL,
         })
     }
 

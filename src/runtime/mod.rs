@@ -4,6 +4,7 @@ mod decisions;
 mod doubts;
 mod model;
 mod queries;
+mod second_try;
 mod service;
 mod settings;
 
@@ -146,7 +147,9 @@ impl Runtime {
 
     /// Compiles the call of `query` on `argument`, against the globals as they stand.
     pub fn prepare(&mut self, query: Value, argument: Value, options: &Options) -> Result<Model> {
-        let recipe = recipe(self.library(symbol!("%run"))?, &[query, argument], options);
+        let mut recipe = recipe(self.library(symbol!("%run"))?, &[query, argument], options);
+        // A stream cannot be read again, so its model gets no first try without the orders of maps.
+        recipe.keeps_order = self.shared.stream.is_some();
         let state = self.state_for_queries();
         let code = Executable::compile(&mut self.world, &recipe)?;
         Ok(Model::new(self.world.clone(), recipe, code, state, self.shared.clone()))
@@ -166,5 +169,6 @@ fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
         memo: options.allows(Shortcut::Memo),
         only,
         simulating: false,
+        keeps_order: true,
     }
 }

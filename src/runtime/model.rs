@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use super::Setting;
+use super::second_try::TakesOnce;
 use super::service::{Shared, Stage};
 use crate::answer::{Answer, Watcher};
 use crate::compile::{Recipe, World};
 use crate::datum::Datum;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{self, Driver, Job, Report};
 use crate::library::RunState;
 use crate::options::Options;
@@ -33,13 +34,23 @@ impl Model {
 
     /// Runs the backend that `options` names.
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
-        let (started, mut report) = (Instant::now(), Report::default());
-        self.with_job(options, watcher, false, |job, stage| {
-            infer::run(job, &mut report)?;
-            report.answer.exact &= stage.is_exact();
-            report.answer.warnings.extend(stage.doubts.warnings());
-            Ok(())
-        })?;
+        let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
+        let attempt = |keeps_order| {
+            self.with_job(Recipe { keeps_order, ..self.recipe(options) }, options, watcher, |job, stage| {
+                let mut report = Report::default();
+                infer::run(job, &mut report)?;
+                report.answer.exact &= stage.is_exact();
+                report.answer.warnings.extend(stage.doubts.warnings());
+                Ok(report)
+            })
+        };
+        let mut report = match attempt(self.recipe.keeps_order) {
+            Err(fault) if fault.kind == FaultKind::Unordered => {
+                watcher.start_again();
+                attempt(true)
+            }
+            outcome => outcome,
+        }?;
         report.finish(options, watcher);
         let mut answer = report.answer;
         answer.seed = options.seed;
@@ -70,22 +81,26 @@ impl Model {
             let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
             Err(furthest.fault(&verdict, "only `observe` draws its value in a simulation"))
         };
-        Ok(self.with_job(options, watcher, true, simulate)?.predictions)
+        let recipe = Recipe { simulating: true, ..self.recipe(options) };
+        Ok(self.with_job(recipe, options, watcher, simulate)?.predictions)
     }
 
     /// Lends `backend` a [`Driver`], through which it starts and resumes runs as the built-in backends do.
     pub fn drive<T>(&self, options: &Options, backend: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
-        self.with_job(options, &(), false, |job, _| backend(&mut Driver::new(job)))
+        self.with_job(self.recipe(options), options, &(), |job, _| backend(&mut Driver::new(job)))
+    }
+
+    fn recipe(&self, options: &Options) -> Recipe {
+        super::recipe(self.recipe.function, &self.recipe.arguments, options)
     }
 
     fn with_job<T>(
         &self,
+        recipe: Recipe,
         options: &Options,
         watcher: &dyn Watcher,
-        simulating: bool,
         work: impl FnOnce(&Job, &Stage) -> Result<T>,
     ) -> Result<T> {
-        let recipe = Recipe { simulating, ..super::recipe(self.recipe.function, &self.recipe.arguments, options) };
         let mut recompiled = None;
         if !recipe.compiles_as(&self.recipe) {
             let mut world = self.world.clone();

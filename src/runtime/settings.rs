@@ -32,7 +32,7 @@ impl Settings {
     pub fn read(map: &Datum, options: Options, lenient: bool) -> Result<Settings> {
         let mut settings = Settings { options, seed: None, substitution: None };
         let entries = match map {
-            Datum::Map(entries) => entries.as_ref(),
+            Datum::Map(entries) => &entries[..],
             Datum::Nil => &[],
             _ => return Err(Fault::new(format!("needs its options as a map, but got {map}"))),
         };

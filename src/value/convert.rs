@@ -107,7 +107,7 @@ impl Heap<'_> {
             let members = self.entries(value).into_iter().take(most).map(part).collect::<Result<Vec<_>>>()?;
             Datum::set(members.into_iter().chain((value.entry_count() > most).then(more)))
         } else if value.is_map() {
-            let cells = self.entries(value);
+            let cells = self.entries_in_order(value);
             let entries = cells.chunks(2).take(most).map(|entry| Ok((part(entry[0])?, part(entry[1])?)));
             let entries = entries.collect::<Result<Vec<_>>>()?;
             Datum::map(entries.into_iter().chain((value.entry_count() > most).then(|| (more(), more()))))
@@ -174,7 +174,7 @@ impl Heap<'_> {
             Datum::List(items) => self.adopt_all(items.iter(), Heap::list),
             Datum::Vector(items) => self.adopt_all(items.iter(), Heap::vector),
             Datum::Set(members) => self.adopt_all(members.iter(), Heap::set),
-            Datum::Map(entries) => self.adopt_all(entries.iter().flat_map(|(key, value)| [key, value]), Heap::map),
+            Datum::Map(entries) => self.adopt_all(entries.in_order().flat_map(|(key, value)| [key, value]), Heap::map),
             Datum::Opaque(opaque) => {
                 self.unpack(&Parcel { cells: opaque.words.chunks(2).map(|cell| Identity(cell[0], cell[1])).collect() })
             }

@@ -17,6 +17,8 @@ pub struct Heap<'a> {
     pub(super) store: &'a Store,
     /// The most cells that the nursery may hold.
     room: usize,
+    /// Whether the maps that are built here remember the order of their keys.
+    pub keeps_order: bool,
 }
 
 impl<'a> Heap<'a> {
@@ -24,7 +26,7 @@ impl<'a> Heap<'a> {
     pub fn new(constants: &'a Store, store: &'a Store, young: Vec<Value>, max_memory: usize) -> Heap<'a> {
         // Collecting a nursery takes a copy of it and a table that may be twice as large. Offsets have 32 bits.
         let room = (max_memory / size_of::<Value>() / 4).min(u32::MAX as usize / 2);
-        Heap { young, old: [&constants.cells, &store.cells], constants, store, room }
+        Heap { young, old: [&constants.cells, &store.cells], constants, store, room, keeps_order: true }
     }
 
     /// A heap with an empty nursery and no limit on it, for reading old values and for small jobs.

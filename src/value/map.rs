@@ -1,6 +1,6 @@
 //! Maps and sets: a sorted flat span while small, and above that a 16-way trie on the key's hash.
 //!
-//! The contents alone fix the shape, so the order of insertion never keeps two runs apart. Every listing is sorted.
+//! The contents alone fix the shape. A set lists its members sorted, and `key_order.rs` has the order of a map.
 
 use super::{FLAT, Heap, Items, STORED, Tag, Value};
 
@@ -50,7 +50,7 @@ impl Value {
 
 impl Heap<'_> {
     /// A map of `[key, value, ...]`. The last of equal keys wins.
-    pub fn map(&mut self, cells: &[Value]) -> Value {
+    pub(super) fn unordered_map(&mut self, cells: &[Value]) -> Value {
         self.table::<2>(Value::EMPTY_MAP, cells)
     }
 
@@ -164,7 +164,13 @@ impl Heap<'_> {
         self.lookup_any(table, key)
     }
 
-    fn lookup_any(&self, mut table: Value, key: Value) -> Option<Value> {
+    fn lookup_any(&self, table: Value, key: Value) -> Option<Value> {
+        self.entry(table, key)?.last().copied()
+    }
+
+    /// The key and value in a map, or the member in a set, for `key`.
+    #[inline]
+    pub(super) fn entry(&self, mut table: Value, key: Value) -> Option<&[Value]> {
         if table.is_trie() {
             let (hash, mut depth) = (self.hash(key), 0);
             while table.is_trie() {
@@ -172,13 +178,13 @@ impl Heap<'_> {
                 depth += 1;
             }
         }
-        self.position(table, key).map(|found| self.cells(table)[found + table.stride() - 1])
+        self.position(table, key).map(|found| &self.cells(table)[found..found + table.stride()])
     }
 
     /// The cell of `key` in a flat table.
     #[inline]
     fn position(&self, flat: Value, key: Value) -> Option<usize> {
-        let cells = self.cells(flat);
+        let cells = self.contents(flat);
         let mut cell = 0;
         while let Some(&candidate) = cells.get(cell) {
             if self.equal(key, candidate) {
@@ -189,7 +195,7 @@ impl Heap<'_> {
         None
     }
 
-    /// A map with `value` for `key`.
+    /// A map with `value` for `key`. It keeps up the order that it has, but only [`Heap::map_assoc`] starts one.
     #[inline]
     pub fn map_insert(&mut self, map: Value, key: Value, value: Value) -> Value {
         if map.is(Tag::Map)
@@ -198,7 +204,12 @@ impl Heap<'_> {
         {
             return self.with_cell(map, 2 * found + 1, value);
         }
-        self.insert(map, &[key, value], None, 0)
+        let changed = self.insert(map, &[key, value], None, 0);
+        if map.has_trailer() && changed.entry_count() > map.entry_count() {
+            self.note_added(changed, key)
+        } else {
+            changed
+        }
     }
 
     pub fn set_insert(&mut self, set: Value, member: Value) -> Value {
@@ -216,19 +227,26 @@ impl Heap<'_> {
         if let Some(found) = self.position(table, entry[0]) {
             return entry.get(1).map_or(table, |&value| self.with_cell(table, found + 1, value));
         }
-        let keys = self.cells(table).iter().step_by(entry.len());
+        let keys = self.contents(table).iter().step_by(entry.len());
         let place = keys.take_while(|&&key| self.order(key, entry[0]).is_lt()).count() * entry.len();
         let grown = self.spliced(table, place..place, entry);
         if grown.entry_count() <= flat_limit(depth) {
             return grown;
         }
-        let sorted = self.entries(grown);
-        self.arrange(grown, &sorted, depth)
+        self.rearranged(grown, depth)
+    }
+
+    /// `table` in the shape that its count now calls for.
+    fn rearranged(&mut self, table: Value, depth: u32) -> Value {
+        let sorted = self.entries(table);
+        let arranged = self.arrange(table, &sorted, depth);
+        self.trailer(table).map_or(arranged, |trailer| self.with_trailer(arranged, Some(trailer)))
     }
 
     /// A map or set without `key`.
     pub fn remove(&mut self, table: Value, key: Value) -> Value {
-        self.remove_below(table, key, 0)
+        let left = self.remove_below(table, key, 0);
+        if left.entry_count() < table.entry_count() { self.note_removed(left) } else { left }
     }
 
     fn remove_below(&mut self, table: Value, key: Value, depth: u32) -> Value {
@@ -244,8 +262,7 @@ impl Heap<'_> {
         if count > flat_limit(depth) {
             return shrunk;
         }
-        let sorted = self.entries(shrunk);
-        self.arrange(shrunk, &sorted, depth)
+        self.rearranged(shrunk, depth)
     }
 
     /// The `[key, value, ...]` of a map or the members of a set, sorted by key.
@@ -260,11 +277,20 @@ impl Heap<'_> {
         cells
     }
 
+    /// The entry or member with the least key. Finding it spares listing and sorting them all.
+    pub fn least_entry(&self, table: Value) -> Option<&[Value]> {
+        if !table.is_trie() {
+            return self.cells(table).get(..table.stride());
+        }
+        let entries = self.contents(table).iter().filter_map(|&child| self.least_entry(child));
+        entries.min_by(|a, b| self.order(a[0], b[0]))
+    }
+
     fn gather(&self, table: Value, cells: &mut Items) {
         if table.is_trie() {
-            self.cells(table).iter().for_each(|&child| self.gather(child, cells));
+            self.contents(table).iter().for_each(|&child| self.gather(child, cells));
         } else {
-            cells.extend_from_slice(self.cells(table));
+            cells.extend_from_slice(self.contents(table));
         }
     }
 }

@@ -8,6 +8,7 @@ mod collect;
 mod convert;
 mod heap;
 mod import;
+mod key_order;
 mod map;
 mod order;
 mod scalar;
@@ -89,9 +90,9 @@ tags! {
     Cycle,
     /// A sequence that only the prelude can force. It owns the cells.
     Lazy,
-    /// `[key, value, ...]`, sorted by key.
+    /// `[key, value, ...]`, sorted by key, and perhaps the trailer that `key_order.rs` describes.
     Map,
-    /// Sixteen maps, by a digit of the key's hash. The extra field is the count.
+    /// Sixteen maps, by a digit of the key's hash, and perhaps a trailer. The extra field is the count.
     BigMap,
     /// Sorted members.
     Set,

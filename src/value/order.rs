@@ -60,8 +60,9 @@ impl Heap<'_> {
     fn equal_parts(&self, a: Value, b: Value) -> bool {
         if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set | Tag::Str) {
             // Flat values of one kind are equal cell by cell, and most differ in an atom.
-            let pairs = || self.cells(a).iter().zip(self.cells(b));
-            if a.width() != b.width() || pairs().any(|(x, y)| x.is_atom() && !x.same(*y)) {
+            let (ours, theirs) = (self.contents(a), self.contents(b));
+            let pairs = || ours.iter().zip(theirs);
+            if ours.len() != theirs.len() || pairs().any(|(x, y)| x.is_atom() && !x.same(*y)) {
                 return false;
             }
             if pairs().all(|(x, y)| x.same(*y)) {
@@ -93,7 +94,7 @@ impl Heap<'_> {
             }
             Rank::Sequence => self.length(a).cmp(&self.length(b)).then_with(|| self.order_items(a, b, depth, ties)),
             Rank::Map | Rank::Set => a.entry_count().cmp(&b.entry_count()).then_with(|| match a.tag() {
-                Tag::Map | Tag::Set => self.order_cells(self.cells(a), self.cells(b), depth, ties),
+                Tag::Map | Tag::Set => self.order_cells(self.contents(a), self.contents(b), depth, ties),
                 _ => self.order_cells(&self.entries(a), &self.entries(b), depth, ties),
             }),
             Rank::Opaque => (a.tag(), a.extra()).cmp(&(b.tag(), b.extra())).then_with(|| match a.is_compound() {
@@ -185,7 +186,9 @@ impl Heap<'_> {
             Some(number) => std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, OrderedFloat(number)),
             None if rank == Rank::Sequence => self.walk(value).map_while(hash_of).fold(rank as u64, mix),
             // Equal maps and sets have one shape, so their cells are equal in turn.
-            None if value.is_compound() => self.cells(value).iter().copied().map_while(hash_of).fold(rank as u64, mix),
+            None if value.is_compound() => {
+                self.contents(value).iter().copied().map_while(hash_of).fold(rank as u64, mix)
+            }
             None => mix(value.head, value.bits),
         }
     }
@@ -206,7 +209,13 @@ impl Heap<'_> {
             Rank::Number => a.as_float() != Some(0.0) || a.same(b),
             Rank::Sequence if a.is_vector() != b.is_vector() => false,
             Rank::Sequence => all(&mut self.walk(a).zip(self.walk(b)).take(self.telling_items(a))),
-            _ => !a.is_compound() || all(&mut self.cells(a).iter().copied().zip(self.cells(b).iter().copied())),
+            // Where orders are kept, a listing tells equal maps apart.
+            Rank::Map if self.keeps_order => {
+                let (ours, theirs) = (self.entries_in_order(a), self.entries_in_order(b));
+                let pairs = || ours.iter().copied().zip(theirs.iter().copied());
+                pairs().step_by(2).all(|(a, b)| self.equal(a, b)) && all(&mut pairs())
+            }
+            _ => !a.is_compound() || all(&mut self.contents(a).iter().copied().zip(self.contents(b).iter().copied())),
         }
     }
 

@@ -89,7 +89,7 @@ impl Heap<'_> {
     fn listing(&mut self, collection: Value) -> Result<Value> {
         let items: Items = if collection.is_map() {
             self.reserve(collection.entry_count() * 3)?;
-            self.entries(collection).chunks(2).map(|entry| self.vector(entry)).collect()
+            self.listed_entries(collection)?.chunks(2).map(|entry| self.vector(entry)).collect()
         } else if collection.is_set() {
             self.entries(collection)
         } else if let Some(text) = self.text(collection) {

@@ -361,7 +361,7 @@ fn nth(heap: &Heap, of: Value, index: Value) -> Option<Value> {
 #[inline(always)]
 fn assoc(heap: &mut Heap, of: Value, key: Value, value: Value) -> Option<Value> {
     if of.is_map() && key.is_atom() {
-        return Some(heap.map_insert(of, key, value));
+        return Some(heap.map_assoc(of, key, value));
     }
     let index = usize::try_from(key.as_int()?).ok()?;
     (of.is_vector() && index < heap.vector_count(of)).then(|| heap.vector_set(of, index, value))

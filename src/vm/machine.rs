@@ -149,7 +149,7 @@ impl<'a> Machine<'a> {
     /// Each run starts in the state that `cx` has now. The nursery is collected when it has grown by `nursery_size`.
     pub fn new(
         code: &'a Executable,
-        cx: Context<'a>,
+        mut cx: Context<'a>,
         mut memory: Scratch,
         max_steps: u64,
         nursery_size: usize,
@@ -159,6 +159,7 @@ impl<'a> Machine<'a> {
             let mut slots = memory.stack.slots();
             code.program.constants.iter().rev().enumerate().for_each(|(position, &value)| slots.set(position, value));
         }
+        cx.heap.keeps_order = code.program.keeps_order;
         let mut machine = Machine {
             code,
             initial: cx.state,

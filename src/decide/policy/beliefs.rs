@@ -172,7 +172,7 @@ impl World for Beliefs {
         let numbers: Vec<f64> = numbers.collect::<Result<_>>()?;
         let mut solution = Solution::new(self.graph(), planning);
         solution.solve(self.graph(), &numbers).map_err(diverges)?;
-        Ok(Arc::new(Tables { beliefs: self.clone(), solution, weights: entries.clone() }))
+        Ok(Arc::new(Tables { beliefs: self.clone(), solution, weights: entries[..].into() }))
     }
 
     fn loss(&self, heap: &mut Heap, episodes: &Demonstrations, learning: &Learning) -> Result<Box<dyn Loss + '_>> {

@@ -214,11 +214,12 @@ fn least(known: Option<Vec<u32>>, counts: Vec<u32>) -> Vec<u32> {
 fn distinct_rows(heap: &Heap, entries: &[Entry]) -> f64 {
     let item = |mut value: Value, half: usize| {
         for _ in 0..8 {
-            if !value.is_compound() || value.width() == 0 {
+            if !value.is_compound() || heap.contents(value).is_empty() {
                 break;
             }
             let skip = usize::from(value.is(Tag::BigVector) || value.is(Tag::View));
-            value = heap.cells(value)[(skip + (value.width() - 1 - skip) * half / 2) | usize::from(value.is(Tag::Map))];
+            value = heap.cells(value)
+                [(skip + (heap.contents(value).len() - 1 - skip) * half / 2) | usize::from(value.is(Tag::Map))];
         }
         value
     };

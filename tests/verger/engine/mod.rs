@@ -8,6 +8,7 @@ mod generator;
 mod inner;
 mod leaps;
 mod limits;
+mod map_order;
 mod merging;
 mod paths;
 mod random_programs;
