@@ -106,6 +106,10 @@ impl Fault {
         self
     }
 
+    pub(crate) fn span_mut(&mut self) -> Option<&mut Span> {
+        self.0.span.as_mut()
+    }
+
     /// Sets the words under the span.
     pub fn label(mut self, label: impl Into<String>) -> Fault {
         self.0.label = Some(label.into());

@@ -11,22 +11,30 @@ pub struct Source {
     library: bool,
     /// The number of the line on which the text starts.
     first_line: usize,
+    /// The characters of that line that come before the text.
+    skipped_columns: usize,
 }
 
 impl Source {
     /// A text of the user's. Diagnostics call it `name`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Source> {
-        Arc::new(Source { name: name.into(), text: text.into(), library: false, first_line: 1 })
+        Arc::new(Source { name: name.into(), text: text.into(), library: false, first_line: 1, skipped_columns: 0 })
     }
 
     /// A part of the prelude, which diagnostics never point at.
     pub(crate) fn library(name: impl Into<String>, text: impl Into<String>) -> Arc<Source> {
-        Arc::new(Source { name: name.into(), text: text.into(), library: true, first_line: 1 })
+        Arc::new(Source { name: name.into(), text: text.into(), library: true, first_line: 1, skipped_columns: 0 })
     }
 
     /// A part of a stream that starts at line `number`, and whose earlier lines are gone.
     pub fn excerpt(name: impl Into<String>, line: impl Into<String>, number: usize) -> Arc<Source> {
-        Arc::new(Source { name: name.into(), text: line.into(), library: false, first_line: number })
+        Arc::new(Source {
+            name: name.into(),
+            text: line.into(),
+            library: false,
+            first_line: number,
+            skipped_columns: 0,
+        })
     }
 
     /// What diagnostics call this text.
@@ -73,13 +81,42 @@ impl Span {
 
     /// The line and the column, in characters, at which this starts. Both count from 1.
     pub fn line_and_column(&self) -> (usize, usize) {
-        let before = &self.source.text[..self.start as usize];
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        (before.matches('\n').count() + self.source.first_line, before[line_start..].chars().count() + 1)
+        let start = (self.source.first_line, self.source.skipped_columns + 1);
+        position_after(start, &self.source.text[..self.start as usize])
+    }
+
+    /// Moves spans of one source to excerpts of it, so that they no longer keep its text in memory.
+    pub(crate) fn excerpt_all(mut spans: Vec<&mut Span>) {
+        const MARGIN: usize = 256;
+        spans.sort_by_key(|span| span.start);
+        let (mut passed, mut position) = (0, (1, 1));
+        for span in spans {
+            let (range, text) = (span.range(), span.source.text());
+            let start = text.floor_char_boundary(range.start.saturating_sub(MARGIN));
+            let end = text.ceil_char_boundary(range.end + MARGIN);
+            position = position_after(position, &text[passed..start]);
+            passed = start;
+            let excerpt = Source {
+                name: span.source.name.clone(),
+                text: text[start..end].into(),
+                library: false,
+                first_line: position.0,
+                skipped_columns: position.1 - 1,
+            };
+            *span = Span::new(&Arc::new(excerpt), range.start - start..range.end - start);
+        }
     }
 
     pub(crate) fn is_library(&self) -> bool {
         self.source.library
+    }
+}
+
+/// The line and the column at the end of a `text` that starts at these.
+fn position_after((line, column): (usize, usize), text: &str) -> (usize, usize) {
+    match text.rsplit_once('\n') {
+        Some((_, last)) => (line + text.bytes().filter(|&byte| byte == b'\n').count(), 1 + last.chars().count()),
+        None => (line, column + text.chars().count()),
     }
 }
 

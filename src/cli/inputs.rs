@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use clap::{Args, ValueHint};
-use verger::data::{Data, Rows, read_source};
+use verger::data::{Rows, read_source};
 use verger::{Fault, Model, Options, Session, Source, TokenKind, tokens};
 
 use super::failure::{Failure, Outcome};
@@ -53,7 +53,7 @@ impl Inputs {
             if file == STDIN {
                 session.bind_rows(name, Rows::new("<stdin>", BufReader::new(Stdin::open())));
             } else {
-                session.bind_data(name, Data::read(Path::new(file))?);
+                session.bind_file(name, Path::new(file))?;
             }
         }
         for (name, expression) in &self.arg {
@@ -92,9 +92,9 @@ pub struct Compiled {
 impl Program {
     pub fn compile(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Compiled> {
         let source = read_source(&self.file)?;
-        let session = self.inputs.session(options, monitor)?;
+        let mut session = self.inputs.session(options, monitor)?;
         let start = Instant::now();
-        let model = session.compile(&source, self.query.as_deref())?;
+        let model = session.compile_and_clear(&source, self.query.as_deref())?;
         Ok(Compiled { model, named_files: self.files(&source), source, start, session })
     }
 

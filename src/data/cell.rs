@@ -3,6 +3,7 @@
 use num_rational::BigRational;
 
 use crate::datum::Datum;
+use crate::source::Source;
 
 /// The mark in a number, which a file must use in one way throughout.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,7 +74,7 @@ fn number(text: &str, delimiter: u8) -> Option<Cell> {
     ))
 }
 
-fn is_digits(text: &str) -> bool {
+pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
@@ -89,4 +90,44 @@ pub fn trimmed(field: &str) -> &str {
     let text = field.trim();
     let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
     unquoted.filter(|_| field.starts_with(' ')).map_or(text, str::trim)
+}
+
+/// Whether a spreadsheet would run `text` as a formula, unless an apostrophe guards it.
+pub fn is_formula(text: &str) -> bool {
+    text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r'])
+}
+
+/// `text` without the apostrophe that keeps it from being a formula.
+pub fn unguarded(text: &str) -> &str {
+    text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
+}
+
+/// The keyword, character, quoted string or collection that Verger prints as exactly `text`.
+pub fn printed(text: &str) -> Option<Datum> {
+    /// The reader takes hundreds of times the memory of its text.
+    const LONGEST: usize = 1 << 20;
+    if !text.starts_with([':', '\\', '"', '[', '(', '{', '#']) || text.len() > LONGEST {
+        return None;
+    }
+    let value = crate::syntax::read_datum(&Source::new("cell", text)).ok()?;
+    // Accountants write -12 as (12), and people put remarks in brackets.
+    let is_remark = matches!(&value, Datum::List(items) if items.len() == 1) || has_symbol(&value);
+    (!is_remark && value.to_string() == text).then_some(value)
+}
+
+fn has_symbol(value: &Datum) -> bool {
+    match value {
+        Datum::Symbol(_) => true,
+        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => items.iter().any(has_symbol),
+        Datum::Map(entries) => entries.iter().any(|(key, value)| has_symbol(key) || has_symbol(value)),
+        _ => false,
+    }
+}
+
+/// Whether `text` is read as itself when it stands in a cell, whatever else its column holds.
+pub fn is_plain_text(text: &str) -> bool {
+    let is_kept = text.trim() == text && unguarded(text) == text && !text.contains(char::is_control);
+    // A table of one column could take these for its delimiter or for a comment.
+    let is_one_cell = !text.contains(';') && !text.starts_with('#');
+    is_kept && is_one_cell && matches!(Cell::read(text, b','), Cell::Text) && printed(text).is_none()
 }

@@ -1,148 +1,187 @@
 //! JSON and JSON Lines.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use rustc_hash::FxBuildHasher;
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::Data;
-use super::columns::{Census, stray_fault};
+use super::budget::Budget;
+use super::census::{Census, Kind, stray_fault};
+use super::tape::{Shape, Writer};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
 
-pub fn read(source: &Arc<Source>) -> Result<Data> {
-    Ok(with_strays(source, value_in(source, 0..source.text().len())?))
+pub fn read(source: &Arc<Source>, budget: Budget) -> Result<Data> {
+    let mut reader = Reader::new(source, budget);
+    reader.value_in(0..source.text().len(), 0)?;
+    Ok(reader.finish())
 }
 
-pub fn read_lines(source: &Arc<Source>) -> Result<Data> {
-    let (mut values, mut end) = (Vec::new(), 0);
+pub fn read_lines(source: &Arc<Source>, budget: Budget) -> Result<Data> {
+    if source.text().trim().is_empty() {
+        return Err(Fault::new(format!("{} is empty", source.name())));
+    }
+    let (mut reader, mut end) = (Reader::new(source, budget), 0);
+    reader.writer.open(Shape::Vector);
     for line in source.text().split_inclusive(['\n', '\r']) {
         let start = end;
         end += line.len();
         if !line.trim().is_empty() {
-            values.push(value_in(source, start..start + line.trim_end().len())?);
+            reader.value_in(start..start + line.trim_end().len(), 1)?;
         }
     }
-    if values.is_empty() {
-        return Err(Fault::new(format!("{} is empty", source.name())));
+    reader.writer.close()?;
+    Ok(reader.finish())
+}
+
+struct Reader<'a> {
+    source: &'a Arc<Source>,
+    writer: Writer<'a>,
+    /// The values under one key, wherever it is, count as a column. So do the items of an array at the top.
+    columns: IndexMap<Option<Symbol>, Census<Datum>, FxBuildHasher>,
+    /// The keys of the objects that are open.
+    open_keys: Vec<Symbol>,
+    /// Why the writer stopped, which serde's errors cannot carry.
+    stop: Option<Fault>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(source: &'a Arc<Source>, budget: Budget<'a>) -> Reader<'a> {
+        let writer = Writer::new(source, budget);
+        Reader { source, writer, columns: IndexMap::default(), open_keys: Vec::new(), stop: None }
     }
-    Ok(with_strays(source, Datum::vector(values)))
-}
 
-fn value_in(source: &Arc<Source>, range: std::ops::Range<usize>) -> Result<Datum> {
-    let text = &source.text()[range.clone()];
-    serde_json::from_str(text).map(|Json(value)| value).map_err(|error| {
-        let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-        let place = text.floor_char_boundary(line_start + error.column().saturating_sub(1));
-        let reason = error.to_string();
-        let reason = reason.rsplit_once(" at line ").map_or(reason.as_str(), |(reason, _)| reason);
-        let span = Span::new(source, range.start + place..range.start + place + 1);
-        let fault = Fault::new(format!("this is not valid JSON: {reason}")).at(&span);
-        match &text[place..] {
-            rest if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
-                fault.help("JSON has no NaN or Infinity: write null for a missing number")
-            }
-            _ if reason == "trailing characters" => fault.help("a file with one value on each line is named .jsonl"),
-            _ => fault,
-        }
-    })
-}
+    fn value_in(&mut self, range: Range<usize>, arrays: usize) -> Result<()> {
+        let source = self.source;
+        let mut parser = serde_json::Deserializer::from_str(&source.text()[range.clone()]);
+        let parsed = Place { reader: self, key: None, arrays }.deserialize(&mut parser).and_then(|()| parser.end());
+        parsed.map_err(|error| self.stop.take().unwrap_or_else(|| invalid(source, range, &error)))
+    }
 
-/// The values under one key, wherever it is, count as a column. So do the items of an array at the top.
-fn with_strays(source: &Arc<Source>, value: Datum) -> Data {
-    let mut columns = IndexMap::new();
-    survey(&value, None, false, &mut columns);
-    let stray = |(&key, census): (&Option<Symbol>, &Census<Datum>)| {
-        let (usual, stray) = census.stray(false)?;
-        let written = match stray {
-            Datum::Str(text) => serde_json::to_string(&**text).ok()?,
-            other => other.to_string(),
+    fn write<E: Error>(&mut self, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<(), E> {
+        write(&mut self.writer).map_err(|fault| E::custom(self.stop.insert(fault)))
+    }
+
+    fn finish(self) -> Data {
+        let text = self.source.text();
+        let stray = |(&key, census): (&Option<Symbol>, &Census<Datum>)| {
+            let (usual, stray) = census.stray(false)?;
+            let written = match stray {
+                Datum::Str(text) => serde_json::to_string(&**text).ok()?,
+                other => other.to_string(),
+            };
+            let after = key.and_then(|key| text.find(&format!("\"{key}\""))).unwrap_or(0);
+            let start = after + text[after..].find(&written).unwrap_or(0);
+            let subject = key.map_or("the array".into(), |key| format!("the key :{key}"));
+            Some((key, stray_fault(&subject, usual, &Span::new(self.source, start..start + written.len()))))
         };
-        let after = key.and_then(|key| source.text().find(&format!("\"{key}\""))).unwrap_or(0);
-        let start = after + source.text()[after..].find(&written).unwrap_or(0);
-        let subject = key.map_or("the array".into(), |key| format!("the key :{key}"));
-        Some((key, stray_fault(&subject, usual, &Span::new(source, start..start + written.len()))))
-    };
-    Data { strays: columns.iter().filter_map(stray).collect(), ..Data::nested(source, value) }
-}
-
-fn survey(value: &Datum, key: Option<Symbol>, in_array: bool, columns: &mut IndexMap<Option<Symbol>, Census<Datum>>) {
-    match value {
-        Datum::Map(entries) => {
-            for (key, value) in entries.iter() {
-                survey(value, if let Datum::Keyword(key) = key { Some(*key) } else { None }, false, columns);
-            }
-        }
-        Datum::Vector(items) => {
-            // An array in an array is a row, whose items may differ.
-            let surveyed = items.iter().filter(|item| !in_array || matches!(item, Datum::Map(_) | Datum::Vector(_)));
-            surveyed.for_each(|item| survey(item, key, true, columns));
-        }
-        _ => columns.entry(key).or_default().count(value, || value.clone()),
+        let strays = self.columns.iter().filter_map(stray).collect();
+        Data { strays, ..Data::nested(self.source, self.writer) }
     }
 }
 
-/// A datum as serde reads it from JSON.
-struct Json(Datum);
-
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Json, D::Error> {
-        deserializer.deserialize_any(AnyValue).map(Json)
+fn invalid(source: &Arc<Source>, range: Range<usize>, error: &serde_json::Error) -> Fault {
+    let text = &source.text()[range.clone()];
+    let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let place = text.floor_char_boundary(line_start + error.column().saturating_sub(1));
+    let reason = error.to_string();
+    let reason = reason.rsplit_once(" at line ").map_or(reason.as_str(), |(reason, _)| reason);
+    let span = Span::new(source, range.start + place..range.start + place + 1);
+    let fault = Fault::new(format!("this is not valid JSON: {reason}")).at(&span);
+    match &text[place..] {
+        rest if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
+            fault.help("JSON has no NaN or Infinity: write null for a missing number")
+        }
+        _ if reason == "trailing characters" => fault.help("a file with one value on each line is named .jsonl"),
+        _ => fault,
     }
 }
 
-struct AnyValue;
+/// Where the next value stands.
+struct Place<'r, 'a> {
+    reader: &'r mut Reader<'a>,
+    key: Option<Symbol>,
+    /// The arrays that are open under that key.
+    arrays: usize,
+}
 
-impl<'de> Visitor<'de> for AnyValue {
-    type Value = Datum;
+impl Place<'_, '_> {
+    fn atom<E: Error>(self, value: Datum, kind: Kind) -> Result<(), E> {
+        // An array in an array is a row, whose items may differ.
+        if self.arrays < 2 {
+            self.reader.columns.entry(self.key).or_default().add(kind, || value.clone());
+        }
+        self.reader.write(|writer| writer.push(&value))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Place<'_, '_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Place<'_, '_> {
+    type Value = ();
 
     fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str("a value")
     }
 
-    fn visit_unit<E>(self) -> Result<Datum, E> {
-        Ok(Datum::Nil)
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.reader.write(|writer| writer.push(&Datum::Nil))
     }
 
-    fn visit_bool<E>(self, truth: bool) -> Result<Datum, E> {
-        Ok(truth.into())
+    fn visit_bool<E: Error>(self, truth: bool) -> Result<(), E> {
+        self.atom(truth.into(), Kind::Bool)
     }
 
-    fn visit_i64<E>(self, number: i64) -> Result<Datum, E> {
-        Ok(number.into())
+    fn visit_i64<E: Error>(self, number: i64) -> Result<(), E> {
+        self.atom(number.into(), Kind::Number)
     }
 
-    fn visit_u64<E>(self, number: u64) -> Result<Datum, E> {
+    fn visit_u64<E: Error>(self, number: u64) -> Result<(), E> {
         let large = |_| Datum::rational(num_bigint::BigInt::from(number).into());
-        Ok(i64::try_from(number).map_or_else(large, Datum::Int))
+        self.atom(i64::try_from(number).map_or_else(large, Datum::Int), Kind::Number)
     }
 
-    fn visit_f64<E>(self, number: f64) -> Result<Datum, E> {
-        Ok(number.into())
+    fn visit_f64<E: Error>(self, number: f64) -> Result<(), E> {
+        self.atom(number.into(), Kind::Number)
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Datum, E> {
-        Ok(text.into())
+    fn visit_str<E: Error>(self, text: &str) -> Result<(), E> {
+        self.atom(text.into(), Kind::of_text(text))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<Datum, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Json(item)) = array.next_element()? {
-            items.push(item);
+    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
+        let Place { reader, key, arrays } = self;
+        reader.writer.open(Shape::Vector);
+        while array.next_element_seed(Place { reader, key, arrays: arrays + 1 })?.is_some() {}
+        reader.write(|writer| writer.close())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        let reader = self.reader;
+        let start = reader.open_keys.len();
+        reader.writer.open(Shape::Map);
+        while let Some(key) = object.next_key::<String>()? {
+            let key = Symbol::new(&key);
+            reader.open_keys.push(key);
+            reader.write(|writer| writer.push(&Datum::Keyword(key)))?;
+            object.next_value_seed(Place { reader, key: Some(key), arrays: 0 })?;
         }
-        Ok(Datum::Vector(items.into()))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Datum, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((key, Json(value))) = object.next_entry::<String, _>()? {
-            entries.push((Datum::keyword(&key), value));
+        let keys = &mut reader.open_keys[start..];
+        keys.sort_unstable_by_key(|key| key.0);
+        if let Some(pair) = keys.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(Error::custom(format!("the object that ends here has the key :{} twice", pair[0])));
         }
-        let mut seen = rustc_hash::FxHashSet::default();
-        match entries.iter().find(|(key, _)| !seen.insert(key)) {
-            Some((key, _)) => Err(Error::custom(format!("the object that ends here has the key {key} twice"))),
-            None => Ok(Datum::map(entries)),
-        }
+        reader.open_keys.truncate(start);
+        reader.write(|writer| writer.close())
     }
 }

@@ -10,12 +10,18 @@
 //! # Ok::<(), verger::Fault>(())
 //! ```
 
+mod blanks;
+mod budget;
 mod cell;
+mod census;
+mod column;
 mod columns;
+mod edn;
 mod json;
 mod layout;
 mod stream;
 mod table;
+mod tape;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -26,14 +32,21 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+pub(crate) use budget::Budget;
+pub(crate) use cell::{is_formula, is_plain_text};
+pub(crate) use layout::key_name;
 pub use stream::Rows;
 pub use table::{Row, Table};
+pub(crate) use tape::Tape;
 pub use text::{decode, read_source};
 pub(crate) use usage::{Surroundings, Usage};
 
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::source::{Source, Span};
+
+/// A longer text is dropped once it has been read, but for the lines that diagnostics may show.
+const LONGEST_KEPT_TEXT: usize = 1 << 20;
 
 /// The kinds of file that hold data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +79,7 @@ impl Format {
 /// The value in a file, with what it takes to lead a fault back to the file.
 #[derive(Clone, Debug)]
 pub struct Data {
-    value: Datum,
+    tape: Tape,
     /// Where the keys are named.
     header: Span,
     /// Every keyword in the value.
@@ -80,25 +93,49 @@ pub struct Data {
 }
 
 impl Data {
-    /// Reads the file at `path`, in the [`Format`] of its extension.
+    /// Reads the file at `path`, in the [`Format`] of its extension and under the default limit on memory.
     pub fn read(path: &Path) -> Result<Data> {
-        let format = Format::of(path)?;
-        Data::parse(&read_source(path)?, format)
+        Data::read_within(path, Budget::default())
     }
 
     /// Reads a text in `format`.
     pub fn parse(source: &Arc<Source>, format: Format) -> Result<Data> {
-        match format {
-            Format::Table => columns::read(&Table::new(source)?),
-            Format::Json => json::read(source),
-            Format::JsonLines => json::read_lines(source),
-            Format::Edn => Ok(Data::nested(source, crate::syntax::read_datum(source)?)),
-        }
+        Data::parse_within(source, format, Budget::default())
     }
 
-    /// The value as programs see it.
-    pub fn value(&self) -> &Datum {
-        &self.value
+    pub(crate) fn read_within(path: &Path, budget: Budget) -> Result<Data> {
+        let format = Format::of(path)?;
+        Data::parse_within(&text::read_within(path, budget)?, format, budget)
+    }
+
+    fn parse_within(source: &Arc<Source>, format: Format, budget: Budget) -> Result<Data> {
+        let mut data = match format {
+            Format::Table => columns::read(&Table::new(source)?, budget),
+            Format::Json => json::read(source, budget),
+            Format::JsonLines => json::read_lines(source, budget),
+            Format::Edn => edn::read(source, budget),
+        }?;
+        if source.text().len() > LONGEST_KEPT_TEXT {
+            Span::excerpt_all(data.spans_mut());
+        }
+        Ok(data)
+    }
+
+    /// Every place in the file that is remembered. One that is left out would keep all the text in memory.
+    fn spans_mut(&mut self) -> Vec<&mut Span> {
+        let cells = self.gaps.iter_mut().chain(&mut self.denials).map(|(_, cell)| cell);
+        let strays = self.strays.iter_mut().filter_map(|(_, fault)| fault.span_mut());
+        cells.chain(strays).chain([&mut self.header]).collect()
+    }
+
+    /// A copy of the value as programs see it.
+    pub fn value(&self) -> Datum {
+        self.tape.to_datum()
+    }
+
+    /// Takes out the value, and leaves what is known about it.
+    pub(crate) fn take_tape(&mut self) -> Tape {
+        std::mem::take(&mut self.tape)
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = Symbol> {
@@ -106,21 +143,20 @@ impl Data {
     }
 
     /// Data whose keys are spread through it, so that its first line stands for a header.
-    fn nested(source: &Arc<Source>, value: Datum) -> Data {
-        let mut keys = IndexSet::new();
-        keywords_in(&value, &mut |key| _ = keys.insert(key));
+    fn nested(source: &Arc<Source>, writer: tape::Writer) -> Data {
+        let (tape, keys) = writer.finish();
         let first_line = source.text().lines().next().map_or(0, |line| line.len().min(80));
-        Data::new(value, Span::new(source, 0..first_line), keys)
+        Data::new(tape, Span::new(source, 0..first_line), keys)
     }
 
-    fn new(value: Datum, header: Span, keys: IndexSet<Symbol>) -> Data {
-        Data { value, header, keys, strays: Vec::new(), gaps: Vec::new(), denials: Vec::new() }
+    fn new(tape: Tape, header: Span, keys: IndexSet<Symbol>) -> Data {
+        Data { tape, header, keys, strays: Vec::new(), gaps: Vec::new(), denials: Vec::new() }
     }
 
     /// Adds to a fault of a run the place in this file that may have caused it: a missing cell, a text or the header.
     pub fn explain(&self, fault: Fault) -> Fault {
         let source = self.header.source();
-        let is_ours = |span: &Span| Arc::ptr_eq(span.source(), source);
+        let is_ours = |span: &Span| span.source().name() == source.name();
         if fault.span.iter().chain(fault.notes.iter().map(|note| &note.1)).any(is_ours) {
             return fault;
         }

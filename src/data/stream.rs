@@ -5,6 +5,7 @@ use std::io::BufRead;
 
 use csv::StringRecord;
 
+use super::blanks::Blanks;
 use super::columns::Columns;
 use super::text::{not_text, unreadable};
 use super::{Data, Row, Table, Usage, layout};
@@ -14,6 +15,7 @@ use crate::source::{Source, Span};
 
 /// The longest line, and the longest text above the first row.
 const MOST_BYTES: usize = 1 << 24;
+const MOST_TITLES: usize = 8;
 
 /// The rows of a CSV or TSV input, as maps. Each is given as soon as its line has arrived, and none is kept. It ends at
 /// the first fault.
@@ -31,6 +33,7 @@ pub struct Rows {
 struct Body {
     table: Table,
     columns: Columns,
+    blanks: Blanks,
     /// It is fed a line at a time.
     parser: csv::Reader<VecDeque<u8>>,
     record: StringRecord,
@@ -40,7 +43,16 @@ impl Rows {
     /// The rows of `input`, which diagnostics call `name`. Nothing is read until a row is asked for.
     pub fn new(name: impl Into<String>, input: impl BufRead + Send + 'static) -> Rows {
         let (name, input, decoder) = (name.into(), Box::new(input), Some(encoding_rs::UTF_8.new_decoder()));
-        let lines = Lines { name, input, decoder, text: String::new(), start: 0, after_return: false, number: 0 };
+        let lines = Lines {
+            name,
+            input,
+            decoder,
+            malformed: false,
+            text: String::new(),
+            start: 0,
+            after_return: false,
+            number: 0,
+        };
         Rows { lines, body: None, reader: None, failed: false, last: String::new() }
     }
 
@@ -62,18 +74,26 @@ impl Rows {
     /// Reads as far as the first row, and puts back what follows the header.
     fn open(&mut self) -> Result<Body> {
         let (mut head, mut rows) = (String::new(), 0);
-        while rows < 2 && head.len() < MOST_BYTES {
-            let Some(line) = self.lines.next()? else { break };
-            rows += usize::from(!layout::is_comment(&line) && line.contains(char::is_alphanumeric));
+        let table = loop {
+            let line = self.lines.next()?;
+            let is_last = line.is_none() || head.len() > MOST_BYTES;
+            let line = line.unwrap_or_default();
+            let is_row = !layout::is_comment(&line) && line.contains(char::is_alphanumeric);
+            rows += usize::from(is_row);
             head += &line;
-        }
-        let table = Table::new(&Source::new(&self.lines.name, &head))?;
+            if is_last || is_row && rows >= 2 {
+                let table = Table::new(&Source::new(&self.lines.name, &head));
+                if is_last || rows >= MOST_TITLES || !table.as_ref().is_ok_and(Table::may_be_all_titles) {
+                    break table?;
+                }
+            }
+        };
         self.lines.put_back(&head[table.body..]);
         if let Some((usage, other_data)) = &self.reader {
             usage.check_keys(&[&Data::headed(&table)].into_iter().chain(other_data).collect::<Vec<_>>())?;
         }
         let (columns, parser) = (Columns::of(&table), layout::reader(VecDeque::new(), table.delimiter));
-        Ok(Body { table, columns, parser, record: StringRecord::new() })
+        Ok(Body { table, columns, blanks: Blanks::default(), parser, record: StringRecord::new() })
     }
 
     fn read(&mut self) -> Result<Option<Datum>> {
@@ -86,18 +106,19 @@ impl Rows {
         };
         while let Some(line) = self.lines.next()? {
             let written = line.trim_end_matches('\n');
+            let locate = |part| Span::new(&Source::excerpt(&self.lines.name, written, self.lines.number), part);
             if written.is_empty() {
+                body.blanks.note_empty_line(&body.table, || locate(0..0));
                 continue;
             }
             body.parser.get_mut().extend(line.as_bytes());
             body.parser.read_record(&mut body.record).map_err(|error| Fault::new(error.to_string()))?;
-            let locate = |part| Span::new(&Source::excerpt(&self.lines.name, written, self.lines.number), part);
             let row = Row { table: &body.table, record: &body.record, written, locate: &locate };
-            if layout::is_blank(&body.record) && !body.record.as_slice().contains('\n') {
+            row.check_quotes()?;
+            if !body.blanks.admit(&row)? {
                 continue;
             }
-            row.check_shape()?;
-            let map = body.columns.map(&row);
+            let map = Datum::map(body.columns.entries(&row).iter().cloned());
             if let Some((usage, _)) = &self.reader {
                 body.columns.denials().try_for_each(|(key, cell)| usage.check_denial(key, cell))?;
             }
@@ -129,6 +150,8 @@ struct Lines {
     input: Box<dyn BufRead + Send>,
     /// None once the input has ended.
     decoder: Option<encoding_rs::Decoder>,
+    /// Whether the decoder has replaced any bytes.
+    malformed: bool,
     /// What has been decoded, of which the part from `start` is still to be given.
     text: String,
     start: usize,
@@ -167,7 +190,7 @@ impl Lines {
             }
         }
         self.number += 1;
-        match line.find(['\0', char::REPLACEMENT_CHARACTER]) {
+        match line.find(char::REPLACEMENT_CHARACTER).filter(|_| self.malformed) {
             Some(bad) => {
                 let source = Source::excerpt(&self.name, line.replace(char::is_control, " "), self.number);
                 Err(not_text(&self.name).at(&Span::new(&source, bad..bad + 1)))
@@ -187,7 +210,8 @@ impl Lines {
         };
         let ended = bytes.is_empty();
         self.text.reserve(1 << 15);
-        let (_, used, _) = decoder.decode_to_string(bytes, &mut self.text, ended);
+        let (_, used, malformed) = decoder.decode_to_string(bytes, &mut self.text, ended);
+        self.malformed |= malformed;
         self.input.consume(used);
         if ended {
             self.decoder = None;

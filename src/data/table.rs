@@ -5,8 +5,10 @@ use std::sync::Arc;
 use csv::StringRecord;
 use indexmap::IndexSet;
 
+use super::blanks::Blanks;
 use super::cell::{Cell, trimmed};
-use super::layout;
+use super::layout::{self, Head, Header};
+use super::text::not_text;
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
@@ -42,10 +44,9 @@ impl Table {
             source = Source::new(source.name(), source.text().replace('\r', "\n"));
         }
         let text = source.text();
-        let delimiter = layout::delimiter(text);
-        let rows = layout::first_rows(text, delimiter);
-        let index = layout::header(text, &rows, delimiter);
-        let Some(names) = rows.get(index) else {
+        let head = Head::of(text, !source.name().to_lowercase().ends_with(".csv"));
+        let (Header { index, row_names }, delimiter) = (head.header(), head.delimiter);
+        let Some(names) = head.rows.get(index) else {
             return Err(Fault::new(format!("{} is empty", source.name())).help("a table starts with a row of names"));
         };
         let start = names.position().map_or(0, |position| position.byte() as usize);
@@ -56,6 +57,9 @@ impl Table {
         let mut table = Table { source: source.clone(), delimiter, header: header.clone(), keys: Vec::new(), body };
         let locate = |part: std::ops::Range<usize>| Span::new(&source, shifted(part, header.range().start));
         table.keys = Row { table: &table, record: names, written: header.text(), locate: &locate }.as_keys()?;
+        if row_names {
+            table.keys.insert(0, None);
+        }
         Ok(table)
     }
 
@@ -68,8 +72,35 @@ impl Table {
         })
     }
 
+    /// Whether the text so far, which ends in a row of words, could be titles with the header still to come.
+    pub(super) fn may_be_all_titles(&self) -> bool {
+        let head = Head::with(self.source.text(), self.delimiter);
+        let [.., above, last] = &head.rows[..] else { return false };
+        let is_unlike = above.len() != last.len();
+        head.has_names(last) && (is_unlike || self.source.text()[self.body..].trim().is_empty())
+    }
+
     /// Calls `visit` on each row that is not blank, up to the first fault.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        self.for_each_record(|row, _| match layout::is_blank(row.record) {
+            true => Ok(()),
+            false => row.check_shape().and_then(|()| visit(row)),
+        })
+    }
+
+    /// As [`Table::for_each_row`], where a blank row could be a step with no readings.
+    pub(super) fn for_each_step(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
+        let mut blanks = Blanks::default();
+        self.for_each_record(|row, empty_line| {
+            if let Some(start) = empty_line {
+                blanks.note_empty_line(self, || Span::new(&self.source, start..start));
+            }
+            if blanks.admit(row)? { visit(row) } else { Ok(()) }
+        })
+    }
+
+    /// Calls `visit` on each row, with the start of an empty line just above it if there is one.
+    fn for_each_record(&self, mut visit: impl FnMut(&Row, Option<usize>) -> Result<()>) -> Result<()> {
         let text = self.source.text();
         let mut reader = layout::reader(&text.as_bytes()[self.body..], self.delimiter);
         let (mut record, mut end) = (StringRecord::new(), self.body);
@@ -78,10 +109,9 @@ impl Table {
             let range = without_line_ends(text, start..end);
             let locate = |part| Span::new(&self.source, shifted(part, range.start));
             let row = Row { table: self, record: &record, written: &text[range.clone()], locate: &locate };
-            if !layout::is_blank(&record) {
-                row.check_shape()?;
-                visit(&row)?;
-            }
+            let line_ends = text[..range.start].trim_end_matches(['\r', '\n']).len()..range.start;
+            let mut line_starts = line_ends.filter(|&at| text.as_bytes()[at] == b'\n').map(|at| at + 1);
+            visit(&row, line_starts.next().filter(|_| line_starts.next().is_some()))?;
         }
         Ok(())
     }
@@ -123,6 +153,14 @@ impl Row<'_> {
         (self.locate)(cells.get(column).cloned().unwrap_or(0..self.written.len()))
     }
 
+    /// Whether each cell has quotes. It is empty if none has.
+    pub(super) fn quoted_cells(&self) -> Vec<bool> {
+        if !self.written.contains('"') {
+            return Vec::new();
+        }
+        self.scan().0.into_iter().map(|cell| self.written[cell].trim_start().starts_with('"')).collect()
+    }
+
     /// The range of each cell as it is written, and whether the last ends inside its quotes.
     fn scan(&self) -> (Vec<std::ops::Range<usize>>, bool) {
         let (mut cells, mut start, mut quoted) = (Vec::new(), 0, false);
@@ -140,7 +178,7 @@ impl Row<'_> {
     }
 
     /// The CSV reader takes all that follows an open quote for one cell, so rows would go missing.
-    fn check_quotes(&self) -> Result<()> {
+    pub(super) fn check_quotes(&self) -> Result<()> {
         let last = self.record.iter().next_back().unwrap_or_default();
         if !last.contains(['\n', '\r']) || !self.scan().1 {
             return Ok(());
@@ -180,6 +218,9 @@ impl Row<'_> {
                 .at(&self.table.header)
                 .label("this row has no names")
                 .help("add a first row that names the columns"));
+        }
+        if self.written.contains('\0') {
+            return Err(not_text(self.table.source.name()).at(&self.table.header));
         }
         let mut seen = IndexSet::new();
         let key = |(column, field)| match layout::key_name(field) {

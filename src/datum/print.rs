@@ -15,8 +15,8 @@ impl Display for Datum {
             Datum::Float(number) => write_float(out, *number),
             Datum::Char(letter) => write_char(out, *letter),
             Datum::Str(text) => write_string(out, text),
-            Datum::Keyword(name) => out.write_char(':').and_then(|()| out.write_str(name.name())),
-            Datum::Symbol(name) => out.write_str(name.name()),
+            Datum::Keyword(name) => out.write_char(':').and_then(|()| write_name(out, name.name())),
+            Datum::Symbol(name) => write_name(out, name.name()),
             Datum::List(items) => write_parts(out, ["(", " ", ")"], items, Datum::fmt),
             Datum::Vector(items) => write_parts(out, ["[", " ", "]"], items, Datum::fmt),
             Datum::Set(items) => write_parts(out, ["#{", " ", "}"], items, Datum::fmt),
@@ -75,6 +75,14 @@ fn write_char(out: &mut Formatter, letter: char) -> fmt::Result {
         _ if letter.is_control() => write!(out, "\\u{:04x}", letter as u32),
         _ => write!(out, "\\{letter}"),
     }
+}
+
+/// A name may be made from any text, which must not steer a terminal or start a line.
+fn write_name(out: &mut Formatter, name: &str) -> fmt::Result {
+    name.chars().try_for_each(|letter| match letter.is_control() {
+        true => write!(out, "\\u{:04x}", letter as u32),
+        false => out.write_char(letter),
+    })
 }
 
 fn write_string(out: &mut Formatter, text: &str) -> fmt::Result {

@@ -5,10 +5,11 @@ use std::io;
 use rustc_hash::FxHashSet;
 
 use crate::Datum;
+use crate::data::is_formula;
 
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
 pub fn text_cell(mut text: String) -> String {
-    if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']) {
+    if is_formula(&text) {
         text.insert(0, '\'');
     }
     text
@@ -29,11 +30,11 @@ pub(super) fn number_cell(number: Option<f64>) -> String {
     }
 }
 
-/// A value as `--data` reads it: strings are bare, ratios are doubles, and nil is empty.
+/// A value as `--data` reads it: strings are bare unless they hold control characters, ratios are doubles, and nil is empty.
 pub(super) fn data_cell(value: &Datum) -> String {
     match value {
         Datum::Nil => String::new(),
-        Datum::Str(text) => text_cell(text.to_string()),
+        Datum::Str(text) if !text.contains(char::is_control) => text_cell(text.to_string()),
         Datum::Rational(number) if number.is_integer() => number.to_string(),
         Datum::Float(_) | Datum::Rational(_) => number_cell(value.as_f64()),
         _ => edn_cell(value),
@@ -43,24 +44,37 @@ pub(super) fn data_cell(value: &Datum) -> String {
 /// A label or key without its colon or quotes.
 pub(super) fn bare(name: &Datum) -> String {
     match name {
-        Datum::Keyword(name) => name.name().to_owned(),
-        Datum::Str(text) => text.to_string(),
+        Datum::Keyword(name) => Datum::Symbol(*name).to_string(),
+        Datum::Str(text) if !text.contains(char::is_control) => text.to_string(),
         _ => name.to_string(),
     }
 }
 
 /// Hands out column names, numbering any that is taken.
-#[derive(Default)]
-pub(super) struct Names(FxHashSet<String>);
+pub(super) struct Names {
+    taken: FxHashSet<String>,
+    /// What the file's reader makes of a name.
+    as_read: fn(&str) -> String,
+}
+
+impl Default for Names {
+    fn default() -> Names {
+        Names::told_apart_by(str::to_owned)
+    }
+}
 
 impl Names {
+    pub(super) fn told_apart_by(as_read: fn(&str) -> String) -> Names {
+        Names { taken: FxHashSet::default(), as_read }
+    }
+
     pub(super) fn is_taken(&self, name: &str) -> bool {
-        self.0.contains(name)
+        self.taken.contains(&(self.as_read)(name))
     }
 
     pub(super) fn claim(&mut self, wanted: &str) -> String {
         let (mut name, mut number) = (wanted.to_owned(), 1);
-        while !self.0.insert(name.clone()) {
+        while !self.taken.insert((self.as_read)(&name)) {
             number += 1;
             name = format!("{wanted}.{number}");
         }

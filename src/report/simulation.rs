@@ -7,16 +7,17 @@ use indexmap::IndexMap;
 use super::cells::{Names, bare, csv_error, data_cell};
 use crate::Datum;
 use crate::answer::indexed;
+use crate::data::{is_plain_text, key_name};
 
 /// Writes a row for each index and a column for each label. A map spreads into a column for each key, which is named
 /// `label.key` if the key alone is taken.
 pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Result<()> {
-    let mut columns: IndexMap<(&Datum, Option<&Datum>), Vec<String>> = IndexMap::new();
+    let mut columns: IndexMap<(&Datum, Option<&Datum>), Vec<&Datum>> = IndexMap::new();
     for (label, index, value) in indexed(run) {
         let mut set = |key, value| {
             let cells = columns.entry((label, key)).or_default();
-            cells.resize(index, String::new());
-            cells.push(data_cell(value));
+            cells.resize(index, &Datum::Nil);
+            cells.push(value);
         };
         match value {
             Datum::Map(entries) => entries.iter().for_each(|(key, part)| set(Some(key), part)),
@@ -27,7 +28,7 @@ pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Res
         return Ok(());
     }
 
-    let mut names = Names::default();
+    let mut names = Names::told_apart_by(key_name);
     let whole: Vec<_> = columns.keys().map(|(label, key)| key.is_none().then(|| names.claim(&bare(label)))).collect();
     let header = whole.into_iter().zip(columns.keys()).map(|(name, (label, key))| {
         name.unwrap_or_else(|| {
@@ -37,9 +38,31 @@ pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Res
     });
     let mut table = csv::Writer::from_writer(out);
     table.write_record(header).map_err(csv_error)?;
+    let are_bare: Vec<_> = columns.values().map(|cells| cells.iter().copied().all(suits_bare_strings)).collect();
     for index in 0..columns.values().map(Vec::len).max().unwrap_or(0) {
-        let row = columns.values().map(|cells| cells.get(index).map_or("", String::as_str));
+        let values = columns.values().map(|cells| cells.get(index).copied().unwrap_or(&Datum::Nil));
+        let mut row: Vec<_> = values.zip(&are_bare).map(|(value, &is_bare)| cell(value, is_bare)).collect();
+        // A row of empty cells could be mere spacing.
+        if row.iter().all(String::is_empty) {
+            row.fill("NA".to_owned());
+        }
         table.write_record(row).map_err(csv_error)?;
     }
     table.flush()
+}
+
+/// A column with any other value has its strings in quotes, since a column of bare text is all text.
+fn suits_bare_strings(value: &Datum) -> bool {
+    match value {
+        Datum::Str(text) => is_plain_text(text),
+        other => matches!(other, Datum::Nil),
+    }
+}
+
+fn cell(value: &Datum, is_bare: bool) -> String {
+    match value {
+        Datum::Str(_) if !is_bare => value.to_string(),
+        Datum::List(items) => Datum::Vector(items.clone()).to_string(),
+        _ => data_cell(value),
+    }
 }

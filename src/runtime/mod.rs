@@ -15,6 +15,7 @@ pub use model::Model;
 use self::service::{Shared, Stage};
 use crate::answer::Watcher;
 use crate::compile::{Recipe, World};
+use crate::data::{Budget, Tape};
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
 use crate::infer;
@@ -28,7 +29,7 @@ use crate::vm::Executable;
 /// A function of the host's.
 pub type HostFunction = Arc<dyn Fn(&[Datum]) -> Result<Datum> + Send + Sync>;
 /// What reads the data at a path.
-pub type FileReader = Arc<dyn Fn(&str) -> Result<Datum> + Send + Sync>;
+pub type FileReader = Arc<dyn Fn(&str, Budget) -> Result<Tape> + Send + Sync>;
 
 /// The globals, and the state of the top level's one run. Every value that it takes or gives is a constant.
 #[derive(Clone)]
@@ -114,6 +115,16 @@ impl Runtime {
 
     pub fn adopt(&mut self, datum: &Datum) -> Value {
         self.world.adopt(datum)
+    }
+
+    /// The value of a file, which counts against `budget` together with the other constants.
+    pub fn load(&mut self, tape: Tape, budget: Budget) -> Result<Value> {
+        tape.into_constant(Arc::make_mut(&mut self.world.constants), budget)
+    }
+
+    /// The memory that the constants take.
+    pub fn bytes(&self) -> usize {
+        self.world.constants.bytes()
     }
 
     /// `value` as owned data, with its lazy parts forced.

@@ -8,6 +8,7 @@ use super::doubts::Doubts;
 use super::queries::Remembered;
 use super::{FileReader, HostFunction, Setting};
 use crate::answer::Watcher;
+use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
 use crate::library::{self, Context, Request, RunState, Server, Stream};
@@ -72,6 +73,9 @@ impl<'a> Stage<'a> {
     /// Calls `work` with the job of running the program's own call.
     pub fn with_job<T>(&self, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
         let Setting { options, watcher } = self.setting;
+        // The data has its share of the memory.
+        let options = &mut options.clone();
+        options.limits.max_memory = options.limits.max_memory.saturating_sub(self.constants.bytes());
         let (server, workers) = (&Service { stage: self, depth: 0 }, &Workers::new(options.threads));
         work(&Job {
             code: self.code,
@@ -169,8 +173,9 @@ impl Server for Service<'_> {
             (Request::ReadData, &[path]) => {
                 let reader =
                     shared.reader.as_ref().ok_or_else(|| Fault::new("this host does not let programs read files"))?;
-                let data = reader(&context.heap.text(path).unwrap_or_default())?;
-                Ok(context.heap.adopt(&data))
+                let Setting { options, watcher } = self.stage.setting;
+                let budget = Budget { bytes: options.limits.max_memory, watcher };
+                reader(&context.heap.text(path).unwrap_or_default(), budget)?.into_value(&mut context.heap, budget)
             }
             _ => Err(Fault::new(format!("{request:?} is not served"))),
         }

@@ -21,7 +21,19 @@ impl Session {
     /// `doquery` or `conditional` call of the query. Only the top-level forms that the query needs are evaluated. The
     /// session's own definitions are in scope, and stay as they were.
     pub fn compile(&self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
-        let mut session = self.clone();
+        self.compile_in(self.clone(), source, query)
+    }
+
+    /// As [`Session::compile`], but the session's values move to the model, so that large data is not copied. The
+    /// session can still [explain](Session::explain) the model's faults.
+    pub fn compile_and_clear(&mut self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
+        let session = self.clone();
+        self.runtime = crate::runtime::Runtime::new();
+        self.bindings.clear();
+        self.compile_in(session, source, query)
+    }
+
+    fn compile_in(&self, mut session: Session, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
         let steps = self.read(source, &mut session.namespace)?;
         if steps.is_empty() {
             return Err(Fault::new("there is no program here, only blanks or comments").at(&Span::new(source, 0..0)));

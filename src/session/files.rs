@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Session;
 use super::program::Step;
-use crate::data::{self, Data, Rows, Surroundings, Usage};
+use crate::data::{self, Budget, Data, Rows, Surroundings, Usage};
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
@@ -41,10 +41,19 @@ impl Session {
     }
 
     /// Binds the value in a file. A program that would read a stray cell of it, or a key that it lacks, is refused.
-    pub fn bind_data(&mut self, name: &str, data: Data) {
-        let value = self.runtime.adopt(data.value());
+    pub fn bind_data(&mut self, name: &str, mut data: Data) -> Result<()> {
+        let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
+        let value = self.runtime.load(data.take_tape(), budget)?;
         self.bind_value(name, value);
         self.files.bound.insert(Symbol::new(name), data);
+        Ok(())
+    }
+
+    /// Reads the file at `path` and binds its value, under this session's limit on memory and its watcher.
+    pub fn bind_file(&mut self, name: &str, path: &Path) -> Result<()> {
+        let bytes = self.options.limits.max_memory.saturating_sub(self.runtime.bytes());
+        let data = Data::read_within(path, Budget { bytes, watcher: &*self.watcher })?;
+        self.bind_data(name, data)
     }
 
     /// Binds rows of CSV as a stream, with the checks of [`Session::bind_data`].
@@ -87,13 +96,13 @@ impl Session {
         }
         if self.files.allowed {
             let (files, usage) = (self.files.clone(), usage.clone());
-            self.runtime.set_file_reader(Some(Arc::new(move |path| {
+            self.runtime.set_file_reader(Some(Arc::new(move |path, budget| {
                 let path = files.locate(&files.program, path);
-                let data = Data::read(&path)?;
+                let mut data = Data::read_within(&path, budget)?;
                 usage.check_cells(&data)?;
-                let value = data.value().clone();
+                let tape = data.take_tape();
                 locked(&files.read).insert(path, data);
-                Ok(value)
+                Ok(tape)
             })));
         }
         let outcome = work(self);

@@ -22,7 +22,7 @@ pub use forms::all_syntax;
 pub use namespace::Namespace;
 pub use run::{RunPart, one_run};
 pub use statement::{Loader, Role, Statement, statements};
-pub use tokens::{Token, TokenKind, tokens};
+pub use tokens::{Token, TokenKind, check_nesting, tokens};
 
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
@@ -30,7 +30,12 @@ use crate::source::{Source, Span};
 
 /// Every EDN value in `source`.
 pub fn read_data(source: &Arc<Source>) -> Result<Vec<Datum>> {
-    Ok(read::forms(&whole(source)?)?.iter().map(form::Form::to_datum).collect())
+    read_data_in(&whole(source)?)
+}
+
+/// Every EDN value in `span`.
+pub fn read_data_in(span: &Span) -> Result<Vec<Datum>> {
+    Ok(read::forms(span)?.iter().map(form::Form::to_datum).collect())
 }
 
 /// The one EDN value in `source`.

@@ -332,4 +332,23 @@ impl Store {
         drop(heap);
         Ok(importer.deliver(&Heap::new(Store::none(), Store::none(), outbox, usize::MAX), self, value, true))
     }
+
+    /// As [`Store::constant`], for a `build` that works on a stack, and says how many values at its bottom it left alone.
+    ///
+    /// Without `interning`, no later value will be found equal to the new ones at a glance.
+    pub fn constants_on(
+        &mut self,
+        stack: &mut Vec<Value>,
+        interning: bool,
+        build: impl FnOnce(&mut Heap, &mut Vec<Value>) -> usize,
+    ) {
+        let mut heap = Heap::over(self, Store::none());
+        let untouched = build(&mut heap, stack);
+        let (mut importer, mut outbox) = (Importer::default(), Vec::new());
+        let built = &mut stack[untouched..];
+        built.iter_mut().for_each(|value| *value = importer.post(&heap, &mut outbox, *value, true));
+        drop(heap);
+        let outbox = Heap::new(Store::none(), Store::none(), outbox, usize::MAX);
+        built.iter_mut().for_each(|value| *value = importer.deliver(&outbox, self, *value, interning));
+    }
 }

@@ -105,8 +105,22 @@ impl Store {
         self.before.0 + self.cells.len()
     }
 
+    /// The number of spans that can be found again.
+    pub fn spans(&self) -> usize {
+        self.before.1 + self.table.len()
+    }
+
+    /// Makes room for `cells` more, if the system has it. A large store grows by an eighth, and does not double.
+    pub fn try_reserve(&mut self, cells: usize) -> Option<()> {
+        u32::try_from(self.size() + cells).ok()?;
+        if self.cells.capacity() - self.cells.len() < 2 * cells {
+            self.cells.try_reserve_exact(2 * cells + self.cells.len() / 8).ok()?;
+        }
+        Some(())
+    }
+
     pub fn bytes(&self) -> usize {
-        self.size() * size_of::<Value>() + (self.before.1 + self.table.len()) * BYTES_PER_SPAN
+        self.size() * size_of::<Value>() + self.spans() * BYTES_PER_SPAN
     }
 
     #[inline]

@@ -31,13 +31,18 @@ impl Heap<'_> {
     }
 
     fn big_vector(&mut self, items: &[Value]) -> Value {
-        let (in_trie, tail) = items.split_at(trie_count(items.len()));
-        let mut level: Vec<Value> = in_trie.chunks(FLAT).map(|leaf| self.alloc(Tag::Vector, leaf)).collect();
+        let leaves: Vec<Value> = items.chunks(FLAT).map(|leaf| self.alloc(Tag::Vector, leaf)).collect();
+        self.vector_of_leaves(&leaves)
+    }
+
+    /// The vector of the items in some flat vectors. None is empty, and all but the last are full.
+    pub fn vector_of_leaves(&mut self, leaves: &[Value]) -> Value {
+        let (&tail, full) = leaves.split_last().unwrap_or((&Value::EMPTY_VECTOR, &[]));
+        let mut level = std::borrow::Cow::Borrowed(full);
         while level.len() > 1 {
             level = level.chunks(FLAT).map(|children| self.alloc(Tag::Node, children)).collect();
         }
-        let tail = self.alloc(Tag::Vector, tail);
-        self.assemble(items.len(), level[0], tail)
+        level.first().map_or(tail, |&trie| self.assemble(full.len() * FLAT + tail.width(), trie, tail))
     }
 
     fn assemble(&mut self, count: usize, trie: Value, tail: Value) -> Value {

@@ -29,7 +29,7 @@ fn a_spreadsheets_export_gives_the_right_posterior() {
     let program: Vec<u8> =
         format!("\u{feff}{}", RAIN.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     for argument in ["days.csv", "-"] {
-        let outcome = run(&program, "\u{feff}Weather;\r\nCloudy;Rain\r\nTRUE;2,5\r\n;\r\nFALSE;0,1\r\n", argument);
+        let outcome = run(&program, "\u{feff}Weather;\r\nCloudy;Rain\r\nTRUE;2,5\r\n\r\nFALSE;0,1\r\n;\r\n", argument);
         let answer: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:?}"));
         // The log odds are (1.5² - 0.5²) / 2.
         let wanted = 1.0 / (1.0 + (-1.0_f64).exp());
@@ -57,7 +57,7 @@ fn a_slip_in_the_data_is_traced_to_its_place() {
 /// A session with a table whose only key is `:light`.
 fn with_rows() -> Session {
     let mut session = Session::new(Options::default());
-    session.bind_data("rows", Data::parse(&Source::new("rows.csv", "light\ntrue\n"), Format::Table).unwrap());
+    session.bind_data("rows", Data::parse(&Source::new("rows.csv", "light\ntrue\n"), Format::Table).unwrap()).unwrap();
     session
 }
 

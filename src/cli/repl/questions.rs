@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::ArgMatches;
-use verger::data::Data;
 use verger::{Model, Options, Source, Standing, report};
 
 use super::Repl;
@@ -61,7 +60,7 @@ impl Repl {
         let session = bench.session_mut();
         *session.options_mut() = flags.options();
         for (name, file) in &question.inputs.data {
-            session.bind_data(name, Data::read(&expanded(Path::new(file)))?);
+            session.bind_file(name, &expanded(Path::new(file)))?;
         }
         for (name, expression) in &question.inputs.arg {
             session.bind_expression(name, &Source::new(format!("--arg {name}"), expression))?;

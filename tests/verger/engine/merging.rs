@@ -11,7 +11,9 @@ fn the_office_holds_only_its_distinct_states() {
     for (agents, peak) in [(3, 126), (5, 420), (8, 1344), (13, 6084)] {
         let mut session = Session::new(Options::default());
         session.bind("agents", &agents).unwrap();
-        session.bind_data("readings", Data::read(&root().join(format!("programs/data/office-{agents}.csv"))).unwrap());
+        session
+            .bind_data("readings", Data::read(&root().join(format!("programs/data/office-{agents}.csv"))).unwrap())
+            .unwrap();
         let model =
             session.compile(&verger::data::read_source(&root().join("programs/office.ppl")).unwrap(), None).unwrap();
         let answer = infer(&model, &Options { particles: Some(peak), filtering: agents > 5, ..on(Backend::Marginal) });

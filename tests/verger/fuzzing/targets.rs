@@ -54,7 +54,7 @@ pub fn data(bytes: &[u8]) {
     for format in [Format::Table, Format::Json, Format::JsonLines, Format::Edn] {
         let Some(data) = shown(Data::parse(&source, format)) else { continue };
         let mut session = session(&options_for(bytes));
-        session.bind_data("rows", data);
+        session.bind_data("rows", data).unwrap();
         shown(session.eval(&Source::new("program", "[rows (inc (:light (first rows)))]")));
     }
 }
