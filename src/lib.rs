@@ -1,5 +1,7 @@
 //! Verger is an embeddable probabilistic programming language.
 
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 mod answer;
 mod compare;
 mod compile;
@@ -8,11 +10,13 @@ mod datum;
 mod decide;
 mod dist;
 mod fault;
+#[allow(clippy::disallowed_methods)]
 mod infer;
 mod library;
 mod math;
 mod options;
 mod random;
+#[allow(clippy::disallowed_methods, reason = "it only lays figures out")]
 pub mod report;
 mod runtime;
 mod session;

@@ -7,6 +7,7 @@ use ordered_float::OrderedFloat;
 use statrs::function::erf::erfc_inv;
 
 use super::autocovariance::Autocovariance;
+use crate::math::log10;
 
 /// How well some Markov chains mixed. Every figure is NaN if no draw differs from another.
 #[derive(Clone, Copy, Debug)]
@@ -227,6 +228,6 @@ impl Spread {
             lag += 2;
         }
         let count = self.count as f64;
-        count / (2.0 * sum - 1.0 + even.max(0.0)).max(count.log10().recip())
+        count / (2.0 * sum - 1.0 + even.max(0.0)).max(log10(count).recip())
     }
 }

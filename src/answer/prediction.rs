@@ -8,6 +8,7 @@ use super::quantiles::Grid;
 use super::sample::{number, summarise};
 use super::tally::Tally;
 use crate::datum::Datum;
+use crate::math::ln;
 
 /// The posterior of one label at one index. It dereferences to its [`Summary`].
 #[derive(Clone, Debug)]
@@ -104,7 +105,7 @@ impl Summary {
     /// The log of [`Summary::probability`]. It is right where that has underflowed, if the backend kept the log.
     pub fn log_probability(&self, value: &Datum) -> Option<f64> {
         let faint = self.faint.iter().find(|row| row.0 == *value);
-        faint.map(|row| row.1).or_else(|| Some(self.probability(value)?.ln()))
+        faint.map(|row| row.1).or_else(|| Some(ln(self.probability(value)?)))
     }
 
     /// The most probable value, if there is a distribution.

@@ -10,7 +10,7 @@ use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::tally::Values;
 use crate::datum::Datum;
-use crate::math::FAINT;
+use crate::math::{FAINT, exp};
 use crate::random::derive;
 
 /// Sampled values that hold doubles are listed only up to this many.
@@ -43,7 +43,7 @@ pub(super) fn summarise(values: Values, exact: bool) -> Summary {
         Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } }.summarise_at(exact, 0),
         Values::Logs { ess, .. } => {
             let mut logs = values.log_probabilities();
-            let weighted = logs.iter().map(|(value, log)| (value.clone(), log.exp())).filter(|row| row.1 > 0.0);
+            let weighted = logs.iter().map(|(value, log)| (value.clone(), exp(*log))).filter(|row| row.1 > 0.0);
             let summary = summarise(Values::Weighted { values: weighted.collect(), ess }, exact);
             logs.retain(|row| row.1 < FAINT && summary.distribution.is_some());
             Summary { faint: logs.into(), ..summary }

@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
-use crate::math::{log_add, log_sum_exp};
+use crate::math::{ln, log_add, log_sum_exp};
 
 /// The values of one label at one index.
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ impl Values {
             }
         }
         totals.sort_keys();
-        let logs: Vec<f64> = totals.values().map(|&total| if are_logs { total } else { total.ln() }).collect();
+        let logs: Vec<f64> = totals.values().map(|&total| if are_logs { total } else { ln(total) }).collect();
         let log_whole = log_sum_exp(&logs);
         totals.into_keys().zip(logs).map(|((value, _), log)| (value, log - log_whole)).collect()
     }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::answer::{Element, Summary};
 use crate::datum::Datum;
+use crate::math::{hypot, ln};
 
 /// Continuous values are counted in this many bins, which the reference finds equally probable.
 const BINS: usize = 20;
@@ -15,7 +16,7 @@ pub(super) type Reached<'a> = (&'a Summary, Option<f64>);
 
 /// The Jensen-Shannon divergence, in nats, of two distributions given as pairs of probabilities.
 pub(super) fn jensen_shannon(pairs: impl IntoIterator<Item = (f64, f64)>) -> f64 {
-    let term = |own: f64, other: f64| if own > 0.0 { own * (2.0 * own / (own + other)).ln() } else { 0.0 };
+    let term = |own: f64, other: f64| if own > 0.0 { own * ln(2.0 * own / (own + other)) } else { 0.0 };
     (pairs.into_iter().fold(0.0, |sum, (p, q)| sum + term(p, q) + term(q, p)) / 2.0).clamp(0.0, LN_2)
 }
 
@@ -61,7 +62,7 @@ pub(super) fn surprise(truth: &Summary, estimate: &Summary, size: f64) -> f64 {
     let ess = estimate.ess.unwrap_or(size);
     let errors = |gap: f64, sd: f64, claimed: Option<f64>, true_error: f64| {
         // The last term forgives rounding and truncated tails.
-        gap.abs() / ((sd / ess.sqrt()).max(claimed.unwrap_or(0.0)).hypot(true_error) + 1e-6 * sd)
+        gap.abs() / (hypot((sd / ess.sqrt()).max(claimed.unwrap_or(0.0)), true_error) + 1e-6 * sd)
     };
     let own = match (truth.mean.zip(truth.sd), estimate.mean.zip(estimate.sd)) {
         (Some((true_mean, true_sd)), Some((mean, sd))) => {

@@ -11,6 +11,7 @@ use crate::data::Table;
 use crate::datum::Datum;
 use crate::dist::arrays::read_sequence;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::pow;
 use crate::source::{Source, Span};
 use crate::value::{Heap, Value};
 
@@ -194,7 +195,7 @@ impl Episode<'_> {
     /// Feature matching counts whole runs, so an episode must end where the run `may_end`, or where the discount has left
     /// nothing of the rest.
     pub fn check_whole(&self, may_end: bool, learning: &Learning) -> Result<()> {
-        let rest = learning.planning.discount.powf(self.steps.len() as f64);
+        let rest = pow(learning.planning.discount, self.steps.len() as f64);
         if may_end || rest < 1e-6 || learning.objective != Objective::FeatureMatching {
             return Ok(());
         }

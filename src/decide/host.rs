@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use rand::RngExt;
-use rand_distr::StandardNormal;
-
 use super::episodes::Episodes;
 use super::planner::Planner;
 use super::policy::{Cursor, Plan, Rule};
@@ -12,6 +9,7 @@ use super::settings::Planning;
 use crate::datum::{Datum, symbol};
 use crate::dist::arrays::{read_matrix, read_vector, vector_value};
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::standard_normal;
 use crate::random::{self, Rng};
 use crate::value::{Heap, Store, Value};
 
@@ -151,7 +149,6 @@ fn draw_from(heap: &mut Heap, dist: Value, rng: &mut Rng) -> Result<Value> {
     }
     let parts = heap.items(dist)?;
     let (mean, axes) = (read_vector(heap, parts[0])?, read_matrix(heap, parts[1])?);
-    let point =
-        axes.row_iter().fold(mean, |point, axis| point + axis.transpose() * rng.sample::<f64, _>(StandardNormal));
+    let point = axes.row_iter().fold(mean, |point, axis| point + axis.transpose() * standard_normal(rng));
     Ok(vector_value(heap, &point))
 }

@@ -12,7 +12,7 @@ use super::samplers::unit;
 use super::{Family, Outcome, Support};
 use crate::fault::{Fault, Result};
 use crate::math::{
-    Column, Elementary, Polynomial, Standard, all_rows, any_faint, greatest, log_add, log_ratio, log_sum_exp,
+    Column, Elementary, Polynomial, Standard, all_rows, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp,
     update_rows,
 };
 use crate::random::Rng;
@@ -66,7 +66,7 @@ pub fn choice_among(heap: &mut Heap, outcomes: &[Outcome]) -> Result<Value> {
         let pairs = pairs_value(heap, &entries.collect::<Vec<_>>())?;
         return LogCategorical::build(heap, &[pairs]);
     }
-    categorical(heap, &entries.map(|(value, log)| (value, log.exp())).collect::<Vec<_>>())
+    categorical(heap, &entries.map(|(value, log)| (value, exp(log))).collect::<Vec<_>>())
 }
 
 fn pairs_value(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
@@ -270,7 +270,7 @@ impl Family for LogCategorical {
         let start = LogCategorical.open(heap, arguments);
         let mut total = 0.0;
         for (value, log) in values.into_iter().zip(logs) {
-            total += log.exp();
+            total += exp(log);
             heap.push(hide(log - log_total));
             heap.push(hide(total));
             heap.push(value);

@@ -6,9 +6,9 @@ use rand::RngExt;
 
 use super::samplers::{half, shifted, standard_exponential, standard_normal, student_factor, unit};
 use super::scalar::{Parameters, scalar_families};
-use crate::math::special::{LN_ROOT_TAU, ln_gamma_step};
+use crate::math::special::{LN_PI, LN_ROOT_TAU, ln_gamma_step};
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, Standard, log_ratio};
+use crate::math::{Elementary, Standard, atan2, exp, exp_m1, ln, log_ratio, tan};
 use crate::random::Rng;
 
 const LINE: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
@@ -22,7 +22,7 @@ pub fn student_spread<M: Elementary>(nu: f64, offset: f64, scale: f64) -> f64 {
 
 /// The log of the density at the centre of a standard t in some dimensions.
 pub fn student_constant(nu: f64, dimensions: f64) -> f64 {
-    ln_gamma_step(half(nu), 0.5 * dimensions) - dimensions * (0.5 * half(nu).ln() + LN_ROOT_TAU)
+    ln_gamma_step(half(nu), 0.5 * dimensions) - dimensions * (0.5 * ln(half(nu)) + LN_ROOT_TAU)
 }
 
 /// The variance of a standard t that has a mean.
@@ -98,15 +98,15 @@ scalar_families! {
         fn expectation(_: Parameters) -> f64 { f64::NAN }
         fn mode([loc, ..]: Parameters) -> f64 { loc }
         fn sample([loc, scale, _]: Parameters, rng: &mut Rng) -> f64 {
-            shifted(loc, scale * (PI * (unit(rng) - 0.5)).tan())
+            shifted(loc, scale * tan(PI * (unit(rng) - 0.5)))
         }
         fn constant_reads() -> &'static [usize] { &[1] }
-        fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - PI.ln() }
+        fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_PI }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
             -student_spread::<M>(1.0, x - loc, scale)
         }
         fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
-            Tails::symmetric(x - loc, (scale.atan2((x - loc).abs()) / PI).ln())
+            Tails::symmetric(x - loc, ln(atan2(scale, (x - loc).abs()) / PI))
         }
     }
 
@@ -132,9 +132,9 @@ scalar_families! {
         fn log_cdf([nu, loc, scale]: Parameters, x: f64) -> Tails {
             let spread = student_spread::<Standard>(nu, x - loc, scale);
             let both = match spread < 700.0 {
-                true => tails::beta([half(nu), 0.5], [(-spread).exp(), -(-spread).exp_m1()]).below,
+                true => tails::beta([half(nu), 0.5], [exp(-spread), -exp_m1(-spread)]).below,
                 // The beta's point would underflow, and the first term of its series is all that counts.
-                false => -half(nu) * spread - ln_gamma_step(half(nu) + 0.5, 0.5) - 0.5 * PI.ln(),
+                false => -half(nu) * spread - ln_gamma_step(half(nu) + 0.5, 0.5) - 0.5 * LN_PI,
             };
             Tails::symmetric(x - loc, both - LN_2)
         }

@@ -8,7 +8,7 @@ use super::samplers::{self, standard_exponential, unit};
 use super::scalar::{POINT, Parameters, scalar_families};
 use crate::math::special::{binomial_deviance, binomial_gaps, deviance, log_power, stirling_gap};
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, log_ratio};
+use crate::math::{Elementary, ln, ln_1p, log_ratio};
 use crate::random::Rng;
 
 /// The integers from 0, or 0 alone.
@@ -37,7 +37,7 @@ scalar_families! {
             let (chance, lost) = if x == 1.0 { (p, 0.0) } else { (1.0 - p, (1.0 - (1.0 - p)) - p) };
             M::ln(chance) + lost
         }
-        fn log_cdf([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(p.ln()) }
+        fn log_cdf([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(ln(p)) }
     }
 
     /// 1 with probability `p`, and otherwise 0.
@@ -63,7 +63,7 @@ scalar_families! {
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
         fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
-            Tails { below: ((x + 1.0 - min) / (max - min)).ln(), above: ((max - 1.0 - x) / (max - min)).ln() }
+            Tails { below: ln((x + 1.0 - min) / (max - min)), above: ln((max - 1.0 - x) / (max - min)) }
         }
     }
 
@@ -98,13 +98,13 @@ scalar_families! {
     #[example("(mean (geometric 0.25))" => "3.0")]
     Geometric "geometric"(p: Chance) -> Integers {
         fn range([p, ..]: Parameters) -> (f64, f64) { counts(p == 1.0) }
-        fn likely([p, ..]: Parameters) -> (f64, f64) { bernstein(0.0, 0.0, -1.0 / (-p).ln_1p()) }
+        fn likely([p, ..]: Parameters) -> (f64, f64) { bernstein(0.0, 0.0, -1.0 / ln_1p(-p)) }
         fn expectation([p, ..]: Parameters) -> f64 { (1.0 - p) / p }
         fn sample([p, ..]: Parameters, rng: &mut Rng) -> f64 {
-            (standard_exponential(rng) / -(-p).ln_1p()).floor().min(LARGEST)
+            (standard_exponential(rng) / -ln_1p(-p)).floor().min(LARGEST)
         }
         fn log_rest<M: Elementary>([p, ..]: Parameters, x: f64) -> f64 { M::ln(p) + log_power(M::ln_1p(-p), x) }
-        fn log_cdf([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * (-p).ln_1p()) }
+        fn log_cdf([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * ln_1p(-p)) }
     }
 
     /// The number of failures before `r` successes, where each trial succeeds with probability `p`. `r` need not be

@@ -3,7 +3,7 @@
 //! After the parameters, the cells of each hold the log of the normalising constant, the centre if there is one, and
 //! the rows of the matrix's lower Cholesky factor.
 
-use std::f64::consts::{LN_2, PI};
+use std::f64::consts::LN_2;
 
 use nalgebra::{DMatrix, DVector};
 
@@ -15,8 +15,8 @@ use super::family::{Centre, scored_numbers, unscorable};
 use super::samplers::{self, half, shifted, standard_normal, student_factor};
 use super::{Family, Support};
 use crate::fault::{Fault, Result};
-use crate::math::Standard;
-use crate::math::special::{LN_ROOT_TAU, ln_gamma};
+use crate::math::special::{LN_PI, LN_ROOT_TAU, ln_gamma};
+use crate::math::{Standard, exp2, hypot, ln};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
@@ -50,7 +50,7 @@ fn read_factor(heap: &mut Heap, arguments: &[Value], index: usize) -> Result<DMa
 
 /// Half the log of the determinant of the matrix that has this factor.
 fn log_volume(factor: &DMatrix<f64>) -> f64 {
-    factor.diagonal().iter().map(|pivot| pivot.ln()).sum()
+    factor.diagonal().iter().map(|&pivot| ln(pivot)).sum()
 }
 
 /// Builds a distribution whose last two arguments are a centre and a matrix. `peak` gives the log density at the centre
@@ -124,7 +124,7 @@ impl<'a> Ellipse<'a> {
         }
         match whitened.iter().map(|x| x * x).sum::<f64>() {
             square @ ..f64::INFINITY => square.sqrt(),
-            _ if whitened.iter().all(|x| x.is_finite()) => whitened.iter().copied().fold(0.0, f64::hypot),
+            _ if whitened.iter().all(|x| x.is_finite()) => whitened.iter().copied().fold(0.0, hypot),
             _ => f64::INFINITY,
         }
     }
@@ -246,7 +246,7 @@ impl Family for Wishart {
             return Err(Fault::new("needs n times V to be well within the range of a double"));
         }
         let gammas: f64 = (0..factor.nrows()).map(|index| ln_gamma(half(n - index as f64))).sum();
-        let log_normaliser = n * (0.5 * size * LN_2 + log_volume(&factor)) + 0.25 * size * (size - 1.0) * PI.ln();
+        let log_normaliser = n * (0.5 * size * LN_2 + log_volume(&factor)) + 0.25 * size * (size - 1.0) * LN_PI;
         let start = Wishart.open(heap, arguments);
         heap.push(hide(-log_normaliser - gammas));
         push_factor(heap, &factor);
@@ -269,7 +269,7 @@ impl Family for Wishart {
             if cholesky_factor(&matrix).is_some() {
                 break;
             }
-            let growth = 1.0 + f64::EPSILON * f64::from(doublings).exp2();
+            let growth = 1.0 + f64::EPSILON * exp2(f64::from(doublings));
             matrix.set_diagonal(&matrix.diagonal().map(|entry| entry * growth + f64::MIN_POSITIVE));
         }
         matrix_value(heap, &matrix)

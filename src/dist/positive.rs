@@ -8,7 +8,7 @@ use crate::math::special::{
     LN_ROOT_TAU, binomial_deviance, binomial_gaps, gamma_constant, gamma_rest, ln_gamma, log_power,
 };
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, Standard, log_ratio};
+use crate::math::{Elementary, Standard, exp, exp_m1, ln, log_ratio, pow};
 use crate::random::Rng;
 
 const HALF_LINE: (f64, f64) = (0.0, f64::INFINITY);
@@ -83,9 +83,9 @@ scalar_families! {
     #[example("(observe* (log-normal 0 1) 0)" => "##-Inf")]
     LogNormal "log-normal"(mu: Finite, sigma: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
-        fn expectation([mu, sigma, _]: Parameters) -> f64 { (mu + 0.5 * sigma * sigma).exp() }
-        fn variance([mu, sigma, _]: Parameters) -> f64 { (sigma * sigma).exp_m1() * (2.0 * mu + sigma * sigma).exp() }
-        fn mode([mu, sigma, _]: Parameters) -> f64 { (mu - sigma * sigma).exp() }
+        fn expectation([mu, sigma, _]: Parameters) -> f64 { exp(mu + 0.5 * sigma * sigma) }
+        fn variance([mu, sigma, _]: Parameters) -> f64 { exp_m1(sigma * sigma) * exp(2.0 * mu + sigma * sigma) }
+        fn mode([mu, sigma, _]: Parameters) -> f64 { exp(mu - sigma * sigma) }
         fn sample(_: Parameters, rng: &mut Rng) -> f64 { standard_normal(rng) }
         fn place<M: Elementary>([mu, sigma, _]: Parameters, noise: f64) -> f64 { positive(M::exp(mu + sigma * noise)) }
         fn constant_reads() -> &'static [usize] { &[1] }
@@ -96,7 +96,7 @@ scalar_families! {
             let standard = ((log - mu) / sigma).clamp(-1e150, 1e150);
             if x > 0.0 { -0.5 * standard * standard - log } else { f64::NEG_INFINITY }
         }
-        fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((x.ln() - mu) / sigma) }
+        fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((ln(x) - mu) / sigma) }
     }
 
     /// The size of a draw from `(normal 0 scale)`: a usual prior for a standard deviation.
@@ -117,14 +117,14 @@ scalar_families! {
     #[example("(mean (weibull 1 3))" => "3.0")]
     Weibull "weibull"(shape: Shape, scale: Positive) -> Reals {
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
-        fn expectation([shape, scale, _]: Parameters) -> f64 { scale * ln_gamma(1.0 + 1.0 / shape).exp() }
+        fn expectation([shape, scale, _]: Parameters) -> f64 { scale * exp(ln_gamma(1.0 + 1.0 / shape)) }
         fn variance(parameters @ [shape, ..]: Parameters) -> f64 {
             let excess = ln_gamma(1.0 + 2.0 / shape) - 2.0 * ln_gamma(1.0 + 1.0 / shape);
-            Weibull::expectation(parameters).powi(2) * excess.exp_m1()
+            Weibull::expectation(parameters).powi(2) * exp_m1(excess)
         }
-        fn mode([shape, scale, _]: Parameters) -> f64 { scale * (1.0 - 1.0 / shape).max(0.0).powf(1.0 / shape) }
+        fn mode([shape, scale, _]: Parameters) -> f64 { scale * pow((1.0 - 1.0 / shape).max(0.0), 1.0 / shape) }
         fn sample([shape, scale, _]: Parameters, rng: &mut Rng) -> f64 {
-            positive(scale * standard_exponential(rng).powf(1.0 / shape))
+            positive(scale * pow(standard_exponential(rng), 1.0 / shape))
         }
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([shape, scale, _]: Parameters, _: f64) -> f64 { log_ratio::<M>(shape, scale) }
@@ -134,7 +134,7 @@ scalar_families! {
             log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
         }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails {
-            Tails::with_above(-(shape * log_ratio::<Standard>(x, scale)).exp())
+            Tails::with_above(-exp(shape * log_ratio::<Standard>(x, scale)))
         }
     }
 
@@ -152,7 +152,7 @@ scalar_families! {
         }
         fn sample([alpha, beta, _]: Parameters, rng: &mut Rng) -> f64 {
             let (success, failure) = (samplers::gamma_parts(alpha, rng), samplers::gamma_parts(beta, rng));
-            let odds_against = (failure.0 / success.0).clamp(1e-305, 1e305) * (failure.1 - success.1).exp();
+            let odds_against = (failure.0 / success.0).clamp(1e-305, 1e305) * exp(failure.1 - success.1);
             (1.0 / (1.0 + odds_against)).clamp(f64::MIN_POSITIVE, 1.0_f64.next_down())
         }
         fn constant_reads() -> &'static [usize] { &[0, 1] }

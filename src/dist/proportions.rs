@@ -7,7 +7,7 @@ use super::family::scored_numbers;
 use super::{Family, Outcome, Support, samplers};
 use crate::fault::Result;
 use crate::math::special::{deviance, gamma_constant, gamma_rest, stirling_gap};
-use crate::math::{Standard, log_sum_exp};
+use crate::math::{Standard, exp, log_sum_exp};
 use crate::random::Rng;
 use crate::value::{Heap, Items, Value};
 
@@ -56,7 +56,7 @@ impl Family for Dirichlet {
         let greatest = shares.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         shares.iter_mut().for_each(|share| *share -= greatest);
         let log_total = log_sum_exp(&shares);
-        shares.iter_mut().for_each(|share| *share = samplers::positive((*share - log_total).exp()));
+        shares.iter_mut().for_each(|share| *share = samplers::positive(exp(*share - log_total)));
         vector_value(heap, &shares)
     }
 

@@ -1,10 +1,11 @@
 //! The draws that several families are built on. None fails or leaves its support, whatever the parameters.
 
 use rand::RngExt;
-use rand_distr::{Binomial, Exp1, Gamma, Poisson};
+use rand_distr::{Binomial, Exp1, Poisson};
 
 use super::domain::LARGEST;
 pub use crate::math::standard_normal;
+use crate::math::{exp, ln};
 use crate::random::Rng;
 
 #[inline(always)]
@@ -14,7 +15,10 @@ pub fn unit(rng: &mut Rng) -> f64 {
 
 #[inline(always)]
 pub fn standard_exponential(rng: &mut Rng) -> f64 {
-    rng.sample(Exp1)
+    // Past 7.7, `rand_distr` takes the system's logarithm. The distribution has no memory, so the rest is drawn anew.
+    const TAIL: f64 = 7.5;
+    let draw: f64 = rng.sample(Exp1);
+    if draw < TAIL { draw } else { TAIL - ln(1.0 - unit(rng)) }
 }
 
 /// `location + offset`, kept so that it and its distance from the location are finite.
@@ -37,25 +41,35 @@ pub fn gamma_parts(shape: f64, rng: &mut Rng) -> (f64, f64) {
         true => (shape + 1.0, -standard_exponential(rng) / shape.max(1.0 / LARGEST)),
         false => (shape, 0.0),
     };
-    (Gamma::new(boosted, 1.0).map_or(boosted, |gamma| rng.sample(gamma)).max(f64::MIN_POSITIVE), exponent)
+    let centre = boosted - 1.0 / 3.0;
+    let slope = 1.0 / (9.0 * centre).sqrt();
+    loop {
+        let noise = standard_normal(rng);
+        let cube = (1.0 + slope * noise).powi(3);
+        let (square, bar) = (noise * noise, 1.0 - unit(rng));
+        let is_surely_kept = bar < 1.0 - 0.0331 * square * square;
+        if cube > 0.0 && (is_surely_kept || ln(bar) < 0.5 * square + centre * (1.0 - cube + ln(cube))) {
+            return ((centre * cube).max(f64::MIN_POSITIVE), exponent);
+        }
+    }
 }
 
 /// The log of a draw from a gamma distribution of rate 1.
 #[inline]
 pub fn log_gamma(shape: f64, rng: &mut Rng) -> f64 {
     let (factor, exponent) = gamma_parts(shape, rng);
-    factor.ln() + exponent
+    ln(factor) + exponent
 }
 
 #[inline]
 pub fn gamma(shape: f64, rate: f64, rng: &mut Rng) -> f64 {
     let (factor, exponent) = gamma_parts(shape, rng);
-    positive(if exponent == 0.0 { factor / rate } else { (factor.ln() + exponent - rate.ln()).exp() })
+    positive(if exponent == 0.0 { factor / rate } else { exp(ln(factor) + exponent - ln(rate)) })
 }
 
 /// The factor by which a normal draw becomes one of Student's t.
 pub fn student_factor(nu: f64, rng: &mut Rng) -> f64 {
-    positive((0.5 * (half(nu).ln() - log_gamma(half(nu), rng))).exp())
+    positive(exp(0.5 * (ln(half(nu)) - log_gamma(half(nu), rng))))
 }
 
 /// Half of the degrees of freedom, which must not round to 0.
@@ -73,5 +87,9 @@ pub fn poisson(mean: f64, rng: &mut Rng) -> f64 {
 }
 
 pub fn binomial(trials: f64, chance: f64, rng: &mut Rng) -> f64 {
+    // `rand_distr` rounds 1 - p. Below this, that errs by more than Poisson's limit, which is off by at most p.
+    if chance < 1e-8 {
+        return poisson(trials * chance, rng).min(trials);
+    }
     Binomial::new(trials as u64, chance).map_or(0.0, |binomial| rng.sample(binomial) as f64).min(trials)
 }

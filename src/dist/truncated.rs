@@ -9,7 +9,7 @@ use super::family::{UNDERFLOW, scored_number};
 use super::samplers::standard_exponential;
 use super::{Family, Outcome, ScalarFamily, Support, choice_among, family};
 use crate::fault::{Fault, Result};
-use crate::math::log_complement;
+use crate::math::{cosh, exp, ln, ln_1p, log_complement, sinh};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
@@ -21,8 +21,8 @@ families! {
     Truncated "truncated"(dist, min, max)
 }
 
-/// With more probability than this in the interval, drawing until one lands there is quicker than inverting.
-const LIKELY: f64 = 0.02;
+/// With a log probability above this in the interval, drawing until one lands there is quicker than inverting.
+const LOG_LIKELY: f64 = -3.9;
 
 /// The cells are `[name, dist, min, max, log of the probability between them]`.
 struct Cut {
@@ -65,7 +65,7 @@ impl Cut {
         }
         if outer - inner < 1e-5 && !self.whole {
             // The tails cancel, but over so little probability the density is as good as straight.
-            return density(low.midpoint(high)) + (high - low).ln();
+            return density(low.midpoint(high)) + ln(high - low);
         }
         outer + log_complement(inner - outer)
     }
@@ -97,7 +97,7 @@ impl Cut {
     }
 
     fn draw(&self, rng: &mut Rng) -> f64 {
-        let tries = if self.log_mass > LIKELY.ln() { 1000 } else { 0 };
+        let tries = if self.log_mass > LOG_LIKELY { 1000 } else { 0 };
         let mut draws = (0..tries).map(|_| self.scalar.draw(&self.parameters, rng));
         if let Some(x) = draws.find(|x| (self.least..=self.greatest).contains(x)) {
             return x;
@@ -121,10 +121,10 @@ impl Cut {
     fn average(&self, term: impl Fn(f64) -> f64) -> f64 {
         let (mut sum, mut total) = (0.0, 0.0);
         for step in (-80..=80).map(|index| f64::from(index) / 16.0) {
-            let log_odds = PI * step.sinh();
-            let weight = step.cosh() / (0.5 * log_odds).cosh().powi(2);
+            let log_odds = PI * sinh(step);
+            let weight = cosh(step) / cosh(0.5 * log_odds).powi(2);
             // A share that rounds to 1 would reach an endless lower tail, so that half is measured from below.
-            let log_share = -log_odds.abs().exp().ln_1p();
+            let log_share = -ln_1p(exp(log_odds.abs()));
             let quantile = match step < 0.0 {
                 true => self.first(|x| self.log_between(self.least, x) >= self.log_mass + log_share),
                 false => self.upper_quantile(log_share),

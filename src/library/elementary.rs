@@ -2,10 +2,12 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_10, PI};
 
-use statrs::function::gamma::digamma;
-
 use super::{Cost, Expansion, builtins};
-use crate::math::{Elementary, Polynomial, Primitive, primitive, special, trigonometry};
+use crate::math::special::digamma;
+use crate::math::{
+    Elementary, Polynomial, Primitive, acos, asin, atan, atan2, cbrt, cos, cosh, exp, exp_m1, hypot, ln, ln_1p, log10,
+    pow, primitive, sin, sinh, special, tan, tanh, trigonometry,
+};
 use crate::value::Value;
 
 /// Declares built-ins that are each one [`primitive`]. `with` gives a column form that is more than a formula.
@@ -35,27 +37,27 @@ real_functions! {
 
     /// The cube root.
     #[example("(cbrt 27)" => "3.0")]
-    "cbrt"(x) -> result { x.cbrt(), derivative: [1.0 / (3.0 * result * result)] }
+    "cbrt"(x) -> result { cbrt(x), derivative: [1.0 / (3.0 * result * result)] }
 
     /// e to the power `x`.
     #[example("(exp 0)" => "1.0")]
-    "exp"(x) -> result { x.exp(), derivative: [result], columns: Polynomial::exp(x) }
+    "exp"(x) -> result { exp(x), derivative: [result], columns: Polynomial::exp(x) }
 
     /// `(- (exp x) 1)`, accurate near zero.
     #[example("(expm1 1e-20)" => "1.0E-20")]
-    "expm1"(x) -> result { x.exp_m1(), derivative: [result + 1.0] }
+    "expm1"(x) -> result { exp_m1(x), derivative: [result + 1.0] }
 
     /// The natural logarithm: `##-Inf` at zero, and NaN below.
     #[example("[(log 1) (log 0)]" => "[0.0 ##-Inf]")]
-    "log"(x) -> _ { x.ln(), derivative: [1.0 / x], columns: Polynomial::ln(x) }
+    "log"(x) -> _ { ln(x), derivative: [1.0 / x], columns: Polynomial::ln(x) }
 
     /// The logarithm to base 10.
     #[example("(log10 1000)" => "3.0")]
-    "log10"(x) -> _ { x.log10(), derivative: [1.0 / (x * LN_10)] }
+    "log10"(x) -> _ { log10(x), derivative: [1.0 / (x * LN_10)] }
 
     /// `(log (+ 1 x))`, accurate near zero.
     #[example("(log1p 1e-20)" => "1.0E-20")]
-    "log1p"(x) -> _ { x.ln_1p(), derivative: [1.0 / (1.0 + x)], columns: Polynomial::ln_1p(x) }
+    "log1p"(x) -> _ { ln_1p(x), derivative: [1.0 / (1.0 + x)], columns: Polynomial::ln_1p(x) }
 
     /// `x` rounded down, as a double.
     #[example("(floor -2.1)" => "-3.0")]
@@ -75,41 +77,41 @@ real_functions! {
 
     /// The sine of `x` radians.
     #[example("(sin (/ PI 2))" => "1.0")]
-    "sin"(x) -> _ { x.sin(), derivative: [libm::cos(x)] }
-        with |angles, results| trigonometry::sine_each::<0>(angles[0], results, |x| x.sin());
+    "sin"(x) -> _ { sin(x), derivative: [cos(x)] }
+        with |angles, results| trigonometry::sine_each::<0>(angles[0], results, sin);
 
     /// The cosine of `x` radians.
     #[example("(cos PI)" => "-1.0")]
-    "cos"(x) -> _ { x.cos(), derivative: [-libm::sin(x)] }
-        with |angles, results| trigonometry::sine_each::<1>(angles[0], results, |x| x.cos());
+    "cos"(x) -> _ { cos(x), derivative: [-sin(x)] }
+        with |angles, results| trigonometry::sine_each::<1>(angles[0], results, cos);
 
     /// The tangent of `x` radians.
     #[example("(tan 0)" => "0.0")]
-    "tan"(x) -> result { x.tan(), derivative: [1.0 + result * result] }
+    "tan"(x) -> result { tan(x), derivative: [1.0 + result * result] }
 
     /// The angle whose sine is `x`.
     #[example("(asin 1)" => "1.5707963267948966")]
-    "asin"(x) -> _ { x.asin(), derivative: [1.0 / (1.0 - x * x).sqrt()] }
+    "asin"(x) -> _ { asin(x), derivative: [1.0 / (1.0 - x * x).sqrt()] }
 
     /// The angle whose cosine is `x`.
     #[example("(acos 1)" => "0.0")]
-    "acos"(x) -> _ { x.acos(), derivative: [-1.0 / (1.0 - x * x).sqrt()] }
+    "acos"(x) -> _ { acos(x), derivative: [-1.0 / (1.0 - x * x).sqrt()] }
 
     /// The angle whose tangent is `x`.
     #[example("(atan 1)" => "0.7853981633974483")]
-    "atan"(x) -> _ { x.atan(), derivative: [1.0 / (1.0 + x * x)] }
+    "atan"(x) -> _ { atan(x), derivative: [1.0 / (1.0 + x * x)] }
 
     /// The hyperbolic sine.
     #[example("(sinh 0)" => "0.0")]
-    "sinh"(x) -> _ { x.sinh(), derivative: [libm::cosh(x)] }
+    "sinh"(x) -> _ { sinh(x), derivative: [cosh(x)] }
 
     /// The hyperbolic cosine.
     #[example("(cosh 0)" => "1.0")]
-    "cosh"(x) -> _ { x.cosh(), derivative: [libm::sinh(x)] }
+    "cosh"(x) -> _ { cosh(x), derivative: [sinh(x)] }
 
     /// The hyperbolic tangent.
     #[example("(tanh 100)" => "1.0")]
-    "tanh"(x) -> result { x.tanh(), derivative: [1.0 - result * result], columns: trigonometry::tanh(x) }
+    "tanh"(x) -> result { tanh(x), derivative: [1.0 - result * result], columns: trigonometry::tanh(x) }
 
     /// `x` degrees in radians.
     #[example("(to-radians 180)" => "3.141592653589793")]
@@ -122,17 +124,17 @@ real_functions! {
     /// `x` to the power `y`.
     #[example("(pow 2 10)" => "1024.0")]
     "pow"(x, y) -> result {
-        if y == 2.0 { x * x } else { x.powf(y) },
-        derivative: [y * libm::pow(x, y - 1.0), if result == 0.0 { 0.0 } else { result * libm::log(x) }]
+        if y == 2.0 { x * x } else { pow(x, y) },
+        derivative: [y * pow(x, y - 1.0), if result == 0.0 { 0.0 } else { result * ln(x) }]
     }
 
     /// The angle of the point (`x`, `y`), from -PI to PI.
     #[example("(atan2 0 -1)" => "3.141592653589793")]
-    "atan2"(y, x) -> _ { y.atan2(x), derivative: [x / (x * x + y * y), -y / (x * x + y * y)] }
+    "atan2"(y, x) -> _ { atan2(y, x), derivative: [x / (x * x + y * y), -y / (x * x + y * y)] }
 
     /// The distance from the origin to the point (`x`, `y`).
     #[example("(hypot 3 4)" => "5.0")]
-    "hypot"(x, y) -> result { x.hypot(y), derivative: [x / result, y / result] }
+    "hypot"(x, y) -> result { hypot(x, y), derivative: [x / result, y / result] }
 
     /// The log of the gamma function, which at n + 1 is the log of n factorial.
     #[example("(log-gamma-fn 2)" => "0.0")]
@@ -144,9 +146,9 @@ real_functions! {
 
     /// The error function: the probability that a draw from `(normal 0 (sqrt 1/2))` is within `x` of 0.
     #[example("(erf 0.5)" => "0.5204998778130465")]
-    "erf"(x) -> _ { libm::erf(x), derivative: [FRAC_2_SQRT_PI * libm::exp(-x * x)] }
+    "erf"(x) -> _ { libm::erf(x), derivative: [FRAC_2_SQRT_PI * exp(-x * x)] }
 
     /// `(- 1 (erf x))`, accurate far from 0.
     #[example("(erfc 0)" => "1.0")]
-    "erfc"(x) -> _ { libm::erfc(x), derivative: [-FRAC_2_SQRT_PI * libm::exp(-x * x)] }
+    "erfc"(x) -> _ { libm::erfc(x), derivative: [-FRAC_2_SQRT_PI * exp(-x * x)] }
 }

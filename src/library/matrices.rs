@@ -9,6 +9,7 @@ use crate::datum::symbol;
 use crate::dist::arrays::{cholesky_factor, matrix_value, read_matrix, read_numbers, read_sequence, vector_value};
 use crate::dist::is_whole;
 use crate::fault::{Fault, Result};
+use crate::math::hypot;
 use crate::value::{Heap, Items, Value};
 
 /// A length or an index.
@@ -263,7 +264,7 @@ builtins! {
 
     /// The length of a vector, or the Frobenius norm of a matrix.
     #[example("(norm [3 4])" => "5.0")]
-    Pure "norm"(_, a: Array) { Ok(Value::float(a.numbers.into_iter().fold(0.0, f64::hypot))) }
+    Pure "norm"(_, a: Array) { Ok(Value::float(a.numbers.into_iter().fold(0.0, hypot))) }
 
     /// The sum of the diagonal.
     #[example("(trace [[1 2] [3 4]])" => "5.0")]

@@ -2,12 +2,12 @@
 
 use super::{Cost, Expansion, builtins};
 use crate::dist::arrays::{Numbers, read_numbers};
-use crate::math::{self, Elementary, Polynomial, Primitive, primitive};
+use crate::math::{self, Elementary, Polynomial, Primitive, exp, primitive};
 use crate::value::Value;
 
 static LOG_ADD: Primitive = primitive!(
     (a, b) -> total = math::log_add(a, b),
-    derivative: [libm::exp(a - total), libm::exp(b - total)],
+    derivative: [exp(a - total), exp(b - total)],
     columns: {
         // Equal infinities have no difference.
         let gap = if a == b { 0.0 } else { -(a - b).abs() };

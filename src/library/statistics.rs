@@ -5,7 +5,7 @@ use super::gather::forced;
 use super::{Argument, Context, builtins};
 use crate::dist::{self, Family, Outcome};
 use crate::fault::{Fault, Result};
-use crate::math::log_sum_exp;
+use crate::math::{exp, ln, log_sum_exp};
 use crate::value::{Heap, Items, Tag, Value};
 
 /// The outcomes of a built-in distribution that has few enough to list.
@@ -84,7 +84,7 @@ fn tabulate(cx: &mut Context, outcomes: Vec<Outcome>, number: impl Fn(f64) -> f6
 
 /// The exponential of `log`, or a short decimal that differs from it only by the rounding of logs.
 fn probability(log: f64) -> f64 {
-    let probability = log.exp();
+    let probability = exp(log);
     let short = (probability * 1e9).round() / 1e9;
     if (short - probability).abs() <= probability * f64::EPSILON * (2.0 - log) { short } else { probability }
 }
@@ -251,7 +251,7 @@ builtins! {
 
     /// A map from each value to the log of its total weight over the number of pairs.
     Pure "%collect"(cx, pairs: Weighted) {
-        let log_count = (pairs.0.len() as f64).ln();
+        let log_count = ln(pairs.0.len() as f64);
         tabulate(cx, pairs.0, |log_weight| log_weight - log_count)
     }
 

@@ -1,5 +1,6 @@
-//! `exp` and `ln` in two forms: the standard library's, and polynomials that vectorise.
+//! `exp` and `ln` in two forms: correctly rounded, and as polynomials that vectorise.
 
+use super::{exp, ln, ln_1p};
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// A choice of `exp` and `ln`, so that a formula is written once for scalars and for columns.
@@ -12,23 +13,23 @@ pub trait Elementary {
     fn ln_1p(x: f64) -> f64;
 }
 
-/// The standard library's functions, for single numbers, which users see printed.
+/// Correctly rounded functions, for single numbers, which users see printed.
 pub struct Standard;
 
 impl Elementary for Standard {
     #[inline(always)]
     fn exp(x: f64) -> f64 {
-        x.exp()
+        exp(x)
     }
 
     #[inline(always)]
     fn ln(x: f64) -> f64 {
-        x.ln()
+        ln(x)
     }
 
     #[inline(always)]
     fn ln_1p(x: f64) -> f64 {
-        x.ln_1p()
+        ln_1p(x)
     }
 }
 

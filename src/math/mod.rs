@@ -5,6 +5,7 @@ mod elementary;
 #[allow(dead_code)]
 mod primitive;
 mod products;
+mod rounded;
 pub mod special;
 pub mod tails;
 pub mod trigonometry;
@@ -16,5 +17,6 @@ pub use elementary::{Elementary, Polynomial, Standard};
 pub(crate) use primitive::primitive;
 pub use primitive::{Linearity, Primitive};
 pub use products::{add_product, dot, log_row_products, row_products};
+pub use rounded::*;
 pub use weights::{FAINT, any_faint, greatest, log_add, log_complement, log_ratio, log_sum_exp, sum, weight_sums};
 pub use ziggurat::standard_normal;

@@ -1,5 +1,6 @@
 //! Products of vectors and matrices, summed in one order on every machine.
 
+use super::ln;
 use super::{exp_each, greatest, log_sum_exp};
 
 #[inline(always)]
@@ -34,9 +35,9 @@ pub fn log_row_products(matrix: &[f64], starts: &[usize], log_weights: &[f64]) -
     for (sum, &start) in sums.iter_mut().zip(starts) {
         // Terms that underflowed matter only to a sum that is nearly as small.
         *sum = if *sum > 1e-280 {
-            scale + sum.ln()
+            scale + ln(*sum)
         } else {
-            let terms = matrix[start..].iter().zip(log_weights).map(|(entry, log_weight)| entry.ln() + log_weight);
+            let terms = matrix[start..].iter().zip(log_weights).map(|(&entry, log_weight)| ln(entry) + log_weight);
             log_sum_exp(&terms.collect::<Vec<_>>())
         };
     }

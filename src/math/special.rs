@@ -3,14 +3,17 @@
 //! The densities of counts and of gamma and beta variables follow Loader (2000), "Fast and accurate computation of
 //! binomial probabilities": each is a few [`stirling_gap`]s and [`deviance`]s, all of which are small near the mode.
 
-use std::f64::consts::TAU;
 use std::sync::LazyLock;
+
+pub use pxfm::f_digamma as digamma;
 
 use super::Elementary;
 use super::elementary::atanh_excess;
+use super::{ln, ln_1p};
 
 /// `ln √(2π)`.
 pub const LN_ROOT_TAU: f64 = 0.918_938_533_204_672_8;
+pub const LN_PI: f64 = 1.144_729_885_849_400_2;
 
 /// From here on, five terms of Stirling's series give a whole double.
 const STIRLING_FROM: f64 = 16.0;
@@ -33,11 +36,11 @@ fn gap_of(x: f64) -> f64 {
     if x == 0.0 {
         0.0
     } else if x < STIRLING_FROM {
-        ln_gamma(x + 1.0) - x * x.ln() + x
+        ln_gamma(x + 1.0) - x * ln(x) + x
     } else {
         let series = [1.0 / 1188.0, -1.0 / 1680.0, 1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0];
         let inverse_square = 1.0 / (x * x);
-        0.5 * (x.ln() + TAU.ln()) + series.iter().fold(0.0, |sum, term| sum * inverse_square + term) / x
+        0.5 * ln(x) + LN_ROOT_TAU + series.iter().fold(0.0, |sum, term| sum * inverse_square + term) / x
     }
 }
 
@@ -74,7 +77,7 @@ pub fn binomial_deviance<M: Elementary>([successes, failures]: [f64; 2], [succes
 /// The part of a gamma's log density that depends on the shape alone.
 #[inline]
 pub fn gamma_constant(shape: f64) -> f64 {
-    shape.ln() - stirling_gap(shape)
+    ln(shape) - stirling_gap(shape)
 }
 
 /// What is added to [`gamma_constant`] to give the log density. At 0 it is the limit.
@@ -96,7 +99,7 @@ pub fn ln_gamma_step(x: f64, step: f64) -> f64 {
     if x < STIRLING_FROM {
         return ln_gamma(x + step) - ln_gamma(x);
     }
-    stirling_gap(x + step) - stirling_gap(x) + (x - 1.0) * (step / x).ln_1p() + step * ((x + step).ln() - 1.0)
+    stirling_gap(x + step) - stirling_gap(x) + (x - 1.0) * ln_1p(step / x) + step * (ln(x + step) - 1.0)
 }
 
 /// `power * log`, where a power of 0 makes even the log of 0 vanish.

@@ -2,6 +2,7 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
+use super::ln;
 use super::special::{LN_ROOT_TAU, binomial_deviance, binomial_gaps, deviance, gamma_constant};
 use super::{Standard, log_complement};
 
@@ -42,11 +43,11 @@ impl Tails {
 pub fn normal(x: f64) -> Tails {
     let distance = x.abs();
     let outer = if distance < 30.0 {
-        (0.5 * libm::erfc(distance * FRAC_1_SQRT_2)).ln()
+        ln(0.5 * libm::erfc(distance * FRAC_1_SQRT_2))
     } else {
         // Laplace's fraction for Mills' ratio takes over before `erfc` underflows.
         let fraction = (1..10).rev().fold(distance, |rest, term| distance + f64::from(term) / rest);
-        -0.5 * distance * distance - LN_ROOT_TAU - fraction.ln()
+        -0.5 * distance * distance - LN_ROOT_TAU - ln(fraction)
     };
     Tails::symmetric(x, outer)
 }
@@ -64,23 +65,23 @@ pub fn gamma(shape: f64, rate: f64, x: f64) -> Tails {
             sum += term;
             term < sum * 1e-17
         });
-        Tails::with_below(if converged { front - shape.ln() + sum.ln() } else { f64::NAN })
+        Tails::with_below(if converged { front - ln(shape) + ln(sum) } else { f64::NAN })
     } else {
         let first = scaled - shape + 1.0;
-        Tails::with_above(front - continued_fraction(first, |n| (n * (shape - n), first + 2.0 * n)).ln())
+        Tails::with_above(front - ln(continued_fraction(first, |n| (n * (shape - n), first + 2.0 * n))))
     }
 }
 
 /// The tails of a beta distribution at a point whose distances from 0 and from 1 are given.
 pub fn beta([a, b]: [f64; 2], [x, complement]: [f64; 2]) -> Tails {
     let lower = |[a, b]: [f64; 2], [x, complement]: [f64; 2]| {
-        let front = binomial_gaps(a, b) - binomial_deviance::<Standard>([a, b], [x, complement]) + (b / (a + b)).ln();
+        let front = binomial_gaps(a, b) - binomial_deviance::<Standard>([a, b], [x, complement]) + ln(b / (a + b));
         let fraction = continued_fraction(1.0, |n| {
             let half = (n / 2.0).floor();
             let (first, second) = if n == 2.0 * half { (half, b - half) } else { (-a - half, a + b + half) };
             (first / (a + n - 1.0) * (second / (a + n)) * x, 1.0)
         });
-        Tails::with_below(front - fraction.ln())
+        Tails::with_below(front - ln(fraction))
     };
     if x * (b + 1.0) < complement * (a + 1.0) {
         lower([a, b], [x, complement])

@@ -1,6 +1,7 @@
 //! Arithmetic on weights that are kept as logs.
 
 use super::{Elementary, Polynomial, exp_each};
+use super::{exp, exp_m1, ln, ln_1p};
 
 /// A weight whose log is further than this below the greatest may lose its digits as a double, and must stay a log.
 pub const FAINT: f64 = -690.0;
@@ -28,22 +29,22 @@ pub fn log_sum_exp(log_weights: &[f64]) -> f64 {
         exp_each(weights);
         weights.iter().sum::<f64>()
     });
-    greatest + sums.sum::<f64>().ln()
+    greatest + ln(sums.sum::<f64>())
 }
 
 /// The log of the sum of two weights.
 #[inline]
 pub fn log_add(a: f64, b: f64) -> f64 {
     let (high, low) = if a > b { (a, b) } else { (b, a) };
-    if low.is_infinite() { high } else { high + (low - high).exp().ln_1p() }
+    if low.is_infinite() { high } else { high + ln_1p(exp(low - high)) }
 }
 
 /// The log of one minus a probability (Mächler 2012).
 pub fn log_complement(log_probability: f64) -> f64 {
     match log_probability {
         0.0.. => f64::NEG_INFINITY,
-        -0.7.. => (-log_probability.exp_m1()).ln(),
-        _ => (-log_probability.exp()).ln_1p(),
+        -0.7.. => ln(-exp_m1(log_probability)),
+        _ => ln_1p(-exp(log_probability)),
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use rand::RngExt;
 
+use super::{exp, ln};
 use crate::random::Rng;
 
 const LAYERS: usize = 1024;
@@ -21,14 +22,13 @@ static WIDTHS: LazyLock<[f64; LAYERS + 1]> = LazyLock::new(|| {
     (widths[0], widths[1]) = (AREA / height, TAIL);
     for layer in 2..LAYERS {
         height += AREA / widths[layer - 1];
-        widths[layer] = (-2.0 * libm::log(height)).sqrt();
+        widths[layer] = (-2.0 * ln(height)).sqrt();
     }
     widths
 });
 
-/// `libm` gives the same bits on every machine.
 fn bell(x: f64) -> f64 {
-    libm::exp(-0.5 * x * x)
+    exp(-0.5 * x * x)
 }
 
 #[inline(always)]
@@ -52,7 +52,7 @@ pub fn standard_normal(rng: &mut Rng) -> f64 {
 fn at_the_edge(layer: usize, x: f64, rng: &mut Rng) -> f64 {
     if layer == 0 {
         loop {
-            let [excess, bar] = [(); 2].map(|()| -libm::log(1.0 - rng.random::<f64>()));
+            let [excess, bar] = [(); 2].map(|()| -ln(1.0 - rng.random::<f64>()));
             if (excess / TAIL).powi(2) < 2.0 * bar {
                 return (TAIL + excess / TAIL).copysign(x);
             }

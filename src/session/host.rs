@@ -75,7 +75,7 @@ impl Session {
         });
         let score = method(|family, parameters, value| Ok(family.log_density(parameters, &value.to_serde()?)?.into()));
         let outcomes = method(|family, parameters, _| {
-            let weighed = |value| family.log_density(parameters, &value).map(|log_mass| (value, log_mass.exp()));
+            let weighed = |value| family.log_density(parameters, &value).map(|log_mass| (value, log_mass));
             let all =
                 family.support(parameters).map(|support| support.into_iter().map(weighed).collect::<Result<Vec<_>>>());
             Datum::from_serde(&all.transpose()?)
@@ -84,7 +84,7 @@ impl Session {
             "[& given]
              (%record '{name} :distribution {{:parameters (vec given)}}
                       {{:sample* (fn [_] (if-let [outcomes (%host {outcomes} given nil)]
-                                           (sample (categorical outcomes))
+                                           (sample (log-categorical outcomes))
                                            (%host {draw} given (sample (%seed-dist)))))
                         :observe* (fn [_ value] (%host {score} given value))}})",
             name = if is_plain(name) { name } else { "distribution" },

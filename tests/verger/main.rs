@@ -21,6 +21,7 @@ mod layers;
 mod programs;
 mod reference;
 mod repl;
+mod rounding;
 mod saved;
 mod studies;
 mod support;

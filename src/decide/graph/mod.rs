@@ -23,6 +23,7 @@ use super::settings::{Backup, Planning};
 use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::Result;
+use crate::math::ln;
 
 /// The label that is seen when the run ends.
 pub const END: u32 = u32::MAX;
@@ -136,7 +137,7 @@ impl Graph {
             outcomes.push(arc.map_or(&[][..], |arc| &draft.steps[steps[arc] as usize]).iter().map(|branch| {
                 // At the horizon, what would have been seen has no edge.
                 let node = edges.binary_search_by_key(&branch.seen, |edge| edge.seen).map_or(END, |at| edges[at].node);
-                Outcome { log_probability: branch.probability.ln(), node: place_of(node), tally: branch.tally }
+                Outcome { log_probability: ln(branch.probability), node: place_of(node), tally: branch.tally }
             }));
         }
     }

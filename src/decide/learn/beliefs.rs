@@ -12,7 +12,7 @@ use crate::decide::rows::Rows;
 use crate::decide::settings::{Learning, Objective, brief, weight_in};
 use crate::decide::solve::{Choice, Divergence, Dynamics, Solution, Source, add_counts};
 use crate::fault::{Fault, Result};
-use crate::math::dot;
+use crate::math::{dot, pow};
 
 /// The most moves in the search for a finite start.
 const MOST_RETREATS: usize = 200;
@@ -125,7 +125,7 @@ impl Loss for GraphLoss<'_> {
         let discount = if self.objective == Objective::Likelihood { 1.0 } else { self.discount };
         let visit = |alike: &[(Choice, f64)]| {
             let (Choice { layer, node, .. }, runs) = (alike[0].0, alike.iter().map(|choice| choice.1).sum::<f64>());
-            Source { layer, at: node, runs: runs * discount.powf(layer as f64) }
+            Source { layer, at: node, runs: runs * pow(discount, layer as f64) }
         };
         let visits = self.choices.chunk_by(|a, b| (a.0.layer, a.0.node) == (b.0.layer, b.0.node)).map(visit);
         self.solution.information(self.graph, &visits.collect::<Vec<_>>())

@@ -10,12 +10,13 @@ mod system;
 use std::f64::consts::PI;
 
 pub use loss::LinearLoss;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 pub use system::{Spread, System};
 
 use super::settings::{Backup, Planning};
 use super::solve::Dynamics;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::ln;
 
 /// The policy of a linear agent for some weights.
 #[derive(Default)]
@@ -138,7 +139,7 @@ impl Regulator {
                 let narrowing = narrowing.cholesky().ok_or(step)?;
                 let noise = axes * narrowing.solve(&axes.transpose());
                 let pull = DMatrix::identity(states, states) + 2.0 * &noise * &ahead;
-                (ahead, constant) = (ahead * &pull, constant - narrowing.ln_determinant() / 2.0);
+                (ahead, constant) = (ahead * &pull, constant - ln_determinant(&narrowing) / 2.0);
                 tilted = Some([pull * &system.dynamics, noise]);
             } else {
                 constant += ahead.dot(&system.noise.covariance);
@@ -148,7 +149,7 @@ impl Regulator {
             let factor = cost.clone().cholesky().filter(|_| joint.iter().all(|entry| entry.is_finite())).ok_or(step)?;
             let gain = factor.solve(&coupling);
             let softness = (planning.backup != Backup::Optimal).then(|| {
-                let constant = (controls as f64 * PI.ln() - factor.ln_determinant()) / 2.0;
+                let constant = (controls as f64 * ln(PI) - ln_determinant(&factor)) / 2.0;
                 Softness { covariance: factor.inverse() / 2.0, surprise: Quadratic { matrix: cost, constant } }
             });
             let value = Quadratic {
@@ -199,6 +200,10 @@ impl Regulator {
     pub fn stage_bytes(system: &System) -> usize {
         size_of::<Stage>() + 4 * system.dynamics.ncols().pow(2) * size_of::<f64>()
     }
+}
+
+fn ln_determinant(factor: &Cholesky<f64, Dyn>) -> f64 {
+    factor.l_dirty().diagonal().iter().map(|&pivot| 2.0 * ln(pivot)).sum()
 }
 
 /// The fault for weights under which `step` has no best action.

@@ -7,6 +7,7 @@ use nalgebra::{DMatrix, DVector};
 use crate::datum::Datum;
 use crate::decide::settings::brief;
 use crate::fault::{Fault, Result};
+use crate::math::ln;
 
 /// The state s moves to As + Ba plus noise.
 pub struct System {
@@ -138,7 +139,7 @@ impl Spread {
         let (mut rest, mut log_density) = (point - centre, 0.0);
         for axis in self.axes.column_iter() {
             let deviations = axis.dot(&rest) / axis.norm_squared();
-            log_density -= (deviations * deviations + (TAU * axis.norm_squared()).ln()) / 2.0;
+            log_density -= (deviations * deviations + ln(TAU * axis.norm_squared())) / 2.0;
             rest.axpy(-deviations, &axis, 1.0);
         }
         if rest.amax() <= 1e-9 * (1.0 + point.amax() + centre.amax()) { log_density } else { f64::NEG_INFINITY }

@@ -16,6 +16,7 @@ use crate::decide::settings::{Backup, Learning, Planning, brief, weight_in};
 use crate::decide::solve::{Choice, Divergence, Solution};
 use crate::dist::{Outcome, categorical, choice_among};
 use crate::fault::{Fault, Result, nearest};
+use crate::math::ln;
 use crate::value::{Heap, Value};
 
 /// A graph whose labels can be found from values.
@@ -249,7 +250,7 @@ impl Plan for Tables {
             Some(seen) => Some(self.beliefs.edge(heap, place, seen)?),
             None => self.beliefs.graph().edge_from(place, END),
         };
-        Ok(edge.map_or(0.0, |edge| edge.probability).ln())
+        Ok(ln(edge.map_or(0.0, |edge| edge.probability)))
     }
 
     fn action_dist(&self, heap: &mut Heap, cursor: Cursor, seen: Value) -> Result<Value> {

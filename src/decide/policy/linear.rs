@@ -15,6 +15,7 @@ use crate::decide::solve::Dynamics;
 use crate::dist::arrays::{matrix_value, read_vector, vector_value};
 use crate::dist::{categorical, mvn};
 use crate::fault::Result;
+use crate::math::ln;
 use crate::value::{Heap, Value};
 
 /// A linear system up to a horizon.
@@ -159,7 +160,7 @@ impl Plan for Controller {
     }
 
     fn log_seen(&self, heap: &mut Heap, cursor: Cursor, seen: Option<Value>) -> Result<f64> {
-        let Some(seen) = seen else { return Ok(f64::from(cursor.taken == self.world.horizon).ln()) };
+        let Some(seen) = seen else { return Ok(ln(f64::from(cursor.taken == self.world.horizon))) };
         let state = self.world.state(heap, cursor.taken, seen)?;
         let (mean, spread) = self.next_state(heap, cursor)?;
         Ok(spread.log_density(&mean, &state))

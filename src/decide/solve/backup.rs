@@ -8,7 +8,7 @@ use multiversion::multiversion;
 use crate::decide::graph::{Count, Graph, LANES, Link, Outcome, Quad, with_links};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
-use crate::math::{exp_each_negative, ln_each};
+use crate::math::{exp_each_negative, ln, ln_each};
 
 /// Under the optimal backup, actions this close to the best share its probability.
 pub const TIE: f64 = 1e-9;
@@ -51,7 +51,7 @@ impl Rewards {
 
     /// What a uniform choice among so many `options` adds to a value.
     pub fn entropy_of_random(&self, options: usize) -> f64 {
-        if self.backup == Backup::Optimal { 0.0 } else { (options as f64).ln() }
+        if self.backup == Backup::Optimal { 0.0 } else { ln(options as f64) }
     }
 
     /// The outcomes of `graph`, if the backup weighs them by their worth and not by their probability.
@@ -95,7 +95,7 @@ impl Rewards {
             (shares, rest) = rest.split_at_mut(outcomes.len());
             let total: f64 = shares.iter().sum();
             shares.iter_mut().for_each(|share| *share *= total.recip());
-            *value += total.ln();
+            *value += ln(total);
         }
     }
 }

@@ -11,6 +11,7 @@ use super::cycles::link;
 use super::{Divergence, Solution};
 use crate::decide::graph::{Count, Graph, LANES, Outcome, Place, Quad, Schedule};
 use crate::decide::rows::Rows;
+use crate::math::ln;
 
 /// The leak from cycles that nothing leaves, where the counts stay finite only if they are zero.
 const TRICKLE: f64 = 1e-100;
@@ -182,7 +183,7 @@ impl<'a> Pass<'a> {
         let flows = || chances.iter().zip(&self.visits).map(|(chances, visits)| chances.map(|chance| chance * visits));
         if self.dynamics == Dynamics::True {
             let taken = flows().flatten().zip(chances.as_flattened()).filter(|(flow, _)| *flow != 0.0);
-            self.entropy -= taken.map(|(flow, chance)| flow * chance.ln()).sum::<f64>();
+            self.entropy -= taken.map(|(flow, chance)| flow * ln(*chance)).sum::<f64>();
         }
         let Some(outcomes) = self.tilted else {
             let (passed, arrivals) = (&mut self.passed, &mut self.arrivals);

@@ -17,6 +17,7 @@ pub use flow::{Dynamics, Source, add_counts};
 
 use super::graph::{Graph, LANES, Place, Quad, Schedule};
 use super::settings::{Backup, Planning};
+use crate::math::ln;
 
 /// A backup makes several passes over its nodes, and this many stay in the processor's nearest cache.
 const TILE: usize = 256;
@@ -159,7 +160,7 @@ impl Solution {
     pub fn log_chance(&self, graph: &Graph, choice: Choice) -> f64 {
         let chance = self.chances(choice.layer, choice.arc..choice.arc + 1)[0];
         if !self.has_underflowed(chance) {
-            return chance.ln();
+            return ln(chance);
         }
         self.value(graph, choice.place(graph)) - self.node_value(choice.layer, choice.node)
     }
