@@ -26,7 +26,7 @@ mod value;
 mod vm;
 mod waiting;
 
-pub use answer::{Answer, ChainFit, Draw, Effort, Element, Prediction, Probabilities, Summary, Watcher};
+pub use answer::{Answer, ChainFit, Draw, Effort, Element, MadeUp, Prediction, Probabilities, Summary, Watcher};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
 pub use decide::{

@@ -20,13 +20,17 @@ pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};
 pub(crate) use warnings::chain_warnings;
 
-use crate::datum::Datum;
+use crate::datum::{Datum, Symbol};
 use crate::options::Backend;
 
 /// What an inference found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Answer {
+    /// The query's name, where the program has several.
+    pub query: Option<Symbol>,
+    /// The values that were drawn once, before any run, and that the answer takes as given.
+    pub made_up: Vec<MadeUp>,
     /// The backend that ran, which is never [`Backend::Auto`].
     pub backend: Backend,
     /// Why `auto` chose that backend, in a line.
@@ -53,6 +57,16 @@ pub struct Answer {
     pub predictions: Vec<Prediction>,
     /// Equally weighted joint draws, if they were asked for.
     pub draws: Option<Vec<Draw>>,
+}
+
+/// A top-level value that was drawn once, as by `sample*` or `rand` in a `def`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[non_exhaustive]
+pub struct MadeUp {
+    /// Its name, or the line of a form that has none.
+    pub name: String,
+    /// The seed under which it was drawn.
+    pub seed: u64,
 }
 
 /// Figures about the work of a backend. Each is there only where it has a meaning.

@@ -153,6 +153,7 @@ pub fn compare(
     format: Format,
     monitor: &Monitor,
 ) -> Outcome<Case> {
+    super::run::tell_made_up(model, format);
     let look = terminal::look();
     let mut progress = |comparison: &Comparison| match format {
         Format::Table => monitor.output(|| terminal::print(&report::comparison_progress(setting, comparison, look))),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use verger::report::{self, Look};
-use verger::{Answer, Backend, Options, Source};
+use verger::{Answer, Backend, Model, Options, Source};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
@@ -48,6 +48,7 @@ impl Run {
                 options.backend
             ));
         }
+        tell_made_up(&compiled.model, self.format);
         let answer = compiled.model.infer(&options, &*monitor);
         monitor.finish()?;
         let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
@@ -64,6 +65,15 @@ impl Run {
             self.inference.engine.tell_drawn_seed(answer.seed);
         }
         delivered
+    }
+}
+
+/// Says what made-up data a model rests on, where `format` has no place for that.
+pub fn tell_made_up(model: &Model, format: Format) {
+    if matches!(format, Format::Csv | Format::Jsonl)
+        && let Some(made_up) = report::made_up(model.made_up())
+    {
+        terminal::note(&format!("note: this rests on made-up data: {made_up}\n"));
     }
 }
 
@@ -116,6 +126,7 @@ impl Simulate {
         let options = Options { only: self.only.spelt_out(), ..self.engine.options() };
         let monitor = Arc::new(Monitor::new());
         let compiled = self.program.compile(&options, &monitor)?;
+        tell_made_up(&compiled.model, Format::Csv);
         let run = compiled.model.simulate(&options, &*monitor);
         monitor.finish()?;
         let run = run.map_err(|fault| compiled.explain(fault))?;

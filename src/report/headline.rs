@@ -1,7 +1,9 @@
 //! What an answer says about itself, in words.
 
 use super::figures::{count, counted, duration, rounded, significant};
-use crate::{Answer, Backend};
+use crate::{Answer, Backend, MadeUp};
+
+const MOST_NAMES: usize = 4;
 
 /// Whether the answer is exact, and of what.
 pub fn verdict(answer: &Answer) -> String {
@@ -15,7 +17,25 @@ pub fn verdict(answer: &Answer) -> String {
         (_, true) => "Exact",
         _ => "Approximate",
     };
-    format!("{quality} {subject}, by {}", answer.backend)
+    format!("{quality} {subject}{}, by {}", scope(answer), answer.backend)
+}
+
+/// The words that follow a noun to say which query ran, and whether on made-up data.
+pub fn scope(answer: &Answer) -> String {
+    let query = answer.query.map(|query| format!(" of `{query}`")).unwrap_or_default();
+    if answer.made_up.is_empty() { query } else { query + " given made-up data" }
+}
+
+/// The names of made-up data with their seed, if there is any.
+pub fn made_up(values: &[MadeUp]) -> Option<String> {
+    let by_seed = values.chunk_by(|one, next| one.seed == next.seed).map(|values| {
+        let mut names: Vec<_> = values.iter().take(MOST_NAMES).map(|value| value.name.clone()).collect();
+        if values.len() > MOST_NAMES {
+            names.push(format!("{} more", count(values.len() - MOST_NAMES)));
+        }
+        format!("{} drawn once with seed {}", names.join(", "), values[0].seed)
+    });
+    (!values.is_empty()).then(|| by_seed.collect::<Vec<_>>().join("; "))
 }
 
 /// Why `auto` chose the backend, if it did.
@@ -33,6 +53,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         None => counted(samples, "draw"),
     };
     let facts = [
+        made_up(&answer.made_up),
         answer.log_evidence.map(|log| format!("log evidence {}", evidence(if log.abs() < 1e-12 { 0.0 } else { log }))),
         effort.samples.map(draws),
         effort.particles.filter(|_| answer.backend != Backend::Marginal).map(|size| counted(size, "particle")),

@@ -48,7 +48,9 @@ impl Serialize for Answer {
         let (mut map, effort) = (serializer.serialize_map(None)?, &self.effort);
         map.serialize_entry("backend", self.backend.name())?;
         optional(&mut map, "reason", self.reason.as_ref())?;
+        optional(&mut map, "query", self.query.map(|query| query.name()))?;
         map.serialize_entry("exact", &self.exact)?;
+        optional(&mut map, "made_up", Some(&self.made_up).filter(|made_up| !made_up.is_empty()))?;
         for (key, holds) in [("filtering", self.filtering), ("best", self.best), ("interrupted", self.interrupted)] {
             optional(&mut map, key, holds.then_some(true))?;
         }

@@ -31,6 +31,8 @@ pub use comparison::{Case, write_comparison_csv, write_comparison_json, write_la
 pub use comparison::{comparison_conclusion, comparison_progress, sweep_summary};
 pub use draws::write_draws;
 #[cfg(feature = "cli")]
+pub use headline::made_up;
+#[cfg(feature = "cli")]
 pub use html::{write_answer_page, write_comparison_page};
 pub use json::{Edn, write_json, write_json_line};
 pub use long_csv::write_csv;

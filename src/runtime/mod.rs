@@ -46,39 +46,69 @@ pub struct Setting<'a> {
     pub watcher: &'a dyn Watcher,
 }
 
+/// What came of an evaluation at the top level.
+pub struct Outcome {
+    pub value: Value,
+    /// Whether the value may differ under another seed.
+    pub drew: bool,
+    /// Whether it met evidence or, where that was asked, made a prediction.
+    reported: bool,
+}
+
 impl Runtime {
     pub fn new() -> Runtime {
         Runtime { world: World::default(), state: RunState::EMPTY, shared: Shared::default() }
     }
 
     /// Runs a lambda with no captures or parameters. Evidence and predictions mean nothing here.
-    pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<Value> {
+    pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<Outcome> {
         let function = self.function(thunk);
-        self.call(function, &[], rng, setting)
+        self.run(function, &[], rng, setting, false)
+    }
+
+    /// Runs such a lambda, to see whether it observes or predicts.
+    pub fn reports(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<bool> {
+        let function = self.function(thunk);
+        Ok(self.run(function, &[], rng, setting, true)?.reported)
     }
 
     pub fn call(&mut self, function: Value, arguments: &[Value], rng: &mut Rng, setting: Setting) -> Result<Value> {
+        Ok(self.run(function, arguments, rng, setting, false)?.value)
+    }
+
+    fn run(
+        &mut self,
+        function: Value,
+        arguments: &[Value],
+        rng: &mut Rng,
+        setting: Setting,
+        predicts: bool,
+    ) -> Result<Outcome> {
         let recipe = Recipe { only: Vec::new(), memo: false, ..recipe(function, arguments, setting.options) };
         let code = Executable::compile(&mut self.world, &recipe)?;
         let fresh = self.state_for_queries();
         let stage = Stage::new(&code, &self.world.constants, fresh, &self.shared, setting);
+        let (untouched, mut reported) = (rng.clone(), false);
         let outcome = stage.with_job(|job| {
             let mut machine = job.lone_machine();
-            (machine.cx.state, machine.mode.predicts) = (self.state, false);
+            (machine.cx.state, machine.mode.predicts) = (self.state, predicts);
             let value = loop {
                 if let Ok(value) = infer::finish(&mut machine, rng)? {
                     break value;
                 }
+                reported = true;
             };
+            reported |= machine.observed || !machine.predictions().is_empty();
             let RunState { store, cells, .. } = machine.cx.state;
             let outcome = machine.cx.heap.vector(&[value, store, cells]);
             Ok(machine.cx.heap.pack(outcome))
         })?;
         stage.print_warnings();
+        let drew = *rng != untouched || !stage.is_exact();
         let outcome = self.world.constant(|heap| heap.unpack(&outcome));
         let [value, store, cells] = std::array::from_fn(|part| self.heap().cells(outcome)[part]);
         self.state = RunState { store, cells, ..RunState::EMPTY };
-        Ok(value)
+        Ok(Outcome { value, drew, reported })
     }
 
     /// A query starts with an empty store and empty `mem` tables.
@@ -150,6 +180,10 @@ impl Runtime {
     pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<Datum>> + Send>) -> Value {
         (self.shared.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
         Value::stream(0)
+    }
+
+    pub fn has_stream(&self) -> bool {
+        self.shared.stream.is_some()
     }
 
     pub fn set_file_reader(&mut self, reader: Option<FileReader>) {

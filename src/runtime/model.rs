@@ -5,9 +5,9 @@ use std::time::Instant;
 use super::Setting;
 use super::second_try::TakesOnce;
 use super::service::{Shared, Stage};
-use crate::answer::{Answer, Watcher};
+use crate::answer::{Answer, MadeUp, Watcher};
 use crate::compile::{Recipe, World};
-use crate::datum::Datum;
+use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{self, Driver, Job, Report};
 use crate::library::RunState;
@@ -25,11 +25,18 @@ pub struct Model {
     code: Executable,
     state: RunState,
     shared: Shared,
+    pub(crate) query: Option<Symbol>,
+    pub(crate) made_up: Vec<MadeUp>,
 }
 
 impl Model {
     pub(super) fn new(world: World, recipe: Recipe, code: Executable, state: RunState, shared: Shared) -> Model {
-        Model { world, recipe, code, state, shared }
+        Model { world, recipe, code, state, shared, query: None, made_up: Vec::new() }
+    }
+
+    /// The made-up data that it rests on, which was drawn as it was compiled.
+    pub fn made_up(&self) -> &[MadeUp] {
+        &self.made_up
     }
 
     /// Runs the backend that `options` names.
@@ -54,6 +61,8 @@ impl Model {
         report.finish(options, watcher);
         let mut answer = report.answer;
         answer.seed = options.seed;
+        answer.query = self.query;
+        answer.made_up = self.made_up.clone();
         (answer.filtering, answer.best) = (options.filtering && !options.best, options.best);
         answer.seconds = started.elapsed().as_secs_f64();
         Ok(answer)

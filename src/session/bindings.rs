@@ -47,9 +47,10 @@ impl Session {
             let waiting = Some(definition);
             self.bindings.insert(Symbol::new(name), Binding { waiting, used: false });
         } else {
-            let value = self.with_data_checked([], |session| session.perform(step, 0))?;
+            let evaluated = self.with_data_checked([], |session| session.perform(step, 0))?;
             self.steps_done += 1;
-            self.bind_value(name, value);
+            self.bind_value(name, evaluated.value);
+            self.keep(&definition, evaluated);
         }
         Ok(())
     }
@@ -62,6 +63,7 @@ impl Session {
 
     pub(super) fn bind_value(&mut self, name: &str, value: Value) {
         self.runtime.define(Symbol::new(name), value);
+        Arc::make_mut(&mut self.earlier).remove(&Symbol::new(name));
         self.bindings.insert(Symbol::new(name), Binding { waiting: None, used: false });
     }
 
@@ -101,6 +103,13 @@ impl Session {
                 steps.insert(place, waiting);
             }
         }
-        Program::new(steps)
+        self.program(steps)
+    }
+
+    /// The program of `steps`, after the definitions that this session has.
+    pub(super) fn program(&self, steps: Vec<Arc<Step>>) -> Program {
+        let mut program = Program::new(steps);
+        program.earlier = self.earlier.clone();
+        program
     }
 }

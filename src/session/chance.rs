@@ -1,4 +1,4 @@
-//! Which steps of a program with no query belong to each run, and which are evaluated once.
+//! Which steps of a program belong to each run, and which are evaluated once.
 
 use std::ops::BitOrAssign;
 
@@ -7,47 +7,64 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::program::{Names, Program, Step};
 use crate::datum::Symbol;
 use crate::library::{self, Entry};
+use crate::syntax::Role;
 use crate::syntax::ir::{Expr, ExprKind, Lambda};
+
+/// What code may do when it runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    pub samples: bool,
+    /// It may make up data, with `sample*`, `rand` or their like.
+    pub makes_up: bool,
+    /// It may use the store or an atom's content.
+    pub has_state: bool,
+    pub observes: bool,
+    pub predicts: bool,
+}
+
+impl Effects {
+    fn of_library(name: Symbol) -> Effects {
+        let is_among = |names: &[&str]| names.contains(&name.name());
+        Effects {
+            samples: is_among(&["sample"]),
+            makes_up: makes_up(name),
+            has_state: is_among(&["store", "retrieve", "swap!", "reset!", "deref"]),
+            observes: is_among(&["observe", "factor", "condition"]),
+            predicts: is_among(&["predict"]),
+        }
+    }
+
+    pub fn draws(self) -> bool {
+        self.samples || self.makes_up
+    }
+
+    /// Whether it tells inference of evidence or of a prediction.
+    pub fn reports(self) -> bool {
+        self.observes || self.predicts
+    }
+}
+
+impl BitOrAssign for Effects {
+    fn bitor_assign(&mut self, other: Effects) {
+        self.samples |= other.samples;
+        self.makes_up |= other.makes_up;
+        self.has_state |= other.has_state;
+        self.observes |= other.observes;
+        self.predicts |= other.predicts;
+    }
+}
 
 /// What evaluating a step may do, or depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Chance {
-    /// It may `sample`, or use the run's state.
-    pub draws: bool,
-    pub observes: bool,
-    pub predicts: bool,
-    /// It may make up data, with `sample*`, `rand` or their like.
-    pub makes_up: bool,
+    /// The effects of its own code, and of the functions that it names.
+    pub does: Effects,
+    /// Those, and the effects of the code behind each value that it uses, since a value may hold a function.
+    pub reaches: Effects,
     /// It uses a name whose value differs from run to run.
     pub depends: bool,
-}
-
-impl Chance {
-    fn of_library(name: Symbol) -> Chance {
-        let is_among = |names: &[&str]| names.contains(&name.name());
-        Chance {
-            draws: is_among(&["sample", "store", "retrieve", "swap!", "reset!", "deref"]),
-            observes: is_among(&["observe", "factor", "condition"]),
-            predicts: is_among(&["predict"]),
-            makes_up: makes_up(name),
-            depends: false,
-        }
-    }
-
-    /// Whether the step must be evaluated anew in each run.
-    pub fn is_random(self) -> bool {
-        self.draws || self.observes || self.predicts || self.depends
-    }
-}
-
-impl BitOrAssign for Chance {
-    fn bitor_assign(&mut self, other: Chance) {
-        self.draws |= other.draws;
-        self.observes |= other.observes;
-        self.predicts |= other.predicts;
-        self.makes_up |= other.makes_up;
-        self.depends |= other.depends;
-    }
+    /// It is evaluated anew in each run.
+    pub is_random: bool,
 }
 
 /// Whether `name` is `sample*`, or a function of the prelude that draws by it or draws a seed.
@@ -71,25 +88,43 @@ pub fn exposed_in(body: &Expr) -> Names {
         }
         names.extend(name_of(expr));
         if let ExprKind::Call(callee, arguments) = &expr.kind {
-            let code = match name_of(callee).map(Symbol::name) {
-                Some("conditional" | "infer" | "soft-policy" | "learn-weights") => arguments.first(),
-                Some("doquery") => arguments.get(1),
-                // A distribution's methods draw nothing until something samples from it.
-                Some("%record") => arguments.last(),
-                _ => None,
-            };
-            inner.extend(code.map(std::ptr::from_ref));
+            inner.extend(inner_code(callee, arguments).into_iter().map(std::ptr::from_ref));
         }
         !matches!(&expr.kind, ExprKind::Lambda(function) if function.name.name() == "query")
     });
     names
 }
 
+/// The parts of a call that only an inner query, an agent or a distribution runs.
+fn inner_code<'a>(callee: &Expr, arguments: &'a [Expr]) -> Vec<&'a Expr> {
+    let code = match (name_of(callee).map(Symbol::name), &callee.kind) {
+        (Some("conditional" | "infer" | "soft-policy" | "learn-weights"), _) => arguments.first(),
+        (Some("doquery"), _) => arguments.get(1),
+        // A distribution's methods draw nothing until something samples from it.
+        (Some("%record"), _) => return Vec::from_iter(arguments.last()),
+        (_, ExprKind::Call(maker, _)) if name_of(maker).is_some_and(|name| name.name() == "conditional") => None,
+        _ => return Vec::new(),
+    };
+    // A function that is handed to the query is called only there.
+    let handed = arguments.iter().flat_map(|argument| match &argument.kind {
+        ExprKind::Call(maker, items) if is_vector(maker) => &items[..],
+        _ => std::slice::from_ref(argument),
+    });
+    code.into_iter().chain(handed.filter(|expr| is_plain(expr))).collect()
+}
+
+fn is_vector(maker: &Expr) -> bool {
+    name_of(maker).is_some_and(|name| name.name() == "vector")
+}
+
+/// Whether evaluating it calls nothing.
+fn is_plain(expr: &Expr) -> bool {
+    name_of(expr).is_some() || matches!(expr.kind, ExprKind::Constant(_) | ExprKind::Lambda(_))
+}
+
 impl Step {
     /// Whether it only names a function, or makes one of others as `partial` does, and so calls none of them.
     fn only_combines(&self) -> bool {
-        let is_plain =
-            |expr: &Expr| name_of(expr).is_some() || matches!(expr.kind, ExprKind::Constant(_) | ExprKind::Lambda(_));
         self.thunk.as_ref().is_ok_and(|thunk| match &thunk.arities[0].body.kind {
             ExprKind::Call(callee, arguments) => {
                 name_of(callee).is_some_and(|name| ["partial", "comp"].contains(&name.name()))
@@ -101,15 +136,24 @@ impl Step {
 }
 
 impl Program {
-    /// The chance of each step. Defining a function has none; calling it has.
+    /// The chance of each step, where the whole program is the model.
     pub fn chances(&self) -> Vec<Chance> {
+        self.chances_by(|time, Chance { does, reaches, depends, .. }| {
+            let is_assumed = self.steps[time].statement.role == Role::Assumption;
+            depends || does.samples || does.has_state || does.reports() || (is_assumed && reaches.draws())
+        })
+    }
+
+    /// The chance of each step, with a rule for which are random. Defining a function has none; calling it has.
+    pub fn chances_by(&self, is_random: impl Fn(usize, Chance) -> bool) -> Vec<Chance> {
         let mut chances = vec![Chance::default(); self.steps.len()];
         let mut of_library = FxHashMap::default();
         // A second round is for a function in a value that refers to a later random name.
         let mut stale = true;
         while std::mem::take(&mut stale) {
             for time in (0..self.steps.len()).filter(|&time| !self.is_inert(time)) {
-                let chance = self.chance_at(time, &chances, &mut of_library);
+                let mut chance = self.chance_at(time, &chances, &mut of_library);
+                chance.is_random = is_random(time, chance);
                 if chance.depends || !self.steps[time].only_combines() {
                     stale |= std::mem::replace(&mut chances[time], chance) != chance;
                 }
@@ -124,7 +168,7 @@ impl Program {
         step.name().is_some() && (step.function().is_some() || step.statement.is_query())
     }
 
-    fn chance_at(&self, time: usize, chances: &[Chance], of_library: &mut FxHashMap<Symbol, Chance>) -> Chance {
+    fn chance_at(&self, time: usize, chances: &[Chance], of_library: &mut FxHashMap<Symbol, Effects>) -> Chance {
         let mut chance = Chance::default();
         // A step whose code may run, and whether that is only inside an inner query.
         let (mut pending, mut seen) = (vec![(time, false)], FxHashSet::default());
@@ -136,20 +180,67 @@ impl Program {
             for (name, source) in library.chain(read).chain(deferred) {
                 let is_inner = is_inner || !step.exposed.contains(&name);
                 match source {
-                    None if !is_inner => chance |= *of_library.entry(name).or_insert_with(|| Chance::of_library(name)),
-                    Some(source) if source != time && chances[source].is_random() => {
+                    None if is_inner => {}
+                    None if self.earlier.contains_key(&name) => self.add_earlier(name, &mut chance),
+                    None => chance.does |= *of_library.entry(name).or_insert_with(|| Effects::of_library(name)),
+                    Some(source) if source != time && chances[source].is_random => {
                         chance.depends = true;
                         // A random value may be a function that observes.
-                        chance.observes |= chances[source].observes && !is_inner && step.calls(name);
+                        chance.does.observes |= chances[source].does.observes && !is_inner && step.calls(name);
                     }
                     Some(source) if self.is_inert(source) || self.steps[source].only_combines() => {
                         pending.extend(seen.insert((source, is_inner)).then_some((source, is_inner)));
                     }
-                    _ => {}
+                    Some(_) => {}
+                }
+                if let Some(source) = source.filter(|_| !is_inner) {
+                    chance.reaches |= chances[source].reaches;
                 }
             }
         }
+        chance.reaches |= chance.does;
         chance
+    }
+
+    /// Adds the effects of using a definition that the session had before this program.
+    fn add_earlier(&self, name: Symbol, chance: &mut Chance) {
+        // A name, and whether only functions lead to it.
+        let (mut pending, mut seen) = (vec![(name, true)], FxHashSet::default());
+        while let Some((name, is_called)) = pending.pop() {
+            match self.earlier.get(&name) {
+                _ if !seen.insert((name, is_called)) => {}
+                Some(earlier) => {
+                    let is_called = is_called && earlier.step.only_combines();
+                    pending.extend(earlier.step.exposed.iter().map(|&used| (used, is_called)));
+                }
+                None if is_called => chance.does |= Effects::of_library(name),
+                None => chance.reaches |= Effects::of_library(name),
+            }
+        }
+    }
+
+    /// Whether evaluating the step calls `sample`, itself or in a function that it calls by name.
+    pub fn calls_sample(&self, time: usize) -> bool {
+        let (mut pending, mut seen) = (Vec::from_iter(self.steps[time].thunk.iter()), FxHashSet::default());
+        let mut found = false;
+        while let Some(function) = pending.pop() {
+            let mut visit = |expr: &Expr| {
+                if let ExprKind::Call(callee, _) = &expr.kind
+                    && let Some(name) = name_of(callee)
+                {
+                    match self.before(name, time).filter(|_| matches!(callee.kind, ExprKind::Global(_))) {
+                        Some(source) => pending.extend(self.steps[source].function().filter(|_| seen.insert(source))),
+                        None => found |= Effects::of_library(name).samples,
+                    }
+                }
+                // A branch may not be taken, and a function may not be called.
+                !matches!(expr.kind, ExprKind::Lambda(_) | ExprKind::If(_))
+            };
+            if let [only] = &function.arities[..] {
+                only.body.descend(&mut visit);
+            }
+        }
+        found
     }
 
     /// The names that each run binds for itself: the random ones, those that change their meaning, and the functions
@@ -157,7 +248,7 @@ impl Program {
     pub fn run_names(&self, chances: &[Chance]) -> FxHashSet<Symbol> {
         let named = || self.steps.iter().enumerate().filter_map(|(time, step)| Some((time, step.name()?, step)));
         let mut names: FxHashSet<_> = named()
-            .filter(|&(time, name, _)| chances[time].is_random() || self.changes(name))
+            .filter(|&(time, name, _)| chances[time].is_random || self.changes(name))
             .map(|step| step.1)
             .collect();
         let mut stale = true;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Session;
 use super::program::{Program, Step, is_in_library};
+use super::start::{Origin, ambiguous_def};
 use crate::datum::Symbol;
 use crate::fault::{Fault, nearest};
 use crate::library::{self, Entry};
@@ -16,15 +17,19 @@ const MOST_FAULTS: usize = 500;
 
 impl Session {
     /// Every fault in `source` that shows without running it: malformed forms, unknown names, and calls of known
-    /// functions with the wrong number of arguments.
+    /// functions with the wrong number of arguments. So is a `def` that plainly draws by `sample` for a query.
     pub fn check(&self, source: &Arc<Source>) -> Vec<Fault> {
         let program = match self.read(source, &mut self.namespace.clone()) {
             Ok(steps) => Program::new(steps),
             Err(fault) => return vec![fault],
         };
         let mut faults = Vec::new();
+        let in_model = program.needed_by_model();
         for time in 0..program.steps.len() {
-            let found = self.faults(&program, time).chain(self.miscounts(&program, time));
+            let is_ambiguous =
+                in_model[time] && program.may_not_sample(time, Origin::File) && program.calls_sample(time);
+            let ambiguous = is_ambiguous.then(|| ambiguous_def(&program.steps[time]));
+            let found = self.faults(&program, time).chain(self.miscounts(&program, time)).chain(ambiguous);
             let mut found: Vec<_> = found.take(MOST_FAULTS + 1).collect();
             found.sort_by_key(|fault| fault.span.as_ref().map(|span| span.range().start));
             // A macro may repeat a form.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Session;
 use super::chance::Chance;
 use super::program::{Program, Step, is_in_library};
+use super::start::{Origin, Start, ambiguous_def};
+use super::{Evaluated, Session};
 use crate::datum::{Symbol, symbol};
 use crate::fault::{Fault, Result, nearest};
 use crate::runtime::Model;
@@ -18,8 +19,9 @@ impl Session {
     /// Compiles the query called `query`, or else the last `defquery`, or else the whole of `source` as a query.
     ///
     /// A query's parameter takes its value from a binding of that name, else from a `def`, else from the last
-    /// `doquery` or `conditional` call of the query. Only the top-level forms that the query needs are evaluated. The
-    /// session's own definitions are in scope, and stay as they were.
+    /// `doquery` or `conditional` call of the query. What the top level assumes, observes and predicts is the start of
+    /// the model. Of its other forms, only those that the model needs are evaluated. The session's own definitions are
+    /// in scope, and stay as they were.
     pub fn compile(&self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
         self.compile_in(self.clone(), source, query)
     }
@@ -40,16 +42,16 @@ impl Session {
         }
         session.files.detach();
         session.name_program(source);
-        let Some(query) = chosen_query(&steps, query)? else {
+        let Some(query) = chosen_query(&self.program(steps.clone()), query)? else {
             let program = session.with_bindings(steps, &[]);
             session.unused_binding_in(&program, &[]).map_or(Ok(()), Err)?;
             return session.whole_model(&program, &Span::new(source, 0..0));
         };
-        session.query_model(steps, &query)
+        session.query_model(steps, &query, Origin::File)
     }
 
     /// The model of `query`, after those of `steps` that it needs.
-    pub(super) fn query_model(mut self, steps: Vec<Arc<Step>>, query: &Step) -> Result<Model> {
+    pub(super) fn query_model(mut self, steps: Vec<Arc<Step>>, query: &Step, origin: Origin) -> Result<Model> {
         query.thunk.as_ref().map_err(Clone::clone)?;
         let parameters = query.statement.parameters()?;
         let names: Vec<_> = parameters.iter().map(|parameter| parameter.0).collect();
@@ -76,8 +78,10 @@ impl Session {
         }
         if let Some(&(name, _)) = missing.first() {
             let mut callers = program.steps.iter().enumerate().rev();
-            let call = callers
-                .find_map(|(time, step)| Some((time, step.statement.arguments_for(&query.statement, &missing)?)));
+            let call = callers.find_map(|(time, step)| {
+                let definition_of = |name| Some(&program.steps[program.in_force(name, time)?].statement);
+                Some((time, step.statement.arguments_for(&query.statement, &missing, &definition_of)?))
+            });
             let Some((time, definitions)) = call else {
                 let span =
                     parameters.iter().find(|parameter| parameter.0 == name).map_or(&query.statement.span, |it| &it.1);
@@ -89,27 +93,63 @@ impl Session {
             globals.extend(missing);
         }
         // Under no name, so that it runs last and changes no other step's meaning.
-        let mut entry = query.statement.given(&globals);
-        (entry.role, entry.name) = (Role::Expression, None);
-        program.steps.push(Step::new(entry));
+        program.steps.push(Step::new(query.statement.given(&globals)));
 
-        let program = Program::new(program.steps);
-        let needed = needed_with_changes(&program);
-        let times = || (0..program.steps.len()).filter(|&time| needed[time]);
-        times().flat_map(|time| self.faults(&program, time)).next().map_or(Ok(()), Err)?;
-        let function = self.with_data_checked(times().map(|time| &program.steps[time]), |session| {
-            times().try_fold(Value::NIL, |_, time| session.perform(&program.steps[time], time))
+        let mut queries = program.steps.iter().filter(|step| step.statement.is_query()).filter_map(|step| step.name());
+        let has_others = queries.any(|name| Some(name) != query.name());
+        let program = self.program(program.steps);
+        let mut model = self.model_ending_in_query(&program, origin)?;
+        model.query = query.name().filter(|_| has_others);
+        Ok(model)
+    }
+
+    /// The model of a program whose last step gives the query.
+    fn model_ending_in_query(mut self, program: &Program, origin: Origin) -> Result<Model> {
+        let last = program.steps.len() - 1;
+        let Start { mut chances, mut roots } = self.start_of_model(program, origin);
+        roots.push(last);
+        let needed = needed_with_changes(program, roots);
+        let times = || (0..=last).filter(|&time| needed[time]);
+        times().flat_map(|time| self.faults(program, time)).next().map_or(Ok(()), Err)?;
+        if let Some(time) = times().find(|&time| program.may_not_sample(time, origin) && program.calls_sample(time)) {
+            return Err(ambiguous_def(&program.steps[time]));
+        }
+        let has_start = times().any(|time| chances[time].is_random);
+        chances[last].is_random = has_start;
+
+        let mut values = vec![None; program.steps.len()];
+        self.with_data_checked(times().map(|time| &program.steps[time]), |session| {
+            for time in times().filter(|&time| !chances[time].is_random) {
+                let evaluated = session.perform(&program.steps[time], time)?;
+                let sampled = evaluated.drawn_with.is_some() && chances[time].reaches.samples;
+                if sampled && program.may_not_sample(time, origin) {
+                    return Err(ambiguous_def(&program.steps[time]));
+                }
+                values[time] = Some(evaluated);
+            }
+            Ok(())
         })?;
-        self.runtime.prepare(function, Value::NIL, &self.options)
+        if let Some(query) = values[last] {
+            let mut model = self.runtime.prepare(query.value, Value::NIL, &self.options)?;
+            model.made_up = program.made_up(&values, &needed);
+            return Ok(model);
+        }
+
+        let entry = &program.steps[last].statement;
+        let steps = times().filter(|&time| time < last).map(|time| program.steps[time].clone());
+        let run = self.program(steps.chain([Step::new(entry.called())]).collect());
+        let chances: Vec<_> = times().map(|time| chances[time]).collect();
+        let values: Vec<_> = times().map(|time| values[time]).collect();
+        self.run_model(&run, &chances, &values, true, &entry.span)
     }
 
     fn whole_model(mut self, program: &Program, span: &Span) -> Result<Model> {
         (0..program.steps.len()).flat_map(|time| self.faults(program, time)).next().map_or(Ok(()), Err)?;
         let chances = program.chances();
         let last = program.steps.iter().rposition(|step| step.statement.role != Role::Directive);
-        let result = last.filter(|&last| program.steps[last].name().is_none() || chances[last].is_random());
+        let result = last.filter(|&last| program.steps[last].name().is_none() || chances[last].is_random);
         let values: Vec<_> = self.with_data_checked(&program.steps, |session| {
-            let is_fixed = |time: usize| !chances[time].is_random() && Some(time) != result;
+            let is_fixed = |time: usize| !chances[time].is_random && Some(time) != result;
             let steps = program.steps.iter().enumerate();
             steps.map(|(time, step)| is_fixed(time).then(|| session.perform(step, time)).transpose()).collect()
         })?;
@@ -121,7 +161,7 @@ impl Session {
         mut self,
         program: &Program,
         chances: &[Chance],
-        values: &[Option<Value>],
+        values: &[Option<Evaluated>],
         has_result: bool,
         span: &Span,
     ) -> Result<Model> {
@@ -133,7 +173,7 @@ impl Session {
             if values[time].is_some() && !step.name().is_some_and(|name| run_names.contains(&name)) {
                 continue;
             }
-            let saved_as = values[time].filter(|_| !program.is_inert(time)).map(|value| {
+            let saved_as = values[time].filter(|_| !program.is_inert(time)).map(|Evaluated { value, .. }| {
                 let global = Symbol::new(&format!("step {time}"));
                 self.runtime.define(global, value);
                 global
@@ -159,14 +199,18 @@ impl Session {
             parts.push(RunPart { statement: &step.statement, saved_as });
         }
         let query = self.runtime.function(&one_run(&parts, &late, has_result, span)?);
-        self.runtime.prepare(query, Value::NIL, &self.options)
+        let mut model = self.runtime.prepare(query, Value::NIL, &self.options)?;
+        let needed = needed_with_changes(program, (0..values.len()).filter(|&time| values[time].is_none()).collect());
+        model.made_up = program.made_up(values, &needed);
+        Ok(model)
     }
 }
 
-/// The query called `wanted`, or else the last `defquery` if there is one.
-pub(super) fn chosen_query(steps: &[Arc<Step>], wanted: Option<&str>) -> Result<Option<Arc<Step>>> {
+/// The query called `wanted`, or else the one that runs by default, if there is one.
+pub(super) fn chosen_query(program: &Program, wanted: Option<&str>) -> Result<Option<Arc<Step>>> {
+    let steps = &program.steps;
     let Some(wanted) = wanted else {
-        return Ok(steps.iter().rfind(|step| step.statement.role == Role::Query).cloned());
+        return Ok(program.default_query().map(|time| steps[time].clone()));
     };
     let queries = || steps.iter().filter(|step| step.statement.is_query());
     if let Some(query) = queries().rfind(|step| step.name().is_some_and(|name| name.name() == wanted)) {
@@ -180,9 +224,8 @@ pub(super) fn chosen_query(steps: &[Arc<Step>], wanted: Option<&str>) -> Result<
     }))
 }
 
-/// What the last step needs, and the expressions that change an atom which it needs.
-fn needed_with_changes(program: &Program) -> Vec<bool> {
-    let mut roots = vec![program.steps.len() - 1];
+/// What `roots` need, and the expressions that change an atom which they need.
+fn needed_with_changes(program: &Program, mut roots: Vec<usize>) -> Vec<bool> {
     let needed = program.needed_by(roots.clone());
     let atoms: Vec<_> = (0..needed.len())
         .filter(|&time| needed[time] && program.steps[time].reads.contains(&symbol!("atom")))

@@ -8,12 +8,15 @@ mod decisions;
 mod files;
 mod filter;
 mod host;
+mod made_up;
 mod program;
+mod start;
 mod workbench;
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 
 use crate::answer::Watcher;
 use crate::datum::{Datum, Symbol};
@@ -29,7 +32,7 @@ use bindings::Binding;
 use files::Files;
 pub use filter::Filter;
 pub use host::Distribution;
-use program::Step;
+use program::{Earlier, Step};
 pub use workbench::{Entry, Listing, Loaded, Remarks, Reply, Standing, Workbench};
 
 /// Sets the top level's random streams apart from those of inference.
@@ -58,18 +61,37 @@ pub struct Session {
     watcher: Arc<dyn Watcher + Send>,
     namespace: Arc<Namespace>,
     bindings: IndexMap<Symbol, Binding>,
+    /// The code behind the definitions and bindings that have been evaluated.
+    earlier: Arc<FxHashMap<Symbol, Earlier>>,
     files: Files,
     /// Each step of the top level draws from a stream of its own, so that skipping one changes no other.
     steps_done: usize,
+}
+
+/// The value of a step that was evaluated once.
+#[derive(Clone, Copy)]
+struct Evaluated {
+    value: Value,
+    /// The seed, if anything was drawn.
+    drawn_with: Option<u64>,
+}
+
+/// Stops with another watcher, and shows nothing.
+struct Quiet(Arc<dyn Watcher + Send>);
+
+impl Watcher for Quiet {
+    fn should_stop(&self) -> bool {
+        self.0.should_stop()
+    }
 }
 
 impl Session {
     /// A session with no definitions, which reads no files. The top level runs under the seed and the limits of
     /// `options`.
     pub fn new(options: Options) -> Session {
-        let (namespace, bindings, files) = Default::default();
+        let (namespace, bindings, earlier, files) = Default::default();
         let (runtime, watcher) = (Runtime::new(), Arc::new(()));
-        Session { runtime, options, watcher, namespace, bindings, files, steps_done: 0 }
+        Session { runtime, options, watcher, namespace, bindings, earlier, files, steps_done: 0 }
     }
 
     /// The options that it evaluates and compiles under.
@@ -120,13 +142,17 @@ impl Session {
     pub(crate) fn evaluate(&mut self, source: &Arc<Source>) -> Result<Value> {
         let mut namespace = self.namespace.clone();
         let steps = self.read(source, &mut namespace)?;
-        let program = self.with_bindings(steps, &[]);
+        let mut program = self.with_bindings(steps, &[]);
+        // While it is shared, each definition that is kept would copy it.
+        program.earlier = Arc::default();
         (0..program.steps.len()).flat_map(|time| self.faults(&program, time)).next().map_or(Ok(()), Err)?;
         self.namespace = namespace;
         self.name_program(source);
         let last = self.with_data_checked(&program.steps, |session| {
             program.steps.iter().enumerate().try_fold(Value::NIL, |_, (time, step)| {
-                session.perform(step, time).map(|value| if step.name().is_some() { Value::NIL } else { value })
+                let evaluated = session.perform(step, time)?;
+                session.keep(step, evaluated);
+                Ok(if step.name().is_some() { Value::NIL } else { evaluated.value })
             })
         });
         self.steps_done += program.steps.len();
@@ -146,16 +172,30 @@ impl Session {
     }
 
     /// Evaluates the step at `time`, and defines its name.
-    fn perform(&mut self, step: &Step, time: usize) -> Result<Value> {
+    fn perform(&mut self, step: &Step, time: usize) -> Result<Evaluated> {
         let thunk = step.thunk.as_ref().map_err(Clone::clone)?;
-        let value = match step.function() {
-            Some(function) => self.runtime.function(function),
+        let (value, drew) = match step.function() {
+            Some(function) => (self.runtime.function(function), false),
             None => self
                 .running(time, |runtime, rng, setting| runtime.evaluate(thunk, rng, setting))
+                .map(|outcome| (outcome.value, outcome.drew))
                 .map_err(|fault| fault.at(&step.statement.span))?,
         };
         step.name().into_iter().for_each(|name| self.runtime.define(name, value));
-        Ok(value)
+        Ok(Evaluated { value, drawn_with: drew.then_some(self.options.seed) })
+    }
+
+    /// Keeps the code of a definition for the programs that follow, which must know whether it draws or was drawn.
+    fn keep(&mut self, step: &Arc<Step>, evaluated: Evaluated) {
+        let Some(name) = step.name() else { return };
+        let earlier = Arc::make_mut(&mut self.earlier);
+        // The old definition is about to be lost, and the new one may be made of it.
+        let inherited = earlier.get(&name).filter(|_| step.uses(name)).and_then(|old| old.drawn_with);
+        earlier.insert(name, Earlier { step: step.clone(), drawn_with: evaluated.drawn_with.or(inherited) });
+    }
+
+    fn quiet_watcher(&self) -> Arc<dyn Watcher + Send> {
+        Arc::new(Quiet(self.watcher.clone()))
     }
 
     fn running<T>(&mut self, time: usize, work: impl FnOnce(&mut Runtime, &mut Rng, Setting) -> T) -> T {

@@ -8,8 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::library;
-use crate::syntax::Statement;
 use crate::syntax::ir::{Expr, ExprKind, Lambda};
+use crate::syntax::{Role, Statement};
 
 pub type Names = IndexSet<Symbol, FxBuildHasher>;
 
@@ -54,6 +54,16 @@ impl Step {
         self.statement.name
     }
 
+    /// What to call it in a message: its name as the user wrote it, or else its place.
+    pub fn title(&self) -> String {
+        // A name of a lifted `let` is followed by a number, and any other with a blank is not the user's.
+        let written = self.name().and_then(|name| match name.name().split_once(' ') {
+            None => Some(name.name()),
+            Some((written, suffix)) => suffix.parse::<usize>().ok().map(|_| written),
+        });
+        written.map_or_else(|| format!("line {}", self.statement.span.line_and_column().0), String::from)
+    }
+
     /// The function that it gives, if it evaluates nothing.
     pub fn function(&self) -> Option<&Arc<Lambda>> {
         self.thunk.as_ref().ok()?.as_function()
@@ -81,11 +91,23 @@ impl Step {
     }
 }
 
+/// A definition that the session had evaluated before the program came.
+#[derive(Clone)]
+pub struct Earlier {
+    pub step: Arc<Step>,
+    /// The seed, if its value was drawn.
+    pub drawn_with: Option<u64>,
+}
+
 /// Steps in order. A time is the index of the step that is being evaluated.
 pub struct Program {
     pub steps: Vec<Arc<Step>>,
     /// The times at which each name is defined.
     definitions: FxHashMap<Symbol, Vec<usize>>,
+    pub earlier: Arc<FxHashMap<Symbol, Earlier>>,
+    roles: FxHashSet<Role>,
+    /// The names of the sources that have an `ns` form.
+    namespaced: FxHashSet<String>,
 }
 
 impl Program {
@@ -94,7 +116,19 @@ impl Program {
         for (time, step) in steps.iter().enumerate() {
             step.name().into_iter().for_each(|name| definitions.entry(name).or_default().push(time));
         }
-        Program { steps, definitions }
+        let roles = steps.iter().map(|step| step.statement.role).collect();
+        let openings = steps.iter().filter(|step| step.statement.opens_namespace);
+        let namespaced = openings.map(|step| step.statement.span.source().name().to_owned()).collect();
+        Program { steps, definitions, earlier: Arc::default(), roles, namespaced }
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    /// Whether the step's file has an `ns` form.
+    pub fn has_namespace(&self, time: usize) -> bool {
+        self.namespaced.contains(self.steps[time].statement.span.source().name())
     }
 
     pub fn definitions_of(&self, name: Symbol) -> &[usize] {

@@ -2,13 +2,16 @@
 
 use rustc_hash::FxHashSet;
 
-use super::form::{Form, FormKind};
-use super::forms::query_parts;
+use super::form::{Form, FormKind, Fresh};
+use super::forms::{Meaning, Use, query_parts, syntax_named};
 use super::statement::{Role, Statement};
 use super::{deeper, pattern};
 use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::source::Span;
+
+/// How many names are followed, each to the next, in the search for a call of a query.
+const MOST_ALIASES: usize = 8;
 
 impl Statement {
     /// The pattern of the parameters and the body, if the value is a query.
@@ -31,7 +34,7 @@ impl Statement {
         Ok(pattern::names(parameters)?.into_iter().map(|name| (name, place(name).span.clone())).collect())
     }
 
-    /// This query, with each parameter bound to a global and its own argument ignored.
+    /// This query as an expression, with each parameter bound to a global and its own argument ignored.
     pub fn given(&self, globals: &[(Symbol, Symbol)]) -> Statement {
         let value = self.value.clone().map(|value| {
             let (at, body) = (value.here(), self.query().map_or(&[][..], |query| query.1));
@@ -39,15 +42,28 @@ impl Statement {
             let ignored = at.symbol(Symbol::new("hidden argument"));
             rewrapped(self, &value, at.function([ignored], at.bind(bindings, at.body(body))))
         });
+        Statement { role: Role::Expression, name: None, value, ..self.clone() }
+    }
+
+    /// A call of the query that [`Statement::given`] gave.
+    pub fn called(&self) -> Statement {
+        let value = self.value.clone().map(|query| query.here().list([query.clone(), query.here().nil()]));
         Statement { value, ..self.clone() }
     }
 
     /// Definitions of the `globals` of some of `query`'s parameters, from this statement's last call of that query.
     /// A call counts only if those values can be found outside any function or loop around it.
-    pub fn arguments_for(&self, query: &Statement, globals: &[(Symbol, Symbol)]) -> Option<Vec<Statement>> {
+    pub fn arguments_for<'a>(
+        &'a self,
+        query: &'a Statement,
+        globals: &[(Symbol, Symbol)],
+        definition_of: &'a dyn Fn(Symbol) -> Option<&'a Statement>,
+    ) -> Option<Vec<Statement>> {
         let (name, parameters) = (query.name?, query.query()?.0?);
         let wanted: Vec<_> = globals.iter().map(|global| global.0).collect();
-        let mut search = Search { caller: self, name, parameters, wanted: &wanted, around: Vec::new(), found: None };
+        let value_of = |name| definition_of(name)?.value.as_ref().ok().cloned();
+        let (around, found) = Default::default();
+        let mut search = Search { caller: self, name, parameters, wanted: &wanted, value_of: &value_of, around, found };
         search.visit(self.value.as_ref().ok()?);
         let (all, found) = (Symbol::new("hidden arguments"), search.found?);
         let at = found.here();
@@ -84,6 +100,8 @@ struct Search<'a> {
     name: Symbol,
     parameters: &'a Form,
     wanted: &'a [Symbol],
+    /// The form of a top-level definition.
+    value_of: &'a dyn Fn(Symbol) -> Option<Form>,
     /// The bindings around the present form: a pattern, with its value if a `let` gives it one.
     around: Vec<(&'a Form, Option<&'a Form>)>,
     /// The code for a vector of the wanted values.
@@ -95,6 +113,7 @@ impl<'a> Search<'a> {
         let (outer, mut inside) = (self.around.len(), form.parts());
         match (self.caller.syntax_of(form), form.parts()) {
             (Some("quote" | "comment"), _) => return,
+            (Some(name @ ("->" | "->>")), [_, parts @ ..]) => return self.visit_threaded(name, form, parts),
             (Some("let"), [_, bindings, body @ ..]) => {
                 for [pattern, value] in bindings.parts().as_chunks().0 {
                     deeper(|| self.visit(value));
@@ -126,24 +145,63 @@ impl<'a> Search<'a> {
         self.around.truncate(outer);
     }
 
+    fn visit_threaded(&mut self, name: &str, form: &Form, parts: &[Form]) {
+        let Some(syntax) = syntax_named(name) else { return };
+        if let Meaning::Macro(expand) = syntax.meaning
+            && let Ok(expansion) = expand(Use { syntax, form, parts }, &mut Fresh::default())
+        {
+            let mut inner = Search { around: self.around.clone(), found: self.found.take(), ..*self };
+            deeper(|| inner.visit(&expansion));
+            self.found = inner.found;
+        }
+    }
+
     /// The value that `form` gives the query, if it is a call of it.
     fn argument_of(&self, form: &Form) -> Option<Form> {
         let is =
             |head: &Form, function| head.symbol().is_some_and(|head| head.name().rsplit('/').next() == Some(function));
-        let is_query = |form: &Form| form.symbol() == Some(self.name);
-        match form.list()? {
-            [head, _, query, value, ..] if is(head, "doquery") && is_query(query) && value.keyword().is_none() => {
+        let is_query = |form: &Form| self.meaning(form).symbol() == Some(self.name);
+        let (mut call, at) = (form.list()?.to_vec(), form.here());
+        let is_applied = call.len() > 2 && is(&call[0], "apply");
+        if is_applied {
+            call.remove(0);
+        }
+        let mut callee = self.meaning(call.first()?);
+        let mut values = call.split_off(1);
+        if let Some([head, function, given @ ..]) = callee.clone().list()
+            && is(head, "partial")
+        {
+            callee = self.meaning(function);
+            values.splice(..0, given.iter().cloned());
+        }
+        if matches!(callee.list(), Some([head, query, ..]) if is(head, "conditional") && is_query(query)) {
+            return Some(if is_applied { at.library("list*", values) } else { at.vector(values) });
+        }
+        // The last argument of `apply` holds the options.
+        values.truncate(values.len() - usize::from(is_applied));
+        let takes_algorithm = is(&callee, "doquery") || is(&callee, "infer");
+        match &values[..] {
+            [_, query, value, ..] if takes_algorithm && is_query(query) && value.keyword().is_none() => {
                 Some(value.clone())
             }
-            [head, query, value, ..] if is(head, "infer") && is_query(query) => Some(value.clone()),
-            [callee, values @ ..] => match callee.list()? {
-                [head, query, ..] if is(head, "conditional") && is_query(query) => {
-                    Some(form.here().vector(values.iter().cloned()))
-                }
-                _ => None,
-            },
+            [query, value, ..] if is(&callee, "infer") && is_query(query) => Some(value.clone()),
             _ => None,
         }
+    }
+
+    /// What `form` stands for, if it is a name that a `let` or a `def` has given to another form.
+    fn meaning(&self, form: &Form) -> Form {
+        let mut form = form.clone();
+        for _ in 0..MOST_ALIASES {
+            let Some(name) = form.symbol().filter(|&name| name != self.name) else { break };
+            let value = match self.around.iter().rfind(|bound| bound.0.symbols().any(|symbol| symbol == name)) {
+                Some(&(pattern, value)) => value.filter(|_| pattern.symbol().is_some()).cloned(),
+                None => (self.value_of)(name),
+            };
+            let Some(value) = value else { break };
+            form = value;
+        }
+        form
     }
 
     fn code_for(&self, argument: Form) -> Option<Form> {

@@ -22,13 +22,19 @@ pub struct Statement {
     pub name: Option<Symbol>,
     pub doc: Option<Arc<str>>,
     pub span: Span,
+    /// Whether it is an `ns` form.
+    pub opens_namespace: bool,
     pub(super) value: Result<Form>,
     pub(super) namespace: Arc<Namespace>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Definition,
+    /// An `assume`, or a name of a `let` around one.
+    Assumption,
+    /// A value that a flag, a host or a call of the query gives to a name.
+    Argument,
     /// A `defquery`.
     Query,
     Expression,
@@ -48,7 +54,7 @@ impl Statement {
 
     /// The same value, under another name.
     pub fn defining(&self, name: Symbol) -> Statement {
-        Statement { role: Role::Definition, name: Some(name), ..self.clone() }
+        Statement { role: Role::Argument, name: Some(name), ..self.clone() }
     }
 
     /// Every name that is written in it, local or not.
@@ -172,9 +178,9 @@ impl TopLevel<'_, '_> {
                     "declare" => used.parts.iter().filter_map(Form::symbol).for_each(|name| self.take(name)),
                     _ => {}
                 }
-                self.push(Role::Directive, None, form, Ok(form.here().nil()));
+                self.push(Role::Directive, None, form, Ok(form.here().nil())).opens_namespace = name.starts_with("ns");
             }
-            _ => self.push(Role::Expression, None, form, Ok(form.clone())),
+            _ => _ = self.push(Role::Expression, None, form, Ok(form.clone())),
         }
         Ok(())
     }
@@ -206,9 +212,12 @@ impl TopLevel<'_, '_> {
             Err(fault) => (None, Err(fault)),
         };
         self.take(name);
-        let role = if used.syntax.name == "defquery" { Role::Query } else { Role::Definition };
-        let (span, namespace) = (used.form.span.clone(), self.namespace.clone());
-        self.statements.push(Statement { role, name: Some(name), doc, span, value, namespace });
+        let role = match used.syntax.name {
+            "defquery" => Role::Query,
+            "assume" => Role::Assumption,
+            _ => Role::Definition,
+        };
+        self.push(role, Some(name), used.form, value).doc = doc;
         Ok(())
     }
 
@@ -220,13 +229,18 @@ impl TopLevel<'_, '_> {
         for [pattern, value] in pattern::pairs(bindings, "let")? {
             pattern::destructure(pattern, value.clone(), &mut fresh, &mut steps)?;
         }
-        let mut earlier = Vec::new();
+        let (mut earlier, first) = (Vec::new(), self.statements.len());
         for (name, value) in steps {
             let global = Symbol::new(&format!("{name} {}", LIFTED.fetch_add(1, Ordering::Relaxed)));
             self.push(Role::Definition, Some(global), used.form, Ok(value));
             earlier.push(self.refer(name, global));
         }
+        let count = earlier.len();
         self.add_within(body, earlier);
+        let (lifted, inside) = self.statements[first..].split_at_mut(count);
+        if inside.iter().any(|statement| statement.role == Role::Assumption) {
+            lifted.iter_mut().for_each(|statement| statement.role = Role::Assumption);
+        }
         Ok(())
     }
 
@@ -247,8 +261,8 @@ impl TopLevel<'_, '_> {
         Namespace::define(self.namespace, name);
     }
 
-    fn push(&mut self, role: Role, name: Option<Symbol>, form: &Form, value: Result<Form>) {
+    fn push(&mut self, role: Role, name: Option<Symbol>, form: &Form, value: Result<Form>) -> &mut Statement {
         let (span, namespace) = (form.span.clone(), self.namespace.clone());
-        self.statements.push(Statement { role, name, doc: None, span, value, namespace });
+        self.statements.push_mut(Statement { role, name, doc: None, span, opens_namespace: false, value, namespace })
     }
 }

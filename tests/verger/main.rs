@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod activities;
+mod anglican;
 mod any_arguments;
 mod cases;
 mod command_line;
@@ -25,4 +26,5 @@ mod rounding;
 mod saved;
 mod studies;
 mod support;
+mod top_level;
 mod underflow;

@@ -27,6 +27,7 @@ impl Repl {
         let options = Options { draws: draws.is_some(), ..flags.options() };
         let page = self.output_file(question, &question.report, &draws)?;
         let draws = self.output_file(question, &draws, &None)?;
+        run::tell_made_up(&model, question.format);
         let mut answer = self.infer(&model, &options, monitor)?;
         answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
         let read = self.bench.session().files_read();

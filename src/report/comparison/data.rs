@@ -57,7 +57,7 @@ fn case_json(case: &Case) -> Value {
         let (backend, sound) = (row.options.backend.name(), comparison.is_sound(row));
         json!({"backend": backend, "size": row.size, "sound": sound, "command": case.command_for(row)})
     };
-    let document = json!({
+    let mut document = json!({
         "reference": {
             "backend": reference.backend.name(),
             "exact": reference.exact,
@@ -74,6 +74,12 @@ fn case_json(case: &Case) -> Value {
         "recommendation": comparison.recommended().map(recommended),
         "rows": comparison.rows.iter().map(row_json).collect::<Value>(),
     });
+    if let Some(query) = reference.query {
+        document["query"] = json!(query.name());
+    }
+    if !reference.made_up.is_empty() {
+        document["made_up"] = json!(reference.made_up);
+    }
     with_setting(&case.setting, document)
 }
 

@@ -1,7 +1,7 @@
 //! What a comparison says, in the terminal and on the page alike.
 
 use crate::report::figures::{count, duration, rounded, significant};
-use crate::report::headline::facts;
+use crate::report::headline::{facts, scope};
 use crate::{Comparison, Row};
 
 pub const HEADERS: [&str; 7] = ["backend", "size", "time", "mean JSD", "± sd", "log evidence", "ESS/s"];
@@ -13,7 +13,7 @@ pub fn setting(setting: &[(String, String)]) -> String {
 pub fn reference(comparison: &Comparison) -> Vec<String> {
     let reference = &comparison.reference;
     let kind = if reference.exact { "exact" } else { "not exact, but a long run" };
-    let mut pieces = vec![format!("Reference: {kind}, by {}", reference.backend)];
+    let mut pieces = vec![format!("Reference{}: {kind}, by {}", scope(reference), reference.backend)];
     pieces.extend(facts(reference));
     pieces.extend(reference.exact.then(|| format!("seed {}", comparison.seed)));
     pieces

@@ -77,7 +77,7 @@ impl Workbench {
         let chances = program.chances();
         let adds = |&time: &usize| {
             let (is_named, chance) = (program.steps[time].name().is_some(), chances[time]);
-            (if is_named { chance.is_random() } else { chance.observes && !chance.predicts })
+            (if is_named { chance.is_random } else { chance.does.observes && !chance.does.predicts })
                 && self.session.faults(&program, time).next().is_none()
         };
         (self.lines.len()..program.steps.len()).take_while(adds).map(|time| program.steps[time].clone()).collect()

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::Workbench;
 use super::lines::{Line, program_of};
-use crate::answer::Watcher;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::DEFAULT_BUDGET;
 use crate::options::{Backend, Options};
@@ -79,7 +78,7 @@ impl Workbench {
         self.session.with_data_checked(&program.steps, |session| {
             for (line, chance) in lines.iter_mut().zip(program.chances()) {
                 line.value = match line.value {
-                    _ if chance.is_random() => None,
+                    _ if chance.is_random => None,
                     Some(value) => Some(value),
                     None => {
                         session.steps_done += 1;
@@ -97,7 +96,8 @@ impl Workbench {
     }
 
     pub(super) fn compiled(&self, lines: &[Line], has_result: bool) -> Result<Model> {
-        let (mut session, program) = (self.session.clone(), program_of(lines));
+        let mut session = self.session.clone();
+        let program = session.program(lines.iter().map(|line| line.step.clone()).collect());
         define_all(&mut session, lines);
         session.with_data_checked(&program.steps, |_| Ok(()))?;
         let values: Vec<_> = lines.iter().map(|line| line.value).collect();
@@ -116,7 +116,7 @@ impl Workbench {
             let (seed, threads, limits) = (usual.seed, usual.threads, usual.limits);
             let options =
                 Options { backend: Backend::Marginal, particles, seed, threads, limits, ..Options::default() };
-            match model.infer(&options, &Quiet(&*self.session.watcher))? {
+            match model.infer(&options, &*self.session.quiet_watcher())? {
                 answer if answer.interrupted => Err(Fault::interrupted()),
                 _ => Ok(()),
             }
@@ -131,19 +131,10 @@ impl Workbench {
     }
 }
 
-/// Stops with another watcher, and shows nothing.
-struct Quiet<'a>(&'a dyn Watcher);
-
-impl Watcher for Quiet<'_> {
-    fn should_stop(&self) -> bool {
-        self.0.should_stop()
-    }
-}
-
 pub fn define_all(session: &mut Session, lines: &[Line]) {
     for line in lines {
         match (line.name(), line.value) {
-            (Some(name), Some(value)) => session.runtime.define(name, value),
+            (Some(name), Some(evaluated)) => session.runtime.define(name, evaluated.value),
             (Some(name), None) => session.runtime.forget(name),
             (None, _) => {}
         }

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::datum::Symbol;
+use crate::session::Evaluated;
 use crate::session::chance::Chance;
 use crate::session::files::DataFiles;
 use crate::session::program::{Program, Step, is_in_library};
-use crate::value::Value;
 
 #[derive(Clone)]
 pub struct Line {
     pub step: Arc<Step>,
     /// The value of a fixed line, which is found once.
-    pub value: Option<Value>,
+    pub value: Option<Evaluated>,
     /// The files that were read to find the value.
     pub read: Arc<DataFiles>,
 }
 
 impl Line {
-    pub fn new(step: &Arc<Step>, value: Option<Value>) -> Line {
+    pub fn new(step: &Arc<Step>, value: Option<Evaluated>) -> Line {
         Line { step: step.clone(), value, read: Arc::default() }
     }
 
@@ -49,7 +49,7 @@ pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[C
         !is_in_library(used) || program.before(used, if program.is_inert(time) { last } else { time }).is_some()
     };
     let follows = |time: usize, affected: &FxHashSet<Symbol>| {
-        (chances[time].is_random() || program.is_inert(time))
+        (chances[time].is_random || program.is_inert(time))
             && program.steps[time].globals().any(|used| affected.contains(&used) && is_own(used, time))
     };
     let mut affected = FxHashSet::from_iter([name]);
@@ -63,7 +63,7 @@ pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[C
     let builds_on_old = new.reads.contains(&name) || new.globals().any(|used| used != name && affected.contains(&used));
     if program.is_inert(last) || !builds_on_old {
         let moves =
-            |time: usize| chances[time].is_random() && lines[time].name() != Some(name) && follows(time, &affected);
+            |time: usize| chances[time].is_random && lines[time].name() != Some(name) && follows(time, &affected);
         let (moved, stayed): (Vec<_>, Vec<_>) = (0..=last).partition(|&time| time != last && moves(time));
         lines = stayed.into_iter().chain(moved).map(|time| lines[time].clone()).collect();
     }

@@ -9,6 +9,7 @@ use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::session::chance::Chance;
 use crate::session::program::Step;
+use crate::session::start::Origin;
 use crate::source::Source;
 use crate::syntax::{Role, read_datum};
 
@@ -36,10 +37,10 @@ impl Standing {
         match step.name() {
             Some(_) if step.statement.is_query() => Standing::Query,
             Some(_) if step.function().is_some() => Standing::Function,
-            Some(_) if chance.is_random() => Standing::Random,
+            Some(_) if chance.is_random => Standing::Random,
             Some(_) => Standing::Fixed,
-            None if chance.observes => Standing::Observation,
-            None if chance.predicts => Standing::Prediction,
+            None if chance.does.observes => Standing::Observation,
+            None if chance.does.predicts => Standing::Prediction,
             None => Standing::Directive,
         }
     }
@@ -90,8 +91,9 @@ impl Workbench {
     /// A program that [`Session::compile`](crate::Session::compile) answers as [`Workbench::model`] does. Made-up data
     /// is written out as it was drawn. The faults name any that could not be, and so will be drawn anew.
     pub fn to_program(&self) -> (String, Vec<Fault>) {
-        let chances = program_of(&self.lines).chances();
-        let predicts = chances.iter().any(|chance| chance.predicts);
+        let program = program_of(&self.lines);
+        let chances = program.chances();
+        let predicts = chances.iter().any(|chance| chance.does.predicts);
         let (mut text, mut faults, mut bench) = (String::new(), Vec::new(), self.clone());
         for (index, (line, chance)) in self.lines.iter().zip(chances).enumerate() {
             if self.lines[..index].iter().any(|earlier| encloses(earlier, line)) {
@@ -111,6 +113,10 @@ impl Workbench {
                         .find(|token| line.text()[token.range.clone()] == *name.name());
                     format!("(def {name} (query{})", &line.text()[after_name.map_or(0, |token| token.range.end)..])
                 }
+                // Beside a `defquery`, only an `assume` is drawn in each run.
+                Some(_) if !predicts && chance.does.samples && program.may_not_sample(index, Origin::File) => {
+                    assumed(line.text())
+                }
                 _ => line.text().into(),
             };
             let gap = if written.contains('\n') && !text.is_empty() && !text.ends_with("\n\n") { "\n" } else { "" };
@@ -127,8 +133,8 @@ impl Workbench {
 
     /// Text that evaluates to the value of a fixed line.
     fn literal(&mut self, line: &Line) -> Result<String> {
-        let value =
-            self.applied("[x] (if (%endless? x) (%fail \"it has no end\") x)", line.value.unwrap_or_default())?;
+        let value = line.value.map(|evaluated| evaluated.value).unwrap_or_default();
+        let value = self.applied("[x] (if (%endless? x) (%fail \"it has no end\") x)", value)?;
         let datum = self.session.export(value)?;
         let text = datum.to_string();
         if read_datum(&Source::new("value", &text))? != datum {
@@ -136,6 +142,16 @@ impl Workbench {
         }
         Ok(if is_self_evaluating(&datum) { text } else { format!("'{text}") })
     }
+}
+
+/// `text`, with `assume` for each `def`.
+fn assumed(text: &str) -> String {
+    let (mut written, mut copied) = (String::new(), 0);
+    for token in crate::syntax::tokens(text).filter(|token| matches!(&text[token.range.clone()], "def" | "defonce")) {
+        written.extend([&text[copied..token.range.start], "assume"]);
+        copied = token.range.end;
+    }
+    written + &text[copied..]
 }
 
 /// Whether `inner` was lifted out of `outer`, as a definition is out of a `let`.

@@ -9,10 +9,11 @@ mod staleness;
 
 use std::sync::Arc;
 
-use super::Session;
 use super::chance::Chance;
 use super::compile::chosen_query;
 use super::program::{Step, is_in_library};
+use super::start::Origin;
+use super::{Evaluated, Session};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::runtime::Model;
@@ -39,7 +40,7 @@ pub struct Workbench {
     lines: Vec<Line>,
     /// The lines before each change, with what that change was.
     earlier: Vec<(Vec<Line>, String)>,
-    recent: Vec<Value>,
+    recent: Vec<Evaluated>,
     preview: Option<usize>,
 }
 
@@ -179,24 +180,30 @@ impl Workbench {
     pub fn model(&self, query: Option<&str>) -> Result<Model> {
         let program = program_of(&self.lines);
         let chances = program.chances();
-        if query.is_none() && chances.iter().any(|chance| chance.predicts) {
+        if query.is_none() && chances.iter().any(|chance| chance.does.predicts) {
             return self.compiled(&self.lines, false);
         }
-        let Some(query) = chosen_query(&program.steps, query)? else {
+        let Some(query) = chosen_query(&program, query)? else {
             return Err(Fault::new("there is nothing to run yet").help("(predict ...) something, or define a query"));
         };
         // Made-up data stays as it is, and the rest is evaluated afresh so that it sees any bindings.
-        let steps = program.steps.iter().zip(&chances).filter(|(step, chance)| !is_unrepeatable(step, **chance));
-        let mut session = self.session.clone();
+        let (mut session, mut steps) = (self.session.clone(), Vec::new());
         session.files.detach();
-        session.query_model(steps.map(|(step, _)| step.clone()).collect(), &query)
+        for (line, &chance) in self.lines.iter().zip(&chances) {
+            let is_bound = line.name().is_some_and(|name| session.bindings.contains_key(&name));
+            match line.value.filter(|_| is_unrepeatable(&line.step, chance) && !is_bound) {
+                Some(evaluated) => session.keep(&line.step, evaluated),
+                None => steps.push(line.step.clone()),
+            }
+        }
+        session.query_model(steps, &query, Origin::Workbench)
     }
 
     fn take(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
         step.thunk.as_ref().map_err(Clone::clone)?;
         if step.statement.role == Role::Directive {
             if !step.statement.span.text().starts_with("(comment") {
-                self.lines.push(Line::new(step, Some(Value::NIL)));
+                self.lines.push(Line::new(step, Some(Evaluated { value: Value::NIL, drawn_with: None })));
             }
             return Ok(Reply::Done);
         }
@@ -219,7 +226,7 @@ impl Workbench {
         if step.function().is_some() || step.reads.iter().any(names_fixed) {
             return self.evaluate(step, answers);
         }
-        if chance.observes && !chance.predicts {
+        if chance.does.observes && !chance.does.predicts {
             self.lines = lines;
             // Evidence changes no other line, and its trial checks the data as settling would.
             if answers {
@@ -229,17 +236,20 @@ impl Workbench {
             }
             return Ok(Reply::Observed(observations(&self.lines, &chances)));
         }
-        if !chance.predicts && !chance.depends {
+        if !chance.does.predicts && !chance.depends {
             return self.evaluate(step, answers);
         }
         let is_prediction =
-            |time: usize| chances[time].predicts && !chances[time].observes && lines[time].name().is_none();
+            |time: usize| chances[time].does.predicts && !chances[time].does.observes && lines[time].name().is_none();
         let alone: Vec<_> =
             (0..=last).filter(|&time| time == last || !is_prediction(time)).map(|time| lines[time].clone()).collect();
-        let reply =
-            if answers { Reply::Posterior(Box::new(self.compiled(&alone, !chance.predicts)?)) } else { Reply::Done };
+        let reply = if answers {
+            Reply::Posterior(Box::new(self.compiled(&alone, !chance.does.predicts)?))
+        } else {
+            Reply::Done
+        };
         let is_repeat = self.lines.iter().any(|line| line.text() == step.statement.span.text());
-        if chance.observes || (chance.predicts && !(answers && is_repeat)) {
+        if chance.does.observes || (chance.does.predicts && !(answers && is_repeat)) {
             self.lines = lines;
             // A prediction that faults would spoil every later one.
             if answers {
@@ -265,8 +275,8 @@ impl Workbench {
         }
         let standing = Standing::of(&line.step, program.chances()[index]);
         let value =
-            line.value.filter(|_| standing == Standing::Fixed).map(|value| self.session.runtime.heap().describe(value));
-        let is_distribution = line.value.is_some_and(|value| value.is(Tag::Dist));
+            line.value.filter(|_| standing == Standing::Fixed).map(|it| self.session.runtime.heap().describe(it.value));
+        let is_distribution = line.value.is_some_and(|it| it.value.is(Tag::Dist));
         let mut awaited: Vec<_> = self.session.faults(&program, index).take(MOST_AWAITED).collect();
         awaited.dedup_by_key(|fault| fault.message.clone());
         let hides_library = !replaced && is_in_library(name);
@@ -277,7 +287,8 @@ impl Workbench {
     fn evaluate(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
         let outcome = self.session.with_data_checked([], |session| session.perform(step, 0));
         self.session.steps_done += 1;
-        let value = outcome?;
+        let evaluated = outcome?;
+        let value = evaluated.value;
         if !answers {
             return Ok(Reply::Done);
         }
@@ -286,7 +297,7 @@ impl Workbench {
             None => value,
         };
         let datum = self.session.export(shown).map_err(|fault| fault.at(&step.statement.span))?;
-        self.recent.insert(0, value);
+        self.recent.insert(0, evaluated);
         self.recent.truncate(RECENT.len());
         Ok(Reply::Value(datum))
     }
@@ -314,10 +325,10 @@ impl Workbench {
 }
 
 fn observations(lines: &[Line], chances: &[Chance]) -> usize {
-    lines.iter().zip(chances).filter(|(line, chance)| line.name().is_none() && chance.observes).count()
+    lines.iter().zip(chances).filter(|(line, chance)| line.name().is_none() && chance.does.observes).count()
 }
 
 /// Whether evaluating a fixed definition again would give another value.
 fn is_unrepeatable(step: &Step, chance: Chance) -> bool {
-    step.name().is_some_and(|name| RECENT.contains(&name.name()) || (chance.makes_up && !chance.is_random()))
+    step.name().is_some_and(|name| RECENT.contains(&name.name()) || (chance.does.makes_up && !chance.is_random))
 }

@@ -14,7 +14,7 @@ declare! {
     #[example("(def rate 1/4) (* 8 rate)" => "2")]
     "def" "name doc? value" => Defines(value);
 
-    /// The same as `def`. It reads better for a random choice, in a file with no query or in the REPL.
+    /// Gives a name to a part of the model. Whatever it draws, by `sample`, `sample*` or `rand`, each run draws anew.
     #[example("(assume heads (sample (flip 1))) heads" => "true")]
     "assume" "name value" => Defines(value);
 

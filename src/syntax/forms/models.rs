@@ -24,6 +24,19 @@ declare! {
         _ => Err(used.malformed()),
     });
 
+    /// Runs inference on a query, with `verger run`'s flags as the keys of the options. It gives a map of :log-evidence,
+    /// :exact and :predictions, which has a vector of distributions for each label and for :result. A sampled answer
+    /// counts as a draw of the outer run. Inside a query, evidence that no run satisfies gives ##-Inf and no predictions.
+    /// With an algorithm before the query, as in `anglican.inference`, it is `doquery`.
+    #[example("(:log-evidence (infer (query [] (observe (flip 1.0) true)) []))" => "0.0")]
+    #[example("(:result (first (infer :importance (query [x] (* 2 x)) [21])))" => "42")]
+    "infer" "query arguments options?" => Macro(|used, _| Ok(match used.parts {
+        [first, _, more @ ..] if first.keyword().is_some() || more.len() > 2 => {
+            used.at().library("doquery", used.parts.iter().cloned())
+        }
+        _ => as_function(used),
+    }));
+
     /// A function that gives one result for each list of arguments in a run, however often it is called. In
     /// `(mem (fn f ...))` the inner name is the remembering function.
     #[example("(let [colour (mem (fn [id] (sample (normal 0 1))))] (= (colour 1) (colour 1)))" => "true")]
