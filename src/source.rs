@@ -89,7 +89,8 @@ impl Span {
     pub(crate) fn excerpt_all(mut spans: Vec<&mut Span>) {
         const MARGIN: usize = 256;
         spans.sort_by_key(|span| span.start);
-        let (mut passed, mut position) = (0, (1, 1));
+        let Some(source) = spans.first().map(|span| &span.source) else { return };
+        let (mut passed, mut position) = (0, (source.first_line, source.skipped_columns + 1));
         for span in spans {
             let (range, text) = (span.range(), span.source.text());
             let start = text.floor_char_boundary(range.start.saturating_sub(MARGIN));

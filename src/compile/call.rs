@@ -47,7 +47,13 @@ impl Emitter<'_, '_> {
             return Ok(self.deliver(list, goal, &origin));
         }
         let callee = self.expression(callee, scope, Goal::Use)?;
-        let arguments = self.expressions(arguments, scope)?;
+        let ends_in_keyword = matches!(arguments, [_, Expr { kind: ExprKind::Constant(Datum::Keyword(_)), .. }]);
+        let mut arguments = self.expressions(arguments, scope)?;
+        // `(get m :k)` is `(:k m)`.
+        if ends_in_keyword && self.is_get(&callee) {
+            let keyword = arguments.remove(1);
+            return self.call(keyword, arguments, &origin, goal);
+        }
         self.call(callee, arguments, &origin, goal)
     }
 
@@ -65,7 +71,8 @@ impl Emitter<'_, '_> {
         let value = match self.constant_of(&callee) {
             Some(builtin) if builtin.is(Tag::Builtin) => self.builtin(builtin.extra(), arguments, origin),
             Some(keyword) if keyword.is(Tag::Keyword) && matches!(arguments.len(), 1 | 2) => {
-                arguments.insert(1, callee);
+                let key = if arguments.len() == 1 { self.constant(keyword.spelt_out()) } else { callee };
+                arguments.insert(1, key);
                 self.builtin_named("get", arguments, origin)
             }
             Some(_) => {

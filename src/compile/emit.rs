@@ -349,7 +349,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
     pub fn truth(&self, known: &Known) -> Option<bool> {
         match known.shape.as_deref() {
             Some(Shape::Closure { .. } | Shape::Collection { .. }) => Some(true),
-            _ => self.constant_of(known).map(Value::is_truthy),
+            _ => self.constant_of(known).and_then(|value| self.compilation.world.heap().truth(value).ok()),
         }
     }
 

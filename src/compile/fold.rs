@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::call::slots;
 use super::emit::{Emitter, Known, Shape};
-use super::instruction::{Kind, Origin};
+use super::instruction::{Kind, Origin, Slot};
 use crate::fault::{Fault, Result};
 use crate::library::{self, Builtin, Context, Purity, Request, RunState, Server};
 use crate::value::{FLAT, Heap, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
 const FOLDING_MEMORY: usize = 128 << 20;
+
+const GET: &str = "get";
 
 impl Emitter<'_, '_> {
     pub fn builtin(&mut self, number: usize, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
@@ -24,8 +26,8 @@ impl Emitter<'_, '_> {
         {
             return value;
         }
-        if let ("get", [collection, key]) = (builtin.name, arguments.as_slice()) {
-            return self.look_up(number, collection, key, origin);
+        if builtin.name == GET && arguments[2..].iter().all(|default| default.slot == Slot::NIL) {
+            return self.look_up(number, &arguments, origin);
         }
         let value = self.value(Kind::Builtin(number), &slots(&arguments), origin);
         let [argument] = arguments.as_slice() else { return value };
@@ -37,12 +39,18 @@ impl Emitter<'_, '_> {
         }
     }
 
-    /// A call of the built-in `get`, unless the same one has just been made.
-    fn look_up(&mut self, get: usize, collection: &Known, key: &Known, origin: &Arc<Origin>) -> Known {
-        let operands = [collection.slot, key.slot];
-        self.lookups.find(operands).filter(|_| self.compilation.recipe.inlining).unwrap_or_else(|| {
-            let value = self.value(Kind::Builtin(get), &operands, origin).shaped(Shape::Entry(key.clone()));
-            self.lookups.add(operands, value.clone());
+    pub fn is_get(&self, callee: &Known) -> bool {
+        self.builtin_name(callee) == Some(GET)
+    }
+
+    /// A call of the built-in `get` with no default or with nil, unless the same one has just been made.
+    fn look_up(&mut self, get: usize, arguments: &[Known], origin: &Arc<Origin>) -> Known {
+        let spelt_out = self.constant_of(&arguments[1]).filter(|key| key.is(Tag::Keyword));
+        let key = spelt_out.map_or_else(|| arguments[1].clone(), |key| self.constant(key.unmarked()));
+        let asked = [arguments[0].slot, key.slot];
+        self.lookups.find(asked).filter(|_| self.compilation.recipe.inlining).unwrap_or_else(|| {
+            let value = self.value(Kind::Builtin(get), &slots(arguments), origin).shaped(Shape::Entry(key));
+            self.lookups.add(asked, value.clone());
             value
         })
     }
@@ -71,12 +79,10 @@ impl Emitter<'_, '_> {
                     .fold(first.clone(), |so_far, next| self.builtin_named(name, vec![so_far, next.clone()], origin)),
             ),
             ("%endless?", [list]) if list.maker().is_some() => Some(self.constant(Value::FALSE)),
-            ("get-in", [collection, path]) => {
+            ("get-in", [collection, path, nil @ ..]) if nil.iter().all(|default| default.slot == Slot::NIL) => {
                 let path = self.items_of(path)?;
-                Some(
-                    path.into_iter()
-                        .fold(collection.clone(), |at, key| self.builtin_named("get", vec![at, key], origin)),
-                )
+                let step = |at, key| self.builtin_named(GET, [&[at, key], nil].concat(), origin);
+                Some(path.into_iter().fold(collection.clone(), step))
             }
             ("assoc-in", [collection, path, value]) => {
                 let path = self.items_of(path).filter(|path| !path.is_empty())?;
@@ -103,7 +109,7 @@ impl Emitter<'_, '_> {
         match (name, tag) {
             ("nil?" | "empty?", _) => Some(self.constant(Value::FALSE)),
             ("get", Tag::Map) => {
-                let matches = |key: &Known| self.constant_of(key).is_some_and(|key| key.same(more[0]));
+                let matches = |key: &Known| self.constant_of(key).is_some_and(|key| key.same(more[0].unmarked()));
                 cells.chunks(2).find(|entry| matches(&entry[0])).map(|entry| entry[1].clone())
             }
             (_, Tag::Map) => None,
@@ -122,7 +128,7 @@ impl Emitter<'_, '_> {
         let value = if path.len() == 1 {
             value
         } else {
-            let inner = self.builtin_named("get", vec![collection.clone(), key.clone()], origin);
+            let inner = self.builtin_named(GET, vec![collection.clone(), key.clone(), Known::NIL], origin);
             self.assoc_along(inner, &path[1..], value, origin)
         };
         self.builtin_named("assoc", vec![collection, key, value], origin)

@@ -54,7 +54,7 @@ impl Emitter<'_, '_> {
         self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
     }
 
-    fn builtin_name(&self, callee: &Known) -> Option<&'static str> {
+    pub fn builtin_name(&self, callee: &Known) -> Option<&'static str> {
         self.constant_of(callee)
             .filter(|callee| callee.is(Tag::Builtin))
             .map(|one| library::registry()[one.extra()].name)

@@ -60,8 +60,8 @@ impl<T> Census<T> {
 /// The fault of a value that is unlike the rest of `subject`, which holds `usual`.
 pub fn stray_fault(subject: &str, usual: &str, cell: &Span) -> Fault {
     let shown: String = cell.text().trim().chars().take(40).collect();
-    Fault::new(format!("{subject} holds {usual}, but this is {shown}")).at(cell).label("unlike the rest").help(
-        "mend it, or leave it empty if it is missing; a program that sorts values out with `number?` or `string?` may \
-         read a mixed column",
-    )
+    Fault::new(format!("{subject} holds {usual}, but this is {shown}"))
+        .at(cell)
+        .label("unlike the rest")
+        .help("mend it, or leave it empty if it is missing; if it is meant, pass it over with `number?` or `boolean?`")
 }

@@ -90,7 +90,7 @@ impl Evidence {
                 self.census.add(Kind::of_text(text), place);
             }
         }
-        if text.len() <= 3 && ["0", "0.0", "no", "n", "f", "off"].iter().any(|no| text.eq_ignore_ascii_case(no)) {
+        if self.denial.is_none() && says_no(cell, text) {
             self.denial.get_or_insert_with(place);
         }
     }
@@ -186,6 +186,14 @@ impl Evidence {
         let point_is_unsure = commas || comma.first.is_some() || !points && (delimiter == b';' || looks_grouped(point));
         let comma_is_unsure = points || !commas && (delimiter != b';' || looks_grouped(comma));
         point.first.as_ref().filter(|_| point_is_unsure).or(comma.first.as_ref().filter(|_| comma_is_unsure))
+    }
+}
+
+fn says_no(cell: &Cell, text: &str) -> bool {
+    match cell {
+        Cell::Number(number, _) => number.as_f64() == Some(0.0),
+        Cell::Text => super::survey::says_no(text),
+        Cell::Missing | Cell::Bool(_) => false,
     }
 }
 

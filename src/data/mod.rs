@@ -19,13 +19,14 @@ mod columns;
 mod edn;
 mod json;
 mod layout;
+mod marking;
 mod stream;
+mod survey;
 mod table;
 mod tape;
 #[cfg(test)]
 mod tests;
 mod text;
-mod usage;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,11 +40,13 @@ pub use stream::Rows;
 pub use table::{Row, Table};
 pub(crate) use tape::Tape;
 pub use text::{decode, read_source};
-pub(crate) use usage::{Surroundings, Usage};
 
+use self::marking::Findings;
+use self::survey::Layout;
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::source::{Source, Span};
+use crate::value::FileNotes;
 
 /// A longer text is dropped once it has been read, but for the lines that diagnostics may show.
 const LONGEST_KEPT_TEXT: usize = 1 << 20;
@@ -84,7 +87,7 @@ pub struct Data {
     header: Span,
     /// Every keyword in the value.
     keys: IndexSet<Symbol>,
-    /// The first cell under each key that does not belong there. It is a fault only for a program that reads it.
+    /// The first cell under each key that does not belong there. It is a fault only for a program that uses it.
     strays: Vec<(Option<Symbol>, Fault)>,
     /// The first missing cell of each column that has one.
     gaps: Vec<(Symbol, Span)>,
@@ -115,6 +118,13 @@ impl Data {
             Format::JsonLines => json::read_lines(source, budget),
             Format::Edn => edn::read(source, budget),
         }?;
+        let layout = match format {
+            Format::Table => Layout::Table,
+            Format::Json | Format::JsonLines => Layout::Json,
+            Format::Edn => Layout::Edn,
+        };
+        let Data { tape, header, keys, strays, denials, .. } = &mut data;
+        tape.settle(&Findings { layout, header, keys, strays, denials });
         if source.text().len() > LONGEST_KEPT_TEXT {
             Span::excerpt_all(data.spans_mut());
         }
@@ -172,7 +182,7 @@ impl Data {
         match gap.or(self.gaps.first()).filter(|_| has_nil) {
             Some((key, cell)) => fault.note(format!("this :{key} is missing, so it is nil"), cell),
             None if has_nil || fault.kind == FaultKind::Impossible && never_fitted => {
-                fault.note(self.listing(), &self.header)
+                fault.note(FileNotes::listing(&self.keys), &self.header)
             }
             None => fault,
         }
@@ -190,32 +200,9 @@ impl Data {
         };
         matches.find(alone).map(|range| Span::new(source, range))
     }
-
-    fn listing(&self) -> String {
-        const MOST: usize = 12;
-        let keys: Vec<_> = self.keys.iter().take(MOST).map(|key| format!(":{key}")).collect();
-        match self.keys.len() {
-            0 => "the data has no keys".into(),
-            count => format!("the data's keys are {}{}", keys.join(" "), if count > MOST { " ..." } else { "" }),
-        }
-    }
 }
 
 /// Whether `code` has `key` as a keyword or a name.
 fn mentions(code: &str, key: Symbol) -> bool {
     code.split(|letter: char| letter.is_whitespace() || "()[]{}:,".contains(letter)).any(|word| word == key.name())
-}
-
-/// Calls `visit` on each keyword in `datum`.
-fn keywords_in(datum: &Datum, visit: &mut impl FnMut(Symbol)) {
-    match datum {
-        Datum::Keyword(name) => visit(*name),
-        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
-            items.iter().for_each(|item| keywords_in(item, visit));
-        }
-        Datum::Map(entries) => {
-            entries.iter().flat_map(|(key, value)| [key, value]).for_each(|part| keywords_in(part, visit));
-        }
-        _ => {}
-    }
 }

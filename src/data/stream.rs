@@ -7,11 +7,14 @@ use csv::StringRecord;
 
 use super::blanks::Blanks;
 use super::columns::Columns;
+use super::marking::{Findings, Marking};
+use super::survey::{Layout, Place, Survey};
 use super::text::{not_text, unreadable};
-use super::{Data, Row, Table, Usage, layout};
+use super::{Row, Table, layout};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::source::{Source, Span};
+use crate::value::{Items, Parcel};
 
 /// The longest line, and the longest text above the first row.
 const MOST_BYTES: usize = 1 << 24;
@@ -23,8 +26,6 @@ pub struct Rows {
     lines: Lines,
     /// What is known once the header has been read.
     body: Option<Body>,
-    /// The program that reads the rows, and its other data.
-    reader: Option<(Usage, Vec<Data>)>,
     failed: bool,
     /// The line of the last row given.
     last: String,
@@ -37,6 +38,37 @@ struct Body {
     /// It is fed a line at a time.
     parser: csv::Reader<VecDeque<u8>>,
     record: StringRecord,
+    survey: Survey,
+    /// For the rows so far, with the number of strays and denials that it knows of.
+    marking: Option<(usize, Marking)>,
+}
+
+impl Body {
+    /// A stream cannot look ahead, so a row is marked for what its columns have held so far.
+    fn marked(&mut self, entries: &[(Datum, Datum)]) -> Parcel {
+        let keys = || self.table.keys.iter().flatten().copied();
+        for (key, (_, cell)) in keys().zip(entries) {
+            let column = self.survey.column(Place { key: Some(key), position: None });
+            self.survey.add(column, cell);
+        }
+        let strays: Vec<_> = self.columns.strays(true).collect();
+        let found = strays.len() + self.columns.denials().count();
+        self.marking.take_if(|(known, _)| *known != found);
+        let (_, marking) = self.marking.get_or_insert_with(|| {
+            let denials: Vec<_> = self.columns.denials().map(|(key, cell)| (key, cell.clone())).collect();
+            let (header, keys) = (&self.table.header, &keys().collect());
+            let findings = Findings { layout: Layout::Table, header, keys, strays: &strays, denials: &denials };
+            (found, Marking::new(&self.survey, &findings))
+        });
+        marking.update(&self.survey);
+        Parcel::of(|heap| {
+            let mut cells = Items::new();
+            for (column, (key, cell)) in entries.iter().enumerate() {
+                cells.extend([heap.adopt(key), marking.value(heap, Some(column), cell)]);
+            }
+            marking.map(heap, &cells)
+        })
+    }
 }
 
 impl Rows {
@@ -53,12 +85,22 @@ impl Rows {
             after_return: false,
             number: 0,
         };
-        Rows { lines, body: None, reader: None, failed: false, last: String::new() }
+        Rows { lines, body: None, failed: false, last: String::new() }
     }
 
-    /// Has the header checked against the keys that a program looks up, and only the columns that it reads watched.
-    pub(crate) fn read_by(&mut self, usage: Usage, other_data: &[&Data]) {
-        self.reader = Some((usage, other_data.iter().map(|&data| data.clone()).collect()));
+    /// The next row as a value with its marks. A stray cell is then a fault only where a program uses it.
+    pub(crate) fn next_marked(&mut self) -> Option<Result<Parcel>> {
+        self.advance(|body, entries| Ok(body.marked(&entries)))
+    }
+
+    fn advance<T>(&mut self, convert: impl FnOnce(&mut Body, Vec<(Datum, Datum)>) -> Result<T>) -> Option<Result<T>> {
+        let entries = if self.failed { None } else { self.read().transpose() };
+        let row = entries.map(|entries| {
+            let entries = entries?;
+            convert(self.body.as_mut().expect("a row follows the header"), entries)
+        });
+        self.failed = !matches!(row, Some(Ok(_)));
+        row
     }
 
     /// Adds the last row that was read to the fault of a run, which has come no further.
@@ -89,14 +131,19 @@ impl Rows {
             }
         };
         self.lines.put_back(&head[table.body..]);
-        if let Some((usage, other_data)) = &self.reader {
-            usage.check_keys(&[&Data::headed(&table)].into_iter().chain(other_data).collect::<Vec<_>>())?;
-        }
         let (columns, parser) = (Columns::of(&table), layout::reader(VecDeque::new(), table.delimiter));
-        Ok(Body { table, columns, blanks: Blanks::default(), parser, record: StringRecord::new() })
+        Ok(Body {
+            table,
+            columns,
+            blanks: Blanks::default(),
+            parser,
+            record: StringRecord::new(),
+            survey: Survey::default(),
+            marking: None,
+        })
     }
 
-    fn read(&mut self) -> Result<Option<Datum>> {
+    fn read(&mut self) -> Result<Option<Vec<(Datum, Datum)>>> {
         let body = match &mut self.body {
             Some(body) => body,
             None => {
@@ -118,17 +165,9 @@ impl Rows {
             if !body.blanks.admit(&row)? {
                 continue;
             }
-            let map = Datum::map(body.columns.entries(&row).iter().cloned());
-            if let Some((usage, _)) = &self.reader {
-                body.columns.denials().try_for_each(|(key, cell)| usage.check_denial(key, cell))?;
-            }
+            let entries = body.columns.entries(&row).to_vec();
             self.last = line;
-            let is_read = |key| self.reader.as_ref().is_none_or(|(usage, _)| usage.trusts(key, &body.table.keys));
-            return body
-                .columns
-                .strays(true)
-                .find(|stray| is_read(stray.0))
-                .map_or(Ok(Some(map)), |stray| Err(stray.1));
+            return Ok(Some(entries));
         }
         Ok(None)
     }
@@ -138,9 +177,10 @@ impl Iterator for Rows {
     type Item = Result<Datum>;
 
     fn next(&mut self) -> Option<Result<Datum>> {
-        let row = if self.failed { None } else { self.read().transpose() };
-        self.failed = !matches!(row, Some(Ok(_)));
-        row
+        self.advance(|body, entries| match body.columns.strays(true).next() {
+            Some((_, fault)) => Err(fault),
+            None => Ok(Datum::map(entries)),
+        })
     }
 }
 

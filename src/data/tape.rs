@@ -8,6 +8,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::budget::{Budget, too_large};
+use super::marking::{Findings, Marking};
+use super::survey::{Place, Survey};
 use crate::datum::{Datum, Symbol};
 use crate::fault::Result;
 use crate::source::Source;
@@ -30,6 +32,12 @@ enum Step {
     Int(Word),
     Float(Word),
     Keyword(Word),
+    /// The keyword of this column as a map's key. The cells that follow are in the column.
+    Key([u8; 4]),
+    /// The cells that follow are in this column.
+    Column([u8; 4]),
+    /// What follows is a map's key, which is in no column.
+    NoColumn,
     /// The next of the chunk's other values.
     Other,
     /// A collection of the last so many values.
@@ -57,6 +65,9 @@ pub struct Tape {
     name: String,
     chunks: Vec<Chunk>,
     bytes: usize,
+    survey: Survey,
+    /// None until the whole file has been read.
+    marking: Option<Marking>,
 }
 
 /// A collection that is being written.
@@ -65,6 +76,10 @@ struct Open {
     /// Its parts since the last full leaf, if it is a vector, and otherwise all of them.
     parts: u32,
     leaves: u32,
+    /// The column that it is in. It is none within a map's key.
+    column: Option<usize>,
+    /// In a map, the column of the value of its last key.
+    value_column: Option<usize>,
 }
 
 /// Takes down a value, a part at a time.
@@ -72,6 +87,8 @@ pub struct Writer<'a> {
     tape: Tape,
     chunk: Chunk,
     open: Vec<Open>,
+    /// The column that the steps so far have led to.
+    column: Option<usize>,
     keys: IndexSet<Symbol, FxBuildHasher>,
     text_bytes: usize,
     budget: Budget<'a>,
@@ -83,6 +100,7 @@ impl<'a> Writer<'a> {
             tape: Tape { name: source.name().into(), ..Tape::default() },
             chunk: Chunk::default(),
             open: Vec::new(),
+            column: None,
             keys: IndexSet::default(),
             text_bytes: source.text().len(),
             budget,
@@ -94,7 +112,42 @@ impl<'a> Writer<'a> {
         self.budget.check(&self.tape.name, self.text_bytes + self.tape.bytes + self.keys.len() * BYTES_PER_KEY + more)
     }
 
+    /// The column of the next part.
+    fn next_column(&mut self) -> Option<usize> {
+        let survey = &mut self.tape.survey;
+        match &self.open[..] {
+            [] => Some(survey.column(Place { key: None, position: None })),
+            [.., map] if map.shape == Shape::Map => map.value_column.filter(|_| map.parts % 2 == 1),
+            [.., outer, row] if outer.shape != Shape::Map => {
+                let position = Some(row.leaves as usize * FLAT + row.parts as usize);
+                Some(survey.column(Place { position, ..survey.place(row.column?) }))
+            }
+            [.., items] => items.column,
+        }
+    }
+
+    /// If `key` is that of an entry in a map, gives its step.
+    fn key_step(&mut self, key: Symbol) -> Option<Step> {
+        let map = self.open.last_mut().filter(|open| open.shape == Shape::Map && open.parts % 2 == 0)?;
+        let column = self.tape.survey.add_key(map.column?, key);
+        (map.value_column, self.column) = (Some(column), Some(column));
+        Some(Step::Key((column as u32).to_ne_bytes()))
+    }
+
+    /// Adds `cell` to the survey of its column, and goes there.
+    fn enter_column(&mut self, cell: &Datum) -> Result<()> {
+        let column = self.next_column();
+        column.inspect(|&column| self.tape.survey.add(column, cell));
+        if std::mem::replace(&mut self.column, column) == column {
+            return Ok(());
+        }
+        self.step(column.map_or(Step::NoColumn, |column| Step::Column((column as u32).to_ne_bytes())))
+    }
+
     pub fn push(&mut self, value: &Datum) -> Result<()> {
+        if matches!(value, Datum::Nil | Datum::Bool(_) | Datum::Str(_)) || value.as_f64().is_some() {
+            self.enter_column(value)?;
+        }
         let step = match value {
             Datum::Nil => Step::Nil,
             Datum::Bool(truth) => Step::Bool(*truth),
@@ -102,7 +155,7 @@ impl<'a> Writer<'a> {
             Datum::Float(number) => Step::Float(number.to_ne_bytes()),
             Datum::Keyword(name) => {
                 self.keys.insert(*name);
-                Step::Keyword(name.0.to_ne_bytes())
+                self.key_step(*name).unwrap_or(Step::Keyword(name.0.to_ne_bytes()))
             }
             Datum::List(items) => return self.push_all(Shape::List, items.iter()),
             Datum::Vector(items) => return self.push_all(Shape::Vector, items.iter()),
@@ -128,11 +181,13 @@ impl<'a> Writer<'a> {
 
     /// Starts a collection, whose parts are all that comes before its [`Writer::close`].
     pub fn open(&mut self, shape: Shape) {
-        self.open.push(Open { shape, parts: 0, leaves: 0 });
+        let column = self.next_column();
+        column.filter(|_| shape == Shape::Map).inspect(|&column| self.tape.survey.add_map(column));
+        self.open.push(Open { shape, parts: 0, leaves: 0, column, value_column: column });
     }
 
     pub fn close(&mut self) -> Result<()> {
-        let Open { shape, parts, leaves } = self.open.pop().expect("a collection is open");
+        let Open { shape, parts, leaves, .. } = self.open.pop().expect("a collection is open");
         if leaves == 0 {
             return self.part(Step::Collect(shape, parts.to_ne_bytes()));
         }
@@ -147,6 +202,9 @@ impl<'a> Writer<'a> {
         self.step(step)?;
         let Some(open) = self.open.last_mut() else { return Ok(()) };
         open.parts += 1;
+        if open.parts % 2 == 0 {
+            open.value_column = open.column;
+        }
         if open.shape != Shape::Vector || open.parts < FLAT as u32 {
             return Ok(());
         }
@@ -176,21 +234,21 @@ impl<'a> Writer<'a> {
 /// What a tape can be played into.
 trait Builder {
     type Value;
-    fn atom(&mut self, atom: &Datum) -> Self::Value;
-    fn collect(&mut self, shape: Shape, parts: &[Self::Value]) -> Self::Value;
+    fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Self::Value;
+    fn collect(&mut self, marking: &Marking, shape: Shape, parts: &[Self::Value]) -> Self::Value;
 }
 
 impl Builder for Heap<'_> {
     type Value = Value;
 
-    fn atom(&mut self, atom: &Datum) -> Value {
-        self.adopt(atom)
+    fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Value {
+        marking.value(self, column, atom)
     }
 
-    fn collect(&mut self, shape: Shape, parts: &[Value]) -> Value {
+    fn collect(&mut self, marking: &Marking, shape: Shape, parts: &[Value]) -> Value {
         match shape {
             Shape::List => self.list(parts),
-            Shape::Map => self.map(parts),
+            Shape::Map => marking.map(self, parts),
             Shape::Set => self.set(parts),
             Shape::LongVector => self.vector_of_leaves(parts),
             Shape::Vector => self.vector(parts),
@@ -203,11 +261,11 @@ struct Owned;
 impl Builder for Owned {
     type Value = Datum;
 
-    fn atom(&mut self, atom: &Datum) -> Datum {
-        atom.clone()
+    fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Datum {
+        marking.datum(column, atom)
     }
 
-    fn collect(&mut self, shape: Shape, parts: &[Datum]) -> Datum {
+    fn collect(&mut self, _: &Marking, shape: Shape, parts: &[Datum]) -> Datum {
         match shape {
             Shape::List => Datum::List(parts.into()),
             Shape::Map => Datum::map(parts.chunks(2).map(|entry| (entry[0].clone(), entry[1].clone()))),
@@ -218,22 +276,47 @@ impl Builder for Owned {
     }
 }
 
-impl Chunk {
+/// Plays the chunks of one tape in turn.
+struct Player<'a> {
+    marking: &'a Marking,
+    column: Option<usize>,
+}
+
+impl<'a> Player<'a> {
+    /// None for an empty tape, which has no marking.
+    fn of(marking: &'a Option<Marking>) -> Option<Player<'a>> {
+        marking.as_ref().map(|marking| Player { marking, column: None })
+    }
+
     /// Runs the steps on `stack`, and gives the number of values at its bottom that they left alone.
-    fn play<B: Builder>(&self, builder: &mut B, stack: &mut Vec<B::Value>) -> usize {
-        let mut others = self.others.iter();
+    fn play<B: Builder>(&mut self, chunk: &Chunk, builder: &mut B, stack: &mut Vec<B::Value>) -> usize {
+        let mut others = chunk.others.iter();
         let mut untouched = stack.len();
-        for &step in &self.steps {
+        for &step in &chunk.steps {
+            let mut atom = |atom: &Datum| builder.atom(self.marking, self.column, atom);
             let value = match step {
-                Step::Nil => builder.atom(&Datum::Nil),
-                Step::Bool(truth) => builder.atom(&Datum::Bool(truth)),
-                Step::Int(word) => builder.atom(&Datum::Int(i64::from_ne_bytes(word))),
-                Step::Float(word) => builder.atom(&Datum::Float(f64::from_ne_bytes(word))),
-                Step::Keyword(word) => builder.atom(&Datum::Keyword(Symbol(u64::from_ne_bytes(word)))),
-                Step::Other => builder.atom(others.next().expect("each has its step")),
+                Step::Nil => atom(&Datum::Nil),
+                Step::Bool(truth) => atom(&Datum::Bool(truth)),
+                Step::Int(word) => atom(&Datum::Int(i64::from_ne_bytes(word))),
+                Step::Float(word) => atom(&Datum::Float(f64::from_ne_bytes(word))),
+                Step::Keyword(word) => atom(&Datum::Keyword(Symbol(u64::from_ne_bytes(word)))),
+                Step::Other => atom(others.next().expect("each has its step")),
+                Step::Key(column) => {
+                    let column = u32::from_ne_bytes(column) as usize;
+                    self.column = Some(column);
+                    builder.atom(self.marking, None, &self.marking.key(column))
+                }
+                Step::Column(column) => {
+                    self.column = Some(u32::from_ne_bytes(column) as usize);
+                    continue;
+                }
+                Step::NoColumn => {
+                    self.column = None;
+                    continue;
+                }
                 Step::Collect(shape, count) => {
                     let start = stack.len() - u32::from_ne_bytes(count) as usize;
-                    let collection = builder.collect(shape, &stack[start..]);
+                    let collection = builder.collect(self.marking, shape, &stack[start..]);
                     stack.truncate(start);
                     untouched = untouched.min(start);
                     collection
@@ -243,10 +326,14 @@ impl Chunk {
         }
         untouched
     }
+}
 
+impl Chunk {
     /// About the most cells that the steps allocate.
     fn cells(&self) -> usize {
         let collected = self.steps.iter().map(|step| match step {
+            // A map has a trailer.
+            Step::Collect(Shape::Map, count) => u32::from_ne_bytes(*count) as usize + 1,
             Step::Collect(_, count) => u32::from_ne_bytes(*count) as usize,
             _ => 0,
         });
@@ -256,25 +343,33 @@ impl Chunk {
 }
 
 impl Tape {
+    /// Decides how each column is read, now that all of it is known.
+    pub(super) fn settle(&mut self, findings: &Findings) {
+        self.marking = Some(Marking::new(&std::mem::take(&mut self.survey), findings));
+    }
+
     pub fn to_datum(&self) -> Datum {
+        let Some(mut player) = Player::of(&self.marking) else { return Datum::Nil };
         let mut stack = Vec::new();
-        self.chunks.iter().for_each(|chunk| _ = chunk.play(&mut Owned, &mut stack));
+        self.chunks.iter().for_each(|chunk| _ = player.play(chunk, &mut Owned, &mut stack));
         stack.pop().unwrap_or_default()
     }
 
     /// Builds the value in the nursery of `heap`.
     pub fn into_value(self, heap: &mut Heap, budget: Budget) -> Result<Value> {
+        let Some(mut player) = Player::of(&self.marking) else { return Ok(Value::NIL) };
         let mut stack = Vec::new();
         for chunk in self.chunks {
             budget.check(&self.name, 0)?;
             heap.reserve(chunk.cells()).map_err(|_| too_large(&self.name))?;
-            chunk.play(heap, &mut stack);
+            player.play(&chunk, heap, &mut stack);
         }
         Ok(stack.pop().unwrap_or_default())
     }
 
     /// Builds the value among `constants`, which count against `budget` with all that they hold.
     pub fn into_constant(self, constants: &mut Store, budget: Budget) -> Result<Value> {
+        let Some(mut player) = Player::of(&self.marking) else { return Ok(Value::NIL) };
         // Equal texts are always one value, so that runs which hold them can merge.
         let has_texts = self.chunks.iter().any(|chunk| !chunk.others.is_empty());
         let most_spans = constants.spans() + MOST_SHARED_PARTS;
@@ -285,7 +380,7 @@ impl Tape {
             budget.check(&self.name, constants.bytes() + (stack.len() + 3 * cells) * size_of::<Value>())?;
             constants.try_reserve(cells).ok_or_else(|| too_large(&self.name))?;
             let interning = has_texts || constants.spans() < most_spans;
-            constants.constants_on(&mut stack, interning, |heap, stack| chunk.play(heap, stack));
+            constants.constants_on(&mut stack, interning, |heap, stack| player.play(&chunk, heap, stack));
         }
         Ok(stack.pop().unwrap_or_default())
     }

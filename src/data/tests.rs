@@ -17,12 +17,6 @@ fn streamed(bytes: &[u8]) -> Result<Datum> {
     rows.collect::<Result<Vec<_>>>().map(Datum::vector)
 }
 
-fn usage(program: &str) -> Usage {
-    let statements = crate::syntax::statements(&Source::new("model", program), &mut Arc::default(), None).unwrap();
-    let thunks: Vec<_> = statements.iter().map(|statement| statement.thunk().unwrap()).collect();
-    Usage::of(thunks.iter().map(|thunk| &**thunk), Surroundings::default())
-}
-
 fn utf16(text: &str) -> Vec<u8> {
     "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect()
 }
@@ -90,28 +84,9 @@ fn a_malformed_table_is_refused_at_its_place() {
 }
 
 #[test]
-fn a_stray_cell_stops_the_programs_that_trust_it() {
-    let data = table("id,y,wet\n1,0.5,true\n2b,1.5,ture\n3,2.O,false\n");
-    let check = |program| usage(program).check(&[&data]).map_err(|fault| fault.to_string());
-    assert_eq!(check("(map :y rows)"), Err("file:4:3: the column :y holds numbers, but this is 2.O".into()));
-    assert_eq!(
-        check("(if (:wet row) 1 0)"),
-        Err("file:3:8: the column :wet holds true or false, but this is ture".into())
-    );
-    assert!(check("(observe d row)").is_err());
-    assert_eq!([check("(count rows)"), check("(filter number? (map :y rows))")], [Ok(()), Ok(())]);
+fn rows_that_no_program_reads_end_at_a_stray_cell() {
     let fault = streamed(b"y\n1\n2\nabout 3\n").unwrap_err();
     assert_eq!(fault.to_string(), "file:4:1: the column :y holds numbers, but this is about 3");
-}
-
-#[test]
-fn a_column_that_only_looks_boolean_cannot_be_tested() {
-    let data = table("smokes,wet\n1,Yes\n0,No\n");
-    let place = |program| usage(program).check(&[&data]).err().map(|fault| fault.span.as_ref().unwrap().to_string());
-    assert_eq!(place("(if (:smokes row) a b)").as_deref(), Some("file:3:1"));
-    assert_eq!(place("(filter :wet rows)").as_deref(), Some("file:3:3"));
-    assert_eq!(place("(when (:smokes row) (observe (bernoulli p) (:smokes row)))"), None);
-    assert_eq!(place("(if (= 1 (:smokes row)) a b)"), None);
 }
 
 #[test]
@@ -119,40 +94,6 @@ fn a_row_of_totals_is_not_data() {
     let fault = parse(Format::Table, b"site,y\na,1.5\nb,2\nTotal,3.5\n").unwrap_err();
     assert_eq!(fault.span.as_ref().unwrap().to_string(), "file:4:1");
     assert_eq!(table("firm,y\nBP,1\nEni,2\nTotal,7\n").value().as_slice().unwrap().len(), 3);
-}
-
-#[test]
-fn a_number_that_could_be_two_is_refused() {
-    for (text, wanted) in [
-        ("a;y\n0,5;987\n1,5;1.234\n", "file:3:5: 1.234 could be the decimal 1.234 or the whole number 1234"),
-        ("a\ty\n1\t1,234\n", "file:2:3: 1,234 could be the decimal 1.234 or the whole number 1234"),
-    ] {
-        assert_eq!(usage("(map :y rows)").check(&[&table(text)]).unwrap_err().to_string(), wanted);
-    }
-}
-
-#[test]
-fn a_key_that_nothing_has_is_refused_before_the_run() {
-    let data = table("rain_fall,wet\n1,true\n");
-    for program in [
-        "(if (:wett row) 1 0)",
-        "(observe (flip p) (get row :soaked))",
-        "(let [{:keys [rain-fall]} row] (predict :rain-fall rain-fall))",
-        "(map :mean rows)",
-    ] {
-        let fault = usage(program).check(&[&data]).unwrap_err();
-        assert!(fault.message.starts_with("no row of file has the key"), "{program}");
-        assert_eq!(fault.notes[0].1.to_string(), "file:1:1");
-    }
-    let help = usage("(:rain-fall row)").check(&[&data]).unwrap_err().help.clone();
-    assert_eq!(help.as_deref(), Some("did you mean :rain_fall?"));
-    let help = usage("(:height row)").check(&[&table("weight,Height (cm)\n1,2\n")]).unwrap_err().help.clone();
-    assert_eq!(help.as_deref(), Some("did you mean :height-cm?"));
-    for program in
-        ["(:wet row)", "(get row :late false)", "(:at {:at x})", "(:mean (normal 0 1))", "(:result (infer q nil))"]
-    {
-        assert!(usage(program).check(&[&data]).is_ok(), "{program}");
-    }
 }
 
 #[test]
@@ -187,9 +128,6 @@ fn json_and_edn_give_their_values() {
     );
     assert!(read(Format::Json, r#"{"a": 1, "a": 2}"#).unwrap_err().ends_with("has the key :a twice"));
     assert!(read(Format::Json, &"[".repeat(100_000)).unwrap_err().ends_with("recursion limit exceeded"));
-    let data = parse(Format::Json, br#"[{"y": 1}, {"y": 2}, {"y": "3"}]"#).unwrap();
-    let fault = usage("(map :y rows)").check(&[&data]).unwrap_err();
-    assert_eq!(fault.to_string(), r#"file:1:28: the key :y holds numbers, but this is "3""#);
 }
 
 #[test]

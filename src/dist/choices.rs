@@ -188,6 +188,12 @@ fn comparable(heap: &Heap, value: Value) -> Result<Value> {
     if value.is_seq() && heap.length(value).is_none() { Err(heap.uncounted(value)) } else { Ok(value) }
 }
 
+/// Fails if `value` is none of `outcomes` only for how a file has spelt it.
+#[inline(always)]
+fn check_spelling(heap: &Heap, mut outcomes: impl Iterator<Item = Value>, value: Value) -> Result<()> {
+    if value.is_marked() { outcomes.try_for_each(|outcome| heap.check_unequal(outcome, value)) } else { Ok(()) }
+}
+
 #[inline(never)]
 fn unusual_pair(heap: &Heap, pair: Value) -> Result<[Value; 2]> {
     let mut items = heap.walk(comparable(heap, pair)?);
@@ -227,6 +233,9 @@ impl Family for Categorical {
             true => heap.lookup(pairs, value).and_then(|weight| heap.number(weight)).unwrap_or(0.0),
             false => table.0.iter().filter(|row| heap.equal(row[2], value)).map(Table::weight).sum(),
         };
+        if weight == 0.0 {
+            check_spelling(heap, table.0.iter().map(|row| row[2]), value)?;
+        }
         Ok(log_share::<Standard>(weight, table.total()))
     }
 
@@ -349,6 +358,9 @@ fn log_share_of_items<'a>(
 ) -> Result<f64> {
     let (items, value) = (heap.cells(dist)[1], comparable(heap, value)?);
     let count = heap.walk(items).filter(|&item| matches(heap, item, value)).count();
+    if count == 0 {
+        check_spelling(heap, heap.walk(items), value)?;
+    }
     Ok(log_share::<Standard>(count as f64, heap.vector_count(items) as f64))
 }
 
@@ -401,7 +413,12 @@ impl Family for Dirac {
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
-        Ok(if heap.equal(heap.cells(dist)[1], comparable(heap, value)?) { 0.0 } else { f64::NEG_INFINITY })
+        let own = heap.cells(dist)[1];
+        if heap.equal(own, comparable(heap, value)?) {
+            Ok(0.0)
+        } else {
+            heap.check_unequal(own, value).map(|()| f64::NEG_INFINITY)
+        }
     }
 
     fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {

@@ -169,6 +169,9 @@ pub(super) const UNDERFLOW: f64 = -745.2;
 /// The fault of scoring `value` under a family that needs `wanted`, as in "a number".
 #[cold]
 pub(super) fn unscorable(family: &dyn Family, heap: &Heap, wanted: &str, value: Value) -> Fault {
+    if let Some(fault) = value.stray_fault() {
+        return fault;
+    }
     let fault = heap.wrong(wanted, value).reworded(|needs| format!("scoring under `{}` {needs}", family.name()));
     if value.is_nil() {
         fault.help("to skip a missing reading y, write (when (some? y) (observe dist y))")

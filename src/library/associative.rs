@@ -9,17 +9,29 @@ use crate::value::{Heap, Items, Tag, Value};
 
 #[inline(always)]
 fn index(key: Value) -> Option<usize> {
-    usize::try_from(key.as_int()?).ok()
+    usize::try_from(key.as_whole()?).ok()
 }
 
 /// What `collection` has for `key`. Whatever has no keys has nothing.
 #[inline(always)]
 pub fn get(cx: &mut Context, collection: Value, key: Value) -> Result<Option<Value>> {
     Ok(match collection.tag() {
-        Tag::Map | Tag::BigMap | Tag::Set | Tag::BigSet => cx.heap.lookup(collection, forced(cx, key)?),
+        Tag::Map | Tag::BigMap | Tag::Set | Tag::BigSet => match cx.heap.lookup(collection, forced(cx, key)?) {
+            None => cx.heap.check_absent(collection, key).map(|()| None)?,
+            found => found,
+        },
         Tag::Vector | Tag::BigVector => index(key).and_then(|index| cx.heap.vector_get(collection, index)),
         _ => get_from_other(cx, collection, key),
     })
+}
+
+/// As [`get`], for a program that has no default to fall back on. The key may be [`Value::spelt_out`].
+#[inline(always)]
+pub fn get_expected(cx: &mut Context, collection: Value, key: Value) -> Result<Value> {
+    match get(cx, collection, if key.is(Tag::Keyword) { key.unmarked() } else { key })? {
+        Some(value) => Ok(value),
+        None => cx.heap.check_misspelt(collection, key).map(|()| Value::NIL),
+    }
 }
 
 fn get_from_other(cx: &mut Context, holder: Value, key: Value) -> Option<Value> {
@@ -116,8 +128,12 @@ pub fn without(cx: &mut Context, table: Value, keys: &[Value]) -> Result<Value> 
 fn invoke(cx: &mut Context, callee: Value, arguments: &[Value]) -> Result<Value> {
     let is_name = callee.is(Tag::Keyword) || callee.is(Tag::Symbol);
     let found = match *arguments {
+        [holder] if callee.is(Tag::Keyword) => return get_expected(cx, holder, callee.spelt_out()),
+        [key] if callee.is_map() => return get_expected(cx, callee, key),
+        // A member that is found says only that it is there, whatever a file meant by it.
+        [key] | [key, _] if callee.is_set() => get(cx, callee, key)?.map(Value::trusted),
         [holder] | [holder, _] if is_name => get(cx, holder, callee)?,
-        [key] | [key, _] if callee.is_map() || callee.is_set() => get(cx, callee, key)?,
+        [key, _] if callee.is_map() => get(cx, callee, key)?,
         [key] if callee.is_vector() => match get(cx, callee, key)? {
             None if key.is(Tag::Int) => return Err(out_of_range(&cx.heap, callee, key)),
             None => return Err(Fault::new(format!("a vector takes an integer index, not {}", cx.heap.describe(key)))),
@@ -162,13 +178,19 @@ builtins! {
     /// The value for `key` in a map, vector, set or string, or a distribution's parameter. Otherwise `default` or nil.
     #[example("[(get {:a 1} :a) (get [5 6] 2 :none)]" => "[1 :none]")]
     Pure "get"(cx, coll: Value, key: Value, default: Option<Value>) [cost: Cost::Small, inspects: inspects::LOOK_UP] {
-        Ok(get(cx, coll, key)?.or(default).unwrap_or_default())
+        match default {
+            Some(default) => Ok(get(cx, coll, key)?.unwrap_or(default)),
+            None => get_expected(cx, coll, key),
+        }
     }
 
     /// The value at the end of a path of keys. Otherwise `default` or nil.
     #[example("(get-in {:a [5 6]} [:a 1])" => "6")]
     Pure "get-in"(cx, coll: Value, path: Items, default: Option<Value>) {
-        Ok(get_in(cx, coll, &path)?.or(default).unwrap_or_default())
+        match default {
+            Some(default) => Ok(get_in(cx, coll, &path)?.unwrap_or(default)),
+            None => path.iter().try_fold(coll, |holder, &key| get_expected(cx, holder, key)),
+        }
     }
 
     /// Whether `coll` has `key`. The keys of a vector are its indices.

@@ -66,6 +66,7 @@ fn append_entries(heap: &mut Heap, map: Value, item: Value, cells: &mut Scratch)
         cells.extend_from_slice(heap.cells(item));
     } else if item.is_map() {
         heap.reserve(cells.len() + item.entry_count() * 2)?;
+        heap.check_whole(item)?;
         let added = if heap.has_written_order(map) { heap.listed_entries(item)? } else { heap.entries_in_order(item) };
         cells.extend_from_slice(&added);
     } else if item.is_seq() {

@@ -17,7 +17,7 @@ fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
             if !first.is_atom() && !next.is_atom() {
                 all_forced(cx, &[first, next])?;
             }
-            return Ok(false);
+            return cx.heap.check_unequal(first, next).map(|()| false);
         }
         if !first.same(next) && first.is_compound() {
             // Two long ranges take no walk.
@@ -101,7 +101,8 @@ fn sort_by_keys(heap: &Heap, order: &str, pairs: &mut [(Value, Value)]) -> Resul
 }
 
 builtins! {
-    /// Whether the values are equal. A vector equals a sequence of the same items, but 1 differs from 1.0.
+    /// Whether the values are equal. A vector equals a sequence of the same items, but 1 differs from 1.0, unless
+    /// either is from a file.
     #[example("[(= [1 2] '(1 2)) (= 1 1.0)]" => "[true false]")]
     Pure "="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Equality] {
         all_equal(cx, x, more).map(Value::bool)

@@ -119,7 +119,7 @@ impl Argument for f64 {
 impl Argument for i64 {
     #[inline(always)]
     fn read(heap: &mut Heap, value: Value, _: &str) -> Result<i64> {
-        value.as_int().ok_or_else(|| heap.wrong("an integer", value))
+        value.as_whole().ok_or_else(|| heap.wrong("an integer", value))
     }
 }
 

@@ -18,7 +18,7 @@ fn is_integer(heap: &Heap, value: Value) -> bool {
 #[inline]
 fn is_even(heap: &Heap, value: Value) -> Result<bool> {
     let big = || Some(heap.exact(value).filter(BigRational::is_integer)?.numer().is_even());
-    value.as_int().map(|whole| whole % 2 == 0).or_else(big).ok_or_else(|| heap.wrong("an integer", value))
+    value.as_whole().map(|whole| whole % 2 == 0).or_else(big).ok_or_else(|| heap.wrong("an integer", value))
 }
 
 /// A number rounded toward zero, or a character's code. Java's casts make NaN zero.

@@ -22,19 +22,19 @@ builtins! {
 
     /// Whether `x` is nil or false.
     #[example("(not 0)" => "false")]
-    Total "not"(_, x: Value) [inspects: inspects::SURFACES] { Ok(Value::bool(!x.is_truthy())) }
+    Total "not"(cx, x: Value) [inspects: inspects::SURFACES] { cx.heap.truth(x).map(|truth| Value::bool(!truth)) }
 
     /// False for nil and false, and true for all else.
     #[example("(boolean [])" => "true")]
-    Total "boolean"(_, x: Value) { Ok(Value::bool(x.is_truthy())) }
+    Total "boolean"(cx, x: Value) { cx.heap.truth(x).map(Value::bool) }
 
     /// Whether `x` is true itself.
     #[example("(true? 1)" => "false")]
-    Total "true?"(_, x: Value) { Ok(Value::bool(x.same(Value::TRUE))) }
+    Total "true?"(cx, x: Value) { cx.heap.truth(x).map(|_| Value::bool(x.same(Value::TRUE))) }
 
     /// Whether `x` is false itself.
     #[example("(false? nil)" => "false")]
-    Total "false?"(_, x: Value) { Ok(Value::bool(x.same(Value::FALSE))) }
+    Total "false?"(cx, x: Value) { cx.heap.truth(x).map(|_| Value::bool(x.same(Value::FALSE))) }
 
     /// Whether `x` is true or false.
     #[example("(boolean? nil)" => "false")]

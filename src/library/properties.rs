@@ -9,7 +9,7 @@ use crate::value::{Tag, Value};
 pub enum Purity {
     /// The result depends on the arguments alone, so a call may be folded, or dropped where it feeds only itself.
     Pure,
-    /// Pure, and it cannot fail either, so an unused call is always dropped.
+    /// Pure, and it fails only where its result would misread a file's cell, so an unused call is always dropped.
     Total,
     /// Pure, and the result may be lazy or endless. A program without such a call needs no code for those.
     Endless,

@@ -273,8 +273,7 @@ builtins! {
         let mut values = Scratch::new();
         coll.append_to(&cx.heap, &mut values)?;
         for value in &mut values {
-            let found = if value.is(Tag::Map) { cx.heap.lookup(*value, key) } else { super::associative::get(cx, *value, key)? };
-            *value = found.unwrap_or_default();
+            *value = super::associative::get_expected(cx, *value, key.spelt_out())?;
         }
         Ok(cx.heap.list(&values))
     }

@@ -4,16 +4,15 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::builtins;
-use crate::datum::Datum;
 use crate::fault::{Fault, Result};
-use crate::value::Value;
+use crate::value::{Parcel, Value};
 
 /// A source of rows, read forward only and as late as can be, with the rows that runs may still ask for.
 pub struct Stream(Mutex<Window>);
 
 struct Window {
-    source: Box<dyn Iterator<Item = Result<Datum>> + Send>,
-    rows: VecDeque<Datum>,
+    source: Box<dyn Iterator<Item = Result<Parcel>> + Send>,
+    rows: VecDeque<Parcel>,
     /// The number of the first row that is kept.
     first: u64,
     /// One more than the last row that a run has asked for.
@@ -22,7 +21,7 @@ struct Window {
 }
 
 impl Stream {
-    pub fn new(source: Box<dyn Iterator<Item = Result<Datum>> + Send>) -> Stream {
+    pub fn new(source: Box<dyn Iterator<Item = Result<Parcel>> + Send>) -> Stream {
         Stream(Mutex::new(Window { source, rows: VecDeque::new(), first: 0, wanted: 0, ended: false }))
     }
 
@@ -62,7 +61,7 @@ builtins! {
         window.wanted = window.wanted.max(stream.bits() + 1);
         match window.rows.get(offset as usize) {
             Some(row) => {
-                let row = cx.heap.adopt(row);
+                let row = cx.heap.unpack(row);
                 cx.heap.cons(row, Value::stream(stream.bits() + 1))
             }
             None => Ok(if window.ended { Value::NIL } else { Value::FALSE }),

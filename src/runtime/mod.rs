@@ -23,7 +23,7 @@ use crate::library::{RunState, Stream};
 use crate::options::{Options, Shortcut};
 use crate::random::Rng;
 use crate::syntax::ir::Lambda;
-use crate::value::{Heap, Value};
+use crate::value::{Heap, Parcel, Value};
 use crate::vm::Executable;
 
 /// A function of the host's.
@@ -177,7 +177,7 @@ impl Runtime {
     }
 
     /// The sequence of `rows`, which are read as runs come to need them. There is one stream at a time.
-    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<Datum>> + Send>) -> Value {
+    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<Parcel>> + Send>) -> Value {
         (self.shared.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
         Value::stream(0)
     }

@@ -9,7 +9,7 @@ use super::program::{Program, Step};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result, nearest};
 use crate::source::{Source, Span};
-use crate::value::Value;
+use crate::value::{Parcel, Value};
 
 #[derive(Clone)]
 pub struct Binding {
@@ -28,7 +28,6 @@ impl Session {
 
     /// Gives `name` a value. It serves a query's parameter, and replaces every top-level `def` of the name.
     pub fn bind_datum(&mut self, name: &str, datum: Datum) {
-        self.files.surroundings.add_value(&datum);
         let value = self.runtime.adopt(&datum);
         self.bind_value(name, value);
     }
@@ -42,12 +41,11 @@ impl Session {
                 .help("write a vector as [1 2 3], and a string in double quotes"));
         };
         let definition = Step::new(step.statement.defining(Symbol::new(name)));
-        self.note_usage(&[&definition]);
         if step.thunk.is_ok() && self.faults(&program, 0).next().is_some() {
             let waiting = Some(definition);
             self.bindings.insert(Symbol::new(name), Binding { waiting, used: false });
         } else {
-            let evaluated = self.with_data_checked([], |session| session.perform(step, 0))?;
+            let evaluated = self.with_data(|session| session.perform(step, 0))?;
             self.steps_done += 1;
             self.bind_value(name, evaluated.value);
             self.keep(&definition, evaluated);
@@ -57,6 +55,7 @@ impl Session {
 
     /// Gives `name` a sequence whose rows are read as the program asks for them, forward only.
     pub fn bind_stream(&mut self, name: &str, rows: impl Iterator<Item = Result<Datum>> + Send + 'static) {
+        let rows = rows.map(|row| row.map(|row| Parcel::of(|heap| heap.adopt(&row))));
         let value = self.runtime.open_stream(Box::new(rows));
         self.bind_value(name, value);
     }

@@ -118,7 +118,7 @@ impl Session {
         chances[last].is_random = has_start;
 
         let mut values = vec![None; program.steps.len()];
-        self.with_data_checked(times().map(|time| &program.steps[time]), |session| {
+        self.with_data(|session| {
             for time in times().filter(|&time| !chances[time].is_random) {
                 let evaluated = session.perform(&program.steps[time], time)?;
                 let sampled = evaluated.drawn_with.is_some() && chances[time].reaches.samples;
@@ -148,7 +148,7 @@ impl Session {
         let chances = program.chances();
         let last = program.steps.iter().rposition(|step| step.statement.role != Role::Directive);
         let result = last.filter(|&last| program.steps[last].name().is_none() || chances[last].is_random);
-        let values: Vec<_> = self.with_data_checked(&program.steps, |session| {
+        let values: Vec<_> = self.with_data(|session| {
             let is_fixed = |time: usize| !chances[time].is_random && Some(time) != result;
             let steps = program.steps.iter().enumerate();
             steps.map(|(time, step)| is_fixed(time).then(|| session.perform(step, time)).transpose()).collect()

@@ -1,4 +1,4 @@
-//! Files: the two ways in which a program can read them, and the checks of their data against the program.
+//! Files: the two ways in which a program can read them, and the places in their data that a fault leads back to.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::{IndexMap, IndexSet};
 
 use super::Session;
-use super::program::Step;
-use crate::data::{self, Budget, Data, Rows, Surroundings, Usage};
+use crate::data::{self, Budget, Data, Rows};
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
@@ -21,7 +20,6 @@ pub struct Files {
     program: String,
     bound: IndexMap<Symbol, Data>,
     streams: Vec<Arc<Mutex<Rows>>>,
-    pub surroundings: Surroundings,
     /// What `read-data` has read.
     read: Arc<Mutex<DataFiles>>,
     /// Every path that a program has opened, in this session or a copy of it.
@@ -40,7 +38,7 @@ impl Session {
         locked(&self.files.opened).iter().cloned().collect()
     }
 
-    /// Binds the value in a file. A program that would read a stray cell of it, or a key that it lacks, is refused.
+    /// Binds the value in a file. To use a stray cell of it, to test a 0, or to look up a key that it lacks is a fault.
     pub fn bind_data(&mut self, name: &str, mut data: Data) -> Result<()> {
         let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
         let value = self.runtime.load(data.take_tape(), budget)?;
@@ -60,7 +58,8 @@ impl Session {
     pub fn bind_rows(&mut self, name: &str, rows: Rows) {
         let rows = Arc::new(Mutex::new(rows));
         self.files.streams.push(rows.clone());
-        self.bind_stream(name, std::iter::from_fn(move || locked(&rows).next()));
+        let stream = self.runtime.open_stream(Box::new(std::iter::from_fn(move || locked(&rows).next_marked())));
+        self.bind_value(name, stream);
     }
 
     /// Adds to a fault of a run the place in this session's data files that may have caused it.
@@ -75,44 +74,19 @@ impl Session {
         self.files.program = source.name().into();
     }
 
-    /// What `steps` ask of the data. The keys that they make are remembered for the code that follows.
-    pub(super) fn note_usage(&mut self, steps: &[&Arc<Step>]) -> Usage {
-        let usage =
-            Usage::of(steps.iter().filter_map(|step| step.thunk.as_deref().ok()), self.files.surroundings.clone());
-        self.files.surroundings.add_code(&usage, steps.iter().filter_map(|step| step.name()));
-        usage
-    }
-
-    /// Does `work` for a program of `steps`, whose data is checked against them.
-    pub(super) fn with_data_checked<'a, T>(
-        &mut self,
-        steps: impl IntoIterator<Item = &'a Arc<Step>>,
-        work: impl FnOnce(&mut Session) -> Result<T>,
-    ) -> Result<T> {
-        let usage = self.note_usage(&Vec::from_iter(steps));
-        let known = self.files.all();
-        for rows in &self.files.streams {
-            locked(rows).read_by(usage.clone(), &known.iter().collect::<Vec<_>>());
-        }
+    /// Does `work` for a program that may read files, and leads its fault back to the data.
+    pub(super) fn with_data<T>(&mut self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
         if self.files.allowed {
-            let (files, usage) = (self.files.clone(), usage.clone());
+            let files = self.files.clone();
             self.runtime.set_file_reader(Some(Arc::new(move |path, budget| {
                 let path = files.locate(&files.program, path);
                 let mut data = Data::read_within(&path, budget)?;
-                usage.check_cells(&data)?;
                 let tape = data.take_tape();
                 locked(&files.read).insert(path, data);
                 Ok(tape)
             })));
         }
-        let outcome = work(self);
-        // What is wrong with the data is the likelier cause of any other fault.
-        let all = self.files.all();
-        match self.files.streams.is_empty() {
-            true => usage.check(&all.iter().collect::<Vec<_>>())?,
-            false => all.iter().try_for_each(|data| usage.check_cells(data))?,
-        }
-        outcome.map_err(|fault| self.explain(fault))
+        work(self).map_err(|fault| self.explain(fault))
     }
 }
 

@@ -97,7 +97,6 @@ impl Session {
         let value = self.library_closure(if is_plain(name) { name } else { "host" }, function);
         Namespace::define(&mut self.namespace, Symbol::new(name));
         self.runtime.define(Symbol::new(name), value);
-        self.files.surroundings.add_maker(Symbol::new(name));
     }
 
     pub(super) fn library_closure(&mut self, name: &str, function: &str) -> crate::value::Value {

@@ -148,7 +148,7 @@ impl Session {
         (0..program.steps.len()).flat_map(|time| self.faults(&program, time)).next().map_or(Ok(()), Err)?;
         self.namespace = namespace;
         self.name_program(source);
-        let last = self.with_data_checked(&program.steps, |session| {
+        let last = self.with_data(|session| {
             program.steps.iter().enumerate().try_fold(Value::NIL, |_, (time, step)| {
                 let evaluated = session.perform(step, time)?;
                 session.keep(step, evaluated);

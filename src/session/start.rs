@@ -88,7 +88,7 @@ impl Session {
         session.watcher = self.quiet_watcher();
         session.files.detach();
         let thunk = program.steps[time].thunk.as_ref().ok()?;
-        let outcome = session.with_data_checked(times().map(|time| &program.steps[time]), |session| {
+        let outcome = session.with_data(|session| {
             for earlier in times().filter(|&earlier| earlier < time) {
                 session.perform(&program.steps[earlier], earlier)?;
             }

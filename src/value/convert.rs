@@ -18,18 +18,27 @@ pub struct Exporter {
     /// Each datum with the number of parts that it would print.
     known: FxHashMap<Identity, (Datum, usize)>,
     parts: usize,
+    /// A stray cell may be shown in its row, but is not a value to report.
+    is_in_row: bool,
 }
 
 impl Exporter {
     #[inline]
     pub fn export(&mut self, heap: &Heap, value: Value) -> Result<Datum> {
         self.parts = 0;
+        self.is_in_row = false;
         self.part(heap, value, 0)
     }
 
     #[inline]
     fn part(&mut self, heap: &Heap, value: Value, depth: usize) -> Result<Datum> {
         self.parts += 1;
+        if value.is_suspect()
+            && !self.is_in_row
+            && let Some(fault) = value.stray_fault()
+        {
+            return Err(fault);
+        }
         value.as_datum().map_or_else(|| self.compound(heap, value, depth), Ok)
     }
 
@@ -44,7 +53,9 @@ impl Exporter {
         if value.is_sequential() && heap.length(value).ok_or_else(|| heap.uncounted(value))? > MAX_PARTS {
             return Err(too_many_parts());
         }
-        let before = self.parts;
+        heap.check_whole(value)?;
+        let (before, was_in_row) = (self.parts, self.is_in_row);
+        self.is_in_row |= heap.file_of(value).is_some();
         let part = |part| stacker::maybe_grow(64 << 10, 1 << 20, || self.part(heap, part, depth + 1));
         let datum = match heap.shallow_datum(value, usize::MAX, part)? {
             Some(datum) => datum,
@@ -53,6 +64,7 @@ impl Exporter {
                 Datum::Opaque(Arc::new(Opaque { text: heap.describe(value), words }))
             }
         };
+        self.is_in_row = was_in_row;
         self.known.insert(value.identity(), (datum.clone(), self.parts - before));
         Ok(datum)
     }
@@ -153,6 +165,9 @@ impl Heap<'_> {
     pub fn wrong(&self, wanted: &str, value: Value) -> Fault {
         if value.is(Tag::Lazy) || value.is(Tag::Stream) {
             return Fault::unforced();
+        }
+        if let Some(fault) = value.stray_fault() {
+            return fault;
         }
         let shown = self.describe(value);
         let fault = Fault::new(format!("needs {wanted}, but got {shown}")).label(format!("this was {shown}"));

@@ -267,6 +267,13 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// The value that `build` allocates, which uses no constant.
+    pub fn of(build: impl FnOnce(&mut Heap) -> Value) -> Parcel {
+        let mut heap = Heap::over(Store::none(), Store::none());
+        let value = build(&mut heap);
+        heap.pack_whole(value)
+    }
+
     /// The number of cells.
     pub fn size(&self) -> usize {
         self.cells.len()

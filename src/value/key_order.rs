@@ -1,7 +1,7 @@
 //! The order in which a map lists its entries.
 //!
 //! A map's entries lie as their keys dictate. One more cell, its *trailer*, may follow them: the sequence of its keys,
-//! newest first, or nil in a map that is to stay sorted. `=`, the order of values and the hash ignore the trailer. The
+//! newest first, or nil in a map that is to stay sorted. In a map from a file it is a node of the keys and the file. `=`, the order of values and the hash ignore the trailer. The
 //! store does not, so two runs never merge while a listing could tell them apart.
 //!
 //! Most models never list a map. They run on heaps that keep no order, where equal maps are one state however they
@@ -9,7 +9,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Heap, Identity, Items, Tag, Value};
+use super::{FileId, FileNotes, Heap, Identity, Items, Tag, Value};
 use crate::fault::{Fault, Result};
 
 /// A constant with more items than this is data, and is not worth a copy without orders.
@@ -46,7 +46,15 @@ impl Heap<'_> {
     /// The keys in a map's trailer, newest first. In a trie, some may have been removed since.
     #[inline]
     fn written_keys(&self, map: Value) -> Option<Value> {
-        self.trailer(map).filter(|trailer| !trailer.is_nil())
+        let trailer = self.trailer(map).filter(|trailer| !trailer.is_nil())?;
+        Some(if trailer.is(Tag::Node) { self.cells(trailer)[0] } else { trailer })
+    }
+
+    /// The file that `value` was read from, if it is a map that was, or that was made from one.
+    #[inline(always)]
+    pub(super) fn file_of(&self, value: Value) -> Option<&'static FileNotes> {
+        let node = self.trailer(value).filter(|trailer| trailer.is(Tag::Node))?;
+        Some(FileId(self.cells(node)[1].bits as usize).notes())
     }
 
     /// Whether `map` knows the order of its keys, and so has to be told that of any that are added.
@@ -58,9 +66,13 @@ impl Heap<'_> {
         self.trailer(map).is_some_and(Value::is_nil)
     }
 
-    /// `map` with `keys`, newest first, as its order. One entry needs none.
-    fn with_written_keys(&mut self, map: Value, keys: Value) -> Value {
-        self.with_trailer(map, (map.entry_count() > 1).then_some(keys))
+    /// `map` with `keys`, newest first, as its order, and with the file that is in `old_trailer`. One entry needs no order.
+    fn with_written_keys(&mut self, map: Value, old_trailer: Option<Value>, keys: Value) -> Value {
+        let trailer = match old_trailer.filter(|trailer| trailer.is(Tag::Node)) {
+            Some(node) => Some(self.with_cell(node, 0, keys)),
+            None => (map.entry_count() > 1).then_some(keys),
+        };
+        self.with_trailer(map, trailer)
     }
 
     /// A map of `[key, value, ...]`, in that order. A key that comes again keeps its place, and takes its last value.
@@ -72,6 +84,14 @@ impl Heap<'_> {
         }
         let keys = self.first_keys(map, cells);
         self.with_trailer(map, Some(keys))
+    }
+
+    /// As [`Heap::map`], for one in `file`. It keeps its order on any heap.
+    pub fn map_in_file(&mut self, cells: &[Value], file: FileId) -> Value {
+        let map = self.unordered_map(cells);
+        let keys = self.first_keys(map, cells);
+        let trailer = self.alloc(Tag::Node, &[keys, Value::raw(file.0 as u64)]);
+        self.with_trailer(map, Some(trailer))
     }
 
     /// A map of `[key, value, ...]` that lists its keys sorted, whatever is added to it.
@@ -91,8 +111,11 @@ impl Heap<'_> {
         all.extend_from_slice(cells);
         let Some(trailer) = self.trailer(map) else { return self.map(&all) };
         let extended = self.unordered_map(&all);
-        let trailer = if trailer.is_nil() { trailer } else { self.first_keys(extended, &all) };
-        self.with_trailer(extended, Some(trailer))
+        if trailer.is_nil() {
+            return self.as_sorted(extended);
+        }
+        let keys = self.first_keys(extended, &all);
+        self.with_written_keys(extended, Some(trailer), keys)
     }
 
     /// The list of the keys of `map` by their first places in the `cells` that it was built from, newest first.
@@ -125,7 +148,7 @@ impl Heap<'_> {
     /// `map`, to whose entries `key` has just been added, with that noted in its trailer.
     pub(super) fn note_added(&mut self, map: Value, key: Value) -> Value {
         match self.written_keys(map).and_then(|keys| self.cons_on_list(key, keys)) {
-            Some(keys) => self.with_written_keys(map, keys),
+            Some(keys) => self.with_written_keys(map, self.trailer(map), keys),
             None => map,
         }
     }
@@ -139,7 +162,7 @@ impl Heap<'_> {
         }
         let keys = self.live_keys(map, keys);
         let keys = self.list(&keys);
-        self.with_written_keys(map, keys)
+        self.with_written_keys(map, self.trailer(map), keys)
     }
 
     fn live_keys(&self, map: Value, written: Value) -> Items {
@@ -173,6 +196,7 @@ impl Heap<'_> {
     }
 
     fn check_order(&self, map: Value) -> Result<()> {
+        self.check_whole(map)?;
         let is_known = self.keeps_order || map.has_trailer() || map.entry_count() < 2;
         if is_known { Ok(()) } else { Err(Fault::unordered()) }
     }
@@ -180,7 +204,11 @@ impl Heap<'_> {
     /// The constant `value` as a heap that keeps no order would have built it. `done` has the parts stripped so far.
     pub fn without_orders(&mut self, value: Value, done: &mut FxHashMap<Identity, Value>) -> Value {
         let items = if value.is_map() || value.is_set() { Some(value.entry_count()) } else { self.length(value) };
-        if !value.is_compound() || value.is(Tag::Str) || items > Some(MOST_ITEMS_STRIPPED) {
+        if !value.is_compound()
+            || value.is(Tag::Str)
+            || self.file_of(value).is_some()
+            || items > Some(MOST_ITEMS_STRIPPED)
+        {
             return value;
         }
         if let Some(&known) = done.get(&value.identity()) {

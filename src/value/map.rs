@@ -71,7 +71,7 @@ impl Heap<'_> {
             }
             let known = (*likely != 0).then(|| members[..count].iter().position(|member| member.same(item))).flatten();
             if known.is_none() {
-                *members.get_mut(count).filter(|_| item.is_atom())? = item;
+                *members.get_mut(count).filter(|_| item.is_atom() && !item.is_marked())? = item;
                 count += 1;
             }
             *likely = known.map_or(count, |at| at + 1) as u8;
@@ -159,9 +159,33 @@ impl Heap<'_> {
     #[inline(always)]
     pub fn lookup(&self, table: Value, key: Value) -> Option<Value> {
         if table.is(Tag::Map) && key.is_atom() {
-            return self.cells(table).as_chunks::<2>().0.iter().find(|entry| entry[0].same(key)).map(|entry| entry[1]);
+            let found = self.lookup_same(table, key);
+            if found.is_some() || !self.may_be_spelt_otherwise(table, key) {
+                return found;
+            }
         }
         self.lookup_any(table, key)
+    }
+
+    /// The value in a flat map of the key that is the same as `key`.
+    #[inline(always)]
+    pub fn lookup_same(&self, map: Value, key: Value) -> Option<Value> {
+        self.cells(map).as_chunks::<2>().0.iter().find(|entry| entry[0].same(key)).map(|entry| entry[1])
+    }
+
+    /// Whether a key of a flat map may be, or be meant to be, equal to an atom that it is not the same as.
+    #[inline(always)]
+    pub(super) fn may_be_spelt_otherwise(&self, map: Value, key: Value) -> bool {
+        key.is_marked() || self.cells(map).as_chunks::<2>().0.iter().any(|entry| entry[0].is_marked())
+    }
+
+    /// All the keys of a flat table, or those in one leaf of a trie.
+    #[inline]
+    pub(super) fn some_keys(&self, mut table: Value) -> impl Iterator<Item = Value> {
+        while table.is_trie() {
+            table = self.contents(table).iter().copied().find(|child| child.width() > 0).unwrap_or(Value::EMPTY_SET);
+        }
+        self.contents(table).iter().copied().step_by(table.stride())
     }
 
     fn lookup_any(&self, table: Value, key: Value) -> Option<Value> {

@@ -10,6 +10,8 @@ mod heap;
 mod import;
 mod key_order;
 mod map;
+mod marks;
+mod misuse;
 mod order;
 mod scalar;
 mod sequence;
@@ -24,6 +26,7 @@ use std::hash::{Hash, Hasher};
 pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
+pub use marks::{ColumnNotes, FileId, FileNotes, Role, exact_integer};
 pub use stack::Stack;
 pub use store::{Store, widen};
 pub use ties::Ties;
@@ -114,6 +117,9 @@ tags! {
 const YOUNG: u64 = 1 << 8;
 const STORED: u64 = 1 << 9;
 const REGION: u64 = YOUNG | STORED;
+/// The bits that `marks.rs` sets on a value from a file.
+const MARKED: u64 = 1 << 13;
+const SUSPECT: u64 = 1 << 14;
 const EXTRA_SHIFT: u32 = 16;
 const TRAITS: u64 = Holds::Closure as u64 | Holds::Cell as u64 | Holds::Unknown as u64;
 
@@ -132,7 +138,7 @@ pub enum Holds {
 /// It has no `==` on purpose. [`Value::same`] is identity, which merging needs, and [`Heap::equal`] is `=`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Value {
-    /// The tag, the region, what it [`Holds`] and a 48-bit extra field.
+    /// The tag, the region, what it [`Holds`], its marks and a 48-bit extra field.
     head: u64,
     /// The content, or the offset and length of its cells.
     bits: u64,
@@ -225,7 +231,7 @@ impl Value {
         self.is(Tag::Nil)
     }
 
-    /// Only nil and false are false.
+    /// Only nil and false are false. A test in a program goes through [`Heap::truth`], which may refuse it.
     #[inline(always)]
     pub fn is_truthy(self) -> bool {
         self.head > Tag::Bool as u64 || self.bits != 0
@@ -237,7 +243,7 @@ impl Value {
         self.head as u8 >= Tag::Str as u8
     }
 
-    /// Whether `=` on this value is identity.
+    /// Whether `=` on this value is identity, unless either side is marked.
     #[inline(always)]
     pub fn is_atom(self) -> bool {
         (self.head as u8) < Tag::Float as u8

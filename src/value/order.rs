@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use ordered_float::OrderedFloat;
 
-use super::{Heap, Tag, Ties, Value};
+use super::{Heap, MARKED, Tag, Ties, Value, exact_integer};
 use crate::datum::{Rank, Symbol, order_numbers};
 
 /// The most parts of a value that go into its hash.
@@ -33,6 +33,17 @@ fn order_at_once(a: Value, b: Value) -> Option<Ordering> {
     }
 }
 
+fn is_one_integer(a: Value, b: Value) -> bool {
+    let integer = |number: Value| number.as_int().or_else(|| exact_integer(number.as_float()?));
+    integer(a).is_some() && integer(a) == integer(b)
+}
+
+/// Whether two values that are not the same are surely unequal.
+#[inline(always)]
+fn differ_at_once(a: Value, b: Value) -> bool {
+    (a.is_atom() || b.is_atom()) && (a.head | b.head) & MARKED == 0
+}
+
 impl Heap<'_> {
     /// Lazy and endless sequences are opaque here. The built-in `=` forces them first.
     fn rank(&self, value: Value) -> Rank {
@@ -51,28 +62,31 @@ impl Heap<'_> {
         }
     }
 
-    /// The language's `=`, but that NaN equals itself, as a key must.
+    /// The language's `=`, but that NaN equals itself, as a key must. A file's 1.0 equals 1.
     #[inline(always)]
     pub fn equal(&self, a: Value, b: Value) -> bool {
-        a.same(b) || !a.is_atom() && !b.is_atom() && self.equal_parts(a, b)
+        a.same(b) || !differ_at_once(a, b) && self.equal_parts(a, b)
     }
 
     fn equal_parts(&self, a: Value, b: Value) -> bool {
+        if a.is_atom() && b.is_atom() {
+            return a.unmarked().same(b.unmarked());
+        }
         if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set | Tag::Str) {
             // Flat values of one kind are equal cell by cell, and most differ in an atom.
             let (ours, theirs) = (self.contents(a), self.contents(b));
             let pairs = || ours.iter().zip(theirs);
-            if ours.len() != theirs.len() || pairs().any(|(x, y)| x.is_atom() && !x.same(*y)) {
+            if ours.len() != theirs.len() || pairs().any(|(x, y)| !x.same(*y) && differ_at_once(*x, *y)) {
                 return false;
             }
             if pairs().all(|(x, y)| x.same(*y)) {
                 return true;
             }
         }
-        self.order_below(a, b, 0, &mut Ties::default()).is_eq()
+        self.order_below(a, b, 0, &mut Ties::lenient()).is_eq()
     }
 
-    /// A total order whose ties are [`Heap::equal`].
+    /// A total order whose ties are [`Heap::equal`], but that it ignores marks.
     #[inline(always)]
     pub fn order(&self, a: Value, b: Value) -> Ordering {
         order_at_once(a, b).unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
@@ -83,6 +97,9 @@ impl Heap<'_> {
         rank.cmp(&self.rank(b)).then_with(|| match rank {
             Rank::Nil | Rank::Bool | Rank::Char => a.bits.cmp(&b.bits),
             Rank::Keyword | Rank::Symbol => Symbol(a.bits).cmp(&Symbol(b.bits)),
+            Rank::Number if ties.is_lenient && (a.is_marked() || b.is_marked()) && is_one_integer(a, b) => {
+                Ordering::Equal
+            }
             Rank::Number => {
                 let rounded = [a, b].map(|number| self.number(number).unwrap_or(f64::NAN));
                 order_numbers(rounded, || [self.exact(a), self.exact(b)])
@@ -170,7 +187,7 @@ impl Heap<'_> {
     #[inline]
     fn hash_at(&self, value: Value, depth: usize, left: &mut usize) -> u64 {
         if value.is_atom() {
-            mix(value.head, value.bits)
+            mix(value.unmarked().head, value.bits)
         } else {
             deeper(depth, |depth| self.hash_parts(value, depth, left))
         }
@@ -183,6 +200,8 @@ impl Heap<'_> {
             Some(self.hash_at(part, depth, left))
         };
         match value.as_float() {
+            // A file's 1.0 equals 1.
+            Some(number) if let Some(whole) = exact_integer(number) => self.hash(Value::int(whole)),
             Some(number) => std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, OrderedFloat(number)),
             None if rank == Rank::Sequence => self.walk(value).map_while(hash_of).fold(rank as u64, mix),
             // Equal maps and sets have one shape, so their cells are equal in turn.
@@ -206,7 +225,7 @@ impl Heap<'_> {
             deeper(depth, |depth| pairs.filter(|(a, b)| !a.same(*b)).all(|(a, b)| differ(a, b, depth).is_none()))
         };
         match self.rank(a) {
-            Rank::Number => a.as_float() != Some(0.0) || a.same(b),
+            Rank::Number => a.as_float() != Some(0.0) || a.bits == b.bits,
             Rank::Sequence if a.is_vector() != b.is_vector() => false,
             Rank::Sequence => all(&mut self.walk(a).zip(self.walk(b)).take(self.telling_items(a))),
             // Where orders are kept, a listing tells equal maps apart.

@@ -9,11 +9,17 @@ const LEAST_COST: usize = 256;
 
 #[derive(Default)]
 pub struct Ties {
+    /// Whether a marked number ties with any other of its size. That suits `=`, but it is no total order.
+    pub(super) is_lenient: bool,
     compared: usize,
     known: FxHashSet<(Identity, Identity)>,
 }
 
 impl Ties {
+    pub(super) fn lenient() -> Ties {
+        Ties { is_lenient: true, ..Ties::default() }
+    }
+
     /// What `compare` says of `a` and `b`, unless they are known to tie. It gives none for a tie.
     #[inline]
     pub fn difference<T>(&mut self, a: Value, b: Value, compare: impl FnOnce(&mut Ties) -> Option<T>) -> Option<T> {

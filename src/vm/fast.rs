@@ -140,9 +140,7 @@ impl Machine<'_> {
                     test!(to, compare(read!(a), read!(b)).map(|order| holds(outcomes, order)), otherwise);
                 }
                 Op::Equal { to, a, b, otherwise } => {
-                    let (a, b) = (read!(a), read!(b));
-                    let decided = a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced);
-                    test!(to, decided.then(|| Value::bool(a.same(b))), otherwise);
+                    test!(to, equal(read!(a), read!(b)).map(Value::bool), otherwise);
                 }
                 Op::IsReduced { to, of, otherwise } => {
                     let of = read!(of);
@@ -188,15 +186,18 @@ impl Machine<'_> {
                 Op::Get { to, of, key, default } => {
                     let (of, key) = (read!(of), read!(key));
                     let found = if of.is(Tag::Map) && key.is_atom() {
-                        Some(cx.heap.lookup(of, key).unwrap_or_else(|| read!(default)))
+                        cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, read!(default)))
                     } else {
                         nth(&cx.heap, of, key).filter(|_| of.is_vector())
                     };
                     write!(to, found);
                 }
                 Op::Field { to, of, name } => {
-                    let of = read!(of);
-                    write!(to, of.is(Tag::Map).then(|| cx.heap.lookup(of, Value::keyword(name)).unwrap_or_default()));
+                    let (of, key) = (read!(of), Value::keyword(name));
+                    if !of.is(Tag::Map) {
+                        break Ok(None);
+                    }
+                    write!(to, cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, Value::NIL)));
                 }
                 Op::Nth { to, of, index } => _ = write!(to, nth(&cx.heap, read!(of), read!(index))),
                 Op::Assoc { to, of, key, value } => {
@@ -274,7 +275,30 @@ fn branch(truth: bool, next: usize, otherwise: u32) -> usize {
 
 #[inline(always)]
 fn truth(value: Value) -> Option<bool> {
-    (!value.is(Tag::Traced)).then(|| value.is_truthy())
+    value.as_bool().or_else(|| (!value.is(Tag::Traced) && !value.is_suspect()).then(|| !value.is_nil()))
+}
+
+#[inline(always)]
+fn equal(a: Value, b: Value) -> Option<bool> {
+    if a.is_marked() || b.is_marked() {
+        return equal_cells(a, b);
+    }
+    (a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced)).then(|| a.same(b))
+}
+
+/// `=`, where a value from a file meets an integer or nil.
+#[inline(always)]
+fn equal_cells(a: Value, b: Value) -> Option<bool> {
+    match (a.as_whole(), b.as_whole()) {
+        (Some(a), Some(b)) => Some(a == b),
+        _ => (a.is_nil() || b.is_nil()).then_some(false),
+    }
+}
+
+/// What a look-up gives where no key of a flat map is the same as its atom, unless a file may be the cause of that.
+#[inline(always)]
+fn missed(heap: &Heap, map: Value, key: Value, default: Value) -> Option<Value> {
+    if heap.may_miss_wrongly(map, key) { heap.lookup(map, key) } else { Some(default) }
 }
 
 /// Two doubles, or a double and an integer, as doubles.

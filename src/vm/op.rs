@@ -271,6 +271,17 @@ impl Executable {
         start + usize::from(matches!(self.program.instructions[start].kind, Kind::Enter(Join::No)))
     }
 
+    /// Whether instruction `pc` tests the value of a keyword in a map, for which its function has no other use.
+    pub(super) fn only_tests_a_field(&self, pc: usize) -> bool {
+        let Some(Op::Field { to, name, .. }) = pc.checked_sub(1).map(|before| self.ops[before]) else { return false };
+        let later = pc + 1..self.program.function_at(pc).code.end;
+        let asks_again = self.ops[later].iter().any(|op| matches!(*op, Op::Field { name: again, .. } if again == name));
+        let is_test = |(place, operand): (usize, &Slot)| (*operand == Slot::register(to)) == (place == 0);
+        self.program.instructions[pc].operands.iter().enumerate().all(is_test)
+            && !self.program.live_before(pc + 1).contains(&to)
+            && !asks_again
+    }
+
     fn lower(&mut self, pc: usize) -> Op {
         let Instruction { kind, target, operands, .. } = self.program.instructions[pc].clone();
         let to = target.unwrap_or(0);
@@ -351,7 +362,7 @@ impl Executable {
             ("%invoke", &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
                 Op::Get { to, of, key, default: Slot::NIL }
             }
-            ("get", &[of, key]) => {
+            ("get", &[of, key] | &[of, key, Slot::NIL]) => {
                 keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })
             }
             ("get", &[of, key, default]) => Op::Get { to, of, key, default },

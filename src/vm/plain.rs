@@ -49,7 +49,7 @@ impl Machine<'_> {
         let value = match (&self.code.program.instructions[self.pc].kind, operands) {
             (Kind::Move, &[value]) => value,
             (Kind::Select, &[test, consequent, alternative]) => {
-                [alternative, consequent][usize::from(test.is_truthy())]
+                [alternative, consequent][usize::from(self.truth(test)?)]
             }
             (&Kind::Build(tag), cells) => heap.alloc(tag, cells),
             (&Kind::Closure(lambda), cells) => {
@@ -59,8 +59,8 @@ impl Machine<'_> {
             }
             (Kind::Capture(index), &[closure]) => heap.cells(closure)[index + 1],
             (&Kind::Builtin(number), arguments) => (library::registry()[number].run)(&mut self.cx, arguments)?,
-            (&Kind::Branch(otherwise), &[test]) if !test.is_truthy() => {
-                self.pc = otherwise;
+            (&Kind::Branch(otherwise), &[test]) => {
+                self.pc = if self.truth(test)? { self.pc + 1 } else { otherwise };
                 return Ok(None);
             }
             (&Kind::Attempt(end), &[fault]) => {
@@ -80,7 +80,7 @@ impl Machine<'_> {
                 return self.weigh(number, log_weight);
             }
             (Kind::Condition, &[test]) => {
-                return self.weigh(if test.is_truthy() { 0.0 } else { f64::NEG_INFINITY }, test);
+                return self.weigh(if self.truth(test)? { 0.0 } else { f64::NEG_INFINITY }, test);
             }
             (Kind::Predict, &[label, value]) if self.mode.predicts => {
                 let predicted = predicted(&mut self.cx, label, value, self.log_weight);
@@ -108,13 +108,23 @@ impl Machine<'_> {
                 Value::NIL
             }
             (Kind::Fail(fault), _) => return Err(fault.clone()),
-            (Kind::Branch(_) | Kind::Predict | Kind::Feature | Kind::Caught | Kind::Discard, _) => Value::NIL,
+            (Kind::Predict | Kind::Feature | Kind::Caught | Kind::Discard, _) => Value::NIL,
             (kind, _) => {
                 return Err(Fault::new(format!("the instruction {kind:?} cannot take {} operands", operands.len())));
             }
         };
         self.give(value);
         Ok(None)
+    }
+
+    /// What the next instruction's test means.
+    fn truth(&self, test: Value) -> Result<bool> {
+        let truth = self.cx.heap.truth(test)?;
+        // A zero among other numbers may be tested to see that it is there, but only by a program that goes on to use it.
+        if test.is_suspect() && self.code.only_tests_a_field(self.pc) {
+            return Err(self.cx.heap.not_a_test(test));
+        }
+        Ok(truth)
     }
 
     fn observe(&mut self, dist: Value, value: Value) -> Result<Option<Pause>> {

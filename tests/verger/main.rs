@@ -5,6 +5,7 @@ mod activities;
 mod anglican;
 mod any_arguments;
 mod cases;
+mod cells;
 mod command_line;
 mod compare;
 mod data;

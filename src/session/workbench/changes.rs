@@ -75,7 +75,7 @@ impl Workbench {
         self.forget_globals();
         self.recall_data();
         let lines = &mut self.lines;
-        self.session.with_data_checked(&program.steps, |session| {
+        self.session.with_data(|session| {
             for (line, chance) in lines.iter_mut().zip(program.chances()) {
                 line.value = match line.value {
                     _ if chance.is_random => None,
@@ -99,7 +99,6 @@ impl Workbench {
         let mut session = self.session.clone();
         let program = session.program(lines.iter().map(|line| line.step.clone()).collect());
         define_all(&mut session, lines);
-        session.with_data_checked(&program.steps, |_| Ok(()))?;
         let values: Vec<_> = lines.iter().map(|line| line.value).collect();
         let span = Span::new(&Source::library("model", ""), 0..0);
         session.run_model(&program, &program.chances(), &values, has_result, &span)

@@ -285,7 +285,7 @@ impl Workbench {
     }
 
     fn evaluate(&mut self, step: &Arc<Step>, answers: bool) -> Result<Reply> {
-        let outcome = self.session.with_data_checked([], |session| session.perform(step, 0));
+        let outcome = self.session.with_data(|session| session.perform(step, 0));
         self.session.steps_done += 1;
         let evaluated = outcome?;
         let value = evaluated.value;

@@ -110,7 +110,7 @@ fn a_file_gives_its_columns_in_order() {
             (Format::Edn, format!("[{{{}}}]", joined(|n| format!(":x{n} {n}"), " "))),
         ] {
             let mut session = Session::new(Options::default());
-            session.bind_data("rows", Data::parse(&Source::new("rows", text), format).unwrap());
+            session.bind_data("rows", Data::parse(&Source::new("rows", text), format).unwrap()).unwrap();
             assert_eq!(eval(&mut session, "(map vals rows)"), format!("(({numbers}))"));
             let moved = eval(&mut session, "(vals (assoc (dissoc (first rows) :x1) :one 1))");
             assert_eq!(moved, format!("({numbers})"));
