@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use verger::{Fault, FaultKind};
 
-use super::terminal;
+use super::{memory, terminal};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -29,6 +29,9 @@ impl Failure {
         ExitCode::from(match self {
             Failure::Fault(fault) => {
                 terminal::show_fault(fault);
+                if fault.kind == FaultKind::Limit {
+                    memory::tell_if_lowered();
+                }
                 1
             }
             Failure::Reported => 1,

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source, nearest, tokens};
 
-use super::terminal;
+use super::{memory, terminal};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Inference")]
@@ -132,7 +132,7 @@ impl EngineFlags {
             threads: self.threads.map(usize::from),
             disabled: self.disable.clone(),
             limits: Limits {
-                max_memory: self.max_memory.unwrap_or(usual.max_memory),
+                max_memory: memory::limit(self.max_memory.unwrap_or(usual.max_memory)),
                 max_steps: self.max_steps.map_or(usual.max_steps, |steps| steps as u64),
             },
             ..Options::default()

@@ -6,10 +6,12 @@ mod failure;
 mod files;
 mod flags;
 mod inputs;
+mod memory;
 mod monitor;
 mod repl;
 mod run;
 mod script;
+mod signals;
 mod stdin;
 mod terminal;
 
@@ -20,6 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use failure::Outcome;
+use signals::Unheeding;
 
 /// A probabilistic programming language: write the model once, and run it exactly or on any sampler
 #[derive(Parser)]
@@ -52,7 +55,9 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Call::parse().command.unwrap_or_else(|| Command::Repl(repl::Start::default())) {
+    let command = Call::parse().command.unwrap_or_else(|| Command::Repl(repl::Start::default()));
+    signals::handle(if matches!(command, Command::Repl(_)) { Unheeding::GoesOn } else { Unheeding::Ends });
+    let outcome = match command {
         Command::Repl(repl) => repl.execute(),
         Command::Run(run) => run.execute(),
         Command::Compare(compare) => compare.execute(),

@@ -1,26 +1,20 @@
 //! Follows the work from the terminal: Ctrl-C, a progress bar, and predictions that are printed as they become final.
 
 use std::io::{self, IsTerminal};
-use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
-use std::sync::{Mutex, Once, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use verger::report::write_json_line;
 use verger::{Prediction, Watcher};
 
-use super::failure::{Failure, INTERRUPTED, Outcome};
+use super::failure::{Failure, Outcome};
+pub use super::signals::interrupted;
 use super::terminal;
 
 /// Work that ends sooner shows no bar.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-static CTRL_C: AtomicBool = AtomicBool::new(false);
-
-/// Whether Ctrl-C was pressed since the last [`Monitor`] was made.
-pub fn interrupted() -> bool {
-    CTRL_C.load(Ordering::Relaxed)
-}
 
 /// The unit that a bar counts, and whether it knows how many there are.
 type Counting = (&'static str, bool);
@@ -35,18 +29,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Watches one piece of work. The first Ctrl-C asks it to stop, and a second ends the process.
+    /// Watches one piece of work, which Ctrl-C asks to stop.
     pub fn new() -> Monitor {
-        static HANDLER: Once = Once::new();
-        // Without a handler Ctrl-C still ends the process, only with no answer.
-        HANDLER.call_once(|| {
-            _ = ctrlc::set_handler(|| {
-                if CTRL_C.swap(true, Ordering::Relaxed) {
-                    std::process::exit(INTERRUPTED.into());
-                }
-            });
-        });
-        CTRL_C.store(false, Ordering::Relaxed);
         let show_from = io::stderr().is_terminal().then(|| Instant::now() + PATIENCE);
         let prints_left = AtomicIsize::new(isize::MAX);
         Monitor { show_from, bar: Mutex::new(None), streams: false, prints_left, output_error: OnceLock::new() }

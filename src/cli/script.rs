@@ -11,7 +11,7 @@ use verger::data::read_source;
 use super::failure::{Failure, Outcome};
 use super::flags::EngineFlags;
 use super::inputs::Inputs;
-use super::monitor::Monitor;
+use super::monitor::{Monitor, interrupted};
 use super::terminal;
 
 #[derive(Args)]
@@ -38,7 +38,9 @@ impl Eval {
         monitor.finish()?;
         let value = value?;
         session.unused_binding().map_or(Ok(()), Err)?;
-        terminal::write_out(|out| writeln!(out, "{value}"))
+        terminal::write_out(|out| writeln!(out, "{value}"))?;
+        // Ctrl-C ends a stream, and then the forms come to their end as usual.
+        if interrupted() { Err(Failure::Interrupted) } else { Ok(()) }
     }
 }
 
@@ -55,7 +57,7 @@ impl Check {
     pub fn execute(self) -> Outcome {
         let mut outcome = Ok(());
         for file in &self.files {
-            let session = self.inputs.session(&Default::default(), &Arc::new(Monitor::new()))?;
+            let session = self.inputs.session(&EngineFlags::default().options(), &Arc::new(Monitor::new()))?;
             for fault in read_source(file).map_or_else(|fault| vec![fault], |source| session.check(&source)) {
                 terminal::show_fault(&fault);
                 outcome = Err(Failure::Reported);

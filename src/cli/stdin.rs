@@ -1,11 +1,9 @@
-//! Standard input that stops waiting at Ctrl-C, so that a filter on a quiet sensor can still give its answer.
+//! Standard input that breaks off its waits, so that a filter on a quiet sensor can hear Ctrl-C and give its answer.
 
 use std::io::{self, Cursor, Read};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread;
 use std::time::Duration;
-
-use super::monitor::interrupted;
 
 pub struct Stdin {
     chunks: Receiver<io::Result<Vec<u8>>>,
@@ -34,10 +32,7 @@ impl Read for Stdin {
             match self.chunks.recv_timeout(Duration::from_millis(50)) {
                 Ok(chunk) => self.current = Cursor::new(chunk?),
                 Err(RecvTimeoutError::Disconnected) => break,
-                Err(RecvTimeoutError::Timeout) if !interrupted() => {}
-                Err(RecvTimeoutError::Timeout) if self.current.get_ref().ends_with(b"\n") => break,
-                // Half a row must not pass for a whole one.
-                Err(RecvTimeoutError::Timeout) => return Err(io::Error::other("interrupted")),
+                Err(RecvTimeoutError::Timeout) => return Err(io::ErrorKind::Interrupted.into()),
             }
         }
         self.current.read(buffer)

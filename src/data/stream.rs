@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::BufRead;
+use std::sync::Arc;
 
 use csv::StringRecord;
 
@@ -11,6 +12,7 @@ use super::marking::{Findings, Marking};
 use super::survey::{Layout, Place, Survey};
 use super::text::{not_text, unreadable};
 use super::{Row, Table, layout};
+use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::source::{Source, Span};
@@ -80,6 +82,8 @@ impl Rows {
             input,
             decoder,
             malformed: false,
+            watcher: Arc::new(()),
+            stopped: false,
             text: String::new(),
             start: 0,
             after_return: false,
@@ -101,6 +105,11 @@ impl Rows {
         });
         self.failed = !matches!(row, Some(Ok(_)));
         row
+    }
+
+    /// Has the rows end when `watcher` asks for a stop. It is asked whenever a read of the input is interrupted.
+    pub(crate) fn stop_with(&mut self, watcher: Arc<dyn Watcher + Send>) {
+        self.lines.watcher = watcher;
     }
 
     /// Adds the last row that was read to the fault of a run, which has come no further.
@@ -146,10 +155,10 @@ impl Rows {
     fn read(&mut self) -> Result<Option<Vec<(Datum, Datum)>>> {
         let body = match &mut self.body {
             Some(body) => body,
-            None => {
-                let body = self.open()?;
-                self.body.insert(body)
-            }
+            None => match self.open() {
+                Err(_) if self.lines.stopped => return Ok(None),
+                body => self.body.insert(body?),
+            },
         };
         while let Some(line) = self.lines.next()? {
             let written = line.trim_end_matches('\n');
@@ -190,6 +199,9 @@ struct Lines {
     input: Box<dyn BufRead + Send>,
     /// None once the input has ended.
     decoder: Option<encoding_rs::Decoder>,
+    watcher: Arc<dyn Watcher + Send>,
+    /// Whether the watcher has cut the input short.
+    stopped: bool,
     /// Whether the decoder has replaced any bytes.
     malformed: bool,
     /// What has been decoded, of which the part from `start` is still to be given.
@@ -223,7 +235,8 @@ impl Lines {
                 return Err(Fault::of_kind(FaultKind::Limit, message));
             }
             if !self.refill()? {
-                if line.is_empty() {
+                // Half a row must not pass for a whole one.
+                if line.is_empty() || self.stopped {
                     return Ok(None);
                 }
                 break;
@@ -243,9 +256,12 @@ impl Lines {
     fn refill(&mut self) -> Result<bool> {
         self.text.clear();
         self.start = 0;
-        let Some(decoder) = &mut self.decoder else { return Ok(false) };
+        let Some(decoder) = self.decoder.as_mut().filter(|_| !self.stopped) else { return Ok(false) };
         let bytes = match self.input.fill_buf() {
-            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => return Ok(true),
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {
+                self.stopped = self.watcher.should_stop();
+                return Ok(!self.stopped);
+            }
             other => other.map_err(|error| unreadable(&self.name, &error))?,
         };
         let ended = bytes.is_empty();

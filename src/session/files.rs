@@ -55,7 +55,8 @@ impl Session {
     }
 
     /// Binds rows of CSV as a stream, with the checks of [`Session::bind_data`].
-    pub fn bind_rows(&mut self, name: &str, rows: Rows) {
+    pub fn bind_rows(&mut self, name: &str, mut rows: Rows) {
+        rows.stop_with(self.watcher.clone());
         let rows = Arc::new(Mutex::new(rows));
         self.files.streams.push(rows.clone());
         let stream = self.runtime.open_stream(Box::new(std::iter::from_fn(move || locked(&rows).next_marked())));

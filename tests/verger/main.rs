@@ -20,6 +20,8 @@ mod fuzzing;
 #[cfg(unix)]
 mod gallery;
 mod layers;
+#[cfg(target_os = "linux")]
+mod process;
 mod programs;
 mod reference;
 mod repl;
@@ -27,5 +29,6 @@ mod rounding;
 mod saved;
 mod studies;
 mod support;
+mod tables;
 mod top_level;
 mod underflow;

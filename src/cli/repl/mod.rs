@@ -182,6 +182,7 @@ impl Repl {
 
     /// A watcher for the next piece of work, which also follows the top level.
     fn watch(&mut self) -> Arc<Monitor> {
+        super::signals::forget_interruption();
         let monitor = Arc::new(Monitor::new());
         *self.bench.session_mut().options_mut() = self.flags.options();
         self.bench.session_mut().set_watcher(monitor.clone());

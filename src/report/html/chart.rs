@@ -7,7 +7,7 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatte
 use plotters::prelude::*;
 
 use crate::report::axis::Axis;
-use crate::report::table::shorten;
+use crate::report::table::{shorten, shorten_name};
 
 pub(super) type Point = (f64, f64);
 pub(super) type Colour = RGBColor;
@@ -67,7 +67,7 @@ impl Chart {
         let font = |size: u32| ("sans-serif", size).into_font().color(&INK);
         canvas.fill(&WHITE)?;
         let title = ("sans-serif", 20, FontStyle::Bold).into_font().color(&INK);
-        canvas.draw_text(&shorten(&self.title, 50), &title, (12, 12))?;
+        canvas.draw_text(&shorten_name(&self.title, 50), &title, (12, 12))?;
         let (mut left, mut top) = (12, 36);
         for (name, colour) in &self.key {
             let name = shorten(name, 30);

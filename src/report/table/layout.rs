@@ -88,6 +88,20 @@ pub fn shorten(text: &str, width: usize) -> String {
     format!("{kept}…(+{})", count(total - kept.chars().count()))
 }
 
+/// A name in at most `width` columns. It loses its middle, since the keys at its end tell it from its neighbours.
+pub fn shorten_name(name: &str, width: usize) -> String {
+    if name.width() <= width {
+        return shorten(name, width);
+    }
+    let within = |letters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
+        let fits = |letter: &char| room.checked_sub(letter.width().unwrap_or(0)).map(|left| room = left).is_some();
+        letters.map(printable).take_while(fits).collect()
+    };
+    let start = within(&mut name.chars(), width / 4);
+    let end = within(&mut name.chars().rev(), (width - width / 4).saturating_sub(1));
+    start.iter().chain(&['…']).chain(end.iter().rev()).collect()
+}
+
 /// How a column lines up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Align {

@@ -5,6 +5,7 @@ mod layout;
 mod marks;
 mod numbers;
 
+pub(super) use layout::shorten_name;
 pub use layout::{Align, Columns, Look, Tone, shorten};
 pub use marks::{bar, histogram};
 

@@ -1,6 +1,6 @@
 //! A row of figures and a histogram for each numeric posterior.
 
-use super::layout::{Align, Columns, Look, Tone, shorten};
+use super::layout::{Align, Columns, Look, Tone, shorten, shorten_name};
 use super::marks::{bar, histogram};
 use super::{Entry, doubt, elide, mass_cell};
 use crate::Summary;
@@ -29,7 +29,7 @@ pub(super) fn block(entries: &[Entry], one_scale: bool, look: Look) -> String {
             Some(shared) => shared.as_ref().and_then(|bins| bins.heights(entry.summary)),
             None => own().and_then(|bins| bins.heights(entry.summary)),
         };
-        let name = (shorten(&entry.name, look.width / 3), if one_scale { Tone::Faint } else { Tone::Strong });
+        let name = (shorten_name(&entry.name, look.width / 3), if one_scale { Tone::Faint } else { Tone::Strong });
         let cells = [name, mass_cell(entry.mass, entry.summary)].into_iter();
         table.row(cells.chain(estimates(entry.summary, heights)).chain(errors(entry.summary)));
     });

@@ -1,0 +1,70 @@
+//! Ctrl-C, and the signals by which the system enforces its limits.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use super::failure::INTERRUPTED;
+
+/// How long the work has to notice Ctrl-C.
+const GRACE: Duration = Duration::from_millis(800);
+
+static PRESSED: AtomicBool = AtomicBool::new(false);
+static NOTICED: AtomicBool = AtomicBool::new(false);
+
+/// What becomes of work that does not notice Ctrl-C, as when it waits for a pipe.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unheeding {
+    Ends,
+    /// The REPL has definitions to lose.
+    GoesOn,
+}
+
+/// From now on the first Ctrl-C asks the work to stop, and a second ends the process.
+pub fn handle(unheeding: Unheeding) {
+    let leave = || std::process::exit(INTERRUPTED.into());
+    // Without a handler Ctrl-C still ends the process, only with no answer.
+    _ = ctrlc::set_handler(move || {
+        if PRESSED.swap(true, Ordering::Relaxed) {
+            leave();
+        }
+        if unheeding == Unheeding::Ends {
+            _ = thread::Builder::new().spawn(move || {
+                thread::sleep(GRACE);
+                if !NOTICED.load(Ordering::Relaxed) {
+                    leave();
+                }
+            });
+        }
+    });
+    #[cfg(unix)]
+    handle_limits();
+}
+
+#[cfg(unix)]
+fn handle_limits() {
+    use signal_hook::consts::{SIGABRT, SIGXFSZ};
+    use signal_hook::flag;
+
+    let always = std::sync::Arc::new(AtomicBool::new(true));
+    // With any handler, a write past `ulimit -f` fails like any other.
+    _ = flag::register(SIGXFSZ, always.clone());
+    // The limit on memory comes first for all that is counted. If some other allocation is refused, Rust says so and
+    // aborts, and this makes that the status of a limit.
+    if super::memory::address_limit().is_some() {
+        _ = flag::register_conditional_shutdown(SIGABRT, 1, always);
+    }
+}
+
+/// Whether Ctrl-C was pressed since [`forget_interruption`].
+pub fn interrupted() -> bool {
+    let pressed = PRESSED.load(Ordering::Relaxed);
+    if pressed {
+        NOTICED.store(true, Ordering::Relaxed);
+    }
+    pressed
+}
+
+pub fn forget_interruption() {
+    PRESSED.store(false, Ordering::Relaxed);
+}
