@@ -5,6 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::failure::INTERRUPTED;
+use super::terminal;
 
 /// How long the work has to notice Ctrl-C.
 const GRACE: Duration = Duration::from_millis(800);
@@ -28,14 +29,14 @@ pub fn handle(unheeding: Unheeding) {
         if PRESSED.swap(true, Ordering::Relaxed) {
             leave();
         }
-        if unheeding == Unheeding::Ends {
-            _ = thread::Builder::new().spawn(move || {
-                thread::sleep(GRACE);
-                if !NOTICED.load(Ordering::Relaxed) {
-                    leave();
-                }
-            });
-        }
+        _ = thread::Builder::new().spawn(move || {
+            thread::sleep(GRACE);
+            match unheeding {
+                _ if NOTICED.load(Ordering::Relaxed) || !PRESSED.load(Ordering::Relaxed) => {}
+                Unheeding::Ends => leave(),
+                Unheeding::GoesOn => terminal::note("\rnote: stopping after this step; Ctrl-C again leaves the REPL\n"),
+            }
+        });
     });
     #[cfg(unix)]
     handle_limits();
@@ -67,4 +68,5 @@ pub fn interrupted() -> bool {
 
 pub fn forget_interruption() {
     PRESSED.store(false, Ordering::Relaxed);
+    NOTICED.store(false, Ordering::Relaxed);
 }

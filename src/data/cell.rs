@@ -61,6 +61,11 @@ fn number(text: &str, delimiter: u8) -> Option<Cell> {
         };
         return (!number.is_nan()).then_some(Cell::Number(Datum::Float(number), mark));
     }
+    // Only a program that groups digits writes a space that does not break.
+    const FIXED_SPACES: &[char] = &['\u{a0}', '\u{202f}'];
+    if unsigned.contains(FIXED_SPACES) && is_grouped(unsigned.split('.').next()?, FIXED_SPACES) {
+        return number(&text.replace(FIXED_SPACES, ""), delimiter);
+    }
     const GROUPERS: &[char] = &['.', ' ', '\u{a0}', '\u{202f}'];
     let (whole, _) = unsigned.split_once(',').filter(|_| delimiter != b',')?;
     if !is_digits(whole) && !is_grouped(whole, GROUPERS) {
@@ -83,6 +88,13 @@ fn is_grouped(text: &str, marks: &[char]) -> bool {
     let mut groups = text.split(marks);
     groups.next().is_some_and(|first| first.len() <= 3 && is_digits(first) && !first.starts_with('0'))
         && groups.all(|group| group.len() == 3 && is_digits(group))
+}
+
+/// Whether a text is a number dressed in a way that is not read, such as `1,200`, `(12)`, `$5`, `5%` or `<0.1`.
+pub fn is_dressed_number(text: &str) -> bool {
+    let bare = text.trim_matches(|letter: char| letter.is_whitespace() || "()+-\u{2212}%$€£¥<>'".contains(letter));
+    let (whole, fraction) = bare.rsplit_once(['.', ',']).unwrap_or((bare, "0"));
+    is_digits(fraction) && (is_digits(whole) || is_grouped(whole, &['.', ',', ' ', '\'', '’']))
 }
 
 /// The text of a field, without the spaces round it. The CSV reader leaves the quotes on one that a space precedes.

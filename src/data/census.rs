@@ -1,5 +1,6 @@
 //! How many values of each kind a column has, and which of them do not belong.
 
+use super::cell::is_dressed_number;
 use crate::fault::Fault;
 use crate::source::Span;
 
@@ -9,13 +10,14 @@ pub enum Kind {
     Number,
     Bool,
     Text,
-    /// Text with no letter or digit, such as `?` or `-`. Beside numbers it marks a gap, however common it is.
+    /// Text that is no label: a sign for a gap, such as `?`, or a dressed number. Beside numbers it is a stray, however
+    /// common it is.
     Sign,
 }
 
 impl Kind {
     pub fn of_text(text: &str) -> Kind {
-        if text.contains(char::is_alphanumeric) { Kind::Text } else { Kind::Sign }
+        if text.contains(char::is_alphanumeric) && !is_dressed_number(text) { Kind::Text } else { Kind::Sign }
     }
 }
 

@@ -17,7 +17,12 @@ pub fn is_blank(record: &StringRecord) -> bool {
 }
 
 pub fn is_comment(text: &str) -> bool {
-    text.strip_prefix('#').is_some_and(|rest| rest.starts_with([' ', '#']) || rest.starts_with(char::is_alphabetic))
+    // Excel takes such a line to name the delimiter.
+    let is_hint = text.trim_end().strip_prefix("sep=").is_some_and(|delimiter| delimiter.len() <= 1);
+    is_hint
+        || text
+            .strip_prefix('#')
+            .is_some_and(|rest| rest.starts_with([' ', '#']) || rest.starts_with(char::is_alphabetic))
 }
 
 /// The first rows of a text that are not blank, under one delimiter.
@@ -92,7 +97,7 @@ impl<'a> Head<'a> {
         self.from(row).trim_start_matches(['\r', '\n']).split(['\r', '\n']).next().unwrap_or_default()
     }
 
-    fn follows_empty_line(&self, row: &StringRecord) -> bool {
+    pub fn follows_empty_line(&self, row: &StringRecord) -> bool {
         let start = self.text.len() - self.from(row).trim_start().len();
         self.text[self.text[..start].trim_end().len()..start].matches('\n').count() > 1
     }
@@ -180,9 +185,9 @@ impl<'a> Head<'a> {
         };
         // Over a single column, a title is as wide as the header. Only an empty line after it tells them apart.
         let heads_column = |&index: &usize| {
-            let is_name = |row| StringRecord::len(row) == 1 && filled(row) == 1 && self.is_wordy(row);
-            rows[comments..=index].iter().all(is_name)
-                && self.follows_empty_line(&rows[index])
+            rows[comments..=index].iter().all(|row| row.len() == 1 && self.is_wordy(row))
+                && filled(&rows[index]) == 1
+                && (self.follows_empty_line(&rows[index]) || filled(&rows[index - 1]) == 0)
                 && rows.get(index + 1).is_some_and(|first| !self.is_wordy(first))
         };
         let below = || comments + 1..rows.len();

@@ -164,13 +164,12 @@ impl Rows {
             let written = line.trim_end_matches('\n');
             let locate = |part| Span::new(&Source::excerpt(&self.lines.name, written, self.lines.number), part);
             if written.is_empty() {
-                body.blanks.note_empty_line(&body.table, || locate(0..0));
                 continue;
             }
             body.parser.get_mut().extend(line.as_bytes());
             body.parser.read_record(&mut body.record).map_err(|error| Fault::new(error.to_string()))?;
             let row = Row { table: &body.table, record: &body.record, written, locate: &locate };
-            row.check_quotes()?;
+            row.check_quotes().map_err(|fault| fault.help("close it; in a stream, a row is one line"))?;
             if !body.blanks.admit(&row)? {
                 continue;
             }

@@ -76,13 +76,15 @@ impl Table {
     pub(super) fn may_be_all_titles(&self) -> bool {
         let head = Head::with(self.source.text(), self.delimiter);
         let [.., above, last] = &head.rows[..] else { return false };
-        let is_unlike = above.len() != last.len();
-        head.has_names(last) && (is_unlike || self.source.text()[self.body..].trim().is_empty())
+        let widths_differ = above.len() != last.len();
+        // In one column, only the row after the next shows whether a gap followed a title or the header.
+        let follows_gap = last.len() == 1 && (above[0].is_empty() || head.follows_empty_line(last));
+        head.has_names(last) && (widths_differ || follows_gap || self.source.text()[self.body..].trim().is_empty())
     }
 
     /// Calls `visit` on each row that is not blank, up to the first fault.
     pub fn for_each_row(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
-        self.for_each_record(|row, _| match layout::is_blank(row.record) {
+        self.for_each_record(|row| match layout::is_blank(row.record) {
             true => Ok(()),
             false => row.check_shape().and_then(|()| visit(row)),
         })
@@ -91,16 +93,10 @@ impl Table {
     /// As [`Table::for_each_row`], where a blank row could be a step with no readings.
     pub(super) fn for_each_step(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
         let mut blanks = Blanks::default();
-        self.for_each_record(|row, empty_line| {
-            if let Some(start) = empty_line {
-                blanks.note_empty_line(self, || Span::new(&self.source, start..start));
-            }
-            if blanks.admit(row)? { visit(row) } else { Ok(()) }
-        })
+        self.for_each_record(|row| if blanks.admit(row)? { visit(row) } else { Ok(()) })
     }
 
-    /// Calls `visit` on each row, with the start of an empty line just above it if there is one.
-    fn for_each_record(&self, mut visit: impl FnMut(&Row, Option<usize>) -> Result<()>) -> Result<()> {
+    fn for_each_record(&self, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
         let text = self.source.text();
         let mut reader = layout::reader(&text.as_bytes()[self.body..], self.delimiter);
         let (mut record, mut end) = (StringRecord::new(), self.body);
@@ -109,9 +105,7 @@ impl Table {
             let range = without_line_ends(text, start..end);
             let locate = |part| Span::new(&self.source, shifted(part, range.start));
             let row = Row { table: self, record: &record, written: &text[range.clone()], locate: &locate };
-            let line_ends = text[..range.start].trim_end_matches(['\r', '\n']).len()..range.start;
-            let mut line_starts = line_ends.filter(|&at| text.as_bytes()[at] == b'\n').map(|at| at + 1);
-            visit(&row, line_starts.next().filter(|_| line_starts.next().is_some()))?;
+            visit(&row)?;
         }
         Ok(())
     }

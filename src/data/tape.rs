@@ -22,6 +22,9 @@ const BYTES_PER_KEY: usize = 320;
 /// Past this many distinct parts, rows of numbers seldom repeat, and a table of them would cost more than it saves.
 const MOST_SHARED_PARTS: usize = 1 << 16;
 
+/// The most cells that room is made for at the start.
+const FIRST_CELLS: usize = 1 << 20;
+
 /// Eight bytes with no alignment, so that a step takes nine.
 type Word = [u8; 8];
 
@@ -373,6 +376,8 @@ impl Tape {
         // Equal texts are always one value, so that runs which hold them can merge.
         let has_texts = self.chunks.iter().any(|chunk| !chunk.others.is_empty());
         let most_spans = constants.spans() + MOST_SHARED_PARTS;
+        // If the store grew by stages from nothing, the allocator would keep the memory of its first few.
+        constants.try_reserve(self.chunks.iter().map(Chunk::cells).sum::<usize>().min(FIRST_CELLS));
         let mut stack = Vec::new();
         for chunk in self.chunks {
             let cells = chunk.cells();

@@ -57,7 +57,7 @@ fn cells_take_the_type_that_they_read_as() {
         ("a,b,c\n-7,\u{2212}2.5,99999999999999999999\n", "[{:a -7, :b -2.5, :c 99999999999999999999N}]"),
         ("a,b\n\"1,5\",\"two\nlines \"\"q\"\"\"\n", r#"[{:a "1,5", :b "two\nlines \"q\""}]"#),
         ("a;b;c\n1.234,5;-1\u{a0}234,5;1,234\n", "[{:a 1234.5, :b -1234.5, :c 1.234}]"),
-        ("y\n1\n\"\"\n2\n", "[{:y 1} {:y nil} {:y 2}]"),
+        ("y\n1\n\n\"\"\n2\n", "[{:y 1} {:y nil} {:y 2}]"),
         ("Flow of the Nile\n\nFlow (m3)\n1\n", "[{:flow-m3 1}]"),
         ("name\nAl\nBo; Cy\nDi\n", r#"[{:name "Al"} {:name "Bo; Cy"} {:name "Di"}]"#),
         ("Site,Values,\nname,x,y\nUlm,1,2\n", r#"[{:name "Ulm", :x 1, :y 2}]"#),
@@ -143,11 +143,11 @@ fn a_row_is_given_before_the_next_is_sent() {
 
     let (sender, receiver) = mpsc::channel();
     let mut rows = Rows::new("file", BufReader::new(Sent(receiver)));
-    for (line, wanted) in [("y\r\n1\r", "{:y 1}"), ("\n2\r\n", "{:y 2}"), ("3\n", "{:y 3}")] {
+    for (line, wanted) in [("y\r\n1\r", "{:y 1}"), ("\n2\r\n", "{:y 2}"), ("\n3\n", "{:y 3}")] {
         sender.send(line).unwrap();
         assert_eq!(rows.next().unwrap().unwrap().to_string(), wanted);
     }
     sender.send("4,5\n").unwrap();
-    assert_eq!(rows.next().unwrap().unwrap_err().span.as_ref().unwrap().to_string(), "file:5:3");
+    assert_eq!(rows.next().unwrap().unwrap_err().span.as_ref().unwrap().to_string(), "file:6:3");
     assert!(rows.next().is_none());
 }

@@ -17,6 +17,8 @@ use crate::random;
 /// The runs side by side, and those alone, that show whether lanes pay.
 const PILOT_ROWS: usize = 512;
 const PILOT_RUNS: usize = 16;
+/// What a run in lanes takes at the peak, with its tally and summary.
+const BYTES_PER_LANE: usize = 136;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     if lanes_pay(job) && side_by_side(job, report)? {
@@ -53,7 +55,8 @@ fn lanes_pay(job: &Job) -> bool {
     // A run that prints has to do so for itself, and a stream is read once.
     let is_plain = !job.code.program.functions[0].effects.writes && job.server.stream().is_none();
     let is_wanted = options.allows(Shortcut::Lanes) && !options.draws && !options.filtering;
-    if !is_plain || !is_wanted || samples(job) < 8 * PILOT_ROWS {
+    let fits = samples(job).saturating_mul(BYTES_PER_LANE) <= options.limits.max_memory;
+    if !is_plain || !is_wanted || !fits || samples(job) < 8 * PILOT_ROWS {
         return false;
     }
     let Ok(alone) = Batch::run(job, PILOT_RUNS, false, &mut random::stream(seed, &[])) else { return false };

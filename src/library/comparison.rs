@@ -10,6 +10,9 @@ use super::{Context, Cost, Expansion, builtins};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Tag, Ties, Value};
 
+/// A sort of more items than this listens for a call to stop.
+const LONG_SORT: usize = 1 << 18;
+
 #[inline]
 fn all_equal(cx: &mut Context, first: Value, rest: &[Value]) -> Result<bool> {
     for &next in rest {
@@ -58,13 +61,21 @@ fn compare_parts(heap: &Heap, a: Value, b: Value, ties: &mut Ties) -> Result<Ord
 }
 
 /// A stable merge sort. The standard one cannot fail, and may panic on an order that NaN has made inconsistent.
-fn merge_sort<T: Copy>(items: &mut [T], goes_before: &impl Fn(T, T) -> Result<bool>, spare: &mut Vec<T>) -> Result<()> {
+fn merge_sort<T: Copy>(
+    cx: &Context,
+    items: &mut [T],
+    goes_before: &impl Fn(T, T) -> Result<bool>,
+    spare: &mut Vec<T>,
+) -> Result<()> {
     let middle = items.len() / 2;
     if middle == 0 {
         return Ok(());
     }
-    merge_sort(&mut items[..middle], goes_before, spare)?;
-    merge_sort(&mut items[middle..], goes_before, spare)?;
+    merge_sort(cx, &mut items[..middle], goes_before, spare)?;
+    merge_sort(cx, &mut items[middle..], goes_before, spare)?;
+    if items.len() > LONG_SORT {
+        cx.check_stop()?;
+    }
     spare.clear();
     spare.extend_from_slice(&items[..middle]);
     let mut right = middle;
@@ -84,19 +95,30 @@ fn native_order(comparator: Value) -> Option<&'static str> {
     ["compare", "<", ">"].contains(&name).then_some(name)
 }
 
-fn sort_by_keys(heap: &Heap, order: &str, pairs: &mut [(Value, Value)]) -> Result<()> {
-    let falls = order == ">";
+fn sort_by_keys(cx: &Context, order: &str, pairs: &mut [(Value, Value)]) -> Result<()> {
+    let (heap, falls) = (&cx.heap, order == ">");
     if pairs.iter().all(|pair| pair.0.is(Tag::Int)) {
-        pairs.sort_by_key(|pair| pair.0.bits() as i64 ^ -i64::from(falls));
-    } else if pairs.iter().all(|pair| pair.0.is(Tag::Float)) {
-        pairs.sort_by_key(|pair| OrderedFloat(f64::from_bits(pair.0.bits() ^ u64::from(falls) << 63)));
-    } else {
-        let goes_before = |(a, _), (b, _)| match order {
-            "compare" => compare(heap, a, b).map(Ordering::is_lt),
-            _ => Ok(compare_numbers(heap, a, b)? == Some(if falls { Ordering::Greater } else { Ordering::Less })),
-        };
-        merge_sort(pairs, &goes_before, &mut Vec::new())?;
+        return sort_in_stages(cx, pairs, |pair| pair.0.bits() as i64 ^ -i64::from(falls));
     }
+    if pairs.iter().all(|pair| pair.0.is(Tag::Float)) {
+        return sort_in_stages(cx, pairs, |pair| OrderedFloat(f64::from_bits(pair.0.bits() ^ u64::from(falls) << 63)));
+    }
+    let goes_before = |(a, _), (b, _)| match order {
+        "compare" => compare(heap, a, b).map(Ordering::is_lt),
+        _ => Ok(compare_numbers(heap, a, b)? == Some(if falls { Ordering::Greater } else { Ordering::Less })),
+    };
+    merge_sort(cx, pairs, &goes_before, &mut Vec::new())
+}
+
+/// The standard sort merges the runs that it finds, so a long one can go in stages, between which a stop is heard.
+fn sort_in_stages<T, K: Ord>(cx: &Context, items: &mut [T], key: impl Fn(&T) -> K + Copy) -> Result<()> {
+    if items.len() > LONG_SORT {
+        for part in items.chunks_mut(items.len().div_ceil(4)) {
+            sort_in_stages(cx, part, key)?;
+            cx.check_stop()?;
+        }
+    }
+    items.sort_by_key(key);
     Ok(())
 }
 
@@ -135,7 +157,7 @@ builtins! {
         cx.heap.reserve(items.length.saturating_mul(3))?;
         cx.steps += items.length as u64 * u64::from((items.length + 1).ilog2());
         let mut pairs: smallvec::SmallVec<[_; 32]> = cx.heap.walk(keys.sequence).zip(cx.heap.walk(items.sequence)).collect();
-        sort_by_keys(&cx.heap, native_order(comparator).unwrap_or("compare"), &mut pairs)?;
+        sort_by_keys(cx, native_order(comparator).unwrap_or("compare"), &mut pairs)?;
         Ok(cx.heap.list(&pairs.iter().map(|pair| pair.1).collect::<Scratch>()))
     }
 }

@@ -1,7 +1,11 @@
 //! What a built-in can reach.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
 use super::Stream;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::value::{Heap, Value};
 
 /// The heap, the run that is calling, and the world outside.
@@ -17,6 +21,23 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(heap: Heap<'a>, state: RunState, server: &'a dyn Server) -> Context<'a> {
         Context { heap, state, server, steps: 0 }
+    }
+
+    /// Fails if the caller has asked for a stop. A built-in that may take long calls it now and then.
+    pub fn check_stop(&self) -> Result<()> {
+        if self.server.should_stop() { Err(Fault::interrupted()) } else { Ok(()) }
+    }
+
+    /// Does long `work` that cannot itself listen for a stop. After one, it is left to end on a thread of its own.
+    pub fn abandonable<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let (sender, result) = mpsc::channel();
+        thread::Builder::new().spawn(move || _ = sender.send(work())).map_err(|_| Fault::out_of_memory())?;
+        loop {
+            match result.recv_timeout(Duration::from_millis(50)) {
+                Err(RecvTimeoutError::Timeout) => self.check_stop()?,
+                finished => return Ok(finished.expect("the work does not panic")),
+            }
+        }
     }
 }
 

@@ -12,6 +12,9 @@ use crate::fault::{Fault, Result};
 use crate::math::hypot;
 use crate::value::{Heap, Items, Value};
 
+/// So many operations take long enough that a call to stop should be heard meanwhile.
+const LONG_WORK: usize = 1 << 26;
+
 /// A length or an index.
 struct Size(usize);
 
@@ -36,10 +39,15 @@ impl Argument for Square {
 }
 
 impl Square {
-    /// The matrix, once the cubic work of factorising it is counted against the run.
-    fn charged(self, cx: &mut Context) -> DMatrix<f64> {
-        cx.steps += (self.0.len() * self.0.nrows() / 64) as u64;
-        self.0
+    /// Does cubic `work` on the matrix, which is counted against the run.
+    fn factorised<T: Send + 'static>(
+        self,
+        cx: &mut Context,
+        work: impl FnOnce(DMatrix<f64>) -> T + Send + 'static,
+    ) -> Result<T> {
+        let operations = self.0.len() * self.0.nrows();
+        cx.steps += (operations / 64) as u64;
+        if operations < LONG_WORK { Ok(work(self.0)) } else { cx.abandonable(move || work(self.0)) }
     }
 }
 
@@ -76,6 +84,9 @@ fn product(cx: &mut Context, a: Array, b: Array) -> Result<Array> {
     let mut result = Array::new(&shape, std::iter::repeat_n(0.0, size));
     // nalgebra's product would use fused multiply-adds where a machine has them, and so change the bits.
     for (row, sums) in a.numbers.chunks(inner.max(1)).zip(result.numbers.chunks_mut(columns.max(1))) {
+        if size * inner >= LONG_WORK {
+            cx.check_stop()?;
+        }
         for (factor, terms) in row.iter().zip(b.numbers.chunks(columns)) {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
         }
@@ -272,24 +283,24 @@ builtins! {
 
     /// The determinant.
     #[example("(det [[1 2] [3 4]])" => "-2.0")]
-    Pure "det"(cx, m: Square) { Ok(Value::float(m.charged(cx).determinant())) }
+    Pure "det"(cx, m: Square) { m.factorised(cx, |m| m.determinant()).map(Value::float) }
 
     /// The inverse, or nil if `m` is singular. `solve` is quicker and more accurate than multiplying by it.
     #[example("(inverse [[2 0] [0 4]])" => "[[0.5 0.0] [0.0 0.25]]")]
     Pure "inverse"(cx, m: Square) {
-        let inverse = m.charged(cx).lu().try_inverse();
+        let inverse = m.factorised(cx, |m| m.lu().try_inverse())?;
         Ok(inverse.map_or(Value::NIL, |inverse| matrix_value(&mut cx.heap, &inverse.add_scalar(0.0))))
     }
 
     /// The vector or matrix x for which `(mmul m x)` is `b`, or nil if `m` is singular.
     #[example("(solve [[2 0] [0 4]] [1 1])" => "[0.5 0.25]")]
     Pure "solve"(cx, m: Square, b: Array) {
-        let m = m.charged(cx);
-        if b.shape.first() != Some(&m.nrows()) {
-            return Err(Array::from_matrix(&m).mismatch(&b));
+        let rows = m.0.nrows();
+        if b.shape.first() != Some(&rows) {
+            return Err(Array::from_matrix(&m.0).mismatch(&b));
         }
-        let sides = b.to_matrix(m.nrows(), b.numbers.len() / m.nrows());
-        let Some(solution) = m.lu().solve(&sides) else { return Ok(Value::NIL) };
+        let sides = b.to_matrix(rows, b.numbers.len() / rows);
+        let Some(solution) = m.factorised(cx, move |m| m.lu().solve(&sides))? else { return Ok(Value::NIL) };
         Array { shape: b.shape, ..Array::from_matrix(&solution) }.value(&mut cx.heap)
     }
 
@@ -297,7 +308,7 @@ builtins! {
     /// symmetric and positive definite.
     #[example("(:L (cholesky [[4 2] [2 2]]))" => "[[2.0 0.0] [1.0 1.0]]")]
     Pure "cholesky"(cx, m: Square) {
-        let Some(lower) = cholesky_factor(&m.charged(cx)) else { return Ok(Value::NIL) };
+        let Some(lower) = m.factorised(cx, |m| cholesky_factor(&m))? else { return Ok(Value::NIL) };
         let [upper, lower] = [lower.transpose(), lower].map(|factor| matrix_value(&mut cx.heap, &factor));
         Ok(cx.heap.map(&[Value::keyword(symbol!("L")), lower, Value::keyword(symbol!("L*")), upper]))
     }

@@ -78,7 +78,10 @@ fn tally(cx: &mut Context, items: &[Value], mut found: impl FnMut(usize)) -> Res
     let heap = &cx.heap;
     let mut counts = Counts::new();
     let mut places = HashTable::<(u64, usize)>::new();
-    for &item in items {
+    for (index, &item) in items.iter().enumerate() {
+        if (index + 1).is_multiple_of(1 << 16) {
+            cx.check_stop()?;
+        }
         let place = if items.len() <= 16 {
             counts.iter().position(|seen| heap.equal(seen.0, item)).unwrap_or(counts.len())
         } else {

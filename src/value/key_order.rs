@@ -21,6 +21,13 @@ impl Value {
     pub(super) fn has_trailer(self) -> bool {
         self.width() % 2 == 1
     }
+
+    /// A file's map of one entry has no trailer, which would make a table of one column a third larger. Its extra
+    /// field is one more than its file's number.
+    #[inline(always)]
+    fn file_of_lone_entry(self) -> Option<FileId> {
+        self.extra().checked_sub(1).filter(|_| self.is(Tag::Map)).map(FileId)
+    }
 }
 
 impl Heap<'_> {
@@ -53,8 +60,9 @@ impl Heap<'_> {
     /// The file that `value` was read from, if it is a map that was, or that was made from one.
     #[inline(always)]
     pub(super) fn file_of(&self, value: Value) -> Option<&'static FileNotes> {
-        let node = self.trailer(value).filter(|trailer| trailer.is(Tag::Node))?;
-        Some(FileId(self.cells(node)[1].bits as usize).notes())
+        let node = self.trailer(value).filter(|trailer| trailer.is(Tag::Node));
+        let in_trailer = node.map(|node| FileId(self.cells(node)[1].bits as usize));
+        in_trailer.or(value.file_of_lone_entry()).map(FileId::notes)
     }
 
     /// Whether `map` knows the order of its keys, and so has to be told that of any that are added.
@@ -89,6 +97,9 @@ impl Heap<'_> {
     /// As [`Heap::map`], for one in `file`. It keeps its order on any heap.
     pub fn map_in_file(&mut self, cells: &[Value], file: FileId) -> Value {
         let map = self.unordered_map(cells);
+        if map.entry_count() == 1 {
+            return map.with_extra(file.0 + 1);
+        }
         let keys = self.first_keys(map, cells);
         let trailer = self.alloc(Tag::Node, &[keys, Value::raw(file.0 as u64)]);
         self.with_trailer(map, Some(trailer))
@@ -109,6 +120,9 @@ impl Heap<'_> {
     pub fn map_extended(&mut self, map: Value, cells: &[Value]) -> Value {
         let mut all = self.entries_in_order(map);
         all.extend_from_slice(cells);
+        if let Some(file) = map.file_of_lone_entry() {
+            return self.map_in_file(&all, file);
+        }
         let Some(trailer) = self.trailer(map) else { return self.map(&all) };
         let extended = self.unordered_map(&all);
         if trailer.is_nil() {
@@ -138,7 +152,13 @@ impl Heap<'_> {
     #[inline(always)]
     pub fn map_assoc(&mut self, map: Value, key: Value, value: Value) -> Value {
         let changed = self.map_insert(map, key, value);
-        if changed.width() != 4 || map.width() != 2 || !self.keeps_order {
+        if changed.width() != 4 || map.width() != 2 {
+            return changed;
+        }
+        if map.file_of_lone_entry().is_some() {
+            return self.map_extended(map, &[key, value]);
+        }
+        if !self.keeps_order {
             return changed;
         }
         let keys = self.list(&[key, self.cells(map)[0]]);

@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tempfile::TempDir;
+use verger::{FaultKind, Options, Session, Source, Span, Watcher};
 
 use crate::support::{Outcome, VERGER, finish};
 
@@ -141,13 +144,15 @@ fn a_system_with_less_memory_than_the_limit_gives_a_fault() {
     }
 }
 
-/// Runs `command` on a pipe that stalls after `input`, and sends Ctrl-C once the command is listening for it.
-fn interrupted(folder: &TempDir, input: &str, command: &str) -> Outcome {
+/// Runs `command` on a pipe that stalls after `input`, and sends Ctrl-C once it is listening and has printed `lines`.
+fn interrupted(folder: &TempDir, input: &str, lines: usize, command: &str) -> Outcome {
     let script = format!(
-        "rm -f pipe; mkfifo pipe; exec 3<>pipe; printf '{input}' >&3
-         set -m; verger {command} <pipe & set +m
-         until grep -qx ctrl-c /proc/$!/task/*/comm && ! read -t 0 -u 3; do sleep 0.05; done
-         sleep 0.3; kill -INT $!; wait $!"
+        "rm -f pipe; mkfifo pipe; exec 3<>pipe; printf '{input}' >&3; : > out
+         set -m; verger {command} <pipe >out & set +m
+         until grep -qx ctrl-c /proc/$!/task/*/comm && ! read -t 0 -u 3 && (($(wc -l < out) >= {lines})); do
+           kill -0 $! || break; sleep 0.05
+         done
+         sleep 0.3; kill -INT $!; wait $!; status=$?; cat out; exit $status"
     );
     shell(folder, &script)
 }
@@ -156,7 +161,7 @@ fn interrupted(folder: &TempDir, input: &str, command: &str) -> Outcome {
 fn ctrl_c_ends_a_stream_wherever_it_stalls() {
     let folder = folder_with(&[("m.ppl", FILTER)]);
     for (input, rows) in [("y\\n1\\n2", 1), ("y\\n1\\n2\\n", 2), ("y", 0), ("", 0)] {
-        let outcome = interrupted(&folder, input, "run m.ppl --data rows=- --filtering -f jsonl");
+        let outcome = interrupted(&folder, input, rows, "run m.ppl --data rows=- --filtering -f jsonl");
         let predicted = outcome.stdout.matches("\":s\"").count();
         assert!(outcome.status == Some(130) && predicted == rows && !outcome.stderr.contains("error"), "{outcome:?}");
     }
@@ -164,6 +169,37 @@ fn ctrl_c_ends_a_stream_wherever_it_stalls() {
 
 #[test]
 fn ctrl_c_ends_work_that_cannot_listen() {
-    let outcome = interrupted(&folder_with(&[]), "y\\n1\\n", "eval '(count d)' --data d=/dev/stdin");
+    let outcome = interrupted(&folder_with(&[]), "y\\n1\\n", 0, "eval '(count d)' --data d=/dev/stdin");
     assert_eq!(outcome.status, Some(130), "{outcome:?}");
+}
+
+#[test]
+fn a_stop_is_heard_inside_a_long_built_in() {
+    /// Asks for a stop once the program has printed.
+    #[derive(Default)]
+    struct AfterPrinting(AtomicBool);
+
+    impl Watcher for AfterPrinting {
+        fn should_stop(&self) -> bool {
+            self.0.load(Ordering::Relaxed)
+        }
+
+        fn print(&self, _: &str) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    // A fault inside a built-in points at its call. The draw keeps the compiler from making that call.
+    for (value, call) in [
+        ("(identity-matrix (* one 1000))", "(inverse x)"),
+        ("(identity-matrix (* one 500))", "(mmul x x)"),
+        ("(vec (range (* one 300000)))", "(frequencies x)"),
+        ("(vec (range (* one 300000)))", "(sort x)"),
+    ] {
+        let mut session = Session::new(Options::default());
+        session.set_watcher(Arc::new(AfterPrinting::default()));
+        let program = format!("(let [one (+ 1 (rand-int 1)), x {value}] (println) (nil? (first {call})))");
+        let fault = session.eval(&Source::new("model", program)).unwrap_err();
+        assert_eq!((fault.kind, fault.span.as_ref().map(Span::text)), (FaultKind::Interrupted, Some(call)));
+    }
 }

@@ -3,16 +3,21 @@
 use std::io::Cursor;
 
 use verger::data::{Data, Format, Rows};
-use verger::{Datum, Options, Session, Source, report};
+use verger::{Datum, Fault, Options, Session, Source, report};
 
-/// The value of `expression`, or its fault, with the table `text` as `rows`.
+/// The value of `expression`, or its fault and the place of that in the table, with the table `text` as `rows`.
 fn eval(name: &str, text: &str, expression: &str) -> Result<String, String> {
     let work = || {
         let mut session = Session::new(Options::default());
         session.bind_data("rows", Data::parse(&Source::new(name, text), Format::Table)?)?;
         session.eval(&Source::new("model.ppl", expression))
     };
-    work().map(|value| value.to_string()).map_err(|fault| fault.to_string())
+    let in_table = |fault: Fault| {
+        let mut places = fault.span.iter().chain(fault.notes.iter().map(|note| &note.1));
+        let place = places.find(|place| place.source().name() == name);
+        place.map_or(fault.to_string(), |place| format!("{place}: {}", fault.message))
+    };
+    work().map(|value| value.to_string()).map_err(in_table)
 }
 
 fn streamed(text: &str) -> Result<String, String> {
@@ -87,7 +92,9 @@ fn what_could_mean_two_things_is_named() {
         ("tag;y\n1;950\n2;1,200\n", "3:3", "1,200 could be the decimal 1.200 or the whole number 1200"),
         ("y,mat\n1.0,3.0\n,\n,\n2.0,4.0\n", "3:1", "could be a step with no readings"),
         ("y\tmat\n\t\n2.0\t4.0\n", "2:1", "could be a step with no readings"),
-        ("y\r\n1\r\n\r\n2\r\n", "3:1", "could be a missing reading"),
+        ("y\n950\n\"1,200\"\n\"1,050\"\n", "3:1", "holds numbers, but this is \"1,200\""),
+        ("y\n950\n1 200\n1 050\n", "3:1", "holds numbers, but this is 1 200"),
+        ("y\n950\n(12)\n5%\n", "3:1", "holds numbers, but this is (12)"),
         ("y\n007\n7\n", "2:1", "007 could be a number or a label"),
         ("y\n1\n?\n?\n", "3:1", "holds numbers, but this is ?"),
     ] {
@@ -100,7 +107,10 @@ fn what_could_mean_two_things_is_named() {
         ("tag,y\n1,2\n2,1.234\n", "(2 1.234)"),
         ("y,mat\n1,3\nNA,\n2,4\n,\n,\n", "(1 nil 2)"),
         ("y\r\r\n1\r\r\n2\r\r\n\r\n", "(1 2)"),
-        ("y\n\n1\n\n2\n", "(1 2)"),
+        ("y\n1\n\n2\n", "(1 2)"),
+        ("tag;y\n1;950\n2;1\u{a0}200\n3;-1\u{202f}050\u{202f}000\n", "(950 1200 -1050000)"),
+        ("sep=,\ny\n1\n2\n", "(1 2)"),
+        ("Report\n\"\"\ny\n1\n2\n", "(1 2)"),
     ] {
         assert_eq!(eval("t", text, "(map :y rows)").as_deref(), Ok(wanted), "{text:?}");
     }
@@ -176,4 +186,14 @@ fn long_files_have_their_values_and_their_places() {
     let twice = format!("{{{} 7 0}}", joined(|key| format!("{key} 0"), " "));
     let fault = Data::parse(&Source::new("long", twice), Format::Edn).unwrap_err();
     assert_eq!(fault.message, "the key 7 is there twice");
+}
+
+#[test]
+fn a_row_of_one_column_knows_its_file_after_it_grows() {
+    for row in ["row", "(assoc row :a 1)", "(assoc row :y 2)", "(merge row {:a 1 :b 2})", "(into row [[:a 1]])"] {
+        let fault = eval("t", "y\n1\n", &format!("(let [row (first rows)] (:z {row}))")).unwrap_err();
+        assert!(fault.contains("no row of t has the key :z"), "{row}: {fault}");
+    }
+    let checks = "(let [row (first rows)] [(= row {:y 1}) (#{{:y 1}} row) (keys (assoc row :a 1))])";
+    assert_eq!(eval("t", "y\n1\n", checks).unwrap(), "[true {:y 1} (:y :a)]");
 }
