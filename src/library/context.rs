@@ -74,6 +74,11 @@ pub trait Server: Sync {
         0
     }
 
+    /// What ends a symbol of `gensym`, to keep it apart from those of other inner queries.
+    fn gensym_suffix(&self) -> String {
+        String::new()
+    }
+
     /// The stream, if one is open.
     fn stream(&self) -> Option<&Stream> {
         None

@@ -51,7 +51,7 @@ pub use properties::{Cost, Expansion, Purity, Strictness, ZeroDivisor, inspects}
 pub use records::Record;
 pub use sealing::sealed;
 pub use state::{reachable_cells, with_empty_tables};
-pub use store::emptied_store;
+pub use store::{count_gensym, emptied_store, next_gensym};
 pub use stream::Stream;
 
 /// Every file of built-ins, under the heading that the reference gives it.

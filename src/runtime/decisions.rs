@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::lineage::Lineage;
 use super::service::{Service, Stage};
 use super::{Runtime, Setting, recipe};
 use crate::answer::Watcher;
@@ -58,7 +59,7 @@ impl Runner for Lender<'_> {
     }
 
     fn with_job(&self, call: &Parcel, work: &mut dyn FnMut(&Job) -> Result<Graph>) -> Result<Graph> {
-        self.service.with_inner_job(call, &self.service.stage.inner_options(), work)
+        self.service.with_inner_job(call, &self.service.lineage.child(0), &self.service.stage.inner_options(), work)
     }
 }
 
@@ -94,7 +95,8 @@ impl Runtime {
         let code = Executable::compile(&mut self.world, &recipe(planning, &[agent, Value::NIL], setting.options))?;
         let state = self.state_for_queries();
         let stage = Stage::new(&code, &self.world.constants, state, &self.shared, setting);
-        let lender = Lender { service: &Service { stage: &stage, depth: 0 }, cells: state.cells };
+        let lender =
+            Lender { service: &Service { stage: &stage, depth: 0, lineage: &Lineage::default() }, cells: state.cells };
         work(lender.planner(setting.watcher), &mut self.heap(), agent).inspect(|_| stage.print_warnings())
     }
 }

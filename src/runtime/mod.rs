@@ -2,6 +2,7 @@
 
 mod decisions;
 mod doubts;
+mod lineage;
 mod model;
 mod queries;
 mod second_try;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::lineage::{Lineage, told_apart};
 use super::service::Service;
 use super::settings::Settings;
 use crate::answer::{Draw, Values};
@@ -13,7 +14,7 @@ use crate::datum::{Datum, symbol};
 use crate::dist::{self, Outcome};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{self, Job, Report, result_label};
-use crate::library::{Context, Server};
+use crate::library::{self, Context, Server};
 use crate::options::{Backend, Options};
 use crate::random;
 use crate::value::{Heap, Items, Parcel, Value};
@@ -34,8 +35,14 @@ pub struct Remembered(Mutex<Answers>);
 #[derive(Default)]
 struct Answers {
     /// By the call and the options.
-    by_request: FxHashMap<(Parcel, Datum), Arc<Parcel>>,
+    by_request: FxHashMap<(Parcel, Datum), Known>,
     cells: usize,
+}
+
+enum Known {
+    Everywhere(Arc<Parcel>),
+    /// The query calls `gensym`, so it has an answer for each suffix of its symbols.
+    BySuffix(FxHashMap<String, Arc<Parcel>>),
 }
 
 impl Remembered {
@@ -47,9 +54,16 @@ impl Remembered {
         &self,
         heap: &mut Heap,
         request: (Parcel, Datum),
+        lineage: &Lineage,
         answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>,
     ) -> Result<Value> {
-        let known = self.answers().by_request.get(&request).cloned();
+        let known = self.answers().by_request.get(&request).and_then(|known| match known {
+            Known::Everywhere(packed) => Some(packed.clone()),
+            Known::BySuffix(answers) => {
+                lineage.note_use();
+                answers.get(&lineage.suffix()).cloned()
+            }
+        });
         // An answer is unpacked even when it is new, so that what a run allocates does not depend on other runs.
         let packed = match known {
             Some(packed) => packed,
@@ -63,7 +77,13 @@ impl Remembered {
                     *answers = Default::default();
                 }
                 answers.cells += request.0.size() + packed.size();
-                answers.by_request.insert(request, packed.clone());
+                let known = answers.by_request.entry(request).or_insert_with(|| match lineage.is_used() {
+                    true => Known::BySuffix(FxHashMap::default()),
+                    false => Known::Everywhere(packed.clone()),
+                });
+                if let Known::BySuffix(answers) = known {
+                    answers.insert(lineage.suffix(), packed.clone());
+                }
                 packed
             }
         };
@@ -72,9 +92,25 @@ impl Remembered {
 }
 
 impl Service<'_> {
+    /// Does an inner query's `work`. If that makes any symbol, it counts as a `gensym` of the run that asked.
+    pub fn as_child(
+        &self,
+        context: &mut Context,
+        work: impl FnOnce(&mut Context, &Lineage) -> Result<Value>,
+    ) -> Result<Value> {
+        let lineage = self.lineage.child(library::next_gensym(context));
+        let answer = work(context, &lineage)?;
+        if lineage.is_used() {
+            self.lineage.note_use();
+            library::count_gensym(context);
+        }
+        Ok(answer)
+    }
+
     pub fn infer(
         &self,
         context: &mut Context,
+        lineage: &Lineage,
         query: Value,
         argument: Value,
         options: Value,
@@ -90,7 +126,9 @@ impl Service<'_> {
         if !seed.is_nil() || options.best {
             options.seed = fixed.unwrap_or(seed.bits());
             report.is_one_of_many = self.is_in_query();
-            self.with_inner_job(&call, &options, |job| self.or_no_evidence(infer::run(job, &mut report), &mut report))?;
+            self.with_inner_job(&call, lineage, &options, |job| {
+                self.or_no_evidence(infer::run(job, &mut report), &mut report)
+            })?;
             if !self.is_in_query() {
                 self.stage.doubts.note("infer", &report.answer.warnings);
             } else if report.has_values() {
@@ -99,8 +137,8 @@ impl Service<'_> {
             }
             return as_map(&mut context.heap, report, &options);
         }
-        self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), |heap, call| {
-            let sampled = self.with_inner_job(call, &options, |job| {
+        self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), lineage, |heap, call| {
+            let sampled = self.with_inner_job(call, lineage, &options, |job| {
                 self.or_no_evidence(infer::run_unless_sampled(job, &mut report, true), &mut report)
             })?;
             if sampled.is_none() && !report.answer.exact {
@@ -125,16 +163,26 @@ impl Service<'_> {
         }
     }
 
-    pub fn conditional(&self, context: &mut Context, query: Value, argument: Value, options: Value) -> Result<Value> {
+    pub fn conditional(
+        &self,
+        context: &mut Context,
+        lineage: &Lineage,
+        query: Value,
+        argument: Value,
+        options: Value,
+    ) -> Result<Value> {
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
-        self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), |heap, call| {
+        self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), lineage, |heap, call| {
             let (mut report, exact) = (Report::of_tallies(), self.stage.inner_options());
             let mut options = Settings::read(&asked, exact.clone(), true)?.options;
-            if self.with_inner_job(call, &exact, |job| infer::run_unless_sampled(job, &mut report, true))?.is_some() {
+            if self
+                .with_inner_job(call, lineage, &exact, |job| infer::run_unless_sampled(job, &mut report, true))?
+                .is_some()
+            {
                 report = Report::of_tallies();
                 options.seed = random::derive(self.stage.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);
-                self.with_inner_job(call, &options, |job| infer::run(job, &mut report))?;
+                self.with_inner_job(call, lineage, &options, |job| infer::run(job, &mut report))?;
             }
             if !report.answer.exact {
                 self.stage.note_approximation();
@@ -149,6 +197,7 @@ impl Service<'_> {
     pub fn draws(
         &self,
         context: &mut Context,
+        lineage: &Lineage,
         query: Value,
         argument: Value,
         options: Value,
@@ -160,7 +209,7 @@ impl Service<'_> {
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
         let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);
         let (asked_size, mut report) = (size, Report::of_tallies());
-        let draws = self.with_inner_job(&call, &options, |job| {
+        let draws = self.with_inner_job(&call, lineage, &options, |job| {
             loop {
                 let seed = random::derive(fixed.unwrap_or(seed), &[number, size as u64]);
                 match batch(job, size, seed, &mut report) {
@@ -179,7 +228,12 @@ impl Service<'_> {
             self.stage.doubts.note_batch(asked_size, &report.answer.warnings);
         }
         context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
-        let draws: Items = draws.into_iter().map(|draw| context.heap.adopt(&as_anglican(draw))).collect();
+        let suffix = lineage.is_used().then(|| lineage.suffix());
+        let adopt = |(place, draw)| match &suffix {
+            Some(suffix) => context.heap.adopt(&told_apart(&draw, suffix, place)),
+            None => context.heap.adopt(&draw),
+        };
+        let draws: Items = draws.into_iter().map(as_anglican).enumerate().map(adopt).collect();
         Ok(context.heap.list(&draws))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::decisions::Plans;
 use super::doubts::Doubts;
+use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::{FileReader, HostFunction, Setting};
 use crate::answer::Watcher;
@@ -47,6 +48,7 @@ pub struct Stage<'a> {
 pub(super) struct Service<'a> {
     pub stage: &'a Stage<'a>,
     pub depth: usize,
+    pub lineage: &'a Lineage<'a>,
 }
 
 /// Passes on a call to stop, and nothing about the work of an inner query.
@@ -76,7 +78,8 @@ impl<'a> Stage<'a> {
         // The data has its share of the memory.
         let options = &mut options.clone();
         options.limits.max_memory = options.limits.max_memory.saturating_sub(self.constants.bytes());
-        let (server, workers) = (&Service { stage: self, depth: 0 }, &Workers::new(options.threads));
+        let (server, workers) =
+            (&Service { stage: self, depth: 0, lineage: &Lineage::default() }, &Workers::new(options.threads));
         work(&Job {
             code: self.code,
             constants: self.constants,
@@ -129,6 +132,7 @@ impl Service<'_> {
     pub fn with_inner_job<T>(
         &self,
         call: &Parcel,
+        lineage: &Lineage,
         options: &Options,
         work: impl FnOnce(&Job) -> Result<T>,
     ) -> Result<T> {
@@ -136,7 +140,7 @@ impl Service<'_> {
             let fault = Fault::of_kind(FaultKind::Limit, format!("queries and agents nest more than {MAX_DEPTH} deep"));
             return Err(fault.help("check that the recursion among them has an end"));
         }
-        let server = &Service { stage: self.stage, depth: self.depth + 1 };
+        let server = &Service { stage: self.stage, depth: self.depth + 1, lineage };
         let (watcher, workers) = (&Inner(self.stage.setting.watcher), &Workers::new(Some(1)));
         let Stage { code, constants, state, .. } = *self.stage;
         let job = Job { code, constants, server, state, call: Some(call), cut: None, options, watcher, workers };
@@ -157,10 +161,15 @@ impl Server for Service<'_> {
     fn serve(&self, request: Request, context: &mut Context, arguments: &[Value]) -> Result<Value> {
         let shared = self.stage.shared;
         match (request, arguments) {
-            (Request::Infer, &[query, argument, options, seed]) => self.infer(context, query, argument, options, seed),
-            (Request::Conditional, &[query, argument, options]) => self.conditional(context, query, argument, options),
+            (Request::Infer, &[query, argument, options, seed]) => {
+                self.as_child(context, |context, lineage| self.infer(context, lineage, query, argument, options, seed))
+            }
+            (Request::Conditional, &[query, argument, options]) => {
+                self.as_child(context, |context, lineage| self.conditional(context, lineage, query, argument, options))
+            }
             (Request::Draws, &[query, argument, options, seed, number]) => {
-                self.draws(context, query, argument, options, [seed.bits(), number.bits()])
+                let batch = [seed.bits(), number.bits()];
+                self.as_child(context, |context, lineage| self.draws(context, lineage, query, argument, options, batch))
             }
             (Request::Policy(name), _) => self.plan(name, context, arguments),
             (Request::HasEffects, &[function]) => Ok(Value::bool(self.has_effects(function))),
@@ -191,6 +200,11 @@ impl Server for Service<'_> {
 
     fn depth(&self) -> usize {
         self.depth
+    }
+
+    fn gensym_suffix(&self) -> String {
+        self.lineage.note_use();
+        self.lineage.suffix()
     }
 
     fn stream(&self) -> Option<&Stream> {
