@@ -20,6 +20,7 @@ mod fuzzing;
 #[cfg(unix)]
 mod gallery;
 mod layers;
+mod patterns;
 #[cfg(target_os = "linux")]
 mod process;
 mod programs;
