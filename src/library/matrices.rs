@@ -156,9 +156,13 @@ builtins! {
     #[example("(zero-matrix 1 2)" => "[[0.0 0.0]]")]
     Pure "zero-matrix"(cx, rows: Size, columns: Size) { build(&mut cx.heap, rows.0, columns.0, |_, _| 0.0) }
 
-    /// The `n` by `n` matrix with ones on its diagonal.
+    /// The `n` by `n` matrix with ones on its diagonal. Of two arguments the second is the size, since core.matrix takes
+    /// the first for an implementation.
     #[example("(identity-matrix 2)" => "[[1.0 0.0] [0.0 1.0]]")]
-    Pure "identity-matrix"(cx, n: Size) { build(&mut cx.heap, n.0, n.0, |row, column| f64::from(row == column)) }
+    Pure "identity-matrix"(cx, n: Value, size: Option<Size>) {
+        let Size(n) = size.map_or_else(|| Size::read(&mut cx.heap, n, "n").map_err(|fault| fault.argument(0)), Ok)?;
+        build(&mut cx.heap, n, n, |row, column| f64::from(row == column))
+    }
 
     /// The matrix with the vector `v` on its diagonal, and zeros elsewhere.
     #[example("(diagonal-matrix [2 3])" => "[[2.0 0.0] [0.0 3.0]]")]
