@@ -111,6 +111,7 @@ impl Fingerprints {
             Datum::Map(entries) => {
                 self.of_parts(entries, entries.is_shared(), entries.iter().flat_map(|(key, value)| [key, value]))
             }
+            Datum::Opaque(opaque) => Fingerprint { hash: FxBuildHasher.hash_one(value), ..self.of(&opaque.parts) },
             _ => Fingerprint { hash: FxBuildHasher.hash_one(value), holds_double: matches!(value, Datum::Float(_)) },
         }
     }

@@ -24,11 +24,12 @@ pub struct Prediction {
     pub summary: Summary,
 }
 
-/// One part of a prediction whose values are vectors or maps. It dereferences to its [`Summary`].
+/// One part of a prediction whose values are vectors, maps or distributions. It dereferences to its [`Summary`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Element {
-    /// The position or key. Values of mixed kinds are parted under the symbols `number`, `vector`, `map` and `other`.
+    /// The position or key. Values of mixed kinds are parted under the symbols `number`, `vector`, `map`,
+    /// `distribution` and `other`.
     pub key: Datum,
     /// The probability that the whole has this part.
     pub mass: f64,

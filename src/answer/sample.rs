@@ -9,7 +9,8 @@ use super::prediction::{Element, Summary};
 use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::tally::Values;
-use crate::datum::Datum;
+use crate::datum::{Datum, Opaque};
+use crate::dist::DECLARATIONS;
 use crate::math::{FAINT, exp};
 use crate::random::derive;
 
@@ -135,6 +136,9 @@ impl Sample {
             match value {
                 _ if mixed => add(0, &Datum::symbol(kind(value)), value),
                 Datum::Map(pairs) => pairs.iter().enumerate().for_each(|(at, (key, part))| add(at, key, part)),
+                Datum::Opaque(opaque) => {
+                    parameters(opaque).iter().enumerate().for_each(|(at, (key, part))| add(at, key, part));
+                }
                 Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
                     items.iter().enumerate().for_each(|(at, item)| add(at, &Datum::Int(at as i64), item));
                 }
@@ -247,17 +251,35 @@ fn kind(value: &Datum) -> &'static str {
         Datum::Int(_) | Datum::Float(_) | Datum::Rational(_) => "number",
         Datum::List(_) | Datum::Vector(_) | Datum::Set(_) => "vector",
         Datum::Map(_) => "map",
+        Datum::Opaque(opaque) if !matches!(opaque.parts, Datum::Nil) => "distribution",
         _ => "other",
     }
 }
 
-/// Whether the values are all vectors or all maps, with nothing but numbers and booleans inside.
+/// The parameters of a distribution or a process, each under the keyword by which a program reads it.
+fn parameters(value: &Opaque) -> Vec<(Datum, Datum)> {
+    match (&value.parts, value.parts.as_slice()) {
+        (Datum::Map(fields), _) => fields.to_vec(),
+        (_, Some([Datum::Symbol(name), arguments @ ..])) => {
+            let declared = DECLARATIONS.iter().find(|declared| declared.name == name.name());
+            let names = declared.into_iter().flat_map(|declared| declared.parameters);
+            names.map(|name| Datum::keyword(name)).zip(arguments.iter().cloned()).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Whether the values are all vectors, all maps or all distributions, with nothing but numbers and booleans inside.
 fn hold_numbers(rows: &Probabilities) -> bool {
     fn numbers_only(value: &Datum, depth: usize) -> bool {
         match value {
             _ if depth > DEEPEST_ELEMENT => false,
             Datum::List(items) | Datum::Vector(items) => items.iter().all(|item| numbers_only(item, depth + 1)),
             Datum::Map(pairs) => pairs.iter().all(|pair| numbers_only(&pair.1, depth + 1)),
+            Datum::Opaque(opaque) => {
+                let parameters = parameters(opaque);
+                !parameters.is_empty() && parameters.iter().all(|pair| numbers_only(&pair.1, depth + 1))
+            }
             _ => depth > 0 && number(value).is_some(),
         }
     }

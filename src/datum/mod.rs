@@ -59,6 +59,8 @@ pub enum Datum {
 pub struct Opaque {
     pub(crate) text: String,
     pub(crate) words: Box<[u64]>,
+    /// The call that made a built-in distribution, as a list; or the map of fields of a `defdist` or `defproc`. Else nil.
+    pub(crate) parts: Datum,
 }
 
 impl Datum {

@@ -61,12 +61,32 @@ impl Exporter {
             Some(datum) => datum,
             None => {
                 let words = heap.pack_whole(value).cells.iter().flat_map(|cell| [cell.0, cell.1]).collect();
-                Datum::Opaque(Arc::new(Opaque { text: heap.describe(value), words }))
+                let parts = stacker::maybe_grow(64 << 10, 1 << 20, || self.parts_of_opaque(heap, value, depth + 1));
+                Datum::Opaque(Arc::new(Opaque { text: heap.describe(value), words, parts: parts.unwrap_or_default() }))
             }
         };
         self.is_in_row = was_in_row;
         self.known.insert(value.identity(), (datum.clone(), self.parts - before));
         Ok(datum)
+    }
+
+    /// What a summary can take apart, if it can be exported.
+    fn parts_of_opaque(&mut self, heap: &Heap, value: Value, depth: usize) -> Option<Datum> {
+        let counted = self.parts;
+        let parts = match value.tag() {
+            Tag::Dist => {
+                let call = heap.cells(value).iter().take_while(|cell| !cell.is(Tag::Raw));
+                call.map(|&cell| self.part(heap, cell, depth).ok()).collect::<Option<_>>().map(Datum::List)
+            }
+            Tag::Record => match *heap.cells(value) {
+                [_, _, fields, methods] if methods.entry_count() > 0 => self.part(heap, fields, depth).ok(),
+                _ => None,
+            },
+            _ => None,
+        };
+        // They are never printed.
+        self.parts = counted;
+        parts
     }
 }
 
@@ -139,7 +159,7 @@ impl Heap<'_> {
 
     fn sketch(&self, value: Value, depth: usize) -> Datum {
         const ENTRIES: usize = 8;
-        let words = |text: String| Datum::Opaque(Arc::new(Opaque { text, words: Box::default() }));
+        let words = |text: String| Datum::Opaque(Arc::new(Opaque { text, words: Box::default(), parts: Datum::Nil }));
         if let Some(datum) = value.as_datum() {
             return datum;
         }
