@@ -24,10 +24,8 @@ impl Session {
             Err(fault) => return vec![fault],
         };
         let mut faults = Vec::new();
-        let in_model = program.needed_by_model();
-        for time in 0..program.steps.len() {
-            let is_ambiguous =
-                in_model[time] && program.may_not_sample(time, Origin::File) && program.calls_sample(time);
+        for (time, is_in_model) in program.needed_by_model().into_iter().enumerate() {
+            let is_ambiguous = is_in_model && program.may_not_sample(time, Origin::File) && program.calls_sample(time);
             let ambiguous = is_ambiguous.then(|| ambiguous_def(&program.steps[time]));
             let found = self.faults(&program, time).chain(self.miscounts(&program, time)).chain(ambiguous);
             let mut found: Vec<_> = found.take(MOST_FAULTS + 1).collect();
