@@ -51,7 +51,7 @@ impl Heap<'_> {
 
     fn check_cell_against(&self, cell: Value, other: Value) -> Result<()> {
         if !cell.may_clash_with(other) {
-            return Ok(());
+            return self.check_numeral(cell, other);
         }
         if !other.is(Tag::Keyword) {
             return Err(self.not_a_test(cell));
@@ -59,6 +59,23 @@ impl Heap<'_> {
         let (file, column) = cell.source();
         let Some(fault) = self.text_for_keyword(cell, other) else { return Ok(()) };
         Err(fault.note(format!("the text is from {}", column.subject(file)), &file.header))
+    }
+
+    /// Fails if `cell` is a file's text that spells the number or the boolean `other`, as a label may.
+    fn check_numeral(&self, cell: Value, other: Value) -> Result<()> {
+        let is_comparable = cell.is_marked() && (other.is_number() || other.is(Tag::Bool));
+        let Some(text) = is_comparable.then(|| self.text(cell)).flatten() else { return Ok(()) };
+        let is_spelt = match self.number(other) {
+            Some(number) => text.trim().parse() == Ok(number),
+            None => text.to_lowercase().parse() == Ok(other.is_truthy()),
+        };
+        if !is_spelt {
+            return Ok(());
+        }
+        let (file, column) = cell.source();
+        Err(Fault::new(format!("the string {} never equals {}", self.describe(cell), self.describe(other)))
+            .note(format!("{} is text", column.subject(file)), &file.header)
+            .help("compare it with a string, or convert it with `parse-long` or `parse-double`"))
     }
 
     /// The fault of comparing a string with a keyword of much the same name.

@@ -197,3 +197,13 @@ fn a_row_of_one_column_knows_its_file_after_it_grows() {
     let checks = "(let [row (first rows)] [(= row {:y 1}) (#{{:y 1}} row) (keys (assoc row :a 1))])";
     assert_eq!(eval("t", "y\n1\n", checks).unwrap(), "[true {:y 1} (:y :a)]");
 }
+
+#[test]
+fn a_label_is_not_silently_unequal_to_the_number_that_it_spells() {
+    let text = "result\nX\n1\nX\nTRUE\n";
+    for (other, shown) in [("1", "\"1\""), ("true", "\"TRUE\"")] {
+        let fault = eval("t", text, &format!("(mapv #(= {other} (:result %)) rows)")).unwrap_err();
+        assert_eq!(fault, format!("t:1:1: the string {shown} never equals {other}"));
+    }
+    assert_eq!(eval("t", text, "(mapv #(= \"1\" (:result %)) rows)").unwrap(), "[false true false false]");
+}
