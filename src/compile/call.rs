@@ -192,6 +192,10 @@ impl Emitter<'_, '_> {
             Intrinsic::Value(kind) => self.value(kind, &operands, origin),
             Intrinsic::Effect(kind) => self.effect(kind, &operands, origin),
             Intrinsic::Identity => arguments.swap_remove(0),
+            Intrinsic::AnyOrder => match arguments.as_slice() {
+                [items, function] if !self.ignores_order(function) => items.clone(),
+                _ => self.in_any_order(arguments.swap_remove(0), origin),
+            },
             Intrinsic::False => self.constant(Value::FALSE),
             Intrinsic::Gather => self.gather(arguments, origin),
             Intrinsic::Observe => self.observe(&arguments, origin),
@@ -260,6 +264,8 @@ enum Intrinsic {
     Apply,
     Gather,
     Identity,
+    /// Takes items whose order means nothing, or means nothing to the function that follows them.
+    AnyOrder,
     False,
 }
 
@@ -277,6 +283,7 @@ impl Intrinsic {
             "%predict" => Intrinsic::Predict,
             "%catch" => Intrinsic::Catch,
             "%apply" => Intrinsic::Apply,
+            "%any-order" => Intrinsic::AnyOrder,
             "%gather" => Intrinsic::Gather,
             "%realize" if !lazy => Intrinsic::Identity,
             "%endless?" if !lazy => Intrinsic::False,

@@ -34,6 +34,11 @@ pub enum Shape {
     Negation(Known),
     /// The value of this key in some map.
     Entry(Known),
+    /// What the built-in with this number lists of a map.
+    Listing {
+        builtin: usize,
+        map: Known,
+    },
     /// A list or vector of the items that a loop made, in their order or last first.
     Made(Maker),
     MadeBackward(Maker),

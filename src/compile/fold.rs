@@ -6,7 +6,7 @@ use super::call::slots;
 use super::emit::{Emitter, Known, Shape};
 use super::instruction::{Kind, Origin, Slot};
 use crate::fault::{Fault, Result};
-use crate::library::{self, Builtin, Context, Purity, Request, RunState, Server};
+use crate::library::{self, Builtin, Context, Order, Purity, Request, RunState, Server};
 use crate::value::{FLAT, Heap, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
@@ -15,7 +15,7 @@ const FOLDING_MEMORY: usize = 128 << 20;
 const GET: &str = "get";
 
 impl Emitter<'_, '_> {
-    pub fn builtin(&mut self, number: usize, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
+    pub fn builtin(&mut self, number: usize, mut arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
         let builtin = library::registry()[number];
         if !builtin.accepts(arguments.len()) {
             let callee = self.constant(Value::builtin(crate::datum::Symbol::new(builtin.name), number));
@@ -29,14 +29,35 @@ impl Emitter<'_, '_> {
         if builtin.name == GET && arguments[2..].iter().all(|default| default.slot == Slot::NIL) {
             return self.look_up(number, &arguments, origin);
         }
+        if let (Order::Ignores, [items]) = (builtin.order, arguments.as_mut_slice()) {
+            *items = self.in_any_order(items.clone(), origin);
+        }
         let value = self.value(Kind::Builtin(number), &slots(&arguments), origin);
         let [argument] = arguments.as_slice() else { return value };
+        if builtin.order == Order::Lists {
+            return value.shaped(Shape::Listing { builtin: number, map: argument.clone() });
+        }
         match (builtin.name, argument.shape.as_deref()) {
             ("not", _) => value.shaped(Shape::Negation(argument.clone())),
             ("%reversed" | "%reversed-vector", Some(Shape::MadeBackward(maker)))
             | ("vec", Some(Shape::Made(maker))) => value.shaped(Shape::Made(maker.clone())),
             _ => value,
         }
+    }
+
+    /// `items`, for a use that their order is nothing to. A listing then needs no run that keeps the orders of maps.
+    pub fn in_any_order(&mut self, items: Known, origin: &Arc<Origin>) -> Known {
+        let shape = items.shape.as_deref().filter(|_| !self.compilation.recipe.keeps_order);
+        let Some(Shape::Listing { builtin, map }) = shape else { return items };
+        self.effect(Kind::Discard, &[items.slot], origin);
+        let listable = self.builtin_named("%listable", vec![map.clone()], origin);
+        self.value(Kind::Builtin(*builtin), &[listable.slot], origin)
+    }
+
+    /// Whether `function` is a built-in that the order of its arguments is nothing to.
+    pub fn ignores_order(&self, function: &Known) -> bool {
+        let builtin = self.constant_of(function).filter(|function| function.is(Tag::Builtin));
+        builtin.is_some_and(|builtin| library::registry()[builtin.extra()].order == Order::Ignores)
     }
 
     pub fn is_get(&self, callee: &Known) -> bool {

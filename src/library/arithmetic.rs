@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use num_rational::BigRational;
 use num_traits::{Signed, Zero};
 
-use super::{Context, Cost, Expansion, ZeroDivisor, builtins};
+use super::{Context, Cost, Expansion, Order, ZeroDivisor, builtins};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::{Primitive, primitive};
 use crate::value::{Heap, Value};
@@ -249,7 +249,11 @@ macro_rules! comparison {
 builtins! {
     /// The sum. One double among the numbers makes it a double, and an integer past 64 bits is an error.
     #[example("(+ 1 2 1/2)" => "7/2")]
-    Pure "+"(cx, numbers: &[Value]) [cost: Cost::Small, expansion: Expansion::binary(&ADD, None, ZeroDivisor::Never)] {
+    Pure "+"(cx, numbers: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::binary(&ADD, None, ZeroDivisor::Never),
+        order: Order::Ignores
+    ] {
         Add.fold(cx, 0, numbers, Overflow::Fails)
     }
 
@@ -266,7 +270,8 @@ builtins! {
     #[example("(* 2 3 0.5)" => "3.0")]
     Pure "*"(cx, numbers: &[Value]) [
         cost: Cost::Small,
-        expansion: Expansion::binary(&MULTIPLY, None, ZeroDivisor::Never)
+        expansion: Expansion::binary(&MULTIPLY, None, ZeroDivisor::Never),
+        order: Order::Ignores
     ] {
         Multiply.fold(cx, 1, numbers, Overflow::Fails)
     }
@@ -390,13 +395,21 @@ builtins! {
 
     /// The greatest of the numbers, unconverted.
     #[example("(max 3 2.5)" => "3")]
-    Pure "max"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Extreme(&GREATER)] {
+    Pure "max"(cx, x: Value, more: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::Extreme(&GREATER),
+        order: Order::Ignores
+    ] {
         extreme(&cx.heap, x, more, Ordering::Greater)
     }
 
     /// The least of the numbers, unconverted.
     #[example("(min 1/2 0.75)" => "1/2")]
-    Pure "min"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Extreme(&LESSER)] {
+    Pure "min"(cx, x: Value, more: &[Value]) [
+        cost: Cost::Small,
+        expansion: Expansion::Extreme(&LESSER),
+        order: Order::Ignores
+    ] {
         extreme(&cx.heap, x, more, Ordering::Less)
     }
 

@@ -3,7 +3,7 @@
 use super::collections::{conj, extend_table};
 use super::gather::{Scratch, Whole, forced};
 use super::sequences::{letter_at, out_of_range};
-use super::{Context, Cost, Record, Strictness, builtins, inspects};
+use super::{Context, Cost, Order, Record, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -237,11 +237,11 @@ builtins! {
 
     /// The keys of a map, in the order in which they were written or added, or nil if there are none.
     #[example("(keys {:b 1 :a 2})" => "(:b :a)")]
-    Pure "keys"(cx, map: Value) [inspects: inspects::SURFACES] { column(&mut cx.heap, map, 0) }
+    Pure "keys"(cx, map: Value) [inspects: inspects::SURFACES, order: Order::Lists] { column(&mut cx.heap, map, 0) }
 
     /// The values of a map, in the order of `keys`, or nil if there are none.
     #[example("(vals {:a 1 :b 2})" => "(1 2)")]
-    Pure "vals"(cx, map: Value) [inspects: inspects::SURFACES] { column(&mut cx.heap, map, 1) }
+    Pure "vals"(cx, map: Value) [inspects: inspects::SURFACES, order: Order::Lists] { column(&mut cx.heap, map, 1) }
 
     /// The key of a map's entry.
     #[example("(key (first {:a 1}))" => ":a")]
@@ -270,6 +270,9 @@ builtins! {
         }
         extend_table(cx, Value::EMPTY_MAP, &cells)
     }
+
+    /// `x`, but that a map which has lost its order lists its entries sorted.
+    Total "%listable"(cx, x: Value) [inspects: inspects::SURFACES] { Ok(cx.heap.listable(x)) }
 
     /// Calls a keyword, symbol, map, set or vector.
     Pure "%invoke"(cx, callee: Value, arguments: &[Value]) [cost: Cost::Small, inspects: inspects_callee] {

@@ -2,7 +2,7 @@
 
 use super::gather::{Scratch, Whole, all_forced, forced};
 use super::reshaping::interleave;
-use super::{Context, Cost, Strictness, builtins, inspects};
+use super::{Context, Cost, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -166,7 +166,7 @@ builtins! {
 
     /// A set of the items of `coll`. Every set lists its members in sorted order.
     #[example("(set [2 1 2])" => "#{1 2}")]
-    Pure "set"(cx, coll: Value) {
+    Pure "set"(cx, coll: Value) [order: Order::Ignores] {
         if coll.is_set() {
             return Ok(coll);
         }

@@ -24,6 +24,7 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         parameters: parameters.split_at(declaration.parameters.len()).0,
         doc: declaration.doc,
         examples: declaration.examples,
+        order: super::Order::MayMatter,
         purity: Purity::Pure,
         cost: Cost::Small,
         inspects: inspects::EVERYTHING,

@@ -2,7 +2,7 @@
 //! entry.
 
 use super::Context;
-use super::properties::{Cost, Expansion, Inspects, Purity, inspects};
+use super::properties::{Cost, Expansion, Inspects, Order, Purity, inspects};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
 
@@ -18,6 +18,7 @@ pub struct Builtin {
     pub cost: Cost,
     pub inspects: Inspects,
     pub expansion: Expansion,
+    pub order: Order,
     /// The caller has checked the number of arguments.
     pub run: fn(&mut Context, &[Value]) -> Result<Value>,
 }
@@ -41,6 +42,7 @@ impl Builtin {
         cost: Cost::Unbounded,
         inspects: inspects::EVERYTHING,
         expansion: Expansion::Opaque,
+        order: Order::MayMatter,
         run: |_, _| Ok(Value::NIL),
     };
 

@@ -47,7 +47,7 @@ pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Takes};
-pub use properties::{Cost, Expansion, Purity, Strictness, ZeroDivisor, inspects};
+pub use properties::{Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
 pub use state::{reachable_cells, with_empty_tables};

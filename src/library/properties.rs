@@ -25,6 +25,16 @@ pub enum Cost {
     Unbounded,
 }
 
+/// What a built-in has to do with the order of a map's entries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    MayMatter,
+    /// It makes a sequence of one map's keys or values.
+    Lists,
+    /// But for rounding, its result is the same for any order of its items, or of its arguments.
+    Ignores,
+}
+
 /// How much of an argument a built-in inspects. The rest it only moves about, so that part may be symbolic.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {

@@ -3,7 +3,7 @@
 use super::arithmetic::{add, compare_numbers};
 use super::gather::{Count, Scratch, Sequence, Whole, unless_empty};
 use super::numbers::truncated;
-use super::{Context, Cost, Strictness, builtins, inspects};
+use super::{Context, Cost, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -154,7 +154,7 @@ builtins! {
 
     /// The number of items.
     #[example("(count {:a 1})" => "1")]
-    Pure "count"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "count"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES, order: Order::Ignores] {
         count(cx, coll).map(|count| Value::int(count as i64))
     }
 

@@ -2,7 +2,7 @@
 
 use super::array::{Array, room_for};
 use super::gather::forced;
-use super::{Argument, Context, builtins};
+use super::{Argument, Context, Order, builtins};
 use crate::dist::{self, Family, Outcome};
 use crate::fault::{Fault, Result};
 use crate::math::{exp, ln, log_sum_exp};
@@ -177,7 +177,7 @@ builtins! {
     /// The mean of a distribution or of a sequence. Vectors are averaged by element, and true counts as 1.
     #[example("(mean [1 2 6])" => "3.0")]
     #[example("(mean (categorical {0 3, 4 1}))" => "1.0")]
-    Pure "mean"(cx, xs: Value) {
+    Pure "mean"(cx, xs: Value) [order: Order::Ignores] {
         let heap = &mut cx.heap;
         if let Some(mean) = dist::family(xs).and_then(|family| family.mean(heap, xs)) {
             return Ok(mean);

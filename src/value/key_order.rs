@@ -111,6 +111,11 @@ impl Heap<'_> {
         self.as_sorted(map)
     }
 
+    /// `value`, but that a map with no order becomes a sorted one.
+    pub fn listable(&mut self, value: Value) -> Value {
+        if value.is_map() && !value.has_trailer() { self.as_sorted(value) } else { value }
+    }
+
     /// `map` as a sorted one, which can be listed whether or not its order was kept.
     pub fn as_sorted(&mut self, map: Value) -> Value {
         self.with_trailer(map, Some(Value::NIL))

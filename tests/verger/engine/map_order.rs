@@ -141,6 +141,34 @@ fn equal_maps_in_different_orders_are_one_state() {
 }
 
 #[test]
+fn a_use_that_ignores_the_order_keeps_no_runs_apart() {
+    for (result, mean) in [
+        ("(reduce + (vals counts))", 5.0),
+        ("(reduce + 1 (vals counts))", 6.0),
+        ("(apply + (vals counts))", 5.0),
+        ("(sum (vals counts))", 5.0),
+        ("(count (keys counts))", 3.0 * (1.0 - (2.0_f64 / 3.0).powi(5))),
+        ("(contains? (set (keys counts)) 0)", 1.0 - (2.0_f64 / 3.0).powi(5)),
+        ("(= 0 (first (sort (keys counts))))", 1.0 - (2.0_f64 / 3.0).powi(5)),
+        ("(sample (categorical counts))", 1.0),
+    ] {
+        let model = compile(&format!(
+            "(defquery tally []
+               (loop [turn 0, counts {{}}]
+                 (if (= turn 5)
+                   {result}
+                   (let [counts (update counts (sample (uniform-discrete 0 3)) (fnil inc 0))]
+                     (observe (flip 0.5) true)
+                     (recur (inc turn) counts)))))"
+        ));
+        let answer = infer(&model, &on(Backend::Marginal));
+        // Five draws fall among three keys in 21 ways.
+        assert_eq!((answer.exact, answer.effort.peak_states), (true, Some(21)), "{result}");
+        assert!((answer.predictions[0].mean.unwrap() - mean).abs() < 1e-12, "{result}");
+    }
+}
+
+#[test]
 fn a_listing_still_tells_them_apart() {
     let models = [
         two_spellings("1", "(= :a (ffirst (get-in state [:in 0])))"),
