@@ -67,7 +67,7 @@ impl Heap<'_> {
 
     /// Whether `map` knows the order of its keys, and so has to be told that of any that are added.
     pub fn has_written_order(&self, map: Value) -> bool {
-        self.written_keys(map).is_some()
+        self.written_keys(map).is_some() || map.file_of_lone_entry().is_some()
     }
 
     pub fn is_sorted_map(&self, map: Value) -> bool {

@@ -222,12 +222,20 @@ impl Heap<'_> {
     /// A map with `value` for `key`. It keeps up the order that it has, but only [`Heap::map_assoc`] starts one.
     #[inline]
     pub fn map_insert(&mut self, map: Value, key: Value, value: Value) -> Value {
-        if map.is(Tag::Map)
-            && let Some(found) = self.cells(map).as_chunks::<2>().0.iter().position(|entry| entry[0].same(key))
-            && key.is_atom()
-        {
-            return self.with_cell(map, 2 * found + 1, value);
+        self.with_value_replaced(map, key, value).unwrap_or_else(|| self.insert_any(map, key, value))
+    }
+
+    /// The common case of an insertion: a flat map has this very atom as a key.
+    #[inline(always)]
+    fn with_value_replaced(&mut self, map: Value, key: Value, value: Value) -> Option<Value> {
+        if !map.is(Tag::Map) || !key.is_atom() {
+            return None;
         }
+        let found = self.cells(map).as_chunks::<2>().0.iter().position(|entry| entry[0].same(key))?;
+        Some(self.with_cell(map, 2 * found + 1, value))
+    }
+
+    fn insert_any(&mut self, map: Value, key: Value, value: Value) -> Value {
         let changed = self.insert(map, &[key, value], None, 0);
         if map.has_trailer() && changed.entry_count() > map.entry_count() {
             self.note_added(changed, key)

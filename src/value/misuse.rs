@@ -42,7 +42,7 @@ impl Heap<'_> {
     /// Fails if two values that are not `=` differ only for how a file has spelt one of them.
     #[inline]
     pub fn check_unequal(&self, a: Value, b: Value) -> Result<()> {
-        if !a.is_marked() && !b.is_marked() {
+        if a.tag() == b.tag() || !a.is_marked() && !b.is_marked() {
             return Ok(());
         }
         self.check_cell_against(a, b)?;

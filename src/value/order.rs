@@ -70,9 +70,13 @@ impl Heap<'_> {
 
     fn equal_parts(&self, a: Value, b: Value) -> bool {
         if a.is_atom() && b.is_atom() {
-            return a.unmarked().same(b.unmarked());
+            return a.bits == b.bits && a.unmarked().same(b.unmarked());
         }
-        if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set | Tag::Str) {
+        if a.is(Tag::Str) && b.is(Tag::Str) {
+            // The first word is the length.
+            return self.cells(a).iter().zip(self.cells(b)).all(|(x, y)| x.bits == y.bits);
+        }
+        if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set) {
             // Flat values of one kind are equal cell by cell, and most differ in an atom.
             let (ours, theirs) = (self.contents(a), self.contents(b));
             let pairs = || ours.iter().zip(theirs);

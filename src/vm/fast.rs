@@ -286,18 +286,22 @@ fn equal(a: Value, b: Value) -> Option<bool> {
     (a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced)).then(|| a.same(b))
 }
 
-/// `=`, where a value from a file meets an integer or nil.
-#[inline(always)]
+/// `=`, where a value from a file meets an integer, nil or the same text.
+#[inline(never)]
 fn equal_cells(a: Value, b: Value) -> Option<bool> {
     match (a.as_whole(), b.as_whole()) {
         (Some(a), Some(b)) => Some(a == b),
+        _ if a.is(Tag::Str) && a.unmarked().same(b.unmarked()) => Some(true),
         _ => (a.is_nil() || b.is_nil()).then_some(false),
     }
 }
 
 /// What a look-up gives where no key of a flat map is the same as its atom, unless a file may be the cause of that.
-#[inline(always)]
+#[inline(never)]
 fn missed(heap: &Heap, map: Value, key: Value, default: Value) -> Option<Value> {
+    if key.is_marked() {
+        return heap.lookup_same(map, key.unmarked()).or_else(|| heap.lookup(map, key));
+    }
     if heap.may_miss_wrongly(map, key) { heap.lookup(map, key) } else { Some(default) }
 }
 

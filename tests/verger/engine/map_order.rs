@@ -118,6 +118,19 @@ fn a_file_gives_its_columns_in_order() {
     }
 }
 
+#[test]
+fn a_row_takes_new_entries_in_their_order() {
+    for (text, wanted) in [("y\n1\n", "[:y :z :a :m]"), ("y,x\n1,2\n", "[:y :x :z :a :m]")] {
+        let mut session = Session::new(Options::default());
+        session.bind_data("rows", Data::parse(&Source::new("rows", text), Format::Table).unwrap()).unwrap();
+        let query = format!(
+            "(defquery q [rows] (= {wanted} (keys (merge (first rows) {{:z (sample (flip 0.5)), :a 1, :m 2}}))))"
+        );
+        let model = session.compile(&Source::new("model.ppl", query), None).unwrap();
+        assert_eq!(infer(&model, &on(Backend::Marginal)).predictions[0].mean, Some(1.0), "{text}");
+    }
+}
+
 /// The state is one of two equal maps, written in different orders.
 fn two_spellings(value: &str, result: &str) -> String {
     format!(
