@@ -18,7 +18,7 @@ pub use convergence::ChainFit;
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};
-pub(crate) use warnings::chain_warnings;
+pub(crate) use warnings::{chain_warnings, nan_warning};
 
 use crate::datum::{Datum, Symbol};
 use crate::options::Backend;

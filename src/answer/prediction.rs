@@ -47,6 +47,8 @@ pub struct Summary {
     pub mean: Option<f64>,
     /// Their standard deviation.
     pub sd: Option<f64>,
+    /// The probability of NaN, among numbers. Any makes the mean NaN, but the quantiles are of the other values.
+    pub nan_share: f64,
     /// The parts of vectors and maps of numbers, and of any values that have no `distribution`.
     pub elements: Vec<Element>,
     /// The effective sample size of a sampled answer; for chains, that of the bulk.
@@ -115,26 +117,27 @@ impl Summary {
         rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| row.0)
     }
 
-    /// The least number with at least `share` of the probability at or below it.
+    /// The least number with at least `share` of the probability at or below it, given that the value is not NaN.
     ///
     /// Without a distribution it is exact at each multiple of 0.005, and interpolated between them.
     pub fn quantile(&self, share: f64) -> Option<f64> {
         if let Some(grid) = &self.grid {
             return Some(grid.quantile(share));
         }
-        let rows = self.numbers()?;
+        let rows = self.numbers()?.iter().filter(|row| !number(row.0).is_some_and(f64::is_nan));
+        let whole = if self.nan_share > 0.0 { rows.clone().map(|row| row.1).sum() } else { 1.0 };
         let mut below = 0.0;
-        let reached = rows.iter().find(|row| {
+        let reached = rows.clone().find(|row| {
             below += row.1;
-            below >= share - 1e-12
+            below >= (share - 1e-12) * whole
         });
-        number(reached.or(rows.iter().next_back())?.0)
+        reached.or(rows.clone().next_back()).map_or(Some(f64::NAN), |row| number(row.0))
     }
 
     /// The probability of a number no greater than `limit`. Without a distribution it is within 0.005.
     pub fn cumulative(&self, limit: f64) -> Option<f64> {
         if let Some(grid) = &self.grid {
-            return Some(grid.cumulative(limit));
+            return Some((1.0 - self.nan_share) * grid.cumulative(limit));
         }
         let within = self.numbers()?.iter().take_while(|row| number(row.0).is_some_and(|value| value <= limit));
         Some(within.fold(0.0, |total, row| total + row.1))

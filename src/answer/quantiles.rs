@@ -7,7 +7,7 @@ use crate::datum::Datum;
 
 const STEPS: usize = 200;
 
-/// The quantiles at 0, 1/200, ... 1. NaN counts as the greatest number.
+/// The quantiles at 0, 1/200, ... 1.
 #[derive(Clone, Debug)]
 pub(super) struct Grid(Box<[f64]>);
 

@@ -204,8 +204,17 @@ fn describe(distribution: Option<Probabilities>, values: &[(Datum, f64)]) -> Sum
         }
     }
     .unzip();
-    let grid = (distribution.is_none() && mean.is_some()).then(|| Grid::of(values));
-    Summary { distribution, mean, sd, grid, ..Summary::default() }
+    let is_nan = |value: &Datum| matches!(value, Datum::Float(number) if number.is_nan());
+    let nan_share = match &distribution {
+        _ if !mean.is_some_and(f64::is_nan) => 0.0,
+        Some(rows) => rows.iter().filter(|row| is_nan(row.0)).fold(0.0, |share, row| share + row.1),
+        None => values.iter().filter(|row| is_nan(&row.0)).fold(0.0, |weight, row| weight + row.1) / total(values),
+    };
+    let grid = (distribution.is_none() && mean.is_some()).then(|| match nan_share {
+        0.0 => Grid::of(values),
+        _ => Grid::of(&values.iter().filter(|row| !is_nan(&row.0)).cloned().collect::<Vec<_>>()),
+    });
+    Summary { distribution, mean, sd, nan_share, grid, ..Summary::default() }
 }
 
 /// The mean and standard deviation of values with their probabilities, if they are all numbers or all booleans.

@@ -173,6 +173,7 @@ fn quantiles_are_those_of_a_full_sort() {
         let mut values: Vec<(Datum, f64)> = (0..5000).map(|_| (shape(uniform()).into(), uniform())).collect();
         let prediction = sampled(values.clone());
         assert!(prediction.distribution.is_none());
+        values.retain(|row| !row.0.as_f64().unwrap().is_nan());
         values.sort_by(|a, b| a.0.cmp(&b.0));
         let whole: f64 = values.iter().map(|row| row.1).sum();
         for share in (0..=200).map(|step| f64::from(step) / 200.0) {

@@ -1,10 +1,33 @@
-//! Says in plain words why some chains cannot be trusted, and what to try.
+//! Says in plain words why an answer cannot be trusted, and what to try.
 
 use super::convergence::ChainFit;
-use super::prediction::Prediction;
+use super::prediction::{Prediction, Summary};
 use crate::datum::Datum;
 
 const OTHER_BACKENDS: &str = "`verger compare` shows whether another --backend, such as smc or marginal, does better";
+
+/// Names the prediction that is most often NaN, if any ever is.
+pub(crate) fn nan_warning(predictions: &[Prediction]) -> Option<String> {
+    fn greatest_share(summary: &Summary) -> f64 {
+        summary.elements.iter().map(|element| element.mass * greatest_share(element)).fold(summary.nan_share, f64::max)
+    }
+    let affected: Vec<&Prediction> = predictions.iter().filter(|prediction| greatest_share(prediction) > 0.0).collect();
+    let worst = affected.iter().min_by(|a, b| greatest_share(b).total_cmp(&greatest_share(a)))?;
+    let percent = 100.0 * greatest_share(worst);
+    let percent = if percent < 0.1 { format!("{percent:.1e}") } else { format!("{percent:.1}") };
+    let part = if worst.nan_share > 0.0 { "" } else { "a part of " };
+    let others =
+        if affected.len() > 1 { format!(", and {} can be too", others(affected.len() - 1)) } else { String::new() };
+    Some(format!(
+        "{part}`{}` is NaN with probability {percent}%{others}; the quantiles leave NaN out. Look for the root or log of \
+         a negative number, or for 0.0 / 0.0",
+        worst.name()
+    ))
+}
+
+fn others(count: usize) -> String {
+    format!("{count} other prediction{}", if count == 1 { "" } else { "s" })
+}
 
 /// At most one warning of each kind, which names the prediction that is worst.
 pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<String> {
@@ -15,8 +38,7 @@ pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<S
         let (prediction, fit) = failing.iter().rev().max_by(|a, b| badness(a.1).total_cmp(&badness(b.1)))?;
         let others = match failing.len() - 1 {
             0 => String::new(),
-            1 => " and 1 other prediction".to_owned(),
-            count => format!(" and {count} other predictions"),
+            count => format!(" and {}", others(count)),
         };
         Some((format!("`{}`{others}", prediction.name()), *fit))
     };

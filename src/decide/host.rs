@@ -7,9 +7,7 @@ use super::planner::Planner;
 use super::policy::{Cursor, Plan, Rule};
 use super::settings::Planning;
 use crate::datum::{Datum, symbol};
-use crate::dist::arrays::{read_matrix, read_vector, vector_value};
 use crate::fault::{Fault, FaultKind, Result};
-use crate::math::standard_normal;
 use crate::random::{self, Rng};
 use crate::value::{Heap, Store, Value};
 
@@ -142,13 +140,7 @@ impl Policy {
     }
 }
 
-/// Draws from a distribution, or from a normal one that is given by its mean and its axes.
 fn draw_from(heap: &mut Heap, dist: Value, rng: &mut Rng) -> Result<Value> {
-    if let Some(family) = crate::dist::family(dist) {
-        return Ok(family.draw(heap, dist, rng));
-    }
-    let parts = heap.items(dist)?;
-    let (mean, axes) = (read_vector(heap, parts[0])?, read_matrix(heap, parts[1])?);
-    let point = axes.row_iter().fold(mean, |point, axis| point + axis.transpose() * standard_normal(rng));
-    Ok(vector_value(heap, &point))
+    let family = crate::dist::family(dist).ok_or_else(|| heap.wrong("a built-in distribution", dist))?;
+    Ok(family.draw(heap, dist, rng))
 }

@@ -137,12 +137,11 @@ impl Policy {
                 let cursor = plan.advance(heap, cursor, arguments[0], arguments[1])?;
                 return Ok(Policy { cursor, ..*self }.value(heap));
             }
-            "%seen-dist" => return plan.seen_dist(heap, cursor),
+            "seen-dist" => return plan.seen_dist(heap, cursor),
             "%can-end?" => return Ok(Value::bool(plan.can_end())),
             "expected-features" => return plan.expected(heap, cursor).map(|(features, _)| heap.adopt(&features)),
             "causal-entropy" => plan.expected(heap, cursor).map(|(_, entropy)| entropy),
             "soft-value" => plan.value(heap, cursor),
-            "%log-seen" => plan.log_seen(heap, cursor, Some(arguments[0])),
             "%log-episode" => log_probability(heap, plan, cursor, arguments[0]),
             _ => Err(Fault::new(format!("there is no function on policies called `{name}`"))),
         };

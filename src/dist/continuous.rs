@@ -69,7 +69,7 @@ scalar_families! {
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
         fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
             let share = |part| log_ratio::<Standard>(part, max - min);
-            Tails { below: share(x - min), above: share(max - x) }
+            Tails::by_smaller(share(x - min), share(max - x))
         }
     }
 

@@ -63,7 +63,7 @@ scalar_families! {
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
         fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
-            Tails { below: ln((x + 1.0 - min) / (max - min)), above: ln((max - 1.0 - x) / (max - min)) }
+            Tails::by_smaller(ln((x + 1.0 - min) / (max - min)), ln((max - 1.0 - x) / (max - min)))
         }
     }
 

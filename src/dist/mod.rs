@@ -7,6 +7,7 @@ pub mod arrays;
 mod choices;
 mod continuous;
 mod counts;
+mod cumulative;
 mod declare;
 mod domain;
 mod family;
@@ -15,11 +16,13 @@ mod positive;
 mod proportions;
 mod samplers;
 mod scalar;
+mod singular;
 #[cfg(test)]
 mod tests;
 mod truncated;
 
 pub use choices::{categorical, choice_among, score_indices};
+pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
 pub use family::{Family, Outcome, ScalarFamily, Support, merge_equal};
@@ -35,6 +38,7 @@ const GROUPS: &[&[declare::Declaration]] = &[
     positive::DECLARATIONS,
     proportions::DECLARATIONS,
     multivariate::DECLARATIONS,
+    singular::DECLARATIONS,
     truncated::DECLARATIONS,
 ];
 

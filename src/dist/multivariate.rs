@@ -13,6 +13,7 @@ use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
 use super::family::{Centre, scored_numbers, unscorable};
 use super::samplers::{self, half, shifted, standard_normal, student_factor};
+use super::singular::{LOST_VARIANCE, SingularMvn};
 use super::{Family, Support};
 use crate::fault::{Fault, Result};
 use crate::math::special::{LN_PI, LN_ROOT_TAU, ln_gamma};
@@ -21,7 +22,8 @@ use crate::random::Rng;
 use crate::value::{Heap, Value};
 
 families! {
-    /// The Gaussian distribution of a vector, with a positive definite covariance matrix.
+    /// The Gaussian distribution of a vector, with a covariance matrix. If that is singular, the draws lie on a line or a
+    /// plane, and the density is by length or area there.
     #[example("(mean (mvn [1 2] [[2 0.6] [0.6 1]]))" => "[1.0 2.0]")]
     Mvn "mvn"(mean, cov)
 
@@ -39,10 +41,9 @@ pub fn mvn(heap: &mut Heap, mean: &DVector<f64>, covariance: &DMatrix<f64>) -> R
     Mvn::build(heap, &arguments)
 }
 
-/// The Cholesky factor of a matrix argument.
-fn read_factor(heap: &mut Heap, arguments: &[Value], index: usize) -> Result<DMatrix<f64>> {
-    let matrix = read_matrix(heap, arguments[index]).map_err(|fault| fault.argument(index))?;
-    cholesky_factor(&matrix).filter(|factor| !factor.is_empty()).ok_or_else(|| {
+/// The Cholesky factor of `matrix`, which is argument `index`.
+fn factor_of(heap: &Heap, matrix: &DMatrix<f64>, arguments: &[Value], index: usize) -> Result<DMatrix<f64>> {
+    cholesky_factor(matrix).filter(|factor| !factor.is_empty()).ok_or_else(|| {
         let fault = heap.wrong("a symmetric, positive definite matrix", arguments[index]).argument(index);
         fault.help("if it is singular only by rounding, add a little to its diagonal")
     })
@@ -53,30 +54,37 @@ fn log_volume(factor: &DMatrix<f64>) -> f64 {
     factor.diagonal().iter().map(|&pivot| ln(pivot)).sum()
 }
 
-/// Builds a distribution whose last two arguments are a centre and a matrix. `peak` gives the log density at the centre
-/// for a number of dimensions, were the matrix the identity.
+/// The last two arguments: a vector, and a matrix of its size.
+pub fn read_centre_and_matrix(heap: &mut Heap, arguments: &[Value]) -> Result<(Numbers, DMatrix<f64>)> {
+    let index = arguments.len() - 2;
+    let centre = read_numbers(heap, arguments[index]).map_err(|fault| fault.argument(index))?;
+    if centre.is_empty() || !centre.iter().all(|number| number.is_finite()) {
+        return Err(heap.wrong("a vector of finite numbers", arguments[index]).argument(index));
+    }
+    let matrix = read_matrix(heap, arguments[index + 1]).map_err(|fault| fault.argument(index + 1))?;
+    let size = centre.len();
+    if matrix.shape() != (size, size) {
+        let wanted = format!("a {size} by {size} matrix, to match the vector");
+        return Err(heap.wrong(&wanted, arguments[index + 1]).argument(index + 1));
+    }
+    Ok((centre, matrix))
+}
+
+/// Builds a distribution from its centre and its matrix's factor. `log_peak` is the log density at the centre, were the
+/// matrix the identity.
 fn build_elliptical(
     family: &impl Family,
     heap: &mut Heap,
     arguments: &[Value],
-    peak: impl Fn(f64) -> f64,
-) -> Result<Value> {
-    let index = arguments.len() - 2;
-    let centre = read_numbers(heap, arguments[index]).map_err(|fault| fault.argument(index))?;
-    if !centre.iter().all(|number| number.is_finite()) {
-        return Err(heap.wrong("a vector of finite numbers", arguments[index]).argument(index));
-    }
-    let factor = read_factor(heap, arguments, index + 1)?;
-    let size = centre.len();
-    if factor.nrows() != size {
-        let wanted = format!("a {size} by {size} matrix, to match the vector");
-        return Err(heap.wrong(&wanted, arguments[index + 1]).argument(index + 1));
-    }
+    centre: &[f64],
+    factor: &DMatrix<f64>,
+    log_peak: f64,
+) -> Value {
     let start = family.open(heap, arguments);
-    heap.push(hide(peak(size as f64) - log_volume(&factor)));
+    heap.push(hide(log_peak - log_volume(factor)));
     centre.iter().for_each(|&number| heap.push(hide(number)));
-    push_factor(heap, &factor);
-    Ok(family.close(heap, start))
+    push_factor(heap, factor);
+    family.close(heap, start)
 }
 
 fn push_factor(heap: &mut Heap, factor: &DMatrix<f64>) {
@@ -142,7 +150,15 @@ fn scaled_diagonal(heap: &mut Heap, dist: Value, parameter: usize, factor: f64) 
 
 impl Family for Mvn {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
-        build_elliptical(&Mvn, heap, arguments, |dimensions| -dimensions * LN_ROOT_TAU)
+        let (centre, covariance) = read_centre_and_matrix(heap, arguments)?;
+        let dimensions = centre.len() as f64;
+        let is_regular = |factor: &DMatrix<f64>| {
+            (0..centre.len()).all(|i| factor[(i, i)].powi(2) > LOST_VARIANCE * dimensions * covariance[(i, i)])
+        };
+        match cholesky_factor(&covariance).filter(is_regular) {
+            Some(factor) => Ok(build_elliptical(&Mvn, heap, arguments, &centre, &factor, -dimensions * LN_ROOT_TAU)),
+            None => SingularMvn::build(heap, arguments),
+        }
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
@@ -186,7 +202,10 @@ fn freedom(heap: &Heap, dist: Value) -> f64 {
 impl Family for MultivariateStudent {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let nu = Domain::Shape.read(heap, arguments[0], "nu").map_err(|fault| fault.argument(0))?;
-        build_elliptical(&MultivariateStudent, heap, arguments, |dimensions| student_constant(nu, dimensions))
+        let (centre, scale) = read_centre_and_matrix(heap, arguments)?;
+        let factor = factor_of(heap, &scale, arguments, 2)?;
+        let log_peak = student_constant(nu, centre.len() as f64);
+        Ok(build_elliptical(&MultivariateStudent, heap, arguments, &centre, &factor, log_peak))
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
@@ -236,7 +255,8 @@ fn wishart_factor(heap: &Heap, dist: Value) -> DMatrix<f64> {
 impl Family for Wishart {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let n = Domain::Shape.read(heap, arguments[0], "n").map_err(|fault| fault.argument(0))?;
-        let factor = read_factor(heap, arguments, 1)?;
+        let scale = read_matrix(heap, arguments[1]).map_err(|fault| fault.argument(1))?;
+        let factor = factor_of(heap, &scale, arguments, 1)?;
         let size = factor.nrows() as f64;
         if n <= size - 1.0 {
             let wanted = format!("n above {}, for a {size} by {size} matrix", size - 1.0);

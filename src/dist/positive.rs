@@ -28,7 +28,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
         fn log_rest<M: Elementary>([rate, ..]: Parameters, x: f64) -> f64 { -rate * x }
-        fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::with_above(-rate * x) }
+        fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::of_hazard(rate * x, ln(rate) + ln(x)) }
     }
 
     /// The gamma distribution. It takes a rate, not a scale: its mean is shape / rate.
@@ -134,7 +134,8 @@ scalar_families! {
             log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
         }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails {
-            Tails::with_above(-exp(shape * log_ratio::<Standard>(x, scale)))
+            let log_hazard = shape * log_ratio::<Standard>(x, scale);
+            Tails::of_hazard(exp(log_hazard), log_hazard)
         }
     }
 

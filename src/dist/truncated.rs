@@ -5,10 +5,11 @@ use std::f64::consts::PI;
 use smallvec::SmallVec;
 
 use super::declare::{Declared, families, hide, number_in};
-use super::family::{UNDERFLOW, scored_number};
+use super::family::{UNDERFLOW, numbered_outcomes, scored_number};
 use super::samplers::standard_exponential;
 use super::{Family, Outcome, ScalarFamily, Support, choice_among, family};
 use crate::fault::{Fault, Result};
+use crate::math::tails::Tails;
 use crate::math::{cosh, exp, ln, ln_1p, log_complement, sinh};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
@@ -25,7 +26,7 @@ families! {
 const LOG_LIKELY: f64 = -3.9;
 
 /// The cells are `[name, dist, min, max, log of the probability between them]`.
-struct Cut {
+pub struct Cut {
     scalar: &'static dyn ScalarFamily,
     parameters: SmallVec<[f64; 3]>,
     whole: bool,
@@ -51,11 +52,46 @@ impl Cut {
             .expect("the constructor made one from these cells")
     }
 
+    /// `dist`, if it is truncated, or if it is a scalar family of numbers and so a cut that keeps everything.
+    pub(super) fn covering(heap: &Heap, dist: Value) -> Option<Cut> {
+        if family(dist)?.number() == Truncated.number() {
+            return Some(Cut::of(heap, dist));
+        }
+        Cut::new(heap, dist, [f64::NEG_INFINITY, f64::INFINITY], 0.0)
+    }
+
+    pub(super) fn tails(&self, x: f64) -> Tails {
+        if (self.least, self.greatest) == self.scalar.bounds(&self.parameters) {
+            return self.scalar.tails(&self.parameters, x);
+        }
+        let x = if self.whole { x.floor() } else { x };
+        let below = self.log_between(self.least, x.min(self.greatest));
+        let above = self.log_between((x + f64::from(self.whole)).max(self.least), self.greatest);
+        Tails::by_smaller(below - self.log_mass, above - self.log_mass)
+    }
+
+    pub(super) fn quantile(&self, share: f64) -> Value {
+        let range = [self.least, self.greatest];
+        let x = match share {
+            0.0 => self.least,
+            1.0 => self.greatest,
+            _ if self.whole => self.first_in(range, |x| self.tails(x).nearly_reach(share)),
+            _ => {
+                let excess = |x: f64| self.tails(x).excess_over(share);
+                let first = self.first_in(range, |x| excess(x) >= 0.0);
+                // Several doubles fit as well as rounding can tell, and a round one is likeliest to be the true one.
+                let rounded = format!("{first:.11e}").parse().unwrap_or(first);
+                [0.0, rounded].into_iter().find(|&x| excess(x).abs() <= 4.0 * f64::EPSILON).unwrap_or(first)
+            }
+        };
+        self.scalar.decode(x)
+    }
+
     /// The log of the probability from `low` to `high`, before the cut.
     fn log_between(&self, low: f64, high: f64) -> f64 {
         let density = |x| self.scalar.log_density(&self.parameters, x);
         if low >= high {
-            return if self.whole && low == high { density(low) } else { f64::NEG_INFINITY };
+            return if self.whole && low == high && low.is_finite() { density(low) } else { f64::NEG_INFINITY };
         }
         let [start, end] = [low - f64::from(self.whole), high].map(|x| self.scalar.tails(&self.parameters, x));
         // The smaller tails are the ones that have not rounded to 1.
@@ -70,15 +106,19 @@ impl Cut {
         outer + log_complement(inner - outer)
     }
 
-    /// The least point of the interval that is `reached`, by bisecting the doubles in their order.
+    /// The least point of the interval that is `reached`, kept well short of overflow.
     fn first(&self, reached: impl Fn(f64) -> bool) -> f64 {
+        self.first_in([self.least.max(f64::MIN / 4.0), self.greatest.min(f64::MAX / 4.0)], reached)
+    }
+
+    /// The least point of `range` that is `reached`, by bisecting the doubles in their order.
+    fn first_in(&self, range: [f64; 2], reached: impl Fn(f64) -> bool) -> f64 {
         let flip = |bits: i64| if bits < 0 { bits ^ i64::MAX } else { bits };
         let point = |rank| {
             let x = f64::from_bits(flip(rank) as u64);
             if self.whole { x.floor() } else { x }
         };
-        let [mut low, mut high] =
-            [self.least.max(f64::MIN / 4.0), self.greatest.min(f64::MAX / 4.0)].map(|x| flip(x.to_bits() as i64));
+        let [mut low, mut high] = range.map(|x| flip(x.to_bits() as i64));
         while low < high {
             let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
             if reached(point(middle)) { high = middle } else { low = middle + 1 }
@@ -141,23 +181,6 @@ fn read_bound(heap: &Heap, arguments: &[Value], index: usize, absent: f64) -> Re
     bound.ok_or_else(|| heap.wrong("a number or nil for a bound", arguments[index]).argument(index))
 }
 
-/// A choice among given numbers stays one.
-fn cut_choice(heap: &mut Heap, base: Value, [min, max]: [f64; 2]) -> Result<Option<Value>> {
-    let unsuited = |heap: &Heap| {
-        Fault::new(format!("needs a built-in distribution of numbers, but got {}", heap.describe(base))).argument(0)
-    };
-    let is_listed = |family: &&dyn Family| matches!(family.support(heap, base), Support::Finite(..0x100_0000));
-    let mut outcomes = Vec::new();
-    family(base).filter(is_listed).ok_or_else(|| unsuited(heap))?.outcomes(heap, base, &mut outcomes);
-    let mut kept = Vec::new();
-    for outcome in outcomes {
-        if (min..=max).contains(&heap.number(outcome.value).ok_or_else(|| unsuited(heap))?) {
-            kept.push(outcome);
-        }
-    }
-    (!kept.is_empty()).then(|| choice_among(heap, &kept)).transpose()
-}
-
 impl Family for Truncated {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let mut base = arguments[0];
@@ -173,7 +196,11 @@ impl Family for Truncated {
         };
         let empty = |heap: &Heap| lacking(heap, "some probability between the bounds");
         let Some(cut) = Cut::new(heap, base, bounds, 0.0) else {
-            return cut_choice(heap, base, bounds)?.ok_or_else(|| empty(heap));
+            // A choice among given numbers stays one.
+            let kept =
+                numbered_outcomes(heap, base)?.into_iter().filter(|row| (bounds[0]..=bounds[1]).contains(&row.0));
+            let kept: Vec<Outcome> = kept.map(|row| row.1).collect();
+            return if kept.is_empty() { Err(empty(heap)) } else { choice_among(heap, &kept) };
         };
         match cut.log_between(cut.least, cut.greatest) {
             f64::NEG_INFINITY => Err(empty(heap)),

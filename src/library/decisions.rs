@@ -36,6 +36,12 @@ builtins! {
         ask(cx, "causal-entropy", &[policy])
     }
 
+    /// The distribution of what the agent sees at its next decision, with `:end` for the run ending first.
+    #[example("(probabilities (seen-dist (soft-policy (fn [] (when (sample (flip 0.25)) (decide :fork [:left]))) {})))" => "{:end 0.75, :fork 0.25}")]
+    Effect "seen-dist"(cx, policy: Value) {
+        ask(cx, "seen-dist", &[policy])
+    }
+
     /// The distribution over the options of the next decision, if the agent sees `seen` there.
     #[example("(probabilities (action-dist (soft-policy (fn [] (decide :fork [:left :right])) {}) :fork))" => "{:left 0.5, :right 0.5}")]
     Effect "action-dist"(cx, policy: Value, seen: Value) {
@@ -82,16 +88,6 @@ builtins! {
     #[example("(let [cart (linear-agent {:A [[1]] :B [[1]] :noise [[0]] :mean [2]})] (soft-value (soft-policy cart {:Q [[-1]] :R [[-3]]} {:horizon 2 :backup :optimal})))" => "-7.0")]
     Effect "linear-agent"(cx, system: Value) {
         ask(cx, "linear-agent", &[system])
-    }
-
-    /// The distribution of the next `seen`; for a normal one that is flat in some directions, its mean and its other axes.
-    Effect "%seen-dist"(cx, policy: Value) {
-        ask(cx, "%seen-dist", &[policy])
-    }
-
-    /// The log probability of seeing `seen` next.
-    Effect "%log-seen"(cx, policy: Value, seen: Value) {
-        ask(cx, "%log-seen", &[policy, seen])
     }
 
     /// The log probability that the rest of the run is `episode`.

@@ -1,6 +1,6 @@
 //! The functions of `clojure.core.matrix`. A matrix is a vector of row vectors of doubles.
 
-use nalgebra::DMatrix;
+use nalgebra::{DMatrix, DVector, Dyn, LU};
 
 use super::arithmetic::{ADD, DIVIDE, MULTIPLY, SUBTRACT};
 use super::array::{Array, MOST_DIMENSIONS, Shape, room_for};
@@ -49,6 +49,31 @@ impl Square {
         cx.steps += (operations / 64) as u64;
         if operations < LONG_WORK { Ok(work(self.0)) } else { cx.abandonable(move || work(self.0)) }
     }
+}
+
+/// The factors of `matrix`, unless it is singular as far as doubles can tell.
+fn regular_factors(matrix: &DMatrix<f64>) -> Option<LU<f64, Dyn, Dyn>> {
+    let factors = matrix.clone().lu();
+    // Only a small pivot is worth the price of an inverse.
+    let is_suspect = factors.u().diagonal().amin() <= 1e-6 * matrix.amax() && matrix.iter().all(|x| x.is_finite());
+    (!is_suspect || condition(matrix.clone())? * matrix.nrows() as f64 * f64::EPSILON < 1.0).then_some(factors)
+}
+
+/// Bauer's condition number, the spectral radius of |M⁻¹| |M|, which no scaling of the rows or columns changes. A relative
+/// change in the entries of about its inverse can make the matrix singular.
+fn condition(mut matrix: DMatrix<f64>) -> Option<f64> {
+    // Pivoting is misled by rows of unlike sizes.
+    for mut row in matrix.row_iter_mut() {
+        row /= row.amax().max(f64::MIN_POSITIVE);
+    }
+    let (mut direction, mut radius) = (DVector::repeat(matrix.nrows(), 1.0), 0.0);
+    let (sizes, inverse_sizes) = (matrix.abs(), matrix.lu().try_inverse()?.abs());
+    for _ in 0..8 {
+        direction = &inverse_sizes * (&sizes * direction);
+        radius = direction.amax();
+        direction /= radius;
+    }
+    Some(radius)
 }
 
 /// Combines `first` with each of `more` in turn.
@@ -289,10 +314,11 @@ builtins! {
     #[example("(det [[1 2] [3 4]])" => "-2.0")]
     Pure "det"(cx, m: Square) { m.factorised(cx, |m| m.determinant()).map(Value::float) }
 
-    /// The inverse, or nil if `m` is singular. `solve` is quicker and more accurate than multiplying by it.
+    /// The inverse, or nil if `m` is singular, or within rounding of that. `solve` is quicker and more accurate than
+    /// multiplying by it.
     #[example("(inverse [[2 0] [0 4]])" => "[[0.5 0.0] [0.0 0.25]]")]
     Pure "inverse"(cx, m: Square) {
-        let inverse = m.factorised(cx, |m| m.lu().try_inverse())?;
+        let inverse = m.factorised(cx, |m| regular_factors(&m)?.try_inverse())?;
         Ok(inverse.map_or(Value::NIL, |inverse| matrix_value(&mut cx.heap, &inverse.add_scalar(0.0))))
     }
 
@@ -304,7 +330,7 @@ builtins! {
             return Err(Array::from_matrix(&m.0).mismatch(&b));
         }
         let sides = b.to_matrix(rows, b.numbers.len() / rows);
-        let Some(solution) = m.factorised(cx, move |m| m.lu().solve(&sides))? else { return Ok(Value::NIL) };
+        let Some(solution) = m.factorised(cx, move |m| regular_factors(&m)?.solve(&sides))? else { return Ok(Value::NIL) };
         Array { shape: b.shape, ..Array::from_matrix(&solution) }.value(&mut cx.heap)
     }
 

@@ -3,8 +3,9 @@
 use super::array::{Array, room_for};
 use super::gather::forced;
 use super::{Argument, Context, Order, builtins};
-use crate::dist::{self, Family, Outcome};
+use crate::dist::{self, Cumulative, Family, Outcome};
 use crate::fault::{Fault, Result};
+use crate::math::tails::Tails;
 use crate::math::{exp, ln, log_sum_exp};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -89,6 +90,15 @@ fn probability(log: f64) -> f64 {
     if (short - probability).abs() <= probability * f64::EPSILON * (2.0 - log) { short } else { probability }
 }
 
+fn tails(heap: &mut Heap, distribution: Value, x: f64) -> Result<Tails> {
+    let cumulative = Cumulative::of(heap, distribution)?;
+    if x.is_nan() {
+        return Err(heap.wrong("a number", Value::float(x)).argument(1));
+    }
+    let tails = cumulative.tails(x);
+    Ok(Tails { below: tails.below + 0.0, above: tails.above + 0.0 })
+}
+
 /// Numbers, booleans or arrays of one shape, each with a weight.
 struct Sample {
     /// The first axis runs over the sample.
@@ -150,6 +160,24 @@ impl Sample {
 
     fn mean(&self) -> Array {
         self.by_element(|index| self.average(|elements| elements[index]))
+    }
+
+    /// It interpolates between the two nearest values, which are all of one weight.
+    fn quantile(&self, share: f64) -> Array {
+        self.by_element(|index| {
+            let mut numbers: Vec<f64> = self.values.numbers.iter().copied().skip(index).step_by(self.width()).collect();
+            if numbers.iter().any(|number| number.is_nan()) {
+                return f64::NAN;
+            }
+            let position = share * (numbers.len() - 1) as f64;
+            let (_, &mut low, higher) = numbers.select_nth_unstable_by(position as usize, f64::total_cmp);
+            let (high, part) = (higher.iter().copied().reduce(f64::min).unwrap_or(low), position.fract());
+            match high - low {
+                _ if part == 0.0 => low,
+                gap if gap.is_finite() => low + part * gap,
+                _ => (1.0 - part) * low + part * high,
+            }
+        })
     }
 
     /// Centring first keeps a large mean from cancelling the spread.
@@ -253,6 +281,30 @@ builtins! {
     Pure "%collect"(cx, pairs: Weighted) {
         let log_count = ln(pairs.0.len() as f64);
         tabulate(cx, pairs.0, |log_weight| log_weight - log_count)
+    }
+
+    /// The probability of at most `x` under a built-in distribution.
+    Pure "%cdf"(cx, distribution: Value, x: f64) {
+        let below = tails(&mut cx.heap, distribution, x)?.below;
+        Ok(Value::float(if below > -1e-9 { exp(below) } else { probability(below) }))
+    }
+
+    /// The log of that.
+    Pure "%log-cdf"(cx, distribution: Value, x: f64) { Ok(Value::float(tails(&mut cx.heap, distribution, x)?.below)) }
+
+    /// The log of the probability of more than `x` under a built-in distribution.
+    Pure "%log-ccdf"(cx, distribution: Value, x: f64) { Ok(Value::float(tails(&mut cx.heap, distribution, x)?.above)) }
+
+    /// A quantile of a built-in distribution or of a collection.
+    Pure "%quantile"(cx, xs: Value, p: f64) {
+        let heap = &mut cx.heap;
+        if !(0.0..=1.0).contains(&p) {
+            return Err(heap.wrong("a probability p from 0 to 1", Value::float(p)).argument(1));
+        }
+        if xs.is(Tag::Dist) {
+            return Ok(Cumulative::of(heap, xs)?.quantile(p));
+        }
+        Sample::read(heap, xs, "xs").map_err(|fault| fault.argument(0))?.quantile(p).value(heap)
     }
 
     /// A map from each outcome of a built-in distribution to its probability.

@@ -1,5 +1,6 @@
 //! Numerical routines that know nothing of the language.
 
+mod cholesky;
 mod columns;
 mod elementary;
 #[allow(dead_code)]
@@ -12,6 +13,7 @@ pub mod trigonometry;
 mod weights;
 mod ziggurat;
 
+pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
 pub(crate) use primitive::primitive;

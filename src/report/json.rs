@@ -93,6 +93,7 @@ impl Serialize for Element {
 fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::Error> {
     optional(&mut map, "mean", summary.mean)?;
     optional(&mut map, "sd", summary.sd)?;
+    optional(&mut map, "nan_share", Some(summary.nan_share).filter(|&share| share > 0.0))?;
     optional(&mut map, "quantiles", summary.is_numeric().then_some(Quantiles(summary)))?;
     if summary.ess.is_some() || summary.fit().is_some() {
         map.serialize_entry("ess", &summary.ess)?;

@@ -60,6 +60,7 @@ impl Model {
         }?;
         report.finish(options, watcher);
         let mut answer = report.answer;
+        answer.warnings.extend(crate::answer::nan_warning(&answer.predictions));
         answer.seed = options.seed;
         answer.query = self.query;
         answer.made_up = self.made_up.clone();

@@ -12,7 +12,7 @@ use crate::decide::learn::Loss;
 use crate::decide::linear::{LinearLoss, Moments, Regulator, Spread, System, horizon_of, stacked, unbounded};
 use crate::decide::settings::{Learning, Planning};
 use crate::decide::solve::Dynamics;
-use crate::dist::arrays::{matrix_value, read_vector, vector_value};
+use crate::dist::arrays::{read_vector, vector_value};
 use crate::dist::{categorical, mvn};
 use crate::fault::Result;
 use crate::math::ln;
@@ -149,14 +149,7 @@ impl Plan for Controller {
             return categorical(heap, &[(Value::keyword(symbol!("end")), 1.0)]);
         }
         let (mean, spread) = self.next_state(heap, cursor)?;
-        match spread.axes.ncols() {
-            0 => surely(heap, &mean),
-            rank if rank == mean.len() => mvn(heap, &mean, &spread.covariance),
-            _ => {
-                let parts = [vector_value(heap, &mean), matrix_value(heap, &spread.axes.transpose())];
-                Ok(heap.vector(&parts))
-            }
-        }
+        if spread.axes.is_empty() { surely(heap, &mean) } else { mvn(heap, &mean, &spread.covariance) }
     }
 
     fn log_seen(&self, heap: &mut Heap, cursor: Cursor, seen: Option<Value>) -> Result<f64> {

@@ -98,8 +98,7 @@ pub trait Plan: Send + Sync {
     /// The map of expected features, and the causal entropy.
     fn expected(&self, heap: &mut Heap, cursor: Cursor) -> Result<(Datum, f64)>;
 
-    /// The distribution of the next `seen`; or, for a normal distribution that is flat in some directions, a vector of
-    /// its mean and its other axes.
+    /// The distribution of the next `seen`.
     fn seen_dist(&self, heap: &mut Heap, cursor: Cursor) -> Result<Value>;
 
     /// The log probability of seeing `seen` next or, with none, of the run ending.

@@ -89,8 +89,16 @@ fn constructors_name_the_parameter_and_show_its_value() {
         ("(categorical {})", "needs a weight above 0, but got {}", Some(0)),
         ("(categorical [0.5 0.5])", "needs [value weight] pairs, but got 0.5", Some(0)),
         ("(dirichlet [1 0])", "needs a positive alpha, but got 0", Some(0)),
-        ("(mvn [0 0] [[1 2] [2 1]])", "needs a symmetric, positive definite matrix, but got [[1 2] [2 1]]", Some(1)),
-        ("(mvn [0 0] [[2 1] [0 2]])", "needs a symmetric, positive definite matrix, but got [[2 1] [0 2]]", Some(1)),
+        (
+            "(mvn [0 0] [[1 2] [2 1]])",
+            "needs a symmetric, positive semidefinite matrix, but got [[1 2] [2 1]]",
+            Some(1),
+        ),
+        (
+            "(mvn [0 0] [[2 1] [0 2]])",
+            "needs a symmetric, positive semidefinite matrix, but got [[2 1] [0 2]]",
+            Some(1),
+        ),
         ("(mvn [0 0] [[1]])", "needs a 2 by 2 matrix, to match the vector, but got [[1]]", Some(1)),
         ("(truncated (flip 0.5) 0 1)", "needs a built-in distribution of numbers, but got (flip 0.5)", Some(0)),
         (
