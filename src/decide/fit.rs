@@ -2,10 +2,10 @@
 
 use super::episodes::{Demonstrations, Episodes};
 use super::host::{Policy, Score};
-use super::learn::{Estimate, Loss, estimate, standard_errors};
+use super::learn::{Estimate, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::planner::Planner;
 use super::policy::World;
-use super::settings::{Learning, Objective, brief};
+use super::settings::{Learning, Objective, spare_weights};
 use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
@@ -17,8 +17,10 @@ use crate::value::{Heap, Value};
 pub struct Fit {
     /// A map from each feature to its weight; for a linear agent, from `:Q` and `:R` to matrices.
     pub weights: Datum,
-    /// The standard errors, with nil where a weight is fixed or has none.
+    /// The standard errors, with nil where a weight is fixed, or is undetermined and has no `l2` as its prior.
     pub standard_errors: Datum,
+    /// The names of the weights that the data leave open, so that the penalty decides them. The warnings say why.
+    pub undetermined: Vec<String>,
     /// The discounted features of an average episode.
     pub demonstrated_features: Datum,
     /// What the policy expects of those, from the same first `seen` and as far as the episodes go.
@@ -49,23 +51,38 @@ pub fn learn_weights(
 ) -> Result<(Datum, Vec<String>)> {
     let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
     let mut loss = world.loss(heap, episodes, learning)?;
-    let mut estimate = estimate(&mut *loss, learning, actions, watcher)?;
+    let problem = Problem { learning, actions, watcher };
+    let mut estimate = estimate(&mut *loss, problem)?;
+    // Whoever gives a penalty knows that it decides what the data do not, and is spared the work of finding what that is.
+    let uncertainty = learning.l2.is_none().then(|| uncertainty(&mut *loss, problem, &mut estimate));
     if estimate.interrupted {
         return Err(Fault::interrupted());
     }
-    Ok((weights_of(&*loss, &mut estimate, learning), estimate.warnings))
+    Ok((weights_of(&*loss, &estimate, learning), warnings_of(world, &*loss, &estimate, uncertainty.as_ref(), learning)))
+}
+
+fn entries(map: &Datum) -> &[(Datum, Datum)] {
+    if let Datum::Map(entries) = map { entries } else { &[] }
 }
 
 /// The map of the weights in `estimate`, with the fixed ones as they were given.
-fn weights_of(loss: &dyn Loss, estimate: &mut Estimate, learning: &Learning) -> Datum {
+fn weights_of(loss: &dyn Loss, estimate: &Estimate, learning: &Learning) -> Datum {
     let learnt = loss.map(&|index| estimate.weights[index].into());
-    let entries = |map: &Datum| if let Datum::Map(entries) = map { entries.to_vec() } else { Vec::new() };
-    for (option, given) in [(":init", &learning.init), (":fixed", &learning.fixed)] {
-        for (key, _) in entries(given).iter().filter(|(key, _)| learnt.get(key).is_none()) {
-            estimate.warnings.push(format!("{option} names {}, but the agent counts no such feature", brief(key)));
-        }
-    }
-    Datum::map(entries(&learnt).into_iter().chain(entries(&learning.fixed)))
+    Datum::map(entries(&learnt).iter().chain(entries(&learning.fixed)).cloned())
+}
+
+fn warnings_of(
+    world: &dyn World,
+    loss: &dyn Loss,
+    estimate: &Estimate,
+    uncertainty: Option<&Uncertainty>,
+    learning: &Learning,
+) -> Vec<String> {
+    let (mut warnings, features) = (estimate.warnings(learning), world.features());
+    warnings.extend(spare_weights(":init", &learning.init, &features));
+    warnings.extend(spare_weights(":fixed", &learning.fixed, &features));
+    warnings.extend(uncertainty.into_iter().flat_map(|found| found.undetermined.warnings(loss.weights())));
+    warnings
 }
 
 impl Planner<'_> {
@@ -76,9 +93,14 @@ impl Planner<'_> {
         let (count, actions) = (demonstrations.count() as f64, demonstrations.actions()?);
         let entry = self.world(heap, agent, learning.planning)?;
         let mut loss = entry.world.loss(heap, &demonstrations, learning)?;
-        let mut estimate = estimate(&mut *loss, learning, actions, self.watcher)?;
-        let weights = weights_of(&*loss, &mut estimate, learning);
-        let errors = standard_errors(&mut *loss, learning, actions, &mut estimate, self.watcher);
+        let problem = Problem { learning, actions, watcher: self.watcher };
+        let mut estimate = estimate(&mut *loss, problem)?;
+        let uncertainty = uncertainty(&mut *loss, problem, &mut estimate);
+        let weights = weights_of(&*loss, &estimate, learning);
+        let mut warnings = warnings_of(&*entry.world, &*loss, &estimate, Some(&uncertainty), learning);
+        if uncertainty.needs_episodes {
+            warnings.push("standard errors for :feature-matching need more episodes than weights".into());
+        }
 
         let features = loss.evaluate(&estimate.weights).and_then(|_| loss.features()).map_err(|_| loss.diverges())?;
         let [demonstrated_features, expected_features] =
@@ -86,7 +108,14 @@ impl Planner<'_> {
         let policy = self.policy(heap, agent, &weights, learning.planning)?;
         Ok(Fit {
             weights,
-            standard_errors: loss.map(&|index| errors[index].map(Datum::Float).unwrap_or_default()),
+            standard_errors: loss
+                .map(&|index| uncertainty.standard_errors[index].map(Datum::Float).unwrap_or_default()),
+            undetermined: uncertainty
+                .undetermined
+                .all()
+                .iter()
+                .map(|&index| loss.weights()[index].name.clone())
+                .collect(),
             demonstrated_features,
             expected_features,
             score: policy.score(episodes)?,
@@ -95,7 +124,7 @@ impl Planner<'_> {
             converged: estimate.converged,
             interrupted: estimate.interrupted,
             iterations: estimate.iterations,
-            warnings: estimate.warnings,
+            warnings,
         })
     }
 }

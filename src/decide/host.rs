@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::episodes::Episodes;
 use super::planner::Planner;
 use super::policy::{Cursor, Plan, Rule};
-use super::settings::Planning;
+use super::settings::{Planning, spare_weights};
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::random::{self, Rng};
@@ -19,6 +19,7 @@ const LONGEST_EPISODE: usize = 1_000_000;
 pub struct Policy {
     plan: Arc<dyn Plan>,
     beliefs: Option<usize>,
+    warning: Option<String>,
     taken: usize,
     last: Datum,
 }
@@ -54,7 +55,8 @@ impl Planner<'_> {
     pub fn policy(&self, heap: &mut Heap, agent: Value, weights: &Datum, planning: Planning) -> Result<Policy> {
         let entry = self.world(heap, agent, planning)?;
         let (_, plan) = self.plan(&entry, weights, planning)?;
-        Ok(Policy { plan, beliefs: entry.world.beliefs(), taken: 0, last: Datum::Nil })
+        let warning = spare_weights("the map of weights", weights, &entry.world.features());
+        Ok(Policy { plan, beliefs: entry.world.beliefs(), warning, taken: 0, last: Datum::Nil })
     }
 }
 
@@ -68,6 +70,11 @@ impl Policy {
     /// The number of beliefs that the agent can come to hold. A linear agent's cannot be counted.
     pub fn beliefs(&self) -> Option<usize> {
         self.beliefs
+    }
+
+    /// Names the weights that belong to no feature of the agent, if there are any. They may be misspelt.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
     }
 
     /// The value of the rest of the run, averaged over the first `seen`. After [`Policy::advance`] it is Q.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use rustc_hash::FxHashSet;
+
 use crate::datum::Datum;
 use crate::fault::{Fault, Result, nearest};
 
@@ -101,8 +103,9 @@ pub struct Learning {
     pub planning: Planning,
     /// What is minimised.
     pub objective: Objective,
-    /// Half of this, times the sum of the squared weights, is added to the objective.
-    pub l2: f64,
+    /// Half of this, times the sum of the squared weights, is added to the objective. The default is a penalty that is
+    /// too weak to move a weight that the data determine, whatever the units, and that keeps the others finite.
+    pub l2: Option<f64>,
     /// A map of weights to start from.
     pub init: Datum,
     /// A map of weights to hold.
@@ -112,7 +115,7 @@ pub struct Learning {
 impl Default for Learning {
     fn default() -> Learning {
         let (planning, objective) = Default::default();
-        Learning { planning, objective, l2: 0.1, init: Datum::map([]), fixed: Datum::map([]) }
+        Learning { planning, objective, l2: None, init: Datum::map([]), fixed: Datum::map([]) }
     }
 }
 
@@ -138,7 +141,7 @@ impl Learning {
                 ("horizon", &Datum::Int(count)) if count >= 0 => learning.planning.horizon = Some(count as usize),
                 ("horizon", _) => return Err(wrong("a whole number of decisions")),
                 ("discount", _) => learning.planning.discount = number()?,
-                ("l2", _) => learning.l2 = number()?,
+                ("l2", _) => learning.l2 = Some(number()?),
                 ("init", _) => learning.init = value.clone(),
                 ("fixed", _) => learning.fixed = value.clone(),
                 ("backup", Datum::Keyword(choice)) => learning.planning.backup = choice.name().parse()?,
@@ -151,8 +154,8 @@ impl Learning {
 
     pub(super) fn check(&self) -> Result<()> {
         self.planning.check()?;
-        if !(self.l2 >= 0.0 && self.l2.is_finite()) {
-            return Err(Fault::new(format!(":l2 must be 0 or more, but is {}", Datum::Float(self.l2))));
+        if let Some(l2) = self.l2.filter(|l2| !(0.0..f64::INFINITY).contains(l2)) {
+            return Err(Fault::new(format!(":l2 must be 0 or more, but is {}", Datum::Float(l2))));
         }
         for (key, weights) in [(":init", &self.init), (":fixed", &self.fixed)] {
             if !matches!(weights, Datum::Map(_)) {
@@ -184,4 +187,28 @@ pub(super) fn weight_in(weights: &Datum, feature: &Datum) -> Result<Option<f64>>
         weight.as_f64().filter(|weight| weight.is_finite()).ok_or_else(|| Fault::new(wrong()))
     };
     weights.get(feature).map(read).transpose()
+}
+
+/// The warning for keys of the map `weights`, which `source` gave, that are not among `features`.
+pub(super) fn spare_weights(source: &str, weights: &Datum, features: &[Datum]) -> Option<String> {
+    let Datum::Map(entries) = weights else { return None };
+    let features: FxHashSet<&Datum> = features.iter().collect();
+    let spare: Vec<_> =
+        entries.iter().filter(|entry| !features.contains(&entry.0)).map(|entry| brief(&entry.0)).collect();
+    (!spare.is_empty()).then(|| format!("{source} names {}, but the agent counts no such feature", listed(spare)))
+}
+
+/// A warning names at most this many weights.
+pub(super) const MOST_NAMED: usize = 5;
+
+/// The first few names, as in "a, b and c".
+pub(super) fn listed(mut names: Vec<String>) -> String {
+    if names.len() > MOST_NAMED {
+        let more = names.drain(MOST_NAMED - 2..).count();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        _ => names.concat(),
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::graph::{Agent, Graph};
-use super::learn::{GraphLoss, Loss, estimate, standard_errors};
+use super::learn::{GraphLoss, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::linear::{LinearLoss, Regulator, System, stacked};
 use super::rows::Rows;
 use super::settings::{Backup, Learning, Objective, Planning};
@@ -309,11 +309,12 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
     for stays in [1, 5] {
         episodes.push(std::iter::repeat_n(0, stays).chain([1]).map(|arc| Choice { layer: 0, node: 0, arc }));
     }
-    let learning = Learning { l2: 0.0, ..Learning::default() };
+    let learning = Learning { l2: Some(0.0), ..Learning::default() };
     let mut loss = GraphLoss::new(&graph, episodes, &learning).unwrap();
-    let mut found = estimate(&mut loss, &learning, 8, &()).unwrap();
-    let errors = standard_errors(&mut loss, &learning, 8, &mut found, &());
-    assert!(found.converged && found.warnings.is_empty());
+    let problem = Problem { learning: &learning, actions: 8, watcher: &() };
+    let mut found = estimate(&mut loss, problem).unwrap();
+    let Uncertainty { standard_errors: errors, undetermined, .. } = uncertainty(&mut loss, problem, &mut found);
+    assert!(found.converged && found.warnings(&learning).is_empty() && undetermined.all().is_empty());
     assert_close(found.weights[0], 0.75_f64.ln(), 1e-7);
     assert_close(errors[0].unwrap(), 24_f64.sqrt().recip(), 1e-5);
 }
@@ -324,10 +325,10 @@ fn the_penalty_shares_a_weight_between_twin_features() {
     let mut mdp = Mdp::random(9, 6);
     mdp.0.iter_mut().flatten().flatten().for_each(|way| way.1 = vec![1000.0 * way.1[1], 2000.0 * way.1[1]]);
     let (planning, graph) = (Planning { horizon: Some(7), ..Planning::default() }, mdp.graph(Some(7)));
-    let learning = Learning { planning, ..Learning::default() };
+    let learning = Learning { planning, l2: Some(0.1), ..Learning::default() };
     let episodes = walks(&graph);
-    let actions = episodes.items().len();
-    let found = estimate(&mut GraphLoss::new(&graph, episodes, &learning).unwrap(), &learning, actions, &()).unwrap();
+    let problem = Problem { learning: &learning, actions: episodes.items().len(), watcher: &() };
+    let found = estimate(&mut GraphLoss::new(&graph, episodes, &learning).unwrap(), problem).unwrap();
     assert!(found.converged);
     assert_close(found.weights[1] / found.weights[0], 2.0, 1e-3);
 }

@@ -42,7 +42,8 @@ builtins! {
         ask(cx, "seen-dist", &[policy])
     }
 
-    /// The distribution over the options of the next decision, if the agent sees `seen` there.
+    /// The distribution over the options of the next decision, if the agent sees `seen` there. With no horizon, a policy
+    /// that has not been advanced also takes any later state of an MDP.
     #[example("(probabilities (action-dist (soft-policy (fn [] (decide :fork [:left :right])) {}) :fork))" => "{:left 0.5, :right 0.5}")]
     Effect "action-dist"(cx, policy: Value, seen: Value) {
         ask(cx, "action-dist", &[policy, seen])
@@ -75,7 +76,8 @@ builtins! {
     }
 
     /// The weights under which `agent` best explains `episodes`. `options` takes those of `soft-policy`; `:objective`,
-    /// which is `:likelihood` or `:feature-matching`; `:l2`, the penalty on squared weights (0.1); `:init`, weights to
+    /// which is `:likelihood` or `:feature-matching`; `:l2`, the penalty on squared weights, by default too weak to move
+    /// one that the data determine; `:init`, weights to
     /// start from; and `:fixed`, weights to hold.
     #[example("(let [shopper (fn [] (feature :price (decide :shop [3 4])))] (format \"%.4f\" (:price (learn-weights shopper [[[:shop 3]] [[:shop 3]] [[:shop 4]]] {:l2 0}))))" => "\"-0.6931\"")]
     Effect "learn-weights"(cx, agent: Value, episodes: Value, options: Option<Value>) {

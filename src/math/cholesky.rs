@@ -2,7 +2,7 @@
 
 use nalgebra::DMatrix;
 
-use super::row_products;
+use super::{add_product, dot, row_products};
 
 /// A matrix L with as many columns as the rank, for which L L' is the given matrix but for what was negligible.
 pub struct PivotedCholesky {
@@ -50,5 +50,48 @@ impl PivotedCholesky {
     /// The rows that are not pivots.
     pub fn dependents(&self) -> Vec<usize> {
         (0..self.size).filter(|index| !self.pivots.contains(index)).collect()
+    }
+
+    /// An x for which the matrix times x is `side`, if there is one. It is 0 in the dependent rows.
+    pub fn solve(&self, side: &[f64]) -> Vec<f64> {
+        self.substitute_back(self.substitute_forward(0, |pivot| side[pivot]))
+    }
+
+    /// The diagonal of the inverse that [`PivotedCholesky::solve`] applies.
+    pub fn inverse_diagonal(&self) -> Vec<f64> {
+        let mut diagonal = vec![0.0; self.size];
+        for (place, &pivot) in self.pivots.iter().enumerate() {
+            let column = self.substitute_forward(place, |other| f64::from(other == pivot));
+            diagonal[pivot] = dot(&column, &column);
+        }
+        diagonal
+    }
+
+    /// The direction that the matrix takes to zero, which is 1 in the row `dependent` and 0 in the other such rows.
+    pub fn null_vector(&self, dependent: usize) -> Vec<f64> {
+        let mut direction = self.substitute_back(self.row(dependent).iter().map(|entry| -entry).collect());
+        direction[dependent] = 1.0;
+        direction
+    }
+
+    /// Solves the triangle from its row `first` on, for a side that is 0 before that.
+    fn substitute_forward(&self, first: usize, side: impl Fn(usize) -> f64) -> Vec<f64> {
+        let mut solution = Vec::new();
+        for (place, &pivot) in self.pivots.iter().enumerate().skip(first) {
+            let mut known = [0.0];
+            row_products(self.row(pivot), &[first], &solution, &mut known);
+            solution.push((side(pivot) - known[0]) / self.row(pivot)[place]);
+        }
+        solution
+    }
+
+    /// Solves the triangle's transpose, and gives the solution in the matrix's own order.
+    fn substitute_back(&self, mut side: Vec<f64>) -> Vec<f64> {
+        let mut solution = vec![0.0; self.size];
+        for (place, &pivot) in self.pivots.iter().enumerate().rev() {
+            solution[pivot] = side[place] / self.row(pivot)[place];
+            add_product(&[-solution[pivot]], &self.row(pivot)[..=place], &mut side[..=place]);
+        }
+        solution
     }
 }

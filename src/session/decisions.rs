@@ -36,7 +36,7 @@ impl Session {
     /// let mut session = Session::new(Options::default());
     /// let shopper = session.eval(&Source::new("shop.ppl", "(fn [] (feature :price (decide :shelf [3 4])))"))?;
     /// let sales = Source::new("sales.csv", "episode,seen,action\n1,:shelf,3\n2,:shelf,3\n3,:shelf,4\n");
-    /// let fit = session.learn(&shopper, &Episodes::from_csv(&sales)?, &Learning { l2: 0.0, ..Learning::default() })?;
+    /// let fit = session.learn(&shopper, &Episodes::from_csv(&sales)?, &Learning { l2: Some(0.0), ..Learning::default() })?;
     /// let weight = fit.weights.get(&Datum::keyword("price")).and_then(Datum::as_f64).unwrap();
     /// assert!((weight - f64::ln(0.5)).abs() < 1e-6);
     /// # Ok::<(), verger::Fault>(())

@@ -21,6 +21,7 @@ mod fuzzing;
 #[cfg(unix)]
 mod gallery;
 mod layers;
+mod learning;
 mod patterns;
 #[cfg(target_os = "linux")]
 mod process;

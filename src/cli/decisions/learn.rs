@@ -1,6 +1,6 @@
 //! `verger learn`: the weights behind some demonstrations.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,9 +29,9 @@ pub struct Learn {
     /// What to minimise; feature-matching needs whole episodes
     #[arg(long, value_name = "NAME", default_value = "likelihood", value_parser = named::<Objective>(Objective::NAMES))]
     objective: Objective,
-    /// The penalty on squared weights
-    #[arg(long, value_name = "X", default_value_t = Learning::default().l2, value_parser = penalty, allow_negative_numbers = true)]
-    l2: f64,
+    /// The penalty on squared weights [default: one too weak to move a weight that the data determine]
+    #[arg(long, value_name = "X", value_parser = penalty, allow_negative_numbers = true)]
+    l2: Option<f64>,
     /// Weights to start from: an EDN map, or a file of this command's JSON
     #[arg(long, value_name = "W")]
     init: Option<String>,
@@ -100,6 +100,7 @@ impl Learnt {
         let mut answer = json!({
             "weights": weights::json(&fit.weights),
             "standard_errors": weights::json(&fit.standard_errors),
+            "undetermined": fit.undetermined,
             "demonstrated_features": weights::json(&fit.demonstrated_features),
             "expected_features": weights::json(&fit.expected_features),
             "log_likelihood": fit.score.log_likelihood,
@@ -134,7 +135,8 @@ impl Learnt {
         let verdict = format!("Learnt by {}: {verdict} {}", learning.objective, counted(fit.iterations, "iteration"));
         let mut facts = vec![counted(fit.score.episodes, "episode"), counted(fit.score.actions, "action")];
         facts.extend(fit.policy.beliefs().map(|beliefs| counted(beliefs, "belief")));
-        facts.extend([format!("l2 {}", learning.l2), duration(self.seconds)]);
+        facts.extend(learning.l2.map(|l2| format!("l2 {l2}")));
+        facts.push(duration(self.seconds));
         let mut text = look
             .paint(if fit.converged && fit.warnings.is_empty() { Tone::Good } else { Tone::Alarm }, &verdict)
             + "\n";
@@ -151,6 +153,7 @@ impl Learnt {
         let [errors, demonstrated, expected, fixed] =
             [&fit.standard_errors, &fit.demonstrated_features, &fit.expected_features, &learning.fixed]
                 .map(|numbers| weights::entries(numbers).into_iter().collect::<HashMap<_, _>>());
+        let undetermined: HashSet<_> = fit.undetermined.iter().collect();
         let numbers = ["weight", "std error", "demonstrated", "expected"].map(|header| (header, Align::Point));
         let mut table = Columns::new([("feature", Align::Left)].into_iter().chain(numbers));
         for (name, weight) in weights::entries(&fit.weights) {
@@ -162,6 +165,8 @@ impl Learnt {
                 weight.zip(error).map_or_else(|| figure(weight, 4), |(weight, error)| rounded(weight, error / 10.0));
             let error = if fixed.contains_key(&name) {
                 "fixed".to_owned()
+            } else if error.is_none() && undetermined.contains(&name) {
+                "undetermined".to_owned()
             } else {
                 error.map(|error| rounded(error, error / 10.0)).unwrap_or_default()
             };

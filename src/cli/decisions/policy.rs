@@ -55,7 +55,8 @@ impl Show {
         monitor.finish()?;
         let (policy, script) = planned?;
         let policy = self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?;
-        let warnings = self.forgotten_flags(&given.fit);
+        let mut warnings = self.forgotten_flags(&given.fit);
+        warnings.extend(policy.warning().map(String::from));
         if let Some(count) = self.sample {
             let seed = script.session.options().seed;
             warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}\n")));

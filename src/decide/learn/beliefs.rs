@@ -121,6 +121,10 @@ impl Loss for GraphLoss<'_> {
         Ok((values - dot(weights, &self.demonstrated), gradient))
     }
 
+    fn forget(&mut self) {
+        self.solution.forget();
+    }
+
     fn information(&self) -> Option<DMatrix<f64>> {
         let discount = if self.objective == Objective::Likelihood { 1.0 } else { self.discount };
         let visit = |alike: &[(Choice, f64)]| {

@@ -4,116 +4,162 @@
 //! of the weights. The dual is no log probability, so there the covariance is the sandwich of Huber (1967), with the
 //! spread of the episodes' own gradients between two inverses.
 
+use std::collections::BTreeMap;
+
 use nalgebra::{DMatrix, DVector};
 
-use super::{Estimate, Loss, Penalised};
-use crate::answer::Watcher;
-use crate::decide::settings::{Learning, Objective};
+use super::penalised::Penalised;
+use super::undetermined::{Mixture, Undetermined};
+use super::{Estimate, Loss, Problem};
+use crate::decide::settings::Objective;
+use crate::math::PivotedCholesky;
 
 /// In scaled weights, whose curvatures are near 1.
-const STEP: f64 = 1e-4;
+const STEP: f64 = 1e-3;
 const NO_CURVATURE: f64 = 1e-9;
-/// An eigenvalue of the information, as a correlation matrix, below which weights are taken to be confounded.
-const CONFOUNDED: f64 = 1e-4;
+/// A weight is confounded with others if they explain all but this share of its information.
+const CONFOUNDED: f64 = 1e-6;
+/// A weight takes part in a mixture if it makes up this share of it.
+const INVOLVED: f64 = 1e-3;
 
-/// The standard error of each weight of `estimate` that has one. It adds a warning for those that the data leave open.
-pub fn standard_errors(
-    loss: &mut dyn Loss,
-    learning: &Learning,
-    actions: usize,
+/// What the curvature at an estimate says.
+pub struct Uncertainty {
+    /// For each weight that has one.
+    pub standard_errors: Vec<Option<f64>>,
+    pub undetermined: Undetermined,
+    /// Whether the standard errors are missing for want of episodes.
+    pub needs_episodes: bool,
+}
+
+/// If the watcher stops the work, `estimate` is marked as interrupted.
+pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimate) -> Uncertainty {
+    let mut found = Uncertainty {
+        standard_errors: vec![None; estimate.weights.len()],
+        undetermined: Undetermined { unbounded: estimate.unbounded.clone(), ..Undetermined::default() },
+        needs_episodes: false,
+    };
+    let mut penalised = Penalised::new(loss, estimate.penalty, problem.actions, Some(&estimate.weights));
+    let Some((curvature, scores)) = differences(&mut penalised, problem, estimate) else { return found };
+    let prior = DMatrix::from_diagonal(&penalised.stiffness.clone().into());
+    let information = Curvature::of(&curvature - &prior, CONFOUNDED);
+    let (silent, mixtures) = information.left_open(&penalised);
+    found.undetermined = Undetermined::new(estimate.unbounded.clone(), silent, mixtures);
+
+    // A penalty that was asked for is a prior, which gives every weight an error. The default is no such thing.
+    let has_prior = problem.learning.l2.is_some_and(|l2| l2 > 0.0);
+    let curvature = if has_prior { Curvature::of(curvature, 0.0) } else { information };
+    if !curvature.is_convex() {
+        return found;
+    }
+    let variances = match scores {
+        None => curvature.factor.inverse_diagonal(),
+        Some(scores) if scores.nrows() > scores.ncols() => {
+            curvature.sandwich(&scores, has_prior.then_some(&penalised.stiffness))
+        }
+        Some(_) => return Uncertainty { needs_episodes: true, ..found },
+    };
+    for ((&index, scale), variance) in penalised.free.iter().zip(&penalised.scales).zip(variances) {
+        found.standard_errors[index] = Some(variance.sqrt() / scale);
+    }
+    for index in found.undetermined.all().into_iter().filter(|_| !has_prior) {
+        found.standard_errors[index] = None;
+    }
+    found
+}
+
+/// The curvature and, for the dual, a row of each episode's gradient. There is none at the edge of divergence.
+fn differences(
+    penalised: &mut Penalised,
+    problem: Problem,
     estimate: &mut Estimate,
-    watcher: &dyn Watcher,
-) -> Vec<Option<f64>> {
-    let mut penalised = Penalised::new(loss, learning.l2, actions, estimate.weights.clone());
-    let (centre, mut errors) = (penalised.position(), vec![None; estimate.weights.len()]);
+) -> Option<(DMatrix<f64>, Option<DMatrix<f64>>)> {
+    let centre = Some(penalised.position()).filter(|centre| !centre.is_empty() && !estimate.at_edge)?;
+    let is_dual = problem.learning.objective == Objective::FeatureMatching;
     let (mut curvatures, mut scores) = (Vec::new(), Vec::new());
     for moved in 0..centre.len() {
-        estimate.interrupted |= watcher.should_stop();
+        estimate.interrupted |= problem.watcher.should_stop();
         if estimate.interrupted {
-            return errors;
+            return None;
         }
         let mut beside = |step: f64| {
             let mut at = centre.clone();
             at[moved] += step;
             let gradient = penalised.evaluate(&at).ok()?.gradient;
-            Some((DVector::from(gradient), DVector::from(penalised.loss.episode_losses())))
+            let losses = if is_dual { penalised.loss.episode_losses() } else { Vec::new() };
+            Some((DVector::from(gradient), DVector::from(losses)))
         };
-        let Some((above, below)) = beside(STEP).zip(beside(-STEP)) else { return errors };
+        let (above, below) = (beside(STEP)?, beside(-STEP)?);
         curvatures.push((above.0 - below.0) / (2.0 * STEP));
         scores.push((above.1 - below.1) / (2.0 * STEP));
-        watcher.advance(1, Some(centre.len() as u64), "standard errors");
+        problem.watcher.advance(1, Some(centre.len() as u64), "standard errors");
     }
-    if centre.is_empty() {
-        return errors;
-    }
-    let curvature = DMatrix::from_columns(&curvatures).symmetric_part();
-    let prior = DMatrix::from_diagonal(&penalised.stiffness().into());
-    let (silent, confounded) = left_open(&(&curvature - &prior));
-    let names = |group: &[usize]| {
-        let names: Vec<_> = group.iter().map(|&free| &*penalised.loss.weights()[penalised.free[free]].name).collect();
-        match names.split_last() {
-            Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-            _ => names.concat(),
-        }
-    };
-    if !silent.is_empty() {
-        let names = names(&silent);
-        estimate.warnings.push(format!("the data say nothing about {names}: no demonstrated choice depends on it"));
-    }
-    for group in &confounded {
-        let (names, advice) = (names(group), "hold one with :fixed, or drop its feature");
-        estimate.warnings.push(format!("the data cannot tell {names} apart, only a mixture of them; {advice}"));
-    }
-
-    let (count, scores) = (centre.len(), DMatrix::from_columns(&scores));
-    let Some(mut covariance) = inverse_where_curved(curvature) else { return errors };
-    if learning.objective == Objective::FeatureMatching {
-        if scores.nrows() <= count {
-            estimate.warnings.push("standard errors for :feature-matching need more episodes than weights".into());
-            return errors;
-        }
-        let spread = scores.tr_mul(&scores) * (scores.nrows() as f64 / (scores.nrows() - count) as f64);
-        covariance = &covariance * (spread + prior) * &covariance;
-    }
-    let is_open =
-        |free: &usize| learning.l2 == 0.0 && silent.iter().chain(confounded.iter().flatten()).any(|open| open == free);
-    for free in (0..count).filter(|free| !is_open(free)) {
-        errors[penalised.free[free]] = Some(covariance[(free, free)].sqrt() / penalised.scales[free]);
-    }
-    errors
+    Some((DMatrix::from_columns(&curvatures).symmetric_part(), is_dual.then(|| DMatrix::from_columns(&scores))))
 }
 
-/// The weights that `information` says nothing about, and the groups of which it fixes only a mixture.
-fn left_open(information: &DMatrix<f64>) -> (Vec<usize>, Vec<Vec<usize>>) {
-    let (silent, known): (Vec<_>, Vec<_>) =
-        (0..information.nrows()).partition(|&index| information[(index, index)].abs() < NO_CURVATURE);
-    if known.is_empty() {
-        return (silent, Vec::new());
-    }
-    let spread = |index: usize| information[(known[index], known[index])].abs().sqrt();
-    let correlation = |i: usize, j: usize| information[(known[i], known[j])] / (spread(i) * spread(j));
-    let eigen = DMatrix::from_fn(known.len(), known.len(), correlation).symmetric_eigen();
-    let flat: Vec<_> = (0..known.len()).filter(|&index| eigen.eigenvalues[index].abs() < CONFOUNDED).collect();
-    // The projection on the flat directions links the weights that trade off, whichever basis was found for them.
-    let directions = eigen.eigenvectors.select_columns(&flat);
-    let projection = &directions * directions.transpose();
-    let mut groups: Vec<Vec<usize>> = Vec::new();
-    for index in (0..known.len()).filter(|&index| projection[(index, index)] > 1e-3) {
-        let is_linked = |group: &Vec<usize>| group.iter().any(|&other| projection[(index, other)].abs() > 1e-3);
-        let mut group: Vec<_> = groups.extract_if(.., |group| is_linked(group)).flatten().chain([index]).collect();
-        group.sort_unstable();
-        groups.push(group);
-    }
-    groups.iter_mut().flatten().for_each(|index| *index = known[*index]);
-    (silent, groups)
+/// A matrix of second derivatives by the scaled weights, in factors.
+struct Curvature {
+    diagonal: DVector<f64>,
+    /// For each weight, the curvature that counts as none.
+    noise: DVector<f64>,
+    factor: PivotedCholesky,
 }
 
-/// The pseudo-inverse of `curvature`, unless it curves downwards somewhere.
-fn inverse_where_curved(curvature: DMatrix<f64>) -> Option<DMatrix<f64>> {
-    let mut eigen = curvature.symmetric_eigen();
-    let noise = NO_CURVATURE * eigen.eigenvalues.max().max(1.0);
-    (eigen.eigenvalues.min() > -100.0 * noise).then(|| {
-        eigen.eigenvalues.apply(|value| *value = if *value > noise { value.recip() } else { 0.0 });
-        eigen.recompose()
-    })
+impl Curvature {
+    fn of(matrix: DMatrix<f64>, negligible_share: f64) -> Curvature {
+        let diagonal = matrix.diagonal();
+        let noise = diagonal.map(|entry| NO_CURVATURE.max(negligible_share * entry.abs()));
+        Curvature { factor: PivotedCholesky::of(&matrix, |index| noise[index]), diagonal, noise }
+    }
+
+    fn curves_down(&self, free: usize) -> bool {
+        self.factor.remainders[free] < -100.0 * self.noise[free]
+    }
+
+    fn is_convex(&self) -> bool {
+        !(0..self.diagonal.len()).any(|free| self.curves_down(free))
+    }
+
+    /// The weights that it says nothing about, and the groups of which it fixes only a mixture.
+    fn left_open(&self, penalised: &Penalised) -> (Vec<usize>, Vec<Mixture>) {
+        // Each group has the sum of its flat directions, in each of which one dependent weight grows by 1.
+        let (mut silent, mut groups) = (Vec::new(), Vec::<BTreeMap<usize, f64>>::new());
+        for dependent in self.factor.dependents().into_iter().filter(|&free| !self.curves_down(free)) {
+            if self.diagonal[dependent] <= NO_CURVATURE {
+                silent.push(penalised.free[dependent]);
+                continue;
+            }
+            let direction = self.factor.null_vector(dependent);
+            let part = |free: usize| direction[free].abs() * (self.diagonal[free] / self.diagonal[dependent]).sqrt();
+            let shift = |free: usize| direction[free] / penalised.scales[free] * penalised.scales[dependent];
+            let involved = (0..direction.len()).filter(|&free| part(free) > INVOLVED);
+            let mut group: BTreeMap<usize, f64> = involved.map(|free| (penalised.free[free], shift(free))).collect();
+            let is_linked = |other: &mut BTreeMap<usize, f64>| group.keys().any(|index| other.contains_key(index));
+            let linked: Vec<_> = groups.extract_if(.., is_linked).flatten().collect();
+            linked.into_iter().for_each(|(index, shift)| *group.entry(index).or_default() += shift);
+            groups.push(group);
+        }
+        let mixture = |group: BTreeMap<usize, f64>| Mixture {
+            is_common_shift: group.values().all(|shift| (shift - 1.0).abs() < 0.1),
+            weights: group.into_keys().collect(),
+        };
+        (silent, groups.into_iter().map(mixture).collect())
+    }
+
+    /// The variances of the sandwich, given the episodes' gradients and the curvature of any prior.
+    fn sandwich(&self, scores: &DMatrix<f64>, prior: Option<&Vec<f64>>) -> Vec<f64> {
+        let (episodes, count) = scores.shape();
+        let mut variances = vec![0.0; count];
+        let mut add = |slopes: &[f64], times: f64| {
+            for (variance, shift) in variances.iter_mut().zip(self.factor.solve(slopes)) {
+                *variance += times * shift * shift;
+            }
+        };
+        for score in scores.row_iter() {
+            add(score.transpose().as_slice(), episodes as f64 / (episodes - count) as f64);
+        }
+        for (free, &stiffness) in prior.into_iter().flatten().enumerate() {
+            add(&(0..count).map(|other| f64::from(other == free)).collect::<Vec<_>>(), stiffness);
+        }
+        variances
+    }
 }

@@ -56,7 +56,7 @@ pub struct Point {
 }
 
 pub struct Minimum {
-    pub at: Vec<f64>,
+    pub point: Point,
     pub iterations: usize,
     pub converged: bool,
 }
@@ -89,12 +89,12 @@ pub fn minimise(
         let mut problem = Problem::new(function);
         loop {
             if !watch(&point)? {
-                return Ok(Minimum { at: point.at, iterations, converged: false });
+                return Ok(Minimum { point, iterations, converged: false });
             }
             if length(&point.gradient, 0) <= FLAT {
                 // Far along an endless slope the gradient vanishes too, but there the curvature does as well.
                 let converged = least_curvature.is_infinite() || distance <= CLOSE_ENOUGH;
-                return Ok(Minimum { at: point.at, iterations, converged });
+                return Ok(Minimum { point, iterations, converged });
             }
             match solver.next_iter(&mut problem, state) {
                 Ok((next, _)) if !next.terminated() && iterations < MOST_ITERATIONS => state = next,
@@ -129,7 +129,7 @@ pub fn minimise(
         }
     }
     let converged = distance <= CLOSE_ENOUGH || iterations == 0 && length(&point.gradient, 0) <= CLOSE;
-    Ok(Minimum { at: point.at, iterations, converged })
+    Ok(Minimum { point, iterations, converged })
 }
 
 fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
@@ -300,7 +300,7 @@ mod tests {
             Point { at: at.to_vec(), value: (1.0 - x).powi(2) + 100.0 * off * off, gradient }
         };
         let minimum = minimum_of(valley, &[-1.2, 1.0]);
-        assert!(minimum.converged && minimum.at.iter().all(|x| (x - 1.0).abs() < 1e-6), "{:?}", minimum.at);
+        assert!(minimum.converged && minimum.point.at.iter().all(|x| (x - 1.0).abs() < 1e-6), "{:?}", minimum.point.at);
     }
 
     /// A narrow bowl around `[1 2]`, whose estimate of its curvature may be wrong.
@@ -330,8 +330,8 @@ mod tests {
             let mut bowl = Bowl { estimate: DMatrix::from_row_slice(2, 2, &estimate), points: 0 };
             let start = bowl.point(&[30.0, -5.0]);
             let minimum = minimise(&mut bowl, start, &[1.0; 2], &mut |_| Ok(true)).unwrap();
-            let errors = difference(&minimum.at, &[1.0, 2.0]);
-            assert!(minimum.converged && dot(&errors, &errors) < 1e-12, "{:?} from {estimate:?}", minimum.at);
+            let errors = difference(&minimum.point.at, &[1.0, 2.0]);
+            assert!(minimum.converged && dot(&errors, &errors) < 1e-12, "{:?} from {estimate:?}", minimum.point.at);
             bowl.points
         });
         assert!(points[1..].iter().all(|&others| points[0] < others), "{points:?}");
@@ -344,7 +344,7 @@ mod tests {
             Point { at: at.to_vec(), value, gradient: vec![1000.0 - at[0].recip()] }
         };
         let minimum = minimum_of(barrier, &[5.0]);
-        assert!(minimum.converged && (minimum.at[0] - 0.001).abs() < 1e-6, "{:?}", minimum.at);
+        assert!(minimum.converged && (minimum.point.at[0] - 0.001).abs() < 1e-6, "{:?}", minimum.point.at);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Policies on a graph of beliefs, in terms of values.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashTable;
 use smallvec::SmallVec;
@@ -28,6 +28,15 @@ struct Labelled {
     /// Each label, with the hash of its value.
     hashes: HashTable<(u64, u32)>,
     can_end: bool,
+    /// For each label, the nodes at which it is seen.
+    sightings: OnceLock<Vec<Sighting>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sighting {
+    Never,
+    OnlyAt(u32),
+    AtSeveral,
 }
 
 impl Beliefs {
@@ -37,7 +46,7 @@ impl Beliefs {
             let hash = with_value(heap, datum, |heap, value| heap.hash(value));
             hashes.insert_unique(hash, (hash, label), |entry| entry.0);
         }
-        Beliefs(Arc::new(Labelled { can_end: graph.can_end(), graph, hashes }))
+        Beliefs(Arc::new(Labelled { can_end: graph.can_end(), graph, hashes, sightings: OnceLock::new() }))
     }
 
     fn graph(&self) -> &Graph {
@@ -67,6 +76,31 @@ impl Beliefs {
     fn edge(&self, heap: &mut Heap, place: Place, seen: Value) -> Result<Edge> {
         let edge = self.label(heap, seen).and_then(|label| self.graph().edge_from(place, label));
         edge.ok_or_else(|| self.cannot_see(heap, place, seen).argument(1))
+    }
+
+    /// The node for `seen` at any point of a run, if that is all that the action depends on. `fault` says that it cannot
+    /// be seen first.
+    #[cold]
+    fn later_node(&self, heap: &mut Heap, seen: Value, fault: Fault) -> Result<u32> {
+        let graph = self.graph();
+        let sightings = self.0.sightings.get_or_init(|| {
+            let mut sightings = vec![Sighting::Never; graph.labels.len()];
+            for edge in graph.edges.items().iter().filter(|edge| edge.seen != END) {
+                let (known, here) = (&mut sightings[edge.seen as usize], Sighting::OnlyAt(edge.node));
+                *known = if *known == Sighting::Never || *known == here { here } else { Sighting::AtSeveral };
+            }
+            sightings
+        });
+        let reason = match self.label(heap, seen).map_or(Sighting::Never, |label| sightings[label as usize]) {
+            Sighting::Never => return Err(fault),
+            Sighting::OnlyAt(node) if graph.horizon.is_none() => return Ok(node),
+            Sighting::OnlyAt(_) => "the time left",
+            Sighting::AtSeveral => "what came before",
+        };
+        Err(fault.help(format!(
+            "it can see that later, but its action then depends on {reason}: `advance` the policy to there, or let the \
+             agent start anywhere"
+        )))
     }
 
     #[inline]
@@ -152,6 +186,10 @@ impl World for Beliefs {
 
     fn beliefs(&self) -> Option<usize> {
         Some(self.graph().nodes())
+    }
+
+    fn features(&self) -> Vec<Datum> {
+        self.graph().features.clone()
     }
 
     fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>> {
@@ -254,7 +292,11 @@ impl Plan for Tables {
     }
 
     fn action_dist(&self, heap: &mut Heap, cursor: Cursor, seen: Value) -> Result<Value> {
-        let node = self.beliefs.edge(heap, self.beliefs.place(cursor), seen)?.node as usize;
+        let node = match self.beliefs.edge(heap, self.beliefs.place(cursor), seen) {
+            Ok(edge) => edge.node,
+            Err(fault) if cursor.last.is_nil() => self.beliefs.later_node(heap, seen, fault)?,
+            Err(fault) => return Err(fault),
+        } as usize;
         let options = self.beliefs.graph().options[node].iter().map(|&label| self.beliefs.value_of(heap, label));
         let entries: SmallVec<[_; 8]> = options.zip(self.chances(cursor.taken, node).iter().copied()).collect();
         if !entries.iter().any(|entry| self.solution.has_underflowed(entry.1)) {

@@ -70,6 +70,10 @@ impl World for Linear {
         None
     }
 
+    fn features(&self) -> Vec<Datum> {
+        self.system.blocks().map(|block| Datum::keyword(block.0)).into()
+    }
+
     fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>> {
         let regulator = Regulator::solve(&self.system, &self.system.utility(weights)?, self.horizon, planning);
         Ok(Arc::new(Controller { world: self.clone(), regulator: regulator.map_err(unbounded)? }))

@@ -25,6 +25,9 @@ pub trait World: Send + Sync {
     /// The number of beliefs, if they can be counted.
     fn beliefs(&self) -> Option<usize>;
 
+    /// The keys that its weights need.
+    fn features(&self) -> Vec<Datum>;
+
     fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>>;
 
     fn loss(&self, heap: &mut Heap, episodes: &Demonstrations, learning: &Learning) -> Result<Box<dyn Loss + '_>>;

@@ -122,8 +122,13 @@ impl Solution {
         if self.values[first].iter().chain([&self.rewards.start]).all(|value| value.is_finite()) {
             return Ok(());
         }
-        self.values.fill(0.0);
+        self.forget();
         Err(Divergence::default())
+    }
+
+    /// Makes the next solution start from nothing.
+    pub fn forget(&mut self) {
+        self.values.fill(0.0);
     }
 
     /// V of `node` in `layer`, which is 0 where the run is over.
