@@ -7,8 +7,6 @@
 mod loss;
 mod system;
 
-use std::f64::consts::PI;
-
 pub use loss::LinearLoss;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 pub use system::{Spread, System};
@@ -17,6 +15,7 @@ use super::settings::{Backup, Planning};
 use super::solve::Dynamics;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::ln;
+use crate::math::special::LN_PI;
 
 /// The policy of a linear agent for some weights.
 #[derive(Default)]
@@ -149,7 +148,7 @@ impl Regulator {
             let factor = cost.clone().cholesky().filter(|_| joint.iter().all(|entry| entry.is_finite())).ok_or(step)?;
             let gain = factor.solve(&coupling);
             let softness = (planning.backup != Backup::Optimal).then(|| {
-                let constant = (controls as f64 * ln(PI) - ln_determinant(&factor)) / 2.0;
+                let constant = (controls as f64 * LN_PI - ln_determinant(&factor)) / 2.0;
                 Softness { covariance: factor.inverse() / 2.0, surprise: Quadratic { matrix: cost, constant } }
             });
             let value = Quadratic {
