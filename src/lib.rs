@@ -10,7 +10,7 @@ mod datum;
 mod decide;
 mod dist;
 mod fault;
-#[allow(clippy::disallowed_methods)]
+mod graph;
 mod infer;
 mod library;
 mod math;
@@ -20,8 +20,10 @@ mod random;
 pub mod report;
 mod runtime;
 mod session;
+mod shortcut;
 mod source;
 mod syntax;
+mod tracer;
 mod value;
 mod vm;
 mod waiting;
@@ -35,13 +37,14 @@ pub use decide::{
 pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
 pub use infer::{Advance, Checkpoint, Driver, Suspended};
 pub use library::Doc;
-pub use options::{Backend, Limits, Options, Shortcut};
+pub use options::{Backend, Limits, Options};
 pub use rand;
 pub use random::Rng;
 pub use runtime::Model;
 pub use session::{
     Distribution, Entry, Filter, Listing, Loaded, Remarks, Reply, Session, Standing, Workbench, documentation,
 };
+pub use shortcut::Shortcut;
 pub use source::{Source, Span};
 pub use syntax::read_datum;
 pub use syntax::{Token, TokenKind, tokens};

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::datum::Datum;
 use crate::fault::{Fault, nearest};
+use crate::shortcut::Shortcut;
 
 /// What the size of a backend's work counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,29 +118,6 @@ impl fmt::Display for Backend {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(self.name())
     }
-}
-
-/// An optimisation that can be turned off, to test or time it. None changes the posterior.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Shortcut {
-    /// Compiling functions into their callers.
-    Inlining,
-    /// Running side by side the particles that differ only in doubles, the outcomes of one draw, and rows of data.
-    Lanes,
-    /// Remembering the results of calls.
-    Memo,
-    /// Resuming an MH proposal near its change, and stopping where it meets the old run.
-    Rejoin,
-    /// Recomputing only what an MH proposal changes.
-    Tape,
-}
-
-impl Shortcut {
-    /// Each shortcut with the name that `--disable` takes.
-    pub const ALL: [(&str, Shortcut); 5] = {
-        use Shortcut::*;
-        [("inlining", Inlining), ("lanes", Lanes), ("memo", Memo), ("rejoin", Rejoin), ("tape", Tape)]
-    };
 }
 
 /// Bounds on the memory and on the length of one run, never on the total time.

@@ -5,7 +5,13 @@ use rand::SeedableRng;
 /// The generator behind every draw.
 pub type Rng = rand::rngs::Xoshiro256PlusPlus;
 
-/// A seed for one part of the work, such as `[chain]` or `[barrier, chunk]`.
+/// Parts of the work that have no number of their own. Chains, batches and chunks count up from zero.
+pub const DRAWS: u64 = u64::MAX;
+pub const PILOT: u64 = u64::MAX - 1;
+pub const FORECAST: u64 = u64::MAX - 2;
+pub const RESAMPLING: u64 = u64::MAX - 3;
+
+/// A seed for one part of the work, such as `[chain]` or `[bucket, chunk]`.
 pub fn derive(seed: u64, part: &[u64]) -> u64 {
     part.iter().fold(scramble(seed), |seed, &word| scramble(seed ^ word))
 }

@@ -22,6 +22,7 @@ pub(crate) use warnings::{chain_warnings, nan_warning};
 
 use crate::datum::{Datum, Symbol};
 use crate::options::Backend;
+use crate::shortcut::Shortcut;
 
 /// What an inference found.
 #[derive(Clone, Debug, Default)]
@@ -51,6 +52,8 @@ pub struct Answer {
     pub log_evidence: Option<f64>,
     /// How much was done, and how well it went.
     pub effort: Effort,
+    /// The shortcuts that did some work.
+    pub shortcuts: Vec<Shortcut>,
     /// Reasons to distrust the answer, each with something to try.
     pub warnings: Vec<String>,
     /// By label, in the order in which the labels were first predicted with `result` last, and then by index.

@@ -11,10 +11,7 @@ use super::family::scored_number;
 use super::samplers::unit;
 use super::{Family, Outcome, Support};
 use crate::fault::{Fault, Result};
-use crate::math::{
-    Column, Elementary, Polynomial, Standard, all_rows, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp,
-    update_rows,
-};
+use crate::math::{Elementary, Standard, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp};
 use crate::random::Rng;
 use crate::value::{Heap, Tag, Value};
 
@@ -158,30 +155,6 @@ fn log_share<M: Elementary>(weight: f64, total: f64) -> f64 {
     }
 }
 
-/// Each row's log density of its index under `discrete`, unless some row's `weights` make no distribution.
-pub fn score_indices(indices: Column, weights: &[Column], log_densities: &mut [f64]) -> Option<()> {
-    let rows = log_densities.len();
-    weights.iter().all(|&weight| Domain::NonNegative.holds_each(weight, rows)).then_some(())?;
-    let mut totals = vec![0.0; rows];
-    log_densities.fill(0.0);
-    for (&weight, own) in weights.iter().zip(0..) {
-        update_rows([weight], &mut totals, |total, [weight]| total + weight);
-        update_rows(
-            [weight, indices],
-            log_densities,
-            |old, [weight, index]| if index == f64::from(own) { weight } else { old },
-        );
-    }
-    all_rows([Column::Each(&totals)], rows, |[total]| total > 0.0 && total < f64::INFINITY).then_some(())?;
-    update_rows(
-        [Column::Each(&totals)],
-        log_densities,
-        #[inline(always)]
-        |weight, [total]| log_share::<Polynomial>(weight, total),
-    );
-    Some(())
-}
-
 /// `value`, unless it must be forced before it is compared.
 #[inline(always)]
 fn comparable(heap: &Heap, value: Value) -> Result<Value> {
@@ -322,6 +295,10 @@ fn log_probability_of_rows<'a>(
 }
 
 impl Family for Discrete {
+    fn weighs_indices(&self) -> bool {
+        true
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         if arguments[0].is_map() || arguments[0].is_set() {
             let fault = heap.wrong("a sequence of weights", arguments[0]).argument(0);

@@ -60,6 +60,11 @@ pub trait Family: Declared {
         None
     }
 
+    /// Whether its one parameter is a sequence of weights, and its values are their indices.
+    fn weighs_indices(&self) -> bool {
+        false
+    }
+
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
     fn scalar(&self) -> Option<&dyn ScalarFamily> {
         None
@@ -154,11 +159,6 @@ pub trait ScalarFamily: Declared {
         self.encode(Value::float(0.5)) == Some(0.5)
     }
 
-    /// The log density of `value`, unless it or the parameters are wrong.
-    fn score(&self, parameters: &[f64], value: Value) -> Option<f64> {
-        self.encode(value).filter(|_| self.accepts(parameters)).map(|x| self.log_density(parameters, x))
-    }
-
     /// The least and the greatest `x` of the support, which may be infinite.
     fn bounds(&self, parameters: &[f64]) -> (f64, f64);
 
@@ -176,7 +176,7 @@ pub trait ScalarFamily: Declared {
 }
 
 /// The log of the least probability that a double can hold.
-pub(super) const UNDERFLOW: f64 = -745.2;
+pub const UNDERFLOW: f64 = -745.2;
 
 /// The fault of scoring `value` under a family that needs `wanted`, as in "a number".
 #[cold]

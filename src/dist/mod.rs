@@ -21,12 +21,13 @@ mod singular;
 mod tests;
 mod truncated;
 
-pub use choices::{categorical, choice_among, score_indices};
+pub use choices::{categorical, choice_among};
 pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
-pub use family::{Family, Outcome, ScalarFamily, Support, merge_equal};
+pub use family::{Centre, Family, Outcome, ScalarFamily, Support, UNDERFLOW, merge_equal};
 pub use multivariate::mvn;
+pub use samplers::standard_exponential;
 
 pub use crate::math::Column;
 use crate::value::{Tag, Value};

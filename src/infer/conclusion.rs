@@ -1,24 +1,27 @@
 //! The answer of a population that has run to its end, for `smc` and `marginal`, with any reasons to distrust it.
 
+use super::history::Goal;
 use super::job::{Job, Report};
-use super::population::Population;
-use super::{DEFAULT_SAMPLES, LEAST_ESS, mh};
+use super::population::{Diagnostics, Members, Population};
+use super::{DEFAULT_SAMPLES, LEAST_ESS, structure::Dependencies};
 use crate::fault::Result;
 use crate::random;
 
 /// Reports a sweep that has survivors.
-pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> Result<()> {
-    let (log, size) = (&population.log, population.plan.size);
-    let (weights_ess, ancestors, mixes_steps) = (log.least_ess, log.ancestors(), log.mixes_steps);
+pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: &mut Report) -> Result<()> {
+    let (job, diagnostics) = (population.job, &population.diagnostics);
+    let particles = diagnostics.particles.as_ref();
+    let weights_ess = particles.and_then(|particles| particles.least_ess);
+    let ancestors = particles.map(|particles| particles.ancestors.len()).filter(|&count| count > 0);
     (report.answer.effort.weights_ess, report.answer.effort.ancestors) = (weights_ess, ancestors);
-    (report.answer.exact, report.answer.log_evidence) = (log.is_exact(), Some(population.log_evidence()));
+    (report.answer.exact, report.answer.log_evidence) = (diagnostics.is_exact(), Some(population.log_evidence()));
     if job.options.draws {
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
-        report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[u64::MAX]))?);
+        report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[random::DRAWS]))?);
     }
     // A small population is the caller's choice, and only a loss within it gets a warning.
     let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
-    let filtering = population.plan.filtering;
+    let filtering = population.history.goal == Goal::Filtering;
     let is_online = filtering && job.server.stream().is_some();
     // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
     let founders = ancestors.map(|count| count as f64).filter(|&count| {
@@ -30,6 +33,8 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
     // Particles that look distinct at the end may share what they drew at the start.
     report.most_ess = founders.filter(|_| !filtering);
     population.report(report)?;
+    let Diagnostics { particles, mixes_steps, .. } = population.diagnostics;
+    let thinnest = particles.and_then(|particles| particles.thinnest);
 
     if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
     {
@@ -42,7 +47,7 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
             "all particles descend from {founders} of the first, so what was drawn early, such as a fixed parameter, is \
              unreliable. Try more --particles, or --backend mh"
         ));
-    } else if let Some((ess, name)) = population.log.thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
+    } else if let Some((ess, name)) = thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
         let others = if filtering { "" } else { ", --filtering or --backend pgibbs" };
         report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles{others}"));
     }
@@ -57,6 +62,7 @@ pub fn conclude(job: &Job, mut population: Population, report: &mut Report) -> R
 
 /// Where that cannot be found out, as of a stream, it is taken to be so.
 fn keeps_early_draw(job: &Job) -> bool {
-    let mut rng = random::stream(job.options.seed, &[u64::MAX - 1]);
-    job.server.stream().is_some() || !matches!(mh::keeps_early_draw(job, &mut rng), Ok(Some(false)))
+    let mut rng = random::stream(job.options.seed, &[random::PILOT]);
+    job.server.stream().is_some()
+        || !matches!(Dependencies::find(job, &mut rng), Ok(Some(run)) if !run.keeps_early_draw())
 }

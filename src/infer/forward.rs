@@ -4,10 +4,10 @@ use super::job::result_label;
 use crate::answer::Draw;
 use crate::compile::Join;
 use crate::datum::Datum;
-use crate::dist;
+use crate::dist::{self, Outcome};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::random::Rng;
-use crate::value::{Exporter, Value};
+use crate::value::{Exporter, Heap, Value};
 use crate::vm::{Death, Machine, Pause, Resume};
 
 /// Runs to the next pause that the machine cannot get past by itself: one that is no wait for a row.
@@ -28,6 +28,17 @@ pub fn advance(machine: &mut Machine) -> Result<Pause> {
 #[inline]
 pub fn draw(machine: &mut Machine, dist: Value, rng: &mut Rng) -> Value {
     dist::numbered(dist.extra()).draw(&mut machine.cx.heap, dist, rng)
+}
+
+/// The outcomes of a discrete built-in distribution. Unless they are to be `distinct`, a value may come more than once.
+#[inline]
+pub fn outcomes_of(heap: &mut Heap, dist: Value, distinct: bool) -> Vec<Outcome> {
+    let mut outcomes = Vec::new();
+    dist::numbered(dist.extra()).outcomes(heap, dist, &mut outcomes);
+    if distinct {
+        dist::merge_equal(heap, &mut outcomes);
+    }
+    outcomes
 }
 
 /// Runs to the next pause that is no draw.
@@ -59,21 +70,19 @@ pub fn finish(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Deat
 pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
     /// How often one step is tried again after the run has died in it.
     const TRIES: usize = 200;
-    let (mode, bottom) = (machine.mode, machine.cx.heap.top());
-    (machine.mode.joins, machine.mode.predicts, machine.floor) = (Some(Join::Step), false, bottom);
-    let (mut last, mut odometer, mut tries) = (machine.freeze(Resume::Before), machine.odometer(), 0);
-    let mut collect_at = bottom + (1 << 15);
-    let can_end = loop {
-        if machine.cx.heap.top() > collect_at {
-            let (heap, importer, _) = machine.parts();
-            importer.collect(heap, bottom, |keep| keep(&mut last));
-            collect_at = heap.top() + 2 * (heap.top() - bottom) + (1 << 15);
-            heap.reserve(heap.top() - bottom)?;
+    const LEAST_GROWTH: usize = 1 << 15;
+    (machine.mode.joins, machine.mode.predicts) = (Some(Join::Step), false);
+    let (mut last, mut odometer) = (machine.freeze(Resume::Before), machine.odometer());
+    let (mut tries, mut collect_at) = (0, LEAST_GROWTH);
+    loop {
+        if machine.allocated() > collect_at {
+            machine.collect_region(&mut last)?;
+            collect_at = 3 * machine.allocated() + LEAST_GROWTH;
             if machine.cx.server.should_stop() {
-                break true;
+                return Ok(true);
             }
         }
-        machine.floor = machine.cx.heap.top();
+        machine.pin();
         machine.thaw(last, odometer);
         let mut pause = machine.run();
         while let Ok(Pause::Draw(dist)) = pause {
@@ -84,15 +93,12 @@ pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
         match pause {
             Ok(Pause::Join { .. }) => (last, odometer, tries) = (machine.freeze(Resume::Before), machine.odometer(), 0),
             Ok(Pause::Dead(_)) if tries < TRIES => tries += 1,
-            Ok(Pause::Dead(_)) => break false,
+            Ok(Pause::Dead(_)) => return Ok(false),
             Err(fault) if fault.kind == FaultKind::Limit => return Err(fault),
             // The population will meet any other fault itself.
-            _ => break true,
+            _ => return Ok(true),
         }
-    };
-    machine.mode = mode;
-    machine.cx.heap.release(bottom);
-    Ok(can_end)
+    }
 }
 
 /// The fault of a run that went another way on the same draws.
@@ -135,29 +141,29 @@ pub fn export(machine: &mut Machine, result: Option<Value>, reported: &mut Vec<R
 
 /// The death of the run that got furthest, which is the one that says most about the evidence.
 #[derive(Clone, Default)]
-pub struct Furthest {
+pub struct LatestDeath {
     /// How much evidence a run has to have passed, and where it has to die, to have got further.
     bar: Option<(u64, usize)>,
-    obituary: Option<Fault>,
+    fault: Option<Fault>,
 }
 
-impl Furthest {
+impl LatestDeath {
     #[inline]
     pub fn note(&mut self, machine: &Machine, death: Death) {
         let reached = Some((machine.odometer().visits(), death.pc));
         if reached > self.bar {
             let callers: Vec<usize> = machine.callers().skip(1).take(8).collect();
-            self.obituary = Some(machine.code.obituary(&machine.cx.heap, death, machine.odometer(), &callers));
+            self.fault = Some(machine.code.describe_death(&machine.cx.heap, death, machine.odometer(), &callers));
             self.bar = reached;
         }
     }
 
     /// One that notes only the deaths that are further than this.
-    pub fn bar(&self) -> Furthest {
-        Furthest { bar: self.bar, obituary: None }
+    pub fn bar(&self) -> LatestDeath {
+        LatestDeath { bar: self.bar, fault: None }
     }
 
-    pub fn merge(&mut self, other: Furthest) {
+    pub fn merge(&mut self, other: LatestDeath) {
         if other.bar > self.bar {
             *self = other;
         }
@@ -165,8 +171,7 @@ impl Furthest {
 
     /// The fault of an inference that lost every run. `verdict` says why, and is followed by where.
     pub fn fault(&self, verdict: &str, help: &str) -> Fault {
-        let fault =
-            self.obituary.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
+        let fault = self.fault.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));
         fault.unwrap_or_else(|| Fault::of_kind(FaultKind::Impossible, verdict)).help(help)
     }
 }

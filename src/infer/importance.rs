@@ -2,17 +2,19 @@
 //!
 //! The runs go one by one or, where lanes pay, as a population that is never resampled.
 
-use super::forward::{Furthest, Reported, as_draw};
+use super::forward::{LatestDeath, Reported, as_draw};
+use super::history::Goal;
 use super::independent::{self, Batch, Tallies};
 use super::job::{Job, Report};
-use super::population::{Plan, Population};
-use super::weights::{effective_size, exponentiate, systematic_parents};
+use super::population::Listener;
+use super::smc::{Resampling, Sweep};
+use super::weights::{Systematic, effective_size, exponentiate};
 use super::{DEFAULT_SAMPLES, LEAST_ESS};
 use crate::answer::Draw;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::math::log_sum_exp;
-use crate::options::Shortcut;
+use crate::math::{ln, log_sum_exp};
 use crate::random;
+use crate::shortcut::Shortcut;
 
 /// The runs side by side, and those alone, that show whether lanes pay.
 const PILOT_ROWS: usize = 512;
@@ -29,11 +31,13 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         tallies.add(job, log_weight, reported);
         draws.extend(job.options.draws.then(|| as_draw(reported, 0.0)));
     })?;
-    report.answer.log_evidence = Some(log_sum_exp(&log_weights) - (log_weights.len() as f64).ln());
+    report.answer.log_evidence = Some(log_sum_exp(&log_weights) - ln(log_weights.len() as f64));
     let weights = weigh(report, log_weights);
     if job.options.draws {
-        let mut rng = random::stream(job.options.seed, &[u64::MAX]);
-        let mut parents = systematic_parents(&weights, weights.len(), &mut rng);
+        let mut rng = random::stream(job.options.seed, &[random::DRAWS]);
+        let mut systematic = Systematic::default();
+        systematic.draw(&weights, weights.len() as u32, None, &mut rng);
+        let mut parents = systematic.parents();
         rand::seq::SliceRandom::shuffle(parents.as_mut_slice(), &mut rng);
         report.answer.draws = Some(parents.iter().map(|&parent| draws[parent as usize].clone()).collect());
     }
@@ -45,13 +49,15 @@ fn samples(job: &Job) -> usize {
     job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1)
 }
 
-fn population<'a>(job: &'a Job<'a>, size: usize) -> Population<'a> {
-    Population::new(job, Plan { size, weighs_only: true, ..Plan::default() })
+fn weighing<'a>(job: &'a Job<'a>, size: usize) -> Sweep<'a> {
+    let mut sweep = Sweep::new(job, Goal::Smoothing, size);
+    sweep.resampling = Resampling::Never;
+    sweep
 }
 
 /// Whether the runs draw doubles, and mostly take one course.
 fn lanes_pay(job: &Job) -> bool {
-    let (options, seed) = (job.options, random::derive(job.options.seed, &[u64::MAX]));
+    let (options, seed) = (job.options, random::derive(job.options.seed, &[random::PILOT]));
     // A run that prints has to do so for itself, and a stream is read once.
     let is_plain = !job.code.program.functions[0].effects.writes && job.server.stream().is_none();
     let is_wanted = options.allows(Shortcut::Lanes) && !options.draws && !options.filtering;
@@ -60,21 +66,21 @@ fn lanes_pay(job: &Job) -> bool {
         return false;
     }
     let Ok(alone) = Batch::run(job, PILOT_RUNS, false, &mut random::stream(seed, &[])) else { return false };
-    let mut pilot = population(job, PILOT_ROWS);
-    pilot.sweep(seed, None).is_ok()
-        && pilot.log.ancestors().is_some()
-        && 2 * pilot.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64
+    let mut pilot = weighing(job, PILOT_ROWS);
+    pilot.run(seed, &mut None).is_ok()
+        && pilot.population.diagnostics.particles.is_some_and(|particles| !particles.ancestors.is_empty())
+        && 2 * pilot.population.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64
 }
 
 /// Says whether it has an answer. Runs that go one by one need less memory, and can say why there is none.
 fn side_by_side(job: &Job, report: &mut Report) -> Result<bool> {
-    let mut population = population(job, samples(job));
-    match population.sweep(job.options.seed, Some(report)) {
+    let mut sweep = weighing(job, samples(job));
+    match sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: true })) {
         Err(fault) if fault.kind == FaultKind::Interrupted => Err(fault),
-        Ok(_) if population.log_evidence() > f64::NEG_INFINITY => {
-            report.answer.log_evidence = Some(population.log_evidence());
-            note_weights(report, samples(job), population.log.least_ess.unwrap_or(samples(job) as f64));
-            population.report(report).map(|()| true)
+        Ok(()) if sweep.has_survivors() => {
+            report.answer.log_evidence = Some(sweep.population.log_evidence());
+            note_weights(report, samples(job), sweep.least_ess());
+            sweep.population.report(report).map(|()| true)
         }
         _ => Ok(false),
     }
@@ -112,13 +118,13 @@ pub fn weighted_draws(job: &Job, report: &mut Report) -> Result<Vec<Draw>> {
 
 /// Hands each run to `take`, and gives their log weights, of which some are finite.
 fn weighted_runs(job: &Job, report: &mut Report, mut take: impl FnMut(f64, &[Reported])) -> Result<Vec<f64>> {
-    let (samples, mut log_weights, mut furthest, mut bytes) = (samples(job), Vec::new(), Furthest::default(), 0);
+    let (samples, mut log_weights, mut latest_death, mut bytes) = (samples(job), Vec::new(), LatestDeath::default(), 0);
     let interrupted = independent::batches(job, samples, job.options.filtering, |mut batch| {
         job.watcher.advance(batch.runs.len() as u64, Some(samples as u64), "runs");
         let kept = size_of_val(batch.reported.as_slice()) + size_of_val(batch.runs.as_slice());
         bytes += if job.options.draws { 2 * kept } else { kept };
         super::check_memory(job, bytes)?;
-        furthest.merge(std::mem::take(&mut batch.furthest));
+        latest_death.merge(std::mem::take(&mut batch.latest_death));
         log_weights.extend(batch.runs.iter().map(|run| run.0));
         batch.iter().for_each(|(log_weight, reported)| take(log_weight, reported));
         Ok(true)
@@ -127,7 +133,7 @@ fn weighted_runs(job: &Job, report: &mut Report, mut take: impl FnMut(f64, &[Rep
         let help =
             "it is impossible, or too rare for runs from the prior: try --backend marginal or smc, or more --samples";
         let verdict = format!("none of {samples} runs satisfied the evidence");
-        return Err(if interrupted { Fault::interrupted() } else { furthest.fault(&verdict, help) });
+        return Err(if interrupted { Fault::interrupted() } else { latest_death.fault(&verdict, help) });
     }
     report.answer.interrupted = interrupted;
     Ok(log_weights)

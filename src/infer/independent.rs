@@ -3,14 +3,14 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::forward::{Furthest, Reported, export, finish};
+use super::forward::{LatestDeath, Reported, export, finish};
 use super::job::{Job, Report};
 use super::weights::{LogSum, effective_size, exponentiate};
 use super::workers::Shares;
 use crate::answer::{Tally, Values};
 use crate::datum::Datum;
 use crate::fault::{FaultKind, Result};
-use crate::math::{any_faint, log_sum_exp};
+use crate::math::{any_faint, exp, log_sum_exp};
 use crate::random::{self, Rng};
 
 /// Runs from the prior, as one thread makes them.
@@ -19,7 +19,7 @@ pub struct Batch {
     /// For each run, its log weight and where its predictions end in `reported`.
     pub runs: Vec<(f64, usize)>,
     pub reported: Vec<Reported>,
-    pub furthest: Furthest,
+    pub latest_death: LatestDeath,
     /// The work done, in the machine's steps.
     pub steps: u64,
 }
@@ -31,17 +31,17 @@ impl Batch {
     pub fn run(job: &Job, runs: usize, keep_dead: bool, rng: &mut Rng) -> Result<Batch> {
         let (mut batch, mut machine) = (Batch::default(), job.lone_machine());
         for _ in 0..runs {
-            machine.cx.heap.release(0);
+            machine.clear_region();
             job.start(&mut machine)?;
             let ending = finish(&mut machine, rng)?;
             if let Err(death) = ending {
-                batch.furthest.note(&machine, death);
+                batch.latest_death.note(&machine, death);
             }
             if ending.is_ok() || keep_dead {
                 export(&mut machine, ending.ok(), &mut batch.reported)?;
             }
             batch.runs.push((machine.log_weight, batch.reported.len()));
-            batch.steps += machine.cx.steps + machine.cx.heap.top() as u64 / 4;
+            batch.steps += machine.cx.steps + machine.allocated() as u64 / 4;
             if job.watcher.should_stop() {
                 break;
             }
@@ -121,9 +121,9 @@ impl Tallies {
             let mut weights: Vec<f64> = values.iter().map(|value| value.1).collect();
             let mass = match survivors == self.survivors {
                 true => Some(1.0),
-                false => (!job.options.filtering).then(|| (log_sum_exp(&weights) - self.total.log()).exp()),
+                false => (!job.options.filtering).then(|| exp(log_sum_exp(&weights) - self.total.log())),
             };
-            let keeps_logs = report.tallies.is_some() && any_faint(weights.iter().copied());
+            let keeps_logs = report.keeps_logs() && any_faint(weights.iter().copied());
             exponentiate(&mut weights);
             let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
             if keeps_logs {

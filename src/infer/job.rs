@@ -3,12 +3,14 @@
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
+use super::history::Goal;
 use super::workers::Workers;
 use crate::answer::{Answer, Prediction, Tally, Values, Watcher};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library::{Context, RunState, Server};
 use crate::options::Options;
+use crate::shortcut::{Shortcut, ShortcutsUsed};
 use crate::value::{Heap, Parcel, Store};
 use crate::vm::{Executable, Machine, Scratch};
 
@@ -27,9 +29,12 @@ pub struct Job<'a> {
     pub call: Option<&'a Parcel>,
     /// The prediction at which each run is cut off.
     pub cut: Option<&'a (Datum, usize)>,
+    /// Whether the runs' predictions are wanted, beside their evidence.
+    pub predicts: bool,
     pub options: &'a Options,
     pub watcher: &'a dyn Watcher,
     pub workers: &'a Workers,
+    pub shortcuts: &'a ShortcutsUsed,
 }
 
 impl<'a> Job<'a> {
@@ -47,9 +52,19 @@ impl<'a> Job<'a> {
         machine
     }
 
+    #[inline]
+    pub fn allows(&self, shortcut: Shortcut) -> bool {
+        self.options.allows(shortcut)
+    }
+
     /// An inner query may be asked for its value and evidence alone. The compiler does the like for the outer one.
     pub fn wants_predictions(&self) -> bool {
-        self.call.is_none() || !matches!(self.options.only[..], [Datum::Keyword(only)] if only == symbol!("result"))
+        let wants_result = matches!(self.options.only[..], [Datum::Keyword(only)] if only == symbol!("result"));
+        self.predicts && (self.call.is_none() || !wants_result)
+    }
+
+    pub fn goal(&self) -> Goal {
+        if self.options.filtering { Goal::Filtering } else { Goal::Smoothing }
     }
 
     /// A machine for a backend that keeps its runs in the nursery.
@@ -88,6 +103,9 @@ pub struct Report {
     pub is_one_of_many: bool,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,
+    /// How many it has seen in all, and how many of those are about to come again.
+    seen: usize,
+    repeats: usize,
 }
 
 enum Digested {
@@ -105,6 +123,19 @@ impl Report {
     pub fn blank(&self) -> Report {
         let tallies = self.tallies.as_ref().map(|_| Vec::new());
         Report { tallies, is_one_of_many: self.is_one_of_many, ..Report::default() }
+    }
+
+    /// Forgets all but what the watcher has seen, which the next sweep will begin with.
+    pub fn start_again(&mut self) {
+        let Report { mut answer, labels, offered, seen, .. } = std::mem::replace(self, self.blank());
+        answer.predictions.truncate(offered);
+        (self.answer.predictions, self.labels) = (answer.predictions, labels);
+        (self.offered, self.seen, self.repeats) = (offered, seen, seen);
+    }
+
+    /// Whether weights too small for a double are of use, as they are to an outer query.
+    pub fn keeps_logs(&self) -> bool {
+        self.tallies.is_some()
     }
 
     /// Whether an inner query has given anything but its evidence.
@@ -151,6 +182,7 @@ impl Report {
     fn keep(&mut self, digested: Option<Digested>) {
         match digested {
             Some(Digested::Whole(tally)) => self.tallies.get_or_insert_default().push(tally),
+            Some(Digested::Summarised(_)) if self.repeats > 0 => self.repeats -= 1,
             Some(Digested::Summarised(mut prediction)) => {
                 let mut recent = self.answer.predictions.iter().rev().take(self.labels.len().min(8));
                 recent
@@ -188,6 +220,7 @@ impl Report {
     /// Offers the new predictions, which are final, to the watcher.
     pub fn offer(&mut self, watcher: &dyn Watcher) {
         let predictions = &mut self.answer.predictions;
+        self.seen += predictions.len() - self.offered;
         let given_back = |fresh: Vec<Prediction>| fresh.into_iter().filter_map(|prediction| watcher.take(prediction));
         if self.offered == 0 {
             // This collects in place.

@@ -2,15 +2,15 @@
 
 mod auto;
 mod chain;
-mod columns;
 mod conclusion;
 mod forward;
+mod history;
 mod importance;
 mod independent;
 mod job;
 mod marginal;
+mod mcmc;
 mod mh;
-mod particles;
 mod pgibbs;
 mod pimh;
 mod population;
@@ -18,17 +18,16 @@ mod prefix;
 mod protocol;
 mod rejection;
 mod smc;
-mod stepper;
+mod structure;
 mod weights;
 mod workers;
 
-pub use forward::{Furthest, as_draw, export, finish};
+pub use forward::{LatestDeath, as_draw, export, finish};
 pub use importance::weighted_draws;
 pub use job::{Job, Report, result_label};
-pub use marginal::{DEFAULT_BUDGET, run_unless_sampled};
+pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
-pub use stepper::{Ending, Features, Pending, RunId, Stepper};
 pub use workers::Workers;
 
 use crate::datum::Datum;
@@ -58,7 +57,11 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     match backend {
         Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
         _ if best => Err(Fault::new("--best needs --backend marginal")),
-        _ if is_population && filtering && draws => return filter_and_draw(job, report),
+        _ if filtering && draws => {
+            let fault =
+                Fault::new("--draws gives whole runs, but --filtering gives each prediction a posterior of its own");
+            Err(fault.help("leave out one of the two, or run once with each"))
+        }
         Backend::Auto => return auto::run(job, report),
         Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),
@@ -69,23 +72,6 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         Backend::Pgibbs => whole_runs(pgibbs::run, report),
     }?;
     report.answer.backend = if best { Backend::Marginal } else { backend };
-    Ok(())
-}
-
-/// A population that filters keeps no history, so its draws take a second pass.
-fn filter_and_draw(job: &Job, report: &mut Report) -> Result<()> {
-    if job.server.stream().is_some() {
-        let fault = Fault::new("--draws needs whole runs, and a filter forgets the rows of its stream");
-        return Err(fault.help("leave out --draws or --filtering, or read the data from a file"));
-    }
-    run(&Job { options: &Options { draws: false, ..job.options.clone() }, ..*job }, report)?;
-    if !report.answer.interrupted {
-        let options = Options { backend: report.answer.backend, filtering: false, ..job.options.clone() };
-        let mut whole = report.blank();
-        run(&Job { options: &options, ..*job }, &mut whole)?;
-        whole.answer.warnings.into_iter().for_each(|warning| report.warn(format!("in the draws, {warning}")));
-        (report.answer.draws, report.answer.interrupted) = (whole.answer.draws, whole.answer.interrupted);
-    }
     Ok(())
 }
 

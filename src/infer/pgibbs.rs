@@ -1,16 +1,21 @@
 //! Particle Gibbs (Andrieu, Doucet and Holenstein 2010): sweep with the chain's run as one of the particles, and choose
 //! the next run from the sweep. The chain leaves the posterior as it is with any number of particles from two.
 
+use rand::RngExt;
+
 use super::chain::{self, Chain, Record};
+use super::history::{Goal, Path};
 use super::job::{Job, Report};
-use super::particles::Particles;
+use super::smc::{self, Reference, Sweep};
 use super::{CHAIN_PARTICLES, SWEEPS_OF_WARMUP, forward};
 use crate::fault::{Fault, Result};
 use crate::random::Rng;
+use crate::value::Exporter;
 
 struct Pgibbs<'a> {
-    particles: Particles<'a>,
-    size: usize,
+    sweep: Sweep<'a>,
+    /// The chain's run, in the last sweep.
+    path: Path,
 }
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
@@ -18,25 +23,45 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     if size < 2 {
         return Err(Fault::new("pgibbs needs at least 2 particles: one is the run that it keeps"));
     }
-    chain::run(job, report, |rng| Ok(Pgibbs { particles: Particles::start(job, size, rng)?, size }))?;
+    chain::run(job, report, |rng| {
+        let mut chain = Pgibbs { sweep: Sweep::new(job, Goal::Smoothing, size), path: Path::new() };
+        chain.sweep.keeps_draws = true;
+        smc::search(&mut chain.sweep, rng)?;
+        chain.retain_one(rng);
+        chain.sweep.prepare_to_repeat();
+        Ok(chain)
+    })?;
     (report.answer.effort.particles, report.answer.effort.acceptance) = (Some(size), None);
     Ok(())
 }
 
+impl Pgibbs<'_> {
+    /// Picks a run of the last sweep by its weight, for the next sweep to repeat.
+    fn retain_one(&mut self, rng: &mut Rng) {
+        let Sweep { population, reference, .. } = &mut self.sweep;
+        self.path = population.history.sample(1, rng).swap_remove(0);
+        *reference = Some(Reference::along(population, &self.path, reference.take()));
+    }
+}
+
 impl Chain for Pgibbs<'_> {
     fn step(&mut self, _: bool, rng: &mut Rng) -> Result<bool> {
-        self.particles.sweep(self.size, true, rng)
+        self.sweep.run(rng.random(), &mut None)?;
+        if !self.sweep.has_survivors() {
+            return Err(forward::unrepeatable());
+        }
+        self.retain_one(rng);
+        Ok(true)
     }
 
     fn report(&mut self, record: &mut Record) -> Result<()> {
-        let (result, mut reported) = (self.particles.replay()?, Vec::new());
-        forward::export(&mut self.particles.machine, Some(result), &mut reported)?;
-        record.splice(0..usize::MAX, reported.into_iter());
+        let population = &self.sweep.population;
+        record.replace_all(&population.draw_of(&population.heap(), &mut Exporter::default(), &self.path)?);
         Ok(())
     }
 
     fn work(&self) -> u64 {
-        self.particles.work
+        self.sweep.population.work
     }
 
     fn warmup(&self) -> usize {

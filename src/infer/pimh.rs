@@ -4,17 +4,18 @@
 use rand::RngExt;
 
 use super::chain::{self, Chain, Record};
-use super::forward::Reported;
+use super::history::Goal;
 use super::job::{Job, Report};
-use super::population::{Plan, Population};
-use super::weights::{LogSum, accept};
-use super::{CHAIN_PARTICLES, MOST_WORK_TO_START, SWEEPS_OF_WARMUP, smc};
-use crate::answer::{Draw, indexed};
+use super::smc::Sweep;
+use super::weights::LogSum;
+use super::{CHAIN_PARTICLES, MOST_WORK_TO_START, SWEEPS_OF_WARMUP};
+use crate::answer::Draw;
 use crate::fault::Result;
+use crate::math::ln;
 use crate::random::Rng;
 
 struct Pimh<'a> {
-    population: Population<'a>,
+    sweep: Sweep<'a>,
     log_evidence: f64,
     /// The chain's run, until it has been reported.
     unreported: Option<Draw>,
@@ -24,14 +25,14 @@ struct Pimh<'a> {
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let size = job.options.particles.unwrap_or(CHAIN_PARTICLES).max(1);
     chain::run(job, report, |rng| {
-        let population = Population::new(job, Plan { size, ..Plan::default() });
-        let mut chain =
-            Pimh { population, log_evidence: f64::NEG_INFINITY, unreported: None, evidence: Default::default() };
+        let sweep = Sweep::new(job, Goal::Smoothing, size);
+        let mut chain = Pimh { sweep, log_evidence: f64::NEG_INFINITY, unreported: None, evidence: Default::default() };
         while !chain.step(true, rng)? {
             if chain.work() > MOST_WORK_TO_START {
-                return Err(smc::extinct(&chain.population));
+                return Err(chain.sweep.extinction());
             }
         }
+        chain.sweep.prepare_to_repeat();
         // Trying until a sweep survives would bias the evidence.
         Ok(Pimh { evidence: Default::default(), ..chain })
     })?;
@@ -41,33 +42,24 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 
 impl Chain for Pimh<'_> {
     fn step(&mut self, _: bool, rng: &mut Rng) -> Result<bool> {
-        self.population.sweep(rng.random(), None)?;
-        let proposed = self.population.log_evidence();
+        self.sweep.run(rng.random(), &mut None)?;
+        let proposed = self.sweep.population.log_evidence();
         self.evidence.0.add(proposed);
         self.evidence.1 += 1;
-        let accepted = proposed > f64::NEG_INFINITY && accept(proposed - self.log_evidence, rng);
+        let accepted = proposed > f64::NEG_INFINITY && ln(rng.random()) < proposed - self.log_evidence;
         if accepted {
-            (self.log_evidence, self.unreported) = (proposed, self.population.draws(1, rng)?.pop());
+            (self.log_evidence, self.unreported) = (proposed, self.sweep.population.draws(1, rng)?.pop());
         }
         Ok(accepted)
     }
 
     fn report(&mut self, record: &mut Record) -> Result<()> {
-        let Some(draw) = self.unreported.take() else { return Ok(()) };
-        let reported: Vec<_> = indexed(&draw.predictions)
-            .map(|(label, index, value)| Reported {
-                label: label.clone(),
-                index,
-                value: value.clone(),
-                log_weight: 0.0,
-            })
-            .collect();
-        record.splice(0..usize::MAX, reported.into_iter());
+        self.unreported.take().into_iter().for_each(|draw| record.replace_all(&draw));
         Ok(())
     }
 
     fn work(&self) -> u64 {
-        self.population.work
+        self.sweep.population.work
     }
 
     fn warmup(&self) -> usize {

@@ -20,7 +20,7 @@ pub fn run(job: &Job, report: &mut Report, backend: fn(&Job, &mut Report) -> Res
     // Each prediction, and whether all runs make it. Some are made only by runs that die later.
     let mut cuts: IndexMap<(Datum, usize), bool, FxBuildHasher> =
         report.retain_result().into_iter().map(|(label, index, mass)| ((label, index), mass == Some(1.0))).collect();
-    for one in Batch::run(job, Batch::RUNS, true, &mut random::stream(job.options.seed, &[u64::MAX - 1]))?.reported {
+    for one in Batch::run(job, Batch::RUNS, true, &mut random::stream(job.options.seed, &[random::PILOT]))?.reported {
         if one.label != result_label() && reports(&job.options.only, &one.label) {
             cuts.entry((one.label, one.index)).or_insert(false);
         }

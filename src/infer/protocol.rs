@@ -1,8 +1,9 @@
-//! The protocol that every backend follows, on owned values, so that one can be written outside the crate.
+//! Starting, pausing and resuming runs on owned values, so that a backend can be written outside the crate.
+//!
+//! The built-in backends use the machine itself, which spares them a copy at each pause.
 
-use super::forward;
+use super::forward::{self, outcomes_of};
 use super::job::Job;
-use super::population::outcomes_of;
 use crate::datum::Datum;
 use crate::dist::{self, Support};
 use crate::fault::Result;
@@ -56,7 +57,7 @@ impl<'a> Driver<'a> {
 
     /// Runs the query as far as its first checkpoint.
     pub fn start(&mut self) -> Result<Advance> {
-        self.machine.cx.heap.release(0);
+        self.machine.clear_region();
         self.job.start(&mut self.machine)?;
         self.advance()
     }
@@ -100,8 +101,8 @@ impl<'a> Driver<'a> {
     }
 
     fn unpack(&mut self, run: &Suspended) -> [Value; 2] {
+        self.machine.clear_region();
         let heap = &mut self.machine.cx.heap;
-        heap.release(0);
         let both = heap.unpack(&run.parcel);
         [heap.cells(both)[0], heap.cells(both)[1]]
     }

@@ -6,11 +6,12 @@
 use rand::RngExt;
 
 use super::DEFAULT_SAMPLES;
-use super::forward::{Furthest, Reported, as_draw};
+use super::forward::{LatestDeath, Reported, as_draw};
 use super::independent::{self, Tallies};
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::ln;
 use crate::random;
 
 /// The runs made before the maximum is trusted.
@@ -22,16 +23,16 @@ const MOST_TRIALS: f64 = 500.0;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
-    let mut rng = random::stream(job.options.seed, &[u64::MAX]);
+    let mut rng = random::stream(job.options.seed, &[random::DRAWS]);
     let mut kept: Vec<(f64, Vec<Reported>)> = Vec::new();
     let (mut runs, mut steps, mut shown) = (0, 0.0, 0);
-    let (mut total, mut furthest) = (LogSum::default(), Furthest::default());
+    let (mut total, mut latest_death) = (LogSum::default(), LatestDeath::default());
     let (mut greatest, mut greatest_early) = (f64::NEG_INFINITY, [f64::NEG_INFINITY; 2]);
 
     let interrupted = independent::batches(job, usize::MAX / 2, false, |mut batch| {
         let before = greatest;
         for (log_weight, reported) in batch.iter() {
-            let height = log_weight - (1.0 - rng.random::<f64>()).ln();
+            let height = log_weight - ln(1.0 - rng.random::<f64>());
             greatest = greatest.max(log_weight);
             total.add(log_weight);
             if height >= greatest && log_weight > f64::NEG_INFINITY {
@@ -46,7 +47,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
             kept.retain(|run| run.0 >= greatest);
         }
         steps += batch.steps as f64;
-        furthest.merge(std::mem::take(&mut batch.furthest));
+        latest_death.merge(std::mem::take(&mut batch.latest_death));
         let reached = kept.len().min(samples).max(shown);
         job.watcher.advance((reached - std::mem::replace(&mut shown, reached)) as u64, Some(samples as u64), "draws");
         super::check_memory(job, kept.len() * kept.last().map_or(0, |run| 2 * size_of_val(run.1.as_slice())))?;
@@ -54,7 +55,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         let forecast = steps * samples as f64 / kept.len().saturating_sub(1) as f64;
         let finished = kept.len() >= samples && runs >= LEAST_RUNS;
         if !finished && steps > TRIAL_STEPS && forecast > TRIAL_STEPS * MOST_TRIALS {
-            return Err(hopeless(runs, kept.len(), &furthest));
+            return Err(hopeless(runs, kept.len(), &latest_death));
         }
         Ok(!finished)
     })?;
@@ -63,7 +64,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         return Err(Fault::interrupted());
     }
     let answer = &mut report.answer;
-    (answer.interrupted, answer.log_evidence) = (interrupted, Some(total.log() - (runs as f64).ln()));
+    (answer.interrupted, answer.log_evidence) = (interrupted, Some(total.log() - ln(runs as f64)));
     answer.effort.acceptance = Some(kept.len() as f64 / runs as f64);
     kept.truncate(samples);
     answer.effort.samples = Some(kept.len());
@@ -79,10 +80,10 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn hopeless(runs: usize, kept: usize, furthest: &Furthest) -> Fault {
+fn hopeless(runs: usize, kept: usize, latest_death: &LatestDeath) -> Fault {
     let help = "the evidence is impossible, or too rare for runs from the prior: try --backend marginal, smc or mh";
     match kept {
-        0 => furthest.fault(&format!("none of {runs} runs satisfied the evidence"), help),
+        0 => latest_death.fault(&format!("none of {runs} runs satisfied the evidence"), help),
         _ => Fault::of_kind(FaultKind::Limit, format!("rejection kept only {kept} of {runs} runs, and gives up"))
             .help(help),
     }

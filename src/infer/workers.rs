@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use crossbeam_utils::CachePadded;
+
 use crate::waiting::briefly;
 
 /// The caller's thread, and others. None is started until there is work for two.
@@ -21,11 +23,6 @@ struct Signals {
     rounds: AtomicUsize,
     done: AtomicUsize,
 }
-
-/// Shares no cache line. Fetching one from another core may take as long as a step of a run.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Apart<T>(pub T);
 
 /// Which items a thread works on first. Then it takes any that are left.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,14 +77,14 @@ impl Workers {
         let tasks: Vec<_> = items.into_iter().map(|item| Mutex::new(Task { item: Some(item), result: None })).collect();
         let perform = |task: &mut Task<T, R>| task.item.take().map(|item| task.result = Some(work(item))).is_some();
         let try_turn = |task: &Mutex<_>| task.try_lock().is_ok_and(|mut task| perform(&mut task));
-        let (taken, is_over) = (Apart(AtomicUsize::new(0)), Apart(AtomicBool::new(false)));
+        let (taken, is_over) = (CachePadded::new(AtomicUsize::new(0)), CachePadded::new(AtomicBool::new(false)));
         let turns = || {
             // The caller has the least share, since it takes the results too.
             let (first, step) = match shares {
                 Shares::InTurn => (self.current(), self.threads()),
                 Shares::Together => (self.current() * (tasks.len() - 1) / self.threads(), 1),
             };
-            let left = std::iter::once_with(|| &tasks[taken.0.load(Relaxed)..]).flatten();
+            let left = std::iter::once_with(|| &tasks[taken.load(Relaxed)..]).flatten();
             tasks.iter().skip(first).step_by(step).chain(left)
         };
         let (helpers, signals) = (self.threads().min(tasks.len()) - 1, &*self.signals);
@@ -95,7 +92,7 @@ impl Workers {
         others.in_place_scope(|scope| {
             for _ in 0..helpers {
                 scope.spawn(|_| {
-                    turns().take_while(|_| !is_over.0.load(Relaxed)).for_each(|task| _ = try_turn(task));
+                    turns().take_while(|_| !is_over.load(Relaxed)).for_each(|task| _ = try_turn(task));
                     // This starts once the scope has seen the work end, so the caller need not sleep on that.
                     let signals = self.signals.clone();
                     others.spawn(move || {
@@ -114,11 +111,11 @@ impl Workers {
                 }
                 let mut held = held.or_else(|| briefly(|| task.try_lock().ok())).or_else(|| task.lock().ok())?;
                 perform(&mut held);
-                taken.0.fetch_add(1, Relaxed);
+                taken.fetch_add(1, Relaxed);
                 held.result.take()
             };
             let outcome = tasks.iter().map_while(result_of).try_for_each(&mut take);
-            is_over.0.store(true, Relaxed);
+            is_over.store(true, Relaxed);
             briefly(|| (signals.done.load(Relaxed) >= all_done).then_some(()));
             outcome
         })

@@ -9,7 +9,6 @@ mod comparison;
 mod constructors;
 mod context;
 mod decisions;
-#[allow(dead_code)]
 mod declare;
 mod elementary;
 mod failures;
@@ -23,7 +22,6 @@ mod patterns;
 mod predicates;
 mod prelude;
 mod printing;
-#[allow(dead_code)]
 mod properties;
 mod queries;
 mod records;
@@ -43,11 +41,12 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+pub use arithmetic::{ADD, SUBTRACT};
 pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Takes};
-pub use properties::{Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
+pub use properties::{Arithmetic, Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
 pub use state::{reachable_cells, with_empty_tables};

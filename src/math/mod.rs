@@ -18,7 +18,7 @@ pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_e
 pub use elementary::{Elementary, Polynomial, Standard};
 pub(crate) use primitive::primitive;
 pub use primitive::{Linearity, Primitive};
-pub use products::{add_product, dot, log_row_products, row_products};
+pub use products::{add_product, dot, log_row_products, max_product, row_products};
 pub use rounded::*;
 pub use weights::{FAINT, any_faint, greatest, log_add, log_complement, log_ratio, log_sum_exp, sum, weight_sums};
 pub use ziggurat::standard_normal;

@@ -44,6 +44,16 @@ pub fn log_row_products(matrix: &[f64], starts: &[usize], log_weights: &[f64]) -
     sums
 }
 
+/// Raises each of `bests` to the greatest product of a weight and its row's entry in that column of `matrix`.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
+pub fn max_product(weights: &[f64], matrix: &[f64], bests: &mut [f64]) {
+    for (weight, row) in weights.iter().zip(matrix.chunks_exact(bests.len())) {
+        for (best, entry) in bests.iter_mut().zip(row) {
+            *best = if weight * entry > *best { weight * entry } else { *best };
+        }
+    }
+}
+
 /// Adds to `sums` each row of `matrix` times its weight.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {

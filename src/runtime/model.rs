@@ -47,6 +47,7 @@ impl Model {
                 let mut report = Report::default();
                 infer::run(job, &mut report)?;
                 report.answer.exact &= stage.is_exact();
+                report.answer.shortcuts = stage.shortcuts.list();
                 report.answer.warnings.extend(stage.doubts.warnings());
                 Ok(report)
             })
@@ -74,9 +75,9 @@ impl Model {
     pub fn simulate(&self, options: &Options, watcher: &dyn Watcher) -> Result<Vec<(Datum, Datum)>> {
         let simulate = |job: &Job, stage: &Stage| {
             let (mut machine, mut rng) = (job.lone_machine(), random::stream(options.seed, &[]));
-            let (mut reported, mut furthest) = (Vec::new(), infer::Furthest::default());
+            let (mut reported, mut latest_death) = (Vec::new(), infer::LatestDeath::default());
             for _ in 0..SIMULATION_TRIES {
-                machine.cx.heap.release(0);
+                machine.clear_region();
                 job.start(&mut machine)?;
                 match infer::finish(&mut machine, &mut rng)? {
                     Ok(_) => {
@@ -85,17 +86,17 @@ impl Model {
                             .map(|()| infer::as_draw(&reported, 0.0));
                     }
                     Err(_) if watcher.should_stop() => return Err(Fault::interrupted()),
-                    Err(death) => furthest.note(&machine, death),
+                    Err(death) => latest_death.note(&machine, death),
                 }
             }
             let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
-            Err(furthest.fault(&verdict, "only `observe` draws its value in a simulation"))
+            Err(latest_death.fault(&verdict, "only `observe` draws its value in a simulation"))
         };
         let recipe = Recipe { simulating: true, ..self.recipe(options) };
         Ok(self.with_job(recipe, options, watcher, simulate)?.predictions)
     }
 
-    /// Lends `backend` a [`Driver`], through which it starts and resumes runs as the built-in backends do.
+    /// Lends `backend` a [`Driver`], through which it starts and resumes runs.
     pub fn drive<T>(&self, options: &Options, backend: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
         self.with_job(self.recipe(options), options, &(), |job, _| backend(&mut Driver::new(job)))
     }

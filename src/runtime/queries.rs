@@ -139,7 +139,7 @@ impl Service<'_> {
         }
         self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), lineage, |heap, call| {
             let sampled = self.with_inner_job(call, lineage, &options, |job| {
-                self.or_no_evidence(infer::run_unless_sampled(job, &mut report, true), &mut report)
+                self.or_no_evidence(infer::run_unless_sampled(job, &mut report), &mut report)
             })?;
             if sampled.is_none() && !report.answer.exact {
                 self.stage.note_approximation();
@@ -176,9 +176,7 @@ impl Service<'_> {
         self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), lineage, |heap, call| {
             let (mut report, exact) = (Report::of_tallies(), self.stage.inner_options());
             let mut options = Settings::read(&asked, exact.clone(), true)?.options;
-            if self
-                .with_inner_job(call, lineage, &exact, |job| infer::run_unless_sampled(job, &mut report, true))?
-                .is_some()
+            if self.with_inner_job(call, lineage, &exact, |job| infer::run_unless_sampled(job, &mut report))?.is_some()
             {
                 report = Report::of_tallies();
                 options.seed = random::derive(self.stage.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);

@@ -14,6 +14,7 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
 use crate::library::{self, Context, Request, RunState, Server, Stream};
 use crate::options::Options;
+use crate::shortcut::ShortcutsUsed;
 use crate::value::{Heap, Items, Parcel, Store, Tag, Value};
 use crate::vm::Executable;
 
@@ -38,6 +39,7 @@ pub struct Stage<'a> {
     pub(super) setting: Setting<'a>,
     pub(super) remembered: Remembered,
     pub(super) doubts: Doubts,
+    pub(super) shortcuts: ShortcutsUsed,
     /// Whether it is a model under inference, and not the top level.
     pub(super) is_model: bool,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
@@ -68,8 +70,8 @@ impl<'a> Stage<'a> {
         shared: &'a Shared,
         setting: Setting<'a>,
     ) -> Self {
-        let (remembered, doubts, is_model, approximated) = Default::default();
-        Stage { code, constants, state, shared, setting, remembered, doubts, is_model, approximated }
+        let (remembered, doubts, shortcuts, is_model, approximated) = Default::default();
+        Stage { code, constants, state, shared, setting, remembered, doubts, shortcuts, is_model, approximated }
     }
 
     /// Calls `work` with the job of running the program's own call.
@@ -87,9 +89,11 @@ impl<'a> Stage<'a> {
             state: self.state,
             call: None,
             cut: None,
+            predicts: true,
             options,
             watcher,
             workers,
+            shortcuts: &self.shortcuts,
         })
     }
 
@@ -142,8 +146,20 @@ impl Service<'_> {
         }
         let server = &Service { stage: self.stage, depth: self.depth + 1, lineage };
         let (watcher, workers) = (&Inner(self.stage.setting.watcher), &Workers::new(Some(1)));
-        let Stage { code, constants, state, .. } = *self.stage;
-        let job = Job { code, constants, server, state, call: Some(call), cut: None, options, watcher, workers };
+        let Stage { code, constants, state, ref shortcuts, .. } = *self.stage;
+        let job = Job {
+            code,
+            constants,
+            server,
+            state,
+            call: Some(call),
+            cut: None,
+            predicts: true,
+            options,
+            watcher,
+            workers,
+            shortcuts,
+        };
         // To the outer inference this is a fault like any other, and no run that died.
         let as_fault = |fault: Fault| if fault.kind == FaultKind::Impossible { fault.in_inner_query() } else { fault };
         stacker::maybe_grow(1 << 20, 8 << 20, || work(&job)).map_err(as_fault)

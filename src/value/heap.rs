@@ -55,6 +55,15 @@ impl<'a> Heap<'a> {
         self.young.len()
     }
 
+    /// Does `work`, and then frees every value that it has made.
+    #[inline(always)]
+    pub fn region<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let top = self.top();
+        let result = work(self);
+        self.release(top);
+        result
+    }
+
     /// Frees every value made since [`Heap::top`] gave `top`.
     #[inline]
     pub fn release(&mut self, top: usize) {
@@ -123,8 +132,25 @@ impl<'a> Heap<'a> {
 
     /// A value of the same kind as `value`, with other cells.
     pub fn rebuilt(&mut self, value: Value, cells: &[Value]) -> Value {
-        let copy = self.alloc(value.tag(), cells).with_extra(value.extra());
-        if value.is(Tag::Closure) { copy.holding(Holds::Closure) } else { copy }
+        let start = self.top();
+        self.young.extend_from_slice(cells);
+        self.finish_with(value.tag(), value.extra(), start)
+    }
+
+    /// As [`Heap::finish`], for a value of any kind, with its extra field.
+    #[inline(always)]
+    pub fn finish_with(&self, tag: Tag, extra: usize, start: usize) -> Value {
+        if tag == Tag::Closure { self.finish_closure(extra, start) } else { self.finish(tag, start).with_extra(extra) }
+    }
+
+    /// The cells of a compound value, with nil for each item that a list has dropped.
+    #[inline]
+    pub fn live_cells(&self, value: Value) -> Items {
+        let mut cells = Items::from_slice(self.cells(value));
+        if value.is(Tag::List) {
+            cells[..value.extra()].fill(Value::NIL);
+        }
+        cells
     }
 
     /// A copy of `value` with the cells in `removed` replaced by `added`.

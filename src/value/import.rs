@@ -300,6 +300,12 @@ impl Destination for Packing<'_> {
 }
 
 impl Heap<'_> {
+    /// One cell of a result of [`Importer::post`].
+    #[inline]
+    pub fn posted_cell(&self, outbox: &[Value], value: Value, index: usize) -> Value {
+        if value.is_young() { outbox[value.offset() + index] } else { self.cells(value)[index] }
+    }
+
     /// Packs `value`. Constants are not copied, so the cost is that of the rest.
     pub fn pack(&self, value: Value) -> Parcel {
         self.pack_beside(Some(self.constants), value)

@@ -13,6 +13,7 @@ mod map;
 mod marks;
 mod misuse;
 mod order;
+mod roots;
 mod scalar;
 mod sequence;
 mod spell;
@@ -27,6 +28,7 @@ pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, Parcel};
 pub use marks::{ColumnNotes, FileId, FileNotes, Role, exact_integer};
+pub use roots::Roots;
 pub use stack::Stack;
 pub use store::{Store, widen};
 pub use ties::Ties;
@@ -67,10 +69,8 @@ tags! {
     /// A word that only its owner can read.
     Raw,
     Float,
-    /// A double that differs between the rows of a cohort, by column.
-    Lane,
-    /// A value that depends on a draw, by its node on the MH tape.
-    Traced,
+    /// A value that the machine does not know, by its node in the graph of a tracer.
+    Symbolic,
     /// The unread part of a stream, by row.
     Stream,
     /// `[length, eight bytes, ...]`.
@@ -121,7 +121,7 @@ const REGION: u64 = YOUNG | STORED;
 const MARKED: u64 = 1 << 13;
 const SUSPECT: u64 = 1 << 14;
 const EXTRA_SHIFT: u32 = 16;
-const TRAITS: u64 = Holds::Closure as u64 | Holds::Cell as u64 | Holds::Unknown as u64;
+const TRAITS: u64 = Holds::Closure as u64 | Holds::Cell as u64 | Holds::Symbolic as u64;
 
 /// Things that are searched for inside values. Outside the nursery, a value knows whether it holds each.
 #[derive(Clone, Copy)]
@@ -129,8 +129,7 @@ pub enum Holds {
     Closure = 1 << 10,
     /// A [`Tag::Cell`] or a [`Tag::Stream`]: what keeps something outside the value alive.
     Cell = 1 << 11,
-    /// A [`Tag::Lane`] or a [`Tag::Traced`].
-    Unknown = 1 << 12,
+    Symbolic = 1 << 12,
 }
 
 /// A value of the language.
@@ -200,10 +199,9 @@ impl Value {
         Value::immediate(Tag::Cell, number).holding(Holds::Cell)
     }
 
-    /// A [`Tag::Lane`] or a [`Tag::Traced`].
     #[inline]
-    pub const fn unknown(tag: Tag, number: usize) -> Value {
-        Value::immediate(tag, number as u64).holding(Holds::Unknown)
+    pub const fn symbolic(node: u32) -> Value {
+        Value::immediate(Tag::Symbolic, node as u64).holding(Holds::Symbolic)
     }
 
     pub const fn stream(row: u64) -> Value {
@@ -298,6 +296,17 @@ impl Value {
     #[inline(always)]
     pub fn as_float(self) -> Option<f64> {
         self.is(Tag::Float).then_some(f64::from_bits(self.bits))
+    }
+
+    /// The node that a symbolic value stands for.
+    #[inline(always)]
+    pub fn as_node(self) -> Option<u32> {
+        self.is_symbolic().then_some(self.bits as u32)
+    }
+
+    #[inline(always)]
+    pub fn is_symbolic(self) -> bool {
+        self.is(Tag::Symbolic)
     }
 
     pub fn as_char(self) -> Option<char> {

@@ -121,7 +121,7 @@ impl Executable {
     }
 
     /// Says which evidence a run died at, on which visit and with what value. `callers` led there.
-    pub fn obituary(&self, heap: &Heap, death: Death, odometer: Odometer, callers: &[usize]) -> Fault {
+    pub fn describe_death(&self, heap: &Heap, death: Death, odometer: Odometer, callers: &[usize]) -> Fault {
         let counted = self.counted_sites.iter().position(|&site| site == death.pc).map(|site| odometer.visits[site]);
         let visit = counted.map_or(String::new(), |visit| format!(", on visit {visit}"));
         let form = self.form_at(death.pc);

@@ -94,7 +94,7 @@ impl Machine<'_> {
                 Op::Capture { to, closure, index } => {
                     _ = write!(to, Some(cx.heap.cells(read!(closure))[index as usize + 1]))
                 }
-                Op::Builtin { .. } if self.mode.wary => break Ok(None),
+                Op::Builtin { .. } if self.mode.tracing => break Ok(None),
                 Op::Builtin { to, number, arguments } => {
                     let run = code.builtins[number as usize].run;
                     let result = match *pool(arguments) {
@@ -144,7 +144,7 @@ impl Machine<'_> {
                 }
                 Op::IsReduced { to, of, otherwise } => {
                     let of = read!(of);
-                    test!(to, (!of.is(Tag::Traced)).then(|| Value::bool(of.is(Tag::Node))), otherwise);
+                    test!(to, (!of.is(Tag::Symbolic)).then(|| Value::bool(of.is(Tag::Node))), otherwise);
                 }
                 Op::IsEmpty { to, of, otherwise } => {
                     test!(to, sequence(read!(of)).map(|all| Value::bool(all.width() == 0)), otherwise)
@@ -168,7 +168,7 @@ impl Machine<'_> {
                 Op::CompareInt { outcomes, to, a, b, otherwise } => {
                     test!(to, compare(read!(a), Value::int(b.into())).map(|order| holds(outcomes, order)), otherwise);
                 }
-                Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() && !self.mode.wary => {
+                Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() && !self.mode.tracing => {
                     memory.predictions.push(predicted(cx, read!(label), read!(value), self.log_weight));
                     pc += 1;
                 }
@@ -236,11 +236,11 @@ impl Machine<'_> {
                 Op::Sample { dist } => {
                     let dist = read!(dist);
                     cx.steps += STEPS_PER_CHOICE;
-                    break Ok((dist.is(Tag::Dist) && !self.mode.wary).then_some(Pause::Draw(dist)));
+                    break Ok((dist.is(Tag::Dist) && !self.mode.tracing).then_some(Pause::Draw(dist)));
                 }
                 Op::Observe { to, dist, value } => {
                     let dist = read!(dist);
-                    let Some(family) = dist::family(dist).filter(|_| !self.mode.wary && !self.mode.agent) else {
+                    let Some(family) = dist::family(dist).filter(|_| !self.mode.tracing && !self.mode.agent) else {
                         break Ok(None);
                     };
                     let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
@@ -275,7 +275,7 @@ fn branch(truth: bool, next: usize, otherwise: u32) -> usize {
 
 #[inline(always)]
 fn truth(value: Value) -> Option<bool> {
-    value.as_bool().or_else(|| (!value.is(Tag::Traced) && !value.is_suspect()).then(|| !value.is_nil()))
+    value.as_bool().or_else(|| (!value.is(Tag::Symbolic) && !value.is_suspect()).then(|| !value.is_nil()))
 }
 
 #[inline(always)]
@@ -283,7 +283,7 @@ fn equal(a: Value, b: Value) -> Option<bool> {
     if a.is_marked() || b.is_marked() {
         return equal_cells(a, b);
     }
-    (a.is_atom() && !b.is(Tag::Traced) || b.is_atom() && !a.is(Tag::Traced)).then(|| a.same(b))
+    (a.is_atom() && !b.is(Tag::Symbolic) || b.is_atom() && !a.is(Tag::Symbolic)).then(|| a.same(b))
 }
 
 /// `=`, where a value from a file meets an integer, nil or the same text.

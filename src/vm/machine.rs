@@ -31,8 +31,8 @@ pub enum Pause {
     },
     /// It needs the next row of the stream.
     Await,
-    /// The next instruction would look at a lane or a traced value. Only a wary machine stops for that.
-    Unknown,
+    /// The next instruction would inspect a symbolic value. Only a machine that is tracing stops for that.
+    Symbolic,
     /// It has met impossible evidence.
     Dead(Death),
     Done(Value),
@@ -56,8 +56,8 @@ pub struct Mode {
     pub agent: bool,
     /// The `decide` that an agent's run has passed, after which evidence is a fault.
     pub decided: Option<usize>,
-    /// Whether the run may hold lanes or traced values.
-    pub wary: bool,
+    /// Whether the run may hold symbolic values.
+    pub tracing: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,7 +130,9 @@ pub struct Machine<'a> {
     /// The rounds of loops and recursions that may draw, since the same time or since a backend took them.
     pub rounds: u32,
     /// The values below this place in the nursery are the backend's, and collection leaves them where they are.
-    pub floor: usize,
+    pub(super) floor: usize,
+    /// Where the innermost region starts.
+    pub(super) region: usize,
     pub(super) pc: usize,
     pub(super) base: usize,
     pub(super) memory: Scratch,
@@ -160,6 +162,7 @@ impl<'a> Machine<'a> {
             code.program.constants.iter().rev().enumerate().for_each(|(position, &value)| slots.set(position, value));
         }
         cx.heap.keeps_order = code.program.keeps_order;
+        let top = cx.heap.top();
         let mut machine = Machine {
             code,
             initial: cx.state,
@@ -169,7 +172,8 @@ impl<'a> Machine<'a> {
             log_weight: 0.0,
             observed: false,
             rounds: 0,
-            floor: 0,
+            floor: top,
+            region: 0,
             pc: 0,
             base: 0,
             memory,
@@ -185,9 +189,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn into_scratch(self) -> Scratch {
-        let mut nursery = self.cx.heap.into_nursery();
-        nursery.clear();
-        Scratch { nursery, ..self.memory }
+        Scratch { nursery: self.cx.heap.into_nursery(), ..self.memory }
     }
 
     /// Begins a new run.
@@ -238,6 +240,12 @@ impl<'a> Machine<'a> {
             self.memory.stack.slots().set(self.base + target as usize, value);
         }
         self.pc += 1;
+    }
+
+    /// Finishes the branch that the run has paused at, as if its test were `truth`.
+    #[inline]
+    pub fn take_branch(&mut self, truth: bool) {
+        self.pc = self.instruction().kind.destination().filter(|_| !truth).unwrap_or(self.pc + 1);
     }
 
     /// The instruction that is next, or that waits for its result.

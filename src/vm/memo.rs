@@ -58,7 +58,7 @@ impl Machine<'_> {
     pub(super) fn recall(&mut self) -> Option<Pause> {
         let (pc, instructions) = (self.pc, &self.code.program.instructions);
         self.pc += 1;
-        if self.mode.wary || self.mode.agent {
+        if self.mode.tracing || self.mode.agent {
             return None;
         }
         let (memo, stack) = (&mut self.memory.memo, &self.memory.stack);

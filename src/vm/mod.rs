@@ -11,9 +11,11 @@ mod machine;
 mod memo;
 mod op;
 mod plain;
+mod regions;
 mod suspend;
-mod unknown;
+mod symbolic;
 
 pub use machine::{Death, Machine, Mode, Odometer, Pause, Predicted, Scratch};
 pub use op::Executable;
+pub use regions::Regions;
 pub use suspend::Resume;

@@ -22,8 +22,8 @@ impl Machine<'_> {
                     self.keep_house()?;
                 }
                 let operands = self.operands();
-                if self.mode.wary && self.would_look_at_unknown(&operands) {
-                    return Ok(Some(Pause::Unknown));
+                if self.mode.tracing && self.inspects_symbolic(&operands) {
+                    return Ok(Some(Pause::Symbolic));
                 }
                 return self.execute(&operands);
             }
@@ -39,7 +39,7 @@ impl Machine<'_> {
         Ok(self.mode.joins.is_some_and(|least| join >= least).then_some(Pause::Join { join, place }))
     }
 
-    /// Does the next instruction as if its operands were `operands`, after a [`Pause::Unknown`].
+    /// Does the next instruction as if its operands were `operands`, after a [`Pause::Symbolic`].
     pub fn step_with(&mut self, operands: &[Value]) -> Result<Option<Pause>> {
         self.execute(operands).or_else(|fault| self.recover_with(fault, operands).map(|()| None))
     }

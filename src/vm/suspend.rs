@@ -15,6 +15,14 @@ pub enum Resume {
     Across,
 }
 
+impl Resume {
+    /// That of a run which waits for a value of `dist`, if there is one.
+    #[inline]
+    pub fn at(dist: Option<Value>) -> Resume {
+        if dist.is_some() { Resume::Across } else { Resume::Before }
+    }
+}
+
 /// The top frame holds the run's state after its registers.
 const STATE_CELLS: usize = 3;
 
@@ -54,16 +62,23 @@ impl Machine<'_> {
     /// The run as a value. The machine can go on with it, too.
     #[inline]
     pub fn freeze(&mut self, resume: Resume) -> Value {
-        for call in 0..self.memory.calls.len() {
-            let call = self.memory.calls[call];
-            self.frozen = self.frame(call.pc as usize, Resume::Across, call.base, &[]);
-        }
-        self.memory.calls.clear();
+        self.freeze_callers();
         if self.cx.state.cells.entry_count() > self.initial.cells.entry_count() {
             self.drop_unreachable_cells(resume);
         }
         let RunState { store, cells, counts } = self.cx.state;
         self.frame(self.pc, resume, self.base, &[store, cells, counts])
+    }
+
+    /// The frames below the running function's, as a list.
+    #[inline]
+    pub fn freeze_callers(&mut self) -> Value {
+        for call in 0..self.memory.calls.len() {
+            let call = self.memory.calls[call];
+            self.frozen = self.frame(call.pc as usize, Resume::Across, call.base, &[]);
+        }
+        self.memory.calls.clear();
+        self.frozen
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::answer::{Prediction, Tally, Values, chain_warnings};
 use crate::fault::{Fault, FaultKind, Result};
+use crate::math::ln;
 use crate::random::{self, Rng};
 
 const DEFAULT_CHAINS: usize = 4;
@@ -184,8 +185,7 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
     }
     let share = |part: fn(&Walker<C>) -> usize| walkers.iter().map(part).sum::<usize>() as f64;
     let answer = &mut report.answer;
-    answer.log_evidence =
-        Some(evidence.log() - (estimates as f64).ln()).filter(|log_evidence| log_evidence.is_finite());
+    answer.log_evidence = Some(evidence.log() - ln(estimates as f64)).filter(|log_evidence| log_evidence.is_finite());
     answer.effort.acceptance = Some(share(|walker| walker.accepted) / share(|walker| walker.steps));
     (answer.effort.samples, answer.effort.chains) = (Some(length * walkers.len()), Some(walkers.len()));
     let draws = walkers

@@ -5,7 +5,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::answer::Draw;
+use crate::answer::{Draw, indexed};
 use crate::datum::Datum;
 use crate::infer::forward::Reported;
 
@@ -66,6 +66,17 @@ impl Record {
             old.into_iter().for_each(|series| self.set(series, None));
         }
         fresh.into_iter().for_each(|(series, value)| self.set(series, Some(value)));
+    }
+
+    /// Replaces all the run's predictions.
+    pub fn replace_all(&mut self, draw: &Draw) {
+        let reported = |(label, index, value): (&Datum, usize, &Datum)| Reported {
+            label: label.clone(),
+            index,
+            value: value.clone(),
+            log_weight: 0.0,
+        };
+        self.splice(0..usize::MAX, Vec::from_iter(indexed(&draw.predictions).map(reported)).into_iter());
     }
 
     fn set(&mut self, series: usize, value: Option<Datum>) {

@@ -1,204 +1,204 @@
-//! Takes what a worker has made into the population: values to the store, runs to the schedule, and predictions to the
-//! trellis or the ledger.
+//! Merging: the runs that wait at one place, of which those with equal futures become one.
+//!
+//! A frozen run holds its live variables and nothing else, and is interned. So two runs have equal futures if they are the
+//! same value, and merging is a look-up that adds their weights.
 
-use std::mem::take;
-use std::slice::Iter;
+use std::hash::BuildHasher;
+use std::mem::{replace, take};
+use std::ops::Range;
 
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::cohort::{Block, Cohort, Next};
-use super::control::{Going, SLACK};
-use super::ledger::{Entry, Slot};
-use super::trellis::{END, Node};
-use super::worker::{Arrival, End, Filtered, Outbox};
-use super::{Ending, Population};
-use crate::fault::Result;
+use super::run::{Members, Next, Run};
+use crate::infer::history::{Goal, History, NO_HISTORY, Node, Slot, Trellis};
 use crate::infer::weights::LogSum;
-use crate::value::{Heap, Store, Value};
-use crate::vm::Predicted;
+use crate::value::{Identity, Roots, Value, widen};
 
-type Notes = SmallVec<[(Slot, Value); 4]>;
+#[derive(Default)]
+pub struct Merger<M> {
+    runs: Vec<Run<M>>,
+    /// One for each run.
+    merged: Vec<Merged>,
+    /// The hash of each future, with the place of its run. It holds no future itself, so that it stays in the cache.
+    futures: HashTable<(u32, u32)>,
+}
 
-impl Population<'_> {
-    /// Empties `outbox`, which was posted beside `store`. Values go to an annex of that, so they are read before they go.
-    pub(super) fn merge(&mut self, store: &Store, outbox: &mut Outbox) -> Result<Going> {
-        let posted = Heap::new(self.job.constants, store, take(&mut outbox.cells), 0);
-        self.work += take(&mut outbox.work);
-        self.has_passed_step |= take(&mut outbox.has_passed_step);
-        self.dead_rows += take(&mut outbox.dead_rows);
-        self.log.furthest.merge(take(&mut outbox.furthest));
-        self.tally_filtered(&posted, &outbox.filtered)?;
-        let (mut predictions, mut row_values, mut crowded) = (outbox.notes.iter(), outbox.row_values.iter(), None);
-        for Arrival { mut cohort, end, notes: count } in outbox.arrivals.drain(..) {
-            let (merging, mut notes) = (cohort.ancestor.is_none() || cohort.block.is_some(), Notes::new());
-            for &predicted in predictions.by_ref().take(count) {
-                let slot = self.slot_of(&posted, predicted)?;
-                self.note_copies(slot, !merging || cohort.block.is_some() && predicted.value.is_truthy());
-                notes.push((slot, self.deliver(&posted, predicted.value, merging)));
+/// What has come to one future so far.
+struct Merged {
+    total: LogSum,
+    /// Whether the run's node is its own, and so may gain edges.
+    owns_node: bool,
+    /// Where the trellis has what the first run predicted. Most that merge with it have predicted the same.
+    notes: Range<u32>,
+    /// The node at which those meet first, so that one edge bears the notes of them all, and their weight.
+    alike: Node,
+    alike_total: LogSum,
+}
+
+/// A frozen run, and the distribution that it waits at.
+#[inline]
+fn future<M>(run: &Run<M>) -> (Identity, Identity) {
+    let dist = if let Next::Draw(dist) = run.next { dist } else { Value::NIL };
+    (run.frozen.identity(), dist.identity())
+}
+
+impl<M: Members> Merger<M> {
+    pub fn runs(&self) -> &[Run<M>] {
+        &self.runs
+    }
+
+    pub fn runs_mut(&mut self) -> &mut [Run<M>] {
+        &mut self.runs
+    }
+
+    /// How many runs it has room for.
+    pub fn capacity(&self) -> usize {
+        self.runs.capacity().max(self.merged.capacity())
+    }
+
+    /// Adds `run`, which has predicted `notes` since its node, and says whether it has merged with another.
+    #[inline]
+    pub fn add(&mut self, run: Run<M>, notes: &[(Slot, Value)], history: &mut History, is_interned: bool) -> bool {
+        let equal = if is_interned { self.equal_to(&run, self.runs.len()) } else { None };
+        match equal {
+            None => self.push(run, notes, &mut history.trellis),
+            Some(place) if history.goal == Goal::BestRun => self.keep_heavier(place, run, notes, &mut history.trellis),
+            Some(place) => self.add_weights(place, run, notes, &mut history.trellis),
+        }
+        equal.is_some()
+    }
+
+    /// The place of a run that `run` can merge with. If there is none, later runs will find it at `own`.
+    #[inline]
+    fn equal_to(&mut self, run: &Run<M>, own: usize) -> Option<usize> {
+        let hash = FxBuildHasher.hash_one(future(run)) as u32;
+        let is_equal =
+            |&(other, place): &(u32, u32)| other == hash && future(&self.runs[place as usize]) == future(run);
+        let entry = self.futures.entry(widen(hash), is_equal, |entry| widen(entry.0));
+        let place = &mut entry.or_insert((hash, own as u32)).into_mut().1;
+        if *place as usize != own && self.runs[*place as usize].members.has_room_for(&run.members) {
+            return Some(*place as usize);
+        }
+        *place = own as u32;
+        None
+    }
+
+    #[inline]
+    fn push(&mut self, mut run: Run<M>, notes: &[(Slot, Value)], trellis: &mut Trellis) {
+        let first_note = trellis.noted();
+        if !notes.is_empty() {
+            let node = trellis.node(0.0);
+            trellis.link(run.node, node, run.log_weight, run.members.ess(), notes);
+            run.node = node;
+        }
+        let shared = if M::SHARES_EDGES { first_note..trellis.noted() } else { 0..0 };
+        self.merged.push(Merged::of(run.log_weight, !notes.is_empty(), shared));
+        self.runs.push(run);
+    }
+
+    fn keep_heavier(&mut self, place: usize, mut run: Run<M>, notes: &[(Slot, Value)], trellis: &mut Trellis) {
+        let parked = &mut self.runs[place];
+        parked.take_counts(&run);
+        if run.log_weight > self.merged[place].total.log() {
+            self.merged[place] = Merged::of(run.log_weight, false, 0..0);
+            parked.node = trellis.extend(run.node, notes);
+            parked.members = take(&mut run.members);
+        }
+    }
+
+    #[inline]
+    fn add_weights(&mut self, place: usize, run: Run<M>, notes: &[(Slot, Value)], trellis: &mut Trellis) {
+        let (parked, merged) = (&mut self.runs[place], &mut self.merged[place]);
+        // Rows keep their own histories.
+        if run.members.rows().is_none() {
+            if !merged.owns_node && (parked.node != run.node || !notes.is_empty()) {
+                let node = trellis.node(0.0);
+                trellis.link(parked.node, node, merged.total.log(), parked.members.ess(), &[]);
+                parked.node = node;
+                merged.owns_node = true;
             }
-            match end {
-                End::Parked(stop) => {
-                    if let Some(block) = cohort.block.as_mut().filter(|_| count > 0) {
-                        block.nodes.resize(block.len(), cohort.node);
-                        for node in &mut block.nodes {
-                            self.deliver_row(&posted, &mut notes, &mut row_values);
-                            *node = self.trellis.extend(*node, 1.0, &notes);
-                        }
-                        notes.clear();
-                    }
-                    let number = self.schedule.bucket_for(&self.job.code.program, &posted, cohort.run, stop);
-                    cohort.run = self.deliver(&posted, cohort.run, merging);
-                    if let Next::Draw(dist) = &mut cohort.next {
-                        *dist = self.deliver(&posted, *dist, merging);
-                    }
-                    self.note_leaving(Some(number), cohort.log_weight);
-                    let bucket = &mut self.schedule.buckets[number];
-                    bucket.park(cohort, &notes, &mut self.trellis, self.plan.best);
-                    if self.plan.enumerates && bucket.cohorts.len() / 2 > self.plan.size.saturating_mul(SLACK) {
-                        crowded = Some(number);
-                    }
+            if merged.has_predicted(notes, trellis) {
+                if merged.alike == NO_HISTORY {
+                    merged.alike = trellis.node(0.0);
                 }
-                End::Done { value, counts } => {
-                    if self.plan.filtering {
-                        self.ledger.note_finished(&posted, counts)?;
-                    }
-                    self.note_copies(Slot::RESULT, !merging || value.is_none());
-                    let result = value.map(|value| (Slot::RESULT, self.deliver(&posted, value, merging)));
-                    if let Some(block) = &cohort.block {
-                        notes.extend(result.is_none().then_some((Slot::RESULT, Value::NIL)));
-                        cohort.node = self.finish_rows(&posted, &cohort, block, &mut notes, &mut row_values);
-                        notes.clear();
-                    }
-                    notes.extend(result);
-                    let counts = self.deliver(&posted, counts, true);
-                    self.finish(&cohort, &notes, counts);
-                }
-                End::Decided { choice, counts } => {
-                    let [run, seen, options, counts] =
-                        [cohort.run, choice[0], choice[1], counts].map(|value| self.deliver(&posted, value, true));
-                    self.note_leaving(None, cohort.log_weight);
-                    self.endings.push(Ending { run, seen, options, counts, log_weight: cohort.log_weight });
-                }
+                trellis.link(run.node, merged.alike, run.log_weight, 1.0, &[]);
+                merged.alike_total.add(run.log_weight);
+            } else if merged.owns_node {
+                trellis.link(run.node, parked.node, run.log_weight, run.members.ess(), notes);
             }
         }
-        outbox.filtered.clear();
-        outbox.notes.clear();
-        outbox.row_values.clear();
-        outbox.cells = posted.into_nursery();
-        outbox.cells.clear();
-        Ok(self.check_memory()?.and_then(|()| crowded.map_or(Ok(()), |number| self.relieve(number))))
+        let total = merged.total;
+        merged.total.add(run.log_weight);
+        parked.take_counts(&run);
+        M::merge(parked, total, run);
     }
 
-    #[inline]
-    fn deliver(&mut self, posted: &Heap, value: Value, merging: bool) -> Value {
-        self.importer.deliver(posted, &mut self.store, value, merging)
+    /// Finishes the edges of the runs that have come so far. To be called before the trellis's nodes and notes move.
+    pub fn seal(&mut self, trellis: &mut Trellis) {
+        self.runs.iter().zip(&mut self.merged).for_each(|(run, merged)| merged.seal(run.node, trellis));
     }
 
-    /// Gives `notes` the next of a block's `values`.
-    #[inline]
-    fn deliver_row(&mut self, posted: &Heap, notes: &mut [(Slot, Value)], values: &mut Iter<Value>) {
-        notes.iter_mut().zip(values).for_each(|(note, &value)| note.1 = self.deliver(posted, value, false));
-    }
-
-    #[inline]
-    fn slot_of(&mut self, posted: &Heap, predicted: Predicted) -> Result<Slot> {
-        let stored = self.deliver(posted, predicted.label, true);
-        self.ledger.slot_known_as(stored, posted, predicted.label, predicted.index)
-    }
-
-    /// Equal values may be copies of one draw only after resampling, and where each particle has a value of its own.
-    #[inline]
-    fn note_copies(&mut self, slot: Slot, is_by_particle: bool) {
-        if is_by_particle && self.log.resampled {
-            self.ledger.note_copies(slot);
-        }
-    }
-
-    fn tally_filtered(&mut self, posted: &Heap, filtered: &[Filtered]) -> Result<()> {
-        let are_alike = |a: &Predicted, b: &Predicted| a.label.same(b.label) && a.index == b.index;
-        for alike in filtered.chunk_by(|a, b| are_alike(&a.predicted, &b.predicted)) {
-            let slot = self.slot_of(posted, alike[0].predicted)?;
-            self.note_copies(slot, alike.iter().any(|one| !one.merging));
-            self.ledger.open.entry(slot).or_default().extend(alike.iter().map(|one| {
-                let value = self.importer.deliver(posted, &mut self.store, one.predicted.value, one.merging);
-                Entry { value, weight: one.predicted.log_weight, rows: one.rows }
-            }));
-        }
-        Ok(())
-    }
-
-    /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.
-    #[inline]
-    fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
-        let buckets = &mut self.schedule.buckets;
-        for &open in &self.open_loops {
-            if number.is_none_or(|number| number != open && buckets[number].lies_beyond(&buckets[open])) {
-                buckets[open].rounds.left.add(log_weight);
+    /// Moves the runs, with their weights summed, to `runs`, which is empty.
+    pub fn close(&mut self, trellis: &mut Trellis, runs: &mut Vec<Run<M>>) {
+        debug_assert!(runs.is_empty());
+        for (run, mut merged) in self.runs.iter_mut().zip(self.merged.drain(..)) {
+            merged.seal(run.node, trellis);
+            run.log_weight = merged.total.log();
+            if merged.owns_node {
+                trellis.set_total(run.node, run.log_weight);
             }
         }
+        self.futures.clear();
+        std::mem::swap(&mut self.runs, runs);
     }
 
-    /// Takes in what each row of a block that has ended has for `notes`, and gives the node at which they all meet.
-    fn finish_rows(
-        &mut self,
-        posted: &Heap,
-        cohort: &Cohort,
-        block: &Block,
-        notes: &mut [(Slot, Value)],
-        values: &mut Iter<Value>,
-    ) -> Node {
-        self.log.ancestors.extend(block.ancestors.chunk_by(u32::eq).map(|copies| copies[0]));
-        let meeting = if self.plan.filtering { cohort.node } else { self.trellis.node(cohort.log_weight) };
-        for row in 0..block.len() {
-            let Cohort { node, log_weight, .. } = cohort.row(block, row);
-            self.deliver_row(posted, notes, values);
-            self.record(node, meeting, log_weight, 1.0, notes);
-        }
-        meeting
+    pub fn clear(&mut self) {
+        self.runs.clear();
+        self.merged.clear();
+        self.futures.clear();
     }
+}
 
-    /// Takes in a run that has ended. Its value is among its `notes`, or those of its rows.
-    fn finish(&mut self, cohort: &Cohort, notes: &[(Slot, Value)], counts: Value) {
-        let log_weight = cohort.log_weight;
-        self.note_leaving(None, log_weight);
-        self.log.ancestors.extend(cohort.ancestor.filter(|_| cohort.block.is_none()));
-        if self.plan.agent {
-            self.endings.push(Ending { run: Value::NIL, seen: Value::NIL, options: Value::NIL, counts, log_weight });
-        } else if self.plan.best {
-            if log_weight > self.evidence.log() {
-                self.evidence = LogSum::of(log_weight);
-                self.best = self.trellis.extend(cohort.node, 1.0, notes);
-            }
+impl<M: Members> Roots for Merger<M> {
+    fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
+        self.runs.visit(relocate);
+        if self.futures.is_empty() {
             return;
-        } else {
-            self.record(cohort.node, END, log_weight, cohort.ess(), notes);
         }
-        self.evidence.add(log_weight);
-        self.squares.add(2.0 * log_weight - cohort.ess().ln());
-        self.finished_rows += u64::from(cohort.rows);
-        self.finished_states += usize::from(cohort.is_enumerated());
-        self.log.note_states(self.finished_states, false);
+        // Of equal runs, the last is the one that may have room.
+        self.futures.clear();
+        for (place, run) in self.runs.iter().enumerate().rev().filter(|(_, run)| !run.members.is_unique()) {
+            let hash = FxBuildHasher.hash_one(future(run)) as u32;
+            let is_equal = |&(other, at): &(u32, u32)| other == hash && future(&self.runs[at as usize]) == future(run);
+            self.futures.entry(widen(hash), is_equal, |entry| widen(entry.0)).or_insert((hash, place as u32));
+        }
     }
+}
 
-    /// A filter has no history, and tallies `notes` at once.
+impl Merged {
     #[inline]
-    fn record(&mut self, parent: Node, child: Node, log_weight: f64, rows: f64, notes: &[(Slot, Value)]) {
-        if !self.plan.filtering {
-            return self.trellis.link(parent, child, log_weight, rows, notes);
-        }
-        for &(slot, value) in notes {
-            self.ledger.open.entry(slot).or_default().push(Entry { value, weight: log_weight, rows });
-        }
+    fn of(log_weight: f64, owns_node: bool, notes: Range<u32>) -> Merged {
+        Merged { total: LogSum::of(log_weight), owns_node, notes, alike: NO_HISTORY, alike_total: LogSum::default() }
     }
 
-    /// Prunes a bucket that has outgrown its bound while it fills.
-    fn relieve(&mut self, number: usize) -> Going {
-        let mut cohorts = Vec::new();
-        self.schedule.close(number, &mut self.trellis, &mut cohorts);
-        self.prune(&mut cohorts, self.plan.size.saturating_mul(SLACK))?;
-        for cohort in cohorts {
-            self.schedule.buckets[number].park(cohort, &[], &mut self.trellis, self.plan.best);
+    /// Whether there are `notes`, and the first run made the same.
+    #[inline]
+    fn has_predicted(&self, notes: &[(Slot, Value)], trellis: &Trellis) -> bool {
+        let is_same = |(own, other): ((Slot, Value), &(Slot, Value))| own.0 == other.0 && own.1.same(other.1);
+        !notes.is_empty() && notes.len() == self.notes.len() && trellis.notes_in(&self.notes).zip(notes).all(is_same)
+    }
+
+    /// Adds the edge from the runs that are alike to `node`. Those that come later have an edge each.
+    #[inline]
+    fn seal(&mut self, node: Node, trellis: &mut Trellis) {
+        let notes = take(&mut self.notes);
+        let alike = replace(&mut self.alike, NO_HISTORY);
+        if alike != NO_HISTORY {
+            let notes: SmallVec<[_; 4]> = trellis.notes_in(&notes).collect();
+            trellis.set_total(alike, self.alike_total.log());
+            trellis.link(alike, node, self.alike_total.log(), 1.0, &notes);
         }
-        Ok(())
     }
 }

@@ -1,378 +1,325 @@
-//! The engine behind `marginal`, `smc`, `pimh` and the graphs of agents: a population of frozen runs.
+//! A population of frozen runs: what sequential Monte Carlo and the marginal filter share.
 //!
-//! Runs are parked at draws and joins, in a `bucket` where those with equal futures merge. `schedule` says which goes
-//! next, `control` prunes or resamples it, `barrier` has `worker`s advance it, and `merge` takes in what they make.
-//! Predictions go to the `trellis` to be smoothed, or for a filter straight to the `ledger`. `lanes` and `lockstep` run
-//! many runs as one.
+//! Runs wait at draws and joins, where those with equal futures `merge`, and the `schedule` says which go next. An
+//! algorithm prunes or resamples those, and says how to `advance` each. What that makes comes back through the `intake`.
 
-mod barrier;
-mod bucket;
-mod cohort;
-mod control;
-mod desk;
-mod fans;
-mod forecast;
-mod lanes;
-mod ledger;
-mod lockstep;
-mod log;
+mod advance;
+mod diagnostics;
+mod intake;
+mod memory;
 mod merge;
 mod readout;
+mod run;
 mod schedule;
-mod sequels;
-mod stretch;
-mod trellis;
 mod worker;
 
-use self::bucket::Stop;
-use self::cohort::{Cohort, Next};
-pub(super) use self::control::SLACK;
-use self::desk::Desk;
-use self::fans::Fans;
-use self::ledger::Ledger;
-use self::log::Log;
-use self::schedule::Schedule;
-use self::trellis::{END, NO_HISTORY, Node, Trellis};
-use self::worker::LonelyDraw;
-pub(super) use self::worker::outcomes_of;
-use super::job::{Job, Report};
-use super::weights::LogSum;
-use super::{out_of_memory, too_many_particles};
-use crate::compile::Join;
-use crate::fault::{Fault, FaultKind, Result};
-use crate::options::Options;
-use crate::random::{self, Rng};
-use crate::value::{Heap, Holds, Importer, Store, Tag, Value};
-use crate::vm::Mode;
+use std::fmt;
 
-/// The store and the trellis are collected when they have tripled, and grown by at least this much.
-const LEAST_GROWTH: usize = 1 << 16;
-const LEAST_TRELLIS_GROWTH: usize = 1 << 21;
+pub use self::advance::Advance;
+pub use self::diagnostics::Diagnostics;
+pub use self::memory::Home;
+use self::memory::Memory;
+pub use self::readout::Listener;
+pub use self::run::{Members, Next, Rows, Run, Stop};
+pub use self::schedule::{Position, Rounds, Schedule};
+pub use self::worker::{WORK_PER_BRANCH, Worker};
+use super::forward::{self, LatestDeath};
+use super::history::{END, Goal, History, NO_HISTORY, Node};
+use super::job::Job;
+use super::out_of_memory;
+use super::weights::LogSum;
+use crate::compile::Join;
+use crate::fault::{Fault, Result};
+use crate::random;
+use crate::value::{Heap, Holds, Store, Tag, Value};
+use crate::vm::{Machine, Mode, Regions};
+
+/// The trellis is collected when it has tripled, and grown by at least this many bytes.
+const LEAST_TRELLIS_GROWTH: usize = 1 << 26;
 /// How many rows of a stream are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
-/// The least that a particle with a double takes.
-const BYTES_PER_ROW: usize = 20;
-/// Rows are counted in 32 bits.
-const MOST_PARTICLES: usize = 1 << 30;
+/// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
+const SCOUT_AFTER_ROUNDS: u64 = 1024;
+const SCOUT_AFTER_RUNS: u64 = 1 << 19;
 
-/// What kind of population it is.
-#[derive(Clone, Copy, Default)]
-pub struct Plan {
-    /// The number of particles, or the budget of states.
-    pub size: usize,
-    pub enumerates: bool,
-    /// Whether to give up rather than sample or prune.
-    pub strict: bool,
-    /// Whether the greatest weight stands in place of each sum.
-    pub best: bool,
-    pub filtering: bool,
-    /// Whether particles keep their weights, and are never resampled.
-    pub weighs_only: bool,
-    /// Whether the runs are an agent's, and stop at each decision.
-    pub agent: bool,
+pub struct Population<'a, M: Members> {
+    pub job: &'a Job<'a>,
+    pub mode: Mode,
+    pub schedule: Schedule<M>,
+    pub history: History,
+    pub memory: Memory<M>,
+    /// Values of the store that the owner holds. Collection moves them.
+    pub pinned: Vec<Value>,
+    /// These two are of the present sweep, and the next two of all.
+    pub progress: Progress,
+    pub diagnostics: Diagnostics,
+    pub latest_death: LatestDeath,
+    /// In about the machine's steps.
+    pub work: u64,
 }
 
-impl Plan {
-    pub fn of(options: &Options) -> Plan {
-        Plan { filtering: options.filtering, ..Plan::default() }
+#[derive(Default)]
+pub struct Progress {
+    pub seed: u64,
+    /// How many buckets have been advanced.
+    pub advances: u64,
+    /// The total weight of the finished runs, and the node of the most probable one.
+    evidence: LogSum,
+    best: Node,
+    /// The particles that have died since the algorithm last made them good.
+    pub dead: u64,
+    /// How many runs have come to wait, and how many of them have merged.
+    pub parked: u64,
+    pub merged: u64,
+    rows_read: u64,
+    /// The size of the trellis after it was last collected.
+    trellis_bytes: usize,
+}
+
+/// Why a sweep has no answer.
+pub enum Failure {
+    Fault(Fault),
+    /// Another algorithm may yet find one.
+    TooLarge(Excess),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Excess {
+    Memory,
+    States,
+    Outcomes,
+    Continuous,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Failure {
+        Failure::Fault(fault)
     }
 }
 
-pub enum Verdict {
-    Finished,
-    /// A strict plan gave up, for this reason.
-    Inexact(&'static str),
+impl Failure {
+    pub fn into_fault(self) -> Fault {
+        match self {
+            Failure::Fault(fault) => fault,
+            Failure::TooLarge(_) => out_of_memory("the runs need", "try fewer --particles, or"),
+        }
+    }
 }
 
-/// A run of an agent that has come to a decision, or has ended and is nil.
-pub struct Ending {
-    pub run: Value,
-    pub seen: Value,
-    pub options: Value,
-    /// The features counted since the last decision.
-    pub counts: Value,
-    pub log_weight: f64,
+impl fmt::Display for Excess {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Excess::Memory => "the states outgrow the memory",
+            Excess::States => "the states outgrow the budget",
+            Excess::Outcomes => "a draw has too many outcomes",
+            Excess::Continuous => "a draw is continuous",
+        })
+    }
 }
 
-pub struct Population<'a> {
-    job: &'a Job<'a>,
-    pub plan: Plan,
-    pub log: Log,
-    pub endings: Vec<Ending>,
-    /// Values of the store that the owner holds. Collection moves them.
-    pub pinned: Vec<Value>,
-    /// How often the store has been collected.
-    pub collections: u64,
-    /// The work of all sweeps, in about the machine's steps.
-    pub work: u64,
-    mode: Mode,
-    store: Store,
-    /// Empty between waves, and kept for its memory.
-    annex: Store,
-    schedule: Schedule,
-    trellis: Trellis,
-    ledger: Ledger,
-    fans: Fans,
-    importer: Importer,
-    /// One for each thread.
-    desks: Vec<Desk>,
-    seed: u64,
-    rng: Rng,
-    barriers: u64,
-    /// Whether the present barrier has taken the runs past the end of a step.
-    has_passed_step: bool,
-    /// The barrier from which it is worth trying to go in lockstep.
-    lockstep_at: u64,
-    /// The number of states at which the next forecast is made.
-    forecast_at: usize,
-    lonely_draws: Vec<LonelyDraw>,
-    rows_read: u64,
-    /// The buckets of the loops that have not drained.
-    open_loops: Vec<usize>,
-    /// The particles that have died since the last resampling.
-    dead_rows: u64,
-    /// Of the finished runs: the sum of the weights, that of their squares by row, and the number of rows and of states.
-    evidence: LogSum,
-    squares: LogSum,
-    finished_rows: u64,
-    finished_states: usize,
-    /// The end of the most probable finished run.
-    best: Node,
-    /// The sizes at which these are next collected.
-    collect_store_at: usize,
-    collect_trellis_at: usize,
-}
-
-impl<'a> Population<'a> {
-    pub fn new(job: &'a Job<'a>, plan: Plan) -> Population<'a> {
+impl<'a, M: Members> Population<'a, M> {
+    pub fn new(job: &'a Job<'a>, goal: Goal) -> Self {
         Population {
             job,
-            plan,
-            log: Log::default(),
-            endings: Vec::new(),
-            pinned: Vec::new(),
-            collections: 0,
-            work: 0,
-            mode: Mode { predicts: !plan.agent && job.wants_predictions(), agent: plan.agent, ..Mode::default() },
-            store: Store::for_runs(),
-            annex: Store::default(),
+            mode: Mode { predicts: job.wants_predictions(), ..Mode::default() },
             schedule: Schedule::default(),
-            trellis: Trellis::default(),
-            ledger: Ledger::default(),
-            fans: Fans::default(),
-            importer: Importer::default(),
-            desks: vec![Desk::default()],
-            seed: 0,
-            rng: random::stream(0, &[]),
-            barriers: 0,
-            has_passed_step: false,
-            lockstep_at: 0,
-            forecast_at: forecast::first_at(job.options.limits.max_memory),
-            lonely_draws: Vec::new(),
-            rows_read: 0,
-            open_loops: Vec::new(),
-            dead_rows: 0,
-            evidence: LogSum::default(),
-            squares: LogSum::default(),
-            finished_rows: 0,
-            finished_states: 0,
-            best: NO_HISTORY,
-            collect_store_at: job.options.nursery.unwrap_or(LEAST_GROWTH),
-            collect_trellis_at: job.options.nursery.unwrap_or(LEAST_TRELLIS_GROWTH),
+            history: History::new(goal),
+            memory: Memory::new(job, Store::for_runs()),
+            pinned: Vec::new(),
+            progress: Progress::default(),
+            diagnostics: Diagnostics::default(),
+            latest_death: LatestDeath::default(),
+            work: 0,
+        }
+    }
+
+    /// Forgets the last sweep.
+    pub fn restart(&mut self, seed: u64) {
+        self.progress = Progress { seed, best: NO_HISTORY, ..Progress::default() };
+        self.diagnostics = Diagnostics::default();
+        self.history.trellis.clear();
+        self.history.open.clear();
+        self.schedule.clear();
+        if self.memory.home == Home::Nursery {
+            self.schedule.forget_frames();
+            self.memory.clear_nursery();
         }
     }
 
     pub fn heap(&self) -> Heap<'_> {
-        Heap::over(self.job.constants, &self.store)
+        Heap::over(self.job.constants, &self.memory.store)
     }
 
     /// The log of the total weight of the finished runs.
     pub fn log_evidence(&self) -> f64 {
-        self.evidence.log()
+        self.progress.evidence.log()
     }
 
-    /// Runs the query from start to end. With a report, a filter's predictions go there as they become final, progress
-    /// is shown, and a call to stop leaves the answer so far.
-    pub fn sweep(&mut self, seed: u64, report: Option<&mut Report>) -> Result<Verdict> {
-        if !self.plan.enumerates && self.plan.size > MOST_PARTICLES {
-            return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
+    /// Moves the runs that go next to `runs`, and gives the number of their bucket. There is none once the sweep is over.
+    ///
+    /// A `listener` gets a filter's predictions as they become final, and the answer so far after a call to stop.
+    pub fn next(&mut self, runs: &mut Vec<Run<M>>, listener: &mut Option<Listener>) -> Result<Option<usize>> {
+        let Some(number) = self.schedule.pop() else {
+            self.end_sweep();
+            return Ok(None);
+        };
+        self.schedule.close(number, &mut self.history.trellis, runs);
+        let stop = self.schedule.buckets[number].stop;
+        if let (Some(listener), Stop::Join(Join::Step, _) | Stop::Await) = (&mut *listener, stop) {
+            self.job.watcher.advance(u64::from(stop != Stop::Await), None, "steps");
+            self.report_final(runs, listener)?;
         }
-        if !self.plan.enumerates && self.plan.size.saturating_mul(BYTES_PER_ROW) > self.job.options.limits.max_memory {
-            return Err(too_many_particles());
+        if self.job.watcher.should_stop() {
+            listener.as_mut().ok_or_else(Fault::interrupted)?.report.answer.interrupted = true;
+            self.history.open.clear();
+            self.diagnostics.is_truncated = true;
+            runs.drain(..).for_each(|run| self.finish(&run, &[]));
+            self.end_sweep();
+            return Ok(None);
         }
-        // A sweep that is one of many may end before its first barrier looks.
-        if report.is_none() && self.job.watcher.should_stop() {
-            return Err(Fault::interrupted());
+        match stop {
+            Stop::Await => self.read_row(runs)?,
+            Stop::Join(..) => self.watch_loop(number, runs)?,
+            Stop::Draw | Stop::Parted => {}
         }
-        self.mode.decided = None;
-        self.run_from(Cohort::at_start(if self.plan.enumerates { 0 } else { self.plan.size }), seed, report)
+        Ok(Some(number))
     }
 
-    /// Runs an agent from a decision, with the action given, up to its next decisions.
-    pub fn resume(&mut self, run: Value, action: Value) -> Result<Verdict> {
-        self.mode.decided = Some(run.frame_pc());
-        self.run_from(Cohort { run, next: Next::Give(action), ..Cohort::at_start(0) }, 0, None)
+    fn end_sweep(&mut self) {
+        let (log_evidence, trellis) = (self.progress.evidence.log(), &mut self.history.trellis);
+        if self.history.goal == Goal::BestRun {
+            trellis.link(self.progress.best, END, log_evidence, 1.0, &[]);
+        }
+        trellis.set_total(END, log_evidence);
     }
 
-    fn run_from(&mut self, first: Cohort, seed: u64, mut report: Option<&mut Report>) -> Result<Verdict> {
-        self.reset(seed);
-        let mut cohorts = vec![first];
-        loop {
-            self.collect(&mut cohorts);
-            if let Err(verdict) = self.barrier(&mut cohorts)? {
-                return Ok(verdict);
-            }
-            let Some(number) = self.schedule.pop() else { break };
-            self.close_loops_before(number);
-            self.schedule.close(number, &mut self.trellis, &mut cohorts);
-            let stop = self.schedule.buckets[number].stop;
-            if let Some(report) = report.as_deref_mut() {
-                if matches!(stop, Stop::Join(Join::Step, _) | Stop::Await) {
-                    self.job.watcher.advance(u64::from(stop != Stop::Await), None, "steps");
-                    self.report_final(&cohorts, report)?;
+    /// Has `run`, which is not in the schedule, wait in bucket `number`.
+    pub fn put_back(&mut self, number: usize, run: Run<M>) {
+        let interns = self.memory.home == Home::Store && !run.members.is_unique();
+        self.schedule.open(number);
+        self.schedule.buckets[number].merger.add(run, &[], &mut self.history, interns);
+    }
+
+    /// The same sweep so far, with the runs of each bucket standing for what `convert` makes of them.
+    pub fn convert<N: Members>(mut self, mut convert: impl FnMut(Vec<Run<M>>) -> Vec<Run<N>>) -> Population<'a, N> {
+        let mut waiting = Vec::new();
+        while let Some(number) = self.schedule.pop() {
+            let mut runs = Vec::new();
+            self.schedule.close(number, &mut self.history.trellis, &mut runs);
+            waiting.push((
+                self.schedule.buckets[number].stop,
+                self.schedule.buckets[number].place.clone(),
+                convert(runs),
+            ));
+        }
+        let Population { job, mode, history, memory, pinned, progress, diagnostics, latest_death, work, .. } = self;
+        let (schedule, memory) = (Schedule::default(), Memory::new(job, memory.store));
+        let mut converted =
+            Population { job, mode, schedule, history, memory, pinned, progress, diagnostics, latest_death, work };
+        for (stop, place, runs) in waiting {
+            let number = converted.schedule.bucket_with(stop, place);
+            runs.into_iter().for_each(|run| converted.put_back(number, run));
+        }
+        converted
+    }
+
+    /// Lends `work` a machine that can read every run, and frees whatever it makes.
+    pub fn with_machine<T>(&mut self, work: impl FnOnce(&mut Machine, &mut Schedule<M>, &mut M::Scratch) -> T) -> T {
+        self.memory.workspaces[0].with_machine(self.job, &self.memory.store, |mut machine, scratch| {
+            machine.mode = self.mode;
+            let result = machine.region(|machine| work(machine, &mut self.schedule, scratch));
+            (machine, result)
+        })
+    }
+
+    /// A whole population would take N times too long to reach the limit on steps, so one run of a long loop goes ahead.
+    fn watch_loop(&mut self, number: usize, runs: &[Run<M>]) -> Result<()> {
+        let Rounds { total, can_end, .. } = self.schedule.buckets[number].rounds;
+        let is_long = total >= SCOUT_AFTER_ROUNDS || total * runs.len() as u64 >= SCOUT_AFTER_RUNS;
+        if is_long && total.is_power_of_two() && !can_end {
+            let mut rng = random::stream(self.progress.seed, &[self.progress.advances, random::PILOT]);
+            let can_end = self.with_machine(|machine, _, _| {
+                let run = runs[0].members.first_alone(&mut machine.cx.heap, &runs[0]);
+                machine.thaw(run.frozen, run.odometer);
+                if let Next::Draw(dist) = run.next {
+                    let value = forward::draw(machine, dist, &mut rng);
+                    machine.give(value);
                 }
-                if self.job.watcher.should_stop() {
-                    report.answer.interrupted = true;
-                    self.end_early(&cohorts);
-                    break;
-                }
-            } else if self.job.watcher.should_stop() {
-                return Err(Fault::interrupted());
-            }
-            if stop == Stop::Await {
-                self.read_row(&mut cohorts)?;
-            }
-            if let Err(verdict) = self.control(number, &mut cohorts)? {
-                return Ok(verdict);
-            }
-            self.lockstep(&mut cohorts);
+                forward::scout(machine, &mut rng)
+            });
+            self.schedule.buckets[number].rounds.can_end = can_end?;
         }
-        if self.log.sampled && self.log_evidence() > f64::NEG_INFINITY {
-            let ess = (2.0 * self.log_evidence() - self.squares.log()).exp();
-            self.log.note_ess(ess, (self.finished_rows + self.dead_rows) as usize, self.plan.size);
-        }
-        if self.plan.best {
-            self.trellis.link(self.best, END, self.log_evidence(), 1.0, &[]);
-        }
-        self.trellis.set_total(END, self.log_evidence());
-        Ok(Verdict::Finished)
+        Ok(())
     }
 
-    fn reset(&mut self, seed: u64) {
-        (self.seed, self.rng, self.barriers) = (seed, random::stream(seed, &[]), 0);
-        (self.evidence, self.squares) = Default::default();
-        (self.dead_rows, self.finished_rows, self.finished_states, self.best) = (0, 0, 0, NO_HISTORY);
-        self.log = Log::starting(!self.plan.enumerates, std::mem::take(&mut self.log.furthest));
-        self.trellis.clear_history();
-        self.schedule.clear();
-        self.open_loops.clear();
-        self.lonely_draws.clear();
-        self.endings.clear();
-    }
-
-    /// A loop has drained once a bucket beyond it goes, and starts its count anew if it is entered again.
-    fn close_loops_before(&mut self, number: usize) {
-        let buckets = &mut self.schedule.buckets;
-        self.open_loops.retain(|&open| {
-            let drained = buckets[number].lies_beyond(&buckets[open]);
-            if drained {
-                buckets[open].rounds = Default::default();
-            }
-            !drained
-        });
-    }
-
-    /// Reads the row that `cohorts` wait for, which are all the runs there are.
-    fn read_row(&mut self, cohorts: &mut [Cohort]) -> Result<()> {
+    /// Reads the row that `runs` wait for, which are all the runs there are.
+    fn read_row(&mut self, runs: &mut [Run<M>]) -> Result<()> {
         let Some(stream) = self.job.server.stream() else { return Ok(()) };
-        self.rows_read += 1;
+        self.progress.rows_read += 1;
         // An inner query or a chain's sweep is not the last to read the stream.
-        if self.plan.filtering && self.job.call.is_none() && self.rows_read.is_multiple_of(ROWS_BETWEEN_SEARCHES) {
-            let (heap, mut least) = (self.heap(), u64::MAX);
-            for cohort in cohorts.iter() {
-                heap.search(cohort.run, Holds::Cell, |part| {
-                    least = if part.is(Tag::Stream) { least.min(part.bits()) } else { least }
+        let is_last_reader = self.history.goal == Goal::Filtering && self.job.call.is_none();
+        if is_last_reader && self.progress.rows_read.is_multiple_of(ROWS_BETWEEN_SEARCHES) {
+            let (heap, mut earliest) = (self.heap(), u64::MAX);
+            for run in runs.iter() {
+                heap.search(run.frozen, Holds::Cell, |part| {
+                    if part.is(Tag::Stream) {
+                        earliest = earliest.min(part.bits());
+                    }
                 });
             }
-            stream.forget_before(least);
+            stream.forget_before(earliest);
         }
-        cohorts.iter_mut().for_each(|cohort| cohort.odometer = cohort.odometer.renewed());
+        runs.iter_mut().for_each(|run| run.odometer = run.odometer.renewed());
         stream.fetch()
     }
 
-    /// Collects the trellis and the store, if they are due. The live runs are `cohorts` and those in the schedule.
-    fn collect(&mut self, cohorts: &mut [Cohort]) {
-        let Population { schedule, trellis, ledger, best, .. } = self;
-        let tiny = self.job.options.nursery;
-        // A filter has no history, but its tables of probabilities pile up there.
-        let tables = if self.plan.filtering { trellis.probabilities.len() } else { 0 };
-        let is_store_due = self.store.size() + tables > self.collect_store_at;
+    /// Collects whatever is due. The live runs are `runs` and those in the schedule.
+    fn collect(&mut self, runs: &mut [Run<M>]) -> Result<()> {
+        let Population { job, schedule, history, memory, pinned, progress, .. } = self;
+        // A filter has no trellis, but its tables of probabilities pile up there.
+        let tables = if history.goal == Goal::Filtering { history.trellis.probabilities.len() } else { 0 };
+        let is_store_due = memory.is_store_due(tables);
         // Most particles leave no descendant, and what they predicted need not be copied.
-        let holds_garbage = is_store_due && self.log.sampled && trellis.has_stored_value;
-        if trellis.size() > self.collect_trellis_at || holds_garbage {
-            schedule.seal(trellis);
-            trellis.drop_dead(|visit| {
-                let live = schedule.cohorts_mut().chain(&mut *cohorts);
-                live.flat_map(Cohort::nodes_mut).chain([&mut *best]).for_each(visit)
+        let holds_garbage = is_store_due && self.diagnostics.particles.is_some() && history.trellis.has_stored_value;
+        let least_growth = job.options.nursery.map_or(LEAST_TRELLIS_GROWTH, |cells| cells * size_of::<Value>());
+        if holds_garbage || history.trellis.bytes() > 3 * progress.trellis_bytes + least_growth {
+            schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.seal(&mut history.trellis));
+            history.trellis.drop_dead(|visit| {
+                let waiting = schedule.buckets.iter_mut().flat_map(|bucket| bucket.merger.runs_mut());
+                waiting.chain(&mut *runs).flat_map(Run::nodes_mut).chain([&mut progress.best]).for_each(visit);
             });
-            self.collect_trellis_at = 3 * trellis.size() + tiny.unwrap_or(LEAST_TRELLIS_GROWTH);
+            progress.trellis_bytes = history.trellis.bytes();
         }
-        if !is_store_due {
-            return;
+        let runs = (schedule, runs);
+        match memory.home {
+            Home::Store if is_store_due => memory.collect_store(job, (runs, (&mut *history, pinned))),
+            Home::Store => {}
+            Home::Nursery => {
+                memory.collect_nursery_if_due(job, runs)?;
+                if is_store_due {
+                    memory.collect_store(job, &mut *history);
+                }
+            }
         }
-        // What is live waits in the annex, so that the store's own memory is used again.
-        let mut roots = if holds_garbage { trellis.size() } else { 0 };
-        self.annex.continue_from(Store::none());
-        self.importer.evacuate(&Heap::over(self.job.constants, &self.store), &mut self.annex, |keep| {
-            let notes = trellis.stored_values();
-            let tallied = ledger.open.values_mut().flatten().map(|entry| &mut entry.value);
-            let endings = self
-                .endings
-                .iter_mut()
-                .flat_map(|ending| [&mut ending.run, &mut ending.seen, &mut ending.options, &mut ending.counts]);
-            let parked = schedule.cohorts_mut().chain(&mut *cohorts).flat_map(Cohort::values_mut);
-            parked.chain(notes).chain(tallied).chain(endings).chain(&mut self.pinned).for_each(|root| {
-                roots += 1;
-                keep(root);
-            });
-        });
-        self.store.clear();
-        self.store.take_in(&mut self.annex);
-        self.collect_store_at = 3 * self.store.size() + roots + tiny.unwrap_or(LEAST_GROWTH);
-        self.collections += 1;
-        schedule.forget_handles();
-        ledger.forget_handles();
-        self.fans.forget_handles();
-        self.desks.iter().for_each(Desk::forget_handles);
-        if trellis.size() == 0 {
-            trellis.probabilities.clear();
+        if is_store_due && history.trellis.is_empty() {
+            history.trellis.probabilities.clear();
         }
+        Ok(())
     }
 
-    /// Collecting the store needs room for a copy of what is live.
-    fn bytes(&self) -> usize {
-        self.schedule.bytes() + self.trellis.bytes() + self.store.bytes() * 3 / 2
+    pub fn bytes(&self) -> usize {
+        self.schedule.bytes() + self.history.trellis.bytes() + self.memory.bytes()
     }
 
-    fn check_memory(&self) -> Result<control::Going> {
-        let (bytes, history) = (self.bytes(), self.trellis.bytes());
+    fn check_memory(&self) -> Result<(), Failure> {
+        let bytes = self.bytes();
         if bytes <= self.job.options.limits.max_memory {
-            return Ok(Ok(()));
-        }
-        if 4 * history <= bytes {
-            return self.outgrown();
-        }
-        Err(out_of_memory("the runs and their history need", "--filtering keeps no history, and --only keeps less; or"))
-    }
-
-    /// What becomes of a population whose runs do not fit the memory.
-    fn outgrown(&self) -> Result<control::Going> {
-        if self.plan.agent {
-            Err(out_of_memory("the states in one step of the agent need", "let it keep less of what it draws, or"))
-        } else if self.plan.strict {
-            Ok(Err(Verdict::Inexact("the states outgrow the memory")))
+            Ok(())
+        } else if 4 * self.history.trellis.bytes() <= bytes {
+            Err(Failure::TooLarge(Excess::Memory))
         } else {
-            Err(out_of_memory("the runs need", "try fewer --particles, or"))
+            let advice = "--filtering keeps no history, and --only keeps less; or";
+            Err(out_of_memory("the runs and their history need", advice).into())
         }
     }
 }

@@ -1,145 +1,260 @@
-//! Which parked runs go next.
+//! Which waiting runs go next.
 //!
 //! Runs wait in buckets by their place: the stack of instructions that they are at, with recursive cycles cut out. The
 //! least place goes first. So short branches wait for long ones, a recursion goes breadth first, and a loop's exits wait
 //! until it drains. The order affects cost and variance, never the mean.
 
-use std::collections::BTreeMap;
+use std::mem::take;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use super::bucket::{Bucket, Place, Stop, Tables};
-use super::cohort::Cohort;
-use super::trellis::Trellis;
+use super::merge::Merger;
+use super::run::{Members, Run, Stop};
 use crate::compile::Program;
-use crate::value::{Heap, Identity, Value};
+use crate::infer::history::Trellis;
+use crate::infer::weights::LogSum;
+use crate::value::{Heap, Identity, Roots, Value};
 
-/// The most cohorts that an empty bucket keeps room for.
+/// The most runs that an empty bucket keeps room for.
 const KEPT_ROOM: usize = 256;
 
+/// For each frame from the outermost, twice its instruction, plus one once that is under way.
+pub type Place = SmallVec<[u32; 4]>;
+
+/// Where a run waits.
+#[derive(Clone, Copy)]
+pub struct Position {
+    /// The frames below its own.
+    pub caller: Value,
+    pub pc: usize,
+    pub stop: Stop,
+}
+
+/// Different buckets have seen different evidence, so they are never pruned or resampled together.
+pub struct Bucket<M> {
+    pub stop: Stop,
+    pub place: Place,
+    pub merger: Merger<M>,
+    /// Whether two runs have ever merged here.
+    pub has_merged: bool,
+    pub rounds: Rounds,
+}
+
+/// What a loop's bucket has been through since the loop was entered.
 #[derive(Default)]
-pub struct Schedule {
-    pub buckets: Vec<Bucket>,
+pub struct Rounds {
+    pub total: u64,
+    /// Whether a run that went ahead alone has shown that the loop can end.
+    pub can_end: bool,
+    /// The weight that has left the loop.
+    pub left: LogSum,
+    /// The rounds since the last evidence, the most evidence that a run had met then, and the log weight a few rounds on.
+    pub quiet: u64,
+    pub evidence: u64,
+    pub early: f64,
+}
+
+#[derive(Default)]
+pub struct Schedule<M> {
+    pub buckets: Vec<Bucket<M>>,
     numbers: FxHashMap<Place, usize>,
-    waiting: BTreeMap<Place, usize>,
-    /// The places of frames that wait for a call.
-    contexts: IndexSet<Place, FxBuildHasher>,
-    context_of_frame: FxHashMap<Identity, usize>,
-    /// The context of a frame, by that of its caller and its instruction.
-    context_after: FxHashMap<(usize, usize), usize>,
+    /// The buckets that hold runs, with the one to go next last.
+    waiting: Vec<usize>,
+    /// The buckets of the loops that have not drained.
+    open_loops: Vec<usize>,
+    contexts: Contexts,
     bucket_at: FxHashMap<(usize, usize, Stop), usize>,
     last: Option<((Identity, usize, Stop), usize)>,
     /// The tables of the last large bucket, for the next one that fills.
-    spare_tables: Option<Tables>,
+    spare: Option<Merger<M>>,
 }
 
-impl Schedule {
-    /// The number of the bucket for `run`. Its frames may be young, and those are not remembered.
+/// The places of the frames that wait for a call, by number.
+#[derive(Default)]
+struct Contexts {
+    places: IndexSet<Place, FxBuildHasher>,
+    of_frame: FxHashMap<Identity, usize>,
+    /// That of a frame, by that of its caller and its instruction.
+    after: FxHashMap<(usize, usize), usize>,
+}
+
+impl<M: Members> Schedule<M> {
+    /// The number of the bucket for a run that is about to be added. Young frames are remembered only if they `last`.
     #[inline]
-    pub fn bucket_for(&mut self, program: &Program, heap: &Heap, run: Value, stop: Stop) -> usize {
-        let key = (heap.caller(run).identity(), run.frame_pc(), stop);
+    pub fn bucket_for(&mut self, program: &Program, heap: &Heap, position: Position, last: bool) -> usize {
+        let key = (position.caller.identity(), position.pc, position.stop);
         let number = match self.last {
             Some((known, number)) if known == key => number,
-            _ => self.find_bucket(program, heap, key),
+            _ => {
+                let number = self.find_bucket(program, heap, position, last);
+                self.last = (last || !position.caller.is_young()).then_some((key, number));
+                number
+            }
         };
-        let bucket = &mut self.buckets[number];
-        if bucket.cohorts.is_empty() {
-            self.waiting.insert(bucket.place.clone(), number);
-            self.spare_tables.take().into_iter().for_each(|tables| bucket.take_tables(tables));
+        self.open(number)
+    }
+
+    fn find_bucket(&mut self, program: &Program, heap: &Heap, position: Position, last: bool) -> usize {
+        let Position { caller, pc, stop } = position;
+        let context = self.contexts.number(program, heap, caller, last);
+        if let Some(&number) = self.bucket_at.get(&(context, pc, stop)) {
+            return number;
+        }
+        let mut place = within(program, &self.contexts.places[context], pc);
+        match stop {
+            Stop::Draw => place.push(2 * pc as u32 + 1),
+            Stop::Parted => place.push(2 * pc as u32),
+            Stop::Join(_, join) => place.push(u32::try_from(join).map_or(u32::MAX, |join| 2 * join + 1)),
+            Stop::Await => place = Place::from_slice(&[u32::MAX, u32::MAX]),
+        }
+        let number = self.bucket_with(stop, place);
+        self.bucket_at.insert((context, pc, stop), number);
+        number
+    }
+
+    pub fn bucket_with(&mut self, stop: Stop, place: Place) -> usize {
+        *self.numbers.entry(place.clone()).or_insert_with(|| {
+            self.buckets.push(Bucket {
+                stop,
+                place,
+                merger: Merger::default(),
+                has_merged: false,
+                rounds: Rounds::default(),
+            });
+            self.buckets.len() - 1
+        })
+    }
+
+    /// Readies bucket `number` for a run, and gives that number.
+    #[inline]
+    pub fn open(&mut self, number: usize) -> usize {
+        if self.buckets[number].merger.runs().is_empty() {
+            let place = &self.buckets[number].place;
+            if let Err(turn) = self.waiting.binary_search_by(|&other| place.cmp(&self.buckets[other].place)) {
+                self.waiting.insert(turn, number);
+            }
+            if let Some(spare) = self.spare.take() {
+                self.buckets[number].merger = spare;
+            }
         }
         number
     }
 
-    fn find_bucket(&mut self, program: &Program, heap: &Heap, key: (Identity, usize, Stop)) -> usize {
-        let (caller, pc, stop) = key;
-        let context = self.context(program, heap, caller.value());
-        let number = *self.bucket_at.entry((context, pc, stop)).or_insert_with(|| {
-            let mut place = within(program, &self.contexts[context], pc);
-            match stop {
-                Stop::Draw => place.push(2 * pc as u32 + 1),
-                Stop::Parted => place.push(2 * pc as u32),
-                Stop::Join(_, join) => place.push(u32::try_from(join).map_or(u32::MAX, |join| 2 * join + 1)),
-                Stop::Await => place = Place::from_slice(&[u32::MAX, u32::MAX]),
+    /// The number of the bucket that is to go next.
+    pub fn pop(&mut self) -> Option<usize> {
+        let number = self.waiting.pop()?;
+        // A loop has drained once a bucket beyond it goes, and starts its count anew if it is entered again.
+        let buckets = &mut self.buckets;
+        self.open_loops.retain(|&open| {
+            let has_drained = buckets[number].lies_beyond(&buckets[open]);
+            if has_drained {
+                buckets[open].rounds = Rounds::default();
             }
-            *self.numbers.entry(place.clone()).or_insert_with(|| {
-                self.buckets.push(Bucket::at(stop, place));
-                self.buckets.len() - 1
-            })
+            !has_drained
         });
-        self.last = (!caller.value().is_young()).then_some((key, number));
-        number
+        if let Stop::Join(..) = buckets[number].stop {
+            buckets[number].rounds.total += 1;
+            self.open_loops.extend((buckets[number].rounds.total == 1).then_some(number));
+        }
+        Some(number)
     }
 
-    fn context(&mut self, program: &Program, heap: &Heap, mut frame: Value) -> usize {
+    /// Moves the runs of a bucket, with their weights summed, to `runs`.
+    pub fn close(&mut self, number: usize, trellis: &mut Trellis, runs: &mut Vec<Run<M>>) {
+        let merger = &mut self.buckets[number].merger;
+        merger.close(trellis, runs);
+        // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
+        if merger.capacity().max(runs.len()) > KEPT_ROOM {
+            self.spare = Some(take(merger)).filter(|spare| spare.capacity() <= 8 * runs.len());
+        }
+    }
+
+    /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.
+    #[inline]
+    pub fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
+        for &open in &self.open_loops {
+            if number.is_none_or(|number| number != open && self.buckets[number].lies_beyond(&self.buckets[open])) {
+                self.buckets[open].rounds.left.add(log_weight);
+            }
+        }
+    }
+
+    pub fn waiting(&self) -> &[usize] {
+        &self.waiting
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run<M>> {
+        self.waiting.iter().flat_map(|&number| self.buckets[number].merger.runs())
+    }
+
+    /// Roughly, taking the first run of each bucket for all.
+    pub fn bytes(&self) -> usize {
+        let bytes =
+            |runs: &[Run<M>]| runs.len() * (Self::BYTES_PER_RUN + runs.first().map_or(0, |run| run.members.bytes()));
+        self.waiting.iter().map(|&number| bytes(self.buckets[number].merger.runs())).sum()
+    }
+
+    /// The least that a waiting run takes, with its tables.
+    pub const BYTES_PER_RUN: usize = 2 * size_of::<Run<M>>();
+
+    /// Empties every bucket, for a new sweep.
+    pub fn clear(&mut self) {
+        for number in self.waiting.drain(..).chain(self.open_loops.drain(..)) {
+            self.buckets[number].merger.clear();
+            self.buckets[number].rounds = Rounds::default();
+        }
+    }
+
+    /// To be called when the frames that it has seen are freed or moved.
+    pub fn forget_frames(&mut self) {
+        if !self.contexts.of_frame.is_empty() {
+            self.contexts.of_frame = FxHashMap::default();
+        }
+        self.last = None;
+    }
+}
+
+impl<M: Members> Roots for Schedule<M> {
+    fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
+        self.forget_frames();
+        self.waiting.iter().for_each(|&number| self.buckets[number].merger.visit(relocate));
+    }
+}
+
+impl<M> Bucket<M> {
+    /// Whether a run here has left the loop whose join is `other`. One that waits for a row has left nothing.
+    #[inline]
+    fn lies_beyond(&self, other: &Bucket<M>) -> bool {
+        self.stop != Stop::Await && self.place > other.place
+    }
+}
+
+impl Contexts {
+    fn number(&mut self, program: &Program, heap: &Heap, mut frame: Value, young_frames_last: bool) -> usize {
         let mut unknown: SmallVec<[Value; 4]> = SmallVec::new();
         let mut context = loop {
             if frame.is_nil() {
-                break self.contexts.insert_full(Place::new()).0;
+                break self.places.insert_full(Place::new()).0;
             }
-            if let Some(&context) = self.context_of_frame.get(&frame.identity()) {
+            if let Some(&context) = self.of_frame.get(&frame.identity()) {
                 break context;
             }
             unknown.push(frame);
             frame = heap.caller(frame);
         };
         for frame in unknown.into_iter().rev() {
-            context = *self.context_after.entry((context, frame.frame_pc())).or_insert_with(|| {
-                let mut place = within(program, &self.contexts[context], frame.frame_pc());
+            context = *self.after.entry((context, frame.frame_pc())).or_insert_with(|| {
+                let mut place = within(program, &self.places[context], frame.frame_pc());
                 place.push(2 * frame.frame_pc() as u32 + 1);
-                self.contexts.insert_full(place).0
+                self.places.insert_full(place).0
             });
-            if !frame.is_young() {
-                self.context_of_frame.insert(frame.identity(), context);
+            if young_frames_last || !frame.is_young() {
+                self.of_frame.insert(frame.identity(), context);
             }
         }
         context
-    }
-
-    /// The number of the bucket that is to go next.
-    pub fn pop(&mut self) -> Option<usize> {
-        self.waiting.pop_first().map(|waiting| waiting.1)
-    }
-
-    /// Takes the cohorts of a bucket, with their weights summed, into `cohorts`.
-    pub fn close(&mut self, number: usize, trellis: &mut Trellis, cohorts: &mut Vec<Cohort>) {
-        let bucket = &mut self.buckets[number];
-        bucket.close(trellis, cohorts);
-        // A program may have thousands of buckets, and each would otherwise keep room for the whole population.
-        if bucket.cohorts.capacity().max(cohorts.len()) > KEPT_ROOM {
-            self.spare_tables = bucket.give_up_tables(8 * cohorts.len());
-        }
-    }
-
-    /// To be called before the trellis's nodes and notes move.
-    pub fn seal(&mut self, trellis: &mut Trellis) {
-        self.waiting.values().for_each(|&number| self.buckets[number].seal(trellis));
-    }
-
-    pub fn cohorts(&self) -> impl Iterator<Item = &Cohort> {
-        self.waiting.values().flat_map(|&number| &self.buckets[number].cohorts)
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.waiting.values().map(|&number| self.buckets[number].bytes()).sum()
-    }
-
-    pub fn cohorts_mut(&mut self) -> impl Iterator<Item = &mut Cohort> {
-        self.buckets.iter_mut().flat_map(|bucket| &mut bucket.cohorts)
-    }
-
-    /// To be called when the store's values have moved.
-    pub fn forget_handles(&mut self) {
-        self.context_of_frame = FxHashMap::default();
-        self.last = None;
-        self.buckets.iter_mut().for_each(Bucket::forget_handles);
-    }
-
-    /// Empties every bucket, for a new sweep.
-    pub fn clear(&mut self) {
-        self.waiting.clear();
-        self.buckets.iter_mut().for_each(Bucket::clear);
     }
 }
 

@@ -1,0 +1,51 @@
+//! What a population has predicted.
+//!
+//! A filter tallies each prediction when it is made. Otherwise they lie along the edges of a `trellis`, over which a backward
+//! pass smooths them, or samples whole runs.
+
+mod chain;
+mod filtering;
+mod labels;
+mod sampling;
+mod smoothing;
+mod tally;
+mod trellis;
+
+pub use self::chain::{Chain, Matrix};
+pub use self::filtering::OpenTallies;
+pub use self::labels::{DRAW, Labels, RESULT, Slot};
+pub use self::sampling::Path;
+pub use self::tally::{Entry, Tallier};
+pub use self::trellis::{END, Member, Mixture, NO_HISTORY, Node, RowValues, Trellis};
+use crate::value::{Roots, Value};
+
+/// What a population is run for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Each prediction given the evidence before it.
+    Filtering,
+    /// Each prediction given all the evidence.
+    Smoothing,
+    /// The predictions of the most probable run. The greatest weight stands in place of each sum.
+    BestRun,
+}
+
+pub struct History {
+    pub goal: Goal,
+    pub labels: Labels,
+    /// A filter uses the first of these, and the other goals the second.
+    pub open: OpenTallies,
+    pub trellis: Trellis,
+}
+
+impl History {
+    pub fn new(goal: Goal) -> History {
+        History { goal, labels: Labels::default(), open: OpenTallies::default(), trellis: Trellis::default() }
+    }
+}
+
+impl Roots for History {
+    fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
+        (&mut self.labels, (&mut self.open, &mut self.trellis)).visit(relocate);
+    }
+}

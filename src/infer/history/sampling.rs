@@ -1,0 +1,142 @@
+//! Backward sampling: whole runs from the posterior, each a walk from the end of the trellis to its start.
+//!
+//! Where the goal is the best run, each node has one edge into it, so the walk is Viterbi's backtracking.
+
+use rand::RngExt;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::chain::Chain;
+use super::labels::Slot;
+use super::trellis::{Bundle, END, Layer, Mixture, NO_HISTORY, Node, Part, Trellis};
+use super::{Goal, History};
+use crate::infer::weights::{likeliest, pick};
+use crate::random::Rng;
+use crate::value::Value;
+
+/// The predictions of one run, in order.
+pub type Path = Vec<(Slot, Value)>;
+
+/// The walks that wait at one node.
+#[derive(Default)]
+struct Waiting {
+    /// The share of the node's weight that the edges so far account for.
+    passed: f64,
+    /// Each with a uniform number, by which it picks its edge.
+    walks: SmallVec<[(f64, usize); 1]>,
+}
+
+struct Walks<'r> {
+    waiting: FxHashMap<Node, Waiting>,
+    paths: Vec<Path>,
+    rng: &'r mut Rng,
+}
+
+impl History {
+    /// `count` independent runs.
+    pub fn sample(&self, count: usize, rng: &mut Rng) -> Vec<Path> {
+        let trellis = &self.trellis;
+        let mut walks = Walks { waiting: FxHashMap::default(), paths: vec![Vec::new(); count], rng };
+        (0..count).for_each(|walk| walks.arrive(END, walk));
+        let mut backward = trellis.backward();
+        while let Some(part) = backward.next(trellis) {
+            match part {
+                Part::Edge(edge, notes) => {
+                    for (_, walk) in walks.leave(edge.child, || trellis.share(edge.log_weight, edge.child)) {
+                        let notes = trellis.notes[notes.clone()].iter().rev();
+                        walks.paths[walk].extend(notes.map(|note| (note.slot, note.value)));
+                        walks.arrive(edge.parent, walk);
+                    }
+                }
+                Part::Bundle(number) => match &trellis.bundles[number].1 {
+                    Bundle::Layer(layer) => walks.pass_layer(layer),
+                    Bundle::Mixture(mixture) => walks.pass_mixture(mixture, trellis),
+                    Bundle::Chain(chain) => walks.pass_chain(chain, self.goal),
+                },
+            }
+        }
+        walks.paths.iter_mut().for_each(|path| path.reverse());
+        walks.paths
+    }
+}
+
+impl Walks<'_> {
+    fn arrive(&mut self, node: Node, walk: usize) {
+        if node != NO_HISTORY {
+            self.waiting.entry(node).or_default().walks.push((self.rng.random(), walk));
+        }
+    }
+
+    /// The walks that take the next edge into `node`, which has this `share` of its weight.
+    #[inline]
+    fn leave(&mut self, node: Node, share: impl FnOnce() -> f64) -> SmallVec<[(f64, usize); 1]> {
+        let Some(Waiting { passed, walks }) = self.waiting.get_mut(&node) else { return SmallVec::new() };
+        let is_first = *passed == 0.0;
+        *passed += share().max(f64::MIN_POSITIVE);
+        // Shares that should sum to 1 may fall short by rounding.
+        if *passed > 1.0 - 1e-9 {
+            return self.waiting.remove(&node).unwrap_or_default().walks;
+        }
+        if is_first {
+            walks.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+        }
+        let staying = walks.partition_point(|walk| walk.0 >= *passed);
+        let leaving = walks.drain(staying..).collect();
+        if staying == 0 {
+            self.waiting.remove(&node);
+        }
+        leaving
+    }
+
+    fn pass_layer(&mut self, layer: &Layer) {
+        let children = layer.children..layer.children + layer.parents.len() as Node;
+        let visited: SmallVec<[Node; 4]> = match self.waiting.len() < children.len() {
+            true => self.waiting.keys().copied().filter(|node| children.contains(node)).collect(),
+            false => children.collect(),
+        };
+        for child in visited {
+            let row = (child - layer.children) as usize;
+            for (_, walk) in self.leave(child, || 1.0) {
+                self.paths[walk].push((layer.slot, layer.values.at(row)));
+                self.arrive(layer.parents[row], walk);
+            }
+        }
+    }
+
+    fn pass_mixture(&mut self, mixture: &Mixture, trellis: &Trellis) {
+        for (outcome, &child) in mixture.children.iter().enumerate() {
+            if !self.waiting.contains_key(&child) {
+                continue;
+            }
+            let scale = trellis.share(mixture.log_scale, child);
+            for member in &mixture.members {
+                let share = || scale * member.weight * trellis.probabilities[member.probabilities as usize + outcome];
+                for (_, walk) in self.leave(child, share) {
+                    self.arrive(member.parent, walk);
+                }
+            }
+        }
+    }
+
+    fn pass_chain(&mut self, chain: &Chain, goal: Goal) {
+        let mut chances = Vec::new();
+        for exit in chain.exits.clone() {
+            for (_, walk) in self.leave(exit, || 1.0) {
+                let mut state = (exit - chain.exits.start) as usize;
+                for (number, step) in chain.steps.iter().enumerate().rev() {
+                    let column = step.matrix.of(&chain.probabilities)[state..].iter().step_by(step.matrix.columns);
+                    chances.clear();
+                    chances.extend(
+                        chain.weights[step.states()].iter().zip(column).map(|(weight, chance)| weight * chance),
+                    );
+                    state = if goal == Goal::BestRun { likeliest(&chances) } else { pick(&chances, self.rng) };
+                    let predictions = chain.predictions[..step.predictions].iter().rev();
+                    let own = predictions.take_while(|prediction| prediction.step == number);
+                    self.paths[walk]
+                        .extend(own.map(|prediction| (prediction.slot, chain.values[prediction.values + state])));
+                }
+                self.arrive(chain.entries[state], walk);
+            }
+        }
+    }
+}

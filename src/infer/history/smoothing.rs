@@ -1,0 +1,297 @@
+//! The backward pass: the posterior probability that a run passed each edge of the trellis, and so each prediction's tally.
+
+use std::ops::Range;
+
+use super::chain::Chain;
+use super::labels::Slot;
+use super::tally::{Entry, Tallier};
+use super::trellis::{Bundle, END, Layer, Mixture, Part, Trellis};
+use crate::answer::Tally;
+use crate::fault::Result;
+use crate::math::{self, add_product, exp, exp_each, ln_each, log_add, sum};
+use crate::value::Value;
+
+/// How probabilities are held: as they are, or as logs, which is slower and loses no outcome to underflow.
+trait Scale {
+    const IS_LOG: bool;
+    const ZERO: f64 = if Self::IS_LOG { f64::NEG_INFINITY } else { 0.0 };
+
+    #[inline(always)]
+    fn add(a: f64, b: f64) -> f64 {
+        if Self::IS_LOG { log_add(a, b) } else { a + b }
+    }
+
+    /// Zero times anything is zero, even where the other has overflowed.
+    #[inline(always)]
+    fn times(mass: f64, factor: f64) -> f64 {
+        match mass {
+            _ if mass == Self::ZERO => mass,
+            _ if Self::IS_LOG => mass + factor,
+            _ => mass * factor,
+        }
+    }
+
+    #[inline(always)]
+    fn from_logs(numbers: &mut [f64]) {
+        if !Self::IS_LOG {
+            exp_each(numbers);
+        }
+    }
+
+    #[inline(always)]
+    fn from_plain(numbers: &mut [f64]) {
+        if Self::IS_LOG {
+            ln_each(numbers);
+        }
+    }
+
+    /// As [`math::row_products`], for a matrix of plain numbers.
+    #[inline(always)]
+    fn row_products(matrix: &[f64], starts: &[usize], weights: &[f64], sums: &mut Vec<f64>) {
+        if Self::IS_LOG {
+            *sums = math::log_row_products(matrix, starts, weights);
+        } else {
+            sums.resize(starts.len(), 0.0);
+            math::row_products(matrix, starts, weights, sums);
+        }
+    }
+}
+
+struct Plain;
+struct Logs;
+
+impl Scale for Plain {
+    const IS_LOG: bool = false;
+}
+
+impl Scale for Logs {
+    const IS_LOG: bool = true;
+}
+
+/// Where some of the values of one slot lie.
+enum Source {
+    Notes(Range<u32>),
+    /// By the number of the bundle, and that of a chain's prediction.
+    Layer(u32),
+    Chain(u32, u32),
+}
+
+#[derive(Default)]
+struct Masses {
+    of_nodes: Vec<f64>,
+    of_notes: Vec<f64>,
+    /// Scratch space.
+    ratios: Vec<f64>,
+    weights: Vec<f64>,
+    starts: Vec<usize>,
+    sums: Vec<f64>,
+}
+
+impl Trellis {
+    /// Hands the tally of each prediction to `take`, in the order of their indices. It uses up the chains.
+    pub fn smooth(&mut self, tallier: &mut Tallier, take: impl FnMut(Tally)) -> Result<()> {
+        if tallier.keeps_logs { self.smooth_on::<Logs>(tallier, take) } else { self.smooth_on::<Plain>(tallier, take) }
+    }
+
+    fn smooth_on<S: Scale>(&mut self, tallier: &mut Tallier, mut take: impl FnMut(Tally)) -> Result<()> {
+        let masses = self.pass_backward::<S>();
+        let mut sources = self.sources::<S>(&masses);
+        sources.sort_by_key(|(slot, _)| (slot.index, slot.label));
+        // A chain is freed with the last of its predictions, so that their summaries can have its memory.
+        let mut unread: Vec<usize> =
+            self.bundles.iter().map(|(_, bundle)| bundle.chain().map_or(0, |chain| chain.predictions.len())).collect();
+        let mut entries = Vec::new();
+        for sources in sources.chunk_by(|a, b| a.0 == b.0) {
+            let slot = sources[0].0;
+            let mut tally = None;
+            if let ([(_, Source::Chain(bundle, prediction))], false) = (sources, S::IS_LOG) {
+                let (values, masses) = self.chain_prediction(*bundle, *prediction);
+                tally = tallier.dense(slot, reach(sum(masses)), values, masses);
+            }
+            if tally.is_none() {
+                entries.clear();
+                sources.iter().for_each(|(_, source)| self.add_entries::<S>(source, &masses, &mut entries));
+                let mass = entries.iter().map(|entry| if S::IS_LOG { exp(entry.weight) } else { entry.weight }).sum();
+                tally = match entries.is_empty() {
+                    true => None,
+                    false if S::IS_LOG => Some(tallier.tally_logs(slot, reach(mass), &mut entries)?),
+                    false => Some(tallier.tally(slot, reach(mass), &entries)?),
+                };
+            }
+            tally.into_iter().for_each(&mut take);
+            for (_, source) in sources {
+                if let &Source::Chain(bundle, _) = source {
+                    unread[bundle as usize] -= 1;
+                    if let (0, Bundle::Chain(chain)) = (unread[bundle as usize], &mut self.bundles[bundle as usize].1) {
+                        **chain = Chain::default();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// It goes back only as far as the oldest prediction.
+    fn pass_backward<S: Scale>(&mut self) -> Masses {
+        let of_nodes = vec![S::ZERO; self.totals.len()];
+        let mut masses = Masses { of_nodes, of_notes: vec![S::ZERO; self.notes.len()], ..Masses::default() };
+        masses.of_nodes[END as usize] = if S::IS_LOG { 0.0 } else { 1.0 };
+        let mut unpassed = self.notes.iter().filter(|note| note.slot != Slot::DRAW).count()
+            + self.bundles.iter().filter(|(_, bundle)| bundle.predicts()).count();
+        let mut walk = self.backward();
+        while let Some(part) = walk.next(self).filter(|_| unpassed > 0) {
+            match part {
+                Part::Edge(edge, notes) => {
+                    unpassed -= self.notes[notes.clone()].iter().filter(|note| note.slot != Slot::DRAW).count();
+                    let later = masses.of_nodes[edge.child as usize];
+                    if later == S::ZERO {
+                        continue;
+                    }
+                    let mass = match S::IS_LOG {
+                        true => later + edge.log_weight - self.totals[edge.child as usize],
+                        false => later * self.share(edge.log_weight, edge.child),
+                    };
+                    masses.give::<S>(edge.parent, mass);
+                    masses.of_notes[notes].fill(mass);
+                }
+                Part::Bundle(number) => {
+                    unpassed -= usize::from(self.bundles[number].1.predicts());
+                    match &mut self.bundles[number].1 {
+                        Bundle::Layer(layer) => masses.pass_layer::<S>(layer),
+                        Bundle::Mixture(mixture) => {
+                            masses.pass_mixture::<S>(mixture, &self.totals, &self.probabilities)
+                        }
+                        Bundle::Chain(chain) => masses.pass_chain::<S>(chain),
+                    }
+                }
+            }
+        }
+        masses
+    }
+
+    fn sources<S: Scale>(&self, masses: &Masses) -> Vec<(Slot, Source)> {
+        let mut sources = Vec::new();
+        let mut end = 0;
+        // The notes of one slot often lie side by side.
+        for alike in self.notes.chunk_by(|a, b| a.slot == b.slot) {
+            end += alike.len();
+            let start = end - alike.len();
+            if alike[0].slot != Slot::DRAW && masses.of_notes[start..end].iter().any(|&mass| mass > S::ZERO) {
+                sources.push((alike[0].slot, Source::Notes(start as u32..end as u32)));
+            }
+        }
+        for ((_, bundle), number) in self.bundles.iter().zip(0..).filter(|(bundle, _)| bundle.1.predicts()) {
+            if let Bundle::Layer(layer) = bundle {
+                sources.push((layer.slot, Source::Layer(number)));
+            }
+            let predictions = bundle.chain().into_iter().flat_map(|chain| chain.predictions.iter().zip(0..));
+            sources.extend(predictions.map(|(prediction, own)| (prediction.slot, Source::Chain(number, own))));
+        }
+        sources
+    }
+
+    /// The value and the mass of each state.
+    fn chain_prediction(&self, bundle: u32, prediction: u32) -> (&[Value], &[f64]) {
+        let Some(chain) = self.bundles[bundle as usize].1.chain() else { return (&[], &[]) };
+        let prediction = &chain.predictions[prediction as usize];
+        let states = chain.steps[prediction.step].states();
+        (&chain.values[prediction.values..][..states.len()], &chain.weights[states])
+    }
+
+    fn add_entries<S: Scale>(&self, source: &Source, masses: &Masses, entries: &mut Vec<Entry>) {
+        let is_possible = |entry: &Entry| entry.weight > S::ZERO;
+        match *source {
+            Source::Notes(ref notes) => {
+                let notes = notes.start as usize..notes.end as usize;
+                let weighed = self.notes[notes.clone()].iter().zip(&masses.of_notes[notes]);
+                let all = weighed.map(|(note, &weight)| Entry { value: note.value, weight, ess: note.ess.into() });
+                entries.extend(all.filter(is_possible));
+            }
+            Source::Layer(bundle) => {
+                let Bundle::Layer(layer) = &self.bundles[bundle as usize].1 else { return };
+                let weights = masses.of_nodes[layer.children as usize..][..layer.parents.len()].iter().enumerate();
+                let all = weights.map(|(row, &weight)| Entry { value: layer.values.at(row), weight, ess: 1.0 });
+                entries.extend(all.filter(is_possible));
+            }
+            Source::Chain(bundle, prediction) => {
+                let (values, weights) = self.chain_prediction(bundle, prediction);
+                let all = values.iter().zip(weights).map(|(&value, &weight)| Entry { value, weight, ess: 1.0 });
+                entries.extend(all.filter(is_possible));
+            }
+        }
+    }
+}
+
+impl Bundle {
+    fn chain(&self) -> Option<&Chain> {
+        if let Bundle::Chain(chain) = self { Some(chain) } else { None }
+    }
+
+    fn predicts(&self) -> bool {
+        match self {
+            Bundle::Mixture(_) => false,
+            Bundle::Layer(layer) => layer.slot != Slot::DRAW,
+            Bundle::Chain(chain) => chain.has_predictions(),
+        }
+    }
+}
+
+impl Masses {
+    #[inline(always)]
+    fn give<S: Scale>(&mut self, node: u32, mass: f64) {
+        self.of_nodes[node as usize] = S::add(self.of_nodes[node as usize], mass);
+    }
+
+    fn pass_layer<S: Scale>(&mut self, layer: &Layer) {
+        for (&parent, child) in layer.parents.iter().zip(layer.children as usize..) {
+            self.give::<S>(parent, self.of_nodes[child]);
+        }
+    }
+
+    fn pass_mixture<S: Scale>(&mut self, mixture: &Mixture, totals: &[f64], probabilities: &[f64]) {
+        self.ratios.clear();
+        self.ratios.extend(mixture.children.iter().map(|&child| mixture.log_scale - totals[child as usize]));
+        S::from_logs(&mut self.ratios);
+        for (ratio, &child) in self.ratios.iter_mut().zip(&mixture.children) {
+            *ratio = S::times(self.of_nodes[child as usize], *ratio);
+        }
+        self.starts.clear();
+        self.starts.extend(mixture.members.iter().map(|member| member.probabilities as usize));
+        S::row_products(probabilities, &self.starts, &self.ratios, &mut self.sums);
+        self.weights.clear();
+        self.weights.extend(mixture.members.iter().map(|member| member.weight));
+        S::from_plain(&mut self.weights);
+        for (place, member) in mixture.members.iter().enumerate() {
+            self.give::<S>(member.parent, S::times(self.sums[place], self.weights[place]));
+        }
+    }
+
+    /// Replaces the weight of each state by its mass.
+    fn pass_chain<S: Scale>(&mut self, chain: &mut Chain) {
+        self.of_nodes[chain.exits.start as usize..chain.exits.end as usize].clone_into(&mut self.sums);
+        for step in chain.steps.iter().rev() {
+            let (weights, matrix) = (&mut chain.weights[step.states()], step.matrix);
+            self.ratios.clear();
+            self.ratios.resize(matrix.columns, 0.0);
+            add_product(weights, matrix.of(&chain.probabilities), &mut self.ratios);
+            // An outcome that has no weight has no mass either.
+            self.ratios.iter_mut().for_each(|total| *total = 1.0 / total.max(f64::MIN_POSITIVE));
+            S::from_plain(&mut self.ratios);
+            self.ratios.iter_mut().zip(&self.sums).for_each(|(ratio, &mass)| *ratio = S::times(mass, *ratio));
+            self.starts.clear();
+            self.starts.extend((0..matrix.rows).map(|row| matrix.start + row * matrix.columns));
+            S::row_products(&chain.probabilities, &self.starts, &self.ratios, &mut self.sums);
+            S::from_plain(weights);
+            self.sums.iter_mut().zip(&*weights).for_each(|(sum, &weight)| *sum = S::times(*sum, weight));
+            weights.copy_from_slice(&self.sums);
+        }
+        for (place, &entry) in chain.entries.iter().enumerate() {
+            self.give::<S>(entry, self.sums[place]);
+        }
+    }
+}
+
+/// A prediction that every run makes must not seem to be missed, by rounding.
+fn reach(mass: f64) -> Option<f64> {
+    Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass })
+}

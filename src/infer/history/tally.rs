@@ -1,0 +1,152 @@
+//! From the weighted values of one prediction to its [`Tally`].
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::labels::{Labels, Slot};
+use crate::answer::{Probabilities, Tally, Values};
+use crate::datum::Datum;
+use crate::fault::Result;
+use crate::infer::weights::{effective_size, exponentiate};
+use crate::math::any_faint;
+use crate::value::{Exporter, Heap, Identity, Tag, Value};
+
+/// A value that some runs predicted.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub value: Value,
+    pub weight: f64,
+    /// How many independent particles it is worth.
+    pub ess: f64,
+}
+
+pub struct Tallier<'a> {
+    heap: &'a Heap<'a>,
+    labels: &'a Labels,
+    /// The most that an effective sample size can be, or none if nothing was sampled or pruned.
+    ess_bound: Option<f64>,
+    /// Whether tallies keep the outcomes that are too improbable for a double.
+    pub keeps_logs: bool,
+    exporter: Exporter,
+    /// The values of the last dense tally, and the same as data if they are rising numbers.
+    support: Vec<Value>,
+    numbers: Option<Arc<[Datum]>>,
+}
+
+impl<'a> Tallier<'a> {
+    pub fn new(heap: &'a Heap<'a>, labels: &'a Labels, ess_bound: Option<f64>, keeps_logs: bool) -> Tallier<'a> {
+        Tallier {
+            heap,
+            labels,
+            ess_bound,
+            keeps_logs,
+            exporter: Exporter::default(),
+            support: Vec::new(),
+            numbers: None,
+        }
+    }
+
+    fn named(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {
+        Tally { label: self.labels.label(slot).clone(), index: slot.index as usize, mass, values }
+    }
+
+    pub fn tally(&mut self, slot: Slot, mass: Option<f64>, entries: &[Entry]) -> Result<Tally> {
+        let ess = self.ess_bound.map(|bound| match self.labels.has_copies(slot) {
+            true => distinct_particles(self.heap, entries).min(bound),
+            false => effective_size(entries.iter().map(|entry| (entry.weight, entry.ess))).min(bound),
+        });
+        let of_one_kind = match entries.first().map(|entry| entry.value.tag()) {
+            Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
+            Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),
+            _ => None,
+        };
+        let mut values = of_one_kind.map_or_else(|| self.exported(entries), Ok)?;
+        values.retain(|row| row.1 > 0.0);
+        Ok(self.named(slot, mass, Values::Weighted { values, ess }))
+    }
+
+    /// As [`Tallier::tally`], for entries whose weights are logs. It leaves them as any numbers.
+    pub fn tally_logs(&mut self, slot: Slot, mass: Option<f64>, entries: &mut [Entry]) -> Result<Tally> {
+        let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
+        let log_weights = (self.keeps_logs && any_faint(weights.iter().copied())).then(|| weights.clone());
+        exponentiate(&mut weights);
+        entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
+        let mut tally = self.tally(slot, mass, entries)?;
+        if let (Some(log_weights), &Values::Weighted { ess, .. }) = (log_weights, &tally.values) {
+            let possible = entries.iter().zip(log_weights).filter(|(_, log_weight)| *log_weight > f64::NEG_INFINITY);
+            let values =
+                possible.map(|(entry, log_weight)| Ok((self.exporter.export(self.heap, entry.value)?, log_weight)));
+            tally.values = Values::Logs { values: values.collect::<Result<_>>()?, ess };
+        }
+        Ok(tally)
+    }
+
+    pub fn certain(&mut self, slot: Slot, value: Value) -> Result<Tally> {
+        self.tally(slot, Some(1.0), &[Entry { value, weight: 1.0, ess: 1.0 }])
+    }
+
+    /// The tally of exact `masses`, if `values` are rising numbers and each is possible. Those need no sorting or grouping.
+    pub fn dense(&mut self, slot: Slot, mass: Option<f64>, values: &[Value], masses: &[f64]) -> Option<Tally> {
+        if !self.support.iter().map(|value| value.identity()).eq(values.iter().map(|value| value.identity())) {
+            let number = |value: &Value| value.as_datum().filter(|datum| datum.as_f64().is_some());
+            let numbers: Option<Arc<[Datum]>> = values.iter().map(number).collect();
+            self.numbers = numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b));
+            values.clone_into(&mut self.support);
+        }
+        let is_dense = self.ess_bound.is_none() && masses.iter().all(|&mass| mass > 0.0);
+        let numbers = self.numbers.clone().filter(|_| is_dense)?;
+        Some(self.named(slot, mass, Values::Numbers(Probabilities::new(numbers, masses))))
+    }
+
+    fn exported(&mut self, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {
+        let mut values = Vec::with_capacity(entries.len().min(1024));
+        // A large value is exported once, however many edges carry it.
+        let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
+        for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
+            match entry.value.as_datum() {
+                Some(datum) => values.push((datum, entry.weight)),
+                None => *compound.entry(entry.value.identity()).or_default() += entry.weight,
+            }
+        }
+        for (value, weight) in compound {
+            values.push((self.exporter.export(self.heap, value.value())?, weight));
+        }
+        Ok(values)
+    }
+}
+
+/// The rows of `entries`, if all have `tag`. These are written in place, where those of mixed kinds are built and copied.
+#[inline]
+fn of_one_kind(entries: &[Entry], tag: Tag, datum: impl Fn(u64) -> Datum) -> Option<Vec<(Datum, f64)>> {
+    let rows = || entries.iter().map(|entry| (datum(entry.value.bits()), entry.weight)).collect();
+    entries.iter().all(|entry| entry.value.is(tag)).then(rows)
+}
+
+/// The effective sample size. Resampling leaves copies of a continuous draw side by side, and they count once.
+///
+/// A collection counts as its first, its middle or its last item does, whichever has the least variety.
+fn distinct_particles(heap: &Heap, entries: &[Entry]) -> f64 {
+    let item = |mut value: Value, half: usize| {
+        for _ in 0..8 {
+            if !value.is_compound() || heap.contents(value).is_empty() {
+                break;
+            }
+            let skip = usize::from(value.is(Tag::BigVector) || value.is(Tag::View));
+            let place = skip + (heap.contents(value).len() - 1 - skip) * half / 2;
+            value = heap.cells(value)[place | usize::from(value.is(Tag::Map))];
+        }
+        value
+    };
+    // Particles that differ may share a round number, such as the 0.0 of `(max 0.0 x)`, but never any other double.
+    let is_drawn = |value: Value| value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x);
+    let size = |half: usize| {
+        let are_copies =
+            |a: &Entry, b: &Entry| item(a.value, half).same(item(b.value, half)) && is_drawn(item(a.value, half));
+        let copies = entries.chunk_by(are_copies);
+        effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), copies[0].ess)))
+    };
+    let halves = if entries.first().is_some_and(|entry| entry.value.is_compound()) { 0..3 } else { 0..1 };
+    halves.map(size).fold(f64::INFINITY, f64::min)
+}

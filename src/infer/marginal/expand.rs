@@ -1,0 +1,244 @@
+//! Expanding: following one state through every outcome of its draws, as far as the next place where it may meet others.
+
+use super::state::State;
+use super::tails::Tails;
+use crate::compile::Join;
+use crate::dist::{self, Outcome, Support};
+use crate::fault::{Fault, Result};
+use crate::infer::forward::{self, outcomes_of};
+use crate::infer::history::Goal;
+use crate::infer::population::{Advance, Run, Stop, Worker};
+use crate::shortcut::Shortcut;
+use crate::value::{Identity, Roots, Tag, Value};
+use crate::vm::{Pause, Resume};
+
+/// If this many states wait at a draw and none merge, none waits there for the next so many buckets.
+const CROWD: usize = 256;
+const BUCKETS_WITHOUT_WAIT: u64 = 48;
+/// An outcome is searched for among the known continuations one by one.
+const MOST_CONTINUATIONS: usize = 32;
+
+/// What the workers know while they expand one bucket.
+pub struct Expansion<'e> {
+    /// The most outcomes that one state may follow without waiting for the others.
+    pub most_outcomes: u64,
+    /// Whether one state is all there is, so that it has none to wait for.
+    pub is_alone: bool,
+    pub unmet_draws: &'e [(usize, u64)],
+    /// Whether the state is an agent's that has just been given its action.
+    pub has_just_decided: bool,
+    pub tails: &'e Tails,
+}
+
+/// What a state has done since it last waited. Each draw that it makes without waiting multiplies the states unseen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Since {
+    Nothing,
+    OneDraw,
+    TwoDraws,
+}
+
+/// The draws at which no states have merged lately, each with the bucket until which none is to wait there.
+#[derive(Default)]
+pub struct UnmetDraws(Vec<(usize, u64)>);
+
+/// The decision that each outcome of an agent's last draw led to.
+///
+/// The options of a state are tried one after another, and often change only the probabilities of a draw. What follows each
+/// outcome then runs for the first of them alone.
+#[derive(Default)]
+pub struct Continuations {
+    /// The run that drew, spelt out, and scratch space for the next.
+    run: Vec<Identity>,
+    spelling: Vec<Identity>,
+    /// None of these values is young.
+    known: Vec<(Value, Value)>,
+}
+
+impl Advance<State> for Expansion<'_> {
+    fn advance(&self, worker: &mut Worker<State>, known: &mut Continuations, mut state: Run<State>) -> Result<()> {
+        match worker.resume(&mut state)? {
+            Some(dist) => self.enumerate(worker, None, &state, dist, Since::OneDraw),
+            None => self.follow(worker, Some(known).filter(|_| self.has_just_decided), state, Since::Nothing),
+        }
+    }
+}
+
+impl Expansion<'_> {
+    /// Goes on with the machine's run, which is that of `state`.
+    fn follow(
+        &self,
+        worker: &mut Worker<State>,
+        known: Option<&mut Continuations>,
+        mut state: Run<State>,
+        since: Since,
+    ) -> Result<()> {
+        worker.machine.mode.joins = Some(Join::Quiet);
+        // An agent's runs mostly come to a decision just after a join, and merge there.
+        let mut passes_join = self.has_just_decided && worker.job.allows(Shortcut::RunAhead);
+        loop {
+            let pause = worker.machine.run()?;
+            if matches!(pause, Pause::Join { .. }) && std::mem::take(&mut passes_join) {
+                continue;
+            }
+            worker.weigh(&mut state);
+            match pause {
+                Pause::Draw(dist) => match checked_support(worker, dist)? {
+                    Support::Finite(1) => {
+                        let value = forward::draw(&mut worker.machine, dist, &mut worker.rng);
+                        worker.machine.give(value);
+                        continue;
+                    }
+                    support => return self.draw(worker, known, state, dist, support, since),
+                },
+                Pause::Join { join, place } => worker.park(state, Stop::Join(join, place), None, None),
+                Pause::Await => worker.park(state, Stop::Await, None, None),
+                Pause::Dead(death) => worker.bury(0, death),
+                Pause::Done(_) if worker.machine.mode.agent => end_step(worker, state, None),
+                Pause::Done(value) => worker.finish(state, value),
+                Pause::Decide { seen, options } => end_step(worker, state, Some([seen, options])),
+                Pause::Symbolic => unreachable!("a state holds no symbolic value"),
+            }
+            return Ok(());
+        }
+    }
+
+    /// Has `state` wait at its draw, to merge with others first, unless following the outcomes at once costs less.
+    #[inline]
+    fn draw(
+        &self,
+        worker: &mut Worker<State>,
+        known: Option<&mut Continuations>,
+        state: Run<State>,
+        dist: Value,
+        support: Support,
+        since: Since,
+    ) -> Result<()> {
+        let is_narrow = matches!(support, Support::Finite(size) if size <= self.most_outcomes);
+        if is_narrow && since != Since::TwoDraws && worker.job.allows(Shortcut::RunAhead) {
+            let pc = worker.machine.pc();
+            if since == Since::Nothing && (self.is_alone || self.unmet_draws.iter().any(|draw| draw.0 == pc)) {
+                worker.job.shortcuts.note(Shortcut::RunAhead);
+                return self.enumerate(worker, known, &state, dist, Since::OneDraw);
+            }
+            // Waiting would intern every outcome that is still in the nursery, and most are about to fail an `observe`.
+            if dist.is_young() && worker.machine.cx.heap.cells(dist).iter().any(|cell| cell.is_young()) {
+                let outcomes = outcomes_of(&mut worker.machine.cx.heap, dist, worker.goal == Goal::BestRun);
+                if outcomes.iter().any(|outcome| outcome.value.is_young()) {
+                    worker.job.shortcuts.note(Shortcut::RunAhead);
+                    return self.follow_each(worker, known, &state, &outcomes, [false; 2], Since::TwoDraws);
+                }
+            }
+        }
+        worker.park(state, Stop::Draw, Some(dist), None);
+        Ok(())
+    }
+
+    fn enumerate(
+        &self,
+        worker: &mut Worker<State>,
+        known: Option<&mut Continuations>,
+        state: &Run<State>,
+        dist: Value,
+        since: Since,
+    ) -> Result<()> {
+        let heap = &mut worker.machine.cx.heap;
+        let mut outcomes = outcomes_of(heap, dist, worker.goal == Goal::BestRun);
+        let are_cut = self.tails.extend(heap, dist, &mut outcomes)?;
+        self.follow_each(worker, known, state, &outcomes, are_cut, since)
+    }
+
+    /// `are_cut` says whether the first and the last of the `outcomes` lie at the edge of a cut.
+    fn follow_each(
+        &self,
+        worker: &mut Worker<State>,
+        known: Option<&mut Continuations>,
+        state: &Run<State>,
+        outcomes: &[Outcome],
+        are_cut: [bool; 2],
+        since: Since,
+    ) -> Result<()> {
+        let mut known =
+            known.filter(|_| worker.job.allows(Shortcut::Memo)).and_then(|known| known.of_this_draw(worker));
+        worker.branch(Resume::Across, outcomes.iter().enumerate(), |worker, (number, outcome)| {
+            let is_at_cut = are_cut[0] && number == 0 || are_cut[1] && number == outcomes.len() - 1;
+            let members = if is_at_cut { State::AT_CUT } else { state.members };
+            let successor = state.with(members, state.log_weight + outcome.log_probability);
+            worker.machine.give(outcome.value);
+            let Some(known) = &mut known else { return self.follow(worker, None, successor, since) };
+            if let Some(&(_, decision)) = known.iter().find(|known| known.0.same(outcome.value)) {
+                worker.machine.cx.state.counts = Value::EMPTY_MAP;
+                worker.finish(successor, decision);
+                return Ok(());
+            }
+            let (arrivals, entries) = (worker.outbox.arrivals.len(), worker.outbox.entries.len());
+            let log_weight = successor.log_weight;
+            self.follow(worker, None, successor, since)?;
+            if let ([_], [entry]) = (&worker.outbox.arrivals[arrivals..], &worker.outbox.entries[entries..])
+                && entry.weight == log_weight
+                && !outcome.value.is_young()
+                && !entry.value.is_young()
+                && known.len() < MOST_CONTINUATIONS
+            {
+                known.push((outcome.value, entry.value));
+            }
+            Ok(())
+        })
+    }
+}
+
+#[inline]
+fn checked_support(worker: &Worker<State>, dist: Value) -> Result<Support> {
+    let machine = &worker.machine;
+    let support = dist::numbered(dist.extra()).support(&machine.cx.heap, dist);
+    if machine.mode.agent && !matches!(support, Support::Finite(_)) {
+        let shown = machine.cx.heap.describe(dist);
+        let fault = Fault::new(format!("a draw inside an agent needs a finite support, but this is from {shown}"));
+        return Err(machine.blame(fault.help("use a `categorical` over a few values, or `linear-agent`")));
+    }
+    Ok(support)
+}
+
+/// Ends a step of an agent, whose value is `[run seen options features]`. The first three are nil if it has ended too.
+fn end_step(worker: &mut Worker<State>, state: Run<State>, decision: Option<[Value; 2]>) {
+    // The features of a step are no part of the run that goes on.
+    let features = std::mem::replace(&mut worker.machine.cx.state.counts, Value::EMPTY_MAP);
+    let run = decision.map_or(Value::NIL, |_| worker.machine.freeze(Resume::Across));
+    let [seen, options] = decision.unwrap_or_default();
+    let ending = worker.machine.cx.heap.alloc(Tag::Node, &[run, seen, options, features]);
+    worker.finish(state, ending);
+}
+
+impl UnmetDraws {
+    pub fn at(&mut self, bucket: u64) -> &[(usize, u64)] {
+        self.0.retain(|draw| draw.1 > bucket);
+        &self.0
+    }
+
+    /// Takes in `states` that wait at one draw, and all differ in more than its distribution.
+    pub fn note(&mut self, states: &[Run<State>], has_merged: bool, bucket: u64) {
+        if states.len() >= CROWD && !has_merged {
+            self.0.push((states[0].frozen.frame_pc(), bucket + BUCKETS_WITHOUT_WAIT));
+        }
+    }
+}
+
+impl Continuations {
+    /// What is known of the draw that the machine is at, unless its run is too large to compare.
+    fn of_this_draw(&mut self, worker: &mut Worker<State>) -> Option<&mut Vec<(Value, Value)>> {
+        let run = worker.machine.freeze(Resume::Across);
+        self.spelling.clear();
+        let is_spelt = worker.machine.cx.heap.spell(run, |part| !part.is_young(), &mut self.spelling);
+        if !is_spelt || self.spelling != self.run {
+            std::mem::swap(&mut self.spelling, &mut self.run);
+            self.known.clear();
+        }
+        is_spelt.then_some(&mut self.known)
+    }
+}
+
+impl Roots for Continuations {
+    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {
+        *self = Continuations::default();
+    }
+}

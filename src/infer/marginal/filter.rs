@@ -1,0 +1,222 @@
+//! The marginal filter's loop: expand the states, merge their successors, and prune those to the budget.
+
+use super::expand::{Expansion, UnmetDraws};
+use super::forecast::Forecast;
+use super::forward_algorithm::ForwardAlgorithm;
+use super::prune::{SLACK, prune};
+use super::state::State;
+use super::sum_product::SumProduct;
+use super::tails::Tails;
+use crate::compile::Join;
+use crate::dist::{self, Support};
+use crate::infer::history::Goal;
+use crate::infer::job::{Job, Report};
+use crate::infer::population::{Excess, Failure, Listener, Next, Population, Run, Schedule, Stop};
+use crate::random::{self, Rng};
+use crate::shortcut::Shortcut;
+
+/// A sweep that has lost every run is made again with deeper tails only while it has done less work than this.
+const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
+
+/// What becomes of states that do not fit the budget.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overflow {
+    Prune,
+    GiveUp,
+}
+
+pub struct Filter<'a> {
+    pub population: Population<'a, State>,
+    /// The most states between two steps.
+    budget: usize,
+    overflow: Overflow,
+    rng: Rng,
+    tails: Tails,
+    forecast: Forecast,
+    /// The shortcuts.
+    unmet_draws: UnmetDraws,
+    sum_product: SumProduct,
+    forward_algorithm: ForwardAlgorithm,
+}
+
+impl<'a> Filter<'a> {
+    /// Runs from `first` until every state has ended. If it fails as too large, the states are all in the schedule.
+    pub fn sweep(&mut self, first: Run<State>, seed: u64, listener: &mut Option<Listener>) -> Result<(), Failure> {
+        self.restart(seed);
+        let mut states = vec![first];
+        loop {
+            // The successors merge as they come to wait at a draw or a join, in `population/merge.rs`.
+            self.expand(&mut states)?;
+            let Some(bucket) = self.population.next(&mut states, listener)? else { return Ok(()) };
+            let outcome = self.prune(bucket, &mut states).and_then(|()| self.sum_over_draws(bucket, &mut states));
+            if outcome.is_err() {
+                states.into_iter().for_each(|state| self.population.put_back(bucket, state));
+                return outcome;
+            }
+            if let Some(listener) = listener.as_mut().filter(|_| self.tails.may_deepen(self.population.job)) {
+                listener.is_provisional = true;
+            }
+        }
+    }
+
+    /// Follows each state through every outcome of its draws, as far as the next place where it may meet others.
+    fn expand(&mut self, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
+        let population = &mut self.population;
+        let expansion = Expansion {
+            most_outcomes: (most_outcomes(self.budget) / states.len().max(1) as u64).min(room(population.job) as u64),
+            is_alone: states.len() == 1 && population.schedule.waiting().is_empty(),
+            unmet_draws: self.unmet_draws.at(population.progress.advances),
+            has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
+            tails: &self.tails,
+        };
+        let most = self.budget.saturating_mul(SLACK);
+        population.advance(states, &expansion, |population, _| {
+            // A bucket may not outgrow its bound by far while it fills.
+            let is_crowded = |&bucket: &usize| population.schedule.buckets[bucket].merger.runs().len() / 2 > most;
+            let Some(bucket) = population.schedule.waiting().iter().copied().find(is_crowded) else { return Ok(()) };
+            let mut states = Vec::new();
+            population.schedule.close(bucket, &mut population.history.trellis, &mut states);
+            prune(population, &mut states, most, self.overflow, &mut self.rng)?;
+            states.into_iter().for_each(|state| population.put_back(bucket, state));
+            Ok(())
+        })
+    }
+
+    /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.
+    fn prune(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
+        let population = &mut self.population;
+        let stop = population.schedule.buckets[bucket].stop;
+        let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && states.iter().any(|state| state.has_observed);
+        if let Stop::Join(..) = stop {
+            self.tails.cut_loop(population, bucket, states, ends_step, &mut self.rng);
+            self.forecast.check(population, states, self.budget)?;
+        }
+        let counts = &mut population.diagnostics.states;
+        if ends_step {
+            counts.between_steps = counts.between_steps.max(states.len());
+            states.iter_mut().for_each(|state| state.has_observed = false);
+            return prune(population, states, self.budget, self.overflow, &mut self.rng);
+        }
+        counts.elsewhere = counts.elsewhere.max(states.len());
+        let most = self.budget.saturating_mul(SLACK);
+        // Pruned states would branch again and again in a recursion, where particles die out.
+        let is_recursion = matches!(stop, Stop::Join(_, usize::MAX)) && population.history.goal != Goal::BestRun;
+        if is_recursion && states.len() > most {
+            prune(population, states, self.budget, self.overflow, &mut self.rng)?;
+            return Err(Failure::TooLarge(Excess::States));
+        }
+        prune(population, states, most, self.overflow, &mut self.rng)
+    }
+
+    /// If the states wait at draws that can be enumerated, merges their outcomes before each is followed.
+    fn sum_over_draws(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
+        if self.population.schedule.buckets[bucket].stop != Stop::Draw {
+            return Ok(());
+        }
+        self.sum_product.survey(states);
+        self.check_outcomes(states)?;
+        let population = &mut self.population;
+        if self.sum_product.are_apart(states) {
+            let has_merged = population.schedule.buckets[bucket].has_merged;
+            self.unmet_draws.note(states, has_merged, population.progress.advances);
+        } else if population.job.allows(Shortcut::SumProduct) {
+            self.sum_product.sum(population, states);
+            self.forward_algorithm.advance(population, states, self.budget);
+        }
+        Ok(())
+    }
+
+    fn check_outcomes(&mut self, states: &[Run<State>]) -> Result<(), Failure> {
+        let heap = self.population.heap();
+        let (mut cost, mut widest, mut is_endless) = (0_u64, 0, false);
+        for state in states {
+            let Next::Draw(dist) = state.next else { continue };
+            let support = dist::numbered(dist.extra()).support(&heap, dist);
+            let outcomes = self.tails.count(support).ok_or(Failure::TooLarge(Excess::Continuous))?;
+            is_endless |= matches!(support, Support::Countable(_));
+            widest = widest.max(outcomes);
+            cost = cost.saturating_add(outcomes);
+        }
+        // Outcomes that merge at once cost far less than those that each run on.
+        let shared = |state: &Run<State>| match state.next {
+            Next::Draw(dist) => {
+                let outcomes = self.tails.count(dist::numbered(dist.extra()).support(&heap, dist)).unwrap_or(0);
+                outcomes / self.sum_product.sharers(state).clamp(1, 16) as u64
+            }
+            _ => 0,
+        };
+        let most = most_outcomes(self.budget);
+        if cost > most && states.iter().map(shared).fold(0, u64::saturating_add) > most {
+            return Err(Failure::TooLarge(Excess::Outcomes));
+        }
+        if widest > room(self.population.job) as u64 {
+            return Err(Failure::TooLarge(Excess::Memory));
+        }
+        self.tails.has_cut |= is_endless;
+        self.population.diagnostics.is_truncated |= is_endless;
+        Ok(())
+    }
+
+    pub fn new(job: &'a Job<'a>, goal: Goal, budget: usize, overflow: Overflow) -> Filter<'a> {
+        Filter {
+            population: Population::new(job, goal),
+            budget,
+            overflow,
+            rng: random::stream(0, &[]),
+            tails: Tails::default(),
+            forecast: Forecast::new(job),
+            unmet_draws: UnmetDraws::default(),
+            sum_product: SumProduct::default(),
+            forward_algorithm: ForwardAlgorithm::default(),
+        }
+    }
+
+    fn restart(&mut self, seed: u64) {
+        self.population.restart(seed);
+        self.rng = random::stream(seed, &[]);
+        self.unmet_draws = UnmetDraws::default();
+        self.forward_algorithm = ForwardAlgorithm::default();
+        self.tails.restart();
+    }
+
+    /// Sweeps the whole query, and again with deeper tails for as long as the evidence pulls the posterior to a cut.
+    pub fn run(&mut self, report: &mut Report) -> Result<(), Failure> {
+        let (job, overflow) = (self.population.job, self.overflow);
+        let mut had_no_run = false;
+        loop {
+            let listener = Listener { report, is_provisional: self.overflow == Overflow::GiveUp };
+            match self.sweep(Run::at_start(State::default()), job.options.seed, &mut Some(listener)) {
+                // The evidence is then as good as impossible.
+                Err(Failure::TooLarge(_)) if had_no_run => {
+                    self.population.restart(job.options.seed);
+                    self.population.diagnostics.is_truncated = true;
+                    return Ok(());
+                }
+                outcome => outcome?,
+            }
+            had_no_run = self.population.log_evidence() == f64::NEG_INFINITY;
+            if report.answer.interrupted || !had_no_run && !self.tails.matter(&self.population) {
+                return Ok(());
+            }
+            if !self.tails.may_deepen(job) || had_no_run && self.population.work > MOST_WORK_FOR_NO_RUN {
+                report.warn(
+                    "the posterior reaches the place where an endless support or loop was cut, and may lie beyond",
+                );
+                return Ok(());
+            }
+            self.overflow = if had_no_run { Overflow::GiveUp } else { overflow };
+            self.tails.deepen();
+            report.start_again();
+        }
+    }
+}
+
+/// The most outcomes that the states of one bucket may have together.
+fn most_outcomes(budget: usize) -> u64 {
+    (budget as u64).saturating_mul(64).clamp(1 << 22, 1 << 48)
+}
+
+/// The most states that the memory limit could allow.
+pub fn room(job: &Job) -> usize {
+    job.options.limits.max_memory / Schedule::<State>::BYTES_PER_RUN
+}

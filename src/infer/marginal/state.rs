@@ -1,0 +1,60 @@
+//! What a run of the marginal filter stands for: every run that has come to have its future.
+
+use super::expand::Continuations;
+use crate::infer::population::{Diagnostics, Members, Run};
+use crate::infer::weights::LogSum;
+use crate::math::log_add;
+
+#[derive(Clone, Copy)]
+pub struct State {
+    /// The log of the share of its weight that came by the edge of a cut in an endless support or loop.
+    pub log_share_at_cut: f32,
+}
+
+impl State {
+    pub const AT_CUT: State = State { log_share_at_cut: 0.0 };
+
+    /// A state that is no further from a cut than either of these.
+    #[inline]
+    pub fn or(self, other: State) -> State {
+        State { log_share_at_cut: self.log_share_at_cut.max(other.log_share_at_cut) }
+    }
+
+    /// The part of `log_weight` that came by the edge of a cut.
+    #[inline]
+    pub fn at_cut(self, log_weight: f64) -> f64 {
+        log_weight + f64::from(self.log_share_at_cut)
+    }
+}
+
+impl Default for State {
+    fn default() -> State {
+        State { log_share_at_cut: f32::NEG_INFINITY }
+    }
+}
+
+impl Members for State {
+    type Scratch = Continuations;
+
+    const SHARES_EDGES: bool = true;
+
+    /// A state follows every outcome, where a particle follows one.
+    #[inline]
+    fn cost(&self) -> usize {
+        4
+    }
+
+    #[inline]
+    fn merge(run: &mut Run<State>, total: LogSum, other: Run<State>) {
+        if run.members.or(other.members).log_share_at_cut > f32::NEG_INFINITY {
+            let at_cut = log_add(run.members.at_cut(total.log()), other.members.at_cut(other.log_weight));
+            run.members.log_share_at_cut = (at_cut - log_add(total.log(), other.log_weight)) as f32;
+        }
+    }
+
+    #[inline]
+    fn note_end(&self, log_weight: f64, diagnostics: &mut Diagnostics) {
+        diagnostics.states.ended += 1;
+        diagnostics.states.at_cut.add(self.at_cut(log_weight));
+    }
+}

@@ -1,0 +1,138 @@
+//! Where an endless support or loop is cut: where almost no prior probability is left.
+//!
+//! The evidence may pull the posterior out there. So the states at the edge of a cut are marked, and if they turn out to
+//! matter, the sweep is made again with deeper tails.
+
+use super::prune::{log_weights, thin};
+use super::state::State;
+use crate::dist::{self, Outcome, Support, UNDERFLOW};
+use crate::fault::Result;
+use crate::infer::history::Goal;
+use crate::infer::job::Job;
+use crate::infer::population::{Population, Run};
+use crate::math::log_sum_exp;
+use crate::random::Rng;
+use crate::value::{Heap, Value};
+
+/// Each sweep goes this many times as deep as the last, in log probability, up to so many times the first.
+const DEEPENING: u64 = 4;
+const DEEPEST: u64 = 1 << 10;
+/// The edge of a cut matters if it has more than this log share of the posterior: about one in ten million.
+const LOG_SHARE_THAT_MATTERS: f64 = -16.0;
+/// A loop may be cut after this many rounds with no evidence, or this many in all.
+const QUIET_ROUNDS: u64 = 64;
+const ALL_ROUNDS: u64 = 10_000;
+/// It is cut once it holds less than this log share of what has left it: about one in 10^12.
+const NEGLIGIBLE: f64 = -27.6;
+/// Its edge starts at this much more weight, and so many rounds earlier.
+const EDGE: f64 = 7.0;
+const EDGE_ROUNDS: u64 = 8;
+
+pub struct Tails {
+    /// How many times as deep the cuts are as at first.
+    depth: u64,
+    /// Of the present sweep: whether anything has been cut, and whether that mattered at some step of a filter.
+    pub has_cut: bool,
+    mattered: bool,
+}
+
+impl Default for Tails {
+    fn default() -> Tails {
+        Tails { depth: 1, has_cut: false, mattered: false }
+    }
+}
+
+impl Tails {
+    pub fn restart(&mut self) {
+        (self.has_cut, self.mattered) = (false, false);
+    }
+
+    /// A stream cannot be read again.
+    pub fn may_deepen(&self, job: &Job) -> bool {
+        self.has_cut && self.depth < DEEPEST && job.server.stream().is_none()
+    }
+
+    pub fn deepen(&mut self) {
+        self.depth *= DEEPENING;
+    }
+
+    /// Whether the posterior of a sweep that has ended reaches a cut.
+    pub fn matter(&self, population: &Population<State>) -> bool {
+        let log_share = population.diagnostics.states.at_cut.log() - population.log_evidence();
+        self.has_cut && (self.mattered || log_share > LOG_SHARE_THAT_MATTERS)
+    }
+
+    /// The most outcomes that are followed, if the support is discrete.
+    #[inline]
+    pub fn count(&self, support: Support) -> Option<u64> {
+        match support {
+            Support::Countable(count) => Some(count.saturating_mul(self.depth)),
+            _ => support.count(),
+        }
+    }
+
+    /// Adds to the `outcomes` of `dist` those that lie deeper, and says whether there are more below and above them.
+    #[inline]
+    pub fn extend(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) -> Result<[bool; 2]> {
+        let family = dist::numbered(dist.extra());
+        if !matches!(family.support(heap, dist), Support::Countable(_)) {
+            return Ok([false; 2]);
+        }
+        let mut are_cut = [false; 2];
+        for (is_cut, step) in are_cut.iter_mut().zip([-1, 1]) {
+            // The end that is extended comes last, and after both turns they are in their first order.
+            outcomes.reverse();
+            while let Some(value) =
+                outcomes.last().and_then(|last| last.value.as_int()?.checked_add(step)).map(Value::int)
+            {
+                let log_probability = family.log_density(heap, dist, value)?;
+                if log_probability <= UNDERFLOW * self.depth as f64 {
+                    *is_cut = log_probability > f64::NEG_INFINITY;
+                    break;
+                }
+                outcomes.push(Outcome { value, log_probability });
+            }
+        }
+        Ok(are_cut)
+    }
+
+    /// Plays Russian roulette with the `states` at the join of a loop that has all but ended, which keeps it unbiased.
+    pub fn cut_loop(
+        &mut self,
+        population: &mut Population<State>,
+        bucket: usize,
+        states: &mut Vec<Run<State>>,
+        ends_step: bool,
+        rng: &mut Rng,
+    ) {
+        let weight = |states: &[Run<State>]| log_sum_exp(&log_weights(states));
+        if self.has_cut && ends_step && population.history.goal == Goal::Filtering {
+            let at_cut: Vec<f64> = states.iter().map(|state| state.members.at_cut(state.log_weight)).collect();
+            self.mattered |= log_sum_exp(&at_cut) - weight(states) > LOG_SHARE_THAT_MATTERS;
+        }
+        let rounds = &mut population.schedule.buckets[bucket].rounds;
+        let evidence = states.iter().map(|state| state.odometer.visits()).max().unwrap_or(0);
+        let is_quiet = std::mem::replace(&mut rounds.evidence, evidence) >= evidence && !ends_step;
+        rounds.quiet = if is_quiet { rounds.quiet + 1 } else { 0 };
+        let is_long = |early: u64| rounds.quiet + early > QUIET_ROUNDS || rounds.total + early > ALL_ROUNDS;
+        // Runs may leave only to die. With no evidence inside, all the weight that the loop loses has left it.
+        if rounds.quiet == EDGE_ROUNDS {
+            rounds.early = weight(states);
+        } else if rounds.quiet + EDGE_ROUNDS > QUIET_ROUNDS
+            && rounds.left.log() == f64::NEG_INFINITY
+            && weight(states) < rounds.early - 1.0
+        {
+            rounds.left.add(rounds.early);
+        }
+        let threshold = rounds.left.log() + NEGLIGIBLE * self.depth as f64;
+        if threshold == f64::NEG_INFINITY || !is_long(EDGE_ROUNDS) || weight(states) >= threshold + EDGE {
+            return;
+        }
+        states.iter_mut().for_each(|state| state.members = State::AT_CUT);
+        if is_long(0) && weight(states) < threshold {
+            thin(states, threshold, rng);
+            self.has_cut = true;
+            population.diagnostics.is_truncated = true;
+        }
+    }
+}

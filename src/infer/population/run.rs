@@ -1,0 +1,156 @@
+//! A frozen run with its weight, and what it stands for.
+
+use super::diagnostics::Diagnostics;
+use crate::compile::Join;
+use crate::infer::history::{NO_HISTORY, Node};
+use crate::infer::weights::LogSum;
+use crate::value::{Heap, Roots, Value};
+use crate::vm::Odometer;
+
+#[derive(Clone, Default)]
+pub struct Run<M> {
+    /// Nil before the start.
+    pub frozen: Value,
+    pub next: Next,
+    /// The total over its members.
+    pub log_weight: f64,
+    /// Where its predictions so far end in the trellis.
+    pub node: Node,
+    pub odometer: Odometer,
+    /// Whether it has met evidence since it could last have been pruned or resampled.
+    pub has_observed: bool,
+    pub members: M,
+}
+
+/// What a frozen run does first.
+#[derive(Clone, Copy, Default)]
+pub enum Next {
+    #[default]
+    Resume,
+    Draw(Value),
+    Give(Value),
+    /// It resumes, but has run ahead of its bucket to another place where runs wait.
+    Wait(Stop),
+}
+
+/// Why a run waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stop {
+    Draw,
+    /// At the join with this place.
+    Join(Join, usize),
+    /// Particles that have parted from the others of their block wait to join like ones.
+    Parted,
+    /// For the next row of the stream.
+    Await,
+}
+
+/// The weights and histories of particles that share a run, and differ in some doubles.
+#[derive(Clone, Default)]
+pub struct Rows {
+    /// On a scale of their own: only their shares of the run's weight matter.
+    pub log_weights: Vec<f64>,
+    /// The log of their sum.
+    pub log_total: f64,
+    /// Empty if every row has the run's node.
+    pub nodes: Vec<Node>,
+}
+
+/// What one run of a population stands for: a state of the marginal filter, or some particles.
+pub trait Members: Default + Send + Sync + Sized {
+    /// The memory that one thread advances them with.
+    type Scratch: Default + Send + Roots;
+
+    /// Whether runs that merge after equal predictions may share one edge of the trellis. The edges of particles tell
+    /// how many are distinct.
+    const SHARES_EDGES: bool;
+
+    /// The work of advancing it, where 1 is that of a lone particle.
+    fn cost(&self) -> usize;
+
+    /// How many independent particles it is worth.
+    fn ess(&self) -> f64 {
+        1.0
+    }
+
+    /// Whether it is as good as certain never to meet an equal run.
+    fn is_unique(&self) -> bool {
+        false
+    }
+
+    fn rows(&self) -> Option<&Rows> {
+        None
+    }
+
+    fn rows_mut(&mut self) -> Option<&mut Rows> {
+        None
+    }
+
+    /// The memory that it holds outside the store.
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    /// The first member of `run`, which is its own, with no symbolic value.
+    fn first_alone(&self, _heap: &mut Heap, run: &Run<Self>) -> Run<()> {
+        run.with((), 0.0)
+    }
+
+    /// Whether `other`, whose run is equal, can be merged into it.
+    fn has_room_for(&self, _other: &Self) -> bool {
+        true
+    }
+
+    /// Merges the members of `other` into those of `run`, whose weight so far is `total`.
+    fn merge(run: &mut Run<Self>, total: LogSum, other: Run<Self>);
+
+    /// Notes that its run has ended with this weight.
+    fn note_end(&self, log_weight: f64, diagnostics: &mut Diagnostics);
+}
+
+impl<M> Run<M> {
+    pub fn at_start(members: M) -> Run<M> {
+        let odometer = Odometer::default();
+        Run {
+            frozen: Value::NIL,
+            next: Next::Resume,
+            log_weight: 0.0,
+            node: NO_HISTORY,
+            odometer,
+            has_observed: false,
+            members,
+        }
+    }
+
+    /// The same run, for other members.
+    #[inline(always)]
+    pub fn with<N>(&self, members: N, log_weight: f64) -> Run<N> {
+        let Run { frozen, next, node, odometer, has_observed, .. } = *self;
+        Run { frozen, next, log_weight, node, odometer, has_observed, members }
+    }
+
+    /// Takes on what rides beside a run that is merged into this one.
+    #[inline]
+    pub fn take_counts<N>(&mut self, other: &Run<N>) {
+        if other.odometer.steps > self.odometer.steps {
+            self.odometer = other.odometer;
+        }
+        self.has_observed |= other.has_observed;
+    }
+}
+
+impl<M: Members> Run<M> {
+    pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        [&mut self.node].into_iter().chain(self.members.rows_mut().into_iter().flat_map(|rows| &mut rows.nodes))
+    }
+}
+
+impl<M> Roots for Run<M> {
+    #[inline]
+    fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
+        relocate(&mut self.frozen);
+        if let Next::Draw(value) | Next::Give(value) = &mut self.next {
+            relocate(value);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Sequential Monte Carlo with the prior as its proposal: the bootstrap particle filter (Gordon, Salmond and Smith 1993;
+//! Wood, van de Meent and Mansinghka 2014). The evidence is unbiased, and the posterior consistent.
+//!
+//! `sweep` has the algorithm, which `pimh`, `pgibbs` and `importance` use too.
+
+mod block;
+mod cohort;
+mod conditional;
+mod lanes;
+mod propagate;
+mod sweep;
+
+use rand::RngExt;
+
+pub use self::conditional::Reference;
+pub use self::sweep::{Resampling, Sweep};
+use super::MOST_WORK_TO_START;
+use super::conclusion::conclude;
+use super::history::Goal;
+use super::importance::warn_of_collapse;
+use super::job::{Job, Report};
+use super::population::{Home, Listener};
+use super::weights::{effective_size, exponentiate};
+use crate::answer::Draw;
+use crate::fault::Result;
+use crate::random::{self, Rng};
+use crate::value::Parcel;
+
+const DEFAULT_PARTICLES: usize = 10_000;
+/// The particles of the first sweep that looks for a run to start a chain from, and the most of any.
+const FIRST_SEARCH: usize = 4;
+const LARGEST_SEARCH: usize = 1 << 16;
+
+pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    let particles = job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1);
+    let mut sweep = Sweep::new(job, job.goal(), particles);
+    sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: false }))?;
+    if !sweep.has_survivors() {
+        return Err(sweep.extinction());
+    }
+    report.answer.effort.particles = Some(particles);
+    conclude(sweep.population, particles, report)
+}
+
+/// As many draws as particles from each of some sweeps, with the sweep's evidence as their weight.
+pub fn sweep_draws(job: &Job, particles: usize, sweeps: usize, report: &mut Report) -> Result<Vec<Draw>> {
+    let mut sweep = Sweep::new(job, Goal::Smoothing, particles);
+    let mut rng = random::stream(job.options.seed, &[]);
+    let (mut draws, mut weights, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..sweeps {
+        sweep.run(rng.random(), &mut None)?;
+        if sweep.has_survivors() {
+            let log_weight = sweep.population.log_evidence();
+            draws.extend(
+                sweep.population.draws(particles, &mut rng)?.into_iter().map(|draw| Draw { log_weight, ..draw }),
+            );
+            weights.push(log_weight);
+            sizes.push(sweep.least_ess());
+        }
+    }
+    exponentiate(&mut weights);
+    warn_of_collapse(report, particles * sweeps, effective_size(weights.into_iter().zip(sizes)));
+    if draws.is_empty() { Err(sweep.extinction()) } else { Ok(draws) }
+}
+
+/// Makes ever larger sweeps until one has survivors. They stay in it, and it has its own size again.
+pub fn search(sweep: &mut Sweep, rng: &mut Rng) -> Result<()> {
+    let size = sweep.size;
+    loop {
+        sweep.run(rng.random(), &mut None)?;
+        let population = &sweep.population;
+        if sweep.has_survivors() {
+            sweep.size = size;
+            return Ok(());
+        }
+        // The particles all wait before their first draw.
+        if population.progress.parked == 0 {
+            let verdict = "the evidence before the first draw is impossible";
+            return Err(population.latest_death.fault(verdict, "check this against the data"));
+        }
+        if population.work > MOST_WORK_TO_START {
+            let help = "it is impossible, or very rare: --backend marginal can tell which";
+            return Err(population.latest_death.fault("no run was found that satisfies the evidence", help));
+        }
+        sweep.size = (2 * sweep.size).min(size.max(LARGEST_SEARCH));
+    }
+}
+
+/// The vector of the draws of some run that satisfies the evidence.
+pub fn first_run(job: &Job, rng: &mut Rng) -> Result<Parcel> {
+    let mut sweep = Sweep::new(job, Goal::Smoothing, FIRST_SEARCH);
+    sweep.keeps_draws = true;
+    sweep.population.mode.predicts = job.cut.is_some();
+    sweep.population.memory.home = Home::Nursery;
+    search(&mut sweep, rng)?;
+    let path = sweep.population.history.sample(1, rng).concat();
+    let mut heap = sweep.population.heap();
+    let draws = heap.vector(&Vec::from_iter(conditional::draws_along(&path)));
+    Ok(heap.pack(draws))
+}

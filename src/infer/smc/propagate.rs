@@ -1,0 +1,275 @@
+//! Propagating and weighting: running a cohort on from its prior, as far as the next place where it may be resampled.
+
+use indexmap::IndexMap;
+use rand::RngExt;
+use rustc_hash::FxBuildHasher;
+
+use super::cohort::Cohort;
+use super::conditional::Reference;
+use super::lanes::{LEAST_LANES, Lanes};
+use crate::compile::Join;
+use crate::dist::{self, Outcome, Support};
+use crate::fault::Result;
+use crate::infer::forward;
+use crate::infer::history::DRAW;
+use crate::infer::population::{Advance, Home, Members, Position, Run, Stop, Worker};
+use crate::infer::weights::{Systematic, exponentiate, pick};
+use crate::math::ln;
+use crate::shortcut::Shortcut;
+use crate::tracer::{Axis, Tracer};
+use crate::value::{Roots, Value};
+use crate::vm::{Pause, Resume};
+
+/// With more outcomes than this for each particle, drawing them is quicker than listing them.
+const OUTCOMES_PER_PARTICLE: u64 = 16;
+
+/// What the workers know while they propagate one bucket.
+pub struct Propagation<'p> {
+    pub keeps_draws: bool,
+    pub reference: Option<&'p Reference>,
+    pub runs_ahead: bool,
+    /// A block with so many particles gains little from waiting for more.
+    pub whole_block: usize,
+}
+
+pub struct Scratch {
+    pub tracer: Tracer,
+    pub dealer: Dealer,
+}
+
+/// The space in which a cohort's particles are shared out among the outcomes of a draw.
+#[derive(Default)]
+pub struct Dealer {
+    outcomes: Vec<Outcome>,
+    pub weights: Vec<f64>,
+    pub systematic: Systematic,
+    /// Each value that is drawn, with its number of particles.
+    hands: Vec<(Value, u32)>,
+}
+
+impl Default for Scratch {
+    fn default() -> Scratch {
+        Scratch { tracer: Tracer::new(Axis::Particles), dealer: Dealer::default() }
+    }
+}
+
+impl Roots for Scratch {
+    /// Whatever it holds is written anew before it is read.
+    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {}
+}
+
+impl Advance<Cohort> for Propagation<'_> {
+    #[inline]
+    fn advance(&self, worker: &mut Worker<Cohort>, scratch: &mut Scratch, mut run: Run<Cohort>) -> Result<()> {
+        if run.members.block.is_some() {
+            return Lanes::resume(self, worker, scratch, run);
+        }
+        let Some(dist) = worker.resume(&mut run)? else {
+            return self.follow(worker, Some(&mut scratch.dealer), run, None);
+        };
+        let support = dist::numbered(dist.extra()).support(&worker.machine.cx.heap, dist);
+        match run.members.count {
+            1 => {
+                self.draw_alone(worker, &mut run.members, dist, support)?;
+                self.follow(worker, None, run, None)
+            }
+            _ if support.count().is_some() => self.deal(worker, &mut scratch.dealer, &run, dist, support),
+            count if count as usize >= LEAST_LANES && worker.job.allows(Shortcut::Lanes) => {
+                Lanes::begin(self, worker, &mut scratch.tracer, run, dist)
+            }
+            _ => self.draw_apart(worker, &run, dist, support),
+        }
+    }
+}
+
+impl Propagation<'_> {
+    /// Goes on with the machine's run, which is that of `run` and holds no symbolic value.
+    ///
+    /// Several particles are dealt out at a discrete draw only if there is a `dealer`, since each draw multiplies the runs.
+    #[inline]
+    pub fn follow(
+        &self,
+        worker: &mut Worker<Cohort>,
+        dealer: Option<&mut Dealer>,
+        mut run: Run<Cohort>,
+        mut passed: Option<Position>,
+    ) -> Result<()> {
+        let may_merge = worker.home == Home::Store && !run.members.is_unique();
+        // Particles that will not merge wait only to be resampled.
+        worker.machine.mode.joins = Some(if may_merge && run.members.count > 1 { Join::Quiet } else { Join::Step });
+        worker.machine.mode.tracing = false;
+        loop {
+            let pause = worker.machine.run()?;
+            if !may_merge && self.runs_past(worker, pause, &mut passed) {
+                continue;
+            }
+            // The machine has added up the log likelihood of the evidence that the run has met.
+            worker.weigh(&mut run);
+            let (Pause::Draw(dist), None, false) = (pause, passed, run.has_observed) else {
+                self.stop(worker, run, pause, passed);
+                return Ok(());
+            };
+            let support = dist::numbered(dist.extra()).support(&worker.machine.cx.heap, dist);
+            if run.members.count == 1 {
+                self.draw_alone(worker, &mut run.members, dist, support)?;
+                continue;
+            }
+            if let Some(dealer) = dealer.filter(|_| support.count().is_some()) {
+                return self.deal(worker, dealer, &run, dist, support);
+            }
+            self.stop(worker, run, pause, None);
+            return Ok(());
+        }
+    }
+
+    /// Whether the run goes on past `pause`, which is then the one join that it has `passed`.
+    #[inline]
+    pub fn runs_past(&self, worker: &mut Worker<Cohort>, pause: Pause, passed: &mut Option<Position>) -> bool {
+        let (Pause::Join { join, place }, None, true) = (pause, *passed, self.runs_ahead) else { return false };
+        *passed = Some(worker.position(Stop::Join(join, place)));
+        worker.job.shortcuts.note(Shortcut::RunAhead);
+        true
+    }
+
+    #[inline]
+    fn stop(&self, worker: &mut Worker<Cohort>, run: Run<Cohort>, pause: Pause, passed: Option<Position>) {
+        let (stop, dist) = match pause {
+            Pause::Draw(dist) => (Stop::Draw, Some(dist)),
+            Pause::Join { join, place } => (Stop::Join(join, place), None),
+            Pause::Await => (Stop::Await, None),
+            Pause::Dead(death) => return worker.bury(run.members.count, death),
+            Pause::Done(value) => return worker.finish(run, value),
+            Pause::Symbolic | Pause::Decide { .. } => unreachable!("the run is no agent, and holds no symbolic value"),
+        };
+        worker.park(run, stop, dist, passed);
+    }
+
+    /// Finishes the draw that the machine is at.
+    #[inline]
+    pub fn give_draw(&self, worker: &mut Worker<Cohort>, cohort: &mut Cohort, value: Value) {
+        if self.keeps_draws {
+            worker.predict(DRAW, value);
+        }
+        cohort.retained.iter_mut().for_each(|retained| retained.drawn += 1);
+        worker.machine.give(value);
+    }
+
+    /// The value that the retained particle draws next, if it is in `cohort`.
+    #[inline]
+    pub fn retained_draw(&self, worker: &mut Worker<Cohort>, cohort: &Cohort) -> Result<Option<Value>> {
+        let Some((reference, retained)) = self.reference.zip(cohort.retained) else { return Ok(None) };
+        reference.draw(&mut worker.machine.cx.heap, retained).map(Some).ok_or_else(forward::unrepeatable)
+    }
+
+    #[inline]
+    pub fn draw_alone(
+        &self,
+        worker: &mut Worker<Cohort>,
+        particle: &mut Cohort,
+        dist: Value,
+        support: Support,
+    ) -> Result<()> {
+        if support.count().is_none() {
+            particle.ancestor.get_or_insert_with(|| worker.rng.random());
+        }
+        let retained = self.retained_draw(worker, particle)?;
+        let value = retained.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));
+        self.give_draw(worker, particle, value);
+        Ok(())
+    }
+
+    /// Has each particle of `run` make its own draw, and go on alone.
+    fn draw_apart(&self, worker: &mut Worker<Cohort>, run: &Run<Cohort>, dist: Value, support: Support) -> Result<()> {
+        let count = run.members.count;
+        let (retained, log_weight) = (worker.rng.random_range(0..count), run.log_weight - ln(count.into()));
+        worker.branch(Resume::Across, 0..count, |worker, number| {
+            let mut particle = run.with(run.members.part(1, number == retained), log_weight);
+            self.draw_alone(worker, &mut particle.members, dist, support)?;
+            self.follow(worker, None, particle, None)
+        })
+    }
+
+    /// Shares the particles out among the outcomes, so that the code after the draw runs once for each distinct one.
+    fn deal(
+        &self,
+        worker: &mut Worker<Cohort>,
+        dealer: &mut Dealer,
+        run: &Run<Cohort>,
+        dist: Value,
+        support: Support,
+    ) -> Result<()> {
+        let count = run.members.count;
+        let retained = self.retained_draw(worker, &run.members)?;
+        let retained_hand = match support {
+            Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) => {
+                dealer.deal_systematically(worker, dist, count, retained)?
+            }
+            _ => dealer.deal_independently(worker, dist, count, retained),
+        };
+        let log_weight = run.log_weight - ln(count.into());
+        worker.branch(Resume::Across, dealer.hands.iter().enumerate(), |worker, (hand, &(value, count))| {
+            let log_weight = if count == 1 { log_weight } else { log_weight + ln(count.into()) };
+            let mut part = run.with(run.members.part(count, retained_hand == Some(hand)), log_weight);
+            self.give_draw(worker, &mut part.members, value);
+            self.follow(worker, None, part, None)
+        })
+    }
+}
+
+/// Each of these sets the hands of `count` particles, of which one draws the `retained` value, and says which hand has it.
+impl Dealer {
+    fn deal_systematically(
+        &mut self,
+        worker: &mut Worker<Cohort>,
+        dist: Value,
+        count: u32,
+        retained: Option<Value>,
+    ) -> Result<Option<usize>> {
+        let heap = &mut worker.machine.cx.heap;
+        self.outcomes.clear();
+        dist::numbered(dist.extra()).outcomes(heap, dist, &mut self.outcomes);
+        self.weights.clear();
+        self.weights.extend(self.outcomes.iter().map(|outcome| outcome.log_probability));
+        exponentiate(&mut self.weights);
+        let mut kept = None;
+        if let Some(retained) = retained {
+            // A value may be listed more than once.
+            let equal: smallvec::SmallVec<[usize; 2]> = (0..self.outcomes.len())
+                .filter(|&index| heap.interchangeable(self.outcomes[index].value, retained))
+                .collect();
+            kept = Some(match equal[..] {
+                [] => return Err(forward::unrepeatable()),
+                [only] => only,
+                _ => equal[pick(&Vec::from_iter(equal.iter().map(|&index| self.weights[index])), &mut worker.rng)],
+            });
+        }
+        self.systematic.draw(&self.weights, count, kept, &mut worker.rng);
+        self.hands.clear();
+        let mut retained_hand = None;
+        for (index, outcome) in self.outcomes.iter().enumerate().filter(|(index, _)| self.systematic.count(*index) > 0)
+        {
+            retained_hand = retained_hand.or((kept == Some(index)).then_some(self.hands.len()));
+            self.hands.push((outcome.value, self.systematic.count(index)));
+        }
+        Ok(retained_hand)
+    }
+
+    fn deal_independently(
+        &mut self,
+        worker: &mut Worker<Cohort>,
+        dist: Value,
+        count: u32,
+        retained: Option<Value>,
+    ) -> Option<usize> {
+        let mut hands = IndexMap::<_, u32, FxBuildHasher>::default();
+        let retained_turn = worker.rng.random_range(0..count);
+        for turn in 0..count {
+            let value = retained.filter(|_| turn == retained_turn);
+            let value = value.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));
+            *hands.entry(value.identity()).or_default() += 1;
+        }
+        self.hands.clear();
+        self.hands.extend(hands.iter().map(|(value, &count)| (value.value(), count)));
+        hands.get_index_of(&retained?.identity())
+    }
+}

@@ -1,0 +1,89 @@
+//! What the graph of one run shows about a model: for `auto` to choose a backend by, and to judge a filter's particles.
+
+use super::job::Job;
+use super::mcmc::{TracedRun, trace_run};
+use super::smc;
+use crate::fault::Result;
+use crate::graph::{NodeId, Op, Readers, Type};
+use crate::random::Rng;
+
+/// The most draws from before the evidence that are examined as parameters.
+const MOST_EARLY_DRAWS: usize = 32;
+
+/// What the continuous draws of a run are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Structure {
+    /// They are parameters: fixed for the run, or each with its own few observations.
+    Parameters,
+    /// They are a state, which each step hands on to the next.
+    EvolvingState,
+}
+
+/// The dependencies among the draws and the evidence of one run that satisfies the evidence.
+pub struct Dependencies {
+    run: TracedRun,
+    readers: Readers,
+}
+
+/// How many weights and draws one draw bears on directly.
+#[derive(Default)]
+struct Children {
+    weights: usize,
+    draws: usize,
+}
+
+impl Dependencies {
+    /// None if the run is too long to trace.
+    pub fn find(job: &Job, rng: &mut Rng) -> Result<Option<Dependencies>> {
+        let mut machine = job.lone_machine();
+        let draws = machine.cx.heap.unpack(&smc::first_run(job, rng)?);
+        let draws: Vec<_> = machine.cx.heap.walk(draws).collect();
+        let run = trace_run(job, &mut machine, &draws)?;
+        Ok(run.map(|run| Dependencies { readers: Readers::among(&run.graph, 0..run.end), run }))
+    }
+
+    /// Whether the run still uses, near its end, something drawn near its start.
+    pub fn keeps_early_draw(&self) -> bool {
+        let half = self.run.end.div_ceil(2);
+        (0..self.run.end).any(|node| self.readers.of(node).last().is_some_and(|&reader| reader >= node + half))
+    }
+
+    pub fn structure(&self) -> Structure {
+        let graph = &self.run.graph;
+        let weights: Vec<NodeId> = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Weight)).collect();
+        let is_continuous = |node: NodeId| graph.node(node).ty == Type::Real || graph.value(node).is_vector();
+        let draws = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Draw(_)) && is_continuous(node));
+        let (early, late): (Vec<NodeId>, Vec<NodeId>) =
+            draws.partition(|node| weights.first().is_none_or(|first| node < first));
+        if late.len() < 3 {
+            return Structure::Parameters;
+        }
+        let typical = self.children(late[(late.len() - 1) / 2]);
+        // As in a random walk that is written as a sum of its steps.
+        let accumulates = late.len() >= weights.len() / 2 && typical.weights > (weights.len() / 4).max(1);
+        let is_parameter = |children: Children| children.weights + children.draws > (weights.len() / 2).max(3);
+        let has_parameter = early.iter().take(MOST_EARLY_DRAWS).any(|&draw| is_parameter(self.children(draw)));
+        if accumulates || typical.draws > 0 && !has_parameter {
+            Structure::EvolvingState
+        } else {
+            Structure::Parameters
+        }
+    }
+
+    fn children(&self, draw: NodeId) -> Children {
+        let mut children = Children::default();
+        let mut is_seen = vec![false; self.run.graph.nodes.len()];
+        let mut pending = vec![draw];
+        while let Some(node) = pending.pop() {
+            for &reader in self.readers.of(node) {
+                match self.run.graph.node(reader).op {
+                    _ if std::mem::replace(&mut is_seen[reader as usize], true) => {}
+                    Op::Draw(_) => children.draws += 1,
+                    Op::Weight => children.weights += 1,
+                    _ => pending.push(reader),
+                }
+            }
+        }
+        children
+    }
+}

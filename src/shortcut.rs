@@ -1,0 +1,76 @@
+//! The optimisations that can be turned off, and the record of those that did some work.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Declares each shortcut with the name that `--disable` takes.
+macro_rules! shortcuts {
+    ($($(#[$doc:meta])+ $shortcut:ident $name:literal)*) => {
+        /// An optimisation that can be turned off, to test or time it. None changes the posterior.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Shortcut { $($(#[$doc])+ $shortcut,)* }
+
+        impl Shortcut {
+            /// Each shortcut with its name.
+            pub const ALL: [(&str, Shortcut); [$($name),*].len()] = [$(($name, Shortcut::$shortcut)),*];
+        }
+    };
+}
+
+shortcuts! {
+    /// Compiling functions into their callers.
+    Inlining "inlining"
+    /// Remembering what a stretch of code did for equal inputs.
+    Memo "memo"
+    /// Running particles that differ only in doubles side by side, as columns.
+    Lanes "lanes"
+    /// Running on past a place where runs could wait for each other, where waiting gains nothing.
+    RunAhead "run-ahead"
+    /// Leaving the particles of a chain's sweeps where they are made, if too few of them merge.
+    Resident "resident"
+    /// Giving the run that particle Gibbs retains a new past at each step.
+    AncestorSampling "ancestor-sampling"
+    /// Adding up the states that differ only in the distribution that they wait at, before following its outcomes.
+    SumProduct "sum-product"
+    /// Taking the steps of a hidden Markov model as products with its transition matrix.
+    ForwardAlgorithm "forward-algorithm"
+    /// Resuming an MH proposal near its change, and stopping where it meets the old run.
+    Rejoin "rejoin"
+    /// Working an MH proposal out on the graph of the run, and recomputing only what it changes.
+    Tape "tape"
+    /// Scoring the observations on that graph that have one formula as columns.
+    Plates "plates"
+    /// Recomputing that graph in one pass, where a proposal changes most of it.
+    FullPass "full-pass"
+}
+
+impl Shortcut {
+    /// The name that `--disable` takes.
+    pub fn name(self) -> &'static str {
+        Shortcut::ALL[self as usize].0
+    }
+}
+
+/// The shortcuts that have done some work, on any thread.
+#[derive(Default)]
+pub(crate) struct ShortcutsUsed(AtomicU32);
+
+impl ShortcutsUsed {
+    #[inline]
+    pub fn note(&self, shortcut: Shortcut) {
+        // Threads that only read the word can all keep it in their caches.
+        if !self.has(shortcut) {
+            self.0.fetch_or(1 << shortcut as u32, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn has(&self, shortcut: Shortcut) -> bool {
+        self.0.load(Relaxed) & 1 << shortcut as u32 != 0
+    }
+
+    pub fn list(&self) -> Vec<Shortcut> {
+        Shortcut::ALL.iter().map(|named| named.1).filter(|&shortcut| self.has(shortcut)).collect()
+    }
+}

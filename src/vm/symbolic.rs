@@ -1,0 +1,113 @@
+//! A symbolic value stands for something that the machine does not know. It may move one about, but never inspect it.
+
+use super::calls::LOOK_UP;
+use super::machine::Machine;
+use crate::compile::Kind;
+use crate::library::{Builtin, Strictness};
+use crate::value::{Heap, Holds, Items, Tag, Value};
+
+impl Heap<'_> {
+    pub fn holds_symbolic(&self, value: Value) -> bool {
+        let mut found = value.is_symbolic();
+        if value.is_compound() && value.may_hold(Holds::Symbolic) {
+            self.search(value, Holds::Symbolic, |part| found |= part.is_symbolic());
+        }
+        found
+    }
+
+    /// `value` with what is `known` of each node in it. No symbolic value is in a key, so every table keeps its shape.
+    #[inline]
+    pub fn substitute(&mut self, value: Value, known: &mut impl FnMut(u32) -> Value) -> Value {
+        match value.as_node() {
+            Some(node) => known(node),
+            None => self.substitute_shared(value, known, &mut Default::default(), &mut 32),
+        }
+    }
+
+    fn substitute_shared(
+        &mut self,
+        value: Value,
+        known: &mut impl FnMut(u32) -> Value,
+        done: &mut rustc_hash::FxHashMap<crate::value::Identity, Value>,
+        unshared: &mut usize,
+    ) -> Value {
+        if let Some(node) = value.as_node() {
+            return known(node);
+        }
+        if !value.is_compound() || !value.may_hold(Holds::Symbolic) {
+            return value;
+        }
+        *unshared = unshared.saturating_sub(1);
+        if *unshared == 0
+            && let Some(&result) = done.get(&value.identity())
+        {
+            return result;
+        }
+        let mut cells = self.live_cells(value);
+        let dropped = if value.is(Tag::List) { value.extra() } else { 0 };
+        stacker::maybe_grow(64 << 10, 4 << 20, || {
+            cells.iter_mut().for_each(|cell| *cell = self.substitute_shared(*cell, known, done, unshared));
+        });
+        let unchanged = cells.iter().zip(self.cells(value)).skip(dropped).all(|(new, old)| new.same(*old));
+        let result = if unchanged && dropped == 0 { value } else { self.rebuilt(value, &cells) };
+        if *unshared == 0 {
+            done.insert(value.identity(), result);
+        }
+        result
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn inspects_symbolic(&self, operands: &[Value]) -> bool {
+        let sees = |(index, &operand): (usize, &Value)| match self.strictness(operands, index) {
+            Strictness::Lazy => false,
+            Strictness::Shallow => operand.is_symbolic(),
+            Strictness::Deep => self.cx.heap.holds_symbolic(operand),
+        };
+        operands.iter().enumerate().any(sees)
+    }
+
+    /// The built-in that the next instruction calls, and its arguments, unless a symbolic value hides them.
+    pub fn called_builtin(&mut self, operands: &[Value]) -> Option<(&'static Builtin, Items)> {
+        let (number, arguments, spread) = match (&self.instruction().kind, operands) {
+            (&Kind::Builtin(number), _) => (number, operands, false),
+            (&Kind::Invoke { spread, .. }, [callee, arguments @ ..]) if callee.is(Tag::Builtin) => {
+                (callee.extra(), arguments, spread)
+            }
+            (&Kind::Invoke { spread: false, .. }, [callee, ..]) if !callee.is(Tag::Closure) => {
+                (*LOOK_UP, operands, false)
+            }
+            _ => return None,
+        };
+        let mut arguments = Items::from_slice(arguments);
+        if let Some(more) = spread.then(|| arguments.pop()).flatten() {
+            self.cx.heap.append_items(Some(more).filter(|more| more.is_sequential())?, &mut arguments).ok()?;
+            // An item that a list has dropped may have been its only symbolic value.
+            arguments.iter().any(|&argument| self.cx.heap.holds_symbolic(argument)).then_some(())?;
+        }
+        let builtin = self.code.builtins[number];
+        builtin.accepts(arguments.len()).then_some((builtin, arguments))
+    }
+
+    /// How much of operand `index` the next instruction inspects.
+    pub fn strictness(&self, operands: &[Value], index: usize) -> Strictness {
+        match self.instruction().kind {
+            Kind::Builtin(number) => (self.code.builtins[number].inspects)(operands, index),
+            Kind::Branch(_) | Kind::Select | Kind::Condition if index == 0 => Strictness::Shallow,
+            Kind::Invoke { spread, .. } => match operands[0].tag() {
+                Tag::Closure if spread && index == operands.len() - 1 => Strictness::Shallow,
+                Tag::Closure => Strictness::Lazy,
+                Tag::Builtin if !spread && index > 0 => {
+                    (self.code.builtins[operands[0].extra()].inspects)(&operands[1..], index - 1)
+                }
+                _ if !spread => (self.code.builtins[*LOOK_UP].inspects)(operands, index),
+                _ => Strictness::Deep,
+            },
+            Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Strictness::Lazy,
+            Kind::Sample | Kind::Observe | Kind::Factor | Kind::Decide | Kind::Feature => Strictness::Deep,
+            Kind::Predict | Kind::Throw if index == 0 => Strictness::Deep,
+            Kind::Caught | Kind::Settle => Strictness::Deep,
+            _ => Strictness::Lazy,
+        }
+    }
+}
