@@ -28,7 +28,10 @@ mod value;
 mod vm;
 mod waiting;
 
-pub use answer::{Answer, ChainFit, Draw, Effort, Element, MadeUp, Prediction, Probabilities, Summary, Watcher};
+pub use answer::{
+    Affected, Answer, ChainFit, Draw, Effort, Element, InnerQuery, MadeUp, Prediction, Probabilities, Summary, Warning,
+    Watcher, WeightMap, Wording,
+};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
 pub use decide::{

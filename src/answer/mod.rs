@@ -11,6 +11,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod warnings;
+mod wording;
 
 use rustc_hash::FxHashMap;
 
@@ -18,7 +19,10 @@ pub use convergence::ChainFit;
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};
+pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
 pub(crate) use warnings::{chain_warnings, nan_warning};
+pub(crate) use wording::MOST_NAMED;
+pub use wording::Wording;
 
 use crate::datum::{Datum, Symbol};
 use crate::options::Backend;
@@ -55,7 +59,7 @@ pub struct Answer {
     /// The shortcuts that did some work.
     pub shortcuts: Vec<Shortcut>,
     /// Reasons to distrust the answer, each with something to try.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// By label, in the order in which the labels were first predicted with `result` last, and then by index.
     pub predictions: Vec<Prediction>,
     /// Equally weighted joint draws, if they were asked for.

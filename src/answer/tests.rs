@@ -102,7 +102,7 @@ fn the_worst_element_stands_for_a_vector() {
 #[test]
 fn bad_chains_never_look_fine() {
     let warnings = |draws: &[Vec<f64>], value: fn(f64) -> Option<Datum>| {
-        chain_warnings(&[of_chains(draws, value)], draws.len()).join("\n")
+        Wording::CommandLine.sentences(&chain_warnings(&[of_chains(draws, value)], draws.len())).join("\n")
     };
     let apart = [vec![1.0; 500], vec![2.0; 500]];
     assert!(warnings(&apart, double).contains("stuck at different values of `:x`"));

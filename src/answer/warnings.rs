@@ -1,84 +1,148 @@
-//! Says in plain words why an answer cannot be trusted, and what to try.
+//! The reasons to distrust an answer or a fit, as data. `wording.rs` puts them into words.
 
 use super::convergence::ChainFit;
 use super::prediction::{Prediction, Summary};
 use crate::datum::Datum;
 
-const OTHER_BACKENDS: &str = "`verger compare` shows whether another --backend, such as smc or marginal, does better";
+/// A reason to distrust an answer or a fit.
+///
+/// It displays as a sentence with something to try, which names the options as a host sets them.
+/// [`Wording`](crate::Wording) names them for the command line or for a program.
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's sentence explains its fields")]
+pub enum Warning {
+    /// The weights of so many independent `runs` have a small effective sample size.
+    RunsCollapsed { runs: usize, ess: f64 },
+    /// At one step, so had the weights of the particles. `is_online` means that the data is a stream.
+    ParticlesCollapsed { particles: usize, ess: f64, is_online: bool },
+    /// All particles descend from a few of the first, and the run keeps something that it drew early.
+    FewAncestors { ancestors: usize },
+    /// A prediction rests on few distinct particles.
+    FewDistinctParticles { prediction: String, ess: f64, filtering: bool },
+    /// Runs that had met unequal amounts of evidence were resampled or pruned together.
+    UnalignedRuns,
+    /// This share of one step's probability lay in states that were pruned.
+    MassPruned { share: f64 },
+    /// States were pruned in the search for the most probable run.
+    BestRunPruned,
+    /// The posterior reaches the place where an endless support or loop was cut.
+    Truncated,
+    /// Rejection sampling had not yet met the greatest weight.
+    WeightUnbounded,
+    /// No draw of the chains differs from another.
+    ChainsConstant { predictions: Affected },
+    /// The chains, or the halves of the only one, have an R-hat that is too great.
+    ChainsDisagree { predictions: Affected, r_hat: f64, chains: usize },
+    /// The chains' effective sample size is less than is `needed`.
+    FewEffectiveDraws { predictions: Affected, ess: f64, needed: f64 },
+    /// A prediction, or a part of it, is NaN with some probability.
+    NotANumber { predictions: Affected, probability: f64, is_part: bool },
+    /// Nothing was predicted under a label that was asked for. It may be a slip for `nearest`.
+    NothingPredicted { label: String, nearest: Option<String> },
+    /// An inference that the program made had a warning.
+    Inner { query: InnerQuery, warning: Box<Warning> },
+    /// No policy can expect the features that the episodes show.
+    FeaturesUnmatched,
+    /// The best weights lie at the edge where the values diverge.
+    FitAtEdge,
+    /// The search for weights did not converge.
+    FitUnconverged { iterations: usize, has_penalty: bool },
+    /// These weights fit ever better as they grow.
+    WeightsUnbounded { weights: Vec<String> },
+    /// No demonstrated choice depends on these weights.
+    WeightsUninformed { weights: Vec<String> },
+    /// The data fix only a mixture of these weights.
+    WeightsConfounded { weights: Vec<String> },
+    /// Adding one number to all of these weights changes nothing.
+    WeightsShiftable { weights: Vec<String> },
+    /// These weights are in mixtures too, beyond those that have a warning of their own.
+    MoreWeightsConfounded { weights: Vec<String> },
+    /// A map of weights has keys that are no features of the agent.
+    SpareWeights { map: WeightMap, weights: Vec<String> },
+    /// Standard errors for feature matching need more episodes than weights.
+    TooFewEpisodes,
+}
+
+/// The predictions that a warning is about.
+#[derive(Clone, Debug, PartialEq, PartialOrd)]
+#[non_exhaustive]
+pub struct Affected {
+    /// The name of the worst.
+    pub worst: String,
+    /// How many more there are.
+    pub others: usize,
+}
+
+/// The ways in which a program makes an inference of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum InnerQuery {
+    /// A call of `conditional`.
+    Conditional,
+    /// A call of `infer` outside any query.
+    Infer,
+    /// Calls of `infer` whose answers are draws of an outer run.
+    InferAsDraw,
+    /// The last batch of `doquery`.
+    Doquery,
+}
+
+/// The maps of weights that a caller gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum WeightMap {
+    /// The weights of a policy.
+    Policy,
+    /// Those that a fit starts from.
+    Init,
+    /// Those that a fit holds.
+    Fixed,
+}
 
 /// Names the prediction that is most often NaN, if any ever is.
-pub(crate) fn nan_warning(predictions: &[Prediction]) -> Option<String> {
+pub(crate) fn nan_warning(predictions: &[Prediction]) -> Option<Warning> {
     fn greatest_share(summary: &Summary) -> f64 {
         summary.elements.iter().map(|element| element.mass * greatest_share(element)).fold(summary.nan_share, f64::max)
     }
     let affected: Vec<&Prediction> = predictions.iter().filter(|prediction| greatest_share(prediction) > 0.0).collect();
     let worst = affected.iter().min_by(|a, b| greatest_share(b).total_cmp(&greatest_share(a)))?;
-    let percent = 100.0 * greatest_share(worst);
-    let percent = if percent < 0.1 { format!("{percent:.1e}") } else { format!("{percent:.1}") };
-    let part = if worst.nan_share > 0.0 { "" } else { "a part of " };
-    let others =
-        if affected.len() > 1 { format!(", and {} can be too", others(affected.len() - 1)) } else { String::new() };
-    Some(format!(
-        "{part}`{}` is NaN with probability {percent}%{others}; the quantiles leave NaN out. Look for the root or log of \
-         a negative number, or for 0.0 / 0.0",
-        worst.name()
-    ))
-}
-
-fn others(count: usize) -> String {
-    format!("{count} other prediction{}", if count == 1 { "" } else { "s" })
+    Some(Warning::NotANumber {
+        predictions: Affected { worst: worst.name(), others: affected.len() - 1 },
+        probability: greatest_share(worst),
+        is_part: worst.nan_share == 0.0,
+    })
 }
 
 /// At most one warning of each kind, which names the prediction that is worst.
-pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<String> {
+pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<Warning> {
     let judged: Vec<(&Prediction, ChainFit)> =
         predictions.iter().filter_map(|each| Some((each, each.fit()?))).collect();
     let worst = |fails: &dyn Fn(&Prediction, ChainFit) -> bool, badness: fn(ChainFit) -> f64| {
         let failing: Vec<_> = judged.iter().filter(|(prediction, fit)| fails(prediction, *fit)).collect();
         let (prediction, fit) = failing.iter().rev().max_by(|a, b| badness(a.1).total_cmp(&badness(b.1)))?;
-        let others = match failing.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {}", others(count)),
-        };
-        Some((format!("`{}`{others}", prediction.name()), *fit))
+        Some((Affected { worst: prediction.name(), others: failing.len() - 1 }, *fit))
     };
     let mut warnings = Vec::new();
 
-    // Independent chains that agree on one discrete value, while others move, have good grounds for it.
+    // A discrete value that stays put in several chains, while other values move, is taken to be certain.
     let nothing_moved = judged.iter().all(|(_, fit)| fit.is_constant());
-    let frozen = |prediction: &Prediction, fit: ChainFit| {
+    let may_be_stuck = |prediction: &Prediction, fit: ChainFit| {
         fit.is_constant() && (nothing_moved || chains == 1 || matches!(prediction.mode(), Some(Datum::Float(_))))
     };
-    if let Some((names, _)) = worst(&frozen, |_| 0.0) {
-        warnings.push(format!(
-            "{names} never changed in any draw: either that is certain, or the chains are stuck; {OTHER_BACKENDS}"
-        ));
+    if let Some((predictions, _)) = worst(&may_be_stuck, |_| 0.0) {
+        warnings.push(Warning::ChainsConstant { predictions });
     }
-    let disagreement = worst(&|_, fit| fit.disagrees(), |fit| fit.r_hat);
-    if let Some((names, ChainFit { r_hat, .. })) = &disagreement {
-        let who = if chains == 1 { "the halves of the chain" } else { "the chains" };
-        warnings.push(if *r_hat > 100.0 {
-            format!("{who} are stuck at different values of {names}, so this answer is not the posterior; {OTHER_BACKENDS}")
-        } else if *r_hat > 1.2 {
-            format!(
-                "{who} disagree widely about {names} (R-hat {r_hat:.2}, where 1.01 is the most to trust); \
-                 raise --warmup and --samples, but they may be caught in different modes; {OTHER_BACKENDS}"
-            )
-        } else {
-let r_hat = (r_hat * 1000.0).ceil() / 1000.0;
-            format!("{who} do not yet agree about {names} (R-hat {r_hat:.3}, where 1.01 is the most to trust); raise --samples")
-        });
+    if let Some((predictions, fit)) = worst(&|_, fit| fit.disagrees(), |fit| fit.r_hat) {
+        warnings.push(Warning::ChainsDisagree { predictions, r_hat: fit.r_hat, chains });
     }
-    let least_ess = |fit: ChainFit| fit.ess_bulk.min(fit.ess_tail);
-    let scant = worst(&|_, fit| fit.is_scant(chains) && !fit.disagrees(), |fit| -fit.ess_bulk.min(fit.ess_tail));
-    if let Some((names, fit)) = scant {
-        let (ess, wanted) = (least_ess(fit), ChainFit::LEAST_ESS_PER_CHAIN * chains as f64);
-        warnings.push(format!(
-            "the draws of {names} are worth as few as {:.0} independent ones, where {wanted} are needed; \
-             raise --samples about {:.0}-fold",
-            ess.floor(),
-            (1.5 * wanted / ess).ceil()
-        ));
+    if let Some((predictions, fit)) = worst(&|_, fit| fit.is_scant(chains) && !fit.disagrees(), |fit| -least_ess(fit)) {
+        let needed = ChainFit::LEAST_ESS_PER_CHAIN * chains as f64;
+        warnings.push(Warning::FewEffectiveDraws { predictions, ess: least_ess(fit), needed });
     }
     warnings
+}
+
+fn least_ess(fit: ChainFit) -> f64 {
+    fit.ess_bulk.min(fit.ess_tail)
 }

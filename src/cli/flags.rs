@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source, nearest, tokens};
+use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source, Warning, nearest, tokens};
 
 use super::{memory, terminal};
 
@@ -91,7 +91,7 @@ impl Only {
     }
 
     /// A warning for each label that picked nothing, with any keyword in `program` that it may be a slip for.
-    pub fn unmatched(&self, predictions: &[Prediction], program: &str) -> Vec<String> {
+    pub fn unmatched(&self, predictions: &[Prediction], program: &str) -> Vec<Warning> {
         let picks_none = |label: &&Datum| {
             let options = Options { only: spellings(label), ..Options::default() };
             !predictions.iter().any(|prediction| options.reports(&prediction.label))
@@ -100,8 +100,7 @@ impl Only {
             let typed = format!(":{}", label.to_string().trim_start_matches(':'));
             let words = tokens(program).map(|token| &program[token.range]);
             let near = nearest(&typed, words.filter(|word| word.starts_with(':') && *word != typed));
-            let help = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-            format!("nothing was predicted under --only {label}{help}")
+            Warning::NothingPredicted { label: label.to_string(), nearest: near.map(String::from) }
         };
         self.labels.iter().filter(picks_none).map(warning).collect()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use verger::report::{self, Look};
-use verger::{Answer, Backend, Model, Options, Source};
+use verger::{Answer, Backend, Model, Options, Source, Wording};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
@@ -107,7 +107,8 @@ fn show(answer: &Answer, format: Format) -> Outcome {
             terminal::write_out(|out| predictions.iter().try_for_each(|each| report::write_json_line(out, each)))?
         }
     }
-    terminal::note(&report::warnings(&answer.warnings, Look { colour: true, ..terminal::look() }));
+    let warnings = Wording::CommandLine.sentences(&answer.warnings);
+    terminal::note(&report::warnings(&warnings, Look { colour: true, ..terminal::look() }));
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use std::fmt;
 use indexmap::IndexSet;
 use trial::{Deadline, Infer, measure, sized};
 
-use crate::answer::{Answer, Prediction, Watcher};
+use crate::answer::{Answer, Prediction, Warning, Watcher};
 use crate::fault::{Fault, Result};
 use crate::options::{Backend, Options, Unit};
 use crate::runtime::Model;
@@ -85,7 +85,7 @@ pub struct Row {
     /// The least effective sample size of any prediction, for each second.
     pub ess_per_second: Option<f64>,
     /// The warnings of the first repeat that had any.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// Why some or all repeats gave no answer.
     pub problem: Option<Problem>,
     /// Where most repeats lie further from the reference than their own errors explain.

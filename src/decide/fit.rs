@@ -6,7 +6,7 @@ use super::learn::{Estimate, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::planner::Planner;
 use super::policy::World;
 use super::settings::{Learning, Objective, spare_weights};
-use crate::answer::Watcher;
+use crate::answer::{Warning, Watcher, WeightMap};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Value};
@@ -38,7 +38,7 @@ pub struct Fit {
     /// The optimiser's steps.
     pub iterations: usize,
     /// Reasons to distrust the weights, each with something to try.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// The map of weights, and the warnings.
@@ -48,7 +48,7 @@ pub fn learn_weights(
     episodes: &Demonstrations,
     learning: &Learning,
     watcher: &dyn Watcher,
-) -> Result<(Datum, Vec<String>)> {
+) -> Result<(Datum, Vec<Warning>)> {
     let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
     let mut loss = world.loss(heap, episodes, learning)?;
     let problem = Problem { learning, actions, watcher };
@@ -77,10 +77,10 @@ fn warnings_of(
     estimate: &Estimate,
     uncertainty: Option<&Uncertainty>,
     learning: &Learning,
-) -> Vec<String> {
+) -> Vec<Warning> {
     let (mut warnings, features) = (estimate.warnings(learning), world.features());
-    warnings.extend(spare_weights(":init", &learning.init, &features));
-    warnings.extend(spare_weights(":fixed", &learning.fixed, &features));
+    warnings.extend(spare_weights(WeightMap::Init, &learning.init, &features));
+    warnings.extend(spare_weights(WeightMap::Fixed, &learning.fixed, &features));
     warnings.extend(uncertainty.into_iter().flat_map(|found| found.undetermined.warnings(loss.weights())));
     warnings
 }
@@ -99,7 +99,7 @@ impl Planner<'_> {
         let weights = weights_of(&*loss, &estimate, learning);
         let mut warnings = warnings_of(&*entry.world, &*loss, &estimate, Some(&uncertainty), learning);
         if uncertainty.needs_episodes {
-            warnings.push("standard errors for :feature-matching need more episodes than weights".into());
+            warnings.push(Warning::TooFewEpisodes);
         }
 
         let features = loss.evaluate(&estimate.weights).and_then(|_| loss.features()).map_err(|_| loss.diverges())?;

@@ -6,6 +6,7 @@ use super::episodes::Episodes;
 use super::planner::Planner;
 use super::policy::{Cursor, Plan, Rule};
 use super::settings::{Planning, spare_weights};
+use crate::answer::{Warning, WeightMap};
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::random::{self, Rng};
@@ -19,7 +20,7 @@ const LONGEST_EPISODE: usize = 1_000_000;
 pub struct Policy {
     plan: Arc<dyn Plan>,
     beliefs: Option<usize>,
-    warning: Option<String>,
+    warning: Option<Warning>,
     taken: usize,
     last: Datum,
 }
@@ -55,7 +56,7 @@ impl Planner<'_> {
     pub fn policy(&self, heap: &mut Heap, agent: Value, weights: &Datum, planning: Planning) -> Result<Policy> {
         let entry = self.world(heap, agent, planning)?;
         let (_, plan) = self.plan(&entry, weights, planning)?;
-        let warning = spare_weights("the map of weights", weights, &entry.world.features());
+        let warning = spare_weights(WeightMap::Policy, weights, &entry.world.features());
         Ok(Policy { plan, beliefs: entry.world.beliefs(), warning, taken: 0, last: Datum::Nil })
     }
 }
@@ -73,8 +74,8 @@ impl Policy {
     }
 
     /// Names the weights that belong to no feature of the agent, if there are any. They may be misspelt.
-    pub fn warning(&self) -> Option<&str> {
-        self.warning.as_deref()
+    pub fn warning(&self) -> Option<&Warning> {
+        self.warning.as_ref()
     }
 
     /// The value of the rest of the run, averaged over the first `seen`. After [`Policy::advance`] it is Q.

@@ -12,6 +12,7 @@ use super::linear::System;
 use super::planner::Planner;
 use super::policy::{Cursor, Plan};
 use super::settings::{Learning, Planning};
+use crate::answer::Wording;
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, Result};
 use crate::library::Record;
@@ -32,7 +33,7 @@ impl Planner<'_> {
                 let episodes = Demonstrations::read(heap, arguments[1]).map_err(|fault| fault.argument(1))?;
                 let entry = self.world(heap, arguments[0], learning.planning)?;
                 let (weights, warnings) = learn_weights(heap, &*entry.world, &episodes, &learning, self.watcher)?;
-                warnings.iter().for_each(|warning| self.watcher.print(&format!("warning: {warning}\n")));
+                warnings.iter().for_each(|warning| self.watcher.print(&Wording::Program.line(warning)));
                 Ok(heap.adopt(&weights))
             }
             "linear-agent" => {

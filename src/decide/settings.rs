@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashSet;
 
+use crate::answer::{Warning, WeightMap};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result, nearest};
 
@@ -189,26 +190,11 @@ pub(super) fn weight_in(weights: &Datum, feature: &Datum) -> Result<Option<f64>>
     weights.get(feature).map(read).transpose()
 }
 
-/// The warning for keys of the map `weights`, which `source` gave, that are not among `features`.
-pub(super) fn spare_weights(source: &str, weights: &Datum, features: &[Datum]) -> Option<String> {
+/// The warning for keys of the map `weights` that are not among `features`.
+pub(super) fn spare_weights(map: WeightMap, weights: &Datum, features: &[Datum]) -> Option<Warning> {
     let Datum::Map(entries) = weights else { return None };
     let features: FxHashSet<&Datum> = features.iter().collect();
     let spare: Vec<_> =
         entries.iter().filter(|entry| !features.contains(&entry.0)).map(|entry| brief(&entry.0)).collect();
-    (!spare.is_empty()).then(|| format!("{source} names {}, but the agent counts no such feature", listed(spare)))
-}
-
-/// A warning names at most this many weights.
-pub(super) const MOST_NAMED: usize = 5;
-
-/// The first few names, as in "a, b and c".
-pub(super) fn listed(mut names: Vec<String>) -> String {
-    if names.len() > MOST_NAMED {
-        let more = names.drain(MOST_NAMED - 2..).count();
-        names.push(format!("{more} more"));
-    }
-    match names.split_last() {
-        Some((last, others)) if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        _ => names.concat(),
-    }
+    (!spare.is_empty()).then_some(Warning::SpareWeights { map, weights: spare })
 }

@@ -4,6 +4,7 @@ use super::history::Goal;
 use super::job::{Job, Report};
 use super::population::{Diagnostics, Members, Population};
 use super::{DEFAULT_SAMPLES, LEAST_ESS, structure::Dependencies};
+use crate::answer::Warning;
 use crate::fault::Result;
 use crate::random;
 
@@ -38,24 +39,14 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
 
     if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
     {
-        let others = if is_online { "" } else { ", or --backend mh" };
-        report.warn(format!(
-            "the weights collapsed: at one step {size} particles counted for only {ess:.1}. Try more --particles{others}"
-        ));
+        report.warn(Warning::ParticlesCollapsed { particles: size, ess, is_online });
     } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
-        report.warn(format!(
-            "all particles descend from {founders} of the first, so what was drawn early, such as a fixed parameter, is \
-             unreliable. Try more --particles, or --backend mh"
-        ));
-    } else if let Some((ess, name)) = thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
-        let others = if filtering { "" } else { ", --filtering or --backend pgibbs" };
-        report.warn(format!("{name} rests on only {ess:.0} distinct particles. Try more --particles{others}"));
+        report.warn(Warning::FewAncestors { ancestors: founders as usize });
+    } else if let Some((ess, prediction)) = thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
+        report.warn(Warning::FewDistinctParticles { prediction, ess, filtering });
     }
     if mixes_steps {
-        report.warn(
-            "runs that had met unequal amounts of evidence were resampled or pruned together, which is unbiased but \
-             noisy. Check the answer with another --seed, or with --backend mh",
-        );
+        report.warn(Warning::UnalignedRuns);
     }
     Ok(())
 }

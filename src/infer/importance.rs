@@ -10,7 +10,7 @@ use super::population::Listener;
 use super::smc::{Resampling, Sweep};
 use super::weights::{Systematic, effective_size, exponentiate};
 use super::{DEFAULT_SAMPLES, LEAST_ESS};
-use crate::answer::Draw;
+use crate::answer::{Draw, Warning};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::{ln, log_sum_exp};
 use crate::random;
@@ -100,9 +100,7 @@ fn note_weights(report: &mut Report, runs: usize, ess: f64) {
 
 pub fn warn_of_collapse(report: &mut Report, runs: usize, ess: f64) {
     if ess < LEAST_ESS && ess < runs as f64 / 2.0 {
-        report.warn(format!(
-            "the weights have collapsed: {runs} runs count for only {ess:.1}. Try --backend smc or mh, or more --samples"
-        ));
+        report.warn(Warning::RunsCollapsed { runs, ess });
     }
 }
 

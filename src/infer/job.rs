@@ -1,11 +1,13 @@
 //! What a backend is given, and what it gives back.
 
+use std::mem::discriminant;
+
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::history::Goal;
 use super::workers::Workers;
-use crate::answer::{Answer, Prediction, Tally, Values, Watcher};
+use crate::answer::{Answer, Prediction, Tally, Values, Warning, Watcher};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library::{Context, RunState, Server};
@@ -232,9 +234,9 @@ impl Report {
         self.offered = self.answer.predictions.len();
     }
 
-    pub fn warn(&mut self, warning: impl Into<String>) {
-        let warning = warning.into();
-        if !self.answer.warnings.contains(&warning) {
+    /// Adds a warning, unless there is one of its kind.
+    pub fn warn(&mut self, warning: Warning) {
+        if self.answer.warnings.iter().all(|known| discriminant(known) != discriminant(&warning)) {
             self.answer.warnings.push(warning);
         }
     }

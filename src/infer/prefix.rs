@@ -10,9 +10,6 @@ use crate::fault::{FaultKind, Result};
 use crate::options::{Options, reports};
 use crate::random;
 
-/// Each inference may have the same few complaints.
-const MOST_WARNINGS: usize = 3;
-
 pub fn run(job: &Job, report: &mut Report, backend: fn(&Job, &mut Report) -> Result<()>) -> Result<()> {
     let smoothing = Options { filtering: false, ..job.options.clone() };
     let whole = Job { options: &smoothing, ..*job };
@@ -34,8 +31,7 @@ pub fn run(job: &Job, report: &mut Report, backend: fn(&Job, &mut Report) -> Res
             outcome => outcome?,
         }
         report.answer.interrupted |= part.answer.interrupted;
-        let room = MOST_WARNINGS.saturating_sub(report.answer.warnings.len());
-        part.answer.warnings.drain(..).take(room).for_each(|warning| report.warn(warning));
+        part.answer.warnings.drain(..).for_each(|warning| report.warn(warning));
         report.take_predictions(part, is_certain.then_some(1.0));
         if report.answer.interrupted {
             break;

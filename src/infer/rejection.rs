@@ -10,6 +10,7 @@ use super::forward::{LatestDeath, Reported, as_draw};
 use super::independent::{self, Tallies};
 use super::job::{Job, Report};
 use super::weights::LogSum;
+use crate::answer::Warning;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::ln;
 use crate::random;
@@ -70,9 +71,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     answer.effort.samples = Some(kept.len());
     answer.draws = job.options.draws.then(|| kept.iter().map(|run| as_draw(&run.1, 0.0)).collect());
     if greatest > greatest_early[0] + std::f64::consts::LN_2 {
-        report.warn(
-            "the greatest weight was still climbing, so the draws may miss the posterior's peak. Try --backend mh",
-        );
+        report.warn(Warning::WeightUnbounded);
     }
     let mut tallies = Tallies::default();
     kept.into_iter().for_each(|run| tallies.add(job, 0.0, &run.1));

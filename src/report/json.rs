@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::ser::Formatter;
 
-use crate::{Answer, Datum, Element, Prediction, Probabilities, Summary};
+use crate::{Answer, Datum, Element, Prediction, Probabilities, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
     [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
@@ -65,7 +65,8 @@ impl Serialize for Answer {
         optional(&mut map, "ancestors", effort.ancestors)?;
         optional(&mut map, "peak_states", effort.peak_states)?;
         optional(&mut map, "mass_pruned", effort.mass_pruned)?;
-        map.serialize_entry("warnings", &self.warnings)?;
+        map.serialize_entry("shortcuts", &Vec::from_iter(self.shortcuts.iter().map(|shortcut| shortcut.name())))?;
+        map.serialize_entry("warnings", &Wording::CommandLine.sentences(&self.warnings))?;
         map.serialize_entry("predictions", &self.predictions)?;
         map.end()
     }

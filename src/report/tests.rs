@@ -64,13 +64,14 @@ fn the_table_says_how_far_to_trust_the_answer() {
             "  false  0.2500  ██████",
         ],
     );
-    (answer.exact, answer.reason, answer.warnings) = (false, Some("it must".into()), vec!["beware".into()]);
+    (answer.exact, answer.reason, answer.warnings) =
+        (false, Some("it must".into()), vec![crate::Warning::MassPruned { share: 0.6 }]);
     let text = table(&answer, PLAIN);
     assert!(
         text.starts_with("Approximate posterior, by marginal\nchosen because it must\n") && text.contains("seed 0"),
         "{text}"
     );
-    assert!(text.ends_with("\nwarning: beware\n"), "{text}");
+    assert!(text.contains("\nwarning: 60% of the probability") && text.ends_with("--particles\n"), "{text}");
 }
 
 #[test]

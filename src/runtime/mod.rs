@@ -1,13 +1,13 @@
 //! Evaluates top-level forms and prepares queries. It ties the compiler, the backends and the host together.
 
 mod decisions;
-mod doubts;
 mod lineage;
 mod model;
 mod queries;
 mod second_try;
 mod service;
 mod settings;
+mod warnings;
 
 use std::sync::Arc;
 

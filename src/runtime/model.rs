@@ -48,7 +48,7 @@ impl Model {
                 infer::run(job, &mut report)?;
                 report.answer.exact &= stage.is_exact();
                 report.answer.shortcuts = stage.shortcuts.list();
-                report.answer.warnings.extend(stage.doubts.warnings());
+                report.answer.warnings.extend(stage.warnings.list());
                 Ok(report)
             })
         };

@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::lineage::{Lineage, told_apart};
 use super::service::Service;
 use super::settings::Settings;
-use crate::answer::{Draw, Values};
+use crate::answer::{Draw, InnerQuery, Values};
 use crate::datum::{Datum, symbol};
 use crate::dist::{self, Outcome};
 use crate::fault::{FaultKind, Result};
@@ -130,10 +130,10 @@ impl Service<'_> {
                 self.or_no_evidence(infer::run(job, &mut report), &mut report)
             })?;
             if !self.is_in_query() {
-                self.stage.doubts.note("infer", &report.answer.warnings);
+                self.stage.warnings.note(InnerQuery::Infer, &report.answer.warnings);
             } else if report.has_values() {
                 // Evidence alone is unbiased, however noisy, and the outer backend's own checks see that noise.
-                self.stage.doubts.note_drawn(&report.answer.warnings);
+                self.stage.warnings.note_drawn(&report.answer.warnings);
             }
             return as_map(&mut context.heap, report, &options);
         }
@@ -185,7 +185,7 @@ impl Service<'_> {
             if !report.answer.exact {
                 self.stage.note_approximation();
             }
-            self.stage.doubts.note("conditional", &report.answer.warnings);
+            self.stage.warnings.note(InnerQuery::Conditional, &report.answer.warnings);
             let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
             as_distribution(heap, result.ok_or_else(crate::fault::Fault::interrupted)?.values)
         })
@@ -223,7 +223,7 @@ impl Service<'_> {
             }
         })?;
         if asked_size >= LEAST_JUDGED_BATCH {
-            self.stage.doubts.note_batch(asked_size, &report.answer.warnings);
+            self.stage.warnings.note_batch(asked_size, &report.answer.warnings);
         }
         context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
         let suffix = lineage.is_used().then(|| lineage.suffix());

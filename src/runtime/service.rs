@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::decisions::Plans;
-use super::doubts::Doubts;
 use super::lineage::Lineage;
 use super::queries::Remembered;
+use super::warnings::InnerWarnings;
 use super::{FileReader, HostFunction, Setting};
-use crate::answer::Watcher;
+use crate::answer::{Watcher, Wording};
 use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
@@ -38,7 +38,7 @@ pub struct Stage<'a> {
     pub(super) shared: &'a Shared,
     pub(super) setting: Setting<'a>,
     pub(super) remembered: Remembered,
-    pub(super) doubts: Doubts,
+    pub(super) warnings: InnerWarnings,
     pub(super) shortcuts: ShortcutsUsed,
     /// Whether it is a model under inference, and not the top level.
     pub(super) is_model: bool,
@@ -70,8 +70,8 @@ impl<'a> Stage<'a> {
         shared: &'a Shared,
         setting: Setting<'a>,
     ) -> Self {
-        let (remembered, doubts, shortcuts, is_model, approximated) = Default::default();
-        Stage { code, constants, state, shared, setting, remembered, doubts, shortcuts, is_model, approximated }
+        let (remembered, warnings, shortcuts, is_model, approximated) = Default::default();
+        Stage { code, constants, state, shared, setting, remembered, warnings, shortcuts, is_model, approximated }
     }
 
     /// Calls `work` with the job of running the program's own call.
@@ -103,7 +103,7 @@ impl<'a> Stage<'a> {
 
     /// Tells the watcher of inner queries' warnings, where there is no answer to carry them.
     pub fn print_warnings(&self) {
-        self.doubts.warnings().iter().for_each(|warning| self.setting.watcher.print(&format!("warning: {warning}\n")));
+        self.warnings.list().iter().for_each(|warning| self.setting.watcher.print(&Wording::Program.line(warning)));
     }
 
     pub(super) fn seed(&self) -> u64 {

@@ -122,7 +122,7 @@ fn learn_warns_of_weights_that_the_data_leave_open() {
     assert_near(&held["weights"][":dollars"], -1.0 - 2_f64.ln(), 1e-6);
     assert!(held["warnings"] == Value::Array(vec![]) && held["standard_errors"][":cents"].is_null());
     let endless = folder.json("learn shop.ppl --l2 0 --episodes thrifty.csv");
-    assert!(endless["converged"] == false && endless["warnings"].to_string().contains(":l2"), "{endless}");
+    assert!(endless["converged"] == false && endless["warnings"].to_string().contains("--l2"), "{endless}");
 }
 
 fn evaluate(text: &str) -> Result<Datum, Fault> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use verger::data::read_source;
 use verger::report::figures::{counted, duration, rounded, significant};
 use verger::report::{self, Align, Columns, Look, Tone, shorten, write_json};
-use verger::{Datum, Episodes, Fault, Fit, Learning, Objective, Result, Score, Source};
+use verger::{Datum, Episodes, Fault, Fit, Learning, Objective, Result, Score, Source, Wording};
 
 use super::{AgentFlags, Format, ScriptFlags, named, weights};
 use crate::cli::failure::{Failure, Outcome};
@@ -117,7 +117,7 @@ impl Learnt {
             "actions": fit.score.actions,
             "beliefs": fit.policy.beliefs(),
             "seconds": self.seconds,
-            "warnings": fit.warnings,
+            "warnings": Wording::CommandLine.sentences(&fit.warnings),
         });
         if let Some(test) = self.test {
             (answer["test_log_loss"], answer["test_error_rate"]) = (test.log_loss.into(), test.error_rate.into());
@@ -143,7 +143,7 @@ impl Learnt {
         text += &look.paint(Tone::Faint, look.wrap(facts.iter().map(String::as_str), " · ", 0).trim_end());
         text.extend(["\n\n", &self.weights_table(look), "\n", &self.scores_table(look)]);
         if !fit.warnings.is_empty() {
-            text.extend(["\n", &report::warnings(&fit.warnings, look)]);
+            text.extend(["\n", &report::warnings(&Wording::CommandLine.sentences(&fit.warnings), look)]);
         }
         text
     }

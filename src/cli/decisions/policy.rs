@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::{Value, json};
 use verger::report::figures::{counted, duration, probability, significant};
 use verger::report::{self, Align, Columns, Look, Tone, bar, csv_error, edn_cell, shorten, write_json};
-use verger::{Datum, Decision, Expectation, Fault, Policy, Result, Rule, Source, Span, read_datum};
+use verger::{Datum, Decision, Expectation, Fault, Policy, Result, Rule, Source, Span, Wording, read_datum};
 
 use super::{AgentFlags, Format, ScriptFlags, weights};
 use crate::cli::failure::{Failure, Outcome};
@@ -56,7 +56,7 @@ impl Show {
         let (policy, script) = planned?;
         let policy = self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?;
         let mut warnings = self.forgotten_flags(&given.fit);
-        warnings.extend(policy.warning().map(String::from));
+        warnings.extend(policy.warning().map(|warning| Wording::CommandLine.sentence(warning)));
         if let Some(count) = self.sample {
             let seed = script.session.options().seed;
             warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}\n")));

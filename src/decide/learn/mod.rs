@@ -14,7 +14,7 @@ use penalised::{Penalty, descend};
 
 use super::settings::Learning;
 use super::solve::Divergence;
-use crate::answer::Watcher;
+use crate::answer::{Warning, Watcher};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
 
@@ -109,28 +109,17 @@ pub fn estimate(loss: &mut dyn Loss, problem: Problem) -> Result<Estimate> {
 
 impl Estimate {
     /// What went wrong in the search.
-    pub fn warnings(&self, learning: &Learning) -> Vec<String> {
+    pub fn warnings(&self, learning: &Learning) -> Vec<Warning> {
         let mut warnings = Vec::new();
         if self.unmatched {
-            warnings.push(format!(
-                "{UNMATCHED}, so only the penalty, :l2, bounds the weights; :likelihood allows for luck"
-            ));
+            warnings.push(Warning::FeaturesUnmatched);
         }
         if self.at_edge {
-            warnings.push(
-                "the fit improves right up to the edge where the values diverge, as when no episode shows a run ending, \
-                 and these weights lie just inside it; give a :horizon or a :discount"
-                    .into(),
-            );
+            warnings.push(Warning::FitAtEdge);
         } else if !self.converged && !self.interrupted {
-            let advice = match learning.l2 {
-                Some(0.0) => "no finite weights may be best, as when no action is ever a mistake: leave :l2 out",
-                _ => "give another :init, or a greater :l2",
-            };
-            warnings.push(format!("the fit did not converge in {} iterations; {advice}", self.iterations));
+            let has_penalty = learning.l2 != Some(0.0);
+            warnings.push(Warning::FitUnconverged { iterations: self.iterations, has_penalty });
         }
         warnings
     }
 }
-
-const UNMATCHED: &str = "no policy can expect the features that the episodes show";

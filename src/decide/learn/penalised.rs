@@ -3,7 +3,7 @@
 use nalgebra::DMatrix;
 
 use super::minimise::{Point, Surface, minimise};
-use super::{Estimate, Loss, Problem, UNMATCHED, Weight};
+use super::{Estimate, Loss, Problem, Weight};
 use crate::answer::Watcher;
 use crate::decide::settings::Objective;
 use crate::decide::solve::Divergence;
@@ -170,7 +170,7 @@ pub fn descend(loss: &mut dyn Loss, problem: Problem, penalty: Penalty, fitted: 
         let size = dot(&point.at, &point.at).sqrt();
         unmatched |= negative_is_unbounded && unpenalised(point) < -1e-9 * (actions as f64 + size);
         if matching && learning.l2 == Some(0.0) && (unmatched || size > 1e9) {
-            return Err(Fault::new(format!("{UNMATCHED}, so with :l2 0 the weights grow without bound"))
+            return Err(Fault::new("no policy can expect the features that the episodes show, so with :l2 0 the weights grow without bound")
                 .help("give a positive :l2, or fit by :likelihood, which allows for luck"));
         }
         watcher.advance(1, None, "iterations");

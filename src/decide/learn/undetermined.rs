@@ -1,7 +1,7 @@
-//! The weights that the data leave open, and how to say so.
+//! The weights that the data leave open.
 
 use super::Weight;
-use crate::decide::settings::{MOST_NAMED, listed};
+use crate::answer::{MOST_NAMED, Warning};
 
 /// This many mixtures get a warning of their own.
 const MOST_MIXTURES: usize = 3;
@@ -47,33 +47,25 @@ impl Undetermined {
         all
     }
 
-    pub fn warnings(&self, weights: &[Weight]) -> Vec<String> {
-        let names = |group: &[usize]| listed(group.iter().map(|&index| weights[index].name.clone()).collect());
-        let them = |group: &[usize]| if group.len() == 1 { "it" } else { "them" };
+    pub fn warnings(&self, weights: &[Weight]) -> Vec<Warning> {
+        let names = |group: &[usize]| group.iter().map(|&index| weights[index].name.clone()).collect();
         let mut warnings = Vec::new();
         if !self.unbounded.is_empty() {
-            warnings.push(format!(
-                "the data put no bound on {}, as when no choice is ever a mistake, and only the penalty keeps {} finite; \
-                 give more episodes, or an :l2 as a prior",
-                names(&self.unbounded),
-                them(&self.unbounded)
-            ));
+            warnings.push(Warning::WeightsUnbounded { weights: names(&self.unbounded) });
         }
         if !self.silent.is_empty() {
-            let (names, them) = (names(&self.silent), them(&self.silent));
-            warnings.push(format!("the data say nothing about {names}: no demonstrated choice depends on {them}"));
+            warnings.push(Warning::WeightsUninformed { weights: names(&self.silent) });
         }
         for mixture in self.mixtures.iter().take(MOST_MIXTURES) {
-            let (count, names) = (mixture.weights.len(), names(&mixture.weights));
-            warnings.push(if mixture.is_told_as_shift() {
-                format!("adding one number to the {count} weights of {names} changes nothing; hold one with :fixed")
-            } else {
-                format!("the data cannot tell {names} apart, only a mixture of them; hold one with :fixed, or drop its feature")
+            let weights = names(&mixture.weights);
+            warnings.push(match mixture.is_told_as_shift() {
+                true => Warning::WeightsShiftable { weights },
+                false => Warning::WeightsConfounded { weights },
             });
         }
         if let Some(others) = self.mixtures.get(MOST_MIXTURES..).filter(|others| !others.is_empty()) {
             let mixed: Vec<usize> = others.iter().flat_map(|mixture| mixture.weights.clone()).collect();
-            warnings.push(format!("the data fix only mixtures of {} too", names(&mixed)));
+            warnings.push(Warning::MoreWeightsConfounded { weights: names(&mixed) });
         }
         warnings
     }

@@ -7,6 +7,7 @@ use super::prune::{SLACK, prune};
 use super::state::State;
 use super::sum_product::SumProduct;
 use super::tails::Tails;
+use crate::answer::Warning;
 use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::infer::history::Goal;
@@ -199,9 +200,7 @@ impl<'a> Filter<'a> {
                 return Ok(());
             }
             if !self.tails.may_deepen(job) || had_no_run && self.population.work > MOST_WORK_FOR_NO_RUN {
-                report.warn(
-                    "the posterior reaches the place where an endless support or loop was cut, and may lie beyond",
-                );
+                report.warn(Warning::Truncated);
                 return Ok(());
             }
             self.overflow = if had_no_run { Overflow::GiveUp } else { overflow };

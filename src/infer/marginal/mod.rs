@@ -22,6 +22,7 @@ use super::history::Goal;
 use super::job::{Job, Report};
 use super::population::{Excess, Failure, Listener, Members, Population};
 use super::smc::Sweep;
+use crate::answer::Warning;
 use crate::fault::{Fault, Result};
 use crate::options::Options;
 
@@ -68,7 +69,7 @@ pub fn best(job: &Job, report: &mut Report) -> Result<()> {
         failure => failure.into_fault(),
     })?;
     if filter.population.diagnostics.states.mass_pruned.is_some() {
-        report.warn("only the most probable states fitted the budget, so a better run may exist. Try more --particles");
+        report.warn(Warning::BestRunPruned);
     }
     report.answer.effort = summed.answer.effort;
     conclude(filter.population, budget(job), report)?;
@@ -93,11 +94,8 @@ fn report_states<M: Members>(population: Population<M>, report: &mut Report) -> 
     effort.particles = Some(budget);
     effort.peak_states = Some(diagnostics.states.peak());
     effort.mass_pruned = diagnostics.states.mass_pruned;
-    if let Some(pruned) = effort.mass_pruned.filter(|&pruned| pruned > 0.5) {
-        report.warn(format!(
-            "{:.0}% of the probability at one step lay in states that were pruned. Try more --particles",
-            100.0 * pruned
-        ));
+    if let Some(share) = effort.mass_pruned.filter(|&share| share > 0.5) {
+        report.warn(Warning::MassPruned { share });
     }
     conclude(population, budget, report)
 }

@@ -8,7 +8,7 @@ use super::Case;
 use crate::infer::DEFAULT_BUDGET;
 use crate::report::cells::{csv_error, text_cell};
 use crate::report::json::{write_json, write_json_line};
-use crate::{Comparison, Row};
+use crate::{Comparison, Row, Wording};
 
 type Setting = [(String, String)];
 
@@ -65,7 +65,7 @@ fn case_json(case: &Case) -> Value {
             "samples": reference.effort.samples,
             "particles": reference.effort.particles,
             "seconds": reference.seconds,
-            "warnings": reference.warnings,
+            "warnings": Wording::CommandLine.sentences(&reference.warnings),
         },
         "seed": comparison.seed,
         "epsilon": comparison.epsilon,
@@ -97,7 +97,7 @@ fn row_json(row: &Row) -> Value {
         "ess_per_second": row.ess_per_second,
         "problem": row.problem.as_ref().map(ToString::to_string),
         "disagreement": disagreement.map(|it| json!({"prediction": it.prediction, "standard_errors": it.standard_errors})),
-        "warnings": row.warnings,
+        "warnings": Wording::CommandLine.sentences(&row.warnings),
     })
 }
 

@@ -41,7 +41,7 @@ fn line(cells: [String; 7]) -> String {
     format!("  {:1$}{2}", cells[0], WIDTHS[0], rest.collect::<String>()).trim_end().to_owned()
 }
 
-/// The plot of error against time, the mixing times, the doubts, and the command to use.
+/// The plot of error against time, the mixing times, the warnings, and the command to use.
 pub fn comparison_conclusion(case: &Case, look: Look) -> String {
     let comparison = &case.comparison;
     let paragraph = |text: &str| look.wrap(text.split(' '), " ", 0);
@@ -54,7 +54,7 @@ pub fn comparison_conclusion(case: &Case, look: Look) -> String {
     let parts = [
         plot::error_against_time(comparison, look),
         comparison.by_backend().filter_map(last_remark).collect(),
-        warnings(&words::doubts(comparison), look),
+        warnings(&words::warnings(comparison), look),
         paragraph(&words::mixing_times(comparison)),
         paragraph(&words::recommendation(comparison)) + &command.unwrap_or_default(),
     ];

@@ -2,7 +2,7 @@
 
 use crate::report::figures::{count, duration, rounded, significant};
 use crate::report::headline::{facts, scope};
-use crate::{Comparison, Row};
+use crate::{Comparison, Row, Wording};
 
 pub const HEADERS: [&str; 7] = ["backend", "size", "time", "mean JSD", "± sd", "log evidence", "ESS/s"];
 
@@ -45,7 +45,10 @@ fn rate(rate: f64) -> String {
 
 /// What is wrong with a row, if anything.
 pub fn remark(row: &Row) -> Option<String> {
-    row.problem.as_ref().map(ToString::to_string).or_else(|| row.warnings.first().cloned())
+    row.problem
+        .as_ref()
+        .map(ToString::to_string)
+        .or_else(|| row.warnings.first().map(|warning| Wording::CommandLine.sentence(warning)))
 }
 
 pub fn mixing_times(comparison: &Comparison) -> String {
@@ -66,10 +69,10 @@ pub fn mixing_times(comparison: &Comparison) -> String {
     )
 }
 
-/// Doubts about the reference, and each backend that disagrees with it at its largest size.
-pub fn doubts(comparison: &Comparison) -> Vec<String> {
-    let of_reference =
-        comparison.reference.warnings.iter().map(|warning| format!("the reference is in doubt: {warning}"));
+/// The warnings of the reference, and each backend that disagrees with it at its largest size.
+pub fn warnings(comparison: &Comparison) -> Vec<String> {
+    let of_reference = Wording::CommandLine.sentences(&comparison.reference.warnings);
+    let of_reference = of_reference.iter().map(|warning| format!("the reference is in doubt: {warning}"));
     let of_rows = comparison.largest().filter_map(|row| {
         let disagreement = row.disagreement.as_ref()?;
         Some(format!(

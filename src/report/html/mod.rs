@@ -13,7 +13,7 @@ use super::comparison::{Case, words};
 use super::headline::{choice, facts, verdict};
 use super::series::by_label;
 use super::table::{Look, predictions_table};
-use crate::{Answer, Source};
+use crate::{Answer, Source, Wording};
 
 const MOST_CHARTS: usize = 60;
 
@@ -23,7 +23,7 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
     page.element("p", "lead", &verdict(answer))?;
     choice(answer).iter().try_for_each(|reason| page.element("p", "aside", reason))?;
     page.element("p", "aside", &facts(answer).join(" · "))?;
-    page.warnings(&answer.warnings)?;
+    page.warnings(&Wording::CommandLine.sentences(&answer.warnings))?;
     page.element("h2", "", "Posteriors")?;
     let mut charts = by_label(&answer.predictions).flat_map(posteriors::of_label);
     page.charts(charts.by_ref().take(MOST_CHARTS))?;
@@ -54,7 +54,7 @@ pub fn write_comparison_page(out: &mut impl Write, cases: &[Case], program: &Sou
         page.element("p", "lead", &words::recommendation(comparison))?;
         comparison.recommended().map_or(Ok(()), |row| page.element("pre", "command", &case.command_for(row)))?;
         page.element("p", "aside", &words::reference(comparison).join(" · "))?;
-        page.warnings(&words::doubts(comparison))?;
+        page.warnings(&words::warnings(comparison))?;
         page.charts(errors::of_comparison(comparison))?;
         page.element(subheading, "", "Rows")?;
         page.element("p", "", &words::mixing_times(comparison))?;

@@ -13,7 +13,7 @@ use super::axis::extent;
 use super::figures::{count, counted, probability, rounded, significant};
 use super::headline::{choice, facts, verdict};
 use super::series::{Entry, by_label, suits_bars};
-use crate::{Answer, Prediction, Summary};
+use crate::{Answer, Prediction, Summary, Wording};
 
 const MOST_LABELS: usize = 60;
 /// A longer block shows only its two ends.
@@ -34,7 +34,7 @@ pub fn table(answer: &Answer, look: Look) -> String {
     }
     text.extend(["\n", &predictions_table(&answer.predictions, look)]);
     if !answer.warnings.is_empty() {
-        text.extend(["\n", &warnings(&answer.warnings, look)]);
+        text.extend(["\n", &warnings(&Wording::CommandLine.sentences(&answer.warnings), look)]);
     }
     text
 }

@@ -127,7 +127,7 @@ fn a_regression_converges_wherever_its_inputs_lie() {
 
 #[track_caller]
 fn assert_warns(model: &Model, options: &Options, words: &str) {
-    let warnings = infer(model, options).warnings;
+    let warnings = verger::Wording::CommandLine.sentences(&infer(model, options).warnings);
     assert!(warnings.iter().any(|warning| warning.contains(words) && warning.contains("--")), "{warnings:?}");
 }
 

@@ -11,7 +11,8 @@ const EASY: &str = "(defquery easy [] (let [x (sample (normal 0 1))] (observe (n
 
 fn warnings(query: &str, body: &str) -> String {
     let options = verger::Options { samples: Some(3), ..on(Backend::Importance) };
-    infer(&compile(&format!("{query} (defquery outer [] {body})")), &options).warnings.join("\n")
+    let answer = infer(&compile(&format!("{query} (defquery outer [] {body})")), &options);
+    verger::Wording::CommandLine.sentences(&answer.warnings).join("\n")
 }
 
 #[test]

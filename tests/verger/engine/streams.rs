@@ -124,8 +124,8 @@ fn a_long_stream_is_warned_of_a_worn_parameter_and_not_of_its_ancestry() {
         let mut session = Session::new(Options::default());
         session.bind_stream("readings", (0..1500).map(|at| Ok(Datum::Float(f64::from(at).sin()))));
         let options = Options { filtering: true, particles: Some(300), ..on(Backend::Smc) };
-        session.compile(&Source::new("level.ppl", text), None).unwrap().infer(&options, &()).unwrap().warnings.concat()
+        session.compile(&Source::new("level.ppl", text), None).unwrap().infer(&options, &()).unwrap().warnings
     };
-    assert_eq!(warnings("x"), "");
-    assert!(warnings("offset").contains("distinct particles"));
+    assert_eq!(warnings("x"), []);
+    assert!(matches!(warnings("offset")[..], [verger::Warning::FewDistinctParticles { .. }]));
 }
