@@ -101,7 +101,7 @@ impl Series {
         };
         let tail_ess = |share: f64| {
             let limit = ranked(((count - 1) as f64 * share) as usize);
-            Spread::of(self.draws.iter().map(|&draw| f32::from(draw <= limit)).collect(), self.half).ess()
+            VarianceComponents::of(self.draws.iter().map(|&draw| f32::from(draw <= limit)).collect(), self.half).ess()
         };
         let ess_tail = tail_ess(0.05).min(tail_ess(0.95));
         let median = ranked(count / 2 - 1).midpoint(ranked(count / 2));
@@ -117,8 +117,8 @@ impl Series {
     /// The fit of draws of two values, which neither ranking nor folding changes.
     pub(super) fn fit_of_indicator(&self) -> ChainFit {
         self.unjudgeable().unwrap_or_else(|| {
-            let spread = Spread::of(self.draws.iter().map(|&draw| draw as f32).collect(), self.half);
-            let (r_hat, ess) = (spread.r_hat(), spread.ess());
+            let variances = VarianceComponents::of(self.draws.iter().map(|&draw| draw as f32).collect(), self.half);
+            let (r_hat, ess) = (variances.r_hat(), variances.ess());
             ChainFit { r_hat, ess_bulk: ess, ess_tail: ess }
         })
     }
@@ -131,8 +131,9 @@ impl Series {
         let first = self.draws[0];
         let widest = self.draws.iter().map(|draw| (draw - first).abs()).fold(0.0, |a, b| if b > a { b } else { a });
         let shrink = widest.recip();
-        let spread = Spread::of(self.draws.iter().map(|draw| ((draw - first) * shrink) as f32).collect(), self.half);
-        widest * (spread.pooled_variance() / spread.ess()).sqrt()
+        let variances =
+            VarianceComponents::of(self.draws.iter().map(|draw| ((draw - first) * shrink) as f32).collect(), self.half);
+        widest * (variances.pooled_variance() / variances.ess()).sqrt()
     }
 
     /// At most `length` evenly spaced draws of each chain.
@@ -150,7 +151,7 @@ impl Series {
     }
 
     /// Replaces each draw by the normal quantile of its rank. Ties share their mean rank.
-    fn normal_scores(&self, sorted: &[Stretch]) -> Spread {
+    fn normal_scores(&self, sorted: &[Stretch]) -> VarianceComponents {
         let mut scores = vec![0.0; self.draws.len()];
         let (mut below, scale) = (0, (scores.len() as f64 + 0.25).recip());
         for tied in sorted.chunk_by(|a, b| a.value == b.value) {
@@ -162,12 +163,12 @@ impl Series {
             }
             below += count;
         }
-        Spread::of(scores, self.half)
+        VarianceComponents::of(scores, self.half)
     }
 }
 
 /// The variation within and between half chains.
-struct Spread {
+struct VarianceComponents {
     /// Each draw less the mean of its half. Single precision is ample, and twice as fast.
     centred: Autocovariance,
     half: usize,
@@ -178,8 +179,8 @@ struct Spread {
     between: f64,
 }
 
-impl Spread {
-    fn of(mut draws: Vec<f32>, half: usize) -> Spread {
+impl VarianceComponents {
+    fn of(mut draws: Vec<f32>, half: usize) -> VarianceComponents {
         let centre = |draws: &mut [f32]| {
             let (blocks, rest) = draws.as_chunks::<8>();
             let lanes =
@@ -194,7 +195,7 @@ impl Spread {
         let count = draws.len();
         let mut centred = Autocovariance::new(draws, half);
         let within = centred.at(0) * half as f64 / (half - 1) as f64;
-        Spread { centred, half, count, within, between }
+        VarianceComponents { centred, half, count, within, between }
     }
 
     /// The paper's var⁺, which overestimates the variance until the chains agree.

@@ -236,8 +236,8 @@ fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) -> Option<(
 
 fn standard_error(summary: &Summary) -> Option<f64> {
     let ess = summary.ess?;
-    let spread = |rows: &Probabilities| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
-    Some(summary.sd.or_else(|| summary.distribution.as_ref().map(spread))? / ess.sqrt())
+    let greatest_sd = |rows: &Probabilities| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
+    Some(summary.sd.or_else(|| summary.distribution.as_ref().map(greatest_sd))? / ess.sqrt())
 }
 
 /// A number, or a boolean as 0 or 1.

@@ -107,18 +107,18 @@ impl Calls {
 
     /// The effects on the paths from a loop's head to its bottom, which leaves out those of its exits.
     fn of_round(&self, instructions: &[Instruction], head: usize, bottom: usize) -> Effects {
-        let mut goes_round = vec![false; bottom + 1 - head];
-        goes_round[bottom - head] = true;
+        let mut reaches_back_edge = vec![false; bottom + 1 - head];
+        reaches_back_edge[bottom - head] = true;
         let (mut effects, mut stale) = (Effects::default(), true);
         while std::mem::take(&mut stale) {
             for index in (head..bottom).rev() {
                 let instruction = &instructions[index];
                 let next = instruction.kind.falls_through().then_some(index + 1);
                 let mut successors = next.into_iter().chain(instruction.kind.destination());
-                if !goes_round[index - head]
-                    && successors.any(|to| (head..=bottom).contains(&to) && goes_round[to - head])
+                if !reaches_back_edge[index - head]
+                    && successors.any(|to| (head..=bottom).contains(&to) && reaches_back_edge[to - head])
                 {
-                    (goes_round[index - head], stale) = (true, true);
+                    (reaches_back_edge[index - head], stale) = (true, true);
                     effects |= self.callee(instruction).map_or(own_effects(instruction), |callee| self.effects[callee]);
                 }
             }

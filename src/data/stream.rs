@@ -16,7 +16,7 @@ use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::source::{Source, Span};
-use crate::value::{Items, Parcel};
+use crate::value::{Items, PackedValue};
 
 /// The longest line, and the longest text above the first row.
 const MOST_BYTES: usize = 1 << 24;
@@ -47,7 +47,7 @@ struct Body {
 
 impl Body {
     /// A stream cannot look ahead, so a row is marked for what its columns have held so far.
-    fn marked(&mut self, entries: &[(Datum, Datum)]) -> Parcel {
+    fn marked(&mut self, entries: &[(Datum, Datum)]) -> PackedValue {
         let keys = || self.table.keys.iter().flatten().copied();
         for (key, (_, cell)) in keys().zip(entries) {
             let column = self.survey.column(Place { key: Some(key), position: None });
@@ -63,7 +63,7 @@ impl Body {
             (found, Marking::new(&self.survey, &findings))
         });
         marking.update(&self.survey);
-        Parcel::of(|heap| {
+        PackedValue::of(|heap| {
             let mut cells = Items::new();
             for (column, (key, cell)) in entries.iter().enumerate() {
                 cells.extend([heap.adopt(key), marking.value(heap, Some(column), cell)]);
@@ -93,7 +93,7 @@ impl Rows {
     }
 
     /// The next row as a value with its marks. A stray cell is then a fault only where a program uses it.
-    pub(crate) fn next_marked(&mut self) -> Option<Result<Parcel>> {
+    pub(crate) fn next_marked(&mut self) -> Option<Result<PackedValue>> {
         self.advance(|body, entries| Ok(body.marked(&entries)))
     }
 

@@ -12,15 +12,15 @@ use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::infer::{Job, Stepper};
 use crate::library::Record;
-use crate::value::{Heap, Parcel, Tag, Value};
+use crate::value::{Heap, PackedValue, Tag, Value};
 
 /// What can run agents.
 pub trait Runner {
     /// The call of `agent`, with all that it can reach but the globals.
-    fn call_of(&self, heap: &mut Heap, agent: Value) -> Parcel;
+    fn call_of(&self, heap: &mut Heap, agent: Value) -> PackedValue;
 
     /// Calls `work` with the job of making `call`.
-    fn with_job(&self, call: &Parcel, work: &mut dyn FnMut(&Job) -> Result<Graph>) -> Result<Graph>;
+    fn with_job(&self, call: &PackedValue, work: &mut dyn FnMut(&Job) -> Result<Graph>) -> Result<Graph>;
 }
 
 /// What planning needs from the layers above it.
@@ -43,7 +43,7 @@ impl Planner<'_> {
         self.cache.world_of(key, self.max_memory, || self.explore(heap, agent, &call, planning))
     }
 
-    fn explore(&self, heap: &mut Heap, agent: Value, call: &Parcel, planning: Planning) -> Result<Box<dyn World>> {
+    fn explore(&self, heap: &mut Heap, agent: Value, call: &PackedValue, planning: Planning) -> Result<Box<dyn World>> {
         if let Some(linear) = Record::of(heap, agent).filter(|record| record.is(symbol!("agent"))) {
             return Ok(Box::new(Linear::new(&heap.export(linear.fields)?, planning, self.max_memory)?));
         }

@@ -35,14 +35,14 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     report.most_ess = founders.filter(|_| !filtering);
     population.report(report)?;
     let Diagnostics { particles, mixes_steps, .. } = population.diagnostics;
-    let thinnest = particles.and_then(|particles| particles.thinnest);
+    let least_distinct = particles.and_then(|particles| particles.least_distinct);
 
     if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
     {
         report.warn(Warning::ParticlesCollapsed { particles: size, ess, is_online });
     } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
         report.warn(Warning::FewAncestors { ancestors: founders as usize });
-    } else if let Some((ess, prediction)) = thinnest.filter(|thinnest| is_scant(thinnest.0, 0.5)) {
+    } else if let Some((ess, prediction)) = least_distinct.filter(|least_distinct| is_scant(least_distinct.0, 0.5)) {
         report.warn(Warning::FewDistinctParticles { prediction, ess, filtering });
     }
     if mixes_steps {

@@ -67,12 +67,12 @@ pub fn finish(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Deat
 /// Whether the machine's run can end, or come to need a row. A limit that it meets is the fault.
 ///
 /// A whole population would take N times too long to reach the limit on steps, so one of its runs goes ahead alone.
-pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
+pub fn probe_termination(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
     /// How often one step is tried again after the run has died in it.
     const TRIES: usize = 200;
     const LEAST_GROWTH: usize = 1 << 15;
     (machine.mode.joins, machine.mode.predicts) = (Some(Join::Step), false);
-    let (mut last, mut odometer) = (machine.freeze(Resume::Before), machine.odometer());
+    let (mut last, mut counters) = (machine.freeze(Resume::Before), machine.counters());
     let (mut tries, mut collect_at) = (0, LEAST_GROWTH);
     loop {
         if machine.allocated() > collect_at {
@@ -83,7 +83,7 @@ pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
             }
         }
         machine.pin();
-        machine.thaw(last, odometer);
+        machine.thaw(last, counters);
         let mut pause = machine.run();
         while let Ok(Pause::Draw(dist)) = pause {
             let value = draw(machine, dist, rng);
@@ -91,7 +91,7 @@ pub fn scout(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
             pause = machine.run();
         }
         match pause {
-            Ok(Pause::Join { .. }) => (last, odometer, tries) = (machine.freeze(Resume::Before), machine.odometer(), 0),
+            Ok(Pause::Join { .. }) => (last, counters, tries) = (machine.freeze(Resume::Before), machine.counters(), 0),
             Ok(Pause::Dead(_)) if tries < TRIES => tries += 1,
             Ok(Pause::Dead(_)) => return Ok(false),
             Err(fault) if fault.kind == FaultKind::Limit => return Err(fault),
@@ -150,10 +150,10 @@ pub struct LatestDeath {
 impl LatestDeath {
     #[inline]
     pub fn note(&mut self, machine: &Machine, death: Death) {
-        let reached = Some((machine.odometer().visits(), death.pc));
+        let reached = Some((machine.counters().visits(), death.pc));
         if reached > self.bar {
             let callers: Vec<usize> = machine.callers().skip(1).take(8).collect();
-            self.fault = Some(machine.code.describe_death(&machine.cx.heap, death, machine.odometer(), &callers));
+            self.fault = Some(machine.code.describe_death(&machine.cx.heap, death, machine.counters(), &callers));
             self.bar = reached;
         }
     }

@@ -13,7 +13,7 @@ use crate::fault::Result;
 use crate::library::{Context, RunState, Server};
 use crate::options::Options;
 use crate::shortcut::{Shortcut, ShortcutsUsed};
-use crate::value::{Heap, Parcel, Store};
+use crate::value::{Heap, PackedValue, Store};
 use crate::vm::{Executable, Machine, Scratch};
 
 /// A nursery this size stays in the processor's cache.
@@ -28,7 +28,7 @@ pub struct Job<'a> {
     /// The state that each run starts in, made of constants.
     pub state: RunState,
     /// For an inner query, the vector `[cells, closure, arguments...]`. Otherwise a run is the program's own call.
-    pub call: Option<&'a Parcel>,
+    pub call: Option<&'a PackedValue>,
     /// The prediction at which each run is cut off.
     pub cut: Option<&'a (Datum, usize)>,
     /// Whether the runs' predictions are wanted, beside their evidence.

@@ -8,8 +8,8 @@ use crate::datum::Datum;
 use crate::dist::{self, Support};
 use crate::fault::Result;
 use crate::random::Rng;
-use crate::value::{Parcel, Value};
-use crate::vm::{Machine, Odometer, Pause, Resume};
+use crate::value::{PackedValue, Value};
+use crate::vm::{Counters, Machine, Pause, Resume};
 
 /// Starts and resumes the runs of one model. [`crate::Model::drive`] lends one.
 pub struct Driver<'a> {
@@ -23,8 +23,8 @@ pub struct Driver<'a> {
 #[derive(Clone, Debug)]
 pub struct Suspended {
     /// `[run distribution]`.
-    parcel: Parcel,
-    odometer: Odometer,
+    packed: PackedValue,
+    counters: Counters,
 }
 
 /// What a run did between two checkpoints.
@@ -65,7 +65,7 @@ impl<'a> Driver<'a> {
     /// Runs on from a draw, with `value` as its result. The value's probability is no part of the log weight.
     pub fn resume(&mut self, run: &Suspended, value: &Datum) -> Result<Advance> {
         let [frozen, _] = self.unpack(run);
-        self.machine.thaw(frozen, run.odometer);
+        self.machine.thaw(frozen, run.counters);
         let value = self.machine.cx.heap.adopt(value);
         self.machine.give(value);
         self.advance()
@@ -103,7 +103,7 @@ impl<'a> Driver<'a> {
     fn unpack(&mut self, run: &Suspended) -> [Value; 2] {
         self.machine.clear_region();
         let heap = &mut self.machine.cx.heap;
-        let both = heap.unpack(&run.parcel);
+        let both = heap.unpack(&run.packed);
         [heap.cells(both)[0], heap.cells(both)[1]]
     }
 
@@ -113,7 +113,7 @@ impl<'a> Driver<'a> {
             Pause::Draw(dist) => {
                 let both = [machine.freeze(Resume::Across), dist];
                 let both = machine.cx.heap.vector(&both);
-                Checkpoint::Draw(Suspended { parcel: machine.cx.heap.pack(both), odometer: machine.odometer() })
+                Checkpoint::Draw(Suspended { packed: machine.cx.heap.pack(both), counters: machine.counters() })
             }
             Pause::Done(value) => Checkpoint::Done(machine.cx.heap.export(value)?),
             _ => Checkpoint::Dead,
@@ -127,7 +127,7 @@ impl<'a> Driver<'a> {
 
 impl PartialEq for Suspended {
     fn eq(&self, other: &Suspended) -> bool {
-        self.parcel == other.parcel
+        self.packed == other.packed
     }
 }
 
@@ -135,6 +135,6 @@ impl Eq for Suspended {}
 
 impl std::hash::Hash for Suspended {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.parcel.hash(state);
+        self.packed.hash(state);
     }
 }

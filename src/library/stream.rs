@@ -5,14 +5,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::builtins;
 use crate::fault::{Fault, Result};
-use crate::value::{Parcel, Value};
+use crate::value::{PackedValue, Value};
 
 /// A source of rows, read forward only and as late as can be, with the rows that runs may still ask for.
 pub struct Stream(Mutex<Window>);
 
 struct Window {
-    source: Box<dyn Iterator<Item = Result<Parcel>> + Send>,
-    rows: VecDeque<Parcel>,
+    source: Box<dyn Iterator<Item = Result<PackedValue>> + Send>,
+    rows: VecDeque<PackedValue>,
     /// The number of the first row that is kept.
     first: u64,
     /// One more than the last row that a run has asked for.
@@ -21,7 +21,7 @@ struct Window {
 }
 
 impl Stream {
-    pub fn new(source: Box<dyn Iterator<Item = Result<Parcel>> + Send>) -> Stream {
+    pub fn new(source: Box<dyn Iterator<Item = Result<PackedValue>> + Send>) -> Stream {
         Stream(Mutex::new(Window { source, rows: VecDeque::new(), first: 0, wanted: 0, ended: false }))
     }
 

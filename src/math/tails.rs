@@ -108,9 +108,9 @@ pub fn gamma(shape: f64, rate: f64, x: f64) -> Tails {
 /// The tails of a beta distribution at a point whose distances from 0 and from 1 are given.
 pub fn beta([a, b]: [f64; 2], [x, complement]: [f64; 2]) -> Tails {
     if a.min(b) > HUGE_SHAPE {
-        let spread = (a / (a + b) * b).sqrt();
+        let sd = (a / (a + b) * b).sqrt();
         let deviance = binomial_deviance::<Standard>([a, b], [x, complement]);
-        return saddlepoint((b * x - a * complement) / spread, deviance, 2.0 * (b - a) / (a + b) / spread);
+        return saddlepoint((b * x - a * complement) / sd, deviance, 2.0 * (b - a) / (a + b) / sd);
     }
     // This fraction (DiDonato and Morris 1992) takes the distance from the mean whole, so nothing cancels near 1.
     let lower = |[a, b]: [f64; 2], [x, complement]: [f64; 2]| {

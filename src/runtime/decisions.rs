@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::lineage::Lineage;
-use super::service::{Service, Stage};
-use super::{Runtime, Setting, recipe};
+use super::server::{Execution, RequestServer};
+use super::{Controls, Runtime, recipe};
 use crate::answer::Watcher;
 use crate::datum::{Datum, symbol};
 use crate::decide::{Cache, Graph, Planner, Runner};
 use crate::fault::Result;
 use crate::infer::Job;
 use crate::library::{Context, Server};
-use crate::value::{Heap, Parcel, Value};
+use crate::value::{Heap, PackedValue, Value};
 use crate::vm::Executable;
 
 /// The cache, and which of its agents were explored under the present definitions.
@@ -38,47 +38,47 @@ impl Clone for Plans {
     }
 }
 
-/// The service, for a run that has these cells.
-struct Lender<'a> {
-    service: &'a Service<'a>,
+/// The server, for a run that has these cells.
+struct AgentRunner<'a> {
+    server: &'a RequestServer<'a>,
     cells: Value,
 }
 
-impl Lender<'_> {
+impl AgentRunner<'_> {
     #[inline]
     fn planner<'a>(&'a self, watcher: &'a dyn Watcher) -> Planner<'a> {
-        let Stage { shared, setting, .. } = self.service.stage;
-        let (cache, definitions) = (&*shared.plans.cache, shared.plans.definitions);
-        Planner { cache, definitions, max_memory: setting.options.limits.max_memory, watcher, runner: self }
+        let Execution { resources, controls, .. } = self.server.execution;
+        let (cache, definitions) = (&*resources.plans.cache, resources.plans.definitions);
+        Planner { cache, definitions, max_memory: controls.options.limits.max_memory, watcher, runner: self }
     }
 }
 
-impl Runner for Lender<'_> {
-    fn call_of(&self, heap: &mut Heap, agent: Value) -> Parcel {
-        self.service.pack_call(heap, self.cells, agent, &[])
+impl Runner for AgentRunner<'_> {
+    fn call_of(&self, heap: &mut Heap, agent: Value) -> PackedValue {
+        self.server.pack_call(heap, self.cells, agent, &[])
     }
 
-    fn with_job(&self, call: &Parcel, work: &mut dyn FnMut(&Job) -> Result<Graph>) -> Result<Graph> {
-        self.service.with_inner_job(call, &self.service.lineage.child(0), &self.service.stage.inner_options(), work)
+    fn with_job(&self, call: &PackedValue, work: &mut dyn FnMut(&Job) -> Result<Graph>) -> Result<Graph> {
+        self.server.with_inner_job(call, &self.server.lineage.child(0), &self.server.execution.inner_options(), work)
     }
 }
 
 /// Planning inside a program reports no progress, which is the program's to report.
-impl Watcher for Lender<'_> {
+impl Watcher for AgentRunner<'_> {
     fn should_stop(&self) -> bool {
-        self.service.should_stop()
+        self.server.should_stop()
     }
 
     fn print(&self, text: &str) {
-        self.service.print(text);
+        self.server.print(text);
     }
 }
 
-impl Service<'_> {
+impl RequestServer<'_> {
     /// Answers a call of the function on policies called `name`.
     pub fn plan(&self, name: &str, context: &mut Context, arguments: &[Value]) -> Result<Value> {
-        let lender = Lender { service: self, cells: context.state.cells };
-        lender.planner(&lender).serve(name, &mut context.heap, arguments)
+        let runner = AgentRunner { server: self, cells: context.state.cells };
+        runner.planner(&runner).serve(name, &mut context.heap, arguments)
     }
 }
 
@@ -87,16 +87,18 @@ impl Runtime {
     pub fn plan<T>(
         &mut self,
         agent: &Datum,
-        setting: Setting,
+        controls: Controls,
         work: impl FnOnce(Planner, &mut Heap, Value) -> Result<T>,
     ) -> Result<T> {
         // A program that hands the agent to a built-in holds the code for calling it.
         let (agent, planning) = (self.adopt(agent), self.library(symbol!("soft-policy"))?);
-        let code = Executable::compile(&mut self.world, &recipe(planning, &[agent, Value::NIL], setting.options))?;
+        let code = Executable::compile(&mut self.world, &recipe(planning, &[agent, Value::NIL], controls.options))?;
         let state = self.state_for_queries();
-        let stage = Stage::new(&code, &self.world.constants, state, &self.shared, setting);
-        let lender =
-            Lender { service: &Service { stage: &stage, depth: 0, lineage: &Lineage::default() }, cells: state.cells };
-        work(lender.planner(setting.watcher), &mut self.heap(), agent).inspect(|_| stage.print_warnings())
+        let execution = Execution::new(&code, &self.world.constants, state, &self.resources, controls);
+        let runner = AgentRunner {
+            server: &RequestServer { execution: &execution, depth: 0, lineage: &Lineage::default() },
+            cells: state.cells,
+        };
+        work(runner.planner(controls.watcher), &mut self.heap(), agent).inspect(|_| execution.print_warnings())
     }
 }

@@ -4,16 +4,16 @@ mod decisions;
 mod lineage;
 mod model;
 mod queries;
+mod requested;
 mod second_try;
-mod service;
-mod settings;
+mod server;
 mod warnings;
 
 use std::sync::Arc;
 
 pub use model::Model;
 
-use self::service::{Shared, Stage};
+use self::server::{Execution, Resources};
 use crate::answer::Watcher;
 use crate::compile::{Recipe, World};
 use crate::data::{Budget, Tape};
@@ -25,7 +25,7 @@ use crate::options::Options;
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
 use crate::syntax::ir::Lambda;
-use crate::value::{Heap, Parcel, Value};
+use crate::value::{Heap, PackedValue, Value};
 use crate::vm::Executable;
 
 /// A function of the host's.
@@ -38,12 +38,12 @@ pub type FileReader = Arc<dyn Fn(&str, Budget) -> Result<Tape> + Send + Sync>;
 pub struct Runtime {
     world: World,
     state: RunState,
-    shared: Shared,
+    resources: Resources,
 }
 
 /// The limits on an evaluation, and who follows it.
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct Controls<'a> {
     pub options: &'a Options,
     pub watcher: &'a dyn Watcher,
 }
@@ -59,23 +59,23 @@ pub struct Outcome {
 
 impl Runtime {
     pub fn new() -> Runtime {
-        Runtime { world: World::default(), state: RunState::EMPTY, shared: Shared::default() }
+        Runtime { world: World::default(), state: RunState::EMPTY, resources: Resources::default() }
     }
 
     /// Runs a lambda with no captures or parameters. Evidence and predictions mean nothing here.
-    pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<Outcome> {
+    pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, controls: Controls) -> Result<Outcome> {
         let function = self.function(thunk);
-        self.run(function, &[], rng, setting, false)
+        self.run(function, &[], rng, controls, false)
     }
 
     /// Runs such a lambda, to see whether it observes or predicts.
-    pub fn reports(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, setting: Setting) -> Result<bool> {
+    pub fn reports(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, controls: Controls) -> Result<bool> {
         let function = self.function(thunk);
-        Ok(self.run(function, &[], rng, setting, true)?.reported)
+        Ok(self.run(function, &[], rng, controls, true)?.reported)
     }
 
-    pub fn call(&mut self, function: Value, arguments: &[Value], rng: &mut Rng, setting: Setting) -> Result<Value> {
-        Ok(self.run(function, arguments, rng, setting, false)?.value)
+    pub fn call(&mut self, function: Value, arguments: &[Value], rng: &mut Rng, controls: Controls) -> Result<Value> {
+        Ok(self.run(function, arguments, rng, controls, false)?.value)
     }
 
     fn run(
@@ -83,15 +83,15 @@ impl Runtime {
         function: Value,
         arguments: &[Value],
         rng: &mut Rng,
-        setting: Setting,
+        controls: Controls,
         predicts: bool,
     ) -> Result<Outcome> {
-        let recipe = Recipe { only: Vec::new(), memo: false, ..recipe(function, arguments, setting.options) };
+        let recipe = Recipe { only: Vec::new(), memo: false, ..recipe(function, arguments, controls.options) };
         let code = Executable::compile(&mut self.world, &recipe)?;
         let fresh = self.state_for_queries();
-        let stage = Stage::new(&code, &self.world.constants, fresh, &self.shared, setting);
+        let execution = Execution::new(&code, &self.world.constants, fresh, &self.resources, controls);
         let (untouched, mut reported) = (rng.clone(), false);
-        let outcome = stage.with_job(|job| {
+        let outcome = execution.with_job(|job| {
             let mut machine = job.lone_machine();
             (machine.cx.state, machine.mode.predicts) = (self.state, predicts);
             let value = loop {
@@ -105,8 +105,8 @@ impl Runtime {
             let outcome = machine.cx.heap.vector(&[value, store, cells]);
             Ok(machine.cx.heap.pack(outcome))
         })?;
-        stage.print_warnings();
-        let drew = *rng != untouched || !stage.is_exact();
+        execution.print_warnings();
+        let drew = *rng != untouched || !execution.is_exact();
         let outcome = self.world.constant(|heap| heap.unpack(&outcome));
         let [value, store, cells] = std::array::from_fn(|part| self.heap().cells(outcome)[part]);
         self.state = RunState { store, cells, ..RunState::EMPTY };
@@ -123,13 +123,13 @@ impl Runtime {
     pub fn define(&mut self, name: Symbol, value: Value) {
         let shadows = || !matches!(crate::library::lookup(name), Ok(None));
         if self.world.globals.insert(name, value).map_or_else(shadows, |old| !old.same(value)) {
-            self.shared.plans.note_redefinition();
+            self.resources.plans.note_redefinition();
         }
     }
 
     pub fn forget(&mut self, name: Symbol) {
         self.world.globals.shift_remove(&name);
-        self.shared.plans.note_redefinition();
+        self.resources.plans.note_redefinition();
     }
 
     pub fn global(&self, name: Symbol) -> Option<Value> {
@@ -160,10 +160,10 @@ impl Runtime {
     }
 
     /// `value` as owned data, with its lazy parts forced.
-    pub fn export(&mut self, mut value: Value, rng: &mut Rng, setting: Setting) -> Result<Datum> {
+    pub fn export(&mut self, mut value: Value, rng: &mut Rng, controls: Controls) -> Result<Datum> {
         if self.world.lazy {
             let realize = self.library(symbol!("%realize"))?;
-            value = self.call(realize, &[value], rng, setting)?;
+            value = self.call(realize, &[value], rng, controls)?;
         }
         self.heap().export(value)
     }
@@ -174,32 +174,32 @@ impl Runtime {
 
     /// Gives the number by which `%host` calls `function`.
     pub fn register(&mut self, function: HostFunction) -> usize {
-        self.shared.hosts.push(function);
-        self.shared.hosts.len() - 1
+        self.resources.hosts.push(function);
+        self.resources.hosts.len() - 1
     }
 
     /// The sequence of `rows`, which are read as runs come to need them. There is one stream at a time.
-    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<Parcel>> + Send>) -> Value {
-        (self.shared.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
+    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<PackedValue>> + Send>) -> Value {
+        (self.resources.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
         Value::stream(0)
     }
 
     pub fn has_stream(&self) -> bool {
-        self.shared.stream.is_some()
+        self.resources.stream.is_some()
     }
 
     pub fn set_file_reader(&mut self, reader: Option<FileReader>) {
-        self.shared.reader = reader;
+        self.resources.reader = reader;
     }
 
     /// Compiles the call of `query` on `argument`, against the globals as they stand.
     pub fn prepare(&mut self, query: Value, argument: Value, options: &Options) -> Result<Model> {
         let mut recipe = recipe(self.library(symbol!("%run"))?, &[query, argument], options);
         // A stream cannot be read again, so its model gets no first try without the orders of maps.
-        recipe.keeps_order = self.shared.stream.is_some();
+        recipe.keeps_order = self.resources.stream.is_some();
         let state = self.state_for_queries();
         let code = Executable::compile(&mut self.world, &recipe)?;
-        Ok(Model::new(self.world.clone(), recipe, code, state, self.shared.clone()))
+        Ok(Model::new(self.world.clone(), recipe, code, state, self.resources.clone()))
     }
 
     fn library(&mut self, name: Symbol) -> Result<Value> {

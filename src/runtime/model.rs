@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::Setting;
+use super::Controls;
 use super::second_try::TakesOnce;
-use super::service::{Shared, Stage};
+use super::server::{Execution, Resources};
 use crate::answer::{Answer, MadeUp, Watcher};
 use crate::compile::{Recipe, World};
 use crate::datum::{Datum, Symbol};
@@ -24,14 +24,14 @@ pub struct Model {
     recipe: Recipe,
     code: Executable,
     state: RunState,
-    shared: Shared,
+    resources: Resources,
     pub(crate) query: Option<Symbol>,
     pub(crate) made_up: Vec<MadeUp>,
 }
 
 impl Model {
-    pub(super) fn new(world: World, recipe: Recipe, code: Executable, state: RunState, shared: Shared) -> Model {
-        Model { world, recipe, code, state, shared, query: None, made_up: Vec::new() }
+    pub(super) fn new(world: World, recipe: Recipe, code: Executable, state: RunState, resources: Resources) -> Model {
+        Model { world, recipe, code, state, resources, query: None, made_up: Vec::new() }
     }
 
     /// The made-up data that it rests on, which was drawn as it was compiled.
@@ -43,12 +43,12 @@ impl Model {
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
         let attempt = |keeps_order| {
-            self.with_job(Recipe { keeps_order, ..self.recipe(options) }, options, watcher, |job, stage| {
+            self.with_job(Recipe { keeps_order, ..self.recipe(options) }, options, watcher, |job, execution| {
                 let mut report = Report::default();
                 infer::run(job, &mut report)?;
-                report.answer.exact &= stage.is_exact();
-                report.answer.shortcuts = stage.shortcuts.list();
-                report.answer.warnings.extend(stage.warnings.list());
+                report.answer.exact &= execution.is_exact();
+                report.answer.shortcuts = execution.shortcuts.list();
+                report.answer.warnings.extend(execution.warnings.list());
                 Ok(report)
             })
         };
@@ -73,7 +73,7 @@ impl Model {
     /// One run from the prior, in which each `observe` draws its value. It gives each prediction's label or `observe`'s
     /// address with the value, in the order of the run.
     pub fn simulate(&self, options: &Options, watcher: &dyn Watcher) -> Result<Vec<(Datum, Datum)>> {
-        let simulate = |job: &Job, stage: &Stage| {
+        let simulate = |job: &Job, execution: &Execution| {
             let (mut machine, mut rng) = (job.lone_machine(), random::stream(options.seed, &[]));
             let (mut reported, mut latest_death) = (Vec::new(), infer::LatestDeath::default());
             for _ in 0..SIMULATION_TRIES {
@@ -81,7 +81,7 @@ impl Model {
                 job.start(&mut machine)?;
                 match infer::finish(&mut machine, &mut rng)? {
                     Ok(_) => {
-                        stage.print_warnings();
+                        execution.print_warnings();
                         return infer::export(&mut machine, None, &mut reported)
                             .map(|()| infer::as_draw(&reported, 0.0));
                     }
@@ -110,7 +110,7 @@ impl Model {
         recipe: Recipe,
         options: &Options,
         watcher: &dyn Watcher,
-        work: impl FnOnce(&Job, &Stage) -> Result<T>,
+        work: impl FnOnce(&Job, &Execution) -> Result<T>,
     ) -> Result<T> {
         let mut recompiled = None;
         if !recipe.compiles_as(&self.recipe) {
@@ -119,8 +119,9 @@ impl Model {
             recompiled = Some((world, code));
         }
         let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));
-        let mut stage = Stage::new(code, &world.constants, self.state, &self.shared, Setting { options, watcher });
-        stage.is_model = true;
-        stage.with_job(|job| work(job, &stage))
+        let mut execution =
+            Execution::new(code, &world.constants, self.state, &self.resources, Controls { options, watcher });
+        execution.is_model = true;
+        execution.with_job(|job| work(job, &execution))
     }
 }

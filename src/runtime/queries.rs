@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::lineage::{Lineage, told_apart};
-use super::service::Service;
-use super::settings::Settings;
+use super::requested::Requested;
+use super::server::RequestServer;
 use crate::answer::{Draw, InnerQuery, Values};
 use crate::datum::{Datum, symbol};
 use crate::dist::{self, Outcome};
@@ -17,7 +17,7 @@ use crate::infer::{self, Job, Report, result_label};
 use crate::library::{self, Context, Server};
 use crate::options::{Backend, Options};
 use crate::random;
-use crate::value::{Heap, Items, Parcel, Value};
+use crate::value::{Heap, Items, PackedValue, Value};
 
 /// The most cells of calls and answers that are remembered.
 const REMEMBERED_CELLS: usize = 1 << 23;
@@ -35,14 +35,14 @@ pub struct Remembered(Mutex<Answers>);
 #[derive(Default)]
 struct Answers {
     /// By the call and the options.
-    by_request: FxHashMap<(Parcel, Datum), Known>,
+    by_request: FxHashMap<(PackedValue, Datum), Known>,
     cells: usize,
 }
 
 enum Known {
-    Everywhere(Arc<Parcel>),
+    Everywhere(Arc<PackedValue>),
     /// The query calls `gensym`, so it has an answer for each suffix of its symbols.
-    BySuffix(FxHashMap<String, Arc<Parcel>>),
+    BySuffix(FxHashMap<String, Arc<PackedValue>>),
 }
 
 impl Remembered {
@@ -53,9 +53,9 @@ impl Remembered {
     fn get_or(
         &self,
         heap: &mut Heap,
-        request: (Parcel, Datum),
+        request: (PackedValue, Datum),
         lineage: &Lineage,
-        answer: impl FnOnce(&mut Heap, &Parcel) -> Result<Value>,
+        answer: impl FnOnce(&mut Heap, &PackedValue) -> Result<Value>,
     ) -> Result<Value> {
         let known = self.answers().by_request.get(&request).and_then(|known| match known {
             Known::Everywhere(packed) => Some(packed.clone()),
@@ -68,10 +68,7 @@ impl Remembered {
         let packed = match known {
             Some(packed) => packed,
             None => {
-                let top = heap.top();
-                let value = answer(heap, &request.0)?;
-                let packed = Arc::new(heap.pack(value));
-                heap.release(top);
+                let packed = heap.region(|heap| answer(heap, &request.0).map(|value| Arc::new(heap.pack(value))))?;
                 let mut answers = self.answers();
                 if answers.cells > REMEMBERED_CELLS {
                     *answers = Default::default();
@@ -91,7 +88,7 @@ impl Remembered {
     }
 }
 
-impl Service<'_> {
+impl RequestServer<'_> {
     /// Does an inner query's `work`. If that makes any symbol, it counts as a `gensym` of the run that asked.
     pub fn as_child(
         &self,
@@ -118,7 +115,8 @@ impl Service<'_> {
     ) -> Result<Value> {
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
-        let Settings { mut options, seed: fixed, .. } = Settings::read(&asked, self.stage.inner_options(), false)?;
+        let Requested { mut options, seed: fixed, .. } =
+            Requested::read(&asked, self.execution.inner_options(), false)?;
         if seed.is_nil() && !matches!(options.backend, Backend::Auto | Backend::Marginal) && !options.best {
             return Ok(Value::NIL);
         }
@@ -130,26 +128,26 @@ impl Service<'_> {
                 self.or_no_evidence(infer::run(job, &mut report), &mut report)
             })?;
             if !self.is_in_query() {
-                self.stage.warnings.note(InnerQuery::Infer, &report.answer.warnings);
+                self.execution.warnings.note(InnerQuery::Infer, &report.answer.warnings);
             } else if report.has_values() {
                 // Evidence alone is unbiased, however noisy, and the outer backend's own checks see that noise.
-                self.stage.warnings.note_drawn(&report.answer.warnings);
+                self.execution.warnings.note_drawn(&report.answer.warnings);
             }
             return as_map(&mut context.heap, report, &options);
         }
-        self.stage.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), lineage, |heap, call| {
+        self.execution.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), lineage, |heap, call| {
             let sampled = self.with_inner_job(call, lineage, &options, |job| {
                 self.or_no_evidence(infer::run_unless_sampled(job, &mut report), &mut report)
             })?;
             if sampled.is_none() && !report.answer.exact {
-                self.stage.note_approximation();
+                self.execution.note_approximation();
             }
             if sampled.is_some() { Ok(Value::NIL) } else { as_map(heap, report, &options) }
         })
     }
 
     fn is_in_query(&self) -> bool {
-        self.stage.is_model || self.depth > 0
+        self.execution.is_model || self.depth > 0
     }
 
     /// Inside a query, an inner one that loses every run has an evidence of zero, which the outer run may weigh.
@@ -173,19 +171,20 @@ impl Service<'_> {
     ) -> Result<Value> {
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
-        self.stage.remembered.get_or(&mut context.heap, (call, asked.clone()), lineage, |heap, call| {
-            let (mut report, exact) = (Report::of_tallies(), self.stage.inner_options());
-            let mut options = Settings::read(&asked, exact.clone(), true)?.options;
+        self.execution.remembered.get_or(&mut context.heap, (call, asked.clone()), lineage, |heap, call| {
+            let (mut report, exact) = (Report::of_tallies(), self.execution.inner_options());
+            let mut options = Requested::read(&asked, exact.clone(), true)?.options;
             if self.with_inner_job(call, lineage, &exact, |job| infer::run_unless_sampled(job, &mut report))?.is_some()
             {
                 report = Report::of_tallies();
-                options.seed = random::derive(self.stage.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);
+                options.seed =
+                    random::derive(self.execution.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);
                 self.with_inner_job(call, lineage, &options, |job| infer::run(job, &mut report))?;
             }
             if !report.answer.exact {
-                self.stage.note_approximation();
+                self.execution.note_approximation();
             }
-            self.stage.warnings.note(InnerQuery::Conditional, &report.answer.warnings);
+            self.execution.warnings.note(InnerQuery::Conditional, &report.answer.warnings);
             let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
             as_distribution(heap, result.ok_or_else(crate::fault::Fault::interrupted)?.values)
         })
@@ -203,7 +202,8 @@ impl Service<'_> {
     ) -> Result<Value> {
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
-        let Settings { options, seed: fixed, substitution } = Settings::read(&asked, self.stage.inner_options(), true)?;
+        let Requested { options, seed: fixed, substitution } =
+            Requested::read(&asked, self.execution.inner_options(), true)?;
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
         let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);
         let (asked_size, mut report) = (size, Report::of_tallies());
@@ -223,7 +223,7 @@ impl Service<'_> {
             }
         })?;
         if asked_size >= LEAST_JUDGED_BATCH {
-            self.stage.warnings.note_batch(asked_size, &report.answer.warnings);
+            self.execution.warnings.note_batch(asked_size, &report.answer.warnings);
         }
         context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
         let suffix = lineage.is_used().then(|| lineage.suffix());

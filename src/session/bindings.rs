@@ -9,7 +9,7 @@ use super::program::{Program, Step};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result, nearest};
 use crate::source::{Source, Span};
-use crate::value::{Parcel, Value};
+use crate::value::{PackedValue, Value};
 
 #[derive(Clone)]
 pub struct Binding {
@@ -55,7 +55,7 @@ impl Session {
 
     /// Gives `name` a sequence whose rows are read as the program asks for them, forward only.
     pub fn bind_stream(&mut self, name: &str, rows: impl Iterator<Item = Result<Datum>> + Send + 'static) {
-        let rows = rows.map(|row| row.map(|row| Parcel::of(|heap| heap.adopt(&row))));
+        let rows = rows.map(|row| row.map(|row| PackedValue::of(|heap| heap.adopt(&row))));
         let value = self.runtime.open_stream(Box::new(rows));
         self.bind_value(name, value);
     }

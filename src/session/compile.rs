@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::chance::Chance;
+use super::effects::Analysis;
 use super::program::{Program, Step, is_in_library};
 use super::start::{Origin, Start, ambiguous_def};
 use super::{Evaluated, Session};
@@ -106,7 +106,7 @@ impl Session {
     /// The model of a program whose last step gives the query.
     fn model_ending_in_query(mut self, program: &Program, origin: Origin) -> Result<Model> {
         let last = program.steps.len() - 1;
-        let Start { mut chances, mut roots } = self.start_of_model(program, origin);
+        let Start { mut analyses, mut roots } = self.start_of_model(program, origin);
         roots.push(last);
         let needed = needed_with_changes(program, roots);
         let times = || (0..=last).filter(|&time| needed[time]);
@@ -114,14 +114,14 @@ impl Session {
         if let Some(time) = times().find(|&time| program.may_not_sample(time, origin) && program.calls_sample(time)) {
             return Err(ambiguous_def(&program.steps[time]));
         }
-        let has_start = times().any(|time| chances[time].is_random);
-        chances[last].is_random = has_start;
+        let has_start = times().any(|time| analyses[time].is_random);
+        analyses[last].is_random = has_start;
 
         let mut values = vec![None; program.steps.len()];
         self.with_data(|session| {
-            for time in times().filter(|&time| !chances[time].is_random) {
+            for time in times().filter(|&time| !analyses[time].is_random) {
                 let evaluated = session.perform(&program.steps[time], time)?;
-                let sampled = evaluated.drawn_with.is_some() && chances[time].reaches.samples;
+                let sampled = evaluated.drawn_with.is_some() && analyses[time].reaches.samples;
                 if sampled && program.may_not_sample(time, origin) {
                     return Err(ambiguous_def(&program.steps[time]));
                 }
@@ -138,34 +138,34 @@ impl Session {
         let entry = &program.steps[last].statement;
         let steps = times().filter(|&time| time < last).map(|time| program.steps[time].clone());
         let run = self.program(steps.chain([Step::new(entry.called())]).collect());
-        let chances: Vec<_> = times().map(|time| chances[time]).collect();
+        let analyses: Vec<_> = times().map(|time| analyses[time]).collect();
         let values: Vec<_> = times().map(|time| values[time]).collect();
-        self.run_model(&run, &chances, &values, true, &entry.span)
+        self.run_model(&run, &analyses, &values, true, &entry.span)
     }
 
     fn whole_model(mut self, program: &Program, span: &Span) -> Result<Model> {
         (0..program.steps.len()).flat_map(|time| self.faults(program, time)).next().map_or(Ok(()), Err)?;
-        let chances = program.chances();
+        let analyses = program.analyses();
         let last = program.steps.iter().rposition(|step| step.statement.role != Role::Directive);
-        let result = last.filter(|&last| program.steps[last].name().is_none() || chances[last].is_random);
+        let result = last.filter(|&last| program.steps[last].name().is_none() || analyses[last].is_random);
         let values: Vec<_> = self.with_data(|session| {
-            let is_fixed = |time: usize| !chances[time].is_random && Some(time) != result;
+            let is_fixed = |time: usize| !analyses[time].is_random && Some(time) != result;
             let steps = program.steps.iter().enumerate();
             steps.map(|(time, step)| is_fixed(time).then(|| session.perform(step, time)).transpose()).collect()
         })?;
-        self.run_model(program, &chances, &values, result.is_some(), span)
+        self.run_model(program, &analyses, &values, result.is_some(), span)
     }
 
     /// The model whose runs take the steps that have no value yet. With `has_result`, the last of them gives the result.
     pub(super) fn run_model(
         mut self,
         program: &Program,
-        chances: &[Chance],
+        analyses: &[Analysis],
         values: &[Option<Evaluated>],
         has_result: bool,
         span: &Span,
     ) -> Result<Model> {
-        let run_names = program.run_names(chances);
+        let run_names = program.run_names(analyses);
         let (mut parts, mut late) = (Vec::new(), Vec::new());
         // For each name, the first step of a run that holds a function which reads it.
         let mut deferred_at = FxHashMap::default();

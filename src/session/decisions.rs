@@ -23,8 +23,8 @@ impl Session {
     /// # Ok::<(), verger::Fault>(())
     /// ```
     pub fn policy(&mut self, agent: &Datum, weights: &Datum, planning: Planning) -> Result<Policy> {
-        self.running(0, |runtime, _, setting| {
-            runtime.plan(agent, setting, |planner, heap, agent| planner.policy(heap, agent, weights, planning))
+        self.running(0, |runtime, _, controls| {
+            runtime.plan(agent, controls, |planner, heap, agent| planner.policy(heap, agent, weights, planning))
         })
     }
 
@@ -42,8 +42,8 @@ impl Session {
     /// # Ok::<(), verger::Fault>(())
     /// ```
     pub fn learn(&mut self, agent: &Datum, episodes: &Episodes, learning: &Learning) -> Result<Fit> {
-        self.running(0, |runtime, _, setting| {
-            runtime.plan(agent, setting, |planner, heap, agent| planner.fit(heap, agent, episodes, learning))
+        self.running(0, |runtime, _, controls| {
+            runtime.plan(agent, controls, |planner, heap, agent| planner.fit(heap, agent, episodes, learning))
         })
     }
 }

@@ -1,10 +1,10 @@
 //! The session: what a host, the command line and the REPL use to turn text into values and models.
 
 mod bindings;
-mod chance;
 mod check;
 mod compile;
 mod decisions;
+mod effects;
 mod files;
 mod filter;
 mod host;
@@ -24,7 +24,7 @@ use crate::fault::{Fault, Result};
 use crate::library::{self, Doc};
 use crate::options::Options;
 use crate::random::{self, Rng};
-use crate::runtime::{Runtime, Setting};
+use crate::runtime::{Controls, Runtime};
 use crate::source::{Source, Span};
 use crate::syntax::{self, Loader, Namespace};
 use crate::value::Value;
@@ -129,7 +129,7 @@ impl Session {
             None => return Err(Fault::new(format!("unknown name `{name}`"))),
         };
         let arguments: Vec<_> = arguments.iter().map(|argument| self.runtime.adopt(argument)).collect();
-        let value = self.running(0, |runtime, rng, setting| runtime.call(function, &arguments, rng, setting));
+        let value = self.running(0, |runtime, rng, controls| runtime.call(function, &arguments, rng, controls));
         self.steps_done += 1;
         self.export(value?)
     }
@@ -160,7 +160,7 @@ impl Session {
     }
 
     pub(crate) fn export(&mut self, value: Value) -> Result<Datum> {
-        let datum = self.running(0, |runtime, rng, setting| runtime.export(value, rng, setting));
+        let datum = self.running(0, |runtime, rng, controls| runtime.export(value, rng, controls));
         self.steps_done += 1;
         datum
     }
@@ -177,7 +177,7 @@ impl Session {
         let (value, drew) = match step.function() {
             Some(function) => (self.runtime.function(function), false),
             None => self
-                .running(time, |runtime, rng, setting| runtime.evaluate(thunk, rng, setting))
+                .running(time, |runtime, rng, controls| runtime.evaluate(thunk, rng, controls))
                 .map(|outcome| (outcome.value, outcome.drew))
                 .map_err(|fault| fault.at(&step.statement.span))?,
         };
@@ -198,9 +198,9 @@ impl Session {
         Arc::new(Quiet(self.watcher.clone()))
     }
 
-    fn running<T>(&mut self, time: usize, work: impl FnOnce(&mut Runtime, &mut Rng, Setting) -> T) -> T {
+    fn running<T>(&mut self, time: usize, work: impl FnOnce(&mut Runtime, &mut Rng, Controls) -> T) -> T {
         let mut rng = random::stream(self.options.seed, &[TOP_LEVEL, (self.steps_done + time) as u64]);
-        work(&mut self.runtime, &mut rng, Setting { options: &self.options, watcher: &*self.watcher })
+        work(&mut self.runtime, &mut rng, Controls { options: &self.options, watcher: &*self.watcher })
     }
 }
 

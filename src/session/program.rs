@@ -46,7 +46,8 @@ impl Step {
                 !is_function
             });
         }
-        let exposed = thunk.as_ref().map(|thunk| super::chance::exposed_in(&thunk.arities[0].body)).unwrap_or_default();
+        let exposed =
+            thunk.as_ref().map(|thunk| super::effects::exposed_in(&thunk.arities[0].body)).unwrap_or_default();
         Arc::new(Step { statement, thunk, reads, defers, library, exposed })
     }
 

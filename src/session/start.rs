@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Session;
-use super::chance::Chance;
+use super::effects::Analysis;
 use super::program::{Program, Step};
 use crate::fault::Fault;
 use crate::syntax::Role;
@@ -28,7 +28,7 @@ pub enum SampledDef {
 
 /// How the steps of a program with a query divide between the top level and the runs.
 pub struct Start {
-    pub chances: Vec<Chance>,
+    pub analyses: Vec<Analysis>,
     /// The steps that each run takes, whether or not the query uses them.
     pub roots: Vec<usize>,
 }
@@ -36,32 +36,32 @@ pub struct Start {
 impl Session {
     pub(super) fn start_of_model(&self, program: &Program, origin: Origin) -> Start {
         let times = || 0..program.steps.len();
-        let is_drawn = |time: usize, chance: Chance| match program.steps[time].statement.role {
-            _ if chance.depends => true,
-            Role::Assumption => chance.reaches.draws() || chance.reaches.reports(),
-            Role::Definition => chance.does.samples && program.sampled_def(time, origin) == SampledDef::Draw,
+        let is_drawn = |time: usize, analysis: Analysis| match program.steps[time].statement.role {
+            _ if analysis.depends => true,
+            Role::Assumption => analysis.reaches.draws() || analysis.reaches.reports(),
+            Role::Definition => analysis.does.samples && program.sampled_def(time, origin) == SampledDef::Draw,
             _ => false,
         };
-        let mut chances = program.chances_by(is_drawn);
+        let mut analyses = program.analyses_by(is_drawn);
         let reporting: FxHashSet<_> = times()
-            .filter(|&time| !chances[time].is_random && chances[time].reaches.reports())
+            .filter(|&time| !analyses[time].is_random && analyses[time].reaches.reports())
             .filter(|&time| self.reports(program, time))
             .collect();
         // Once a run has touched the store or an atom, each later step that does so must see that run's changes.
         let touches_state =
-            |&time: &usize| chances[time].does.has_state && (chances[time].is_random || reporting.contains(&time));
+            |&time: &usize| analyses[time].does.has_state && (analyses[time].is_random || reporting.contains(&time));
         let first_touch = times().find(touches_state);
         if !reporting.is_empty() || first_touch.is_some() {
-            chances = program.chances_by(|time, chance| {
-                let follows_touch = chance.does.has_state && first_touch.is_some_and(|first| first < time);
-                is_drawn(time, chance) || reporting.contains(&time) || follows_touch
+            analyses = program.analyses_by(|time, analysis| {
+                let follows_touch = analysis.does.has_state && first_touch.is_some_and(|first| first < time);
+                is_drawn(time, analysis) || reporting.contains(&time) || follows_touch
             });
         }
         let is_root = |&time: &usize| {
-            let chance = chances[time];
-            chance.is_random && (chance.reaches.reports() || chance.does.has_state)
+            let analysis = analyses[time];
+            analysis.is_random && (analysis.reaches.reports() || analysis.does.has_state)
         };
-        Start { roots: times().filter(is_root).collect(), chances }
+        Start { roots: times().filter(is_root).collect(), analyses }
     }
 
     /// Whether a step observes or predicts, given that its code could and that it uses no random name.
@@ -92,7 +92,7 @@ impl Session {
             for earlier in times().filter(|&earlier| earlier < time) {
                 session.perform(&program.steps[earlier], earlier)?;
             }
-            session.running(time, |runtime, rng, setting| runtime.reports(thunk, rng, setting))
+            session.running(time, |runtime, rng, controls| runtime.reports(thunk, rng, controls))
         });
         outcome.ok()
     }
@@ -121,10 +121,10 @@ impl Program {
 
     /// The steps that make the top level's own model, as far as that shows without running any.
     fn starts(&self) -> impl Iterator<Item = usize> {
-        let chances = self.chances();
+        let analyses = self.analyses();
         (0..self.steps.len()).filter(move |&time| match self.steps[time].statement.role {
             Role::Assumption => !self.is_inert(time),
-            Role::Expression => chances[time].reaches.reports() && !self.is_worksheet(time),
+            Role::Expression => analyses[time].reaches.reports() && !self.is_worksheet(time),
             _ => false,
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Heap, Identity, Items, Parcel, Tag, Value};
+use super::{Heap, Identity, Items, PackedValue, Tag, Value};
 use crate::datum::{Datum, Opaque, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 
@@ -210,9 +210,9 @@ impl Heap<'_> {
             Datum::Vector(items) => self.adopt_all(items.iter(), Heap::vector),
             Datum::Set(members) => self.adopt_all(members.iter(), Heap::set),
             Datum::Map(entries) => self.adopt_all(entries.in_order().flat_map(|(key, value)| [key, value]), Heap::map),
-            Datum::Opaque(opaque) => {
-                self.unpack(&Parcel { cells: opaque.words.chunks(2).map(|cell| Identity(cell[0], cell[1])).collect() })
-            }
+            Datum::Opaque(opaque) => self.unpack(&PackedValue {
+                cells: opaque.words.chunks(2).map(|cell| Identity(cell[0], cell[1])).collect(),
+            }),
         }
     }
 

@@ -142,7 +142,7 @@ impl Importer {
 
     /// Moves a result of [`Importer::post`] to `store`. `outbox` is a heap whose nursery is the outbox.
     ///
-    /// `store` may be an annex of the one that the post looked in, if `merging` is the same for both.
+    /// `store` may be a staging arena of the one that the post looked in, if `merging` is the same for both.
     #[inline]
     pub fn deliver(&mut self, outbox: &Heap, store: &mut Store, value: Value, merging: bool) -> Value {
         if !value.is_young() {
@@ -261,14 +261,14 @@ impl Destination for Successor<'_> {
 
 /// A value packed with its parts, to go from one heap of a session to another. Identical values pack alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Parcel {
+pub struct PackedValue {
     /// The cells, as if in a store, and then the value itself.
     pub(super) cells: Vec<Identity>,
 }
 
-impl Parcel {
+impl PackedValue {
     /// The value that `build` allocates, which uses no constant.
-    pub fn of(build: impl FnOnce(&mut Heap) -> Value) -> Parcel {
+    pub fn of(build: impl FnOnce(&mut Heap) -> Value) -> PackedValue {
         let mut heap = Heap::over(Store::none(), Store::none());
         let value = build(&mut heap);
         heap.pack_whole(value)
@@ -282,7 +282,7 @@ impl Parcel {
 
 struct Packing<'a> {
     store: Store,
-    /// The constants, unless the parcel is to hold them too.
+    /// The constants, unless the packed value is to hold them too.
     constants: Option<&'a Store>,
 }
 
@@ -307,27 +307,27 @@ impl Heap<'_> {
     }
 
     /// Packs `value`. Constants are not copied, so the cost is that of the rest.
-    pub fn pack(&self, value: Value) -> Parcel {
+    pub fn pack(&self, value: Value) -> PackedValue {
         self.pack_beside(Some(self.constants), value)
     }
 
-    /// Packs `value` with its constants, so that the parcel does not depend on which of its parts are constant yet.
-    pub fn pack_whole(&self, value: Value) -> Parcel {
+    /// Packs `value` with its constants, so that the result does not depend on which of its parts are constant yet.
+    pub fn pack_whole(&self, value: Value) -> PackedValue {
         self.pack_beside(None, value)
     }
 
-    fn pack_beside(&self, constants: Option<&Store>, value: Value) -> Parcel {
+    fn pack_beside(&self, constants: Option<&Store>, value: Value) -> PackedValue {
         let mut to = Packing { store: Store::for_runs(), constants };
         let mut importer = Importer::default();
         importer.begin(SPANS_BEFORE_FORWARDING);
         let root = importer.import(self, &mut to, value);
-        Parcel { cells: to.store.cells.iter().chain([&root]).map(|cell| cell.identity()).collect() }
+        PackedValue { cells: to.store.cells.iter().chain([&root]).map(|cell| cell.identity()).collect() }
     }
 
-    /// Copies the value in `parcel` to the nursery.
-    pub fn unpack(&mut self, parcel: &Parcel) -> Value {
+    /// Copies the value in `packed` to the nursery.
+    pub fn unpack(&mut self, packed: &PackedValue) -> Value {
         let start = self.top();
-        self.young.extend(parcel.cells.iter().map(|cell| match cell.value() {
+        self.young.extend(packed.cells.iter().map(|cell| match cell.value() {
             cell if cell.is_constant() => cell,
             cell => Value { head: cell.head & !REGION | YOUNG, bits: cell.bits + start as u64 },
         }));

@@ -26,7 +26,7 @@ use std::hash::{Hash, Hasher};
 
 pub use convert::Exporter;
 pub use heap::{Heap, Items};
-pub use import::{Importer, Parcel};
+pub use import::{Importer, PackedValue};
 pub use marks::{ColumnNotes, FileId, FileNotes, Role, exact_integer};
 pub use roots::Roots;
 pub use stack::Stack;

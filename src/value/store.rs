@@ -6,7 +6,7 @@ use super::{REGION, STORED, TRAITS, Tag, Value};
 
 /// An entry of the table, which is between half full and full.
 const BYTES_PER_SPAN: usize = size_of::<Interned>() * 3 / 2;
-/// The most that an empty annex keeps room for.
+/// The most that an empty staging arena keeps room for.
 const MOST_SPARE_CELLS: usize = 1 << 21;
 
 /// The constants of a session, by default, or the interned values of one inference.
@@ -15,7 +15,7 @@ pub struct Store {
     pub(super) cells: Vec<Value>,
     table: HashTable<Interned>,
     region: u64,
-    /// For an annex, the cells and the spans of the store that it continues.
+    /// For a staging arena, the cells and the spans of the store that it continues.
     before: (usize, usize),
 }
 
@@ -75,28 +75,28 @@ impl Store {
         self.table.shrink_to(2 * spans, |entry| widen(entry.hash));
     }
 
-    /// Makes this empty store an annex of `store`: it takes spans at the offsets that they will have there, so `store` can
-    /// be read meanwhile. Its own cannot be, until [`Store::take_in`].
+    /// Makes this empty store a staging arena of `store`: it takes spans at the offsets that they will have there, so
+    /// `store` can be read meanwhile. Its own cannot be, until [`Store::take_in`].
     #[inline]
     pub fn continue_from(&mut self, store: &Store) {
         (self.region, self.before) = (store.region, (store.cells.len(), store.table.len()));
     }
 
-    /// Moves the spans of an annex of this store here.
+    /// Moves the spans of a staging arena of this store here.
     #[inline]
-    pub fn take_in(&mut self, annex: &mut Store) {
-        let spans = annex.table.len();
-        self.cells.append(&mut annex.cells);
-        annex.cells.shrink_to(MOST_SPARE_CELLS);
+    pub fn take_in(&mut self, staging: &mut Store) {
+        let spans = staging.table.len();
+        self.cells.append(&mut staging.cells);
+        staging.cells.shrink_to(MOST_SPARE_CELLS);
         if spans == 0 {
             return;
         }
         let rehash = |entry: &Interned| widen(entry.hash);
         self.table.reserve(spans, rehash);
-        annex.table.drain().for_each(|entry| _ = self.table.insert_unique(rehash(&entry), entry, rehash));
+        staging.table.drain().for_each(|entry| _ = self.table.insert_unique(rehash(&entry), entry, rehash));
         // Emptying a table costs its size.
-        if annex.table.capacity() > 64 * spans {
-            annex.table = HashTable::new();
+        if staging.table.capacity() > 64 * spans {
+            staging.table = HashTable::new();
         }
     }
 

@@ -1,6 +1,6 @@
 //! Points a fault at the user's code, never at the prelude.
 
-use super::machine::{Death, Machine, Odometer};
+use super::machine::{Counters, Death, Machine};
 use super::op::Executable;
 use crate::compile::{Kind, Origin};
 use crate::fault::{Fault, FaultKind, Result};
@@ -121,8 +121,8 @@ impl Executable {
     }
 
     /// Says which evidence a run died at, on which visit and with what value. `callers` led there.
-    pub fn describe_death(&self, heap: &Heap, death: Death, odometer: Odometer, callers: &[usize]) -> Fault {
-        let counted = self.counted_sites.iter().position(|&site| site == death.pc).map(|site| odometer.visits[site]);
+    pub fn describe_death(&self, heap: &Heap, death: Death, counters: Counters, callers: &[usize]) -> Fault {
+        let counted = self.counted_sites.iter().position(|&site| site == death.pc).map(|site| counters.visits[site]);
         let visit = counted.map_or(String::new(), |visit| format!(", on visit {visit}"));
         let form = self.form_at(death.pc);
         let value = if form == "condition" {

@@ -72,22 +72,22 @@ pub struct Predicted {
 
 /// How far a run has come. It rides beside a frozen run, and is no part of its identity.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Odometer {
+pub struct Counters {
     pub steps: u64,
     pub(super) visits: [u32; COUNTED_SITES],
 }
 
-impl Odometer {
-    pub(super) fn since(self, earlier: Odometer) -> Odometer {
-        Odometer {
+impl Counters {
+    pub(super) fn since(self, earlier: Counters) -> Counters {
+        Counters {
             steps: self.steps - earlier.steps,
             visits: std::array::from_fn(|site| self.visits[site] - earlier.visits[site]),
         }
     }
 
     /// With the count of steps started anew.
-    pub fn renewed(self) -> Odometer {
-        Odometer { steps: 0, ..self }
+    pub fn renewed(self) -> Counters {
+        Counters { steps: 0, ..self }
     }
 
     /// How many times the run has met evidence.
@@ -194,7 +194,7 @@ impl<'a> Machine<'a> {
 
     /// Begins a new run.
     pub fn start(&mut self) {
-        self.reset(Odometer::default());
+        self.reset(Counters::default());
         (self.pc, self.frozen, self.cx.state) = (0, Value::NIL, self.initial);
     }
 
@@ -206,13 +206,13 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    pub(super) fn reset(&mut self, odometer: Odometer) {
+    pub(super) fn reset(&mut self, counters: Counters) {
         self.memory.calls.clear();
         self.memory.predictions.clear();
         self.memory.memo.open = None;
         self.base = self.code.bottom();
         (self.log_weight, self.observed, self.rounds) = (0.0, false, 0);
-        (self.cx.steps, self.visits) = (odometer.steps, odometer.visits);
+        (self.cx.steps, self.visits) = (counters.steps, counters.visits);
         self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
         self.collect_at = self.cx.heap.top() + self.nursery_size;
     }
@@ -287,12 +287,12 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    pub fn odometer(&self) -> Odometer {
-        Odometer { steps: self.cx.steps, visits: self.visits }
+    pub fn counters(&self) -> Counters {
+        Counters { steps: self.cx.steps, visits: self.visits }
     }
 
     #[inline]
-    pub(super) fn travel(&mut self, distance: Odometer) {
+    pub(super) fn travel(&mut self, distance: Counters) {
         self.cx.steps += distance.steps;
         self.visits = std::array::from_fn(|site| self.visits[site].saturating_add(distance.visits[site]));
     }

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::machine::{Death, Machine, Odometer, Pause};
+use super::machine::{Counters, Death, Machine, Pause};
 use crate::compile::Kind;
 use crate::value::{Identity, Value};
 
@@ -25,8 +25,8 @@ pub(super) struct Memo {
 struct Outcome {
     log_weight: f64,
     observed: bool,
-    /// How far it moves the odometer.
-    distance: Odometer,
+    /// How far it moves the counters.
+    distance: Counters,
     end: Result<Value, Death>,
 }
 
@@ -47,7 +47,7 @@ struct Site {
 pub(super) struct Open {
     log_weight: f64,
     observed: bool,
-    odometer: Odometer,
+    counters: Counters,
     /// Whether [`Memo::key`] has its inputs.
     keyed: bool,
 }
@@ -88,7 +88,7 @@ impl Machine<'_> {
         }
         let (Some(&outcome), end) = (known, site.end) else {
             let (log_weight, observed) = (std::mem::take(&mut self.log_weight), std::mem::take(&mut self.observed));
-            self.memory.memo.open = Some(Open { log_weight, observed, odometer: self.odometer(), keyed });
+            self.memory.memo.open = Some(Open { log_weight, observed, counters: self.counters(), keyed });
             return None;
         };
         (self.log_weight, self.observed) = (self.log_weight + outcome.log_weight, self.observed | outcome.observed);
@@ -108,7 +108,7 @@ impl Machine<'_> {
     #[inline]
     pub(super) fn remember(&mut self, end: Option<Result<Value, Death>>) {
         let Some(open) = self.memory.memo.open.take() else { return };
-        let distance = self.odometer().since(open.odometer);
+        let distance = self.counters().since(open.counters);
         let memo = &mut self.memory.memo;
         if let Some(end) = end.filter(|end| open.keyed && end.unwrap_or_else(|death| death.value).is_constant()) {
             if memo.outcomes.len() >= MOST_OUTCOMES {

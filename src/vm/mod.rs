@@ -15,7 +15,7 @@ mod regions;
 mod suspend;
 mod symbolic;
 
-pub use machine::{Death, Machine, Mode, Odometer, Pause, Predicted, Scratch};
+pub use machine::{Counters, Death, Machine, Mode, Pause, Predicted, Scratch};
 pub use op::Executable;
 pub use regions::Regions;
 pub use suspend::Resume;

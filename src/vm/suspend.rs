@@ -2,7 +2,7 @@
 //!
 //! Callers thaw only when they are returned to, so freezing and thawing cost the top frame, at any depth.
 
-use super::machine::{Machine, Odometer};
+use super::machine::{Counters, Machine};
 use super::op::Executable;
 use crate::compile::Register;
 use crate::library::{self, RunState};
@@ -105,8 +105,8 @@ impl Machine<'_> {
 
     /// Takes up a result of [`Machine::freeze`]. If it was frozen [`Resume::Across`], [`Machine::give`] comes next.
     #[inline]
-    pub fn thaw(&mut self, run: Value, odometer: Odometer) {
-        self.reset(odometer);
+    pub fn thaw(&mut self, run: Value, counters: Counters) {
+        self.reset(counters);
         self.thaw_frame(run);
         let state = &self.cx.heap.cells(run)[run.width() - STATE_CELLS..];
         self.cx.state = RunState { store: state[0], cells: state[1], counts: state[2] };

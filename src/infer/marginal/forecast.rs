@@ -50,7 +50,7 @@ impl Forecast {
         self.due_at = 4 * states.len();
         let mut rng = random::stream(population.progress.seed, &[population.progress.advances, random::FORECAST]);
         let start = |machine: &mut Machine, rng: &mut Rng| {
-            states.choose(rng).into_iter().for_each(|state| machine.thaw(state.frozen, state.odometer));
+            states.choose(rng).into_iter().for_each(|state| machine.thaw(state.frozen, state.counters));
             Ok(())
         };
         let least = population.with_machine(|machine, _, _| {

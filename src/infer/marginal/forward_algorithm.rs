@@ -19,7 +19,7 @@ use crate::math::{add_product, exp, exp_each, greatest, ln_each, max_product};
 use crate::shortcut::Shortcut;
 use crate::tracer::{Axis, Traced, Tracer};
 use crate::value::{Identity, Value};
-use crate::vm::{Machine, Odometer, Pause, Resume};
+use crate::vm::{Counters, Machine, Pause, Resume};
 
 /// The population gets back control, to collect and to report, after this many steps or this many cells.
 const MOST_STEPS: u64 = 1024;
@@ -39,7 +39,7 @@ pub struct ForwardAlgorithm {
 /// The states between two steps: a run frozen at a draw, and that draw's outcomes.
 struct Frontier {
     frozen: Value,
-    odometer: Odometer,
+    counters: Counters,
     outcomes: Value,
     log_weights: Vec<f64>,
 }
@@ -117,7 +117,7 @@ impl<'a, 'p> Pass<'a, 'p> {
         let (mut tracer, mut known) = (Tracer::new(Axis::Outcomes), Known::default());
         let frontier = Frontier {
             frozen: states[0].frozen,
-            odometer: states[0].odometer,
+            counters: states[0].counters,
             outcomes: known.support(&mut tracer, outcomes),
             log_weights: states.iter().map(|state| state.log_weight).collect(),
         };
@@ -128,11 +128,11 @@ impl<'a, 'p> Pass<'a, 'p> {
 
     /// Replaces `states` by the frontier's, and gives their frozen run, whose young parts go to `posted`.
     fn finish(mut self, states: &mut Vec<Run<State>>, posted: &mut Vec<Value>) -> Value {
-        let Frontier { frozen, odometer, outcomes, log_weights } = self.frontier;
+        let Frontier { frozen, counters, outcomes, log_weights } = self.frontier;
         let matters = self.chain.has_predictions() || self.chain.entries.iter().any(|&node| node != NO_HISTORY);
         let first_node = matters.then(|| self.history.trellis.add_chain(self.chain, log_weights.len()));
         let members = states.iter().fold(State::default(), |members, state| members.or(state.members));
-        let shared = Run { odometer, ..states[0].with(members, 0.0) };
+        let shared = Run { counters, ..states[0].with(members, 0.0) };
         states.clear();
         for (row, &log_weight) in log_weights.iter().enumerate().filter(|row| *row.1 > f64::NEG_INFINITY) {
             let next = Next::Give(self.tracer.in_row(&mut self.machine.cx, outcomes, row));
@@ -156,7 +156,7 @@ impl<'a, 'p> Pass<'a, 'p> {
         self.predictions.clear();
         self.filtered.clear();
         self.machine.pin();
-        self.machine.thaw(self.frontier.frozen, self.frontier.odometer);
+        self.machine.thaw(self.frontier.frozen, self.frontier.counters);
         self.machine.give(self.frontier.outcomes);
         loop {
             let pause = self.machine.run().ok()?;
@@ -245,7 +245,7 @@ impl<'a, 'p> Pass<'a, 'p> {
             self.chain.step(&self.weighed, matrix);
         }
         self.frontier.frozen = frozen;
-        self.frontier.odometer = self.machine.odometer();
+        self.frontier.counters = self.machine.counters();
         self.frontier.outcomes = outcomes;
         Some(())
     }

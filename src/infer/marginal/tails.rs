@@ -111,7 +111,7 @@ impl Tails {
             self.mattered |= log_sum_exp(&at_cut) - weight(states) > LOG_SHARE_THAT_MATTERS;
         }
         let rounds = &mut population.schedule.buckets[bucket].rounds;
-        let evidence = states.iter().map(|state| state.odometer.visits()).max().unwrap_or(0);
+        let evidence = states.iter().map(|state| state.counters.visits()).max().unwrap_or(0);
         let is_quiet = std::mem::replace(&mut rounds.evidence, evidence) >= evidence && !ends_step;
         rounds.quiet = if is_quiet { rounds.quiet + 1 } else { 0 };
         let is_long = |early: u64| rounds.quiet + early > QUIET_ROUNDS || rounds.total + early > ALL_ROUNDS;

@@ -7,7 +7,7 @@ use crate::fault::Result;
 use crate::infer::chain::Record;
 use crate::infer::job::Job;
 use crate::shortcut::Shortcut;
-use crate::value::{Heap, Parcel};
+use crate::value::{Heap, PackedValue};
 use crate::vm::Regions;
 
 /// The graph is given up once it has failed for this many moves, and for over a tenth of all.
@@ -24,7 +24,7 @@ pub struct State<'a> {
 
 impl<'a> State<'a> {
     /// The run that makes the vector of `draws`.
-    pub fn new(job: &'a Job<'a>, draws: &Parcel) -> Result<State<'a>> {
+    pub fn new(job: &'a Job<'a>, draws: &PackedValue) -> Result<State<'a>> {
         let mut trace = Trace::new(job, draws)?;
         let graph = if job.allows(Shortcut::Tape) { Dependencies::of(&mut trace)? } else { None };
         Ok(State { trace, graph, moves: 0, graph_failures: 0, is_warming_up: true })

@@ -16,8 +16,8 @@ use crate::infer::job::{Job, result_label};
 use crate::library::Context;
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
-use crate::value::{Exporter, Heap, Parcel, Roots, Value};
-use crate::vm::{Machine, Odometer, Pause, Predicted, Regions, Resume};
+use crate::value::{Exporter, Heap, PackedValue, Roots, Value};
+use crate::vm::{Counters, Machine, Pause, Predicted, Regions, Resume};
 
 const SITES_PER_SEGMENT: usize = 8;
 /// The spans compared before two runs are taken to differ.
@@ -33,7 +33,7 @@ pub const RESULT: Value = Value::raw(0);
 struct Segment {
     run: Value,
     dist: Value,
-    odometer: Odometer,
+    counters: Counters,
     /// How many predictions come before it.
     predicted: usize,
     /// The evidence that it meets.
@@ -75,7 +75,7 @@ fn first_site(segment: usize) -> usize {
 
 impl<'a> Trace<'a> {
     /// The trace of the run that makes the vector of `draws`.
-    pub fn new(job: &'a Job<'a>, draws: &Parcel) -> Result<Trace<'a>> {
+    pub fn new(job: &'a Job<'a>, draws: &PackedValue) -> Result<Trace<'a>> {
         let mut machine = job.lone_machine();
         machine.mode.predicts = true;
         let draws = machine.cx.heap.unpack(draws);
@@ -190,7 +190,7 @@ impl<'a> Trace<'a> {
             self.job.start(machine)?;
             forward::advance(machine)?
         } else {
-            machine.thaw(segment.run, segment.odometer);
+            machine.thaw(segment.run, segment.counters);
             Pause::Draw(segment.dist)
         };
         let steps = machine.cx.steps;
@@ -206,7 +206,7 @@ impl<'a> Trace<'a> {
             let rounds = std::mem::take(&mut machine.rounds);
             if place == first_site(next) {
                 fresh.close(segment, machine);
-                let (run, odometer) = (machine.freeze(Resume::Across), machine.odometer());
+                let (run, counters) = (machine.freeze(Resume::Across), machine.counters());
                 let identical = |new, old| machine.cx.heap.identical(new, old, &mut { REJOIN_EFFORT });
                 if may_rejoin
                     && self.sites.get(place).is_some_and(|old| old.rounds == rounds)
@@ -215,12 +215,12 @@ impl<'a> Trace<'a> {
                     break Some(next);
                 }
                 segment =
-                    Segment { run, dist, odometer, predicted: predicted + fresh.predictions.len(), log_weight: 0.0 };
+                    Segment { run, dist, counters, predicted: predicted + fresh.predictions.len(), log_weight: 0.0 };
                 if machine.allocated() > collect_at {
                     let roots = machine.collect_region((&mut *fresh, &mut segment))?;
                     machine.cx.heap.reserve(2 * roots)?;
                     collect_at += 2 * machine.allocated();
-                    machine.thaw(segment.run, odometer);
+                    machine.thaw(segment.run, counters);
                     dist = segment.dist;
                 }
             }

@@ -31,7 +31,7 @@ pub trait Advance<M: Members>: Sync {
     fn advance(&self, worker: &mut Worker<M>, scratch: &mut M::Scratch, run: Run<M>) -> Result<()>;
 }
 
-/// All that the workers of a wave of chunks read. Meanwhile the population has an annex in place of its store.
+/// All that the workers of a wave of chunks read. Meanwhile the population has a staging arena in place of its store.
 #[repr(align(128))]
 struct Wave<'a, M: Members> {
     job: &'a Job<'a>,
@@ -116,10 +116,10 @@ impl<'a, M: Members> Population<'a, M> {
     #[inline]
     fn in_wave<R>(&mut self, advance: impl FnOnce(&mut Self, &Wave<'a, M>) -> R) -> R {
         let memory = &mut self.memory;
-        memory.annex.continue_from(&memory.store);
+        memory.staging.continue_from(&memory.store);
         let wave = Wave {
             job: self.job,
-            store: replace(&mut memory.store, take(&mut memory.annex)),
+            store: replace(&mut memory.store, take(&mut memory.staging)),
             workspaces: take(&mut memory.workspaces),
             mode: self.mode,
             goal: self.history.goal,
@@ -129,9 +129,9 @@ impl<'a, M: Members> Population<'a, M> {
         };
         let result = advance(self, &wave);
         let memory = &mut self.memory;
-        memory.annex = replace(&mut memory.store, wave.store);
+        memory.staging = replace(&mut memory.store, wave.store);
         memory.workspaces = wave.workspaces;
-        memory.store.take_in(&mut memory.annex);
+        memory.store.take_in(&mut memory.staging);
         result
     }
 }

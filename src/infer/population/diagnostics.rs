@@ -42,7 +42,7 @@ pub struct Degeneracy {
     pub least_ess: Option<f64>,
     recent_ess: VecDeque<f64>,
     /// The least effective sample size of any prediction, and its name.
-    pub thinnest: Option<(f64, String)>,
+    pub least_distinct: Option<(f64, String)>,
     /// Of the finished particles: their number, the sum of their squared weights, and their first ancestors.
     pub ended: u64,
     pub squares: LogSum,
@@ -67,18 +67,18 @@ impl Diagnostics {
 
     /// To be called with the runs that are about to be pruned or resampled together.
     pub fn note_competition<M>(&mut self, runs: &[Run<M>]) {
-        let visits = || runs.iter().map(|run| run.odometer.visits());
+        let visits = || runs.iter().map(|run| run.counters.visits());
         self.mixes_steps |= visits().max().unwrap_or(0) > 2 * visits().min().unwrap_or(0) + 4;
     }
 
     /// Keeps the prediction with the least effective sample size, of those that most runs make.
     pub fn note_tally(&mut self, tally: &Tally) {
         if let Values::Weighted { ess: Some(ess), .. } | Values::Logs { ess: Some(ess), .. } = tally.values
-            && let Some(Degeneracy { thinnest, .. }) = &mut self.particles
+            && let Some(Degeneracy { least_distinct, .. }) = &mut self.particles
             && tally.mass.is_some_and(|mass| mass > 0.5)
-            && thinnest.as_ref().is_none_or(|thinnest| ess < thinnest.0)
+            && least_distinct.as_ref().is_none_or(|least_distinct| ess < least_distinct.0)
         {
-            *thinnest = Some((ess, format!("{}[{}]", tally.label, tally.index)));
+            *least_distinct = Some((ess, format!("{}[{}]", tally.label, tally.index)));
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::vm::Predicted;
 impl<M: Members> Population<'_, M> {
     /// Empties `outbox`, whose young values are in `posted`, but for the frames of its runs, which are in `frames`.
     ///
-    /// Values go to an annex of the store, where they cannot be read yet. So each is read before it goes.
+    /// Values go to a staging arena of the store, where they cannot be read yet. So each is read before it goes.
     pub(super) fn take_in(&mut self, outbox: &mut Outbox<M>, posted: &Heap, frames: &Heap) -> Result<()> {
         self.work += take(&mut outbox.work);
         self.progress.dead += take(&mut outbox.dead);

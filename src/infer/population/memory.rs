@@ -27,7 +27,7 @@ pub struct Memory<M: Members> {
     pub home: Home,
     pub store: Store,
     /// Takes new values while threads read the store. It is empty otherwise.
-    pub annex: Store,
+    pub staging: Store,
     pub importer: Importer,
     /// One for each thread.
     pub workspaces: Vec<Workspace<M>>,
@@ -106,7 +106,7 @@ impl<M: Members> Memory<M> {
             collect_store_at: 3 * store.size() + least_growth,
             collect_nursery_at: least_growth,
             store,
-            annex: Store::default(),
+            staging: Store::default(),
             importer: Importer::default(),
             workspaces: vec![Workspace::default()],
             collections: 0,
@@ -132,9 +132,9 @@ impl<M: Members> Memory<M> {
     /// Frees the values of the store that `roots` does not hold.
     pub fn collect_store(&mut self, job: &Job, mut roots: impl Roots) {
         let mut count = 0;
-        // What is live waits in the annex, so that the store's own memory is used again.
-        self.annex.continue_from(Store::none());
-        self.importer.evacuate(&Heap::over(job.constants, &self.store), &mut self.annex, |relocate| {
+        // What is live waits in the staging arena, so that the store's own memory is used again.
+        self.staging.continue_from(Store::none());
+        self.importer.evacuate(&Heap::over(job.constants, &self.store), &mut self.staging, |relocate| {
             let mut counted = |root: &mut Value| {
                 count += 1;
                 relocate(root);
@@ -143,7 +143,7 @@ impl<M: Members> Memory<M> {
             self.workspaces.iter_mut().for_each(|workspace| workspace.scratch_mut().1.visit(&mut counted));
         });
         self.store.clear();
-        self.store.take_in(&mut self.annex);
+        self.store.take_in(&mut self.staging);
         self.collect_store_at = 3 * self.store.size() + count + self.least_growth;
         self.collections += 1;
     }

@@ -39,8 +39,8 @@ const LEAST_TRELLIS_GROWTH: usize = 1 << 26;
 /// How many rows of a stream are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
-const SCOUT_AFTER_ROUNDS: u64 = 1024;
-const SCOUT_AFTER_RUNS: u64 = 1 << 19;
+const PROBE_AFTER_ROUNDS: u64 = 1024;
+const PROBE_AFTER_RUNS: u64 = 1 << 19;
 
 pub struct Population<'a, M: Members> {
     pub job: &'a Job<'a>,
@@ -235,17 +235,17 @@ impl<'a, M: Members> Population<'a, M> {
     /// A whole population would take N times too long to reach the limit on steps, so one run of a long loop goes ahead.
     fn watch_loop(&mut self, number: usize, runs: &[Run<M>]) -> Result<()> {
         let Rounds { total, can_end, .. } = self.schedule.buckets[number].rounds;
-        let is_long = total >= SCOUT_AFTER_ROUNDS || total * runs.len() as u64 >= SCOUT_AFTER_RUNS;
+        let is_long = total >= PROBE_AFTER_ROUNDS || total * runs.len() as u64 >= PROBE_AFTER_RUNS;
         if is_long && total.is_power_of_two() && !can_end {
             let mut rng = random::stream(self.progress.seed, &[self.progress.advances, random::PILOT]);
             let can_end = self.with_machine(|machine, _, _| {
                 let run = runs[0].members.first_alone(&mut machine.cx.heap, &runs[0]);
-                machine.thaw(run.frozen, run.odometer);
+                machine.thaw(run.frozen, run.counters);
                 if let Next::Draw(dist) = run.next {
                     let value = forward::draw(machine, dist, &mut rng);
                     machine.give(value);
                 }
-                forward::scout(machine, &mut rng)
+                forward::probe_termination(machine, &mut rng)
             });
             self.schedule.buckets[number].rounds.can_end = can_end?;
         }
@@ -269,7 +269,7 @@ impl<'a, M: Members> Population<'a, M> {
             }
             stream.forget_before(earliest);
         }
-        runs.iter_mut().for_each(|run| run.odometer = run.odometer.renewed());
+        runs.iter_mut().for_each(|run| run.counters = run.counters.renewed());
         stream.fetch()
     }
 

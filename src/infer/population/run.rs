@@ -5,7 +5,7 @@ use crate::compile::Join;
 use crate::infer::history::{NO_HISTORY, Node};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Roots, Value};
-use crate::vm::Odometer;
+use crate::vm::Counters;
 
 #[derive(Clone, Default)]
 pub struct Run<M> {
@@ -16,7 +16,7 @@ pub struct Run<M> {
     pub log_weight: f64,
     /// Where its predictions so far end in the trellis.
     pub node: Node,
-    pub odometer: Odometer,
+    pub counters: Counters,
     /// Whether it has met evidence since it could last have been pruned or resampled.
     pub has_observed: bool,
     pub members: M,
@@ -110,13 +110,13 @@ pub trait Members: Default + Send + Sync + Sized {
 
 impl<M> Run<M> {
     pub fn at_start(members: M) -> Run<M> {
-        let odometer = Odometer::default();
+        let counters = Counters::default();
         Run {
             frozen: Value::NIL,
             next: Next::Resume,
             log_weight: 0.0,
             node: NO_HISTORY,
-            odometer,
+            counters,
             has_observed: false,
             members,
         }
@@ -125,15 +125,15 @@ impl<M> Run<M> {
     /// The same run, for other members.
     #[inline(always)]
     pub fn with<N>(&self, members: N, log_weight: f64) -> Run<N> {
-        let Run { frozen, next, node, odometer, has_observed, .. } = *self;
-        Run { frozen, next, log_weight, node, odometer, has_observed, members }
+        let Run { frozen, next, node, counters, has_observed, .. } = *self;
+        Run { frozen, next, log_weight, node, counters, has_observed, members }
     }
 
     /// Takes on what rides beside a run that is merged into this one.
     #[inline]
     pub fn take_counts<N>(&mut self, other: &Run<N>) {
-        if other.odometer.steps > self.odometer.steps {
-            self.odometer = other.odometer;
+        if other.counters.steps > self.counters.steps {
+            self.counters = other.counters;
         }
         self.has_observed |= other.has_observed;
     }

@@ -98,7 +98,7 @@ impl<M: Members> Worker<'_, M> {
         if run.frozen.is_nil() {
             self.job.start(&mut self.machine)?;
         } else {
-            self.machine.thaw(run.frozen, run.odometer);
+            self.machine.thaw(run.frozen, run.counters);
         }
         match std::mem::take(&mut run.next) {
             Next::Resume | Next::Wait(_) => {}
@@ -117,8 +117,8 @@ impl<M: Members> Worker<'_, M> {
         let machine = &mut self.machine;
         run.log_weight += std::mem::take(&mut machine.log_weight);
         run.has_observed |= std::mem::take(&mut machine.observed);
-        self.outbox.work += machine.cx.steps.saturating_sub(run.odometer.steps);
-        run.odometer = machine.odometer();
+        self.outbox.work += machine.cx.steps.saturating_sub(run.counters.steps);
+        run.counters = machine.counters();
     }
 
     fn post_filtered(&mut self, run: &Run<M>) {
@@ -244,11 +244,11 @@ impl<M: Members> Worker<'_, M> {
         parts: impl Iterator<Item = T>,
         mut follow: impl FnMut(&mut Self, T) -> Result<()>,
     ) -> Result<()> {
-        let (frozen, odometer) = (self.machine.freeze(resume), self.machine.odometer());
+        let (frozen, counters) = (self.machine.freeze(resume), self.machine.counters());
         let earlier = self.machine.predictions().clone();
         for part in parts {
             self.scoped(WORK_PER_BRANCH, |worker| {
-                worker.machine.thaw(frozen, odometer);
+                worker.machine.thaw(frozen, counters);
                 worker.machine.predictions().extend(earlier.iter().copied());
                 follow(worker, part)
             })?;

@@ -11,7 +11,7 @@ use crate::infer::population::{Next, Population, Run};
 use crate::infer::weights::{exponentiate, pick};
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
-use crate::value::{Heap, Parcel, Value};
+use crate::value::{Heap, PackedValue, Value};
 
 /// The spans compared before two runs are taken to differ.
 const COMPARING_EFFORT: usize = 16;
@@ -27,7 +27,7 @@ pub struct Reference {
 
 enum Drawn {
     Constant(Value),
-    Packed(Parcel),
+    Packed(PackedValue),
 }
 
 /// The first sweep shows whether it can be had. No later one decides that, since the choice must not depend on the run.
@@ -63,7 +63,7 @@ impl Reference {
     pub fn draw(&self, heap: &mut Heap, retained: Retained) -> Option<Value> {
         Some(match self.draws.get(retained.drawn as usize)? {
             Drawn::Constant(value) => *value,
-            Drawn::Packed(parcel) => heap.unpack(parcel),
+            Drawn::Packed(packed) => heap.unpack(packed),
         })
     }
 

@@ -342,12 +342,12 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
     /// As [`Lanes::unload`], for the machine's run and its predictions, with which the machine then goes on.
     fn unload_run(&mut self, resume: Resume) -> Option<()> {
         let machine = &mut self.worker.machine;
-        let (frozen, odometer) = (machine.freeze(resume), machine.odometer());
+        let (frozen, counters) = (machine.freeze(resume), machine.counters());
         let predictions = machine.predictions().clone();
         let mut values: Vec<Value> = predictions.iter().map(|predicted| predicted.value).chain([frozen]).collect();
         self.unload(&mut values)?;
         let machine = &mut self.worker.machine;
-        machine.thaw(values[predictions.len()], odometer);
+        machine.thaw(values[predictions.len()], counters);
         machine
             .predictions()
             .extend(predictions.iter().zip(values).map(|(&predicted, value)| Predicted { value, ..predicted }));
@@ -479,13 +479,13 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
     ) -> Result<()> {
         self.settle();
         let Lanes { worker, tracer, run, block, .. } = self;
-        let (frozen, odometer) = (worker.machine.freeze(resume), worker.machine.odometer());
+        let (frozen, counters) = (worker.machine.freeze(resume), worker.machine.counters());
         let predictions = worker.machine.predictions().clone();
         (0..block.len()).try_for_each(|row| {
             worker.scoped(WORK_PER_BRANCH, |worker| {
                 let machine = &mut worker.machine;
                 let own = tracer.in_row(&mut machine.cx, frozen, row);
-                machine.thaw(own, odometer);
+                machine.thaw(own, counters);
                 for &predicted in &predictions {
                     let value = tracer.in_row(&mut machine.cx, predicted.value, row);
                     machine.predictions().push(Predicted { value, ..predicted });

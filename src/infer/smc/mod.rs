@@ -24,7 +24,7 @@ use super::weights::{effective_size, exponentiate};
 use crate::answer::Draw;
 use crate::fault::Result;
 use crate::random::{self, Rng};
-use crate::value::Parcel;
+use crate::value::PackedValue;
 
 const DEFAULT_PARTICLES: usize = 10_000;
 /// The particles of the first sweep that looks for a run to start a chain from, and the most of any.
@@ -87,7 +87,7 @@ pub fn search(sweep: &mut Sweep, rng: &mut Rng) -> Result<()> {
 }
 
 /// The vector of the draws of some run that satisfies the evidence.
-pub fn first_run(job: &Job, rng: &mut Rng) -> Result<Parcel> {
+pub fn first_run(job: &Job, rng: &mut Rng) -> Result<PackedValue> {
     let mut sweep = Sweep::new(job, Goal::Smoothing, FIRST_SEARCH);
     sweep.keeps_draws = true;
     sweep.population.mode.predicts = job.cut.is_some();

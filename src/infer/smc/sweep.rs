@@ -86,8 +86,8 @@ impl<'a> Sweep<'a> {
         self.population.advance(cohorts, &propagation, |population, more| {
             advanced += more;
             let growth = if are_many { population.bytes().saturating_sub(bytes_before) } else { 0 };
-            let is_doomed = growth > limit / 16 && growth / advanced / 2 > limit / all;
-            if is_doomed { Err(Failure::TooLarge(Excess::Memory)) } else { Ok(()) }
+            let will_exceed_limit = growth > limit / 16 && growth / advanced / 2 > limit / all;
+            if will_exceed_limit { Err(Failure::TooLarge(Excess::Memory)) } else { Ok(()) }
         })
     }
 

@@ -38,8 +38,8 @@ pub(super) fn block(entries: &[Entry], one_scale: bool, look: Look) -> String {
 
 /// The size of the last digit that is worth showing.
 pub(super) fn resolution(summary: &Summary) -> f64 {
-    let spread = summary.sd.filter(|sd| sd.is_finite()).unwrap_or(0.0);
-    summary.mcse.filter(|error| error.is_finite()).unwrap_or(spread / 1000.0).max(coarsest(summary))
+    let sd = summary.sd.filter(|sd| sd.is_finite()).unwrap_or(0.0);
+    summary.mcse.filter(|error| error.is_finite()).unwrap_or(sd / 1000.0).max(coarsest(summary))
 }
 
 /// A handful of draws says too little of its own spread to vouch for more than two digits.

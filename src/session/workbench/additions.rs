@@ -22,7 +22,7 @@ impl Workbench {
             return Ok(Vec::new());
         }
         self.remember_each_since(before);
-        let mut total = observations(&self.lines[..before], &program_of(&self.lines).chances());
+        let mut total = observations(&self.lines[..before], &program_of(&self.lines).analyses());
         let reply = |line: &Line| match line.name() {
             Some(name) => Reply::Defined { name, standing: Standing::Random, remarks: Default::default() },
             None => {
@@ -74,10 +74,10 @@ impl Workbench {
             steps.push(step.clone());
         }
         let program = Program::new(steps);
-        let chances = program.chances();
+        let analyses = program.analyses();
         let adds = |&time: &usize| {
-            let (is_named, chance) = (program.steps[time].name().is_some(), chances[time]);
-            (if is_named { chance.is_random } else { chance.does.observes && !chance.does.predicts })
+            let (is_named, analysis) = (program.steps[time].name().is_some(), analyses[time]);
+            (if is_named { analysis.is_random } else { analysis.does.observes && !analysis.does.predicts })
                 && self.session.faults(&program, time).next().is_none()
         };
         (self.lines.len()..program.steps.len()).take_while(adds).map(|time| program.steps[time].clone()).collect()

@@ -76,9 +76,9 @@ impl Workbench {
         self.recall_data();
         let lines = &mut self.lines;
         self.session.with_data(|session| {
-            for (line, chance) in lines.iter_mut().zip(program.chances()) {
+            for (line, analysis) in lines.iter_mut().zip(program.analyses()) {
                 line.value = match line.value {
-                    _ if chance.is_random => None,
+                    _ if analysis.is_random => None,
                     Some(value) => Some(value),
                     None => {
                         session.steps_done += 1;
@@ -101,7 +101,7 @@ impl Workbench {
         define_all(&mut session, lines);
         let values: Vec<_> = lines.iter().map(|line| line.value).collect();
         let span = Span::new(&Source::library("model", ""), 0..0);
-        session.run_model(&program, &program.chances(), &values, has_result, &span)
+        session.run_model(&program, &program.analyses(), &values, has_result, &span)
     }
 
     pub(super) fn verify(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use crate::datum::Symbol;
 use crate::session::Evaluated;
-use crate::session::chance::Chance;
+use crate::session::effects::Analysis;
 use crate::session::files::DataFiles;
 use crate::session::program::{Program, Step, is_in_library};
 
@@ -41,7 +41,7 @@ pub fn program_of(lines: &[Line]) -> Program {
 ///
 /// The random lines that used the old definition move after the new, so that they use it. A fixed value stays as it was
 /// found, so an old definition stays while one needs it. A definition in terms of the old one only adds to the model.
-pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[Chance]) -> Vec<Line> {
+pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, analyses: &[Analysis]) -> Vec<Line> {
     let last = lines.len() - 1;
     let (new, Some(name)) = (&program.steps[last], lines[last].name()) else { return lines };
     // A line that calls the library's `beta` goes on doing so, whatever is later called `beta`.
@@ -49,7 +49,7 @@ pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[C
         !is_in_library(used) || program.before(used, if program.is_inert(time) { last } else { time }).is_some()
     };
     let follows = |time: usize, affected: &FxHashSet<Symbol>| {
-        (chances[time].is_random || program.is_inert(time))
+        (analyses[time].is_random || program.is_inert(time))
             && program.steps[time].globals().any(|used| affected.contains(&used) && is_own(used, time))
     };
     let mut affected = FxHashSet::from_iter([name]);
@@ -63,7 +63,7 @@ pub fn with_last_replacing(mut lines: Vec<Line>, program: &Program, chances: &[C
     let builds_on_old = new.reads.contains(&name) || new.globals().any(|used| used != name && affected.contains(&used));
     if program.is_inert(last) || !builds_on_old {
         let moves =
-            |time: usize| chances[time].is_random && lines[time].name() != Some(name) && follows(time, &affected);
+            |time: usize| analyses[time].is_random && lines[time].name() != Some(name) && follows(time, &affected);
         let (moved, stayed): (Vec<_>, Vec<_>) = (0..=last).partition(|&time| time != last && moves(time));
         lines = stayed.into_iter().chain(moved).map(|time| lines[time].clone()).collect();
     }

@@ -7,7 +7,7 @@ use super::lines::{Line, program_of};
 use super::{Workbench, is_unrepeatable};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
-use crate::session::chance::Chance;
+use crate::session::effects::Analysis;
 use crate::session::program::Step;
 use crate::session::start::Origin;
 use crate::source::Source;
@@ -33,14 +33,14 @@ pub enum Standing {
 }
 
 impl Standing {
-    pub(super) fn of(step: &Step, chance: Chance) -> Standing {
+    pub(super) fn of(step: &Step, analysis: Analysis) -> Standing {
         match step.name() {
             Some(_) if step.statement.is_query() => Standing::Query,
             Some(_) if step.function().is_some() => Standing::Function,
-            Some(_) if chance.is_random => Standing::Random,
+            Some(_) if analysis.is_random => Standing::Random,
             Some(_) => Standing::Fixed,
-            None if chance.does.observes => Standing::Observation,
-            None if chance.does.predicts => Standing::Prediction,
+            None if analysis.does.observes => Standing::Observation,
+            None if analysis.does.predicts => Standing::Prediction,
             None => Standing::Directive,
         }
     }
@@ -69,7 +69,7 @@ pub struct Listing {
 impl Workbench {
     /// The lines of the model, in the order in which a run takes them.
     pub fn listing(&self) -> Vec<Listing> {
-        let listing = |(line, chance): (&Line, Chance)| {
+        let listing = |(line, analysis): (&Line, Analysis)| {
             let (statement, name) = (&line.step.statement, line.name().filter(|name| !name.name().contains(' ')));
             let signature = |list: &String| {
                 let parameters = list.trim_start_matches('[').strip_suffix(']').unwrap_or(list);
@@ -77,7 +77,7 @@ impl Workbench {
             };
             Listing {
                 text: line.text().into(),
-                standing: Standing::of(&line.step, chance),
+                standing: Standing::of(&line.step, analysis),
                 name,
                 doc: statement.doc.as_deref().map(String::from),
                 signatures: statement.parameter_lists().iter().filter_map(signature).collect(),
@@ -85,22 +85,22 @@ impl Workbench {
                 source: statement.span.source().name().into(),
             }
         };
-        self.lines.iter().zip(program_of(&self.lines).chances()).map(listing).collect()
+        self.lines.iter().zip(program_of(&self.lines).analyses()).map(listing).collect()
     }
 
     /// A program that [`Session::compile`](crate::Session::compile) answers as [`Workbench::model`] does. Made-up data
     /// is written out as it was drawn. The faults name any that could not be, and so will be drawn anew.
     pub fn to_program(&self) -> (String, Vec<Fault>) {
         let program = program_of(&self.lines);
-        let chances = program.chances();
-        let predicts = chances.iter().any(|chance| chance.does.predicts);
+        let analyses = program.analyses();
+        let predicts = analyses.iter().any(|analysis| analysis.does.predicts);
         let (mut text, mut faults, mut bench) = (String::new(), Vec::new(), self.clone());
-        for (index, (line, chance)) in self.lines.iter().zip(chances).enumerate() {
+        for (index, (line, analysis)) in self.lines.iter().zip(analyses).enumerate() {
             if self.lines[..index].iter().any(|earlier| encloses(earlier, line)) {
                 continue;
             }
             let written = match line.name() {
-                Some(name) if is_unrepeatable(&line.step, chance) && !name.name().contains(' ') => {
+                Some(name) if is_unrepeatable(&line.step, analysis) && !name.name().contains(' ') => {
                     bench.literal(line).map(|literal| format!("(def {name} {literal})")).unwrap_or_else(|_| {
                         let message = format!("the value of `{name}` cannot be written down, so it will be drawn anew");
                         faults.push(Fault::new(message).at(&line.step.statement.span));
@@ -114,7 +114,7 @@ impl Workbench {
                     format!("(def {name} (query{})", &line.text()[after_name.map_or(0, |token| token.range.end)..])
                 }
                 // Beside a `defquery`, only an `assume` is drawn in each run.
-                Some(_) if !predicts && chance.does.samples && program.may_not_sample(index, Origin::File) => {
+                Some(_) if !predicts && analysis.does.samples && program.may_not_sample(index, Origin::File) => {
                     assumed(line.text())
                 }
                 _ => line.text().into(),

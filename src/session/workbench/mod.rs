@@ -9,8 +9,8 @@ mod staleness;
 
 use std::sync::Arc;
 
-use super::chance::Chance;
 use super::compile::chosen_query;
+use super::effects::Analysis;
 use super::program::{Step, is_in_library};
 use super::start::Origin;
 use super::{Evaluated, Session};
@@ -179,8 +179,8 @@ impl Workbench {
     /// A query's parameters take their values as in [`Session::compile`].
     pub fn model(&self, query: Option<&str>) -> Result<Model> {
         let program = program_of(&self.lines);
-        let chances = program.chances();
-        if query.is_none() && chances.iter().any(|chance| chance.does.predicts) {
+        let analyses = program.analyses();
+        if query.is_none() && analyses.iter().any(|analysis| analysis.does.predicts) {
             return self.compiled(&self.lines, false);
         }
         let Some(query) = chosen_query(&program, query)? else {
@@ -189,9 +189,9 @@ impl Workbench {
         // Made-up data stays as it is, and the rest is evaluated afresh so that it sees any bindings.
         let (mut session, mut steps) = (self.session.clone(), Vec::new());
         session.files.detach();
-        for (line, &chance) in self.lines.iter().zip(&chances) {
+        for (line, &analysis) in self.lines.iter().zip(&analyses) {
             let is_bound = line.name().is_some_and(|name| session.bindings.contains_key(&name));
-            match line.value.filter(|_| is_unrepeatable(&line.step, chance) && !is_bound) {
+            match line.value.filter(|_| is_unrepeatable(&line.step, analysis) && !is_bound) {
                 Some(evaluated) => session.keep(&line.step, evaluated),
                 None => steps.push(line.step.clone()),
             }
@@ -215,10 +215,10 @@ impl Workbench {
         if !program.is_inert(last) {
             self.session.faults(&program, last).next().map_or(Ok(()), Err)?;
         }
-        let chances = program.chances();
-        let chance = chances[last];
+        let analyses = program.analyses();
+        let analysis = analyses[last];
         if let Some(name) = step.name() {
-            return self.define(name, lines::with_last_replacing(lines, &program, &chances), answers);
+            return self.define(name, lines::with_last_replacing(lines, &program, &analyses), answers);
         }
         // A function is shown as it is, whatever a call of it would depend on.
         let names_fixed =
@@ -226,7 +226,7 @@ impl Workbench {
         if step.function().is_some() || step.reads.iter().any(names_fixed) {
             return self.evaluate(step, answers);
         }
-        if chance.does.observes && !chance.does.predicts {
+        if analysis.does.observes && !analysis.does.predicts {
             self.lines = lines;
             // Evidence changes no other line, and its trial checks the data as settling would.
             if answers {
@@ -234,22 +234,22 @@ impl Workbench {
             } else {
                 self.settle()?
             }
-            return Ok(Reply::Observed(observations(&self.lines, &chances)));
+            return Ok(Reply::Observed(observations(&self.lines, &analyses)));
         }
-        if !chance.does.predicts && !chance.depends {
+        if !analysis.does.predicts && !analysis.depends {
             return self.evaluate(step, answers);
         }
         let is_prediction =
-            |time: usize| chances[time].does.predicts && !chances[time].does.observes && lines[time].name().is_none();
+            |time: usize| analyses[time].does.predicts && !analyses[time].does.observes && lines[time].name().is_none();
         let alone: Vec<_> =
             (0..=last).filter(|&time| time == last || !is_prediction(time)).map(|time| lines[time].clone()).collect();
         let reply = if answers {
-            Reply::Posterior(Box::new(self.compiled(&alone, !chance.does.predicts)?))
+            Reply::Posterior(Box::new(self.compiled(&alone, !analysis.does.predicts)?))
         } else {
             Reply::Done
         };
         let is_repeat = self.lines.iter().any(|line| line.text() == step.statement.span.text());
-        if chance.does.observes || (chance.does.predicts && !(answers && is_repeat)) {
+        if analysis.does.observes || (analysis.does.predicts && !(answers && is_repeat)) {
             self.lines = lines;
             // A prediction that faults would spoil every later one.
             if answers {
@@ -273,7 +273,7 @@ impl Workbench {
         if name.name().contains(' ') {
             return Ok(Reply::Done);
         }
-        let standing = Standing::of(&line.step, program.chances()[index]);
+        let standing = Standing::of(&line.step, program.analyses()[index]);
         let value =
             line.value.filter(|_| standing == Standing::Fixed).map(|it| self.session.runtime.heap().describe(it.value));
         let is_distribution = line.value.is_some_and(|it| it.value.is(Tag::Dist));
@@ -305,7 +305,7 @@ impl Workbench {
     /// What a function, written in the library's terms, gives for `value`.
     fn applied(&mut self, function: &str, value: Value) -> Result<Value> {
         let function = self.session.library_closure("preview", function);
-        self.session.running(0, |runtime, rng, setting| runtime.call(function, &[value], rng, setting))
+        self.session.running(0, |runtime, rng, controls| runtime.call(function, &[value], rng, controls))
     }
 
     /// Lines that hold the recent values which `step` uses, since those names soon mean something else.
@@ -324,11 +324,11 @@ impl Workbench {
     }
 }
 
-fn observations(lines: &[Line], chances: &[Chance]) -> usize {
-    lines.iter().zip(chances).filter(|(line, chance)| line.name().is_none() && chance.does.observes).count()
+fn observations(lines: &[Line], analyses: &[Analysis]) -> usize {
+    lines.iter().zip(analyses).filter(|(line, analysis)| line.name().is_none() && analysis.does.observes).count()
 }
 
 /// Whether evaluating a fixed definition again would give another value.
-fn is_unrepeatable(step: &Step, chance: Chance) -> bool {
-    step.name().is_some_and(|name| RECENT.contains(&name.name()) || (chance.does.makes_up && !chance.is_random))
+fn is_unrepeatable(step: &Step, analysis: Analysis) -> bool {
+    step.name().is_some_and(|name| RECENT.contains(&name.name()) || (analysis.does.makes_up && !analysis.is_random))
 }

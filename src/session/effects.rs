@@ -56,7 +56,7 @@ impl BitOrAssign for Effects {
 
 /// What evaluating a step may do, or depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Chance {
+pub struct Analysis {
     /// The effects of its own code, and of the functions that it names.
     pub does: Effects,
     /// Those, and the effects of the code behind each value that it uses, since a value may hold a function.
@@ -136,30 +136,30 @@ impl Step {
 }
 
 impl Program {
-    /// The chance of each step, where the whole program is the model.
-    pub fn chances(&self) -> Vec<Chance> {
-        self.chances_by(|time, Chance { does, reaches, depends, .. }| {
+    /// The analysis of each step, where the whole program is the model.
+    pub fn analyses(&self) -> Vec<Analysis> {
+        self.analyses_by(|time, Analysis { does, reaches, depends, .. }| {
             let is_assumed = self.steps[time].statement.role == Role::Assumption;
             depends || does.samples || does.has_state || does.reports() || (is_assumed && reaches.draws())
         })
     }
 
-    /// The chance of each step, with a rule for which are random. Defining a function has none; calling it has.
-    pub fn chances_by(&self, is_random: impl Fn(usize, Chance) -> bool) -> Vec<Chance> {
-        let mut chances = vec![Chance::default(); self.steps.len()];
+    /// The analysis of each step, with a rule for which are random. Defining a function has no effects; calling it has.
+    pub fn analyses_by(&self, is_random: impl Fn(usize, Analysis) -> bool) -> Vec<Analysis> {
+        let mut analyses = vec![Analysis::default(); self.steps.len()];
         let mut of_library = FxHashMap::default();
         // A second round is for a function in a value that refers to a later random name.
         let mut stale = true;
         while std::mem::take(&mut stale) {
             for time in (0..self.steps.len()).filter(|&time| !self.is_inert(time)) {
-                let mut chance = self.chance_at(time, &chances, &mut of_library);
-                chance.is_random = is_random(time, chance);
-                if chance.depends || !self.steps[time].only_combines() {
-                    stale |= std::mem::replace(&mut chances[time], chance) != chance;
+                let mut analysis = self.analysis_at(time, &analyses, &mut of_library);
+                analysis.is_random = is_random(time, analysis);
+                if analysis.depends || !self.steps[time].only_combines() {
+                    stale |= std::mem::replace(&mut analyses[time], analysis) != analysis;
                 }
             }
         }
-        chances
+        analyses
     }
 
     /// Whether the step only defines a function or a query.
@@ -168,8 +168,8 @@ impl Program {
         step.name().is_some() && (step.function().is_some() || step.statement.is_query())
     }
 
-    fn chance_at(&self, time: usize, chances: &[Chance], of_library: &mut FxHashMap<Symbol, Effects>) -> Chance {
-        let mut chance = Chance::default();
+    fn analysis_at(&self, time: usize, analyses: &[Analysis], of_library: &mut FxHashMap<Symbol, Effects>) -> Analysis {
+        let mut analysis = Analysis::default();
         // A step whose code may run, and whether that is only inside an inner query.
         let (mut pending, mut seen) = (vec![(time, false)], FxHashSet::default());
         while let Some((index, is_inner)) = pending.pop() {
@@ -181,12 +181,12 @@ impl Program {
                 let is_inner = is_inner || !step.exposed.contains(&name);
                 match source {
                     None if is_inner => {}
-                    None if self.earlier.contains_key(&name) => self.add_earlier(name, &mut chance),
-                    None => chance.does |= *of_library.entry(name).or_insert_with(|| Effects::of_library(name)),
-                    Some(source) if source != time && chances[source].is_random => {
-                        chance.depends = true;
+                    None if self.earlier.contains_key(&name) => self.add_earlier(name, &mut analysis),
+                    None => analysis.does |= *of_library.entry(name).or_insert_with(|| Effects::of_library(name)),
+                    Some(source) if source != time && analyses[source].is_random => {
+                        analysis.depends = true;
                         // A random value may be a function that observes.
-                        chance.does.observes |= chances[source].does.observes && !is_inner && step.calls(name);
+                        analysis.does.observes |= analyses[source].does.observes && !is_inner && step.calls(name);
                     }
                     Some(source) if self.is_inert(source) || self.steps[source].only_combines() => {
                         pending.extend(seen.insert((source, is_inner)).then_some((source, is_inner)));
@@ -194,16 +194,16 @@ impl Program {
                     Some(_) => {}
                 }
                 if let Some(source) = source.filter(|_| !is_inner) {
-                    chance.reaches |= chances[source].reaches;
+                    analysis.reaches |= analyses[source].reaches;
                 }
             }
         }
-        chance.reaches |= chance.does;
-        chance
+        analysis.reaches |= analysis.does;
+        analysis
     }
 
     /// Adds the effects of using a definition that the session had before this program.
-    fn add_earlier(&self, name: Symbol, chance: &mut Chance) {
+    fn add_earlier(&self, name: Symbol, analysis: &mut Analysis) {
         // A name, and whether only functions lead to it.
         let (mut pending, mut seen) = (vec![(name, true)], FxHashSet::default());
         while let Some((name, is_called)) = pending.pop() {
@@ -213,8 +213,8 @@ impl Program {
                     let is_called = is_called && earlier.step.only_combines();
                     pending.extend(earlier.step.exposed.iter().map(|&used| (used, is_called)));
                 }
-                None if is_called => chance.does |= Effects::of_library(name),
-                None => chance.reaches |= Effects::of_library(name),
+                None if is_called => analysis.does |= Effects::of_library(name),
+                None => analysis.reaches |= Effects::of_library(name),
             }
         }
     }
@@ -245,10 +245,10 @@ impl Program {
 
     /// The names that each run binds for itself: the random ones, those that change their meaning, and the functions
     /// that use either.
-    pub fn run_names(&self, chances: &[Chance]) -> FxHashSet<Symbol> {
+    pub fn run_names(&self, analyses: &[Analysis]) -> FxHashSet<Symbol> {
         let named = || self.steps.iter().enumerate().filter_map(|(time, step)| Some((time, step.name()?, step)));
         let mut names: FxHashSet<_> = named()
-            .filter(|&(time, name, _)| chances[time].is_random || self.changes(name))
+            .filter(|&(time, name, _)| analyses[time].is_random || self.changes(name))
             .map(|step| step.1)
             .collect();
         let mut stale = true;

@@ -20,17 +20,17 @@ const KEYS: [&str; 11] = [
 ];
 
 /// What a program has asked for.
-pub struct Settings {
+pub struct Requested {
     pub options: Options,
     pub seed: Option<u64>,
     /// Says which backend stands in for an algorithm of Anglican's that is not the same.
     pub substitution: Option<String>,
 }
 
-impl Settings {
+impl Requested {
     /// Reads `map` over `options`. With `lenient`, a key that means nothing here is passed over.
-    pub fn read(map: &Datum, options: Options, lenient: bool) -> Result<Settings> {
-        let mut settings = Settings { options, seed: None, substitution: None };
+    pub fn read(map: &Datum, options: Options, lenient: bool) -> Result<Requested> {
+        let mut requested = Requested { options, seed: None, substitution: None };
         let entries = match map {
             Datum::Map(entries) => &entries[..],
             Datum::Nil => &[],
@@ -38,7 +38,7 @@ impl Settings {
         };
         for (key, value) in entries {
             match key {
-                Datum::Keyword(name) if KEYS.contains(&name.name()) => settings.set(name.name(), value, lenient)?,
+                Datum::Keyword(name) if KEYS.contains(&name.name()) => requested.set(name.name(), value, lenient)?,
                 _ if lenient => {}
                 _ => {
                     let fault = Fault::new(format!("needs options that it knows, but got {key}"));
@@ -49,7 +49,7 @@ impl Settings {
                 }
             }
         }
-        Ok(settings)
+        Ok(requested)
     }
 
     fn set(&mut self, key: &str, value: &Datum, lenient: bool) -> Result<()> {

@@ -7,7 +7,7 @@ use super::decisions::Plans;
 use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::warnings::InnerWarnings;
-use super::{FileReader, HostFunction, Setting};
+use super::{Controls, FileReader, HostFunction};
 use crate::answer::{Watcher, Wording};
 use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
@@ -15,7 +15,7 @@ use crate::infer::{Job, Workers};
 use crate::library::{self, Context, Request, RunState, Server, Stream};
 use crate::options::Options;
 use crate::shortcut::ShortcutsUsed;
-use crate::value::{Heap, Items, Parcel, Store, Tag, Value};
+use crate::value::{Heap, Items, PackedValue, Store, Tag, Value};
 use crate::vm::Executable;
 
 /// How deep queries and agents may nest.
@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 200;
 
 /// What outlives one evaluation.
 #[derive(Clone, Default)]
-pub struct Shared {
+pub struct Resources {
     pub hosts: Vec<HostFunction>,
     pub reader: Option<FileReader>,
     pub stream: Option<Arc<Stream>>,
@@ -31,12 +31,12 @@ pub struct Shared {
 }
 
 /// One compiled program while it runs.
-pub struct Stage<'a> {
+pub struct Execution<'a> {
     code: &'a Executable,
     constants: &'a Store,
     state: RunState,
-    pub(super) shared: &'a Shared,
-    pub(super) setting: Setting<'a>,
+    pub(super) resources: &'a Resources,
+    pub(super) controls: Controls<'a>,
     pub(super) remembered: Remembered,
     pub(super) warnings: InnerWarnings,
     pub(super) shortcuts: ShortcutsUsed,
@@ -47,8 +47,8 @@ pub struct Stage<'a> {
 }
 
 /// The server of the runs at one depth of nesting.
-pub(super) struct Service<'a> {
-    pub stage: &'a Stage<'a>,
+pub(super) struct RequestServer<'a> {
+    pub execution: &'a Execution<'a>,
     pub depth: usize,
     pub lineage: &'a Lineage<'a>,
 }
@@ -62,26 +62,39 @@ impl Watcher for Inner<'_> {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Execution<'a> {
     pub fn new(
         code: &'a Executable,
         constants: &'a Store,
         state: RunState,
-        shared: &'a Shared,
-        setting: Setting<'a>,
+        resources: &'a Resources,
+        controls: Controls<'a>,
     ) -> Self {
         let (remembered, warnings, shortcuts, is_model, approximated) = Default::default();
-        Stage { code, constants, state, shared, setting, remembered, warnings, shortcuts, is_model, approximated }
+        Execution {
+            code,
+            constants,
+            state,
+            resources,
+            controls,
+            remembered,
+            warnings,
+            shortcuts,
+            is_model,
+            approximated,
+        }
     }
 
     /// Calls `work` with the job of running the program's own call.
     pub fn with_job<T>(&self, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
-        let Setting { options, watcher } = self.setting;
+        let Controls { options, watcher } = self.controls;
         // The data has its share of the memory.
         let options = &mut options.clone();
         options.limits.max_memory = options.limits.max_memory.saturating_sub(self.constants.bytes());
-        let (server, workers) =
-            (&Service { stage: self, depth: 0, lineage: &Lineage::default() }, &Workers::new(options.threads));
+        let (server, workers) = (
+            &RequestServer { execution: self, depth: 0, lineage: &Lineage::default() },
+            &Workers::new(options.threads),
+        );
         work(&Job {
             code: self.code,
             constants: self.constants,
@@ -103,11 +116,11 @@ impl<'a> Stage<'a> {
 
     /// Tells the watcher of inner queries' warnings, where there is no answer to carry them.
     pub fn print_warnings(&self) {
-        self.warnings.list().iter().for_each(|warning| self.setting.watcher.print(&Wording::Program.line(warning)));
+        self.warnings.list().iter().for_each(|warning| self.controls.watcher.print(&Wording::Program.line(warning)));
     }
 
     pub(super) fn seed(&self) -> u64 {
-        self.setting.options.seed
+        self.controls.options.seed
     }
 
     pub(super) fn note_approximation(&self) {
@@ -116,18 +129,18 @@ impl<'a> Stage<'a> {
 
     /// The options that an inner inference starts from.
     pub(super) fn inner_options(&self) -> Options {
-        let Options { limits, disabled, nursery, .. } = self.setting.options;
+        let Options { limits, disabled, nursery, .. } = self.controls.options;
         Options { limits: *limits, disabled: disabled.clone(), nursery: *nursery, ..Options::default() }
     }
 }
 
-impl Service<'_> {
+impl RequestServer<'_> {
     /// Packs the call of `closure` for an inner inference, with the cells that it can reach and no `mem` table filled.
-    pub fn pack_call(&self, heap: &mut Heap, cells: Value, closure: Value, arguments: &[Value]) -> Parcel {
+    pub fn pack_call(&self, heap: &mut Heap, cells: Value, closure: Value, arguments: &[Value]) -> PackedValue {
         let mut call = Items::from_slice(&[Value::NIL, closure]);
         call.extend_from_slice(arguments);
         let cells = library::with_empty_tables(heap, cells);
-        call[0] = library::reachable_cells(heap, cells, self.stage.state.cells, call.clone());
+        call[0] = library::reachable_cells(heap, cells, self.execution.state.cells, call.clone());
         let call = heap.vector(&call);
         heap.pack(call)
     }
@@ -135,7 +148,7 @@ impl Service<'_> {
     /// Calls `work` with the job of running `call`, on this thread.
     pub fn with_inner_job<T>(
         &self,
-        call: &Parcel,
+        call: &PackedValue,
         lineage: &Lineage,
         options: &Options,
         work: impl FnOnce(&Job) -> Result<T>,
@@ -144,9 +157,9 @@ impl Service<'_> {
             let fault = Fault::of_kind(FaultKind::Limit, format!("queries and agents nest more than {MAX_DEPTH} deep"));
             return Err(fault.help("check that the recursion among them has an end"));
         }
-        let server = &Service { stage: self.stage, depth: self.depth + 1, lineage };
-        let (watcher, workers) = (&Inner(self.stage.setting.watcher), &Workers::new(Some(1)));
-        let Stage { code, constants, state, ref shortcuts, .. } = *self.stage;
+        let server = &RequestServer { execution: self.execution, depth: self.depth + 1, lineage };
+        let (watcher, workers) = (&Inner(self.execution.controls.watcher), &Workers::new(Some(1)));
+        let Execution { code, constants, state, ref shortcuts, .. } = *self.execution;
         let job = Job {
             code,
             constants,
@@ -166,16 +179,16 @@ impl Service<'_> {
     }
 
     fn has_effects(&self, function: Value) -> bool {
-        let program = &self.stage.code.program;
+        let program = &self.execution.code.program;
         let functions =
             function.is(Tag::Closure).then(|| program.lambda(function)).flatten().map_or(&[][..], |lambda| lambda.1);
         functions.iter().any(|&function| program.functions[function].effects != Default::default())
     }
 }
 
-impl Server for Service<'_> {
+impl Server for RequestServer<'_> {
     fn serve(&self, request: Request, context: &mut Context, arguments: &[Value]) -> Result<Value> {
-        let shared = self.stage.shared;
+        let resources = self.execution.resources;
         match (request, arguments) {
             (Request::Infer, &[query, argument, options, seed]) => {
                 self.as_child(context, |context, lineage| self.infer(context, lineage, query, argument, options, seed))
@@ -192,13 +205,15 @@ impl Server for Service<'_> {
             (Request::Host, [number, arguments @ ..]) => {
                 let arguments =
                     arguments.iter().map(|&argument| context.heap.export(argument)).collect::<Result<Vec<_>>>()?;
-                let result = shared.hosts[number.bits() as usize](&arguments)?;
+                let result = resources.hosts[number.bits() as usize](&arguments)?;
                 Ok(context.heap.adopt(&result))
             }
             (Request::ReadData, &[path]) => {
-                let reader =
-                    shared.reader.as_ref().ok_or_else(|| Fault::new("this host does not let programs read files"))?;
-                let Setting { options, watcher } = self.stage.setting;
+                let reader = resources
+                    .reader
+                    .as_ref()
+                    .ok_or_else(|| Fault::new("this host does not let programs read files"))?;
+                let Controls { options, watcher } = self.execution.controls;
                 let budget = Budget { bytes: options.limits.max_memory, watcher };
                 reader(&context.heap.text(path).unwrap_or_default(), budget)?.into_value(&mut context.heap, budget)
             }
@@ -207,11 +222,11 @@ impl Server for Service<'_> {
     }
 
     fn print(&self, text: &str) {
-        self.stage.setting.watcher.print(text);
+        self.execution.controls.watcher.print(text);
     }
 
     fn should_stop(&self) -> bool {
-        self.stage.setting.watcher.should_stop()
+        self.execution.controls.watcher.should_stop()
     }
 
     fn depth(&self) -> usize {
@@ -224,6 +239,6 @@ impl Server for Service<'_> {
     }
 
     fn stream(&self) -> Option<&Stream> {
-        self.stage.shared.stream.as_deref()
+        self.execution.resources.stream.as_deref()
     }
 }

@@ -1,4 +1,4 @@
-//! MH's leaps on posteriors that are known in closed form, whether or not they are like a Gaussian.
+//! MH's independence sampler, on posteriors that are known in closed form, whether or not they are like a Gaussian.
 
 use verger::{Backend, Options};
 
@@ -45,7 +45,7 @@ fn bounded_and_skewed_doubles_keep_their_posteriors() {
 }
 
 #[test]
-fn a_leap_may_change_which_draws_follow_and_their_bounds() {
+fn an_independent_proposal_may_change_which_draws_follow_and_their_bounds() {
     // The evidence is 1 where x is below 0, and 1/2 above. Given x, y is uniform up to its size.
     let branching = "(let [x (sample (normal 0 1)), y (sample (uniform-continuous 0 (abs x)))]
                        (when (pos? x) (condition (sample (flip 0.5))))
