@@ -158,7 +158,7 @@ pub struct Options {
     pub best: bool,
     /// Reports only these labels and the vector labels that start with one, unless it is empty.
     pub only: Vec<Datum>,
-    /// Keeps equally weighted joint draws in the answer.
+    /// Keeps equally weighted joint draws in the answer. They are whole runs, so `filtering` with it is a fault.
     pub draws: bool,
     /// The shortcuts to do without.
     pub disabled: Vec<Shortcut>,

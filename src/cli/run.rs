@@ -23,8 +23,8 @@ pub struct Run {
     /// The shape of the answer; jsonl prints each prediction as soon as it is final
     #[arg(long, short, value_enum, default_value_t, help_heading = "Output")]
     format: Format,
-    /// Write equally weighted joint draws, as CSV for pandas, ArviZ or R
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
+    /// Write equally weighted joint draws, as CSV for pandas, ArviZ or R; not with --filtering
+    #[arg(long, conflicts_with = "filtering", value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = "Output")]
     draws: Option<PathBuf>,
     /// Write a page of plots that works offline
     #[arg(long, value_name = "FILE.html", value_hint = ValueHint::FilePath, help_heading = "Output")]

@@ -12,7 +12,7 @@ use super::server::RequestServer;
 use crate::answer::{Draw, InnerQuery, Values};
 use crate::datum::{Datum, symbol};
 use crate::dist::{self, Outcome};
-use crate::fault::{FaultKind, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{self, Job, Report, result_label};
 use crate::library::{self, Context, Server};
 use crate::options::{Backend, Options};
@@ -186,7 +186,7 @@ impl RequestServer<'_> {
             }
             self.execution.warnings.note(InnerQuery::Conditional, &report.answer.warnings);
             let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
-            as_distribution(heap, result.ok_or_else(crate::fault::Fault::interrupted)?.values)
+            as_distribution(heap, result.ok_or_else(Fault::interrupted)?.values)
         })
     }
 
@@ -204,6 +204,11 @@ impl RequestServer<'_> {
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
         let Requested { options, seed: fixed, substitution } =
             Requested::read(&asked, self.execution.inner_options(), true)?;
+        if options.filtering {
+            let fault =
+                Fault::new("`doquery` gives whole runs, but :filtering gives each prediction a posterior of its own");
+            return Err(fault.help("leave out :filtering, or give it to `infer`"));
+        }
         substitution.filter(|_| number == 0).inspect(|note| self.print(note));
         let mut size = (BATCH_SIZES.0 << number.min(16)).min(BATCH_SIZES.1);
         let (asked_size, mut report) = (size, Report::of_tallies());
@@ -266,7 +271,7 @@ fn as_anglican(mut draw: Draw) -> Datum {
 /// The answer of `infer`.
 fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
     if report.answer.interrupted {
-        return Err(crate::fault::Fault::interrupted());
+        return Err(Fault::interrupted());
     }
     let mut series: IndexMap<Datum, Vec<Value>, FxBuildHasher> = IndexMap::default();
     for tally in report.tallies.into_iter().flatten() {

@@ -55,12 +55,14 @@ fn draws_have_the_joint_posterior_on_every_backend() {
 }
 
 #[test]
-fn a_filters_draws_are_whole_runs_and_hold_only_what_is_asked_for() {
+fn draws_are_whole_runs_and_hold_only_what_is_asked_for() {
     let model = compile("(let [heads (sample (flip 0.5))] (predict :heads heads) (condition heads) 7)");
     for backend in Backend::ALL.into_iter().chain([Backend::Auto]) {
         let (heads, sizes) = (Datum::keyword("heads"), Options { samples: Some(1000), ..on(backend) });
-        let answer = infer(&model, &Options { filtering: true, draws: true, only: vec![heads.clone()], ..sizes });
-        assert!((answer.predictions[0].mean.unwrap() - 0.5).abs() < 0.1, "{backend}");
+        let options = Options { draws: true, only: vec![heads.clone()], ..sizes };
+        let refusal = model.infer(&Options { filtering: true, ..options.clone() }, &()).unwrap_err();
+        assert!(refusal.message.contains("whole runs"), "{backend}: {refusal}");
+        let answer = infer(&model, &options);
         let draws: Vec<_> = answer.draws.unwrap().into_iter().map(|draw| draw.predictions).collect();
         assert!(draws == vec![[(heads, Datum::Bool(true))]; 1000], "{backend}: {:?}", draws[0]);
     }
