@@ -14,7 +14,8 @@ use crate::infer::{CHAIN_PARTICLES, SWEEPS_OF_WARMUP};
 use crate::options::{Backend, Options, Unit};
 use crate::random::derive;
 
-/// Honest errors are within this many of their own standard errors, even the worst of thousands.
+/// An estimate disagrees with the reference beyond this many standard errors, which chance rarely reaches even among
+/// thousands of predictions.
 const MOST_SURPRISE: f64 = 5.0;
 const LEAST_SWEEPS: usize = 10;
 

@@ -57,7 +57,8 @@ pub struct Evidence {
 #[derive(Default)]
 struct Doubt {
     first: Option<Span>,
-    /// Whether one ends in 0. What writes 950 with no decimals would not write 1.2 as 1.200.
+    /// Whether one ends in 0. A program that writes 950 with no decimals would not write 1.2 as 1.200, so that point parts
+    /// thousands.
     ends_in_zero: bool,
 }
 
@@ -127,7 +128,7 @@ impl Evidence {
         self.census.count(Kind::Text) + self.census.count(Kind::Sign)
     }
 
-    /// A number whose leading zeros are more than a fixed width, since another is shorter.
+    /// A number whose leading zeros cannot be padding to a fixed width, since another number has fewer digits.
     fn unevenly_padded(&self) -> Option<&Span> {
         let (cell, length) = self.padded.as_ref()?;
         (self.fewest_digits? < *length).then_some(cell)

@@ -8,6 +8,13 @@ use crate::answer::Warning;
 use crate::fault::Result;
 use crate::random;
 
+/// A small population is the caller's choice. So a warning also needs the effective size to fall below this share of it,
+/// or the distinct particles behind one prediction below the next.
+const COLLAPSED_SHARE: f64 = 0.05;
+const DISTINCT_SHARE: f64 = 0.5;
+/// A filter recovers from a step with poor weights, so it may have fewer effective particles there than [`LEAST_ESS`].
+const LEAST_FILTERING_ESS: f64 = 25.0;
+
 /// Reports a sweep that has survivors.
 pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: &mut Report) -> Result<()> {
     let (job, diagnostics) = (population.job, &population.diagnostics);
@@ -20,29 +27,30 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
         report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[random::DRAWS]))?);
     }
-    // A small population is the caller's choice, and only a loss within it gets a warning.
-    let is_scant = |ess: f64, share: f64| ess < LEAST_ESS.min(share * size as f64);
+    let is_too_few = |count: f64, share: f64| count < LEAST_ESS.min(share * size as f64);
     let filtering = population.history.goal == Goal::Filtering;
     let is_online = filtering && job.server.stream().is_some();
-    // Few ancestors do no harm to a state that forgets its past. Only a run of the program can tell that it does.
-    let founders = ancestors.map(|count| count as f64).filter(|&count| {
-        // A stream cannot be run again to find out, and any long one leaves few ancestors.
+    // Few ancestors matter only if the run keeps an early draw, such as a fixed parameter. Finding that out takes a
+    // pilot run, so it is asked last.
+    let few_ancestors = ancestors.filter(|&count| {
         let bounds_ess = !filtering && job.call.is_none();
-        let matters = if bounds_ess { 2.0 * count < size as f64 } else { is_scant(count, 0.05) && !is_online };
-        matters && !report.is_one_of_many && keeps_early_draw(job)
+        // Any long stream leaves few ancestors, so an online filter is not judged by them.
+        let is_few =
+            if bounds_ess { 2 * count < size } else { is_too_few(count as f64, COLLAPSED_SHARE) && !is_online };
+        is_few && !report.is_one_of_many && keeps_early_draw(job)
     });
     // Particles that look distinct at the end may share what they drew at the start.
-    report.most_ess = founders.filter(|_| !filtering);
+    report.most_ess = few_ancestors.filter(|_| !filtering).map(|count| count as f64);
     population.report(report)?;
     let Diagnostics { particles, mixes_steps, .. } = population.diagnostics;
     let least_distinct = particles.and_then(|particles| particles.least_distinct);
 
-    if let Some(ess) = weights_ess.filter(|&ess| if filtering { is_scant(4.0 * ess, 0.2) } else { is_scant(ess, 0.05) })
-    {
+    let least_ess = if filtering { LEAST_FILTERING_ESS } else { LEAST_ESS };
+    if let Some(ess) = weights_ess.filter(|&ess| ess < least_ess && is_too_few(ess, COLLAPSED_SHARE)) {
         report.warn(Warning::ParticlesCollapsed { particles: size, ess, is_online });
-    } else if let Some(founders) = founders.filter(|&count| is_scant(count, 0.05)) {
-        report.warn(Warning::FewAncestors { ancestors: founders as usize });
-    } else if let Some((ess, prediction)) = least_distinct.filter(|least_distinct| is_scant(least_distinct.0, 0.5)) {
+    } else if let Some(ancestors) = few_ancestors.filter(|&count| is_too_few(count as f64, COLLAPSED_SHARE)) {
+        report.warn(Warning::FewAncestors { ancestors });
+    } else if let Some((ess, prediction)) = least_distinct.filter(|&(ess, _)| is_too_few(ess, DISTINCT_SHARE)) {
         report.warn(Warning::FewDistinctParticles { prediction, ess, filtering });
     }
     if mixes_steps {
@@ -51,7 +59,7 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     Ok(())
 }
 
-/// Where that cannot be found out, as of a stream, it is taken to be so.
+/// Whether a run depends to its end on something that it drew early. A stream allows no pilot run, so it is taken to.
 fn keeps_early_draw(job: &Job) -> bool {
     let mut rng = random::stream(job.options.seed, &[random::PILOT]);
     job.server.stream().is_some()

@@ -19,7 +19,7 @@ use crate::shortcut::Shortcut;
 /// The runs side by side, and those alone, that show whether lanes pay.
 const PILOT_ROWS: usize = 512;
 const PILOT_RUNS: usize = 16;
-/// What a run in lanes takes at the peak, with its tally and summary.
+/// The most memory that one run takes in lanes, with its tally and summary.
 const BYTES_PER_LANE: usize = 136;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
@@ -72,7 +72,8 @@ fn lanes_pay(job: &Job) -> bool {
         && 2 * pilot.population.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64
 }
 
-/// Says whether it has an answer. Runs that go one by one need less memory, and can say why there is none.
+/// Runs in lanes, and says whether that gave an answer. If not, the caller makes the runs one by one, which needs less
+/// memory and can say where they died.
 fn side_by_side(job: &Job, report: &mut Report) -> Result<bool> {
     let mut sweep = weighing(job, samples(job));
     match sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: true })) {

@@ -101,7 +101,7 @@ pub struct Report {
     pub labels: IndexSet<Datum, FxBuildHasher>,
     /// A bound on the effective size of any weighted tally.
     pub most_ess: Option<f64>,
-    /// Whether each run of an outer query makes one like it, so that no check is worth a run of its own.
+    /// Whether each run of an outer query makes an inference like this, so that pilot runs and longer chains cost too much.
     pub is_one_of_many: bool,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,

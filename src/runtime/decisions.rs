@@ -63,7 +63,7 @@ impl Runner for AgentRunner<'_> {
     }
 }
 
-/// Planning inside a program reports no progress, which is the program's to report.
+/// Planning inside a program passes on printing and calls to stop. Progress is reported by the outer inference alone.
 impl Watcher for AgentRunner<'_> {
     fn should_stop(&self) -> bool {
         self.server.should_stop()
@@ -90,7 +90,7 @@ impl Runtime {
         controls: Controls,
         work: impl FnOnce(Planner, &mut Heap, Value) -> Result<T>,
     ) -> Result<T> {
-        // A program that hands the agent to a built-in holds the code for calling it.
+        // Only reachable functions are compiled, so this compiles a call of `soft-policy` on the agent. It is never run.
         let (agent, planning) = (self.adopt(agent), self.library(symbol!("soft-policy"))?);
         let code = Executable::compile(&mut self.world, &recipe(planning, &[agent, Value::NIL], controls.options))?;
         let state = self.state_for_queries();

@@ -31,7 +31,8 @@ impl Lineage<'_> {
     }
 }
 
-/// `value`, with `place` after each name that has `suffix`, since the draws of one batch have one lineage.
+/// `value`, with `place` added to each name that has `suffix`. The draws of one batch share that suffix, so two of them
+/// would otherwise hold equal symbols from `gensym`.
 pub fn told_apart(value: &Datum, suffix: &str, place: usize) -> Datum {
     let part = |part: &Datum| told_apart(part, suffix, place);
     let renamed = |name: &str| {

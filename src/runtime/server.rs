@@ -173,7 +173,7 @@ impl RequestServer<'_> {
             workers,
             shortcuts,
         };
-        // To the outer inference this is a fault like any other, and no run that died.
+        // Impossible inner evidence must stop the outer inference, which would otherwise take it for its own.
         let as_fault = |fault: Fault| if fault.kind == FaultKind::Impossible { fault.in_inner_query() } else { fault };
         stacker::maybe_grow(1 << 20, 8 << 20, || work(&job)).map_err(as_fault)
     }

@@ -91,7 +91,7 @@ impl Session {
             let defines = |step: &Arc<Step>| step.name() == Some(name);
             let first_use = steps.iter().position(|step| step.uses(name));
             let place = steps.iter().position(defines).or(first_use);
-            // A call of the library's `beta` is no use for a value called `beta`.
+            // A step that calls the library's `beta` does not count as using a binding called `beta`.
             let is_read =
                 steps.iter().any(|step| step.uses(name) && !(super::program::is_in_library(name) && step.calls(name)));
             binding.used |= is_read || steps.iter().any(defines) || parameters.contains(&name);

@@ -12,7 +12,7 @@ use crate::source::{Source, Span};
 use crate::syntax::all_syntax;
 use crate::syntax::ir::{ExprKind, Lambda};
 
-/// Each fault costs a pass over its form, and nobody reads more.
+/// The most faults that are reported. Finding each costs a pass over its form.
 const MOST_FAULTS: usize = 500;
 
 impl Session {

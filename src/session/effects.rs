@@ -148,7 +148,7 @@ impl Program {
     pub fn analyses_by(&self, is_random: impl Fn(usize, Analysis) -> bool) -> Vec<Analysis> {
         let mut analyses = vec![Analysis::default(); self.steps.len()];
         let mut of_library = FxHashMap::default();
-        // A second round is for a function in a value that refers to a later random name.
+        // Iterates to a fixed point, since a value may hold a function that uses a random name defined later.
         let mut stale = true;
         while std::mem::take(&mut stale) {
             for time in (0..self.steps.len()).filter(|&time| !self.is_inert(time)) {

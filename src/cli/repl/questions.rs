@@ -42,7 +42,7 @@ impl Repl {
         monitor: &Monitor,
     ) -> Outcome {
         let (model, mut flags) = self.pose(question, given)?;
-        // The backend that is set is for questions. As the reference, it would stand in place of an exact answer.
+        // The REPL's own setting of the backend is ignored, or it would give the reference in place of an exact answer.
         flags.backend = question.flags.backend;
         let page = self.output_file(question, &question.report, &None)?;
         let command = format!(":run {}", question.query.as_deref().unwrap_or_default()).trim_end().into();

@@ -120,7 +120,8 @@ impl Workbench {
                 _ => Ok(()),
             }
         };
-        // Evidence that is only rare needs the default population, or as many more as the session asks for.
+        // A small trial can lose every run to evidence that is merely rare. It is then repeated with the default
+        // population, or with the session's if that is larger.
         let more = usual.particles.filter(|&particles| particles > DEFAULT_BUDGET);
         match trial(Some(TRIAL_PARTICLES)) {
             Err(fault) if fault.kind == FaultKind::Impossible => trial(more),

@@ -228,7 +228,7 @@ impl Workbench {
         }
         if analysis.does.observes && !analysis.does.predicts {
             self.lines = lines;
-            // Evidence changes no other line, and its trial checks the data as settling would.
+            // Evidence changes no other line, so nothing is evaluated again, and the trial run finds any fault in the data.
             if answers {
                 self.verify()?
             } else {
