@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
+use crate::datum::Datum;
 use crate::source::Span;
 
 /// A value or a [`Fault`].
@@ -28,8 +29,16 @@ pub struct Diagnostic {
     pub notes: Vec<(String, Span)>,
     /// One next step.
     pub help: Option<String>,
+    /// The values at fault, which the message shows. Large ones are cut short.
+    pub values: Vec<Datum>,
+    /// For a run that failed some evidence, which of its visits to that place it was, from 1.
+    pub(crate) visit: Option<u32>,
     /// Which argument of a built-in was wrong. The VM narrows the span to it.
     pub(crate) argument: Option<usize>,
+    /// Whether the label is true only of that argument, and not of the whole call.
+    labels_argument: bool,
+    /// Whether the message waits for the name of the function that it is about.
+    lacks_subject: bool,
 }
 
 /// The sorts of [`Fault`] that callers treat differently.
@@ -63,8 +72,27 @@ impl Fault {
 
     #[cold]
     pub(crate) fn of_kind(kind: FaultKind, message: impl Into<String>) -> Fault {
-        let (span, label, help, argument) = (None, None, None, None);
-        Fault(Box::new(Diagnostic { kind, message: message.into(), span, label, notes: Vec::new(), help, argument }))
+        Fault(Box::new(Diagnostic {
+            kind,
+            message: message.into(),
+            span: None,
+            label: None,
+            notes: Vec::new(),
+            help: None,
+            values: Vec::new(),
+            visit: None,
+            argument: None,
+            labels_argument: false,
+            lacks_subject: false,
+        }))
+    }
+
+    /// The fault of a function that needs `what`, as in "a number, but got nil". The VM adds the function's name.
+    #[cold]
+    pub(crate) fn needs(what: impl fmt::Display) -> Fault {
+        let mut fault = Fault::new(format!("needs {what}"));
+        fault.0.lacks_subject = true;
+        fault
     }
 
     pub(crate) fn unforced() -> Fault {
@@ -113,7 +141,31 @@ impl Fault {
     /// Sets the words under the span.
     pub fn label(mut self, label: impl Into<String>) -> Fault {
         self.0.label = Some(label.into());
+        self.0.labels_argument = false;
         self
+    }
+
+    /// Sets the words under the span to an argument's value, as it is `shown`.
+    pub(crate) fn argument_was(mut self, shown: &str) -> Fault {
+        self.0.label = Some(format!("this was {shown}"));
+        self.0.labels_argument = true;
+        self
+    }
+
+    /// Adds a value that the message shows as being at fault.
+    pub(crate) fn about(mut self, value: impl Into<Datum>) -> Fault {
+        self.0.values.push(value.into());
+        self
+    }
+
+    pub(crate) fn on_visit(mut self, visit: Option<u32>) -> Fault {
+        self.0.visit = visit;
+        self
+    }
+
+    /// Puts a function's name before the message, if that came from [`Fault::needs`] and has no subject yet.
+    pub(crate) fn named(self, name: &str) -> Fault {
+        if self.lacks_subject { self.reworded(|message| format!("`{name}` {message}")) } else { self }
     }
 
     /// Adds another place that bears on the fault.
@@ -148,7 +200,9 @@ impl Fault {
 
     /// Drops a label that was meant for an argument, where there is none to point at.
     pub(crate) fn unlabelled(mut self) -> Fault {
-        self.0.label.take_if(|label| label.starts_with("this was"));
+        if self.labels_argument {
+            self.0.label = None;
+        }
         self
     }
 
@@ -158,8 +212,10 @@ impl Fault {
         self.reworded(|message| format!("in an inner query, {message}"))
     }
 
+    /// The new message is a whole sentence.
     pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Fault {
         self.0.message = reword(&self.0.message);
+        self.0.lacks_subject = false;
         self
     }
 }

@@ -58,8 +58,10 @@ impl<'a> Reader<'a> {
     fn value_in(&mut self, range: Range<usize>, arrays: usize) -> Result<()> {
         let source = self.source;
         let mut parser = serde_json::Deserializer::from_str(&source.text()[range.clone()]);
-        let parsed = Place { reader: self, key: None, arrays }.deserialize(&mut parser).and_then(|()| parser.end());
-        parsed.map_err(|error| self.stop.take().unwrap_or_else(|| invalid(source, range, &error)))
+        let parsed = Place { reader: self, key: None, arrays }.deserialize(&mut parser);
+        parsed.map_err(|error| self.stop.take().unwrap_or_else(|| invalid(source, range.clone(), &error)))?;
+        let help = "a file with one value on each line is named .jsonl";
+        parser.end().map_err(|error| invalid(source, range, &error).help(help))
     }
 
     fn write<E: Error>(&mut self, write: impl FnOnce(&mut Writer) -> Result<()>) -> Result<(), E> {
@@ -96,7 +98,6 @@ fn invalid(source: &Arc<Source>, range: Range<usize>, error: &serde_json::Error)
         rest if rest.starts_with("NaN") || rest.starts_with("Infinity") => {
             fault.help("JSON has no NaN or Infinity: write null for a missing number")
         }
-        _ if reason == "trailing characters" => fault.help("a file with one value on each line is named .jsonl"),
         _ => fault,
     }
 }

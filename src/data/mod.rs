@@ -170,15 +170,20 @@ impl Data {
         if fault.span.iter().chain(fault.notes.iter().map(|note| &note.1)).any(is_ours) {
             return fault;
         }
-        let quoted = fault.message.split('"').nth(1).filter(|text| !text.is_empty());
-        if let Some(cell) = quoted.and_then(|text| self.cell_with(text)) {
+        let mut atoms = Vec::new();
+        fault.values.iter().for_each(|value| gather_atoms(value, &mut atoms));
+        let cell = atoms.iter().find_map(|atom| match atom {
+            Datum::Str(text) if !text.is_empty() => self.cell_with(text),
+            _ => None,
+        });
+        if let Some(cell) = cell {
             return fault.note("that text is in the data here", &cell);
         }
-        let has_nil = fault.message.split(|letter: char| !letter.is_alphabetic()).any(|word| word == "nil");
+        let has_nil = atoms.iter().any(|atom| matches!(atom, Datum::Nil));
         let names_gap = |code: &str| self.gaps.iter().find(|gap| mentions(code, gap.0));
         let gap = fault.span.as_ref().and_then(|span| names_gap(span.text()).or(names_gap(span.source().text())));
         // Evidence that has fitted some rows does not fail for want of a key.
-        let never_fitted = !fault.message.contains("on visit") || fault.message.contains("on visit 1,");
+        let never_fitted = fault.visit.is_none_or(|visit| visit == 1);
         match gap.or(self.gaps.first()).filter(|_| has_nil) {
             Some((key, cell)) => fault.note(format!("this :{key} is missing, so it is nil"), cell),
             None if has_nil || fault.kind == FaultKind::Impossible && never_fitted => {
@@ -199,6 +204,15 @@ impl Data {
                 && is_edge(source.text()[range.end..].chars().next())
         };
         matches.find(alone).map(|range| Span::new(source, range))
+    }
+}
+
+/// Adds the items and the map values within `value` that are no collections themselves.
+fn gather_atoms<'a>(value: &'a Datum, atoms: &mut Vec<&'a Datum>) {
+    match (value, value.as_slice()) {
+        (Datum::Map(entries), _) => entries.iter().for_each(|entry| gather_atoms(&entry.1, atoms)),
+        (_, Some(items)) => items.iter().for_each(|item| gather_atoms(item, atoms)),
+        _ => atoms.push(value),
     }
 }
 

@@ -99,12 +99,15 @@ fn a_row_of_totals_is_not_data() {
 #[test]
 fn a_fault_of_a_run_is_led_back_to_its_cell() {
     let (data, code) = (table("x,y,z\n,1,a\n2,,12 mm\n"), Source::new("model", "(:y row)"));
-    let place = |message| {
-        data.explain(Fault::new(message).at(&Span::new(&code, 0..8))).notes.first().map(|note| note.1.to_string())
+    let place = |value: Datum| {
+        data.explain(Fault::new("it is wrong").about(value).at(&Span::new(&code, 0..8)))
+            .notes
+            .first()
+            .map(|note| note.1.to_string())
     };
-    assert_eq!(place("needs a number, but got nil").as_deref(), Some("file:3:3"));
-    assert_eq!(place("needs a number, but got \"12 mm\"").as_deref(), Some("file:3:4"));
-    assert_eq!(place("needs a positive sd, but got -1"), None);
+    assert_eq!(place(Datum::Nil).as_deref(), Some("file:3:3"));
+    assert_eq!(place("12 mm".into()).as_deref(), Some("file:3:4"));
+    assert_eq!(place(Datum::Int(-1)), None);
 }
 
 #[test]

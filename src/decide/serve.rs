@@ -129,8 +129,7 @@ impl Policy {
             "log-likelihood" => score().map(|((log_likelihood, _), _)| log_likelihood),
             "log-loss" => score().and_then(|((log_likelihood, _), actions)| Ok(0.0 - log_likelihood / actions? as f64)),
             "error-rate" => score().and_then(|((_, errors), actions)| {
-                let errors =
-                    errors.ok_or_else(|| Fault::new("needs an agent with finitely many options").argument(0))?;
+                let errors = errors.ok_or_else(|| Fault::needs("an agent with finitely many options").argument(0))?;
                 Ok(errors / actions? as f64)
             }),
             "action-dist" => return plan.action_dist(heap, cursor, arguments[0]),

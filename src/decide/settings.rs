@@ -127,7 +127,7 @@ impl Learning {
         let entries = match options {
             Datum::Map(entries) => &entries[..],
             Datum::Nil => &[],
-            _ => return Err(Fault::new(format!("needs a map of options, but got {}", brief(options)))),
+            _ => return Err(Fault::needs(format!("a map of options, but got {}", brief(options)))),
         };
         let mut learning = Learning::default();
         for (key, value) in entries {

@@ -100,7 +100,7 @@ pub fn merge_equal(heap: &Heap, outcomes: &mut Vec<Outcome>) {
 /// The outcomes of a choice among given numbers, each with its number as a double. `dist` is a call's first argument.
 pub(super) fn numbered_outcomes(heap: &mut Heap, dist: Value) -> Result<Vec<(f64, Outcome)>> {
     let unsuited = |heap: &Heap| {
-        Fault::new(format!("needs a built-in distribution of numbers, but got {}", heap.describe(dist))).argument(0)
+        Fault::needs(format!("a built-in distribution of numbers, but got {}", heap.describe(dist))).argument(0)
     };
     let is_listed = |family: &&dyn Family| matches!(family.support(heap, dist), Support::Finite(..0x100_0000));
     let mut outcomes = Vec::new();

@@ -263,7 +263,7 @@ impl Family for Wishart {
             return Err(heap.wrong(&wanted, arguments[0]).argument(0));
         }
         if !(1e3 * n.max(1.0) * factor.norm_squared()).is_finite() {
-            return Err(Fault::new("needs n times V to be well within the range of a double"));
+            return Err(Fault::needs("n times V to be well within the range of a double"));
         }
         let gammas: f64 = (0..factor.nrows()).map(|index| ln_gamma(half(n - index as f64))).sum();
         let log_normaliser = n * (0.5 * size * LN_2 + log_volume(&factor)) + 0.25 * size * (size - 1.0) * LN_PI;

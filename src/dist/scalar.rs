@@ -169,7 +169,7 @@ fn log_density<S: Scalar, M: Elementary>(parameters: Parameters, x: f64) -> f64 
 #[cold]
 fn mismatch(heap: &Heap, lacking: &str, arguments: &[Value]) -> Fault {
     let shown: Vec<_> = arguments.iter().map(|&argument| heap.describe(argument)).collect();
-    Fault::new(format!("needs {lacking}, but got {}", shown.join(" and ")))
+    Fault::needs(format!("{lacking}, but got {}", shown.join(" and ")))
 }
 
 /// A whole number as an integer, unless it is too large for one.

@@ -192,7 +192,7 @@ impl Family for Truncated {
         }
         let lacking = |heap: &Heap, wanted: &str| {
             let [dist, min, max] = [0, 1, 2].map(|index| heap.describe(arguments[index]));
-            Fault::new(format!("needs {wanted}, but got {dist} from {min} to {max}"))
+            Fault::needs(format!("{wanted}, but got {dist} from {min} to {max}"))
         };
         let empty = |heap: &Heap| lacking(heap, "some probability between the bounds");
         let Some(cut) = Cut::new(heap, base, bounds, 0.0) else {

@@ -79,7 +79,7 @@ impl Array {
 
     #[cold]
     pub fn mismatch(&self, other: &Array) -> Fault {
-        Fault::new(format!("needs shapes that fit, but got {} and {}", self.describe(), other.describe()))
+        Fault::needs(format!("shapes that fit, but got {} and {}", self.describe(), other.describe()))
     }
 
     pub fn describe(&self) -> String {

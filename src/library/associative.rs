@@ -136,7 +136,10 @@ fn invoke(cx: &mut Context, callee: Value, arguments: &[Value]) -> Result<Value>
         [key, _] if callee.is_map() => get(cx, callee, key)?,
         [key] if callee.is_vector() => match get(cx, callee, key)? {
             None if key.is(Tag::Int) => return Err(out_of_range(&cx.heap, callee, key)),
-            None => return Err(Fault::new(format!("a vector takes an integer index, not {}", cx.heap.describe(key)))),
+            None => {
+                let fault = Fault::new(format!("a vector takes an integer index, not {}", cx.heap.describe(key)));
+                return Err(fault.about(cx.heap.sketch(key)));
+            }
             item => item,
         },
         _ => return Err(not_callable(&cx.heap, callee, arguments.len(), is_name)),
@@ -151,7 +154,7 @@ fn not_callable(heap: &Heap, callee: Value, count: usize, is_name: bool) -> Faul
         let takes = if callee.is_vector() { "1 argument" } else { "1 or 2 arguments" };
         return Fault::new(format!("{shown} takes {takes} when it is called, but got {count}"));
     }
-    let fault = Fault::new(format!("{shown} is not a function, so it cannot be called"));
+    let fault = Fault::new(format!("{shown} is not a function, so it cannot be called")).about(heap.sketch(callee));
     match callee.tag() {
         Tag::Dist => fault.help("that is a distribution: draw from it with `sample`"),
         _ => fault.help("the first item in round brackets is called; write data in square brackets"),
@@ -217,7 +220,7 @@ builtins! {
     ] {
         let (pairs, odd) = more.as_chunks::<2>();
         if let [key] = odd {
-            return Err(Fault::new(format!("needs a value for each key, but {} has none", cx.heap.describe(*key))));
+            return Err(Fault::needs(format!("a value for each key, but {} has none", cx.heap.describe(*key))));
         }
         pairs.iter().try_fold(assoc(cx, coll, key, value)?, |coll, &[key, value]| {
             cx.heap.reserve(0)?;

@@ -32,6 +32,8 @@ pub struct Doc {
     pub doc: String,
     /// Expressions, each with what it prints.
     pub examples: Vec<(String, String)>,
+    /// Its other names.
+    pub aliases: Vec<&'static str>,
 }
 
 const CONSTANTS: &[(&str, Value, &str)] = &[
@@ -118,15 +120,15 @@ pub fn documentation() -> impl Iterator<Item = Doc> {
     let constants = CONSTANTS.iter().map(|&(name, value, doc)| {
         let printed = value.as_int().map_or_else(|| Datum::Float(f64::from_bits(value.bits())), Datum::Int);
         let examples = vec![(name.into(), printed.to_string())];
-        Doc { name, group: "Numbers", signatures: vec![name.into()], doc: doc.into(), examples }
+        Doc { name, group: "Numbers", signatures: vec![name.into()], doc: doc.into(), examples, aliases: Vec::new() }
     });
     (builtins.filter(|doc| is_visible(doc.name)))
         .chain(definitions.map(|(name, definition)| prelude_doc(name, definition)))
         .chain(constants)
         .map(|mut doc| {
-            let aliases: Vec<_> = ALIASES.iter().filter(|alias| alias.1 == doc.name).map(|alias| alias.0).collect();
-            if !aliases.is_empty() {
-                doc.doc += &format!(" Also called `{}`.", aliases.join("` and `"));
+            doc.aliases = ALIASES.iter().filter(|alias| alias.1 == doc.name).map(|alias| alias.0).collect();
+            if !doc.aliases.is_empty() {
+                doc.doc += &format!(" Also called `{}`.", doc.aliases.join("` and `"));
             }
             doc
         })
@@ -151,6 +153,7 @@ fn builtin_doc(group: &'static str, builtin: &Builtin) -> Doc {
         signatures: vec![format!("({}{})", builtin.name, parameters.collect::<String>())],
         doc: paragraph(builtin.doc),
         examples: builtin.examples.iter().map(|&(example, printed)| (example.into(), printed.into())).collect(),
+        aliases: Vec::new(),
     }
 }
 
@@ -175,6 +178,7 @@ fn prelude_doc(name: &'static str, definition: &prelude::Definition) -> Doc {
         examples: (parts.filter_map(|example| example.rsplit_once("=>")))
             .map(|(example, printed)| (paragraph(example), paragraph(printed)))
             .collect(),
+        aliases: Vec::new(),
     }
 }
 

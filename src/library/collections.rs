@@ -115,7 +115,7 @@ pub fn map_of(cx: &mut Context, cells: &[Value]) -> Result<Value> {
 fn check_entries(cx: &Context, cells: &[Value]) -> Result<()> {
     if !cells.len().is_multiple_of(2) {
         let key = cx.heap.describe(cells[cells.len() - 1]);
-        return Err(Fault::new(format!("needs a value for each key, but {key} has none")));
+        return Err(Fault::needs(format!("a value for each key, but {key} has none")));
     }
     all_forced(cx, cells.iter().step_by(2))?;
     cx.heap.reserve(cells.len() * 2)

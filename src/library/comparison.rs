@@ -47,6 +47,8 @@ fn compare_parts(heap: &Heap, a: Value, b: Value, ties: &mut Ties) -> Result<Ord
     }
     if !a.is_vector() || !b.is_vector() {
         return Err(Fault::new(format!("{} and {} have no order", heap.describe(a), heap.describe(b)))
+            .about(heap.sketch(a))
+            .about(heap.sketch(b))
             .help("compare numbers, strings, keywords or vectors, each with its own kind"));
     }
     let mut order = heap.vector_count(a).cmp(&heap.vector_count(b));

@@ -140,8 +140,8 @@ impl Argument for crate::value::Items {
 
 /// Declares a file's built-ins as its `BUILTINS`. `library/state.rs` shows the form.
 ///
-/// Other fields of [`Builtin`] may be set in brackets before the body. A body gives a `Result<Value>`. A message that starts
-/// with "needs" gets the built-in's name put before it.
+/// Other fields of [`Builtin`] may be set in brackets before the body. A body gives a `Result<Value>`. A fault from
+/// `Fault::needs` gets the built-in's name put before it.
 macro_rules! builtins {
     ($(
         $(#[doc = $doc:literal])+

@@ -11,6 +11,7 @@ builtins! {
 
     /// Fails because a `case` has no clause for `value`.
     Effect "%no-case"(cx, value: Value) {
-        Err(Fault::new(format!("no clause matches {}", cx.heap.describe(value))).help("add a last form as the default"))
+        let fault = Fault::new(format!("no clause matches {}", cx.heap.describe(value)));
+        Err(fault.about(cx.heap.sketch(value)).help("add a last form as the default"))
     }
 }

@@ -114,9 +114,7 @@ fn convert(
             signed(number.is_sign_negative(), size, flags, width)
         }
         _ => {
-            return Err(
-                Fault::new(format!("needs a known directive, but got %{kind}")).help("write %% for a percent sign")
-            );
+            return Err(Fault::needs(format!("a known directive, but got %{kind}")).help("write %% for a percent sign"));
         }
     })
 }
@@ -134,7 +132,7 @@ fn format(cx: &mut Context, template: &str, values: &[Value]) -> Result<String> 
             'n' => "\n".into(),
             _ => {
                 let place = number(1).map_or_else(|| in_turn.next(), |place| place.checked_sub(1));
-                let missing = || Fault::new(format!("needs a value for {}, but got none", &template[whole.clone()]));
+                let missing = || Fault::needs(format!("a value for {}, but got none", &template[whole.clone()]));
                 let value = *place.and_then(|place| values.get(place)).ok_or_else(missing)?;
                 convert(cx, kind, value, flags, width, number(4).map(|places| places as i64))?
             }

@@ -122,7 +122,7 @@ fn product(cx: &mut Context, a: Array, b: Array) -> Result<Array> {
 fn joined(first: &[usize], second: &[usize]) -> Result<Shape> {
     match first.len() + second.len() {
         ..=MOST_DIMENSIONS => Ok(first.iter().chain(second).copied().collect()),
-        count => Err(Fault::new(format!("needs at most {MOST_DIMENSIONS} dimensions, but got {count}"))),
+        count => Err(Fault::needs(format!("at most {MOST_DIMENSIONS} dimensions, but got {count}"))),
     }
 }
 
@@ -166,7 +166,7 @@ builtins! {
         let shape = joined(&lengths.collect::<Result<Shape>>().map_err(|fault| fault.argument(1))?, &[])?;
         let size = room_for(&cx.heap, &shape)?;
         if size > a.numbers.len() {
-            return Err(Fault::new(format!("needs {size} elements for that shape, but got {}", a.numbers.len())));
+            return Err(Fault::needs(format!("{size} elements for that shape, but got {}", a.numbers.len())));
         }
         Array::new(&shape, a.numbers.into_iter().take(size)).value(&mut cx.heap)
     }
@@ -252,7 +252,7 @@ builtins! {
         match a.shape[..] {
             [] | [_] => a.value(&mut cx.heap),
             [rows, columns] => build(&mut cx.heap, columns, rows, |column, row| a.numbers[row * columns + column]),
-            _ => Err(Fault::new(format!("needs a vector or a matrix, but got {}", a.describe()))),
+            _ => Err(Fault::needs(format!("a vector or a matrix, but got {}", a.describe()))),
         }
     }
 

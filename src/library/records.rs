@@ -50,7 +50,8 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
         return Fault::new(format!("`{record}` has no `{name}` method")).help("add one to its definition");
     }
     let user = if kind == "process" { name } else { name.trim_end_matches('*') };
-    let fault = Fault::new(format!("`{user}` needs a {kind}, but got {shown}")).label(format!("this was {shown}"));
+    let fault =
+        Fault::new(format!("`{user}` needs a {kind}, but got {shown}")).argument_was(&shown).about(heap.sketch(value));
     match value.tag() {
         _ if kind == "process" => fault,
         Tag::Builtin | Tag::Closure => {

@@ -43,8 +43,9 @@ fn item_at(cx: &mut Context, collection: Value, index: usize) -> Result<Option<V
 
 #[cold]
 pub fn out_of_range(heap: &Heap, collection: Value, index: Value) -> Fault {
-    let (index, shown) = (heap.describe(index), heap.describe(collection));
-    let fault = Fault::new(format!("index {index} is out of range for {shown}")).label(format!("this was {index}"));
+    let (place, shown) = (heap.describe(index), heap.describe(collection));
+    let fault = Fault::new(format!("index {place} is out of range for {shown}")).argument_was(&place);
+    let fault = fault.about(heap.sketch(index)).about(heap.sketch(collection));
     match heap.length(collection) {
         Some(length @ 1..) => fault.help(format!("its indices run from 0 to {}", length - 1)),
         _ => fault,

@@ -13,7 +13,7 @@ use crate::value::{Heap, Items, Tag, Value};
 fn listed(heap: &mut Heap, distribution: Value) -> Result<Vec<Outcome>> {
     let family = dist::family(distribution).ok_or_else(|| heap.wrong("a distribution", distribution))?;
     let Some(count) = family.support(heap, distribution).count() else {
-        return Err(Fault::new(format!("needs a discrete distribution, but got {}", heap.describe(distribution))));
+        return Err(Fault::needs(format!("a discrete distribution, but got {}", heap.describe(distribution))));
     };
     heap.reserve(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(4))?;
     let mut outcomes = Vec::new();
@@ -60,7 +60,7 @@ impl Weighted {
         let mut outcomes = self.0;
         let greatest = outcomes.iter().map(|outcome| outcome.log_probability).fold(f64::NEG_INFINITY, f64::max);
         if greatest == f64::NEG_INFINITY {
-            return Err(Fault::new("needs a draw whose weight is above 0, but got none").argument(0));
+            return Err(Fault::needs("a draw whose weight is above 0, but got none").argument(0));
         }
         let logs: Vec<_> = outcomes.iter().map(|outcome| outcome.log_probability - greatest).collect();
         let log_total = log_sum_exp(&logs);

@@ -15,7 +15,7 @@ pub fn part(start: f64, end: Option<f64>, length: usize) -> Result<Range<usize>>
     if 0.0 <= start && start <= end && end <= length as f64 {
         return Ok(start as usize..end as usize);
     }
-    Err(Fault::new(format!("needs a part between 0 and {length}, but got {start} to {end}")))
+    Err(Fault::needs(format!("a part between 0 and {length}, but got {start} to {end}")))
 }
 
 pub fn index_of(text: &str, wanted: &str) -> Option<usize> {
@@ -67,7 +67,7 @@ fn parse_double(text: &str) -> Option<f64> {
 }
 
 fn unreadable(wanted: &str, text: &str) -> Fault {
-    Fault::new(format!("needs the text of {wanted}, but got {text:.60?}"))
+    Fault::needs(format!("the text of {wanted}, but got {text:.60?}")).about(text)
 }
 
 builtins! {
@@ -184,7 +184,7 @@ builtins! {
     #[example("(Integer/parseInt \"101\" 2)" => "5")]
     Pure "Integer/parseInt"(_, s: String, radix: Option<i64>) {
         let radix = Some(radix.unwrap_or(10)).filter(|radix| (2..=36).contains(radix));
-        let radix = radix.ok_or_else(|| Fault::new("needs a radix from 2 to 36").argument(1))?;
+        let radix = radix.ok_or_else(|| Fault::needs("a radix from 2 to 36").argument(1))?;
         i64::from_str_radix(&s, radix as u32).map(Value::int).map_err(|_| unreadable("an integer", &s))
     }
 

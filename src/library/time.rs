@@ -54,7 +54,7 @@ builtins! {
     #[example("(- (parse-time \"2024-03-01 00:01\") (parse-time \"2024-02-29\"))" => "86460")]
     Pure "parse-time"(_, s: String) {
         parse_time(s.trim()).ok_or_else(|| {
-            Fault::new(format!("needs a date or a time, but got {s:.60?}"))
+            Fault::needs(format!("a date or a time, but got {s:.60?}")).about(s.as_str())
                 .help("write the year first, as in 2024-03-01 or 2024-03-01 09:30:15")
         })
     }

@@ -34,14 +34,14 @@ impl Requested {
         let entries = match map {
             Datum::Map(entries) => &entries[..],
             Datum::Nil => &[],
-            _ => return Err(Fault::new(format!("needs its options as a map, but got {map}"))),
+            _ => return Err(Fault::needs(format!("its options as a map, but got {map}"))),
         };
         for (key, value) in entries {
             match key {
                 Datum::Keyword(name) if KEYS.contains(&name.name()) => requested.set(name.name(), value, lenient)?,
                 _ if lenient => {}
                 _ => {
-                    let fault = Fault::new(format!("needs options that it knows, but got {key}"));
+                    let fault = Fault::needs(format!("options that it knows, but got {key}"));
                     return Err(fault.help(match nearest(key.to_string().trim_start_matches(':'), KEYS) {
                         Some(near) => format!("did you mean :{near}?"),
                         None => format!("the options are :{}", KEYS.join(", :")),
@@ -57,7 +57,7 @@ impl Requested {
             let count = value.as_f64().filter(|&count| count >= least && count.fract() == 0.0);
             count
                 .map(|count| count as usize)
-                .ok_or_else(|| Fault::new(format!("needs a whole number from {least} for :{key}, but got {value}")))
+                .ok_or_else(|| Fault::needs(format!("a whole number from {least} for :{key}, but got {value}")))
         };
         let (options, is_true) = (&mut self.options, !matches!(value, Datum::Nil | Datum::Bool(false)));
         match (key, value) {
@@ -69,7 +69,7 @@ impl Requested {
                     .then(|| format!("note: Verger has no {value}, and uses {} in its place\n", options.backend));
             }
             ("backend", _) => {
-                return Err(Fault::new(format!("needs a keyword such as :smc for the backend, but got {value}")));
+                return Err(Fault::needs(format!("a keyword such as :smc for the backend, but got {value}")));
             }
             // Anglican's :warmup is a switch, about something else.
             ("warmup", Datum::Bool(_)) if lenient => {}

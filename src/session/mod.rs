@@ -143,7 +143,7 @@ impl Session {
         let mut namespace = self.namespace.clone();
         let steps = self.read(source, &mut namespace)?;
         let mut program = self.with_bindings(steps, &[]);
-        // While it is shared, each definition that is kept would copy it.
+        // Drops this reference to the earlier definitions, or keeping each new one would copy them all.
         program.earlier = Arc::default();
         (0..program.steps.len()).flat_map(|time| self.faults(&program, time)).next().map_or(Ok(()), Err)?;
         self.namespace = namespace;
@@ -189,7 +189,7 @@ impl Session {
     fn keep(&mut self, step: &Arc<Step>, evaluated: Evaluated) {
         let Some(name) = step.name() else { return };
         let earlier = Arc::make_mut(&mut self.earlier);
-        // The old definition is about to be lost, and the new one may be made of it.
+        // A definition that uses the one which it replaces rests on the same made-up data, so it inherits that seed.
         let inherited = earlier.get(&name).filter(|_| step.uses(name)).and_then(|old| old.drawn_with);
         earlier.insert(name, Earlier { step: step.clone(), drawn_with: evaluated.drawn_with.or(inherited) });
     }
@@ -212,6 +212,7 @@ pub fn documentation() -> Vec<Doc> {
         signatures: vec![format!("({} {})", syntax.name, syntax.shape)],
         doc: syntax.doc.split_whitespace().collect::<Vec<_>>().join(" "),
         examples: syntax.examples.iter().map(|&(example, printed)| (example.into(), printed.into())).collect(),
+        aliases: Vec::new(),
     });
     let is_form = |name| syntax::all_syntax().any(|syntax| syntax.name == name);
     forms.chain(library::documentation().filter(|doc| !is_form(doc.name))).collect()

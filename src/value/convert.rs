@@ -153,11 +153,16 @@ impl Heap<'_> {
     /// `value` in a line or so, for a message. It forces nothing and cannot fail.
     pub fn describe(&self, value: Value) -> String {
         const LONGEST: usize = 160;
-        let text = self.sketch(value, 0).to_string();
+        let text = self.sketch(value).to_string();
         if text.len() <= LONGEST { text } else { format!("{}...", &text[..text.floor_char_boundary(LONGEST)]) }
     }
 
-    fn sketch(&self, value: Value, depth: usize) -> Datum {
+    /// `value` with its long or deep parts cut short.
+    pub fn sketch(&self, value: Value) -> Datum {
+        self.sketch_at(value, 0)
+    }
+
+    fn sketch_at(&self, value: Value, depth: usize) -> Datum {
         const ENTRIES: usize = 8;
         let words = |text: String| Datum::Opaque(Arc::new(Opaque { text, words: Box::default(), parts: Datum::Nil }));
         if let Some(datum) = value.as_datum() {
@@ -166,7 +171,7 @@ impl Heap<'_> {
         if depth > 3 {
             return words("...".into());
         }
-        let part = |part| self.sketch(part, depth + 1);
+        let part = |part| self.sketch_at(part, depth + 1);
         match value.tag() {
             Tag::Builtin => words(format!("#<{}>", Symbol(value.bits))),
             Tag::Closure => words(format!("#<{}>", part(self.cells(value)[0]))),
@@ -190,7 +195,7 @@ impl Heap<'_> {
             return fault;
         }
         let shown = self.describe(value);
-        let fault = Fault::new(format!("needs {wanted}, but got {shown}")).label(format!("this was {shown}"));
+        let fault = Fault::needs(format!("{wanted}, but got {shown}")).argument_was(&shown).about(self.sketch(value));
         if value.is(Tag::Dist) { fault.help("that is a distribution: draw from it with `sample`") } else { fault }
     }
 

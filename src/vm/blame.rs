@@ -12,12 +12,9 @@ use crate::value::{Heap, Value};
 const CALLS_SEARCHED: usize = 10_000;
 const CALLS_SHOWN: usize = 3;
 
-/// Puts a function's name before a message such as "needs a number". Hidden names are left to a later caller.
+/// Gives a fault the name of the function that it is about. A hidden function leaves that to its caller.
 pub(super) fn named(fault: Fault, name: &str) -> Fault {
-    if name.starts_with('%') || !fault.message.starts_with("needs") {
-        return fault;
-    }
-    fault.reworded(|message| format!("`{name}` {message}"))
+    if name.starts_with('%') { fault } else { fault.named(name) }
 }
 
 impl Machine<'_> {
@@ -41,7 +38,7 @@ impl Machine<'_> {
         };
         Err(self.blame(match fault.kind {
             FaultKind::Unforced => {
-                Fault::new("needs a whole collection, but got a lazy sequence").help("cut it first, with `take`")
+                Fault::needs("a whole collection, but got a lazy sequence").help("cut it first, with `take`")
             }
             _ => fault,
         }))
@@ -125,12 +122,11 @@ impl Executable {
         let counted = self.counted_sites.iter().position(|&site| site == death.pc).map(|site| counters.visits[site]);
         let visit = counted.map_or(String::new(), |visit| format!(", on visit {visit}"));
         let form = self.form_at(death.pc);
-        let value = if form == "condition" {
-            String::new()
-        } else {
-            format!(", with the value {}", heap.describe(death.value))
-        };
-        let fault = Fault::of_kind(FaultKind::Impossible, format!("at this `{form}`{visit}{value}"));
+        let mut fault = Fault::of_kind(FaultKind::Impossible, format!("at this `{form}`{visit}")).on_visit(counted);
+        if !matches!(self.program.instructions[death.pc].kind, Kind::Condition) {
+            fault = fault.reworded(|place| format!("{place}, with the value {}", heap.describe(death.value)));
+            fault = fault.about(heap.sketch(death.value));
+        }
         self.locate(fault, [death.pc].into_iter().chain(callers.iter().copied()))
     }
 }

@@ -36,3 +36,4 @@ mod support;
 mod tables;
 mod top_level;
 mod underflow;
+mod warnings;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use clap::error::ContextKind;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use verger::{Backend, Fault};
 
@@ -31,8 +32,8 @@ pub enum Command {
     Run {
         #[command(flatten)]
         question: Question,
-        /// Write equally weighted joint draws, as CSV
-        #[arg(long, value_name = "FILE", help_heading = "Output")]
+        /// Write equally weighted joint draws, as CSV; not with --filtering
+        #[arg(long, conflicts_with = "filtering", value_name = "FILE", help_heading = "Output")]
         draws: Option<PathBuf>,
     },
     /// Compare the backends on the same; it takes the flags of `verger compare`
@@ -157,15 +158,13 @@ pub fn parse(text: &str, typed: bool) -> Outcome<Option<Order>> {
 /// The parser's complaint, without its advice for a shell.
 fn misuse(name: &str, error: &clap::Error) -> Fault {
     let text = error.render().to_string();
-    let paragraphs = || text.trim_start_matches("error: ").split("\n\n");
-    let in_a_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let complaint = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
     let operands = PARSER.find_subcommand(name).map(super::help::operands).unwrap_or_default();
-    let help =
-        match paragraphs().find_map(|text| text.trim().strip_prefix("tip: ").filter(|tip| tip.contains("similar"))) {
-            Some(tip) => in_a_line(tip),
-            None => format!("write :{name}{operands}; `:help {name}` says more"),
-        };
-    Fault::new(in_a_line(paragraphs().next().unwrap_or_default())).help(help)
+    let help = match error.get(ContextKind::SuggestedArg).or(error.get(ContextKind::SuggestedValue)) {
+        Some(similar) => format!("did you mean {similar}?"),
+        None => format!("write :{name}{operands}; `:help {name}` says more"),
+    };
+    Fault::new(complaint.split_whitespace().collect::<Vec<_>>().join(" ")).help(help)
 }
 
 /// A path as a shell would take it, since no shell has seen it.

@@ -19,6 +19,7 @@ pub static DOCS: LazyLock<Vec<Doc>> = LazyLock::new(|| {
         signatures: vec![format!("({name} {parameters})")],
         doc: doc.into(),
         examples: Vec::new(),
+        aliases: Vec::new(),
     });
     documentation().into_iter().chain(own).collect()
 });
@@ -59,8 +60,7 @@ pub fn answer(head: &str, arguments: &[Datum], lines: &[Listing]) -> Outcome {
 
 pub fn library_doc(name: &str) -> Option<&'static Doc> {
     let named = |name: &str| DOCS.iter().find(|doc| doc.name == name);
-    let is_alias =
-        |doc: &&Doc| doc.doc.split_once(" Also called ").is_some_and(|(_, all)| all.contains(&format!("`{name}`")));
+    let is_alias = |doc: &&Doc| doc.aliases.contains(&name);
     named(name).or_else(|| DOCS.iter().find(is_alias)).or_else(|| named(name.split_once('/')?.1))
 }
 

@@ -21,8 +21,8 @@ pub fn random_label(entry: &Entry, bench: &Workbench) -> Result<(), Fault> {
 pub fn with_coin_named(fault: Fault) -> Fault {
     let observed = fault.span.as_ref().and_then(|span| call_in(span.text())?.1.into_iter().rev().nth(1));
     let family = observed.and_then(|distribution| Some(distribution.as_slice()?.first()?.to_string()));
-    let value = fault.message.rsplit_once("with the value ").filter(|_| fault.kind == FaultKind::Impossible);
-    match (family.as_deref(), value.map(|parts| matches!(parts.1, "true" | "false"))) {
+    let value = fault.values.first().filter(|_| fault.kind == FaultKind::Impossible);
+    match (family.as_deref(), value.map(|value| matches!(value, Datum::Bool(_)))) {
         (Some("flip"), Some(false)) => fault.help("`flip` gives true or false; `bernoulli` gives 1 or 0"),
         (Some("bernoulli"), Some(true)) => fault.help("`bernoulli` gives 1 or 0; `flip` gives true or false"),
         _ => fault,

@@ -84,7 +84,7 @@ impl System {
 pub fn check_keys(map: &Datum, known: &[&str]) -> Result<()> {
     let listed = format!(":{}", known.join(", :"));
     let Datum::Map(entries) = map else {
-        return Err(Fault::new(format!("needs a map of {listed}, but got {}", brief(map))));
+        return Err(Fault::needs(format!("a map of {listed}, but got {}", brief(map))));
     };
     match entries.iter().find(|(key, _)| !known.iter().any(|known| Datum::keyword(known) == *key)) {
         Some((key, _)) => {

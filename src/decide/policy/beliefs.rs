@@ -195,7 +195,7 @@ impl World for Beliefs {
     fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>> {
         self.check_backup(planning.backup)?;
         let Datum::Map(entries) = weights else {
-            return Err(Fault::new(format!("needs a map of weights, but got {}", brief(weights))));
+            return Err(Fault::needs(format!("a map of weights, but got {}", brief(weights))));
         };
         let features = &self.graph().features;
         let missing = |feature: &Datum| {
