@@ -12,9 +12,9 @@ pub enum Mark {
     Point,
     Comma,
     /// As in 1.234, which others write for 1234.
-    DoubtfulPoint,
+    AmbiguousPoint,
     /// As in 1,234.
-    DoubtfulComma,
+    AmbiguousComma,
 }
 
 pub enum Cell {
@@ -55,7 +55,7 @@ fn number(text: &str, delimiter: u8) -> Option<Cell> {
             return Some(Cell::Number(Datum::rational(BigRational::from_integer(text.parse().ok()?)), Mark::None));
         }
         let mark = match unsigned.contains('.') {
-            true if is_grouped(unsigned, &['.']) => Mark::DoubtfulPoint,
+            true if is_grouped(unsigned, &['.']) => Mark::AmbiguousPoint,
             true => Mark::Point,
             false => Mark::None,
         };
@@ -75,7 +75,7 @@ fn number(text: &str, delimiter: u8) -> Option<Cell> {
     let number = format!("{}.{fraction}", whole.replace(GROUPERS, "")).parse().ok()?;
     Some(Cell::Number(
         Datum::Float(number),
-        if is_grouped(unsigned, &[',']) { Mark::DoubtfulComma } else { Mark::Comma },
+        if is_grouped(unsigned, &[',']) { Mark::AmbiguousComma } else { Mark::Comma },
     ))
 }
 

@@ -43,8 +43,8 @@ pub struct Evidence {
     printed: usize,
     has_bare_numbers: bool,
     has_integers: bool,
-    doubtful_point: Doubt,
-    doubtful_comma: Doubt,
+    ambiguous_point: AmbiguousMarks,
+    ambiguous_comma: AmbiguousMarks,
     /// The first whole number with a leading zero and its length, and the least length of any.
     padded: Option<(Span, usize)>,
     fewest_digits: Option<usize>,
@@ -55,14 +55,14 @@ pub struct Evidence {
 
 /// The numbers whose mark may stand between thousands.
 #[derive(Default)]
-struct Doubt {
+struct AmbiguousMarks {
     first: Option<Span>,
     /// Whether one ends in 0. A program that writes 950 with no decimals would not write 1.2 as 1.200, so that point parts
     /// thousands.
     ends_in_zero: bool,
 }
 
-impl Doubt {
+impl AmbiguousMarks {
     fn note(&mut self, text: &str, place: impl FnOnce() -> Span) {
         self.first.get_or_insert_with(place);
         self.ends_in_zero |= text.ends_with('0');
@@ -103,8 +103,8 @@ impl Evidence {
             Mark::None => self.has_integers |= matches!(number, Datum::Int(_)),
             Mark::Point => conventions.points = true,
             Mark::Comma => conventions.commas = true,
-            Mark::DoubtfulPoint => self.doubtful_point.note(text, place),
-            Mark::DoubtfulComma => self.doubtful_comma.note(text, place),
+            Mark::AmbiguousPoint => self.ambiguous_point.note(text, place),
+            Mark::AmbiguousComma => self.ambiguous_comma.note(text, place),
         }
         if mark == Mark::None && cell::is_digits(text) && text != "0" {
             self.fewest_digits = Some(self.fewest_digits.map_or(text.len(), |fewest| fewest.min(text.len())));
@@ -172,17 +172,17 @@ impl Evidence {
         match used {
             Type::Labels if self.has_numerals_for_labels(conventions) => None,
             Type::Labels => unlike(false),
-            Type::Printed => self.doubtful_number(conventions).map(two_numbers),
+            Type::Printed => self.ambiguous_number(conventions).map(two_numbers),
             Type::Readings => unlike(strict)
-                .or_else(|| self.doubtful_number(conventions).map(two_numbers))
+                .or_else(|| self.ambiguous_number(conventions).map(two_numbers))
                 .or_else(|| self.unevenly_padded().map(number_or_label)),
         }
     }
 
-    fn doubtful_number(&self, conventions: &Conventions) -> Option<&Span> {
+    fn ambiguous_number(&self, conventions: &Conventions) -> Option<&Span> {
         let Conventions { delimiter, points, commas, .. } = *conventions;
-        let (point, comma) = (&self.doubtful_point, &self.doubtful_comma);
-        let looks_grouped = |doubt: &Doubt| doubt.ends_in_zero && self.has_integers;
+        let (point, comma) = (&self.ambiguous_point, &self.ambiguous_comma);
+        let looks_grouped = |marks: &AmbiguousMarks| marks.ends_in_zero && self.has_integers;
         // Semicolons are the sign of a decimal comma. Tabs say nothing.
         let point_is_unsure = commas || comma.first.is_some() || !points && (delimiter == b';' || looks_grouped(point));
         let comma_is_unsure = points || !commas && (delimiter != b';' || looks_grouped(comma));
