@@ -38,7 +38,8 @@ pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };
 pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
-pub use infer::{Advance, Checkpoint, Driver, Suspended};
+pub use graph::NotDifferentiable;
+pub use infer::{Advance, Checkpoint, Driver, LogDensity, Suspended};
 pub use library::Doc;
 pub use options::{Backend, Limits, Options};
 pub use rand;

@@ -5,11 +5,12 @@
 
 use rand::RngExt;
 
+use super::arrays::vector_value;
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::scored_number;
 use super::samplers::unit;
-use super::{Family, Outcome, Support};
+use super::{Family, Outcome, Support, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::{Elementary, Standard, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp};
 use crate::random::Rng;
@@ -179,6 +180,22 @@ fn unusual_pair(heap: &Heap, pair: Value) -> Result<[Value; 2]> {
     }
 }
 
+/// The pair `[nil partial]` for each row of a table of values, from its first number and whether it has `value`.
+fn partials_by_weights(
+    heap: &mut Heap,
+    dist: Value,
+    value: Value,
+    by: Variable,
+    partial: impl Fn(f64, bool) -> f64,
+) -> Option<Value> {
+    if by == Variable::Point {
+        return None;
+    }
+    let rows = Table::<3>::of(heap, dist).0.iter();
+    let pairs: Vec<_> = rows.map(|row| (Value::NIL, partial(number_in(row[0]), heap.equal(row[2], value)))).collect();
+    pairs_value(heap, &pairs).ok()
+}
+
 fn first_argument(fault: Fault) -> Fault {
     fault.argument(0)
 }
@@ -219,6 +236,12 @@ impl Family for Categorical {
         let (value, table) = (comparable(heap, value)?, Table::<3>::of(heap, dist));
         let weight = table.0.iter().filter(|row| heap.interchangeable(row[2], value)).map(Table::weight).sum();
         Ok(log_share::<Standard>(weight, table.total()))
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let total = Table::<3>::of(heap, dist).total();
+        let probability = exp(self.log_density(heap, dist, value).ok()?);
+        partials_by_weights(heap, dist, value, by, |_, is_scored| (f64::from(is_scored) / probability - 1.0) / total)
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {
@@ -272,6 +295,13 @@ impl Family for LogCategorical {
         log_probability_of_rows(heap, dist, value, Heap::interchangeable)
     }
 
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let log_probability = self.log_density(heap, dist, value).ok()?;
+        partials_by_weights(heap, dist, value, by, |log, is_scored| {
+            if is_scored { exp(log - log_probability) - exp(log) } else { -exp(log) }
+        })
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support {
         Categorical.support(heap, dist)
     }
@@ -315,6 +345,17 @@ impl Family for Discrete {
         let (index, table) = (scored_number(self, heap, value)?, Table::<2>::of(heap, dist));
         let row = table.0.get(index as usize).filter(|_| index >= 0.0 && is_whole(index));
         Ok(log_share::<Standard>(row.map_or(0.0, Table::weight), table.total()))
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        if by == Variable::Point {
+            return None;
+        }
+        let table = Table::<2>::of(heap, dist);
+        let index = heap.number(value)? as usize;
+        let mut partials = vec![-1.0 / table.total(); table.0.len()];
+        *partials.get_mut(index)? += 1.0 / Table::weight(table.0.get(index)?);
+        Some(vector_value(heap, &partials))
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {

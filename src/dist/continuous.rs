@@ -4,9 +4,10 @@ use std::f64::consts::{LN_2, PI};
 
 use rand::RngExt;
 
+use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{half, shifted, standard_exponential, standard_normal, student_factor, unit};
 use super::scalar::{Parameters, scalar_families};
-use crate::math::special::{LN_PI, LN_ROOT_TAU, ln_gamma_step};
+use crate::math::special::{LN_PI, LN_ROOT_TAU, digamma, ln_gamma_step};
 use crate::math::tails::{self, Tails};
 use crate::math::{Elementary, Standard, atan2, exp, exp_m1, ln, log_ratio, tan};
 use crate::random::Rng;
@@ -23,6 +24,13 @@ pub fn student_spread<M: Elementary>(nu: f64, offset: f64, scale: f64) -> f64 {
 /// The log of the density at the centre of a standard t in some dimensions.
 pub fn student_constant(nu: f64, dimensions: f64) -> f64 {
     ln_gamma_step(half(nu), 0.5 * dimensions) - dimensions * (0.5 * ln(half(nu)) + LN_ROOT_TAU)
+}
+
+/// The derivative by `nu` of the log density of a standard t, at `distance` from its centre.
+pub fn student_partial_by_nu(nu: f64, dimensions: f64, distance: f64) -> f64 {
+    let of_constant = digamma(half(nu + dimensions)) - digamma(half(nu)) - dimensions / nu;
+    let share = 1.0 / (1.0 + nu / distance / distance);
+    0.5 * (of_constant - student_spread::<Standard>(nu, distance, 1.0) + (nu + dimensions) / nu * share)
 }
 
 /// The variance of a standard t that has a mean.
@@ -46,6 +54,14 @@ scalar_families! {
             let standard = (x - mean) / sd;
             -0.5 * standard * standard
         }
+        fn partial([mean, sd, _]: Parameters, x: f64, by: Variable) -> f64 {
+            let standard = (x - mean) / sd;
+            match by {
+                Parameter(0) => standard / sd,
+                Parameter(_) => (standard * standard - 1.0) / sd,
+                Point => -standard / sd,
+            }
+        }
         fn log_cdf([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }
     }
 
@@ -67,6 +83,13 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
+        fn partial([min, max, _]: Parameters, _: f64, by: Variable) -> f64 {
+            match by {
+                Parameter(0) => 1.0 / (max - min),
+                Parameter(_) => -1.0 / (max - min),
+                Point => 0.0,
+            }
+        }
         fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
             let share = |part| log_ratio::<Standard>(part, max - min);
             Tails::by_smaller(share(x - min), share(max - x))
@@ -86,6 +109,13 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_2 }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 { -(x - loc).abs() / scale }
+        fn partial([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            match by {
+                Parameter(0) => (x - loc).signum() / scale,
+                Parameter(_) => ((x - loc).abs() / scale - 1.0) / scale,
+                Point => -(x - loc).signum() / scale,
+            }
+        }
         fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
             Tails::symmetric(x - loc, -(x - loc).abs() / scale - LN_2)
         }
@@ -104,6 +134,10 @@ scalar_families! {
         fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_PI }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
             -student_spread::<M>(1.0, x - loc, scale)
+        }
+        fn partial([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            let by = if let Parameter(index) = by { Parameter(index + 1) } else { Point };
+            ShiftedStudent::partial([1.0, loc, scale], x, by)
         }
         fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
             Tails::symmetric(x - loc, ln(atan2(scale, (x - loc).abs()) / PI))
@@ -129,6 +163,16 @@ scalar_families! {
         fn log_rest<M: Elementary>([nu, loc, scale]: Parameters, x: f64) -> f64 {
             -0.5 * (nu + 1.0) * student_spread::<M>(nu, x - loc, scale)
         }
+        fn partial([nu, loc, scale]: Parameters, x: f64, by: Variable) -> f64 {
+            let standard = (x - loc) / scale;
+            let slope = (nu + 1.0) / (nu / standard + standard);
+            match by {
+                Parameter(0) => student_partial_by_nu(nu, 1.0, standard),
+                Parameter(1) => slope / scale,
+                Parameter(_) => (slope * standard - 1.0) / scale,
+                Point => -slope / scale,
+            }
+        }
         fn log_cdf([nu, loc, scale]: Parameters, x: f64) -> Tails {
             let spread = student_spread::<Standard>(nu, x - loc, scale);
             let both = match spread < 700.0 {
@@ -153,6 +197,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 {
             ShiftedStudent::log_rest::<M>([nu, 0.0, 1.0], x)
         }
+        fn partial([nu, ..]: Parameters, x: f64, by: Variable) -> f64 { ShiftedStudent::partial([nu, 0.0, 1.0], x, by) }
         fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { ShiftedStudent::log_cdf([nu, 0.0, 1.0], x) }
     }
 }

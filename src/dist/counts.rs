@@ -4,9 +4,12 @@ use rand::RngExt;
 
 use super::domain::LARGEST;
 use super::family::UNDERFLOW;
+use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{self, standard_exponential, unit};
 use super::scalar::{POINT, Parameters, scalar_families};
-use crate::math::special::{binomial_deviance, binomial_gaps, deviance, log_power, stirling_gap};
+use crate::math::special::{
+    binomial_deviance, binomial_gaps, deviance, digamma, log_power, log_power_slope, stirling_gap,
+};
 use crate::math::tails::{self, Tails};
 use crate::math::{Elementary, ln, ln_1p, log_ratio};
 use crate::random::Rng;
@@ -37,6 +40,9 @@ scalar_families! {
             let (chance, lost) = if x == 1.0 { (p, 0.0) } else { (1.0 - p, (1.0 - (1.0 - p)) - p) };
             M::ln(chance) + lost
         }
+        fn partial([p, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            Binomial::partial([1.0, p, 0.0], x, if by == Point { Point } else { Parameter(1) })
+        }
         fn log_cdf([p, ..]: Parameters, _: f64) -> Tails { Tails::with_above(ln(p)) }
     }
 
@@ -47,6 +53,7 @@ scalar_families! {
         fn expectation([p, ..]: Parameters) -> f64 { p }
         fn sample(parameters: Parameters, rng: &mut Rng) -> f64 { Flip::sample(parameters, rng) }
         fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64 { Flip::log_rest::<M>(parameters, x) }
+        fn partial(parameters: Parameters, x: f64, by: Variable) -> f64 { Flip::partial(parameters, x, by) }
         fn log_cdf(parameters: Parameters, x: f64) -> Tails { Flip::log_cdf(parameters, x) }
     }
 
@@ -62,6 +69,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
+        fn partial(_: Parameters, _: f64, _: Variable) -> f64 { f64::NAN }
         fn log_cdf([min, max, _]: Parameters, x: f64) -> Tails {
             Tails::by_smaller(ln((x + 1.0 - min) / (max - min)), ln((max - 1.0 - x) / (max - min)))
         }
@@ -78,6 +86,9 @@ scalar_families! {
         fn log_rest<M: Elementary>([n, p, _]: Parameters, x: f64) -> f64 {
             -binomial_deviance::<M>([x, n - x], [p, 1.0 - p])
         }
+        fn partial([n, p, _]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Parameter(1) { log_power_slope(p, x) - log_power_slope(1.0 - p, n - x) } else { f64::NAN }
+        }
         fn log_cdf([n, p, _]: Parameters, x: f64) -> Tails { tails::beta([n - x, x + 1.0], [1.0 - p, p]) }
     }
 
@@ -91,6 +102,9 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[POINT] }
         fn log_constant<M: Elementary>(_: Parameters, x: f64) -> f64 { 0.0 - stirling_gap(x) }
         fn log_rest<M: Elementary>([lambda, ..]: Parameters, x: f64) -> f64 { -deviance::<M>(x, 1.0, lambda) }
+        fn partial([lambda, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Point { f64::NAN } else { log_power_slope(lambda, x) - 1.0 }
+        }
         fn log_cdf([lambda, ..]: Parameters, x: f64) -> Tails { tails::gamma(x + 1.0, 1.0, lambda).mirrored() }
     }
 
@@ -104,6 +118,9 @@ scalar_families! {
             (standard_exponential(rng) / -ln_1p(-p)).floor().min(LARGEST)
         }
         fn log_rest<M: Elementary>([p, ..]: Parameters, x: f64) -> f64 { M::ln(p) + log_power(M::ln_1p(-p), x) }
+        fn partial([p, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Point { f64::NAN } else { 1.0 / p - log_power_slope(1.0 - p, x) }
+        }
         fn log_cdf([p, ..]: Parameters, x: f64) -> Tails { Tails::with_above((x + 1.0) * ln_1p(-p)) }
     }
 
@@ -123,6 +140,13 @@ scalar_families! {
         }
         fn log_rest<M: Elementary>([r, p, _]: Parameters, x: f64) -> f64 {
             -binomial_deviance::<M>([r, x], [p, 1.0 - p])
+        }
+        fn partial([r, p, _]: Parameters, x: f64, by: Variable) -> f64 {
+            match by {
+                Parameter(0) => digamma(r + x) - digamma(r) + ln(p),
+                Parameter(_) => r / p - log_power_slope(1.0 - p, x),
+                Point => f64::NAN,
+            }
         }
         fn log_cdf([r, p, _]: Parameters, x: f64) -> Tails { tails::beta([r, x + 1.0], [p, 1.0 - p]) }
     }

@@ -34,6 +34,13 @@ pub trait Family: Declared {
         self.log_density(heap, dist, value)
     }
 
+    /// The partial derivatives of a finite log density, in the shape of the variable, if the family has them.
+    ///
+    /// On a simplex or a symmetric matrix, they hold only for changes that keep it one.
+    fn partials(&self, _heap: &mut Heap, _dist: Value, _value: Value, _by: Variable) -> Option<Value> {
+        None
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support;
 
     /// Adds each outcome of a discrete distribution to `outcomes`, with its probability. None is impossible, a value
@@ -69,6 +76,15 @@ pub trait Family: Declared {
     fn scalar(&self) -> Option<&dyn ScalarFamily> {
         None
     }
+}
+
+/// What a log density is differentiated by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variable {
+    /// The constructor's argument with this index.
+    Parameter(usize),
+    /// The value that is scored.
+    Point,
 }
 
 #[derive(Clone, Copy)]
@@ -136,7 +152,7 @@ impl Support {
     }
 }
 
-/// A family whose cells are `[name, doubles...]`. Lanes and the MH tape use it without a heap.
+/// A family whose cells are `[name, doubles...]`. The graph uses it without a heap.
 ///
 /// `parameters` are in the order of the constructor's arguments.
 pub trait ScalarFamily: Declared {
@@ -173,6 +189,9 @@ pub trait ScalarFamily: Declared {
 
     /// Fills `log_densities`, one for each row.
     fn score_each(&self, parameters: &[Column], x: Column, log_densities: &mut [f64]);
+
+    /// Fills `partials` with a partial derivative of each row's log density, or NaN where there is none.
+    fn partial_each(&self, parameters: &[Column], x: Column, by: Variable, partials: &mut [f64]);
 }
 
 /// The log of the least probability that a double can hold.

@@ -25,7 +25,7 @@ pub use choices::{categorical, choice_among};
 pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
-pub use family::{Centre, Family, Outcome, ScalarFamily, Support, UNDERFLOW, merge_equal};
+pub use family::{Centre, Family, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal};
 pub use multivariate::mvn;
 pub use samplers::standard_exponential;
 

@@ -5,18 +5,18 @@
 
 use std::f64::consts::LN_2;
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{Cholesky, DMatrix, DVector};
 
 use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_numbers, vector_value};
-use super::continuous::{student_constant, student_spread, student_variance};
+use super::continuous::{student_constant, student_partial_by_nu, student_spread, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
 use super::family::{Centre, scored_numbers, unscorable};
 use super::samplers::{self, half, shifted, standard_normal, student_factor};
 use super::singular::{LOST_VARIANCE, SingularMvn};
-use super::{Family, Support};
+use super::{Family, Support, Variable};
 use crate::fault::{Fault, Result};
-use crate::math::special::{LN_PI, LN_ROOT_TAU, ln_gamma};
+use crate::math::special::{LN_PI, LN_ROOT_TAU, digamma, ln_gamma};
 use crate::math::{Standard, exp2, hypot, ln};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
@@ -93,6 +93,17 @@ fn push_factor(heap: &mut Heap, factor: &DMatrix<f64>) {
     }
 }
 
+/// The factor that [`push_factor`] has put at the start of `cells`.
+fn read_factor(cells: &[Value], size: usize) -> DMatrix<f64> {
+    let entry = |row: usize, column| if column > row { 0.0 } else { number_in(cells[row * (row + 1) / 2 + column]) };
+    DMatrix::from_fn(size, size, entry)
+}
+
+/// The inverse of the matrix that has this factor.
+fn inverse(factor: DMatrix<f64>) -> DMatrix<f64> {
+    Cholesky::pack_dirty(factor).inverse()
+}
+
 /// The derived cells of a distribution that [`build_elliptical`] made.
 struct Ellipse<'a> {
     log_constant: f64,
@@ -142,6 +153,31 @@ impl<'a> Ellipse<'a> {
     }
 }
 
+/// The partials by the centre, the matrix or the point, where the log density falls by `steepness` for each half unit of
+/// the squared distance.
+fn elliptical_partials(
+    heap: &mut Heap,
+    dist: Value,
+    parameters: usize,
+    point: &[f64],
+    steepness: f64,
+    by: Variable,
+) -> Value {
+    let ellipse = Ellipse::of(heap, dist, parameters);
+    let cholesky = Cholesky::pack_dirty(read_factor(ellipse.factor, point.len()));
+    let offset = DVector::from_column_slice(point) - DVector::from_column_slice(&ellipse.mean());
+    let direction = cholesky.solve(&offset);
+    match by {
+        Variable::Point => vector_value(heap, &(direction * -steepness)),
+        Variable::Parameter(index) if index == Ellipse::centre(parameters).argument => {
+            vector_value(heap, &(direction * steepness))
+        }
+        Variable::Parameter(_) => {
+            matrix_value(heap, &((&direction * direction.transpose() * steepness - cholesky.inverse()) * 0.5))
+        }
+    }
+}
+
 /// The diagonal of the matrix that is parameter number `parameter`, from 1, times `factor`.
 fn scaled_diagonal(heap: &mut Heap, dist: Value, parameter: usize, factor: f64) -> Option<Value> {
     let diagonal = read_matrix(heap, heap.cells(dist)[parameter]).ok()?.diagonal() * factor;
@@ -170,6 +206,11 @@ impl Family for Mvn {
         let point = scored_numbers(self, heap, value, Ellipse::of(heap, dist, 2).centre.len())?;
         let ellipse = Ellipse::of(heap, dist, 2);
         Ok(ellipse.log_constant - 0.5 * ellipse.distance(&point).powi(2))
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let point = read_numbers(heap, value).ok()?;
+        Some(elliptical_partials(heap, dist, 2, &point, 1.0, by))
     }
 
     fn support(&self, _: &Heap, _: Value) -> Support {
@@ -221,6 +262,17 @@ impl Family for MultivariateStudent {
         Ok(ellipse.log_constant - 0.5 * (nu + point.len() as f64) * spread)
     }
 
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let point = read_numbers(heap, value).ok()?;
+        let nu = freedom(heap, dist);
+        let dimensions = point.len() as f64;
+        let distance = Ellipse::of(heap, dist, 3).distance(&point);
+        if by == Variable::Parameter(0) {
+            return Some(Value::float(student_partial_by_nu(nu, dimensions, distance)));
+        }
+        Some(elliptical_partials(heap, dist, 3, &point, (nu + dimensions) / (nu + distance * distance), by))
+    }
+
     fn support(&self, _: &Heap, _: Value) -> Support {
         Support::Vectors
     }
@@ -246,10 +298,7 @@ impl Family for MultivariateStudent {
 
 fn wishart_factor(heap: &Heap, dist: Value) -> DMatrix<f64> {
     let cells = heap.cells(dist);
-    let size = heap.length(cells[2]).unwrap_or(0);
-    let entry =
-        |row: usize, column| if column > row { 0.0 } else { number_in(cells[4 + row * (row + 1) / 2 + column]) };
-    DMatrix::from_fn(size, size, entry)
+    read_factor(&cells[4..], heap.length(cells[2]).unwrap_or(0))
 }
 
 impl Family for Wishart {
@@ -307,6 +356,26 @@ impl Family for Wishart {
         let trace = factor.solve_lower_triangular_unchecked(&root).norm_squared();
         let log_power = (freedom(heap, dist) - size as f64 - 1.0) * log_volume(&root);
         Ok(if trace.is_finite() { number_in(heap.cells(dist)[3]) + log_power - 0.5 * trace } else { f64::NEG_INFINITY })
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let n = freedom(heap, dist);
+        let factor = wishart_factor(heap, dist);
+        let size = factor.nrows() as f64;
+        let matrix = read_matrix(heap, value).ok()?;
+        let root = cholesky_factor(&matrix)?;
+        let partials = match by {
+            Variable::Parameter(0) => {
+                let digammas: f64 = (0..factor.nrows()).map(|index| digamma(half(n - index as f64))).sum();
+                return Some(Value::float(log_volume(&root) - log_volume(&factor) - 0.5 * (size * LN_2 + digammas)));
+            }
+            Variable::Parameter(_) => {
+                let precision = inverse(factor);
+                &precision * matrix * &precision - &precision * n
+            }
+            Variable::Point => inverse(root) * (n - size - 1.0) - inverse(factor),
+        };
+        Some(matrix_value(heap, &(partials * 0.5)))
     }
 
     fn support(&self, _: &Heap, _: Value) -> Support {

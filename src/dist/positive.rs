@@ -2,13 +2,16 @@
 
 use std::f64::consts::{FRAC_2_PI, LN_2};
 
+use super::continuous::Normal;
+use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{self, half, positive, standard_exponential, standard_normal};
 use super::scalar::{Parameters, scalar_families};
 use crate::math::special::{
-    LN_ROOT_TAU, binomial_deviance, binomial_gaps, gamma_constant, gamma_rest, ln_gamma, log_power,
+    LN_ROOT_TAU, binomial_deviance, binomial_gaps, digamma, gamma_constant, gamma_rest, ln_gamma, log_power,
+    log_power_slope,
 };
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, Standard, exp, exp_m1, ln, log_ratio, pow};
+use crate::math::{Elementary, Standard, exp, exp_m1, ln, ln_1p, log_ratio, pow};
 use crate::random::Rng;
 
 const HALF_LINE: (f64, f64) = (0.0, f64::INFINITY);
@@ -28,6 +31,9 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
         fn log_rest<M: Elementary>([rate, ..]: Parameters, x: f64) -> f64 { -rate * x }
+        fn partial([rate, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Point { -rate } else { 1.0 / rate - x }
+        }
         fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::of_hazard(rate * x, ln(rate) + ln(x)) }
     }
 
@@ -42,6 +48,13 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
         fn log_rest<M: Elementary>([shape, rate, _]: Parameters, x: f64) -> f64 { gamma_rest::<M>(shape, rate, x) }
+        fn partial([shape, rate, _]: Parameters, x: f64, by: Variable) -> f64 {
+            match by {
+                Parameter(0) => ln(rate) + ln(x) - digamma(shape),
+                Parameter(_) => shape / rate - x,
+                Point => log_power_slope(x, shape - 1.0) - rate,
+            }
+        }
         fn log_cdf([shape, rate, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, rate, x) }
     }
 
@@ -56,6 +69,10 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { gamma_constant(half(nu)) }
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 { gamma_rest::<M>(half(nu), 0.5, x) }
+        fn partial([nu, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            let of_gamma = Gamma::partial([half(nu), 0.5, 0.0], x, by);
+            if by == Point { of_gamma } else { 0.5 * of_gamma }
+        }
         fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { tails::gamma(half(nu), 0.5, x) }
     }
 
@@ -75,6 +92,9 @@ scalar_families! {
         fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
         fn log_rest<M: Elementary>([shape, scale, _]: Parameters, x: f64) -> f64 {
             if x > 0.0 { gamma_rest::<M>(shape, scale, 1.0 / x) - 2.0 * M::ln(x) } else { f64::NEG_INFINITY }
+        }
+        fn partial(parameters @ [shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Point { (scale / x - shape - 1.0) / x } else { Gamma::partial(parameters, 1.0 / x, by) }
         }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, scale, 1.0 / x).mirrored() }
     }
@@ -96,6 +116,10 @@ scalar_families! {
             let standard = ((log - mu) / sigma).clamp(-1e150, 1e150);
             if x > 0.0 { -0.5 * standard * standard - log } else { f64::NEG_INFINITY }
         }
+        fn partial(parameters: Parameters, x: f64, by: Variable) -> f64 {
+            let of_normal = Normal::partial(parameters, ln(x), by);
+            if by == Point { (of_normal - 1.0) / x } else { of_normal }
+        }
         fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((ln(x) - mu) / sigma) }
     }
 
@@ -110,6 +134,9 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([scale, ..]: Parameters, _: f64) -> f64 { LN_2 - LN_ROOT_TAU - M::ln(scale) }
         fn log_rest<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 { -0.5 * (x / scale) * (x / scale) }
+        fn partial([scale, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            Normal::partial([0.0, scale, 0.0], x, if by == Point { Point } else { Parameter(1) })
+        }
         fn log_cdf([scale, ..]: Parameters, x: f64) -> Tails { tails::gamma(0.5, 0.5 * x / scale, x / scale) }
     }
 
@@ -132,6 +159,15 @@ scalar_families! {
             let log = log_ratio::<M>(x, scale);
             // As in the log-normal, a rounded draw must still have a density.
             log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
+        }
+        fn partial([shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            let log = log_ratio::<Standard>(x, scale);
+            let hazard = exp(shape * log);
+            match by {
+                Parameter(0) => 1.0 / shape + log * (1.0 - hazard),
+                Parameter(_) => shape * (hazard - 1.0) / scale,
+                Point => (shape - 1.0 - shape * hazard) / x,
+            }
         }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails {
             let log_hazard = shape * log_ratio::<Standard>(x, scale);
@@ -172,6 +208,13 @@ scalar_families! {
                 M::ln(alpha.max(beta)) - Beta::log_constant::<M>([alpha, beta, 0.0], x)
             } else {
                 -binomial_deviance::<M>([alpha, beta], [x, 1.0 - x]) - log - log_complement
+            }
+        }
+        fn partial([alpha, beta, _]: Parameters, x: f64, by: Variable) -> f64 {
+            match by {
+                Parameter(0) => digamma(alpha + beta) - digamma(alpha) + ln(x),
+                Parameter(_) => digamma(alpha + beta) - digamma(beta) + ln_1p(-x),
+                Point => log_power_slope(x, alpha - 1.0) - log_power_slope(1.0 - x, beta - 1.0),
             }
         }
         fn log_cdf([alpha, beta, _]: Parameters, x: f64) -> Tails { tails::beta([alpha, beta], [x, 1.0 - x]) }

@@ -4,10 +4,10 @@ use super::arrays::{Numbers, read_sequence, vector_value};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::scored_numbers;
-use super::{Family, Outcome, Support, samplers};
+use super::{Family, Outcome, Support, Variable, samplers};
 use crate::fault::Result;
-use crate::math::special::{deviance, gamma_constant, gamma_rest, stirling_gap};
-use crate::math::{Standard, exp, log_sum_exp};
+use crate::math::special::{deviance, digamma, gamma_constant, gamma_rest, log_power_slope, stirling_gap};
+use crate::math::{Standard, exp, ln, log_sum_exp};
 use crate::random::Rng;
 use crate::value::{Heap, Items, Value};
 
@@ -72,6 +72,17 @@ impl Family for Dirichlet {
         let log_density = alphas.iter().zip(&point).map(term).sum::<f64>() - gamma_constant(total);
         // At a corner, one factor may be infinite and another zero.
         Ok(if log_density.is_nan() { f64::NEG_INFINITY } else { log_density })
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        let alphas = numbers_from(heap, dist, 2);
+        let point = scored_numbers(self, heap, value, alphas.len()).ok()?;
+        let of_total = digamma(alphas.iter().sum());
+        let partial = |(&alpha, &share)| match by {
+            Variable::Parameter(_) => of_total - digamma(alpha) + ln(share),
+            Variable::Point => log_power_slope(share, alpha - 1.0),
+        };
+        Some(vector_value(heap, &alphas.iter().zip(&point).map(partial).collect::<Numbers>()))
     }
 
     fn support(&self, _: &Heap, _: Value) -> Support {
@@ -146,6 +157,17 @@ impl Family for Multinomial {
         let possible =
             counts.iter().all(|&count| count >= 0.0 && is_whole(count)) && trials == counts.iter().sum::<f64>();
         Ok(if possible { multinomial_log_mass(trials, &chances, &counts) } else { f64::NEG_INFINITY })
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        if by != Variable::Parameter(1) {
+            return None;
+        }
+        let (weights, total) = read_entries(heap, heap.cells(dist)[2], Domain::NonNegative, "weight").ok()?;
+        let counts = scored_numbers(self, heap, value, weights.len()).ok()?;
+        let partial = |(&weight, &count)| log_power_slope(weight, count) - trials(heap, dist) / total;
+        let partials: Numbers = weights.iter().zip(&counts).map(partial).collect();
+        Some(vector_value(heap, &partials))
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {

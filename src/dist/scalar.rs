@@ -4,7 +4,7 @@
 use super::declare::{Declared, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::{UNDERFLOW, scored_number};
-use super::{Column, Family, Outcome, ScalarFamily, Support};
+use super::{Column, Family, Outcome, ScalarFamily, Support, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
 use crate::math::{self, Elementary, Polynomial, Standard};
@@ -86,6 +86,9 @@ pub trait Scalar: Signature {
 
     /// What it gives outside the support is ignored.
     fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64;
+
+    /// A partial derivative of the log density at an `x` in the support. It is NaN by a variable that is not continuous.
+    fn partial(parameters: Parameters, x: f64, by: Variable) -> f64;
 
     /// The logs of the distribution function and its complement. `x` is in the support, below its greatest value.
     fn log_cdf(parameters: Parameters, x: f64) -> Tails;
@@ -211,6 +214,10 @@ impl<S: Scalar> Family for S {
         Ok(log_density::<S, Standard>(parameters_of::<S>(heap, dist), x))
     }
 
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        unless_nan(S::partial(parameters_of::<S>(heap, dist), self.encode(value)?, by))
+    }
+
     fn support(&self, heap: &Heap, dist: Value) -> Support {
         let parameters = parameters_of::<S>(heap, dist);
         let count = |(least, greatest): (f64, f64)| ((greatest - least) as u64).saturating_add(1);
@@ -325,6 +332,13 @@ impl<S: Scalar> ScalarFamily for S {
             #[inline(always)]
             |noise, parameters| S::place::<Polynomial>(parameters, noise),
         );
+    }
+
+    fn partial_each(&self, parameters: &[Column], x: Column, by: Variable, partials: &mut [f64]) {
+        let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
+        for (row, partial) in partials.iter_mut().enumerate() {
+            *partial = S::partial([first.at(row), second.at(row), third.at(row)], x.at(row), by);
+        }
     }
 
     fn score_each(&self, parameters: &[Column], x: Column, log_densities: &mut [f64]) {

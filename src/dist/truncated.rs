@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::declare::{Declared, families, hide, number_in};
 use super::family::{UNDERFLOW, numbered_outcomes, scored_number};
 use super::samplers::standard_exponential;
-use super::{Family, Outcome, ScalarFamily, Support, choice_among, family};
+use super::{Family, Outcome, ScalarFamily, Support, Variable, choice_among, family};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
 use crate::math::{cosh, exp, ln, ln_1p, log_complement, sinh};
@@ -218,6 +218,12 @@ impl Family for Truncated {
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         Ok(Cut::of(heap, dist).log_density(scored_number(self, heap, value)?))
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        // The probability that is kept depends on every parameter, and has no derivative here.
+        let base = heap.cells(dist)[1];
+        family(base).filter(|_| by == Variable::Point)?.partials(heap, base, value, by)
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {

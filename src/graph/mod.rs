@@ -2,12 +2,13 @@
 //!
 //! `evaluate` gives each operation its meaning, for one row and for a column of rows. The rows of a [`Table`] are
 //! particles or the outcomes of a draw, and those of a plate are rows of data. [`Incremental`] keeps a graph up to date
-//! while its draws change.
+//! while its draws change, and `reverse` gives its gradient.
 
 mod arrange;
 mod evaluate;
 mod plate;
 mod readers;
+mod reverse;
 mod rolling;
 mod table;
 mod update;
@@ -16,6 +17,7 @@ mod worklist;
 use std::ops::Range;
 
 pub use self::readers::Readers;
+pub use self::reverse::NotDifferentiable;
 pub use self::table::{Cells, Table};
 pub use self::update::{Halt, Incremental};
 use crate::dist::{self, ScalarFamily};

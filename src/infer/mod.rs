@@ -4,6 +4,7 @@ mod auto;
 mod chain;
 mod conclusion;
 mod forward;
+mod gradient;
 mod history;
 mod importance;
 mod independent;
@@ -23,6 +24,7 @@ mod weights;
 mod workers;
 
 pub use forward::{LatestDeath, as_draw, export, finish};
+pub use gradient::{LogDensity, log_density};
 pub use importance::weighted_draws;
 pub use job::{Job, Report, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};

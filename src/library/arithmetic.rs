@@ -227,11 +227,11 @@ fn extreme(heap: &Heap, first: Value, rest: &[Value], beats: Ordering) -> Result
     })
 }
 
-pub static ADD: Primitive = primitive!((a, b) -> _ = a + b, derivative: [1.0, 1.0], linear: Jointly);
-pub static SUBTRACT: Primitive = primitive!((a, b) -> _ = a - b, derivative: [1.0, -1.0], linear: Jointly);
-pub static MULTIPLY: Primitive = primitive!((a, b) -> _ = a * b, derivative: [b, a], linear: Each);
-pub static DIVIDE: Primitive = primitive!((a, b) -> ratio = a / b, derivative: [1.0 / b, -ratio / b], linear: First);
-static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0], linear: Jointly);
+pub static ADD: Primitive = primitive!((a, b) -> _ = a + b, derivative: [1.0, 1.0]);
+pub static SUBTRACT: Primitive = primitive!((a, b) -> _ = a - b, derivative: [1.0, -1.0]);
+pub static MULTIPLY: Primitive = primitive!((a, b) -> _ = a * b, derivative: [b, a]);
+pub static DIVIDE: Primitive = primitive!((a, b) -> ratio = a / b, derivative: [1.0 / b, -ratio / b]);
+static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0]);
 static RECIPROCAL: Primitive = primitive!((x) -> reciprocal = 1.0 / x, derivative: [-reciprocal * reciprocal]);
 static QUOTIENT: Primitive = primitive!((a, b) -> _ = Quotient.of_doubles(a, b), derivative: [0.0, 0.0]);
 static REMAINDER: Primitive =
@@ -301,7 +301,7 @@ builtins! {
     #[example("(inc 1)" => "2")]
     Pure "inc"(cx, x: Value) [
         cost: Cost::Small,
-        expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0], linear: Jointly))
+        expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0]))
     ] {
         add(cx, x, Value::int(1))
     }
@@ -310,7 +310,7 @@ builtins! {
     #[example("(dec 1/2)" => "-1/2")]
     Pure "dec"(cx, x: Value) [
         cost: Cost::Small,
-        expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0], linear: Jointly))
+        expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0]))
     ] {
         add(cx, x, Value::int(-1))
     }

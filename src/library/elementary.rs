@@ -115,11 +115,11 @@ real_functions! {
 
     /// `x` degrees in radians.
     #[example("(to-radians 180)" => "3.141592653589793")]
-    "to-radians"(x) -> _ { x.to_radians(), derivative: [PI / 180.0], linear: Jointly }
+    "to-radians"(x) -> _ { x.to_radians(), derivative: [PI / 180.0] }
 
     /// `x` radians in degrees.
     #[example("(to-degrees PI)" => "180.0")]
-    "to-degrees"(x) -> _ { x.to_degrees(), derivative: [180.0 / PI], linear: Jointly }
+    "to-degrees"(x) -> _ { x.to_degrees(), derivative: [180.0 / PI] }
 
     /// `x` to the power `y`.
     #[example("(pow 2 10)" => "1024.0")]

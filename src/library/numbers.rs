@@ -101,7 +101,7 @@ builtins! {
     #[example("(double 1/4)" => "0.25")]
     Pure "double"(_, x: f64) [
         cost: Cost::Small,
-        expansion: Expansion::Real(&primitive!((x) -> _ = x, derivative: [1.0], linear: Jointly))
+        expansion: Expansion::Real(&primitive!((x) -> _ = x, derivative: [1.0]))
     ] {
         Ok(Value::float(x))
     }

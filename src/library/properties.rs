@@ -138,3 +138,39 @@ impl Expansion {
         Expansion::Arithmetic(Arithmetic { unary, binary: Some(function), zero_divisor })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::library::registry;
+
+    fn primitives(expansion: Expansion) -> Vec<&'static Primitive> {
+        use Expansion::*;
+        match expansion {
+            Real(one) | Extreme(one) | Comparison(one) | Fold(one) | Elementwise(one) => vec![one],
+            Arithmetic(arithmetic) => arithmetic.unary.into_iter().chain(arithmetic.binary).collect(),
+            Opaque | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) | LogDensity => Vec::new(),
+        }
+    }
+
+    #[test]
+    fn each_derivative_agrees_with_finite_differences() {
+        const STEP: f64 = 1e-6;
+        const POINTS: [[f64; 2]; 6] = [[0.3, 0.8], [0.9, -0.4], [-0.7, 0.3], [-2.2, -1.3], [3.7, 1.6], [14.2, 2.5]];
+        for builtin in registry() {
+            for primitive in primitives(builtin.expansion) {
+                let value = primitive.value;
+                let points: Vec<_> = POINTS.iter().filter(|&&[x, y]| value(x, y).is_finite()).collect();
+                assert!(!points.is_empty(), "`{}` needs a point in its domain", builtin.name);
+                for &[x, y] in points {
+                    let rises = [value(x + STEP, y) - value(x - STEP, y), value(x, y + STEP) - value(x, y - STEP)];
+                    let partials = (primitive.derivative)(x, y, value(x, y));
+                    for (partial, slope) in partials.into_iter().zip(rises.map(|rise| rise / (2.0 * STEP))) {
+                        let is_close = (partial - slope).abs() < 1e-7 * (1.0 + slope.abs());
+                        assert!(is_close, "`{}` at {x} and {y}: {partial}, not {slope}", builtin.name);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -3,7 +3,6 @@
 mod cholesky;
 mod columns;
 mod elementary;
-#[allow(dead_code)]
 mod primitive;
 mod products;
 mod rounded;
@@ -16,8 +15,8 @@ mod ziggurat;
 pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
+pub use primitive::Primitive;
 pub(crate) use primitive::primitive;
-pub use primitive::{Linearity, Primitive};
 pub use products::{add_product, dot, log_row_products, max_product, row_products};
 pub use rounded::*;
 pub use weights::{FAINT, any_faint, greatest, log_add, log_complement, log_ratio, log_sum_exp, sum, weight_sums};

@@ -10,26 +10,13 @@ pub struct Primitive {
     pub columns: fn(&[Column], &mut [f64]),
     /// The partial derivatives, given the arguments and the result.
     pub derivative: fn(f64, f64, f64) -> [f64; 2],
-    pub linearity: Linearity,
-}
-
-/// Where a function is linear, but for a constant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Linearity {
-    Nowhere,
-    /// In its first argument, while the second is held.
-    First,
-    /// In each argument, while the other is held.
-    Each,
-    /// In all its arguments at once, so its derivatives are constants.
-    Jointly,
 }
 
 /// Makes a [`Primitive`]. `columns` is a formula that vectorises, where that of the value does not.
 macro_rules! primitive {
     (
         ($($argument:ident),+) -> $result:pat_param = $value:expr,
-        derivative: [$($partial:expr),+] $(, columns: $columns:expr)? $(, linear: $linearity:ident)?
+        derivative: [$($partial:expr),+] $(, columns: $columns:expr)?
     ) => {
         $crate::math::Primitive {
             arity: [$(stringify!($argument)),+].len(),
@@ -53,9 +40,6 @@ macro_rules! primitive {
                 let partials = [$($partial,)+ 0.0];
                 [partials[0], partials[1]]
             },
-            linearity: $crate::math::primitive!(
-                @first $($crate::math::Linearity::$linearity,)? $crate::math::Linearity::Nowhere
-            ),
         }
     };
     (@first $first:expr $(, $_others:expr)?) => { $first };

@@ -108,6 +108,12 @@ pub fn log_power(log: f64, power: f64) -> f64 {
     if power == 0.0 { 0.0 } else { power * log }
 }
 
+/// The derivative of `power * ln(x)` by `x`, where a power of 0 makes it vanish even at 0.
+#[inline(always)]
+pub fn log_power_slope(x: f64, power: f64) -> f64 {
+    if power == 0.0 { 0.0 } else { power / x }
+}
+
 /// The second derivative of [`ln_gamma`]: its recurrence up to 12, and then its asymptotic series.
 pub fn trigamma(mut x: f64) -> f64 {
     if x < 0.0 {

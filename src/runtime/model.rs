@@ -9,7 +9,7 @@ use crate::answer::{Answer, MadeUp, Watcher};
 use crate::compile::{Recipe, World};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
-use crate::infer::{self, Driver, Job, Report};
+use crate::infer::{self, Driver, Job, LogDensity, Report};
 use crate::library::RunState;
 use crate::options::Options;
 use crate::random;
@@ -99,6 +99,11 @@ impl Model {
     /// Lends `backend` a [`Driver`], through which it starts and resumes runs.
     pub fn drive<T>(&self, options: &Options, backend: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
         self.with_job(self.recipe(options), options, &(), |job, _| backend(&mut Driver::new(job)))
+    }
+
+    /// The log of the joint density of the run that makes `draws`, which are in its order, with the gradient there.
+    pub fn log_density(&self, options: &Options, draws: &[Datum]) -> Result<LogDensity> {
+        self.with_job(self.recipe(options), options, &(), |job, _| infer::log_density(job, draws))
     }
 
     fn recipe(&self, options: &Options) -> Recipe {

@@ -20,6 +20,7 @@ mod examples;
 mod fuzzing;
 #[cfg(unix)]
 mod gallery;
+mod gradients;
 mod layers;
 mod learning;
 mod patterns;
