@@ -1,8 +1,10 @@
 //! The mean autocovariance of some equally long series, each with a mean of zero.
 
-use std::f64::consts::TAU;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use nalgebra::Complex;
+use rustfft::algorithm::Radix4;
+use rustfft::num_complex::Complex;
+use rustfft::{Fft, FftDirection, Length};
 
 /// A Fourier transform, which gives every lag, costs about as much as this many dot products.
 const LAGS_PER_TRANSFORM: usize = 600;
@@ -100,39 +102,30 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
 /// The sums of products at every lag, from the power spectrum. Two real series travel as one complex series.
 fn products_by_spectrum(draws: &[f32], length: usize) -> Vec<f64> {
     let size = (2 * length).next_power_of_two();
-    let turns: Vec<_> = (0..size / 2).map(|step| Complex::cis(-TAU * step as f64 / size as f64)).collect();
+    let transform = transform_of(size);
+    let mut scratch = vec![Complex::default(); transform.get_inplace_scratch_len()];
     let mut power = vec![Complex::default(); size];
     for pair in draws.chunks(2 * length) {
         let (real, imaginary) = pair.split_at(length);
         let mut series: Vec<_> =
             real.iter().zip(imaginary).map(|(&re, &im)| Complex::new(re.into(), im.into())).collect();
         series.resize(size, Complex::default());
-        fourier(&mut series, &turns);
+        transform.process_with_scratch(&mut series, &mut scratch);
         power.iter_mut().zip(&series).for_each(|(sum, wave)| *sum += wave.norm_sqr());
     }
     // The spectrum is real, so its transform and its inverse transform have the same real part.
-    fourier(&mut power, &turns);
-    power[..length].iter().map(|sum| sum.re / size as f64).collect()
+    transform.process_with_scratch(&mut power, &mut scratch);
+    // The transform's sines are the platform's, so its last bits are rounded away. Single precision's are left.
+    let unit = libm::ldexp(1.0, libm::frexp(power[0].re).1 - f32::MANTISSA_DIGITS as i32);
+    power[..length].iter().map(|sum| (sum.re / unit).round() * unit / size as f64).collect()
 }
 
-/// Cooley and Tukey's transform, in place, of a series whose length is a power of two.
-fn fourier(series: &mut [Complex<f64>], turns: &[Complex<f64>]) {
-    let bits = series.len().trailing_zeros();
-    for index in 0..series.len() {
-        let mirrored = index.reverse_bits() >> (usize::BITS - bits);
-        if index < mirrored {
-            series.swap(index, mirrored);
-        }
-    }
-    for half in (0..bits).map(|level| 1 << level) {
-        for block in series.chunks_mut(2 * half) {
-            let (evens, odds) = block.split_at_mut(half);
-            for ((even, odd), turn) in evens.iter_mut().zip(odds).zip(turns.iter().step_by(turns.len() / half)) {
-                let turned = *odd * turn;
-                (*even, *odd) = (*even + turned, *even - turned);
-            }
-        }
-    }
+/// The series of one answer are equally long, so the last plan is kept. A planner would choose by the processor.
+fn transform_of(size: usize) -> Arc<Radix4<f64>> {
+    static LAST: Mutex<Option<Arc<Radix4<f64>>>> = Mutex::new(None);
+    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    last.take_if(|transform| transform.len() != size);
+    last.get_or_insert_with(|| Arc::new(Radix4::new(size, FftDirection::Forward))).clone()
 }
 
 #[cfg(test)]

@@ -1,36 +1,25 @@
-//! Names for contents.
+//! The 128-bit keys of the cache.
 
 use std::hash::{Hash, Hasher};
 
-use crate::datum::Datum;
-use crate::random::derive;
+use siphasher::sip128::{Hasher128, SipHasher13};
 
-/// A hash wide enough to stand for what was hashed.
+use crate::datum::Datum;
+
+/// A hash wide enough to stand for what was hashed. It is the same in every process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u64; 2]);
 
 impl Digest {
     pub fn of(content: impl Hash) -> Digest {
-        let mut digest = Digest([1, 2]);
-        content.hash(&mut digest);
-        digest
-    }
-}
-
-impl Hasher for Digest {
-    fn write(&mut self, bytes: &[u8]) {
-        for chunk in bytes.chunks(8) {
-            self.write_u64(chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-        }
+        Digest::of_written(|hasher| content.hash(hasher))
     }
 
-    #[inline]
-    fn write_u64(&mut self, word: u64) {
-        self.0 = self.0.map(|half| derive(half ^ word, &[]));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0[0]
+    pub fn of_written(write: impl FnOnce(&mut SipHasher13)) -> Digest {
+        let mut hasher = SipHasher13::new();
+        write(&mut hasher);
+        let hash = hasher.finish128();
+        Digest([hash.h1, hash.h2])
     }
 }
 

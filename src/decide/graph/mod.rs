@@ -195,11 +195,15 @@ impl Graph {
 
     /// A name for all that a policy can depend on.
     pub fn digest(&self) -> Digest {
-        let mut digest = Digest::of((self.horizon, &self.first_quads, self.options.items()));
-        self.labels.iter().chain(&self.features).for_each(|name| Content(name).hash(&mut digest));
+        Digest::of_written(|hasher| self.write_to(hasher))
+    }
+
+    fn write_to(&self, hasher: &mut impl Hasher) {
+        (self.horizon, &self.first_quads, self.options.items()).hash(hasher);
+        self.labels.iter().chain(&self.features).for_each(|name| Content(name).hash(hasher));
         let mut add = |high: u32, low: u32, number: f64| {
-            digest.write_u64(u64::from(high) << 32 | u64::from(low));
-            digest.write_u64(number.to_bits());
+            hasher.write_u64(u64::from(high) << 32 | u64::from(low));
+            hasher.write_u64(number.to_bits());
         };
         for arc in 0..self.edges.count() {
             self.edges[arc].iter().for_each(|edge| add(edge.seen, edge.node, edge.probability));
@@ -208,7 +212,6 @@ impl Graph {
         let outcomes = self.outcomes.iter().flat_map(Rows::items);
         outcomes.for_each(|outcome| add(outcome.node, outcome.tally, outcome.log_probability));
         self.tallies.items().iter().for_each(|count| add(0, count.feature, count.amount));
-        digest
     }
 
     pub fn bytes(&self) -> usize {

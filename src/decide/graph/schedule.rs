@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
+
 use super::END;
 use super::explore::Draft;
 use crate::fault::{Fault, FaultKind, Result};
@@ -69,40 +72,26 @@ pub fn components(draft: &Draft) -> (Schedule, Vec<u32>) {
     (Schedule::Components(components.collect()), order)
 }
 
-/// Numbers each node's component, above all that it leads to (Tarjan 1972).
+/// Numbers each node's component, above all that it leads to.
 fn component_ranks(draft: &Draft) -> Vec<u32> {
-    const NONE: u32 = u32::MAX;
     let count = draft.node_menus.len();
-    let (mut ranks, mut lowest) = (vec![NONE; count], vec![NONE; count]);
-    let (mut unranked, mut path) = (Vec::new(), Vec::new());
-    let mut next_rank = 0;
-    for root in 0..count {
-        let mut entering = (lowest[root] == NONE).then_some(root);
-        loop {
-            if let Some(node) = entering.take() {
-                // A node's place among the unranked serves as its time of discovery.
-                lowest[node] = unranked.len() as u32;
-                path.push((node, unranked.len(), successors(draft, draft.arcs_of(node)).peekable()));
-                unranked.push(node);
-            }
-            let Some((node, place, pending)) = path.last_mut() else { break };
-            match pending.peek().map(|&next| next as usize) {
-                Some(next) if next < count && lowest[next] == NONE => entering = Some(next),
-                Some(next) => {
-                    if next < count && ranks[next] == NONE {
-                        lowest[*node] = lowest[*node].min(lowest[next]);
-                    }
-                    pending.next();
-                }
-                None => {
-                    if lowest[*node] as usize == *place {
-                        unranked.drain(*place..).for_each(|member| ranks[member] = next_rank);
-                        next_rank += 1;
-                    }
-                    path.pop();
-                }
+    let mut graph = DiGraph::<(), ()>::with_capacity(count, count);
+    for _ in 0..count {
+        graph.add_node(());
+    }
+    // Most of a node's options lead to the same few nodes, and one edge to each is enough.
+    let mut last_sources = vec![END; count];
+    for node in 0..count as u32 {
+        for next in successors(draft, draft.arcs_of(node as usize)).filter(|&next| next != END) {
+            if std::mem::replace(&mut last_sources[next as usize], node) != node {
+                graph.add_edge(node.into(), next.into(), ());
             }
         }
+    }
+    let mut ranks = vec![0; count];
+    // Unlike petgraph's `tarjan_scc`, this does not recurse, so a long chain of beliefs cannot overflow the stack.
+    for (members, rank) in kosaraju_scc(&graph).iter().zip(0..) {
+        members.iter().for_each(|member| ranks[member.index()] = rank);
     }
     ranks
 }
