@@ -16,7 +16,7 @@ const LINE: (f64, f64) = (f64::NEG_INFINITY, f64::INFINITY);
 
 /// `ln(1 + (offset / scale)² / nu)`, even where the square overflows.
 #[inline(always)]
-pub fn student_spread<M: Elementary>(nu: f64, offset: f64, scale: f64) -> f64 {
+pub fn student_log_term<M: Elementary>(nu: f64, offset: f64, scale: f64) -> f64 {
     let square = (offset / scale) * (offset / scale) / nu;
     if square < f64::INFINITY { M::ln_1p(square) } else { 2.0 * (M::ln(offset.abs()) - M::ln(scale)) - M::ln(nu) }
 }
@@ -30,7 +30,7 @@ pub fn student_constant(nu: f64, dimensions: f64) -> f64 {
 pub fn student_partial_by_nu(nu: f64, dimensions: f64, distance: f64) -> f64 {
     let of_constant = digamma(half(nu + dimensions)) - digamma(half(nu)) - dimensions / nu;
     let share = 1.0 / (1.0 + nu / distance / distance);
-    0.5 * (of_constant - student_spread::<Standard>(nu, distance, 1.0) + (nu + dimensions) / nu * share)
+    0.5 * (of_constant - student_log_term::<Standard>(nu, distance, 1.0) + (nu + dimensions) / nu * share)
 }
 
 /// The variance of a standard t that has a mean.
@@ -133,7 +133,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_PI }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
-            -student_spread::<M>(1.0, x - loc, scale)
+            -student_log_term::<M>(1.0, x - loc, scale)
         }
         fn partial([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
             let by = if let Parameter(index) = by { Parameter(index + 1) } else { Point };
@@ -161,7 +161,7 @@ scalar_families! {
             student_constant(nu, 1.0) - M::ln(scale)
         }
         fn log_rest<M: Elementary>([nu, loc, scale]: Parameters, x: f64) -> f64 {
-            -0.5 * (nu + 1.0) * student_spread::<M>(nu, x - loc, scale)
+            -0.5 * (nu + 1.0) * student_log_term::<M>(nu, x - loc, scale)
         }
         fn partial([nu, loc, scale]: Parameters, x: f64, by: Variable) -> f64 {
             let standard = (x - loc) / scale;
@@ -174,11 +174,11 @@ scalar_families! {
             }
         }
         fn log_cdf([nu, loc, scale]: Parameters, x: f64) -> Tails {
-            let spread = student_spread::<Standard>(nu, x - loc, scale);
-            let both = match spread < 700.0 {
-                true => tails::beta([half(nu), 0.5], [exp(-spread), -exp_m1(-spread)]).below,
+            let log_term = student_log_term::<Standard>(nu, x - loc, scale);
+            let both = match log_term < 700.0 {
+                true => tails::beta([half(nu), 0.5], [exp(-log_term), -exp_m1(-log_term)]).below,
                 // The beta's point would underflow, and the first term of its series is all that counts.
-                false => -half(nu) * spread - ln_gamma_step(half(nu) + 0.5, 0.5) - 0.5 * LN_PI,
+                false => -half(nu) * log_term - ln_gamma_step(half(nu) + 0.5, 0.5) - 0.5 * LN_PI,
             };
             Tails::symmetric(x - loc, both - LN_2)
         }

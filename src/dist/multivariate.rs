@@ -8,7 +8,7 @@ use std::f64::consts::LN_2;
 use nalgebra::{Cholesky, DMatrix, DVector};
 
 use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_numbers, vector_value};
-use super::continuous::{student_constant, student_partial_by_nu, student_spread, student_variance};
+use super::continuous::{student_constant, student_log_term, student_partial_by_nu, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
 use super::family::{Centre, scored_numbers, unscorable};
@@ -70,7 +70,7 @@ pub fn read_centre_and_matrix(heap: &mut Heap, arguments: &[Value]) -> Result<(N
     Ok((centre, matrix))
 }
 
-/// Builds a distribution from its centre and its matrix's factor. `log_peak` is the log density at the centre, were the
+/// Builds a distribution from its matrix's factor and its centre. `log_at_mode` is the log density there, were the
 /// matrix the identity.
 fn build_elliptical(
     family: &impl Family,
@@ -78,10 +78,10 @@ fn build_elliptical(
     arguments: &[Value],
     centre: &[f64],
     factor: &DMatrix<f64>,
-    log_peak: f64,
+    log_at_mode: f64,
 ) -> Value {
     let start = family.open(heap, arguments);
-    heap.push(hide(log_peak - log_volume(factor)));
+    heap.push(hide(log_at_mode - log_volume(factor)));
     centre.iter().for_each(|&number| heap.push(hide(number)));
     push_factor(heap, factor);
     family.close(heap, start)
@@ -245,8 +245,8 @@ impl Family for MultivariateStudent {
         let nu = Domain::Shape.read(heap, arguments[0], "nu").map_err(|fault| fault.argument(0))?;
         let (centre, scale) = read_centre_and_matrix(heap, arguments)?;
         let factor = factor_of(heap, &scale, arguments, 2)?;
-        let log_peak = student_constant(nu, centre.len() as f64);
-        Ok(build_elliptical(&MultivariateStudent, heap, arguments, &centre, &factor, log_peak))
+        let log_at_mode = student_constant(nu, centre.len() as f64);
+        Ok(build_elliptical(&MultivariateStudent, heap, arguments, &centre, &factor, log_at_mode))
     }
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
@@ -258,8 +258,8 @@ impl Family for MultivariateStudent {
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let point = scored_numbers(self, heap, value, Ellipse::of(heap, dist, 3).centre.len())?;
         let (nu, ellipse) = (freedom(heap, dist), Ellipse::of(heap, dist, 3));
-        let spread = student_spread::<Standard>(nu, ellipse.distance(&point), 1.0);
-        Ok(ellipse.log_constant - 0.5 * (nu + point.len() as f64) * spread)
+        let log_term = student_log_term::<Standard>(nu, ellipse.distance(&point), 1.0);
+        Ok(ellipse.log_constant - 0.5 * (nu + point.len() as f64) * log_term)
     }
 
     fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {

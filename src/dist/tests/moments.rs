@@ -22,10 +22,10 @@ fn variances_and_modes_agree_with_the_densities() {
         let grid: Vec<_> = (0..POINTS).map(|index| low + step * (f64::from(index) + 0.5)).map(with_mass).collect();
         let mean: f64 = grid.iter().map(|(x, mass)| x * mass).sum();
         let variance: f64 = grid.iter().map(|(x, mass)| (x - mean).powi(2) * mass).sum();
-        let peak = grid.iter().rev().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0;
+        let mode = grid.iter().rev().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0;
         let found = [family.variance(heap, dist), family.mode(heap, dist)].map(|x| x.unwrap().as_float().unwrap());
         assert!((found[0] / variance - 1.0).abs() < 1e-5, "{form} has variance {variance}, not {}", found[0]);
-        assert!((found[1] - peak).abs() <= step, "{form} has its peak at {peak}, not {}", found[1]);
+        assert!((found[1] - mode).abs() <= step, "{form} has its mode at {mode}, not {}", found[1]);
     }
 }
 
