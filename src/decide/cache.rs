@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crossbeam_utils::CachePadded;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::digest::Digest;
@@ -15,32 +16,30 @@ use crate::fault::Result;
 /// The bytes of new worlds, and of one world's new plans, after which the unused ones go.
 const WORLDS_BUDGET: usize = 256 << 20;
 const PLANS_BUDGET: usize = 8 << 20;
-/// Each entry counts as at least this share of its shelf's budget, which bounds their number.
+/// Each entry counts as at least this share of the budget, which bounds their number.
 const MOST_ENTRIES: usize = 256;
 /// How many of the dropped entries are remembered, to notice that they were still needed.
 const MOST_DROPPED: usize = 1 << 14;
-const DESKS: usize = 32;
+const SHARDS: usize = 32;
 
 /// Shared by every thread. No lock is held while an agent runs, so an agent can consult other policies.
 #[derive(Default)]
 pub struct Cache {
     /// The world of each agent and horizon.
-    agents: Mutex<Shelf<Digest>>,
-    worlds: Mutex<Shelf<Arc<Entry>>>,
-    desks: [Desk; DESKS],
+    agents: Mutex<Lru<Digest>>,
+    worlds: Mutex<Lru<Arc<Entry>>>,
+    shards: [Shard; SHARDS],
 }
 
 /// A world with the plans that were solved in it.
 pub struct Entry {
     pub world: Box<dyn World>,
     pub digest: Digest,
-    plans: Mutex<Shelf<Arc<dyn Plan>>>,
+    plans: Mutex<Lru<Arc<dyn Plan>>>,
 }
 
-/// The plans that one thread is using, on a cache line of its own, so that threads share no lock or count.
-#[derive(Default)]
-#[repr(align(128))]
-struct Desk(Mutex<FxHashMap<Digest, Arc<dyn Plan>>>);
+/// The plans that one thread is using. Each thread has its own, so that threads share no lock or reference count.
+type Shard = CachePadded<Mutex<FxHashMap<Digest, Arc<dyn Plan>>>>;
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -71,7 +70,7 @@ impl Cache {
         }
         let entry = Arc::new(Entry { world, digest, plans: Mutex::default() });
         if worlds.put(digest, entry.clone(), bytes, WORLDS_BUDGET, max_memory) {
-            self.clear_desks();
+            self.clear_shards();
         }
         Ok(entry)
     }
@@ -92,7 +91,7 @@ impl Cache {
         let dropped = locked(&entry.plans).put(digest, plan.clone(), plan.bytes(), PLANS_BUDGET, max_memory);
         locked(&self.worlds).charge(entry.digest, if dropped { 0 } else { plan.bytes() });
         if dropped {
-            self.clear_desks();
+            self.clear_shards();
         }
         Ok(plan)
     }
@@ -108,29 +107,29 @@ impl Cache {
         read: impl FnOnce(&mut C, &dyn Plan) -> Result<T>,
     ) -> Result<T> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static DESK: usize = THREADS.fetch_add(1, Ordering::Relaxed) % DESKS);
-        let desk = &self.desks[DESK.with(|desk| *desk)].0;
-        if let Some(plan) = locked(desk).get(&digest) {
+        thread_local!(static SHARD: usize = THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS);
+        let shard = &self.shards[SHARD.with(|shard| *shard)];
+        if let Some(plan) = locked(shard).get(&digest) {
             return read(context, &**plan);
         }
         let plan = fetch(context)?;
-        locked(desk).insert(digest, plan.clone());
+        locked(shard).insert(digest, plan.clone());
         read(context, &*plan)
     }
 
     /// Makes each thread fetch its plans again, which marks them as used.
-    fn clear_desks(&self) {
-        for desk in &self.desks {
-            // A desk that is in use may be so for long, and it is cleared next time.
-            if let Ok(mut plans) = desk.0.try_lock() {
+    fn clear_shards(&self) {
+        for shard in &self.shards {
+            // A shard may stay locked for long, so one that is in use is left until next time.
+            if let Ok(mut plans) = shard.try_lock() {
                 plans.clear();
             }
         }
     }
 }
 
-/// Entries in two generations: when the young one is full, the old one is dropped. Use makes an entry young.
-struct Shelf<T> {
+/// An approximate LRU cache: when its young generation is full, the old one is dropped. Use makes an entry young.
+struct Lru<T> {
     young: FxHashMap<Digest, (T, usize)>,
     old: FxHashMap<Digest, (T, usize)>,
     young_bytes: usize,
@@ -139,14 +138,14 @@ struct Shelf<T> {
     grown: usize,
 }
 
-impl<T> Default for Shelf<T> {
-    fn default() -> Shelf<T> {
+impl<T> Default for Lru<T> {
+    fn default() -> Lru<T> {
         let (young, old, dropped) = Default::default();
-        Shelf { young, old, young_bytes: 0, dropped, grown: 0 }
+        Lru { young, old, young_bytes: 0, dropped, grown: 0 }
     }
 }
 
-impl<T: Clone> Shelf<T> {
+impl<T: Clone> Lru<T> {
     fn get(&mut self, key: Digest) -> Option<T> {
         if let Some(entry) = self.old.remove(&key) {
             self.young_bytes += entry.1;
@@ -155,7 +154,7 @@ impl<T: Clone> Shelf<T> {
         self.young.get(&key).map(|entry| entry.0.clone())
     }
 
-    /// Notes that an entry has grown by `bytes`, up to what its own shelf can hold.
+    /// Notes that a world has gained `bytes` of plans. Those have their own budget, so no more than that is counted.
     fn charge(&mut self, key: Digest, bytes: usize) {
         if let Some(entry) = self.young.get_mut(&key).filter(|entry| entry.1 < 2 * PLANS_BUDGET) {
             entry.1 += bytes;
@@ -188,11 +187,11 @@ mod tests {
     use super::*;
 
     /// Asks for each of `keys`, and counts those that had to be made.
-    fn misses(shelf: &mut Shelf<u64>, keys: impl Iterator<Item = u64>) -> usize {
+    fn misses(lru: &mut Lru<u64>, keys: impl Iterator<Item = u64>) -> usize {
         let mut missed = 0;
         for key in keys {
-            if shelf.get(Digest::of(key)).is_none() {
-                shelf.put(Digest::of(key), key, 1 << 20, PLANS_BUDGET, 4 << 30);
+            if lru.get(Digest::of(key)).is_none() {
+                lru.put(Digest::of(key), key, 1 << 20, PLANS_BUDGET, 4 << 30);
                 missed += 1;
             }
         }
@@ -201,15 +200,15 @@ mod tests {
 
     #[test]
     fn entries_that_are_used_once_do_not_pile_up() {
-        let mut shelf = Shelf::default();
-        assert_eq!(misses(&mut shelf, (1..50_000).flat_map(|key| [0, key])), 50_000);
-        assert!(shelf.young.len() + shelf.old.len() <= 20 && shelf.dropped.len() <= 2 * MOST_DROPPED);
+        let mut lru = Lru::default();
+        assert_eq!(misses(&mut lru, (1..50_000).flat_map(|key| [0, key])), 50_000);
+        assert!(lru.young.len() + lru.old.len() <= 20 && lru.dropped.len() <= 2 * MOST_DROPPED);
     }
 
     #[test]
     fn entries_that_are_used_in_turn_come_to_fit() {
-        let mut shelf = Shelf::default();
-        misses(&mut shelf, (0..100).cycle().take(400));
-        assert_eq!(misses(&mut shelf, (0..100).cycle().take(400)), 0);
+        let mut lru = Lru::default();
+        misses(&mut lru, (0..100).cycle().take(400));
+        assert_eq!(misses(&mut lru, (0..100).cycle().take(400)), 0);
     }
 }

@@ -123,14 +123,14 @@ impl Demonstrations<'_> {
     pub fn score(&self, heap: &mut Heap, plan: &dyn Plan, start: Cursor) -> Result<(f64, Option<f64>)> {
         let (mut log_likelihood, mut errors) = (0.0, Some(0.0));
         for episode in self.iter() {
-            let top = heap.top();
-            episode.follow(start, |cursor, seen, action| {
-                let step = plan.step(heap, cursor, seen, action)?;
-                log_likelihood += step.log_chance;
-                errors = errors.zip(step.error).map(|(errors, error)| errors + error);
-                Ok(step.after)
+            heap.region(|heap| {
+                episode.follow(start, |cursor, seen, action| {
+                    let step = plan.step(heap, cursor, seen, action)?;
+                    log_likelihood += step.log_probability;
+                    errors = errors.zip(step.error).map(|(errors, error)| errors + error);
+                    Ok(step.after)
+                })
             })?;
-            heap.release(top);
         }
         Ok((log_likelihood, errors))
     }
@@ -159,7 +159,7 @@ pub fn log_probability(heap: &mut Heap, plan: &dyn Plan, mut cursor: Cursor, epi
         let log_seen = plan.log_seen(heap, cursor, Some(seen));
         match log_seen.and_then(|log_seen| Ok((log_seen, plan.step(heap, cursor, seen, action)?))) {
             Ok((log_seen, step)) => {
-                (log_probability, cursor) = (log_probability + log_seen + step.log_chance, step.after)
+                (log_probability, cursor) = (log_probability + log_seen + step.log_probability, step.after)
             }
             Err(fault) if fault.kind == FaultKind::Program => return Ok(f64::NEG_INFINITY),
             Err(fault) => return Err(fault),

@@ -53,7 +53,7 @@ pub fn learn_weights(
     let mut loss = world.loss(heap, episodes, learning)?;
     let problem = Problem { learning, actions, watcher };
     let mut estimate = estimate(&mut *loss, problem)?;
-    // Whoever gives a penalty knows that it decides what the data do not, and is spared the work of finding what that is.
+    // A penalty that was asked for is meant to decide the undetermined weights, so they are not searched for.
     let uncertainty = learning.l2.is_none().then(|| uncertainty(&mut *loss, problem, &mut estimate));
     if estimate.interrupted {
         return Err(Fault::interrupted());

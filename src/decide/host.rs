@@ -124,22 +124,28 @@ impl Policy {
 
     /// Draws episodes without end, each as its pairs of what was seen and what was done.
     pub fn episodes(&self, seed: u64) -> impl Iterator<Item = Result<Vec<(Datum, Datum)>>> {
-        (0..).map(move |number| self.read(|heap, cursor| self.draw(heap, cursor, &mut random::stream(seed, &[number]))))
+        (0..).map(move |number| self.read(|heap, _| self.draw(heap, &mut random::stream(seed, &[number]))))
     }
 
-    fn draw(&self, heap: &mut Heap, mut cursor: Cursor, rng: &mut Rng) -> Result<Vec<(Datum, Datum)>> {
+    fn draw(&self, heap: &mut Heap, rng: &mut Rng) -> Result<Vec<(Datum, Datum)>> {
         let mut steps = Vec::new();
+        let mut taken = self.taken;
+        let mut last = self.last.clone();
         while self.plan.can_end() && steps.len() <= LONGEST_EPISODE {
-            let seen = self.plan.seen_dist(heap, cursor).and_then(|dist| draw_from(heap, dist, rng))?;
-            if seen.same(Value::keyword(symbol!("end"))) {
-                return Ok(steps);
-            }
-            let action = self.plan.action_dist(heap, cursor, seen).and_then(|dist| draw_from(heap, dist, rng))?;
-            steps.push((heap.export(seen)?, heap.export(action)?));
-            let after = self.plan.advance(heap, cursor, seen, action)?;
-            let last = heap.export(after.last)?;
-            heap.release(0);
-            cursor = Cursor { last: heap.adopt(&last), ..after };
+            let step = heap.region(|heap| -> Result<_> {
+                let cursor = Cursor { taken, last: heap.adopt(&last) };
+                let seen = self.plan.seen_dist(heap, cursor).and_then(|dist| draw_from(heap, dist, rng))?;
+                if seen.same(Value::keyword(symbol!("end"))) {
+                    return Ok(None);
+                }
+                let action = self.plan.action_dist(heap, cursor, seen).and_then(|dist| draw_from(heap, dist, rng))?;
+                let after = self.plan.advance(heap, cursor, seen, action)?;
+                taken = after.taken;
+                last = heap.export(after.last)?;
+                Ok(Some((heap.export(seen)?, heap.export(action)?)))
+            })?;
+            let Some(step) = step else { return Ok(steps) };
+            steps.push(step);
         }
         let how_long =
             if steps.is_empty() { "never end".into() } else { format!("can pass {LONGEST_EPISODE} decisions") };

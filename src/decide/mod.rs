@@ -1,8 +1,8 @@
 //! Decisions by maximum causal entropy (Ziebart, Bagnell and Dey 2010): plan, predict, and learn what an agent wants.
 //!
 //! `graph` explores an agent, `solve` finds its policy for some weights, and `learn` finds the weights for some
-//! episodes; `linear` does the same in closed form. `policy` puts one face on both kinds of agent, which `serve` shows to
-//! programs and `host` to Rust.
+//! episodes; `linear` does the same in closed form. `policy` gives both kinds of agent one interface, which `serve`
+//! shows to programs and `host` to Rust.
 
 mod cache;
 mod digest;

@@ -1,7 +1,7 @@
 //! The language's functions on policies.
 //!
-//! A policy is a record whose fields are its weights and options. In place of methods it has a cursor, with the agent
-//! and the digests that name its world and its tables in the cache.
+//! A policy is a record whose fields are its weights and options. The cell for a record's methods holds its cursor, the
+//! agent and the digests that name its world and its tables in the cache.
 
 use std::sync::Arc;
 

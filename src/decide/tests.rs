@@ -119,8 +119,8 @@ fn walks(graph: &Graph) -> Rows<Choice> {
             if node == graph.nodes() {
                 break;
             }
-            let arcs = graph.arcs_of(node);
-            let choice = Choice { layer: place.layer, node, arc: arcs.start + pick(arcs.len()) };
+            let pairs = graph.pairs_of(node);
+            let choice = Choice { layer: place.layer, node, pair: pairs.start + pick(pairs.len()) };
             walks.add(choice);
             place = choice.place(graph);
         }
@@ -201,17 +201,20 @@ fn information_is_the_expected_square_of_the_score() {
     for discount in [1.0, 0.8] {
         let planning = Planning { horizon: Some(7), discount, backup: Backup::Causal };
         let graph = mdp.graph(planning.horizon);
-        let log_chance = |choice, feature: usize, step: f64| {
+        let log_probability = |choice, feature: usize, step: f64| {
             let weights: [f64; 3] = std::array::from_fn(|at| WEIGHTS[at] + if at == feature { step } else { 0.0 });
-            solved(&graph, &weights, planning).unwrap().log_chance(&graph, choice)
+            solved(&graph, &weights, planning).unwrap().log_probability(&graph, choice)
         };
-        let score = |choice, feature| (log_chance(choice, feature, 1e-5) - log_chance(choice, feature, -1e-5)) / 2e-5;
+        let score =
+            |choice, feature| (log_probability(choice, feature, 1e-5) - log_probability(choice, feature, -1e-5)) / 2e-5;
         let walk = walks(&graph)[1].to_vec();
         let visits: Vec<_> = walk.iter().map(|step| Source { layer: step.layer, at: step.node, runs: 2.0 }).collect();
         let found = solved(&graph, &WEIGHTS, planning).unwrap().information(&graph, &visits).unwrap();
         for (row, column) in (0..9).map(|entry| (entry / 3, entry % 3)) {
-            let choices = walk.iter().flat_map(|&step| graph.arcs_of(step.node).map(move |arc| Choice { arc, ..step }));
-            let term = |choice| 2.0 * log_chance(choice, 0, 0.0).exp() * score(choice, row) * score(choice, column);
+            let choices =
+                walk.iter().flat_map(|&step| graph.pairs_of(step.node).map(move |pair| Choice { pair, ..step }));
+            let term =
+                |choice| 2.0 * log_probability(choice, 0, 0.0).exp() * score(choice, row) * score(choice, column);
             assert_close(found[(row, column)], choices.map(term).sum(), 1e-5);
         }
     }
@@ -307,7 +310,7 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
     let graph = loiterer().graph(None);
     let mut episodes = Rows::default();
     for stays in [1, 5] {
-        episodes.push(std::iter::repeat_n(0, stays).chain([1]).map(|arc| Choice { layer: 0, node: 0, arc }));
+        episodes.push(std::iter::repeat_n(0, stays).chain([1]).map(|pair| Choice { layer: 0, node: 0, pair }));
     }
     let learning = Learning { l2: Some(0.0), ..Learning::default() };
     let mut loss = GraphLoss::new(&graph, episodes, &learning).unwrap();

@@ -64,7 +64,7 @@ pub struct Branch {
     pub tally: u32,
 }
 
-/// A graph in the order of its discovery. Arc 0 covers what precedes the first decision.
+/// A graph in the order of its discovery. Pair 0 covers what precedes the first decision.
 #[derive(Default)]
 pub struct Draft {
     /// Everything that is seen or chosen.
@@ -76,36 +76,36 @@ pub struct Draft {
     pub tallies: Numbered<Box<[(u32, u64)]>>,
     /// The menu of each node.
     pub node_menus: Vec<u32>,
-    /// The first arc of each node. Its other arcs follow.
-    pub first_arcs: Vec<u32>,
+    /// The first pair of each node. Its other pairs follow.
+    pub first_pairs: Vec<u32>,
     pub edges: Rows<Edge>,
     pub counts: Rows<Count>,
     /// What each step of a run can lead to.
     pub steps: Rows<Branch>,
-    /// The step behind each arc, unless some belief holds more than one run.
-    pub arc_steps: Option<Vec<u32>>,
+    /// The step behind each pair, unless some belief holds more than one run.
+    pub pair_steps: Option<Vec<u32>>,
 }
 
 impl Draft {
-    pub fn arcs_of(&self, node: usize) -> std::ops::Range<usize> {
-        let first = self.first_arcs[node] as usize;
+    pub fn pairs_of(&self, node: usize) -> std::ops::Range<usize> {
+        let first = self.first_pairs[node] as usize;
         first..first + self.menus[self.node_menus[node] as usize].len()
     }
 }
 
-/// The nodes and arcs that `agent` can reach in `horizon` decisions.
+/// The nodes and pairs that `agent` can reach in `horizon` decisions.
 pub fn explore(
     agent: &mut dyn Agent,
     horizon: Option<usize>,
     max_memory: usize,
     watcher: &dyn Watcher,
 ) -> Result<Draft> {
-    let draft = Draft { arc_steps: Some(Vec::new()), ..Draft::default() };
+    let draft = Draft { pair_steps: Some(Vec::new()), ..Draft::default() };
     let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
     let mut explorer =
         Explorer { agent, draft, runs, beliefs, known, step_counts, tallied: None, arrivals, counts, key };
     let start = explorer.record(start)?;
-    explorer.add_arc(&[(start, 1.0)], horizon == Some(0))?;
+    explorer.add_pair(&[(start, 1.0)], horizon == Some(0))?;
 
     let (mut node, mut depth, mut depth_end) = (0, 0, 0);
     let mut steps = Vec::new();
@@ -113,14 +113,14 @@ pub fn explore(
         if node == depth_end {
             (depth, depth_end) = (depth + 1, explorer.beliefs.count());
         }
-        explorer.draft.first_arcs.push(explorer.draft.edges.count() as u32);
+        explorer.draft.first_pairs.push(explorer.draft.edges.count() as u32);
         steps.clear();
         for member in 0..explorer.beliefs[node].len() {
             let (run, probability) = explorer.beliefs[node][member];
             steps.push((explorer.first_step(run)?, probability));
         }
-        for _ in explorer.draft.arcs_of(node) {
-            explorer.add_arc(&steps, horizon == Some(depth))?;
+        for _ in explorer.draft.pairs_of(node) {
+            explorer.add_pair(&steps, horizon == Some(depth))?;
             steps.iter_mut().for_each(|step| step.0 += 1);
         }
         node += 1;
@@ -148,9 +148,9 @@ fn too_many_beliefs(count: usize, depth: usize) -> Fault {
 #[derive(Clone, Default)]
 struct Run {
     menu: Option<u32>,
-    /// How it was met last, with the label of what it saw.
+    /// What it saw and was offered when it was last reached, with the label of what it saw.
     met: Option<(Rc<Pending>, u32)>,
-    /// The belief that is sure of it.
+    /// The node of the belief that gives it probability 1.
     node: Option<u32>,
     /// The step of its first option. Those of the others follow.
     first_step: Option<u32>,
@@ -260,8 +260,8 @@ impl Explorer<'_> {
         Ok(label)
     }
 
-    /// Adds the arc that takes each of `steps` with its probability. After the `last` decision, every run ends.
-    fn add_arc(&mut self, steps: &[(u32, f64)], last: bool) -> Result<()> {
+    /// Adds the pair that takes each of `steps` with its probability. After the `last` decision, every run ends.
+    fn add_pair(&mut self, steps: &[(u32, f64)], last: bool) -> Result<()> {
         let mut arrivals = std::mem::take(&mut self.arrivals);
         arrivals.clear();
         self.counts.clear();
@@ -275,9 +275,9 @@ impl Explorer<'_> {
             self.counts.extend(counts.map(|count| Count { amount: weight * count.amount, ..*count }));
         }
         self.draft.counts.push(summed(&mut self.counts));
-        match (&mut self.draft.arc_steps, steps) {
-            (Some(arc_steps), [(step, _)]) => arc_steps.push(*step),
-            (arc_steps, _) => *arc_steps = None,
+        match (&mut self.draft.pair_steps, steps) {
+            (Some(pair_steps), [(step, _)]) => pair_steps.push(*step),
+            (pair_steps, _) => *pair_steps = None,
         }
 
         arrivals.retain(|arrival| arrival.2 >= NEGLIGIBLE);

@@ -1,4 +1,4 @@
-//! The edges of four arcs at once, by the node that they lead to.
+//! The edges of four pairs at once, by the node that they lead to.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use crate::decide::rows::Rows;
 /// Where no quad leads to more nodes than this, as on a grid, each is padded to as many.
 const FEW: usize = 4;
 
-/// The probability with which each arc of a quad leads to one node.
+/// The probability with which each pair of a quad leads to one node.
 #[derive(Clone, Copy)]
 pub struct Link {
     pub probabilities: Quad,
@@ -38,7 +38,7 @@ macro_rules! with_links {
 pub(crate) use with_links;
 
 impl Links {
-    /// From the `edges` of every arc.
+    /// From the `edges` of every pair.
     pub fn of(edges: &Rows<Edge>) -> Links {
         Links::gathered(edges, true).or_else(|| Links::gathered(edges, false)).unwrap_or_default()
     }

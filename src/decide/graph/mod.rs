@@ -1,8 +1,9 @@
 //! The graph of an agent's beliefs, which does not depend on the weights.
 //!
-//! A *node* is a belief at a decision. An *arc* is a node with one of its options, and its *edges* are the things that
-//! may be seen next. Arcs are numbered in *quads* of four, padded where a node's options do not fill one, so that a
-//! backup works on four actions at once.
+//! It is the belief MDP of the agent's POMDP. A *node* is a belief at a decision. A *pair* is a state-action pair: a
+//! node with one of its options. Its *edges* are the observations that may come next. Pairs are numbered in *quads* of
+//! four, padded where a node's options do not fill one, so that a backup works on four actions at once, one in each
+//! SIMD lane.
 
 mod explore;
 mod links;
@@ -30,7 +31,7 @@ pub const END: u32 = u32::MAX;
 
 pub const LANES: usize = 4;
 
-/// A number for each arc of a quad.
+/// A number for each pair of a quad.
 pub type Quad = [f64; LANES];
 
 #[derive(Clone, Copy)]
@@ -46,7 +47,7 @@ pub struct Count {
     pub amount: f64,
 }
 
-/// One way for an arc to go, with the features that are counted if it does.
+/// One way for a pair to go, with the features that are counted if it does.
 #[derive(Clone, Copy)]
 pub struct Outcome {
     pub log_probability: f64,
@@ -54,7 +55,7 @@ pub struct Outcome {
     pub tally: u32,
 }
 
-/// The end of a run is the node after the last, and what precedes the first decision is the arc after the last.
+/// The end of a run is the node after the last, and what precedes the first decision is the pair after the last.
 pub struct Graph {
     /// Everything that is seen or chosen.
     pub labels: Vec<Datum>,
@@ -65,14 +66,14 @@ pub struct Graph {
     pub options: Rows<u32>,
     /// The first quad of each node, and of the end.
     pub first_quads: Vec<u32>,
-    /// For each arc, sorted by label.
+    /// For each pair, sorted by label.
     pub edges: Rows<Edge>,
-    /// The expected features of each arc.
+    /// The expected features of each pair.
     pub counts: Rows<Count>,
     pub links: Links,
-    /// For each arc, if the graph is for the latent CRF and the agent always knows the whole state.
+    /// For each pair, if the graph is for the latent CRF and the agent always knows the whole state.
     pub outcomes: Option<Rows<Outcome>>,
-    /// The features of outcomes.
+    /// Each distinct count of the features of an outcome.
     pub tallies: Rows<Count>,
 }
 
@@ -82,7 +83,7 @@ impl Graph {
         let horizon = planning.horizon;
         let mut draft = explore::explore(agent, horizon, max_memory, watcher)?;
         if planning.backup != Backup::LatentCrf {
-            (draft.arc_steps, draft.steps, draft.tallies) = Default::default();
+            (draft.pair_steps, draft.steps, draft.tallies) = Default::default();
         }
         let (schedule, order) = match horizon {
             Some(horizon) => {
@@ -109,32 +110,32 @@ impl Graph {
             edges: Rows::with_room_of(&draft.edges),
             counts: Rows::with_room_of(&draft.counts),
             links: Links::default(),
-            outcomes: draft.arc_steps.is_some().then(Rows::default),
+            outcomes: draft.pair_steps.is_some().then(Rows::default),
             tallies: Rows::default(),
         };
         for &node in order {
             graph.options.push(draft.menus[draft.node_menus[node as usize] as usize].iter().copied());
-            let arcs = draft.arcs_of(node as usize);
-            for arc in arcs.start..arcs.start + arcs.len().next_multiple_of(LANES) {
-                graph.add_arc(&draft, arcs.contains(&arc).then_some(arc), place_of);
+            let pairs = draft.pairs_of(node as usize);
+            for pair in pairs.start..pairs.start + pairs.len().next_multiple_of(LANES) {
+                graph.add_pair(&draft, pairs.contains(&pair).then_some(pair), place_of);
             }
             graph.first_quads.push((graph.edges.count() / LANES) as u32);
         }
         graph.links = Links::of(&graph.edges);
-        graph.add_arc(&draft, Some(0), place_of);
+        graph.add_pair(&draft, Some(0), place_of);
         for tally in &draft.tallies {
             graph.tallies.push(tally.iter().map(|&(feature, bits)| Count { feature, amount: f64::from_bits(bits) }));
         }
         graph
     }
 
-    /// Adds an arc of `draft`, or one of padding.
-    fn add_arc(&mut self, draft: &Draft, arc: Option<usize>, place_of: impl Fn(u32) -> u32) {
-        let edges = arc.map_or(&[][..], |arc| &draft.edges[arc]);
+    /// Adds a pair of `draft`, or one of padding.
+    fn add_pair(&mut self, draft: &Draft, pair: Option<usize>, place_of: impl Fn(u32) -> u32) {
+        let edges = pair.map_or(&[][..], |pair| &draft.edges[pair]);
         self.edges.push(edges.iter().map(|edge| Edge { node: place_of(edge.node), ..*edge }));
-        self.counts.push(arc.map_or(&[][..], |arc| &draft.counts[arc]).iter().copied());
-        if let (Some(outcomes), Some(steps)) = (&mut self.outcomes, &draft.arc_steps) {
-            outcomes.push(arc.map_or(&[][..], |arc| &draft.steps[steps[arc] as usize]).iter().map(|branch| {
+        self.counts.push(pair.map_or(&[][..], |pair| &draft.counts[pair]).iter().copied());
+        if let (Some(outcomes), Some(steps)) = (&mut self.outcomes, &draft.pair_steps) {
+            outcomes.push(pair.map_or(&[][..], |pair| &draft.steps[steps[pair] as usize]).iter().map(|branch| {
                 // At the horizon, what would have been seen has no edge.
                 let node = edges.binary_search_by_key(&branch.seen, |edge| edge.seen).map_or(END, |at| edges[at].node);
                 Outcome { log_probability: ln(branch.probability), node: place_of(node), tally: branch.tally }
@@ -153,28 +154,28 @@ impl Graph {
         self.first_quads[nodes.start] as usize..self.first_quads[nodes.end] as usize
     }
 
-    /// The arcs of `node`, in the order of its options.
+    /// The pairs of `node`, in the order of its options.
     #[inline]
-    pub fn arcs_of(&self, node: usize) -> Range<usize> {
+    pub fn pairs_of(&self, node: usize) -> Range<usize> {
         let first = self.first_quads[node] as usize * LANES;
         first..first + self.options[node].len()
     }
 
-    /// The arc that covers what precedes the first decision.
+    /// The pair that covers what precedes the first decision.
     pub fn start(&self) -> usize {
         self.edges.count() - 1
     }
 
     /// Where every run starts.
     pub fn beginning(&self) -> Place {
-        Place { arc: self.start(), layer: 0 }
+        Place { pair: self.start(), layer: 0 }
     }
 
     /// What may be seen next.
     pub fn edges_from(&self, place: Place) -> impl Iterator<Item = Edge> {
         let over = self.horizon == Some(place.layer);
         let end = Edge { seen: END, node: self.nodes() as u32, probability: 1.0 };
-        over.then_some(end).into_iter().chain(if over { &[][..] } else { &self.edges[place.arc] }.iter().copied())
+        over.then_some(end).into_iter().chain(if over { &[][..] } else { &self.edges[place.pair] }.iter().copied())
     }
 
     /// The edge on which the label `seen` is seen next, if it can be.
@@ -183,7 +184,7 @@ impl Graph {
         if self.horizon == Some(place.layer) {
             return self.edges_from(place).find(|edge| edge.seen == seen);
         }
-        let edges = &self.edges[place.arc];
+        let edges = &self.edges[place.pair];
         edges.binary_search_by_key(&seen, |edge| edge.seen).ok().map(|found| edges[found])
     }
 
@@ -193,7 +194,7 @@ impl Graph {
             || self.edges.each(0..self.edges.count()).any(|edges| edges.last().is_some_and(|edge| edge.seen == END))
     }
 
-    /// A name for all that a policy can depend on.
+    /// The hash of all that a policy can depend on.
     pub fn digest(&self) -> Digest {
         Digest::of_written(|hasher| self.write_to(hasher))
     }
@@ -205,9 +206,9 @@ impl Graph {
             hasher.write_u64(u64::from(high) << 32 | u64::from(low));
             hasher.write_u64(number.to_bits());
         };
-        for arc in 0..self.edges.count() {
-            self.edges[arc].iter().for_each(|edge| add(edge.seen, edge.node, edge.probability));
-            self.counts[arc].iter().for_each(|count| add(arc as u32, count.feature, count.amount));
+        for pair in 0..self.edges.count() {
+            self.edges[pair].iter().for_each(|edge| add(edge.seen, edge.node, edge.probability));
+            self.counts[pair].iter().for_each(|count| add(pair as u32, count.feature, count.amount));
         }
         let outcomes = self.outcomes.iter().flat_map(Rows::items);
         outcomes.for_each(|outcome| add(outcome.node, outcome.tally, outcome.log_probability));
@@ -225,6 +226,6 @@ impl Graph {
 pub struct Place {
     /// The layer of the next decision: the number taken so far, or always 0 if there is no horizon.
     pub layer: usize,
-    /// The arc taken last.
-    pub arc: usize,
+    /// The pair taken last.
+    pub pair: usize,
 }

@@ -25,9 +25,9 @@ pub struct Component {
     pub closed: bool,
 }
 
-/// The nodes that `arcs` lead to, or [`END`].
-fn successors(draft: &Draft, arcs: Range<usize>) -> impl Iterator<Item = u32> {
-    draft.edges.items()[draft.edges.span(arcs)].iter().map(|edge| edge.node)
+/// The nodes that `pairs` lead to, or [`END`].
+fn successors(draft: &Draft, pairs: Range<usize>) -> impl Iterator<Item = u32> {
+    draft.edges.items()[draft.edges.span(pairs)].iter().map(|edge| edge.node)
 }
 
 fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
@@ -37,15 +37,15 @@ fn hull(ranges: impl Iterator<Item = Range<usize>>) -> Range<usize> {
 /// The layers of `draft`, whose nodes stay in their order.
 pub fn layers(draft: &Draft, horizon: usize, max_memory: usize) -> Result<Schedule> {
     let reach =
-        |arcs| hull(successors(draft, arcs).filter(|&node| node != END).map(|node| node as usize..node as usize + 1));
-    let reaches: Vec<_> = (0..draft.node_menus.len()).map(|node| reach(draft.arcs_of(node))).collect();
+        |pairs| hull(successors(draft, pairs).filter(|&node| node != END).map(|node| node as usize..node as usize + 1));
+    let reaches: Vec<_> = (0..draft.node_menus.len()).map(|node| reach(draft.pairs_of(node))).collect();
     let (mut layers, mut layer, mut bytes) = (Vec::new(), reach(0..1), 0_usize);
     while layers.len() < horizon && !layer.is_empty() {
         let next = hull(reaches[layer.clone()].iter().cloned());
         let repeats = if next == layer { horizon - layers.len() } else { 1 };
-        // A policy holds a value for each node of each layer, and a probability for each arc and its padding.
-        let arcs = draft.arcs_of(layer.end - 1).end - draft.arcs_of(layer.start).start;
-        bytes = bytes.saturating_add(repeats.saturating_mul((arcs + 4 * layer.len() + 8) * size_of::<f64>()));
+        // A policy holds a value for each node of each layer, and a probability for each pair and its padding.
+        let pairs = draft.pairs_of(layer.end - 1).end - draft.pairs_of(layer.start).start;
+        bytes = bytes.saturating_add(repeats.saturating_mul((pairs + 4 * layer.len() + 8) * size_of::<f64>()));
         if bytes > max_memory / 2 {
             let message = format!("a :horizon of {horizon} over {} beliefs needs too much memory", reaches.len());
             return Err(Fault::of_kind(FaultKind::Limit, message)
@@ -64,7 +64,7 @@ pub fn components(draft: &Draft) -> (Schedule, Vec<u32>) {
     order.sort_by_key(|&node| std::cmp::Reverse(ranks[node as usize]));
     let mut end = 0;
     let components = order.chunk_by(|&a, &b| ranks[a as usize] == ranks[b as usize]).map(|members| {
-        let next = || members.iter().flat_map(|&node| successors(draft, draft.arcs_of(node as usize)));
+        let next = || members.iter().flat_map(|&node| successors(draft, draft.pairs_of(node as usize)));
         let inside = |node: u32| ranks.get(node as usize) == Some(&ranks[members[0] as usize]);
         end += members.len();
         Component { nodes: end - members.len()..end, cyclic: next().any(inside), closed: next().all(inside) }
@@ -82,7 +82,7 @@ fn component_ranks(draft: &Draft) -> Vec<u32> {
     // Most of a node's options lead to the same few nodes, and one edge to each is enough.
     let mut last_sources = vec![END; count];
     for node in 0..count as u32 {
-        for next in successors(draft, draft.arcs_of(node as usize)).filter(|&next| next != END) {
+        for next in successors(draft, draft.pairs_of(node as usize)).filter(|&next| next != END) {
             if std::mem::replace(&mut last_sources[next as usize], node) != node {
                 graph.add_edge(node.into(), next.into(), ());
             }

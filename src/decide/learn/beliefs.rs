@@ -1,7 +1,7 @@
 //! Both objectives on a graph of beliefs.
 //!
 //! The likelihood's loss is Σ (V(b) - Q(b, a)) over the demonstrated steps. The dual is Σ over episodes of V(first node)
-//! minus the discounted utility of the arcs taken. One forward pass gives the gradient of either.
+//! minus the discounted utility of the pairs taken. One forward pass gives the gradient of either.
 
 use nalgebra::DMatrix;
 
@@ -31,7 +31,7 @@ pub struct GraphLoss<'a> {
     choices: Vec<(Choice, f64)>,
     /// Where the gradient's forward pass sets out from.
     nodes: Vec<Source>,
-    arcs: Vec<Source>,
+    pairs: Vec<Source>,
     /// The discounted features of all the episodes.
     demonstrated: Vec<f64>,
 }
@@ -41,11 +41,11 @@ impl<'a> GraphLoss<'a> {
         let mut all = episodes.items().to_vec();
         all.sort_unstable();
         let choices: Vec<_> = all.chunk_by(PartialEq::eq).map(|same| (same[0], same.len() as f64)).collect();
-        let (nodes, arcs) = match learning.objective {
+        let (nodes, pairs) = match learning.objective {
             Objective::FeatureMatching => (first_nodes(&episodes), Vec::new()),
             Objective::Likelihood => (choices.iter())
-                .map(|&(Choice { layer, node, arc }, runs)| {
-                    (Source { layer, at: node, runs }, Source { layer, at: arc, runs: -runs })
+                .map(|&(Choice { layer, node, pair }, runs)| {
+                    (Source { layer, at: node, runs }, Source { layer, at: pair, runs: -runs })
                 })
                 .unzip(),
         };
@@ -53,7 +53,7 @@ impl<'a> GraphLoss<'a> {
         let [mut demonstrated, mut squares, mut counts] = [(); 3].map(|()| vec![0.0; graph.features.len()]);
         for episode in episodes.each(0..episodes.count()) {
             discounted(episode, discount)
-                .for_each(|(choice, share)| add_counts(&graph.counts[choice.arc], share, &mut counts));
+                .for_each(|(choice, share)| add_counts(&graph.counts[choice.pair], share, &mut counts));
             for ((count, total), square) in counts.iter_mut().zip(&mut demonstrated).zip(&mut squares) {
                 (*total, *square, *count) = (*total + *count, *square + *count * *count, 0.0);
             }
@@ -75,7 +75,7 @@ impl<'a> GraphLoss<'a> {
             latest,
             choices,
             nodes,
-            arcs,
+            pairs,
             demonstrated,
         })
     }
@@ -84,10 +84,10 @@ impl<'a> GraphLoss<'a> {
 fn weights_of(graph: &Graph, learning: &Learning) -> Result<Vec<Weight>> {
     let mut squares = vec![0.0; graph.features.len()];
     graph.counts.items().iter().for_each(|count| squares[count.feature as usize] += count.amount * count.amount);
-    let arcs = graph.options.items().len().max(1) as f64;
+    let pairs = graph.options.items().len().max(1) as f64;
     let weight = |(feature, squares): (&Datum, f64)| {
         let (fixed, init) = (weight_in(&learning.fixed, feature)?, weight_in(&learning.init, feature)?);
-        let (start, size) = (fixed.or(init).unwrap_or(0.0), (squares / arcs).sqrt());
+        let (start, size) = (fixed.or(init).unwrap_or(0.0), (squares / pairs).sqrt());
         Ok(Weight { name: brief(feature), start, fixed: fixed.is_some(), size, entries: 1.0 })
     };
     graph.features.iter().zip(squares).map(weight).collect()
@@ -111,9 +111,9 @@ impl Loss for GraphLoss<'_> {
         let (graph, solution) = (self.graph, &mut self.solution);
         solution.solve(graph, weights)?;
         self.latest = weights.to_vec();
-        let mut gradient = solution.flow(graph, &self.nodes, &self.arcs, Dynamics::Assumed)?.features;
+        let mut gradient = solution.flow(graph, &self.nodes, &self.pairs, Dynamics::Assumed)?.features;
         if self.objective == Objective::Likelihood {
-            let losses = self.choices.iter().map(|&(choice, times)| -times * solution.log_chance(graph, choice));
+            let losses = self.choices.iter().map(|&(choice, times)| -times * solution.log_probability(graph, choice));
             return Ok((losses.sum(), gradient));
         }
         gradient.iter_mut().zip(&self.demonstrated).for_each(|(expected, demonstrated)| *expected -= demonstrated);
@@ -137,14 +137,14 @@ impl Loss for GraphLoss<'_> {
 
     fn episode_losses(&self) -> Vec<f64> {
         let utility = |(choice, share): (Choice, f64)| {
-            let counts = self.graph.counts[choice.arc].iter();
+            let counts = self.graph.counts[choice.pair].iter();
             share * counts.map(|count| self.latest[count.feature as usize] * count.amount).sum::<f64>()
         };
         let loss = |episode: &[Choice]| match (self.objective, episode.first()) {
             (Objective::FeatureMatching, Some(first)) => {
                 self.solution.node_value(0, first.node) - discounted(episode, self.discount).map(utility).sum::<f64>()
             }
-            _ => episode.iter().map(|&choice| -self.solution.log_chance(self.graph, choice)).sum(),
+            _ => episode.iter().map(|&choice| -self.solution.log_probability(self.graph, choice)).sum(),
         };
         self.episodes.each(0..self.episodes.count()).map(loss).collect()
     }
@@ -157,7 +157,7 @@ impl Loss for GraphLoss<'_> {
             .filter_map(|episode| discounted(episode, self.discount).last());
         let cut = lasts.filter(|(last, _)| self.graph.edge_from(last.place(self.graph), END).is_none());
         let mut cut: Vec<_> =
-            cut.map(|(last, share)| Source { layer: last.layer, at: last.arc, runs: -share }).collect();
+            cut.map(|(last, share)| Source { layer: last.layer, at: last.pair, runs: -share }).collect();
         cut.sort_by_key(|source| source.layer);
         let mut expected = self.solution.flow(self.graph, &first_nodes(&self.episodes), &cut, Dynamics::True)?.features;
         cut.iter().for_each(|last| add_counts(&self.graph.counts[last.at], -last.runs, &mut expected));

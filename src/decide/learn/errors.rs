@@ -2,7 +2,7 @@
 //!
 //! The curvature comes from central differences of the exact gradient. For the likelihood its inverse is the covariance
 //! of the weights. The dual is no log probability, so there the covariance is the sandwich of Huber (1967), with the
-//! spread of the episodes' own gradients between two inverses.
+//! covariance of the episodes' own gradients between two inverses.
 
 use std::collections::BTreeMap;
 

@@ -112,7 +112,7 @@ pub fn minimise(
             least_curvature = least_curvature.min(dot(&step, &change) / length(&step, -1).powi(2));
             distance = length(&point.gradient, 1) / least_curvature;
             if let Some(axes) = &axes {
-                // Newton's step is the distance, but for the most that the estimate has overstated the curvature by.
+                // The distance left is Newton's step, times the most that the curvature has been overstated by.
                 let newton = |slopes: &[f64]| axes * axes.tr_mul(&DVector::from_column_slice(slopes));
                 overstatement = overstatement.max(length(&step, -1) / length(newton(&change).as_slice(), -1));
                 distance = overstatement * length(newton(&point.gradient).as_slice(), -1);

@@ -25,7 +25,7 @@ pub trait Loss {
     /// The value and the gradient.
     fn evaluate(&mut self, weights: &[f64]) -> Result<(f64, Vec<f64>), Divergence>;
 
-    /// Makes the next evaluation start from nothing, and not from the last.
+    /// Makes the next evaluation a cold start.
     fn forget(&mut self) {}
 
     /// For the weights evaluated last, Fisher's information in the episodes, if it is cheap. It is close to the curvature.

@@ -12,7 +12,7 @@ use crate::math::dot;
 
 /// A search that ends within this many evaluations of an infinite value was stopped by it.
 const STOPPED_BY_EDGE: usize = 80;
-/// A slope, for each standard error, that is as good as none.
+/// A gradient that counts as zero, in nats for each standard error.
 const LEVEL: f64 = 1e-7;
 /// Under the default penalty, a search ends once this many iterations gain less than this share of its strength, in nats.
 /// With many weights, the last digits of those that the data barely touch would take thousands more.

@@ -13,7 +13,7 @@ const WEAKENING: f64 = 100.0;
 const MOST_FITS: usize = 12;
 /// After a fit that gains less than this many nats, about a hundredth of it is left to gain.
 const SMALL_GAIN: f64 = 0.02;
-/// Utilities that are lost in a fit's tolerance, and a move in one that is not.
+/// A utility that is within a fit's tolerance of 0, and a change of utility that is large enough to count.
 const NEGLIGIBLE: f64 = 1e-5;
 const NOTABLE: f64 = 1e-2;
 

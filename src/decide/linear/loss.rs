@@ -133,7 +133,7 @@ impl Loss for LinearLoss<'_> {
                 let utility = utilities.fold(0.0, |later, utility| utility + self.planning.discount * later);
                 stages[0].value.at(&first.rows(0, self.system.states()).into()) - utility
             }
-            _ => episode.iter().zip(stages).map(|(step, stage)| -stage.log_chance(step)).sum(),
+            _ => episode.iter().zip(stages).map(|(step, stage)| -stage.log_probability(step)).sum(),
         };
         self.episodes.iter().map(loss).collect()
     }

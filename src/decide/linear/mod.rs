@@ -9,7 +9,7 @@ mod system;
 
 pub use loss::LinearLoss;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
-pub use system::{Spread, System};
+pub use system::{Noise, System};
 
 use super::settings::{Backup, Planning};
 use super::solve::Dynamics;
@@ -96,7 +96,7 @@ pub fn stacked(state: &DVector<f64>, action: &DVector<f64>) -> DVector<f64> {
 
 impl Stage {
     /// The log density of the action in a stacked `step`; without noise, its log probability.
-    pub fn log_chance(&self, step: &DVector<f64>) -> f64 {
+    pub fn log_probability(&self, step: &DVector<f64>) -> f64 {
         let (controls, states) = self.gain.shape();
         let deviation = step.rows(states, controls) - &self.gain * step.rows(0, states);
         match &self.softness {

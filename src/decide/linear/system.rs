@@ -13,10 +13,10 @@ use crate::math::ln;
 pub struct System {
     /// A and B, side by side.
     pub dynamics: DMatrix<f64>,
-    pub noise: Spread,
+    pub noise: Noise,
     /// The first state.
     pub mean: DVector<f64>,
-    pub start: Spread,
+    pub start: Noise,
 }
 
 impl System {
@@ -33,17 +33,17 @@ impl System {
         let mean = needed("mean")?;
         let wrong = || Fault::new(format!(":mean must be a vector of {states} numbers, but is {}", brief(mean)));
         let mean = numbers(mean, states).ok_or_else(wrong)?.into();
-        let spread = |key: &str, covariance: Option<&Datum>| {
+        let read_noise = |key: &str, covariance: Option<&Datum>| {
             let covariance =
                 covariance.map_or(Ok(DMatrix::zeros(states, states)), |given| symmetric(key, given, states))?;
-            Spread::of(covariance)
+            Noise::of(covariance)
                 .ok_or_else(|| Fault::new(format!(":{key} is no covariance: it has a negative eigenvalue")))
         };
         Ok(System {
             dynamics,
-            noise: spread("noise", Some(needed("noise")?))?,
+            noise: read_noise("noise", Some(needed("noise")?))?,
             mean,
-            start: spread("cov", part("cov"))?,
+            start: read_noise("cov", part("cov"))?,
         })
     }
 
@@ -118,20 +118,20 @@ pub fn symmetric(key: &str, given: &Datum, size: usize) -> Result<DMatrix<f64>> 
 }
 
 /// A Gaussian around zero, which may be flat in some directions or in all.
-pub struct Spread {
+pub struct Noise {
     pub covariance: DMatrix<f64>,
     /// A column for each direction that is not flat, as long as the standard deviation along it.
     pub axes: DMatrix<f64>,
 }
 
-impl Spread {
-    fn of(covariance: DMatrix<f64>) -> Option<Spread> {
+impl Noise {
+    fn of(covariance: DMatrix<f64>) -> Option<Noise> {
         let eigen = covariance.clone().symmetric_eigen();
         let noise = 1e-13 * eigen.eigenvalues.amax();
         let kept: Vec<_> = (0..covariance.nrows()).filter(|&index| eigen.eigenvalues[index] > noise).collect();
         let lengths = DMatrix::from_diagonal(&eigen.eigenvalues.select_rows(&kept).map(f64::sqrt));
         let axes = eigen.eigenvectors.select_columns(&kept) * lengths;
-        (eigen.eigenvalues.min() >= -1e4 * noise).then_some(Spread { covariance, axes })
+        (eigen.eigenvalues.min() >= -1e4 * noise).then_some(Noise { covariance, axes })
     }
 
     /// The log density of `point` around `centre`, within the directions that are not flat.

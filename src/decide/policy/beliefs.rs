@@ -57,7 +57,7 @@ impl Beliefs {
         cursor
             .last
             .as_int()
-            .map_or_else(|| self.graph().beginning(), |arc| Place { layer: cursor.taken, arc: arc as usize })
+            .map_or_else(|| self.graph().beginning(), |pair| Place { layer: cursor.taken, pair: pair as usize })
     }
 
     #[inline]
@@ -108,7 +108,7 @@ impl Beliefs {
         let node = self.edge(heap, place, seen)?.node as usize;
         let options = &self.graph().options[node];
         match self.label(heap, action).and_then(|label| options.iter().position(|&option| option == label)) {
-            Some(index) => Ok(Choice { layer: place.layer, node, arc: self.graph().arcs_of(node).start + index }),
+            Some(index) => Ok(Choice { layer: place.layer, node, pair: self.graph().pairs_of(node).start + index }),
             None => Err(self.cannot_take(heap, options, seen, action).argument(2)),
         }
     }
@@ -159,11 +159,10 @@ impl Beliefs {
 /// Calls `read` on `datum` as a value that is freed afterwards.
 #[inline]
 fn with_value<T>(heap: &mut Heap, datum: &Datum, read: impl FnOnce(&Heap, Value) -> T) -> T {
-    let top = heap.top();
-    let value = heap.adopt(datum);
-    let result = read(heap, value);
-    heap.release(top);
-    result
+    heap.region(|heap| {
+        let value = heap.adopt(datum);
+        read(heap, value)
+    })
 }
 
 fn diverges(divergence: Divergence) -> Fault {
@@ -237,22 +236,22 @@ struct Tables {
 }
 
 impl Tables {
-    fn chances(&self, layer: usize, node: usize) -> &[f64] {
-        self.solution.chances(layer, self.beliefs.graph().arcs_of(node))
+    fn probabilities(&self, layer: usize, node: usize) -> &[f64] {
+        self.solution.probabilities(layer, self.beliefs.graph().pairs_of(node))
     }
 
     fn cursor(&self, choice: Choice) -> Cursor {
-        Cursor { taken: choice.place(self.beliefs.graph()).layer, last: Value::int(choice.arc as i64) }
+        Cursor { taken: choice.place(self.beliefs.graph()).layer, last: Value::int(choice.pair as i64) }
     }
 
     fn decision(&self, layer: usize, edge: Edge) -> Decision {
         let (graph, node) = (self.beliefs.graph(), edge.node as usize);
-        let action = |((arc, &option), &probability): ((usize, &u32), &f64)| {
-            let q = self.solution.value(graph, Choice { layer, node, arc }.place(graph));
+        let action = |((pair, &option), &probability): ((usize, &u32), &f64)| {
+            let q = self.solution.value(graph, Choice { layer, node, pair }.place(graph));
             Action { value: graph.labels[option as usize].clone(), probability, q }
         };
-        let options = graph.arcs_of(node).zip(&graph.options[node]);
-        let mut actions: Vec<_> = options.zip(self.chances(layer, node)).map(action).collect();
+        let options = graph.pairs_of(node).zip(&graph.options[node]);
+        let mut actions: Vec<_> = options.zip(self.probabilities(layer, node)).map(action).collect();
         actions.sort_by(|a, b| b.probability.total_cmp(&a.probability).then(b.q.total_cmp(&a.q)));
         Decision { seen: graph.labels[edge.seen as usize].clone(), probability: edge.probability, actions }
     }
@@ -298,16 +297,16 @@ impl Plan for Tables {
             Err(fault) => return Err(fault),
         } as usize;
         let options = self.beliefs.graph().options[node].iter().map(|&label| self.beliefs.value_of(heap, label));
-        let entries: SmallVec<[_; 8]> = options.zip(self.chances(cursor.taken, node).iter().copied()).collect();
+        let entries: SmallVec<[_; 8]> = options.zip(self.probabilities(cursor.taken, node).iter().copied()).collect();
         if !entries.iter().any(|entry| self.solution.has_underflowed(entry.1)) {
             return categorical(heap, &entries);
         }
         let graph = self.beliefs.graph();
-        let outcome = |(arc, &(value, _)): (usize, &(Value, f64))| {
-            let choice = Choice { layer: cursor.taken, node, arc };
-            Outcome { value, log_probability: self.solution.log_chance(graph, choice) }
+        let outcome = |(pair, &(value, _)): (usize, &(Value, f64))| {
+            let choice = Choice { layer: cursor.taken, node, pair };
+            Outcome { value, log_probability: self.solution.log_probability(graph, choice) }
         };
-        choice_among(heap, &graph.arcs_of(node).zip(&entries).map(outcome).collect::<Vec<_>>())
+        choice_among(heap, &graph.pairs_of(node).zip(&entries).map(outcome).collect::<Vec<_>>())
     }
 
     fn advance(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Cursor> {
@@ -317,12 +316,12 @@ impl Plan for Tables {
     fn step(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Step> {
         let graph = self.beliefs.graph();
         let choice = self.beliefs.choice(heap, self.beliefs.place(cursor), seen, action)?;
-        let chances = self.chances(choice.layer, choice.node);
-        let likeliest = chances.iter().copied().fold(0.0, f64::max) * (1.0 - 1e-9);
-        let guesses = chances.iter().filter(|&&chance| chance >= likeliest).count();
-        let guessed = chances[choice.arc - graph.arcs_of(choice.node).start] >= likeliest;
+        let probabilities = self.probabilities(choice.layer, choice.node);
+        let likeliest = probabilities.iter().copied().fold(0.0, f64::max) * (1.0 - 1e-9);
+        let guesses = probabilities.iter().filter(|&&probability| probability >= likeliest).count();
+        let guessed = probabilities[choice.pair - graph.pairs_of(choice.node).start] >= likeliest;
         let error = Some(1.0 - f64::from(guessed) / guesses as f64);
-        Ok(Step { after: self.cursor(choice), log_chance: self.solution.log_chance(graph, choice), error })
+        Ok(Step { after: self.cursor(choice), log_probability: self.solution.log_probability(graph, choice), error })
     }
 
     fn rule(&self, _: &mut Heap, cursor: Cursor) -> Result<Rule> {

@@ -9,7 +9,7 @@ use crate::datum::{Datum, symbol};
 use crate::decide::digest::Digest;
 use crate::decide::episodes::Demonstrations;
 use crate::decide::learn::Loss;
-use crate::decide::linear::{LinearLoss, Moments, Regulator, Spread, System, horizon_of, stacked, unbounded};
+use crate::decide::linear::{LinearLoss, Moments, Noise, Regulator, System, horizon_of, stacked, unbounded};
 use crate::decide::settings::{Learning, Planning};
 use crate::decide::solve::Dynamics;
 use crate::dist::arrays::{read_vector, vector_value};
@@ -99,8 +99,8 @@ struct Controller {
 }
 
 impl Controller {
-    /// The mean of the next state, and its spread.
-    fn next_state(&self, heap: &mut Heap, cursor: Cursor) -> Result<(DVector<f64>, &Spread)> {
+    /// The mean of the next state, and the noise around it.
+    fn next_state(&self, heap: &mut Heap, cursor: Cursor) -> Result<(DVector<f64>, &Noise)> {
         let system = &self.world.system;
         match cursor.taken {
             0 => Ok((system.mean.clone(), &system.start)),
@@ -152,15 +152,15 @@ impl Plan for Controller {
         if cursor.taken == self.world.horizon {
             return categorical(heap, &[(Value::keyword(symbol!("end")), 1.0)]);
         }
-        let (mean, spread) = self.next_state(heap, cursor)?;
-        if spread.axes.is_empty() { surely(heap, &mean) } else { mvn(heap, &mean, &spread.covariance) }
+        let (mean, noise) = self.next_state(heap, cursor)?;
+        if noise.axes.is_empty() { surely(heap, &mean) } else { mvn(heap, &mean, &noise.covariance) }
     }
 
     fn log_seen(&self, heap: &mut Heap, cursor: Cursor, seen: Option<Value>) -> Result<f64> {
         let Some(seen) = seen else { return Ok(ln(f64::from(cursor.taken == self.world.horizon))) };
         let state = self.world.state(heap, cursor.taken, seen)?;
-        let (mean, spread) = self.next_state(heap, cursor)?;
-        Ok(spread.log_density(&mean, &state))
+        let (mean, noise) = self.next_state(heap, cursor)?;
+        Ok(noise.log_density(&mean, &state))
     }
 
     fn action_dist(&self, heap: &mut Heap, cursor: Cursor, seen: Value) -> Result<Value> {
@@ -180,7 +180,7 @@ impl Plan for Controller {
     fn step(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Step> {
         let step = self.world.step(heap, cursor.taken, seen, action)?;
         let after = Cursor { taken: cursor.taken + 1, last: vector_value(heap, &step) };
-        Ok(Step { after, log_chance: self.regulator.stages[cursor.taken].log_chance(&step), error: None })
+        Ok(Step { after, log_probability: self.regulator.stages[cursor.taken].log_probability(&step), error: None })
     }
 
     fn rule(&self, _: &mut Heap, cursor: Cursor) -> Result<Rule> {

@@ -38,7 +38,7 @@ pub trait World: Send + Sync {
 pub struct Cursor {
     /// The number of decisions taken, if there is a horizon.
     pub taken: usize,
-    /// What only the plan can read about the last of them; nil before the first.
+    /// The last of them, in a form that is private to the plan; nil before the first.
     pub last: Value,
 }
 
@@ -49,8 +49,8 @@ impl Cursor {
 /// A decision, and how it was likely to go.
 pub struct Step {
     pub after: Cursor,
-    pub log_chance: f64,
-    /// The chance that a guess of the likeliest action is wrong, if there are finitely many.
+    pub log_probability: f64,
+    /// The probability that a guess of the likeliest action is wrong, if there are finitely many.
     pub error: Option<f64>,
 }
 
@@ -111,7 +111,7 @@ pub trait Plan: Send + Sync {
 
     fn advance(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Cursor>;
 
-    /// As [`Plan::advance`], with the chances.
+    /// As [`Plan::advance`], with how likely the action was.
     fn step(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Step>;
 
     fn rule(&self, heap: &mut Heap, cursor: Cursor) -> Result<Rule>;

@@ -1,22 +1,23 @@
-//! The forward pass, which gives expected features and the gradients of both objectives.
+//! The forward pass: the expected visitation counts, which give expected features and the gradients of both objectives.
 //!
-//! From sources n on nodes and c on arcs, the visits are u(b) = n(b) + g Σ P(b | arc) q(arc), the flows are
+//! From sources n on nodes and c on pairs, the visits are u(b) = n(b) + g Σ P(b | pair) q(pair), the flows are
 //! q(b, a) = π(a | b) u(b) + c(b, a), and the features are Σ q f.
 
 use std::ops::Range;
 
-use super::backup::{Sweeper, spread, total};
 use super::chain::{Chain, Side};
-use super::cycles::link;
+use super::policy_iteration::induce_chain;
+use super::quads::{propagate, total};
+use super::value_iteration::Bellman;
 use super::{Divergence, Solution};
 use crate::decide::graph::{Count, Graph, LANES, Outcome, Place, Quad, Schedule};
 use crate::decide::rows::Rows;
 use crate::math::ln;
 
-/// The leak from cycles that nothing leaves, where the counts stay finite only if they are zero.
-const TRICKLE: f64 = 1e-100;
+/// A leak that keeps the linear system of a closed cycle from being singular. A count near its inverse is infinite.
+const REGULARISER: f64 = 1e-100;
 
-/// Runs that set out from a node or an arc. There may be a negative number of them.
+/// Runs that set out from a node or a pair. There may be a negative number of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Source {
     pub layer: usize,
@@ -24,12 +25,12 @@ pub struct Source {
     pub runs: f64,
 }
 
-/// How chance behaves in a forward pass.
+/// The transition probabilities of a forward pass.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dynamics {
-    /// As in the world. The pass counts entropy too.
+    /// The world's own. The pass counts entropy too.
     True,
-    /// As the backup takes it to, so that the features are the derivatives of the values.
+    /// Those that the backup assumes, so that the features are the derivatives of the values.
     Assumed,
 }
 
@@ -42,44 +43,44 @@ pub struct Expected {
 impl Solution {
     /// What the rest of the run counts, with the step in progress.
     pub fn expected(&self, graph: &Graph, place: Place) -> Result<Expected, Divergence> {
-        if place.arc != graph.start() {
-            let source = Source { layer: place.layer.saturating_sub(1), at: place.arc, runs: 1.0 };
+        if place.pair != graph.start() {
+            let source = Source { layer: place.layer.saturating_sub(1), at: place.pair, runs: 1.0 };
             return self.flow(graph, &[], &[source], Dynamics::True);
         }
         let edges = graph.edges_from(place).filter(|edge| (edge.node as usize) < graph.nodes());
         let nodes: Vec<_> =
             edges.map(|edge| Source { layer: 0, at: edge.node as usize, runs: edge.probability }).collect();
         let mut expected = self.flow(graph, &nodes, &[], Dynamics::True)?;
-        add_counts(&graph.counts[place.arc], 1.0, &mut expected.features);
+        add_counts(&graph.counts[place.pair], 1.0, &mut expected.features);
         Ok(expected)
     }
 
-    /// What is counted by runs that set out from `nodes` and `arcs`, each sorted by layer.
+    /// What is counted by runs that set out from `nodes` and `pairs`, each sorted by layer.
     pub fn flow(
         &self,
         graph: &Graph,
         nodes: &[Source],
-        arcs: &[Source],
+        pairs: &[Source],
         dynamics: Dynamics,
     ) -> Result<Expected, Divergence> {
         let mut pass = Pass::new(self, graph, dynamics);
         match &graph.schedule {
             Schedule::Layers(_) => {
-                let (mut nodes, mut arcs) = (nodes.iter().peekable(), arcs.iter().peekable());
+                let (mut nodes, mut pairs) = (nodes.iter().peekable(), pairs.iter().peekable());
                 for (number, layer) in self.layers.iter().enumerate() {
                     pass.enter(std::iter::from_fn(|| nodes.next_if(|source| source.layer == number)));
                     pass.gather(&layer.nodes);
                     pass.tilt(&layer.nodes, |node| self.node_value(number + 1, node as usize));
-                    let arcs = std::iter::from_fn(|| arcs.next_if(|source| source.layer == number));
-                    pass.leave(&layer.nodes, &self.chances[layer.chances.clone()], arcs);
+                    let pairs = std::iter::from_fn(|| pairs.next_if(|source| source.layer == number));
+                    pass.leave(&layer.nodes, &self.policy[layer.policy.clone()], pairs);
                 }
             }
             Schedule::Components(components) => {
                 let (everything, later) = (0..graph.nodes(), |node: u32| self.node_value(0, node as usize));
-                if !arcs.is_empty() {
+                if !pairs.is_empty() {
                     pass.gather(&everything);
                     pass.tilt(&everything, later);
-                    pass.leave(&everything, &self.chances, arcs.iter());
+                    pass.leave(&everything, &self.policy, pairs.iter());
                 }
                 pass.enter(nodes.iter());
                 for component in components {
@@ -87,9 +88,9 @@ impl Solution {
                     if pass.visits.iter().any(|&visits| visits != 0.0) {
                         pass.tilt(&component.nodes, later);
                         if component.cyclic {
-                            pass.circulate(&component.nodes, TRICKLE)?;
+                            pass.add_returns(&component.nodes, REGULARISER)?;
                         }
-                        pass.leave(&component.nodes, &self.chances[graph.quads_of(&component.nodes)], [].iter());
+                        pass.leave(&component.nodes, &self.policy[graph.quads_of(&component.nodes)], [].iter());
                     }
                 }
             }
@@ -102,9 +103,9 @@ impl Solution {
         let mut pass = Pass::new(self, graph, Dynamics::Assumed);
         pass.visits = vec![1.0; nodes.len()];
         pass.tilt(nodes, |node| values[node as usize]);
-        pass.circulate(nodes, 1e-8).ok()?;
+        pass.add_returns(nodes, 1e-8).ok()?;
         let steps: f64 = pass.visits.iter().sum();
-        pass.leave(nodes, &self.chances[graph.quads_of(nodes)], [].iter());
+        pass.leave(nodes, &self.policy[graph.quads_of(nodes)], [].iter());
         Some(pass.finish().features.iter().map(|count| count / steps).collect())
     }
 }
@@ -113,16 +114,16 @@ struct Pass<'a> {
     solution: &'a Solution,
     graph: &'a Graph,
     dynamics: Dynamics,
-    /// The outcomes, if they are followed by their shares. The sweeper holds those.
+    /// The outcomes, if the latent CRF's shares take the place of their probabilities. `bellman` holds the shares.
     tilted: Option<&'a Rows<Outcome>>,
-    sweeper: Sweeper<'a>,
+    bellman: Bellman<'a>,
     chain: Chain,
     /// What has reached each node and has yet to leave, in four parts.
     arrivals: Vec<Quad>,
-    /// For the nodes in hand and, if outcomes are followed, for their arcs.
+    /// The visits to the nodes in hand and, under the latent CRF, the flows along their pairs.
     visits: Vec<f64>,
     flows: Vec<Quad>,
-    /// The totals so far, for each arc or for each tally.
+    /// The totals so far, for each pair or for each tally.
     passed: Vec<Quad>,
     tallied: Vec<f64>,
     entropy: f64,
@@ -136,7 +137,7 @@ impl<'a> Pass<'a> {
             graph,
             dynamics,
             tilted,
-            sweeper: Sweeper::new(graph, &solution.rewards),
+            bellman: Bellman::new(graph, &solution.rewards),
             chain: Chain::default(),
             arrivals: vec![[0.0; LANES]; graph.nodes() + 1],
             visits: Vec::new(),
@@ -151,7 +152,7 @@ impl<'a> Pass<'a> {
         sources.for_each(|source| self.arrivals[source.at][0] += source.runs);
     }
 
-    /// Takes the arrivals at `nodes` in hand.
+    /// Makes the arrivals at `nodes` the visits in hand.
     fn gather(&mut self, nodes: &Range<usize>) {
         self.visits.clear();
         self.visits.extend(self.arrivals[nodes.clone()].iter_mut().map(|parts| total(&std::mem::take(parts))));
@@ -161,43 +162,44 @@ impl<'a> Pass<'a> {
         if let Some(outcomes) = self.tilted {
             let quads = self.graph.quads_of(nodes);
             self.flows.resize(quads.len(), [0.0; LANES]);
-            let (arcs, unused) = (quads.start * LANES..quads.end * LANES, self.flows.as_flattened_mut());
-            self.solution.rewards.tilt(outcomes, arcs, later, unused, &mut self.sweeper.shares);
+            let (pairs, unused) = (quads.start * LANES..quads.end * LANES, self.flows.as_flattened_mut());
+            self.solution.rewards.tilt(outcomes, pairs, later, unused, &mut self.bellman.shares);
         }
     }
 
     /// Adds to the visits in hand all the returns that they lead to.
-    fn circulate(&mut self, nodes: &Range<usize>, leak: f64) -> Result<(), Divergence> {
-        link(&self.sweeper, nodes, &self.solution.chances[self.graph.quads_of(nodes)], leak, &mut self.chain);
+    fn add_returns(&mut self, nodes: &Range<usize>, leak: f64) -> Result<(), Divergence> {
+        induce_chain(&self.bellman, nodes, &self.solution.policy[self.graph.quads_of(nodes)], leak, &mut self.chain);
         if self.chain.solve(Side::Visits, &mut self.visits, 1e-13) { Ok(()) } else { Err(Divergence::default()) }
     }
 
-    /// Sends the visits in hand along the arcs of `nodes`, with those that set out from `arcs`.
-    fn leave<'s>(&mut self, nodes: &Range<usize>, chances: &[Quad], arcs: impl Iterator<Item = &'s Source>) {
+    /// Sends the visits in hand along the pairs of `nodes`, with those that set out from `pairs`.
+    fn leave<'s>(&mut self, nodes: &Range<usize>, policy: &[Quad], pairs: impl Iterator<Item = &'s Source>) {
         let (quads, discount) = (self.graph.quads_of(nodes), self.solution.rewards.discount);
         if quads.len() != nodes.len() {
             let bounds = self.graph.first_quads[nodes.start..=nodes.end].windows(2);
             let repeated = |(ends, &visits): (&[u32], _)| std::iter::repeat_n(visits, (ends[1] - ends[0]) as usize);
             self.visits = bounds.zip(&self.visits).flat_map(repeated).collect();
         }
-        let flows = || chances.iter().zip(&self.visits).map(|(chances, visits)| chances.map(|chance| chance * visits));
+        let flows =
+            || policy.iter().zip(&self.visits).map(|(policy, visits)| policy.map(|probability| probability * visits));
         if self.dynamics == Dynamics::True {
-            let taken = flows().flatten().zip(chances.as_flattened()).filter(|(flow, _)| *flow != 0.0);
-            self.entropy -= taken.map(|(flow, chance)| flow * ln(*chance)).sum::<f64>();
+            let taken = flows().flatten().zip(policy.as_flattened()).filter(|(flow, _)| *flow != 0.0);
+            self.entropy -= taken.map(|(flow, probability)| flow * ln(*probability)).sum::<f64>();
         }
         let Some(outcomes) = self.tilted else {
             let (passed, arrivals) = (&mut self.passed, &mut self.arrivals);
-            for &Source { at, runs, .. } in arcs {
+            for &Source { at, runs, .. } in pairs {
                 let (quad, sure) = (at / LANES, std::array::from_fn(|lane| f64::from(lane == at % LANES)));
-                spread(self.graph, discount, quad..quad + 1, &[runs], &[sure], passed, arrivals);
+                propagate(self.graph, discount, quad..quad + 1, &[runs], &[sure], passed, arrivals);
             }
-            return spread(self.graph, discount, quads, &self.visits, chances, passed, arrivals);
+            return propagate(self.graph, discount, quads, &self.visits, policy, passed, arrivals);
         };
         self.flows.clear();
         self.flows.extend(flows());
         let flows = self.flows.as_flattened_mut();
-        arcs.for_each(|source| flows[source.at - quads.start * LANES] += source.runs);
-        let mut shares = self.sweeper.shares.iter();
+        pairs.for_each(|source| flows[source.at - quads.start * LANES] += source.runs);
+        let mut shares = self.bellman.shares.iter();
         for (outcomes, flow) in outcomes.each(quads.start * LANES..quads.end * LANES).zip(&*flows) {
             for (outcome, share) in outcomes.iter().zip(&mut shares) {
                 self.tallied[outcome.tally as usize] += flow * share;
@@ -213,7 +215,7 @@ impl<'a> Pass<'a> {
             None => (&self.graph.counts, self.passed.as_flattened()),
         };
         counts.each(0..times.len()).zip(times).for_each(|(counts, &times)| add_counts(counts, times, &mut features));
-        let unbounded = |count: f64| if count.abs() * TRICKLE > 1e-20 { count * f64::INFINITY } else { count };
+        let unbounded = |count: f64| if count.abs() * REGULARISER > 1e-20 { count * f64::INFINITY } else { count };
         Expected { features: features.into_iter().map(unbounded).collect(), entropy: unbounded(self.entropy) + 0.0 }
     }
 }

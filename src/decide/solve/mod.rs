@@ -1,26 +1,24 @@
 //! Policies on a graph of beliefs (Ziebart, Bagnell and Dey 2010).
 //!
-//! With weights w and discount g, Q(b, a) = w·f(b, a) + g Σ P(b' | b, a) V(b'), V(b) = log Σ exp Q(b, a), and the
-//! policy is exp(Q - V). A horizon takes one backup for each layer; without one, each component is solved in turn.
+//! `value_iteration` finds the values and the policy, with `policy_iteration` for cycles. `flow` is the forward pass,
+//! which gives the expected features.
 
-mod backup;
 mod chain;
-mod cycles;
 mod flow;
 mod information;
+mod policy_iteration;
+mod quads;
+mod rewards;
+mod value_iteration;
 
 use std::ops::Range;
 
-use backup::{Rewards, Sweeper, TIE};
-use chain::Chain;
 pub use flow::{Dynamics, Source, add_counts};
+use rewards::Rewards;
 
 use super::graph::{Graph, LANES, Place, Quad, Schedule};
 use super::settings::{Backup, Planning};
 use crate::math::ln;
-
-/// A backup makes several passes over its nodes, and this many stay in the processor's nearest cache.
-const TILE: usize = 256;
 
 /// The values and the policy of one graph for some weights.
 #[derive(Clone)]
@@ -29,22 +27,22 @@ pub struct Solution {
     /// Without a horizon there is one layer, of every node.
     layers: Vec<Layer>,
     values: Vec<f64>,
-    chances: Vec<Quad>,
+    policy: Vec<Quad>,
 }
 
 #[derive(Clone)]
 struct Layer {
     nodes: Range<usize>,
-    /// Where its nodes lie among the values, and its quads among the chances.
+    /// Where its nodes lie among the values, and its quads in the policy.
     values: Range<usize>,
-    chances: Range<usize>,
-    first_arc: usize,
+    policy: Range<usize>,
+    first_pair: usize,
 }
 
 /// The values have no limit.
 #[derive(Clone, Debug, Default)]
 pub struct Divergence {
-    /// The cycles that are too good to leave, if that is the cause.
+    /// What is earned in cycles that the policy never leaves, if those are the cause.
     pub cycles: Option<Gain>,
 }
 
@@ -64,66 +62,23 @@ impl Solution {
             Schedule::Layers(layers) => layers,
             Schedule::Components(_) => std::slice::from_ref(&everything),
         };
-        let (mut values, mut chances) = (0..0, 0..0);
+        let mut values = 0..0;
+        let mut policy = 0..0;
         let layer = |nodes: &Range<usize>| {
             let quads = graph.quads_of(nodes);
-            (values, chances) = (values.end..values.end + nodes.len(), chances.end..chances.end + quads.len());
+            values = values.end..values.end + nodes.len();
+            policy = policy.end..policy.end + quads.len();
             Layer {
                 nodes: nodes.clone(),
                 values: values.clone(),
-                chances: chances.clone(),
-                first_arc: quads.start * LANES,
+                policy: policy.clone(),
+                first_pair: quads.start * LANES,
             }
         };
         let layers = ranges.iter().map(layer).collect();
-        let (values, chances) = (vec![0.0; values.end], vec![[0.0; LANES]; chances.end]);
-        Solution { rewards: Rewards::new(graph, planning), layers, values, chances }
-    }
-
-    /// Solves for `weights`, one for each feature of the graph. Cycles start from the values that were found last.
-    pub fn solve(&mut self, graph: &Graph, weights: &[f64]) -> Result<(), Divergence> {
-        self.rewards.weigh(graph, weights);
-        let mut sweeper = Sweeper::new(graph, &self.rewards);
-        let mut later = vec![0.0; graph.nodes() + 1];
-        match &graph.schedule {
-            Schedule::Layers(_) => {
-                for layer in self.layers.iter().rev() {
-                    let values = &mut self.values[layer.values.clone()];
-                    let mut chances = &mut self.chances[layer.chances.clone()];
-                    for (values, start) in values.chunks_mut(TILE).zip(layer.nodes.clone().step_by(TILE)) {
-                        let nodes = start..start + values.len();
-                        let own = chances.split_off_mut(..graph.quads_of(&nodes).len()).unwrap_or_default();
-                        sweeper.sweep(&nodes, &later, TIE, values, own);
-                    }
-                    later[layer.nodes.clone()].copy_from_slice(values);
-                }
-            }
-            Schedule::Components(components) => {
-                let (mut chain, mut scratch) = (Chain::default(), Vec::new());
-                later[..graph.nodes()].copy_from_slice(&self.values);
-                for component in components.iter().rev() {
-                    let (nodes, mut value) = (&component.nodes, [0.0]);
-                    let chances = &mut self.chances[graph.quads_of(nodes)];
-                    if !component.cyclic {
-                        sweeper.sweep(nodes, &later, TIE, &mut value, chances);
-                        later[nodes.start] = value[0];
-                    } else if let Err(unsettled) =
-                        cycles::settle(&mut sweeper, &mut chain, component, &mut later, chances, &mut scratch)
-                    {
-                        let gain = |value| Some(Gain { value, features: self.average_features(graph, nodes, &later)? });
-                        return Err(Divergence { cycles: unsettled.gain.and_then(gain) });
-                    }
-                }
-                self.values.copy_from_slice(&later[..graph.nodes()]);
-            }
-        }
-        // Overflow in a later layer reaches the first as an infinity or a NaN.
-        let first = self.layers.first().map_or(0..0, |layer| layer.values.clone());
-        if self.values[first].iter().chain([&self.rewards.start]).all(|value| value.is_finite()) {
-            return Ok(());
-        }
-        self.forget();
-        Err(Divergence::default())
+        let values = vec![0.0; values.end];
+        let policy = vec![[0.0; LANES]; policy.end];
+        Solution { rewards: Rewards::new(graph, planning), layers, values, policy }
     }
 
     /// Makes the next solution start from nothing.
@@ -138,41 +93,42 @@ impl Solution {
         layer.map_or(0.0, |layer| self.values[layer.values.start + node - layer.nodes.start])
     }
 
-    /// The value of the rest of the run, with the step in progress: Q of the arc taken last.
+    /// The value of the rest of the run, with the step in progress: Q of the pair taken last.
     pub fn value(&self, graph: &Graph, place: Place) -> f64 {
         let later = |node: u32| self.node_value(place.layer, node as usize);
-        if place.arc != graph.start() {
-            return self.rewards.arc_value(graph, place.arc, later);
+        if place.pair != graph.start() {
+            return self.rewards.pair_value(graph, place.pair, later);
         }
-        self.rewards.start + graph.edges[place.arc].iter().map(|edge| edge.probability * later(edge.node)).sum::<f64>()
+        self.rewards.start + graph.edges[place.pair].iter().map(|edge| edge.probability * later(edge.node)).sum::<f64>()
     }
 
-    /// The probabilities of `arcs`, given that the run is at their node in `layer`.
+    /// The probabilities of `pairs`, given that the run is at their node in `layer`.
     #[inline]
-    pub fn chances(&self, layer: usize, arcs: Range<usize>) -> &[f64] {
+    pub fn probabilities(&self, layer: usize, pairs: Range<usize>) -> &[f64] {
         let layer = &self.layers[layer];
-        &self.chances[layer.chances.clone()].as_flattened()[arcs.start - layer.first_arc..arcs.end - layer.first_arc]
+        &self.policy[layer.policy.clone()].as_flattened()[pairs.start - layer.first_pair..pairs.end - layer.first_pair]
     }
 
-    /// Whether an action's `chance` is too small to have kept its digits. Only the optimal backup gives a true zero.
+    /// Whether an action's `probability` is too small to have kept its digits. Only the optimal backup gives a true
+    /// zero.
     #[inline]
-    pub fn has_underflowed(&self, chance: f64) -> bool {
-        chance <= 1e-290 && self.rewards.backup != Backup::Optimal
+    pub fn has_underflowed(&self, probability: f64) -> bool {
+        probability <= 1e-290 && self.rewards.backup != Backup::Optimal
     }
 
     /// The log probability of `choice`, even where the probability underflows.
     #[inline]
-    pub fn log_chance(&self, graph: &Graph, choice: Choice) -> f64 {
-        let chance = self.chances(choice.layer, choice.arc..choice.arc + 1)[0];
-        if !self.has_underflowed(chance) {
-            return ln(chance);
+    pub fn log_probability(&self, graph: &Graph, choice: Choice) -> f64 {
+        let probability = self.probabilities(choice.layer, choice.pair..choice.pair + 1)[0];
+        if !self.has_underflowed(probability) {
+            return ln(probability);
         }
         self.value(graph, choice.place(graph)) - self.node_value(choice.layer, choice.node)
     }
 
     pub fn bytes(&self) -> usize {
-        // The rewards are no larger than the chances.
-        size_of_val(&self.layers[..]) + size_of_val(&self.values[..]) + 2 * size_of_val(&self.chances[..])
+        // The rewards are no larger than the policy.
+        size_of_val(&self.layers[..]) + size_of_val(&self.values[..]) + 2 * size_of_val(&self.policy[..])
     }
 }
 
@@ -181,13 +137,13 @@ impl Solution {
 pub struct Choice {
     pub layer: usize,
     pub node: usize,
-    pub arc: usize,
+    pub pair: usize,
 }
 
 impl Choice {
     /// Where the run is afterwards.
     #[inline]
     pub fn place(self, graph: &Graph) -> Place {
-        Place { arc: self.arc, layer: self.layer + usize::from(graph.horizon.is_some()) }
+        Place { pair: self.pair, layer: self.layer + usize::from(graph.horizon.is_some()) }
     }
 }
