@@ -2,19 +2,28 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use super::terminal;
 
 /// The limit in force, if it is less than was asked for.
 static LOWERED: OnceLock<usize> = OnceLock::new();
 
+/// It takes several files to find, and the REPL asks at every form.
+static RESIDENT_LIMIT: LazyLock<Option<u64>> =
+    LazyLock::new(|| installed().into_iter().chain(control_group_limit(Path::new("/"))).min());
+
 /// The limit to work under when `asked` for so many bytes. It leaves a margin for what is not counted.
 pub fn limit(asked: usize) -> usize {
     // A table that doubles claims addresses that it may never touch.
     let addresses = address_limit().map(|bytes| bytes / 2);
-    let resident = [installed(), control_group_limit(Path::new("/"))].into_iter().flatten().map(|bytes| bytes / 4 * 3);
-    match resident.chain(addresses).min().and_then(|bytes| usize::try_from(bytes).ok()) {
+    match RESIDENT_LIMIT
+        .map(|bytes| bytes / 4 * 3)
+        .into_iter()
+        .chain(addresses)
+        .min()
+        .and_then(|bytes| usize::try_from(bytes).ok())
+    {
         Some(possible) if possible < asked => *LOWERED.get_or_init(|| possible),
         _ => asked,
     }

@@ -79,6 +79,9 @@ fn write_char(out: &mut Formatter, letter: char) -> fmt::Result {
 
 /// A name may be made from any text, which must not steer a terminal or start a line.
 fn write_name(out: &mut Formatter, name: &str) -> fmt::Result {
+    if name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return out.write_str(name);
+    }
     name.chars().try_for_each(|letter| match letter.is_control() {
         true => write!(out, "\\u{:04x}", letter as u32),
         false => out.write_char(letter),

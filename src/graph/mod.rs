@@ -144,6 +144,12 @@ pub fn unboxed(value: Value) -> f64 {
     value.as_float().unwrap_or(value.bits() as f64)
 }
 
+impl Node {
+    fn is_real_primitive(&self) -> bool {
+        matches!((self.op, self.ty), (Op::Primitive(_), Type::Real))
+    }
+}
+
 impl Op {
     /// Equal for equal operations.
     #[inline]

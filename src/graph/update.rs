@@ -11,7 +11,8 @@ use super::{Graph, NodeId, Op, indices, rolling};
 use crate::library::Context;
 use crate::value::{Heap, Roots, Value};
 
-/// The cost of a node in the machine's steps: when it is found by following edges, and in a full pass.
+/// The cost of a node in the machine's steps: when it is found by following edges, and in a full pass if it is a real
+/// primitive. Any other costs the same either way.
 const WORK_BY_EDGES: u64 = 20;
 const WORK_IN_PASS: u64 = 5;
 /// The spans compared before the value at a guard is taken to have changed.
@@ -41,6 +42,8 @@ pub struct Incremental {
     undo: Undo,
     /// For each draw, the work that a change of it last took by following edges. Empty if full passes are not allowed.
     costs: Vec<u64>,
+    /// The mean cost of a node in a full pass.
+    work_in_pass: u64,
     scratch: Vec<f64>,
     /// The work so far, in about the machine's steps.
     pub work: u64,
@@ -99,7 +102,9 @@ impl Incremental {
             }
         }
         let draws: Vec<NodeId> = density.clone().filter(|&node| matches!(graph.node(node).op, Op::Draw(_))).collect();
+        let work = |node: NodeId| if graph.node(node).is_real_primitive() { WORK_IN_PASS } else { WORK_BY_EDGES };
         Incremental {
+            work_in_pass: density.clone().map(work).sum::<u64>() / density.len().max(1) as u64,
             edges: Edges::of(&graph, &density, &plates),
             pending: Worklist::among(graph.nodes.len()),
             stale: Worklist::among(graph.nodes.len()),
@@ -133,7 +138,7 @@ impl Incremental {
     ) -> Result<f64, Halt> {
         let cost = self.costs.get(changed.clone()).and_then(|costs| costs.iter().copied().max()).unwrap_or(0);
         let pass = self.draws[changed.start]..self.density.end;
-        if cost > WORK_IN_PASS * pass.len() as u64 && cost > self.work_of_full_pass(&pass) {
+        if cost > self.work_in_pass * pass.len() as u64 && cost > self.work_of_full_pass(&pass) {
             let change = self.full_pass(cx, pass, changed, &mut redraw)?;
             return self.score_due_rows(cx).map(|more| change + more);
         }
@@ -151,7 +156,7 @@ impl Incremental {
         // Copying the values and searching the plates' sources take about as long as this many nodes.
         const SETTING_OUT: u64 = 64;
         let plates: u64 = self.plates.iter().map(|plate| plate.work(plate.rows())).sum();
-        WORK_IN_PASS * (nodes.len() as u64 + SETTING_OUT) + plates
+        self.work_in_pass * nodes.len() as u64 + WORK_IN_PASS * SETTING_OUT + plates
     }
 
     #[inline]
@@ -190,7 +195,7 @@ impl Incremental {
         redraw: &mut impl FnMut(&mut Heap, usize, Value) -> Result<Value, Halt>,
     ) -> Result<f64, Halt> {
         self.has_made_full_pass = true;
-        self.work += WORK_IN_PASS * nodes.len() as u64;
+        self.work += self.work_in_pass * nodes.len() as u64;
         self.undo.pass = Some(nodes.start);
         self.undo.values.clear();
         self.undo.values.extend_from_slice(&self.graph.values[indices(&nodes)]);

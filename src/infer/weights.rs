@@ -1,5 +1,7 @@
 //! Sums of weights, and choices by them. Every backend uses these.
 
+use std::sync::LazyLock;
+
 use rand::RngExt;
 
 use crate::math::{exp, exp_each, greatest, ln};
@@ -34,10 +36,23 @@ impl LogSum {
         }
     }
 
+    /// The log of the greatest of the weights.
+    #[inline]
+    pub fn greatest(self) -> f64 {
+        self.scale
+    }
+
     #[inline]
     pub fn log(self) -> f64 {
         if self.sum == 1.0 { self.scale } else { self.scale + ln(self.sum) }
     }
+}
+
+/// The log of a number of particles. Most such numbers are small.
+#[inline]
+pub fn ln_count(count: u32) -> f64 {
+    static SMALL: LazyLock<[f64; 64]> = LazyLock::new(|| std::array::from_fn(|count| ln(count as f64)));
+    SMALL.get(count as usize).copied().unwrap_or_else(|| ln(count.into()))
 }
 
 /// Turns log weights into weights of which the greatest is 1, and gives the log of their scale.

@@ -232,9 +232,11 @@ impl RequestServer<'_> {
         }
         context.heap.reserve(draws.iter().map(|draw| 8 + 3 * draw.predictions.len()).sum())?;
         let suffix = lineage.is_used().then(|| lineage.suffix());
-        let adopt = |(place, draw)| match &suffix {
-            Some(suffix) => context.heap.adopt(&told_apart(&draw, suffix, place)),
-            None => context.heap.adopt(&draw),
+        let adopt = |(place, draw)| {
+            let draw =
+                context.heap.adopt(&suffix.as_ref().map(|suffix| told_apart(&draw, suffix, place)).unwrap_or(draw));
+            // A list of its keys would double the size of each draw.
+            context.heap.as_sorted(draw)
         };
         let draws: Items = draws.into_iter().map(as_anglican).enumerate().map(adopt).collect();
         Ok(context.heap.list(&draws))

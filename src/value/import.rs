@@ -127,11 +127,15 @@ impl Importer {
     /// Copies what is young in `value` to `outbox`, which another thread can [`Importer::deliver`].
     ///
     /// With `merging`, a part that the constants or the store already hold is not copied but found.
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, heap: &Heap, outbox: &mut Vec<Value>, value: Value, merging: bool) -> Value {
         if !value.is_compound() {
             return value;
         }
+        self.post_compound(heap, outbox, value, merging)
+    }
+
+    fn post_compound(&mut self, heap: &Heap, outbox: &mut Vec<Value>, value: Value, merging: bool) -> Value {
         self.begin(SPANS_BEFORE_FORWARDING);
         if merging {
             self.import(heap, &mut Outbox { heap, outbox }, value)

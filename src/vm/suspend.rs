@@ -71,7 +71,7 @@ impl Machine<'_> {
     }
 
     /// The frames below the running function's, as a list.
-    #[inline]
+    #[inline(always)]
     pub fn freeze_callers(&mut self) -> Value {
         for call in 0..self.memory.calls.len() {
             let call = self.memory.calls[call];

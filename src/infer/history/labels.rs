@@ -47,7 +47,7 @@ impl Labels {
     /// The slot of a prediction, unless `options` leave it out.
     ///
     /// `label` is read from `heap`. `handle` is the same value in the store, where it may not be readable yet.
-    #[inline]
+    #[inline(always)]
     pub fn slot(
         &mut self,
         options: &Options,
@@ -57,14 +57,17 @@ impl Labels {
         index: usize,
     ) -> Result<Option<Slot>> {
         debug_assert!(!handle.is_young());
+        if handle.is(Tag::Raw) {
+            return Ok(Some(Slot { label: handle.bits() as u32, index: index as u32 }));
+        }
         let number = match self.numbers.get(&handle.identity()) {
-            _ if handle.is(Tag::Raw) => Some(handle.bits() as u32),
             Some(&number) => number,
             None => self.add(options, handle, heap.export(label)?),
         };
         Ok(number.map(|label| Slot { label, index: index as u32 }))
     }
 
+    #[cold]
     fn add(&mut self, options: &Options, handle: Value, label: Datum) -> Option<u32> {
         let number = options.reports(&label).then(|| self.all.insert_full(label).0 as u32);
         self.handles.resize(self.all.len(), handle);

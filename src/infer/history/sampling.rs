@@ -28,6 +28,8 @@ struct Waiting {
 
 struct Walks<'r> {
     waiting: FxHashMap<Node, Waiting>,
+    /// For each node, whether any walk has come to it. Most have none.
+    is_visited: Vec<bool>,
     paths: Vec<Path>,
     rng: &'r mut Rng,
 }
@@ -36,11 +38,17 @@ impl History {
     /// `count` independent runs.
     pub fn sample(&self, count: usize, rng: &mut Rng) -> Vec<Path> {
         let trellis = &self.trellis;
-        let mut walks = Walks { waiting: FxHashMap::default(), paths: vec![Vec::new(); count], rng };
+        let mut walks = Walks {
+            waiting: FxHashMap::default(),
+            is_visited: vec![false; trellis.totals.len()],
+            paths: vec![Vec::new(); count],
+            rng,
+        };
         (0..count).for_each(|walk| walks.arrive(END, walk));
         let mut backward = trellis.backward();
         while let Some(part) = backward.next(trellis) {
             match part {
+                Part::Edge(edge, _) if !walks.is_visited[edge.child as usize] => {}
                 Part::Edge(edge, notes) => {
                     for (_, walk) in walks.leave(edge.child, || trellis.share(edge.log_weight, edge.child)) {
                         let notes = trellis.notes[notes.clone()].iter().rev();
@@ -63,6 +71,7 @@ impl History {
 impl Walks<'_> {
     fn arrive(&mut self, node: Node, walk: usize) {
         if node != NO_HISTORY {
+            self.is_visited[node as usize] = true;
             self.waiting.entry(node).or_default().walks.push((self.rng.random(), walk));
         }
     }
@@ -89,13 +98,10 @@ impl Walks<'_> {
     }
 
     fn pass_layer(&mut self, layer: &Layer) {
-        let children = layer.children..layer.children + layer.parents.len() as Node;
-        let visited: SmallVec<[Node; 4]> = match self.waiting.len() < children.len() {
-            true => self.waiting.keys().copied().filter(|node| children.contains(node)).collect(),
-            false => children.collect(),
-        };
-        for child in visited {
-            let row = (child - layer.children) as usize;
+        for (row, child) in (layer.children..).take(layer.parents.len()).enumerate() {
+            if !self.is_visited[child as usize] {
+                continue;
+            }
             for (_, walk) in self.leave(child, || 1.0) {
                 self.paths[walk].push((layer.slot, layer.values.at(row)));
                 self.arrive(layer.parents[row], walk);
@@ -105,7 +111,7 @@ impl Walks<'_> {
 
     fn pass_mixture(&mut self, mixture: &Mixture, trellis: &Trellis) {
         for (outcome, &child) in mixture.children.iter().enumerate() {
-            if !self.waiting.contains_key(&child) {
+            if !self.is_visited[child as usize] {
                 continue;
             }
             let scale = trellis.share(mixture.log_scale, child);

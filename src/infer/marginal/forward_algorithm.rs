@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::state::State;
 use super::sum_product::LEAST_LOG_FACTOR;
+use crate::compile::Kind;
 use crate::dist::{self, Support};
 use crate::graph::NodeId;
 use crate::infer::forward::outcomes_of;
@@ -167,15 +168,17 @@ impl<'a, 'p> Pass<'a, 'p> {
                 Pause::Symbolic => {}
                 _ => return None,
             }
-            let key = (self.machine.pc(), self.machine.operands().iter().map(|operand| operand.identity()).collect());
-            if let Some(&result) = self.known.results.get(&key) {
+            let operands = || self.machine.operands().iter().map(|operand| operand.identity()).collect();
+            let is_evidence = matches!(self.machine.instruction().kind, Kind::Observe);
+            let key = (!is_evidence).then(|| (self.machine.pc(), operands()));
+            if let Some(&result) = key.as_ref().and_then(|key| self.known.results.get(key)) {
                 self.machine.give(result);
                 continue;
             }
             match self.tracer.instruction(&mut self.machine) {
                 Traced::Passed => {}
                 Traced::Result(result) => {
-                    self.known.results.insert(key, result);
+                    self.known.results.extend(key.map(|key| (key, result)));
                     self.machine.give(result);
                 }
                 Traced::Weight(node) => {

@@ -3,11 +3,11 @@
 use super::expand::Continuations;
 use crate::infer::population::{Diagnostics, Members, Run};
 use crate::infer::weights::LogSum;
-use crate::math::log_add;
 
 #[derive(Clone, Copy)]
 pub struct State {
-    /// The log of the share of its weight that came by the edge of a cut in an endless support or loop.
+    /// Roughly, the log of the share of its weight that came by the edge of a cut in an endless support or loop: that of
+    /// the likeliest such run, against the likeliest of all.
     pub log_share_at_cut: f32,
 }
 
@@ -46,10 +46,8 @@ impl Members for State {
 
     #[inline]
     fn merge(run: &mut Run<State>, total: LogSum, other: Run<State>) {
-        if run.members.or(other.members).log_share_at_cut > f32::NEG_INFINITY {
-            let at_cut = log_add(run.members.at_cut(total.log()), other.members.at_cut(other.log_weight));
-            run.members.log_share_at_cut = (at_cut - log_add(total.log(), other.log_weight)) as f32;
-        }
+        let at_cut = run.members.at_cut(total.greatest()).max(other.members.at_cut(other.log_weight));
+        run.members.log_share_at_cut = (at_cut - total.greatest().max(other.log_weight)) as f32;
     }
 
     #[inline]

@@ -77,7 +77,7 @@ impl<M: Members> Population<'_, M> {
     }
 
     /// Equal values may be copies of one draw only after resampling, and where each particle has a value of its own.
-    #[inline]
+    #[inline(always)]
     fn slot(&mut self, posted: &Heap, label: Value, index: usize, is_by_particle: bool) -> Result<Option<Slot>> {
         let handle = self.deliver(posted, label, true);
         let slot = self.history.labels.slot(self.job.options, handle, posted, label, index)?;

@@ -59,7 +59,7 @@ impl<M: Members> Merger<M> {
     }
 
     /// Adds `run`, which has predicted `notes` since its node, and says whether it has merged with another.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, run: Run<M>, notes: &[(Slot, Value)], history: &mut History, is_interned: bool) -> bool {
         let equal = if is_interned { self.equal_to(&run, self.runs.len()) } else { None };
         match equal {
@@ -85,7 +85,7 @@ impl<M: Members> Merger<M> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, mut run: Run<M>, notes: &[(Slot, Value)], trellis: &mut Trellis) {
         let first_note = trellis.noted();
         if !notes.is_empty() {
@@ -108,7 +108,7 @@ impl<M: Members> Merger<M> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn add_weights(&mut self, place: usize, run: Run<M>, notes: &[(Slot, Value)], trellis: &mut Trellis) {
         let (parked, merged) = (&mut self.runs[place], &mut self.merged[place]);
         // Rows keep their own histories.
@@ -191,7 +191,7 @@ impl Merged {
     }
 
     /// Adds the edge from the runs that are alike to `node`. Those that come later have an edge each.
-    #[inline]
+    #[inline(always)]
     fn seal(&mut self, node: Node, trellis: &mut Trellis) {
         let notes = take(&mut self.notes);
         let alike = replace(&mut self.alike, NO_HISTORY);

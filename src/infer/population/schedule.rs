@@ -128,7 +128,7 @@ impl<M: Members> Schedule<M> {
     }
 
     /// Readies bucket `number` for a run, and gives that number.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, number: usize) -> usize {
         if self.buckets[number].merger.runs().is_empty() {
             let place = &self.buckets[number].place;

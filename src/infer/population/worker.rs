@@ -173,14 +173,14 @@ impl<M: Members> Worker<'_, M> {
     /// Has the machine's run wait: for a value of `dist`, or else before its next instruction.
     ///
     /// If it has `passed` a join, it waits with the runs that are there.
-    #[inline]
+    #[inline(always)]
     pub fn park(&mut self, run: Run<M>, stop: Stop, dist: Option<Value>, passed: Option<Position>) {
         let frozen = self.machine.freeze(Resume::at(dist));
         self.park_frozen(run, frozen, dist, stop, passed);
     }
 
     /// As [`Worker::park`], for a run that is `frozen` already.
-    #[inline]
+    #[inline(always)]
     pub fn park_frozen(
         &mut self,
         mut run: Run<M>,
@@ -217,7 +217,7 @@ impl<M: Members> Worker<'_, M> {
         self.arrive(run, None);
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive(&mut self, run: Run<M>, position: Option<Position>) {
         let interns = !run.members.is_unique();
         let (heap, importer, predictions) = self.machine.parts();

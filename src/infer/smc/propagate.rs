@@ -1,8 +1,7 @@
 //! Propagating and weighting: running a cohort on from its prior, as far as the next place where it may be resampled.
 
-use indexmap::IndexMap;
 use rand::RngExt;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 
 use super::cohort::Cohort;
 use super::conditional::Reference;
@@ -13,11 +12,10 @@ use crate::fault::Result;
 use crate::infer::forward;
 use crate::infer::history::DRAW;
 use crate::infer::population::{Advance, Home, Members, Position, Run, Stop, Worker};
-use crate::infer::weights::{Systematic, exponentiate, pick};
-use crate::math::ln;
+use crate::infer::weights::{Systematic, exponentiate, ln_count, pick};
 use crate::shortcut::Shortcut;
 use crate::tracer::{Axis, Tracer};
-use crate::value::{Roots, Value};
+use crate::value::{Identity, Roots, Value};
 use crate::vm::{Pause, Resume};
 
 /// With more outcomes than this for each particle, drawing them is quicker than listing them.
@@ -45,6 +43,7 @@ pub struct Dealer {
     pub systematic: Systematic,
     /// Each value that is drawn, with its number of particles.
     hands: Vec<(Value, u32)>,
+    places: FxHashMap<Identity, usize>,
 }
 
 impl Default for Scratch {
@@ -123,7 +122,7 @@ impl Propagation<'_> {
     }
 
     /// Whether the run goes on past `pause`, which is then the one join that it has `passed`.
-    #[inline]
+    #[inline(always)]
     pub fn runs_past(&self, worker: &mut Worker<Cohort>, pause: Pause, passed: &mut Option<Position>) -> bool {
         let (Pause::Join { join, place }, None, true) = (pause, *passed, self.runs_ahead) else { return false };
         *passed = Some(worker.position(Stop::Join(join, place)));
@@ -131,7 +130,7 @@ impl Propagation<'_> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn stop(&self, worker: &mut Worker<Cohort>, run: Run<Cohort>, pause: Pause, passed: Option<Position>) {
         let (stop, dist) = match pause {
             Pause::Draw(dist) => (Stop::Draw, Some(dist)),
@@ -161,7 +160,7 @@ impl Propagation<'_> {
         reference.draw(&mut worker.machine.cx.heap, retained).map(Some).ok_or_else(forward::unrepeatable)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn draw_alone(
         &self,
         worker: &mut Worker<Cohort>,
@@ -181,7 +180,7 @@ impl Propagation<'_> {
     /// Has each particle of `run` make its own draw, and go on alone.
     fn draw_apart(&self, worker: &mut Worker<Cohort>, run: &Run<Cohort>, dist: Value, support: Support) -> Result<()> {
         let count = run.members.count;
-        let (retained, log_weight) = (worker.rng.random_range(0..count), run.log_weight - ln(count.into()));
+        let (retained, log_weight) = (worker.rng.random_range(0..count), run.log_weight - ln_count(count));
         worker.branch(Resume::Across, 0..count, |worker, number| {
             let mut particle = run.with(run.members.part(1, number == retained), log_weight);
             self.draw_alone(worker, &mut particle.members, dist, support)?;
@@ -200,15 +199,16 @@ impl Propagation<'_> {
     ) -> Result<()> {
         let count = run.members.count;
         let retained = self.retained_draw(worker, &run.members)?;
+        let is_few = worker.home == Home::Nursery && (count as usize) < LEAST_LANES;
         let retained_hand = match support {
-            Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) => {
+            Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) && !is_few => {
                 dealer.deal_systematically(worker, dist, count, retained)?
             }
             _ => dealer.deal_independently(worker, dist, count, retained),
         };
-        let log_weight = run.log_weight - ln(count.into());
+        let log_weight = run.log_weight - ln_count(count);
         worker.branch(Resume::Across, dealer.hands.iter().enumerate(), |worker, (hand, &(value, count))| {
-            let log_weight = if count == 1 { log_weight } else { log_weight + ln(count.into()) };
+            let log_weight = log_weight + ln_count(count);
             let mut part = run.with(run.members.part(count, retained_hand == Some(hand)), log_weight);
             self.give_draw(worker, &mut part.members, value);
             self.follow(worker, None, part, None)
@@ -261,15 +261,21 @@ impl Dealer {
         count: u32,
         retained: Option<Value>,
     ) -> Option<usize> {
-        let mut hands = IndexMap::<_, u32, FxBuildHasher>::default();
-        let retained_turn = worker.rng.random_range(0..count);
-        for turn in 0..count {
-            let value = retained.filter(|_| turn == retained_turn);
-            let value = value.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));
-            *hands.entry(value.identity()).or_default() += 1;
-        }
         self.hands.clear();
-        self.hands.extend(hands.iter().map(|(value, &count)| (value.value(), count)));
-        hands.get_index_of(&retained?.identity())
+        self.places.clear();
+        let retained_turn = retained.map(|_| worker.rng.random_range(0..count));
+        let mut retained_hand = None;
+        for turn in 0..count {
+            let given = retained.filter(|_| retained_turn == Some(turn));
+            let value = given.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));
+            let hand = match count as usize {
+                ..LEAST_LANES => self.hands.iter().position(|hand| hand.0.same(value)).unwrap_or(self.hands.len()),
+                _ => *self.places.entry(value.identity()).or_insert(self.hands.len()),
+            };
+            self.hands.extend((hand == self.hands.len()).then_some((value, 0)));
+            self.hands[hand].1 += 1;
+            retained_hand = retained_hand.or(given.map(|_| hand));
+        }
+        retained_hand
     }
 }

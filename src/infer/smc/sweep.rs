@@ -12,7 +12,7 @@ use crate::infer::history::Goal;
 use crate::infer::job::Job;
 use crate::infer::population::{Excess, Failure, Home, Listener, Members, Next, Population, Position, Run, Stop};
 use crate::infer::too_many_particles;
-use crate::infer::weights::{Systematic, effective_size, exponentiate};
+use crate::infer::weights::{Systematic, effective_size, exponentiate, ln_count};
 use crate::math::{exp, ln, log_sum_exp, sum};
 use crate::random::{self, Rng};
 use crate::shortcut::Shortcut;
@@ -122,7 +122,7 @@ impl<'a> Sweep<'a> {
         cohorts.retain_mut(|cohort| {
             let Some(count @ 1..) = counts.next() else { return false };
             cohort.members.count = count;
-            cohort.log_weight = if count == 1 { per_particle } else { per_particle + ln(count.into()) };
+            cohort.log_weight = per_particle + ln_count(count);
             // The thread that takes a block up shares that number out among its rows.
             cohort.members.block.iter_mut().for_each(|block| block.is_due = true);
             true
