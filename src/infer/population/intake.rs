@@ -136,6 +136,7 @@ impl<M: Members> Population<'_, M> {
             return;
         }
         progress.evidence.add(run.log_weight);
+        progress.ended += run.members.rows().filter(|rows| !rows.nodes.is_empty()).map_or(1, |rows| rows.nodes.len());
         match run.members.rows().filter(|rows| !rows.nodes.is_empty()) {
             None => trellis.link(run.node, END, run.log_weight, run.members.ess(), notes),
             Some(rows) => {

@@ -36,6 +36,8 @@ use crate::vm::{Machine, Mode, Regions};
 
 /// The trellis is collected when it has tripled, and grown by at least this many bytes.
 const LEAST_TRELLIS_GROWTH: usize = 1 << 26;
+/// What each value of one prediction takes while it is tallied and summarised.
+const BYTES_PER_TALLIED: usize = 96;
 /// How many rows of a stream are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
@@ -71,6 +73,8 @@ pub struct Progress {
     /// How many runs have come to wait, and how many of them have merged.
     pub parked: u64,
     pub merged: u64,
+    /// The runs and rows that have ended.
+    ended: usize,
     rows_read: u64,
     /// The size of the trellis after it was last collected.
     trellis_bytes: usize,
@@ -308,7 +312,10 @@ impl<'a, M: Members> Population<'a, M> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.schedule.bytes() + self.history.trellis.bytes() + self.memory.bytes()
+        self.schedule.bytes()
+            + self.history.trellis.bytes()
+            + self.memory.bytes()
+            + self.progress.ended * BYTES_PER_TALLIED
     }
 
     fn check_memory(&self) -> Result<(), Failure> {

@@ -9,12 +9,14 @@ mod independence_sampler;
 mod inner;
 mod limits;
 mod map_order;
+mod markov_chains;
 mod merging;
 mod paths;
 mod random_programs;
 mod shortcuts;
 mod streams;
-mod unknowns;
+mod symbolic;
+mod tails;
 
 use verger::{Answer, Backend, Model, Options, Prediction, Session, Source};
 

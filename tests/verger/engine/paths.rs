@@ -1,6 +1,6 @@
 //! Whole runs of a hidden Markov model: joint draws, and the most probable path.
 
-use verger::{Backend, Datum, Model, Options};
+use verger::{Backend, Datum, Model, Options, Shortcut};
 
 use super::{compile, infer, on};
 
@@ -79,6 +79,7 @@ fn the_best_run_is_viterbis() {
     let (model, best) = (chain(&signs), scores.into_iter().fold(f64::NEG_INFINITY, f64::max));
     for nursery in [None, Some(1)] {
         let answer = infer(&model, &Options { best: true, nursery, ..on(Backend::Auto) });
+        assert!(answer.shortcuts.contains(&Shortcut::ForwardAlgorithm));
         let path: Vec<usize> = answer.predictions.iter().map(|prediction| state(prediction.mode().unwrap())).collect();
         // Paths may tie, so their probabilities are compared.
         assert!(

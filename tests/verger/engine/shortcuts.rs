@@ -44,6 +44,7 @@ fn assert_finds(text: &str, options: &Options, log_evidence: f64, means: &[(&str
         );
     };
     means.iter().for_each(|&(name, truth)| check(name, truth, &|answer| named(answer, name).mean.unwrap()));
+    assert!(!options.disabled.iter().any(|shortcut| answers[0].shortcuts.contains(shortcut)));
     if answers[0].log_evidence.is_some() {
         check("evidence", log_evidence, &|answer| answer.log_evidence.unwrap());
     }
@@ -58,7 +59,7 @@ fn settings() -> Vec<Options> {
     let without = |options: &Options, disabled: &[Shortcut]| Options { disabled: disabled.into(), ..options.clone() };
     vec![
         without(&smc, &[Shortcut::Lanes, Shortcut::Memo]),
-        without(&smc, &[Shortcut::Inlining]),
+        without(&smc, &[Shortcut::Inlining, Shortcut::RunAhead]),
         Options { nursery: Some(64), ..smc.clone() },
         Options { backend: Backend::Marginal, ..smc },
         without(&mh, &[Shortcut::Tape]),
@@ -117,6 +118,22 @@ fn a_linear_gaussian_model_has_kalmans_answer_in_any_style() {
             assert_finds(text, &filtering, log_evidence, &[(":x[1]", filtered[1]), (":x[5]", filtered[5])]);
         }
     }
+}
+
+#[test]
+fn each_style_takes_the_shortcuts_of_its_backend() {
+    let without_tape = Options { samples: Some(100), disabled: vec![Shortcut::Tape], ..on(Backend::Mh) };
+    let expected = [
+        (Options { particles: Some(100), ..on(Backend::Smc) }, &[Shortcut::Lanes, Shortcut::RunAhead][..]),
+        (Options { samples: Some(100), ..on(Backend::Mh) }, &[Shortcut::Tape]),
+        (Options { samples: Some(8), warmup: Some(2), ..on(Backend::Pgibbs) }, &[Shortcut::Lanes]),
+    ];
+    let ran = |text: &str, options| infer(&compile(&format!("(def readings {READINGS:?}) {text}")), options).shortcuts;
+    for (text, (options, shortcuts)) in LEVELS.iter().flat_map(|text| expected.iter().map(move |one| (text, one))) {
+        let ran = ran(text, options);
+        assert!(shortcuts.iter().all(|shortcut| ran.contains(shortcut)), "{ran:?} on {}\n{text}", options.backend);
+    }
+    assert!(ran(LEVELS[0], &without_tape).contains(&Shortcut::Rejoin));
 }
 
 #[test]
@@ -313,25 +330,5 @@ fn particles_side_by_side_end_with_their_own_values_or_a_shared_one() {
             let log_evidence = -0.25 - 0.5 * (2.0 * TAU).ln();
             assert_finds(&model.replace("RESULT", result), &options, log_evidence, &[(":x", 0.5), ("result", mean)]);
         }
-    }
-}
-
-#[test]
-fn particles_that_share_an_advance_give_the_chain_that_lone_ones_do() {
-    let model = compile(&format!(
-        "(reduce (fn [path y]
-                   (let [state (sample (discrete (assoc [1 1 1] (peek path) 4)))
-                         spread (if (= state 2) (sample (uniform-choice [0.5 1.5])) 0.7)]
-                     (observe (normal (dec state) spread) y)
-                     (conj path state)))
-                 [0] {READINGS:?})"
-    ));
-    for nursery in [None, Some(8)] {
-        let [shared, lone] = [vec![], vec![Shortcut::Memo]].map(|disabled| {
-            let sizes = Options { samples: Some(200), particles: Some(20), chains: Some(1), ..on(Backend::Pgibbs) };
-            let draws = infer(&model, &Options { disabled, nursery, draws: true, ..sizes }).draws.unwrap();
-            Vec::from_iter(draws.into_iter().map(|draw| draw.predictions))
-        });
-        assert_eq!(shared, lone);
     }
 }

@@ -1,4 +1,4 @@
-//! Lanes and the tape work on numbers that the machine does not know. They must give what plain runs do.
+//! The tracer runs a program on symbolic values. Its graph must give what plain runs do.
 
 use verger::{Backend, Datum, Options, Session, Shortcut, Source};
 
@@ -55,7 +55,10 @@ fn lanes_and_the_tape_compute_what_a_plain_call_does() {
         ));
         for backend in [Backend::Smc, Backend::Mh] {
             let sizes = Options { samples: Some(100), particles: Some(100), warmup: Some(0), ..on(backend) };
-            for draw in infer(&model, &Options { draws: true, ..sizes }).draws.unwrap() {
+            let answer = infer(&model, &Options { draws: true, ..sizes });
+            let shortcut = if backend == Backend::Smc { Shortcut::Lanes } else { Shortcut::Tape };
+            problems.extend((!answer.shortcuts.contains(&shortcut)).then(|| format!("{backend} did not trace {body}")));
+            for draw in answer.draws.unwrap() {
                 let (found, arguments) = draw.predictions[0].1.as_slice().unwrap().split_last().unwrap();
                 let wanted = session.call("uses", arguments).unwrap();
                 if !is_close(found, &wanted) {
@@ -226,14 +229,31 @@ fn a_fault_among_particles_side_by_side_shows_the_numbers_of_one() {
     }
 }
 
-fn assert_tape_makes_the_plain_chain(text: &str) {
+/// Gives the shortcuts that did some work.
+fn assert_tape_makes_the_plain_chain(text: &str) -> Vec<Shortcut> {
     let model = compile(text);
-    let [fast, plain] = [vec![], vec![Shortcut::Tape]].map(|disabled| {
+    let chain = |disabled: &[Shortcut]| {
         let sizes = Options { samples: Some(400), chains: Some(1), warmup: Some(400), ..on(Backend::Mh) };
-        let draws = infer(&model, &Options { disabled, draws: true, ..sizes }).draws.unwrap();
-        Datum::vector(draws.into_iter().flat_map(|draw| draw.predictions).map(|prediction| prediction.1))
-    });
-    assert!(is_close(&fast, &plain), "{text}");
+        let answer = infer(&model, &Options { disabled: disabled.into(), draws: true, ..sizes });
+        assert!(!disabled.iter().any(|shortcut| answer.shortcuts.contains(shortcut)), "{text}");
+        let predictions = answer.draws.into_iter().flatten().flat_map(|draw| draw.predictions);
+        (Datum::vector(predictions.map(|prediction| prediction.1)), answer.shortcuts)
+    };
+    let (fast, shortcuts) = chain(&[]);
+    assert!(shortcuts.contains(&Shortcut::Tape), "{text}");
+    for disabled in [&[Shortcut::Tape][..], &[Shortcut::Plates, Shortcut::FullPass]] {
+        assert!(is_close(&fast, &chain(disabled).0), "{disabled:?}: {text}");
+    }
+    shortcuts
+}
+
+#[test]
+fn a_regression_is_a_plate_and_a_recurrence_takes_full_passes() {
+    let model = |body: &str| format!("(let [a (sample (normal 0 1)), ys (map sin (range 200))] {body} a)");
+    let regression = model("(doseq [y ys] (observe (normal (* a y) 1) (* y y)))");
+    assert!(assert_tape_makes_the_plain_chain(&regression).contains(&Shortcut::Plates));
+    let recurrence = model("(reduce (fn [x y] (observe (normal x 1) y) (+ (* 0.5 x) (* 0.1 a y))) a ys)");
+    assert!(assert_tape_makes_the_plain_chain(&recurrence).contains(&Shortcut::FullPass));
 }
 
 #[test]
