@@ -54,3 +54,10 @@ pub fn family(value: Value) -> Option<&'static dyn Family> {
 pub fn numbered(number: usize) -> &'static dyn Family {
     DECLARATIONS[number].family
 }
+
+/// The family of a value that is known to be a built-in distribution.
+#[inline]
+pub fn family_of(dist: Value) -> &'static dyn Family {
+    debug_assert!(dist.is(Tag::Dist));
+    numbered(dist.extra())
+}

@@ -19,6 +19,7 @@ impl Graph {
     pub(super) fn own_needs(&self) -> Vec<Need> {
         let need = |node: &super::Node| match node.op {
             Op::Draw(_) | Op::Weight | Op::Guard => Need::Density,
+            Op::Call(_) | Op::Item { .. } if node.is_type_relied_on => Need::Density,
             Op::Output(_) => Need::Outputs,
             _ if node.is_optional => Need::Nothing,
             _ => Need::Outputs,

@@ -82,6 +82,8 @@ pub struct Node {
     pub ty: Type,
     /// Whether it may be dropped if nothing reads it, since it cannot fault or another node meets the same faults.
     pub is_optional: bool,
+    /// Whether the run's course was decided by its type, which must then be checked in every move.
+    pub is_type_relied_on: bool,
     arguments: Range<u32>,
 }
 
@@ -193,7 +195,7 @@ impl Graph {
         let start = self.arguments.len() as u32;
         self.arguments.extend_from_slice(arguments);
         let arguments = start..self.arguments.len() as u32;
-        self.nodes.push(Node { op, ty, is_optional: !op.can_fault(), arguments });
+        self.nodes.push(Node { op, ty, is_optional: !op.can_fault(), is_type_relied_on: false, arguments });
         self.values.push(value);
         (self.nodes.len() - 1) as NodeId
     }

@@ -70,7 +70,7 @@ fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
     for _ in 0..PILOT_RUNS {
         job.start(&mut machine)?;
         while let Pause::Draw(dist) = forward::advance(&mut machine)? {
-            if dist::numbered(dist.extra()).support(&machine.cx.heap, dist).count().is_none() {
+            if dist::family_of(dist).support(&machine.cx.heap, dist).count().is_none() {
                 return Ok(true);
             }
             let value = forward::draw(&mut machine, dist, rng);

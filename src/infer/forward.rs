@@ -27,14 +27,14 @@ pub fn advance(machine: &mut Machine) -> Result<Pause> {
 /// A draw from a built-in distribution.
 #[inline]
 pub fn draw(machine: &mut Machine, dist: Value, rng: &mut Rng) -> Value {
-    dist::numbered(dist.extra()).draw(&mut machine.cx.heap, dist, rng)
+    dist::family_of(dist).draw(&mut machine.cx.heap, dist, rng)
 }
 
 /// The outcomes of a discrete built-in distribution. Unless they are to be `distinct`, a value may come more than once.
 #[inline]
 pub fn outcomes_of(heap: &mut Heap, dist: Value, distinct: bool) -> Vec<Outcome> {
     let mut outcomes = Vec::new();
-    dist::numbered(dist.extra()).outcomes(heap, dist, &mut outcomes);
+    dist::family_of(dist).outcomes(heap, dist, &mut outcomes);
     if distinct {
         dist::merge_equal(heap, &mut outcomes);
     }
@@ -67,9 +67,7 @@ pub fn finish(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Deat
 /// Whether the machine's run can end, or come to need a row. A limit that it meets is the fault.
 ///
 /// A whole population would take N times too long to reach the limit on steps, so one of its runs goes ahead alone.
-pub fn probe_termination(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
-    /// How often one step is tried again after the run has died in it.
-    const TRIES: usize = 200;
+pub fn probe_termination(machine: &mut Machine, retries: usize, rng: &mut Rng) -> Result<bool> {
     const LEAST_GROWTH: usize = 1 << 15;
     (machine.mode.joins, machine.mode.predicts) = (Some(Join::Step), false);
     let (mut last, mut counters) = (machine.freeze(Resume::Before), machine.counters());
@@ -92,7 +90,7 @@ pub fn probe_termination(machine: &mut Machine, rng: &mut Rng) -> Result<bool> {
         }
         match pause {
             Ok(Pause::Join { .. }) => (last, counters, tries) = (machine.freeze(Resume::Before), machine.counters(), 0),
-            Ok(Pause::Dead(_)) if tries < TRIES => tries += 1,
+            Ok(Pause::Dead(_)) if tries < retries => tries += 1,
             Ok(Pause::Dead(_)) => return Ok(false),
             Err(fault) if fault.kind == FaultKind::Limit => return Err(fault),
             // The population will meet any other fault itself.

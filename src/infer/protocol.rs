@@ -82,14 +82,14 @@ impl<'a> Driver<'a> {
     pub fn log_density(&mut self, run: &Suspended, value: &Datum) -> Result<f64> {
         let [_, dist] = self.unpack(run);
         let value = self.machine.cx.heap.adopt(value);
-        dist::numbered(dist.extra()).log_chance(&mut self.machine.cx.heap, dist, value)
+        dist::family_of(dist).log_chance(&mut self.machine.cx.heap, dist, value)
     }
 
     /// Each value of the distribution that `run` waits at, with its log probability, if there are at most `most`.
     pub fn outcomes(&mut self, run: &Suspended, most: u64) -> Result<Option<Vec<(Datum, f64)>>> {
         let [_, dist] = self.unpack(run);
         let heap = &mut self.machine.cx.heap;
-        if !matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Finite(size) if size <= most) {
+        if !matches!(dist::family_of(dist).support(heap, dist), Support::Finite(size) if size <= most) {
             return Ok(None);
         }
         let outcomes = outcomes_of(heap, dist, false);

@@ -24,7 +24,10 @@ impl Tracer {
             (Some(node), Type::Boolean) => node,
             (Some(node), Type::Any | Type::Number) => self.emit(cx, Op::Convert, Type::Boolean, &[node])?,
             _ if self.present(test).is_suspect() => return None,
-            _ => return Some(self.literal(Value::bool(self.present(test).is_truthy()))),
+            _ => {
+                self.rely_on_type(test);
+                return Some(self.literal(Value::bool(self.present(test).is_truthy())));
+            }
         };
         let first = self.graph.value(node);
         let is_uniform =

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Tracer;
+use super::{Axis, Tracer};
 use crate::graph::{NodeId, Op, Type};
 use crate::library::{Builtin, Context, Expansion, Purity, Strictness};
 use crate::value::{FLAT, Tag, Value};
@@ -24,9 +24,11 @@ impl Tracer {
             (Expansion::Rearrangement, &[array]) => self.rearrangement(cx, builtin, array),
             (Expansion::Sort, &[comparator, keys, items]) => self.sort(cx, builtin, comparator, keys, items),
             (Expansion::KindTest, &[value]) if self.type_of(value) != Type::Any => {
+                self.rely_on_type(value);
                 (builtin.run)(cx, &[self.present(value)]).ok()
             }
             (Expansion::Equality, &[a, b]) if self.is_of_other_kind(a, b) || self.is_of_other_kind(b, a) => {
+                self.rely_on_type(if a.is_symbolic() { a } else { b });
                 Some(Value::FALSE)
             }
             (Expansion::Constructor(family), _) => self.construct(cx, builtin, family, arguments),
@@ -56,9 +58,28 @@ impl Tracer {
         atom.is_atom() && ty.or(Type::of(atom)) == Type::Any && ty != Type::Any
     }
 
+    /// Notes that the trace holds only while `value` keeps its type, and so while each guess behind that is right.
+    pub fn rely_on_type(&mut self, value: Value) {
+        let mut pending: SmallVec<[NodeId; 8]> =
+            value.as_node().filter(|_| self.axis == Axis::Run).into_iter().collect();
+        while let Some(id) = pending.pop() {
+            let node = &mut self.graph.nodes[id as usize];
+            let is_certain = match node.op {
+                Op::Call(builtin) => matches!(
+                    builtin.expansion,
+                    Expansion::Arithmetic(_) | Expansion::Extreme(_) | Expansion::Constructor(_)
+                ),
+                op => !matches!(op, Op::Primitive(_) | Op::Select | Op::Item { .. }),
+            };
+            if !is_certain && !std::mem::replace(&mut node.is_type_relied_on, true) && !matches!(node.op, Op::Call(_)) {
+                pending.extend_from_slice(self.graph.arguments(id));
+            }
+        }
+    }
+
     /// The type that a call will most likely keep as the draws change, given its `result` now.
     ///
-    /// A wrong guess costs only time: the evaluation fails, and the move is worked out by running the program.
+    /// Where the guess is wrong its evaluation fails, and the move is worked out by running the program.
     pub(super) fn type_of_call(&self, cx: &Context, builtin: &Builtin, arguments: &[NodeId], result: Value) -> Type {
         let values: SmallVec<[Value; 4]> = arguments.iter().map(|&argument| self.graph.value(argument)).collect();
         let mut ty = Type::of(result);

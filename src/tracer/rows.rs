@@ -90,7 +90,7 @@ impl Tracer {
         let centre: SmallVec<[Column; 4]> = centre.iter().map(|&real| self.column_of(real)).collect();
         for row in 0..self.table.rows {
             cx.heap.region(|heap| {
-                let offsets = dist::numbered(dist.extra()).draw(heap, at_zero, rng);
+                let offsets = dist::family_of(dist).draw(heap, at_zero, rng);
                 for ((draws, centre), offset) in draws.iter_mut().zip(&centre).zip(heap.cells(offsets)) {
                     draws[row] = (centre.at(row) + offset.as_float()?).clamp(f64::MIN, f64::MAX);
                 }
@@ -116,7 +116,7 @@ impl Tracer {
         }
         for row in draws.len()..self.table.rows {
             let own = self.in_row(cx, dist, row);
-            draws.push(dist::numbered(own.extra()).draw(&mut cx.heap, own, rng));
+            draws.push(dist::family_of(own).draw(&mut cx.heap, own, rng));
             cx.heap.reserve(0)?;
         }
         given.into_iter().for_each(|(row, value)| draws[row] = value);

@@ -3,16 +3,16 @@
 //! A filter tallies each prediction when it is made. Otherwise they lie along the edges of a `trellis`, over which a backward
 //! pass smooths them, or samples whole runs.
 
-mod chain;
 mod filtering;
+mod forward_table;
 mod labels;
 mod sampling;
 mod smoothing;
 mod tally;
 mod trellis;
 
-pub use self::chain::{Chain, Matrix};
 pub use self::filtering::OpenTallies;
+pub use self::forward_table::{ForwardTable, Matrix};
 pub use self::labels::{DRAW, Labels, RESULT, Slot};
 pub use self::sampling::Path;
 pub use self::tally::{Entry, Tallier};

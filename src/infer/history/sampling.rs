@@ -6,7 +6,7 @@ use rand::RngExt;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::chain::Chain;
+use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use super::trellis::{Bundle, END, Layer, Mixture, NO_HISTORY, Node, Part, Trellis};
 use super::{Goal, History};
@@ -59,7 +59,7 @@ impl History {
                 Part::Bundle(number) => match &trellis.bundles[number].1 {
                     Bundle::Layer(layer) => walks.pass_layer(layer),
                     Bundle::Mixture(mixture) => walks.pass_mixture(mixture, trellis),
-                    Bundle::Chain(chain) => walks.pass_chain(chain, self.goal),
+                    Bundle::ForwardTable(table) => walks.pass_forward_table(table, self.goal),
                 },
             }
         }
@@ -124,24 +124,24 @@ impl Walks<'_> {
         }
     }
 
-    fn pass_chain(&mut self, chain: &Chain, goal: Goal) {
+    fn pass_forward_table(&mut self, table: &ForwardTable, goal: Goal) {
         let mut chances = Vec::new();
-        for exit in chain.exits.clone() {
+        for exit in table.exits.clone() {
             for (_, walk) in self.leave(exit, || 1.0) {
-                let mut state = (exit - chain.exits.start) as usize;
-                for (number, step) in chain.steps.iter().enumerate().rev() {
-                    let column = step.matrix.of(&chain.probabilities)[state..].iter().step_by(step.matrix.columns);
+                let mut state = (exit - table.exits.start) as usize;
+                for (number, step) in table.steps.iter().enumerate().rev() {
+                    let column = step.matrix.of(&table.probabilities)[state..].iter().step_by(step.matrix.columns);
                     chances.clear();
                     chances.extend(
-                        chain.weights[step.states()].iter().zip(column).map(|(weight, chance)| weight * chance),
+                        table.weights[step.states()].iter().zip(column).map(|(weight, chance)| weight * chance),
                     );
                     state = if goal == Goal::BestRun { likeliest(&chances) } else { pick(&chances, self.rng) };
-                    let predictions = chain.predictions[..step.predictions].iter().rev();
+                    let predictions = table.predictions[..step.predictions].iter().rev();
                     let own = predictions.take_while(|prediction| prediction.step == number);
                     self.paths[walk]
-                        .extend(own.map(|prediction| (prediction.slot, chain.values[prediction.values + state])));
+                        .extend(own.map(|prediction| (prediction.slot, table.values[prediction.values + state])));
                 }
-                self.arrive(chain.entries[state], walk);
+                self.arrive(table.entries[state], walk);
             }
         }
     }

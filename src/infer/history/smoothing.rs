@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::chain::Chain;
+use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use super::tally::{Entry, Tallier};
 use super::trellis::{Bundle, END, Layer, Mixture, Part, Trellis};
@@ -71,9 +71,9 @@ impl Scale for Logs {
 /// Where some of the values of one slot lie.
 enum Source {
     Notes(Range<u32>),
-    /// By the number of the bundle, and that of a chain's prediction.
+    /// By the number of the bundle, and that of a table's prediction.
     Layer(u32),
-    Chain(u32, u32),
+    ForwardTable(u32, u32),
 }
 
 #[derive(Default)]
@@ -88,7 +88,7 @@ struct Masses {
 }
 
 impl Trellis {
-    /// Hands the tally of each prediction to `take`, in the order of their indices. It uses up the chains.
+    /// Hands the tally of each prediction to `take`, in the order of their indices. It uses up the forward tables.
     pub fn smooth(&mut self, tallier: &mut Tallier, take: impl FnMut(Tally)) -> Result<()> {
         if tallier.keeps_logs { self.smooth_on::<Logs>(tallier, take) } else { self.smooth_on::<Plain>(tallier, take) }
     }
@@ -97,15 +97,15 @@ impl Trellis {
         let masses = self.pass_backward::<S>();
         let mut sources = self.sources::<S>(&masses);
         sources.sort_by_key(|(slot, _)| (slot.index, slot.label));
-        // A chain is freed with the last of its predictions, so that their summaries can have its memory.
+        // A table is freed with the last of its predictions, so that their summaries can have its memory.
         let mut unread: Vec<usize> =
-            self.bundles.iter().map(|(_, bundle)| bundle.chain().map_or(0, |chain| chain.predictions.len())).collect();
+            self.bundles.iter().map(|(_, bundle)| bundle.table().map_or(0, |table| table.predictions.len())).collect();
         let mut entries = Vec::new();
         for sources in sources.chunk_by(|a, b| a.0 == b.0) {
             let slot = sources[0].0;
             let mut tally = None;
-            if let ([(_, Source::Chain(bundle, prediction))], false) = (sources, S::IS_LOG) {
-                let (values, masses) = self.chain_prediction(*bundle, *prediction);
+            if let ([(_, Source::ForwardTable(bundle, prediction))], false) = (sources, S::IS_LOG) {
+                let (values, masses) = self.table_prediction(*bundle, *prediction);
                 tally = tallier.dense(slot, reach(sum(masses)), values, masses);
             }
             if tally.is_none() {
@@ -120,10 +120,12 @@ impl Trellis {
             }
             tally.into_iter().for_each(&mut take);
             for (_, source) in sources {
-                if let &Source::Chain(bundle, _) = source {
+                if let &Source::ForwardTable(bundle, _) = source {
                     unread[bundle as usize] -= 1;
-                    if let (0, Bundle::Chain(chain)) = (unread[bundle as usize], &mut self.bundles[bundle as usize].1) {
-                        **chain = Chain::default();
+                    if let (0, Bundle::ForwardTable(table)) =
+                        (unread[bundle as usize], &mut self.bundles[bundle as usize].1)
+                    {
+                        **table = ForwardTable::default();
                     }
                 }
             }
@@ -161,7 +163,7 @@ impl Trellis {
                         Bundle::Mixture(mixture) => {
                             masses.pass_mixture::<S>(mixture, &self.totals, &self.probabilities)
                         }
-                        Bundle::Chain(chain) => masses.pass_chain::<S>(chain),
+                        Bundle::ForwardTable(table) => masses.pass_forward_table::<S>(table),
                     }
                 }
             }
@@ -184,18 +186,18 @@ impl Trellis {
             if let Bundle::Layer(layer) = bundle {
                 sources.push((layer.slot, Source::Layer(number)));
             }
-            let predictions = bundle.chain().into_iter().flat_map(|chain| chain.predictions.iter().zip(0..));
-            sources.extend(predictions.map(|(prediction, own)| (prediction.slot, Source::Chain(number, own))));
+            let predictions = bundle.table().into_iter().flat_map(|table| table.predictions.iter().zip(0..));
+            sources.extend(predictions.map(|(prediction, own)| (prediction.slot, Source::ForwardTable(number, own))));
         }
         sources
     }
 
     /// The value and the mass of each state.
-    fn chain_prediction(&self, bundle: u32, prediction: u32) -> (&[Value], &[f64]) {
-        let Some(chain) = self.bundles[bundle as usize].1.chain() else { return (&[], &[]) };
-        let prediction = &chain.predictions[prediction as usize];
-        let states = chain.steps[prediction.step].states();
-        (&chain.values[prediction.values..][..states.len()], &chain.weights[states])
+    fn table_prediction(&self, bundle: u32, prediction: u32) -> (&[Value], &[f64]) {
+        let Some(table) = self.bundles[bundle as usize].1.table() else { return (&[], &[]) };
+        let prediction = &table.predictions[prediction as usize];
+        let states = table.steps[prediction.step].states();
+        (&table.values[prediction.values..][..states.len()], &table.weights[states])
     }
 
     fn add_entries<S: Scale>(&self, source: &Source, masses: &Masses, entries: &mut Vec<Entry>) {
@@ -213,8 +215,8 @@ impl Trellis {
                 let all = weights.map(|(row, &weight)| Entry { value: layer.values.at(row), weight, ess: 1.0 });
                 entries.extend(all.filter(is_possible));
             }
-            Source::Chain(bundle, prediction) => {
-                let (values, weights) = self.chain_prediction(bundle, prediction);
+            Source::ForwardTable(bundle, prediction) => {
+                let (values, weights) = self.table_prediction(bundle, prediction);
                 let all = values.iter().zip(weights).map(|(&value, &weight)| Entry { value, weight, ess: 1.0 });
                 entries.extend(all.filter(is_possible));
             }
@@ -223,15 +225,15 @@ impl Trellis {
 }
 
 impl Bundle {
-    fn chain(&self) -> Option<&Chain> {
-        if let Bundle::Chain(chain) = self { Some(chain) } else { None }
+    fn table(&self) -> Option<&ForwardTable> {
+        if let Bundle::ForwardTable(table) = self { Some(table) } else { None }
     }
 
     fn predicts(&self) -> bool {
         match self {
             Bundle::Mixture(_) => false,
             Bundle::Layer(layer) => layer.slot != Slot::DRAW,
-            Bundle::Chain(chain) => chain.has_predictions(),
+            Bundle::ForwardTable(table) => table.has_predictions(),
         }
     }
 }
@@ -267,25 +269,25 @@ impl Masses {
     }
 
     /// Replaces the weight of each state by its mass.
-    fn pass_chain<S: Scale>(&mut self, chain: &mut Chain) {
-        self.of_nodes[chain.exits.start as usize..chain.exits.end as usize].clone_into(&mut self.sums);
-        for step in chain.steps.iter().rev() {
-            let (weights, matrix) = (&mut chain.weights[step.states()], step.matrix);
+    fn pass_forward_table<S: Scale>(&mut self, table: &mut ForwardTable) {
+        self.of_nodes[table.exits.start as usize..table.exits.end as usize].clone_into(&mut self.sums);
+        for step in table.steps.iter().rev() {
+            let (weights, matrix) = (&mut table.weights[step.states()], step.matrix);
             self.ratios.clear();
             self.ratios.resize(matrix.columns, 0.0);
-            add_product(weights, matrix.of(&chain.probabilities), &mut self.ratios);
+            add_product(weights, matrix.of(&table.probabilities), &mut self.ratios);
             // An outcome that has no weight has no mass either.
             self.ratios.iter_mut().for_each(|total| *total = 1.0 / total.max(f64::MIN_POSITIVE));
             S::from_plain(&mut self.ratios);
             self.ratios.iter_mut().zip(&self.sums).for_each(|(ratio, &mass)| *ratio = S::times(mass, *ratio));
             self.starts.clear();
             self.starts.extend((0..matrix.rows).map(|row| matrix.start + row * matrix.columns));
-            S::row_products(&chain.probabilities, &self.starts, &self.ratios, &mut self.sums);
+            S::row_products(&table.probabilities, &self.starts, &self.ratios, &mut self.sums);
             S::from_plain(weights);
             self.sums.iter_mut().zip(&*weights).for_each(|(sum, &weight)| *sum = S::times(*sum, weight));
             weights.copy_from_slice(&self.sums);
         }
-        for (place, &entry) in chain.entries.iter().enumerate() {
+        for (place, &entry) in table.entries.iter().enumerate() {
             self.give::<S>(entry, self.sums[place]);
         }
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::chain::Chain;
+use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use crate::math::exp;
 use crate::value::{Roots, Value};
@@ -52,7 +52,7 @@ pub(super) struct Note {
 pub(super) enum Bundle {
     Mixture(Mixture),
     Layer(Layer),
-    Chain(Box<Chain>),
+    ForwardTable(Box<ForwardTable>),
 }
 
 /// The edges from several states, by draws over one support, to one child for each outcome.
@@ -144,7 +144,7 @@ impl Bundle {
             + match self {
                 Bundle::Mixture(mixture) => size_of_val(&mixture.members[..]) + size_of_val(&mixture.children[..]),
                 Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + size_of::<Value>()),
-                Bundle::Chain(chain) => chain.bytes(),
+                Bundle::ForwardTable(table) => table.bytes(),
             }
     }
 }
@@ -250,11 +250,11 @@ impl Trellis {
         self.add_bundle(Bundle::Layer(Layer { slot, parents, values, children: children.start }));
     }
 
-    /// Gives the first of the nodes of the `states` that the chain ends in.
-    pub fn add_chain(&mut self, mut chain: Chain, states: usize) -> Node {
-        chain.exits = self.nodes(states);
-        let first = chain.exits.start;
-        self.add_bundle(Bundle::Chain(Box::new(chain)));
+    /// Gives the first of the nodes of the `states` that the table ends in.
+    pub fn add_forward_table(&mut self, mut table: ForwardTable, states: usize) -> Node {
+        table.exits = self.nodes(states);
+        let first = table.exits.start;
+        self.add_bundle(Bundle::ForwardTable(Box::new(table)));
         first
     }
 
@@ -291,12 +291,12 @@ impl Trellis {
                             parents.chain(children.iter().copied()).for_each(|node| is_live[node as usize] = true);
                         }
                     }
-                    Bundle::Chain(chain) => {
-                        chain
+                    Bundle::ForwardTable(table) => {
+                        table
                             .entries
                             .iter()
                             .copied()
-                            .chain(chain.exits.clone())
+                            .chain(table.exits.clone())
                             .for_each(|node| is_live[node as usize] = true);
                     }
                 },
@@ -342,8 +342,8 @@ impl Trellis {
                         .for_each(renumber);
                     stays
                 }
-                Bundle::Chain(chain) => {
-                    chain.entries.iter_mut().chain([&mut chain.exits.start, &mut chain.exits.end]).for_each(renumber);
+                Bundle::ForwardTable(table) => {
+                    table.entries.iter_mut().chain([&mut table.exits.start, &mut table.exits.end]).for_each(renumber);
                     true
                 }
             }

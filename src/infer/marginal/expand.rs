@@ -24,7 +24,7 @@ pub struct Expansion<'e> {
     pub most_outcomes: u64,
     /// Whether one state is all there is, so that it has none to wait for.
     pub is_alone: bool,
-    pub unmet_draws: &'e [(usize, u64)],
+    pub non_merging_sites: &'e [(usize, u64)],
     /// Whether the state is an agent's that has just been given its action.
     pub has_just_decided: bool,
     pub tails: &'e Tails,
@@ -40,7 +40,7 @@ enum Since {
 
 /// The draws at which no states have merged lately, each with the bucket until which none is to wait there.
 #[derive(Default)]
-pub struct UnmetDraws(Vec<(usize, u64)>);
+pub struct NonMergingSites(Vec<(usize, u64)>);
 
 /// The decision that each outcome of an agent's last draw led to.
 ///
@@ -93,7 +93,7 @@ impl Expansion<'_> {
                 },
                 Pause::Join { join, place } => worker.park(state, Stop::Join(join, place), None, None),
                 Pause::Await => worker.park(state, Stop::Await, None, None),
-                Pause::Dead(death) => worker.bury(0, death),
+                Pause::Dead(death) => worker.note_death(0, death),
                 Pause::Done(_) if worker.machine.mode.agent => end_step(worker, state, None),
                 Pause::Done(value) => worker.finish(state, value),
                 Pause::Decide { seen, options } => end_step(worker, state, Some([seen, options])),
@@ -117,7 +117,7 @@ impl Expansion<'_> {
         let is_narrow = matches!(support, Support::Finite(size) if size <= self.most_outcomes);
         if is_narrow && since != Since::TwoDraws && worker.job.allows(Shortcut::RunAhead) {
             let pc = worker.machine.pc();
-            if since == Since::Nothing && (self.is_alone || self.unmet_draws.iter().any(|draw| draw.0 == pc)) {
+            if since == Since::Nothing && (self.is_alone || self.non_merging_sites.iter().any(|draw| draw.0 == pc)) {
                 worker.job.shortcuts.note(Shortcut::RunAhead);
                 return self.enumerate(worker, known, &state, dist, Since::OneDraw);
             }
@@ -190,7 +190,7 @@ impl Expansion<'_> {
 #[inline]
 fn checked_support(worker: &Worker<State>, dist: Value) -> Result<Support> {
     let machine = &worker.machine;
-    let support = dist::numbered(dist.extra()).support(&machine.cx.heap, dist);
+    let support = dist::family_of(dist).support(&machine.cx.heap, dist);
     if machine.mode.agent && !matches!(support, Support::Finite(_)) {
         let shown = machine.cx.heap.describe(dist);
         let fault = Fault::new(format!("a draw inside an agent needs a finite support, but this is from {shown}"));
@@ -209,7 +209,7 @@ fn end_step(worker: &mut Worker<State>, state: Run<State>, decision: Option<[Val
     worker.finish(state, ending);
 }
 
-impl UnmetDraws {
+impl NonMergingSites {
     pub fn at(&mut self, bucket: u64) -> &[(usize, u64)] {
         self.0.retain(|draw| draw.1 > bucket);
         &self.0

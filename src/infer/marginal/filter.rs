@@ -1,6 +1,6 @@
 //! The marginal filter's loop: expand the states, merge their successors, and prune those to the budget.
 
-use super::expand::{Expansion, UnmetDraws};
+use super::expand::{Expansion, NonMergingSites};
 use super::forecast::Forecast;
 use super::forward_algorithm::ForwardAlgorithm;
 use super::prune::{SLACK, prune};
@@ -35,7 +35,7 @@ pub struct Filter<'a> {
     tails: Tails,
     forecast: Forecast,
     /// The shortcuts.
-    unmet_draws: UnmetDraws,
+    non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
     forward_algorithm: ForwardAlgorithm,
 }
@@ -46,8 +46,8 @@ impl<'a> Filter<'a> {
         self.restart(seed);
         let mut states = vec![first];
         loop {
-            // The successors merge as they come to wait at a draw or a join, in `population/merge.rs`.
             self.expand(&mut states)?;
+            // Merge: the successors that wait at one place, with the weights of equal ones summed.
             let Some(bucket) = self.population.next(&mut states, listener)? else { return Ok(()) };
             let outcome = self.prune(bucket, &mut states).and_then(|()| self.sum_over_draws(bucket, &mut states));
             if outcome.is_err() {
@@ -66,7 +66,7 @@ impl<'a> Filter<'a> {
         let expansion = Expansion {
             most_outcomes: (most_outcomes(self.budget) / states.len().max(1) as u64).min(room(population.job) as u64),
             is_alone: states.len() == 1 && population.schedule.waiting().is_empty(),
-            unmet_draws: self.unmet_draws.at(population.progress.advances),
+            non_merging_sites: self.non_merging_sites.at(population.progress.advances),
             has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
             tails: &self.tails,
         };
@@ -119,7 +119,7 @@ impl<'a> Filter<'a> {
         let population = &mut self.population;
         if self.sum_product.are_apart(states) {
             let has_merged = population.schedule.buckets[bucket].has_merged;
-            self.unmet_draws.note(states, has_merged, population.progress.advances);
+            self.non_merging_sites.note(states, has_merged, population.progress.advances);
         } else if population.job.allows(Shortcut::SumProduct) {
             self.sum_product.sum(population, states);
             self.forward_algorithm.advance(population, states, self.budget);
@@ -132,7 +132,7 @@ impl<'a> Filter<'a> {
         let (mut cost, mut widest, mut is_endless) = (0_u64, 0, false);
         for state in states {
             let Next::Draw(dist) = state.next else { continue };
-            let support = dist::numbered(dist.extra()).support(&heap, dist);
+            let support = dist::family_of(dist).support(&heap, dist);
             let outcomes = self.tails.count(support).ok_or(Failure::TooLarge(Excess::Continuous))?;
             is_endless |= matches!(support, Support::Countable(_));
             widest = widest.max(outcomes);
@@ -141,7 +141,7 @@ impl<'a> Filter<'a> {
         // Outcomes that merge at once cost far less than those that each run on.
         let shared = |state: &Run<State>| match state.next {
             Next::Draw(dist) => {
-                let outcomes = self.tails.count(dist::numbered(dist.extra()).support(&heap, dist)).unwrap_or(0);
+                let outcomes = self.tails.count(dist::family_of(dist).support(&heap, dist)).unwrap_or(0);
                 outcomes / self.sum_product.sharers(state).clamp(1, 16) as u64
             }
             _ => 0,
@@ -166,7 +166,7 @@ impl<'a> Filter<'a> {
             rng: random::stream(0, &[]),
             tails: Tails::default(),
             forecast: Forecast::new(job),
-            unmet_draws: UnmetDraws::default(),
+            non_merging_sites: NonMergingSites::default(),
             sum_product: SumProduct::default(),
             forward_algorithm: ForwardAlgorithm::default(),
         }
@@ -175,7 +175,7 @@ impl<'a> Filter<'a> {
     fn restart(&mut self, seed: u64) {
         self.population.restart(seed);
         self.rng = random::stream(seed, &[]);
-        self.unmet_draws = UnmetDraws::default();
+        self.non_merging_sites = NonMergingSites::default();
         self.forward_algorithm = ForwardAlgorithm::default();
         self.tails.restart();
     }
@@ -192,6 +192,14 @@ impl<'a> Filter<'a> {
                     self.population.restart(job.options.seed);
                     self.population.diagnostics.is_truncated = true;
                     return Ok(());
+                }
+                // Particles are about to take over, and would never get beyond the cut.
+                Err(Failure::TooLarge(Excess::Continuous))
+                    if self.tails.may_deepen(job) && self.tails.matter_so_far(&self.population) =>
+                {
+                    self.tails.deepen();
+                    report.start_again();
+                    continue;
                 }
                 outcome => outcome?,
             }

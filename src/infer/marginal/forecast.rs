@@ -108,7 +108,7 @@ fn estimate(
 }
 
 fn is_followed(machine: &Machine, dist: Value) -> bool {
-    let support = dist::numbered(dist.extra()).support(&machine.cx.heap, dist);
+    let support = dist::family_of(dist).support(&machine.cx.heap, dist);
     matches!(support, Support::Finite(_)) || !machine.mode.agent && support.count().is_some()
 }
 
@@ -118,6 +118,6 @@ fn is_followed(machine: &Machine, dist: Value) -> bool {
 fn least_distinct(mut hashes: Vec<u64>) -> f64 {
     hashes.sort_unstable();
     let meetings: usize = hashes.chunk_by(u64::eq).map(|alike| alike.len() * (alike.len() - 1) / 2).sum();
-    // Seeing this few where twice as many and twelve more were due is too rare to matter.
+    // Twice the meetings, and twelve more, is an upper confidence bound on their expected number.
     (hashes.len() as f64).powi(2) / 2.0 / (2 * meetings + 12) as f64
 }

@@ -13,7 +13,7 @@ use crate::compile::Kind;
 use crate::dist::{self, Support};
 use crate::graph::NodeId;
 use crate::infer::forward::outcomes_of;
-use crate::infer::history::{Chain, Entry, Goal, History, Matrix, NO_HISTORY, Slot};
+use crate::infer::history::{Entry, ForwardTable, Goal, History, Matrix, NO_HISTORY, Slot};
 use crate::infer::job::Job;
 use crate::infer::population::{Next, Population, Run};
 use crate::math::{add_product, exp, exp_each, greatest, ln_each, max_product};
@@ -62,7 +62,7 @@ struct Pass<'a, 'p> {
     history: &'p mut History,
     known: Known,
     frontier: Frontier,
-    chain: Chain,
+    forward: ForwardTable,
     peak_states: usize,
     /// Of the step in hand: its log weights so far, and each prediction with the node of its value.
     weighed: Vec<f64>,
@@ -122,16 +122,16 @@ impl<'a, 'p> Pass<'a, 'p> {
             outcomes: known.support(&mut tracer, outcomes),
             log_weights: states.iter().map(|state| state.log_weight).collect(),
         };
-        let chain = Chain::entered_from(states.iter().map(|state| state.node).collect());
+        let forward = ForwardTable::entered_from(states.iter().map(|state| state.node).collect());
         let (weighed, predictions, filtered) = Default::default();
-        Pass { job, machine, tracer, history, known, frontier, chain, peak_states: 0, weighed, predictions, filtered }
+        Pass { job, machine, tracer, history, known, frontier, forward, peak_states: 0, weighed, predictions, filtered }
     }
 
     /// Replaces `states` by the frontier's, and gives their frozen run, whose young parts go to `posted`.
     fn finish(mut self, states: &mut Vec<Run<State>>, posted: &mut Vec<Value>) -> Value {
         let Frontier { frozen, counters, outcomes, log_weights } = self.frontier;
-        let matters = self.chain.has_predictions() || self.chain.entries.iter().any(|&node| node != NO_HISTORY);
-        let first_node = matters.then(|| self.history.trellis.add_chain(self.chain, log_weights.len()));
+        let matters = self.forward.has_predictions() || self.forward.entries.iter().any(|&node| node != NO_HISTORY);
+        let first_node = matters.then(|| self.history.trellis.add_forward_table(self.forward, log_weights.len()));
         let members = states.iter().fold(State::default(), |members, state| members.or(state.members));
         let shared = Run { counters, ..states[0].with(members, 0.0) };
         states.clear();
@@ -147,7 +147,7 @@ impl<'a, 'p> Pass<'a, 'p> {
     /// Goes on to the next draw, unless the states part on the way.
     fn step(&mut self, budget: usize) -> Option<()> {
         let rows = self.frontier.log_weights.len();
-        if self.tracer.graph.nodes.len() * rows / 2 + self.chain.probabilities.len() / 2 + self.machine.allocated()
+        if self.tracer.graph.nodes.len() * rows / 2 + self.forward.probabilities.len() / 2 + self.machine.allocated()
             > MOST_CELLS
         {
             return None;
@@ -204,7 +204,8 @@ impl<'a, 'p> Pass<'a, 'p> {
             let node = self.tracer.operand(cx, predicted.value)?;
             if !self.known.predicted.contains_key(&(node, self.weighed.len())) {
                 let values: Vec<Value> = self.tracer.rows_of(node).collect();
-                let start = values.iter().all(|value| value.is_constant()).then(|| self.chain.keep_values(&values))?;
+                let start =
+                    values.iter().all(|value| value.is_constant()).then(|| self.forward.keep_values(&values))?;
                 self.known.predicted.insert((node, values.len()), start);
             }
             self.predictions.push((slot, node));
@@ -238,14 +239,14 @@ impl<'a, 'p> Pass<'a, 'p> {
         log_weights.clear();
         log_weights.resize(matrix.columns, 0.0);
         let product = if self.history.goal == Goal::BestRun { max_product } else { add_product };
-        product(&self.weighed, matrix.of(&self.chain.probabilities), log_weights);
+        product(&self.weighed, matrix.of(&self.forward.probabilities), log_weights);
         ln_each(log_weights);
         log_weights.iter_mut().for_each(|log_weight| *log_weight += scale + self.machine.log_weight);
         if self.tracer.value_of(node).is_symbolic() {
             self.peak_states = self.peak_states.max(self.weighed.iter().filter(|&&weight| weight > 0.0).count());
         }
         if self.history.goal != Goal::Filtering {
-            self.chain.step(&self.weighed, matrix);
+            self.forward.step(&self.weighed, matrix);
         }
         self.frontier.frozen = frozen;
         self.frontier.counters = self.machine.counters();
@@ -264,7 +265,7 @@ impl<'a, 'p> Pass<'a, 'p> {
                     ess: 1.0,
                 }));
             } else {
-                self.chain.predict(slot, self.known.predicted[&(node, rows)]);
+                self.forward.predict(slot, self.known.predicted[&(node, rows)]);
             }
         }
     }
@@ -296,13 +297,13 @@ impl<'a, 'p> Pass<'a, 'p> {
                 entries.push((row, support.insert_full(outcome.value.identity()).0, exp(outcome.log_probability)));
             }
         }
-        let matrix = Matrix { start: self.chain.probabilities.len(), rows, columns: support.len() };
+        let matrix = Matrix { start: self.forward.probabilities.len(), rows, columns: support.len() };
         if rows * matrix.columns > LARGEST_MATRIX.min(GREATEST_SPARSITY * entries.len()) {
             return None;
         }
-        self.chain.probabilities.resize(matrix.start + rows * matrix.columns, 0.0);
+        self.forward.probabilities.resize(matrix.start + rows * matrix.columns, 0.0);
         for (row, column, probability) in entries {
-            self.chain.probabilities[matrix.start + row * matrix.columns + column] += probability;
+            self.forward.probabilities[matrix.start + row * matrix.columns + column] += probability;
         }
         Some((matrix, self.known.support(&mut self.tracer, support.iter().map(|value| value.value()).collect())))
     }

@@ -27,7 +27,7 @@ pub fn prune(
     if overflow == Overflow::GiveUp {
         return Err(Failure::TooLarge(Excess::States));
     }
-    population.diagnostics.note_competition(states);
+    population.diagnostics.note_misalignment(states);
     let mut pruned = 0.0;
     if population.history.goal == Goal::BestRun {
         keep_heaviest(states, budget);

@@ -141,7 +141,7 @@ impl SumProduct {
 
     fn table(&mut self, heap: &mut Heap, trellis: &mut Trellis, goal: Goal, dist: Value) -> Option<Table> {
         *self.tables.entry(dist.identity()).or_insert_with(|| {
-            let Support::Finite(_) = dist::numbered(dist.extra()).support(heap, dist) else { return None };
+            let Support::Finite(_) = dist::family_of(dist).support(heap, dist) else { return None };
             let outcomes = outcomes_of(heap, dist, goal == Goal::BestRun);
             if outcomes.iter().any(|outcome| outcome.value.is_young() || outcome.log_probability < LEAST_LOG_FACTOR) {
                 return None;

@@ -9,7 +9,8 @@ use crate::dist::{self, Outcome, Support, UNDERFLOW};
 use crate::fault::Result;
 use crate::infer::history::Goal;
 use crate::infer::job::Job;
-use crate::infer::population::{Population, Run};
+use crate::infer::population::{NEGLIGIBLE, Population, Run};
+use crate::infer::weights::LogSum;
 use crate::math::log_sum_exp;
 use crate::random::Rng;
 use crate::value::{Heap, Value};
@@ -22,9 +23,7 @@ const LOG_SHARE_THAT_MATTERS: f64 = -16.0;
 /// A loop may be cut after this many rounds with no evidence, or this many in all.
 const QUIET_ROUNDS: u64 = 64;
 const ALL_ROUNDS: u64 = 10_000;
-/// It is cut once it holds less than this log share of what has left it: about one in 10^12.
-const NEGLIGIBLE: f64 = -27.6;
-/// Its edge starts at this much more weight, and so many rounds earlier.
+/// It is cut once its weight is [`NEGLIGIBLE`]. Its edge starts at this much more, and so many rounds earlier.
 const EDGE: f64 = 7.0;
 const EDGE_ROUNDS: u64 = 8;
 
@@ -62,6 +61,11 @@ impl Tails {
         self.has_cut && (self.mattered || log_share > LOG_SHARE_THAT_MATTERS)
     }
 
+    /// Whether that of the states which wait in `population` does.
+    pub fn matter_so_far(&self, population: &Population<State>) -> bool {
+        self.has_cut && (self.mattered || reach_cut(population.schedule.runs()))
+    }
+
     /// The most outcomes that are followed, if the support is discrete.
     #[inline]
     pub fn count(&self, support: Support) -> Option<u64> {
@@ -74,7 +78,7 @@ impl Tails {
     /// Adds to the `outcomes` of `dist` those that lie deeper, and says whether there are more below and above them.
     #[inline]
     pub fn extend(&self, heap: &mut Heap, dist: Value, outcomes: &mut Vec<Outcome>) -> Result<[bool; 2]> {
-        let family = dist::numbered(dist.extra());
+        let family = dist::family_of(dist);
         if !matches!(family.support(heap, dist), Support::Countable(_)) {
             return Ok([false; 2]);
         }
@@ -107,8 +111,7 @@ impl Tails {
     ) {
         let weight = |states: &[Run<State>]| log_sum_exp(&log_weights(states));
         if self.has_cut && ends_step && population.history.goal == Goal::Filtering {
-            let at_cut: Vec<f64> = states.iter().map(|state| state.members.at_cut(state.log_weight)).collect();
-            self.mattered |= log_sum_exp(&at_cut) - weight(states) > LOG_SHARE_THAT_MATTERS;
+            self.mattered |= reach_cut(states.iter());
         }
         let rounds = &mut population.schedule.buckets[bucket].rounds;
         let evidence = states.iter().map(|state| state.counters.visits()).max().unwrap_or(0);
@@ -135,4 +138,13 @@ impl Tails {
             population.diagnostics.is_truncated = true;
         }
     }
+}
+
+fn reach_cut<'s>(states: impl Iterator<Item = &'s Run<State>>) -> bool {
+    let (mut at_cut, mut total) = (LogSum::default(), LogSum::default());
+    for state in states {
+        at_cut.add(state.members.at_cut(state.log_weight));
+        total.add(state.log_weight);
+    }
+    at_cut.log() - total.log() > LOG_SHARE_THAT_MATTERS
 }

@@ -20,14 +20,14 @@ pub struct Matcher {
     /// After that, for each instruction, the old site from which to look for it.
     cursors: Option<FxHashMap<u32, usize>>,
     matched: usize,
-    latest_death: usize,
+    matched_end: usize,
 }
 
 impl Matcher {
     /// For runs that are the same up to the draw of site `first`.
     pub fn new(old: &[Site], first: usize, by_round: bool) -> Matcher {
         let end = if by_round { first } else { old.len() };
-        Matcher { by_round, lead: 0, end, in_step: first, cursors: None, matched: first, latest_death: first }
+        Matcher { by_round, lead: 0, end, in_step: first, cursors: None, matched: first, matched_end: first }
     }
 
     /// The old site for the next new one, which comes so many `rounds` after the last.
@@ -46,7 +46,7 @@ impl Matcher {
             *cursor = found.unwrap_or(old.len()) + 1;
             found?
         };
-        (self.matched, self.latest_death) = (self.matched + 1, self.latest_death.max(found + 1));
+        (self.matched, self.matched_end) = (self.matched + 1, self.matched_end.max(found + 1));
         Some(found)
     }
 
@@ -61,6 +61,6 @@ impl Matcher {
 
     /// Whether the first `count` sites of the two runs have the same addresses.
     pub fn agrees_up_to(&self, count: usize) -> bool {
-        self.matched == count && self.latest_death == count
+        self.matched == count && self.matched_end == count
     }
 }

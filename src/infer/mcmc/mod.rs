@@ -7,6 +7,7 @@ mod addresses;
 mod dependencies;
 pub mod kernels;
 mod metropolis;
+mod overshoot;
 mod proposal;
 mod state;
 mod trace;

@@ -29,7 +29,7 @@ pub struct Kind {
 pub struct Proposal<'a> {
     pub edit: Edit<'a>,
     /// The log of the density of proposing the way back, over that of this way. Draws from a prior are left out.
-    pub log_odds: f64,
+    pub log_proposal_ratio: f64,
     /// Whether the first site that it changes was picked uniformly from all.
     pub picks_site: bool,
     /// Whether the later draws are matched with the old ones by their round of a loop.
@@ -69,7 +69,7 @@ pub struct Change {
 impl Kind {
     #[inline]
     pub fn of(heap: &Heap, dist: Value) -> Kind {
-        let is_real = matches!(dist::numbered(dist.extra()).support(heap, dist), Support::Interval(..));
+        let is_real = matches!(dist::family_of(dist).support(heap, dist), Support::Interval(..));
         Kind { family: dist.extra() as u16, is_real }
     }
 }
@@ -86,7 +86,7 @@ impl Site {
 
     #[inline]
     fn family(&self) -> &'static dyn Family {
-        dist::numbered(self.dist.extra())
+        dist::family_of(self.dist)
     }
 
     /// None for a value of another shape than the distribution's, such as a vector of another length.
@@ -127,8 +127,8 @@ impl Roots for Site {
 
 impl<'a> Proposal<'a> {
     /// One that picks no site, and draws from a prior only where the run takes a new course.
-    pub fn of_values(values: &'a [(usize, Value)], log_odds: f64, seed: u64) -> Proposal<'a> {
-        Proposal { edit: Edit::Set(values), log_odds, picks_site: false, matches_by_round: false, seed }
+    pub fn of_values(values: &'a [(usize, Value)], log_proposal_ratio: f64, seed: u64) -> Proposal<'a> {
+        Proposal { edit: Edit::Set(values), log_proposal_ratio, picks_site: false, matches_by_round: false, seed }
     }
 }
 

@@ -135,6 +135,8 @@ impl Tracing<'_, '_> {
             )
         };
         let items: Items = (0..length).map(item).map(|item| item.map(Value::symbolic)).collect::<Option<_>>()?;
+        // Each item checks the length, which the run may look at without any of them.
+        self.tracer.rely_on_type(*items.first()?);
         Some(self.machine.cx.heap.vector(&items))
     }
 

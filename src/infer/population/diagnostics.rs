@@ -66,7 +66,7 @@ impl Diagnostics {
     }
 
     /// To be called with the runs that are about to be pruned or resampled together.
-    pub fn note_competition<M>(&mut self, runs: &[Run<M>]) {
+    pub fn note_misalignment<M>(&mut self, runs: &[Run<M>]) {
         let visits = || runs.iter().map(|run| run.counters.visits());
         self.mixes_steps |= visits().max().unwrap_or(0) > 2 * visits().min().unwrap_or(0) + 4;
     }

@@ -36,6 +36,8 @@ use crate::vm::{Machine, Mode, Regions};
 
 /// The trellis is collected when it has tripled, and grown by at least this many bytes.
 const LEAST_TRELLIS_GROWTH: usize = 1 << 26;
+/// A loop has all but ended once it holds less than this log share of what has left it: about one in 10^12.
+pub const NEGLIGIBLE: f64 = -27.6;
 /// What each value of one prediction takes while it is tallied and summarised.
 const BYTES_PER_TALLIED: usize = 96;
 /// How many rows of a stream are read between two searches for those that no run holds.
@@ -43,6 +45,8 @@ const ROWS_BETWEEN_SEARCHES: u64 = 256;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
 const PROBE_AFTER_ROUNDS: u64 = 1024;
 const PROBE_AFTER_RUNS: u64 = 1 << 19;
+/// How often it tries a round again after it has died in it.
+const PROBE_RETRIES: usize = 200;
 
 pub struct Population<'a, M: Members> {
     pub job: &'a Job<'a>,
@@ -52,11 +56,12 @@ pub struct Population<'a, M: Members> {
     pub memory: Memory<M>,
     /// Values of the store that the owner holds. Collection moves them.
     pub pinned: Vec<Value>,
-    /// These two are of the present sweep, and the next two of all.
+    /// Of the present sweep.
     pub progress: Progress,
     pub diagnostics: Diagnostics,
+    /// Of all the sweeps so far.
     pub latest_death: LatestDeath,
-    /// In about the machine's steps.
+    /// That of all the sweeps so far, in about the machine's steps.
     pub work: u64,
 }
 
@@ -68,8 +73,10 @@ pub struct Progress {
     /// The total weight of the finished runs, and the node of the most probable one.
     evidence: LogSum,
     best: Node,
-    /// The particles that have died since the algorithm last made them good.
+    /// The particles that have died since resampling last replaced them.
     pub dead: u64,
+    /// Whether the loop that was last come round has all but ended, so that its last runs are to be left to die out.
+    pub is_draining: bool,
     /// How many runs have come to wait, and how many of them have merged.
     pub parked: u64,
     pub merged: u64,
@@ -238,10 +245,14 @@ impl<'a, M: Members> Population<'a, M> {
 
     /// A whole population would take N times too long to reach the limit on steps, so one run of a long loop goes ahead.
     fn watch_loop(&mut self, number: usize, runs: &[Run<M>]) -> Result<()> {
-        let Rounds { total, can_end, .. } = self.schedule.buckets[number].rounds;
+        let Rounds { total, can_end, left, .. } = self.schedule.buckets[number].rounds;
+        let is_negligible = |run: &Run<M>| run.log_weight < left.greatest() + NEGLIGIBLE;
+        self.progress.is_draining = runs.iter().all(is_negligible);
         let is_long = total >= PROBE_AFTER_ROUNDS || total * runs.len() as u64 >= PROBE_AFTER_RUNS;
         if is_long && total.is_power_of_two() && !can_end {
             let mut rng = random::stream(self.progress.seed, &[self.progress.advances, random::PILOT]);
+            // Trying again after each death would keep a run from the exits where a draining loop's runs die.
+            let retries = if self.progress.is_draining { 0 } else { PROBE_RETRIES };
             let can_end = self.with_machine(|machine, _, _| {
                 let run = runs[0].members.first_alone(&mut machine.cx.heap, &runs[0]);
                 machine.thaw(run.frozen, run.counters);
@@ -249,7 +260,7 @@ impl<'a, M: Members> Population<'a, M> {
                     let value = forward::draw(machine, dist, &mut rng);
                     machine.give(value);
                 }
-                forward::probe_termination(machine, &mut rng)
+                forward::probe_termination(machine, retries, &mut rng)
             });
             self.schedule.buckets[number].rounds.can_end = can_end?;
         }

@@ -231,7 +231,7 @@ impl<M: Members> Worker<'_, M> {
     }
 
     /// Notes that so many `particles` of the machine's run have met impossible evidence.
-    pub fn bury(&mut self, particles: u32, death: Death) {
+    pub fn note_death(&mut self, particles: u32, death: Death) {
         self.outbox.dead += u64::from(particles);
         self.outbox.latest_death.note(&self.machine, death);
     }

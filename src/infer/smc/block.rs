@@ -18,7 +18,7 @@ pub struct Block {
     /// As of the last [`Block::reweigh`], as is the total of the rows.
     pub ess: f64,
     /// Whether the particles are to be resampled, to the cohort's number, before they go on.
-    pub is_due: bool,
+    pub needs_resampling: bool,
 }
 
 impl Block {
@@ -26,7 +26,7 @@ impl Block {
     pub fn even(ancestors: Vec<u32>) -> Block {
         let count = ancestors.len();
         let rows = Rows { log_weights: vec![0.0; count], log_total: ln(count as f64), nodes: Vec::new() };
-        Block { columns: Vec::new(), rows, ancestors, ess: count as f64, is_due: false }
+        Block { columns: Vec::new(), rows, ancestors, ess: count as f64, needs_resampling: false }
     }
 
     pub fn len(&self) -> usize {

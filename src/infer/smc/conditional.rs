@@ -30,7 +30,7 @@ enum Drawn {
     Packed(PackedValue),
 }
 
-/// The first sweep shows whether it can be had. No later one decides that, since the choice must not depend on the run.
+/// The first sweep decides whether it applies. A later choice would depend on the chain's run, and break invariance.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum AncestorSampling {
     Untried,
@@ -69,7 +69,7 @@ impl Reference {
 
     /// Ancestor sampling (Lindsten, Jordan and Schön 2014): gives the retained particle a new past.
     ///
-    /// It can be had at a draw whose distribution is all that tells some particles apart. Any of those could go on as the
+    /// It applies at a draw whose distribution is all that tells some particles apart. Any of those could go on as the
     /// retained one does, so one is picked by its weight times the density of the retained draw.
     pub fn sample_ancestor(
         &mut self,
@@ -93,7 +93,7 @@ impl Reference {
             for (number, cohort) in cohorts.iter().enumerate() {
                 let Next::Draw(dist) = cohort.next else { continue };
                 // A mass may never be compared with a density.
-                let is_discrete = |dist: Value| dist::numbered(dist.extra()).support(&cx.heap, dist).count().is_some();
+                let is_discrete = |dist: Value| dist::family_of(dist).support(&cx.heap, dist).count().is_some();
                 if dist.extra() != own_dist.extra()
                     || is_discrete(dist) != is_discrete(own_dist)
                     || !cx.heap.identical(cohort.frozen, cohorts[own].frozen, &mut { COMPARING_EFFORT })
@@ -103,7 +103,7 @@ impl Reference {
                 self.candidates.push((number, self.weights.len()));
                 match &cohort.members.block {
                     None => {
-                        let log_density = dist::numbered(dist.extra()).log_chance(&mut cx.heap, dist, value);
+                        let log_density = dist::family_of(dist).log_chance(&mut cx.heap, dist, value);
                         self.weights.push(cohort.log_weight + log_density.unwrap_or(f64::NEG_INFINITY));
                     }
                     Some(block) => {

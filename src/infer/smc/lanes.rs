@@ -111,7 +111,7 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
         scratch: &mut Scratch,
         mut run: Run<Cohort>,
     ) -> Result<()> {
-        let Scratch { tracer, dealer } = scratch;
+        let Scratch { tracer, allocator } = scratch;
         let mut block = *run.members.block.take().unwrap_or_default();
         let mut resume = |worker: &mut Worker<Cohort>, mut run: Run<Cohort>, block: Block| {
             let dist = worker.resume(&mut run)?;
@@ -119,19 +119,20 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
             let lanes = Lanes::new(propagation, worker, tracer, run, block);
             if is_worthwhile { lanes.run(dist) } else { lanes.scatter(dist) }
         };
-        if !block.is_due {
+        if !block.needs_resampling {
             return resume(worker, run, block);
         }
         let Cohort { count, retained, .. } = run.members;
         exponentiate(&mut block.rows.log_weights);
-        let kept = dealer.systematic.draw(
+        let kept = allocator.systematic.draw(
             &block.rows.log_weights,
             count,
             retained.map(|retained| retained.row as usize),
             &mut worker.rng,
         );
         let length = count.div_ceil(count.div_ceil(BLOCK_ROWS as u32 * 3 / 2));
-        for (parents, start) in dealer.systematic.parents().chunks(length as usize).zip((0..).step_by(length as usize))
+        for (parents, start) in
+            allocator.systematic.parents().chunks(length as usize).zip((0..).step_by(length as usize))
         {
             let row = kept.and_then(|kept| kept.checked_sub(start)).filter(|&row| row < length);
             let retained = retained.zip(row).map(|(retained, row)| Retained { row, ..retained });
@@ -176,7 +177,7 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
                 Pause::Draw(dist) => self.draw_or_wait(dist)?,
                 Pause::Symbolic => self.instruction()?,
                 Pause::Dead(death) => {
-                    self.worker.bury(self.run.members.count, death);
+                    self.worker.note_death(self.run.members.count, death);
                     return Ok(());
                 }
                 Pause::Done(value) => {
@@ -295,7 +296,7 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
         let observed = machine.operands().last().copied().unwrap_or_default();
         let death = Death { pc: machine.pc(), value: self.tracer.in_row(&mut machine.cx, observed, first_dead) };
         machine.weigh(0.0, Value::NIL)?;
-        self.worker.bury((rows - living.len()) as u32, death);
+        self.worker.note_death((rows - living.len()) as u32, death);
         self.tracer.table.keep_rows(&mut self.tracer.graph, &living);
         self.block = self.block.select(&living);
         self.run.members = among(&self.run.members, &living);
@@ -463,7 +464,7 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
         let (propagation, passed) = (self.propagation, self.passed);
         self.each_alone(Resume::at(dist), dist, |worker, mut particle, _, dist| {
             if let Some(dist) = dist {
-                let support = dist::numbered(dist.extra()).support(&worker.machine.cx.heap, dist);
+                let support = dist::family_of(dist).support(&worker.machine.cx.heap, dist);
                 propagation.draw_alone(worker, &mut particle.members, dist, support)?;
             }
             propagation.follow(worker, None, particle, passed)

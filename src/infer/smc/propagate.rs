@@ -32,23 +32,23 @@ pub struct Propagation<'p> {
 
 pub struct Scratch {
     pub tracer: Tracer,
-    pub dealer: Dealer,
+    pub allocator: Allocator,
 }
 
 /// The space in which a cohort's particles are shared out among the outcomes of a draw.
 #[derive(Default)]
-pub struct Dealer {
+pub struct Allocator {
     outcomes: Vec<Outcome>,
     pub weights: Vec<f64>,
     pub systematic: Systematic,
     /// Each value that is drawn, with its number of particles.
-    hands: Vec<(Value, u32)>,
+    groups: Vec<(Value, u32)>,
     places: FxHashMap<Identity, usize>,
 }
 
 impl Default for Scratch {
     fn default() -> Scratch {
-        Scratch { tracer: Tracer::new(Axis::Particles), dealer: Dealer::default() }
+        Scratch { tracer: Tracer::new(Axis::Particles), allocator: Allocator::default() }
     }
 }
 
@@ -64,15 +64,15 @@ impl Advance<Cohort> for Propagation<'_> {
             return Lanes::resume(self, worker, scratch, run);
         }
         let Some(dist) = worker.resume(&mut run)? else {
-            return self.follow(worker, Some(&mut scratch.dealer), run, None);
+            return self.follow(worker, Some(&mut scratch.allocator), run, None);
         };
-        let support = dist::numbered(dist.extra()).support(&worker.machine.cx.heap, dist);
+        let support = dist::family_of(dist).support(&worker.machine.cx.heap, dist);
         match run.members.count {
             1 => {
                 self.draw_alone(worker, &mut run.members, dist, support)?;
                 self.follow(worker, None, run, None)
             }
-            _ if support.count().is_some() => self.deal(worker, &mut scratch.dealer, &run, dist, support),
+            _ if support.count().is_some() => self.allocate(worker, &mut scratch.allocator, &run, dist, support),
             count if count as usize >= LEAST_LANES && worker.job.allows(Shortcut::Lanes) => {
                 Lanes::begin(self, worker, &mut scratch.tracer, run, dist)
             }
@@ -84,12 +84,12 @@ impl Advance<Cohort> for Propagation<'_> {
 impl Propagation<'_> {
     /// Goes on with the machine's run, which is that of `run` and holds no symbolic value.
     ///
-    /// Several particles are dealt out at a discrete draw only if there is a `dealer`, since each draw multiplies the runs.
+    /// Several particles are shared out at a discrete draw only if there is a `allocator`, since each draw multiplies the runs.
     #[inline]
     pub fn follow(
         &self,
         worker: &mut Worker<Cohort>,
-        dealer: Option<&mut Dealer>,
+        allocator: Option<&mut Allocator>,
         mut run: Run<Cohort>,
         mut passed: Option<Position>,
     ) -> Result<()> {
@@ -108,13 +108,13 @@ impl Propagation<'_> {
                 self.stop(worker, run, pause, passed);
                 return Ok(());
             };
-            let support = dist::numbered(dist.extra()).support(&worker.machine.cx.heap, dist);
+            let support = dist::family_of(dist).support(&worker.machine.cx.heap, dist);
             if run.members.count == 1 {
                 self.draw_alone(worker, &mut run.members, dist, support)?;
                 continue;
             }
-            if let Some(dealer) = dealer.filter(|_| support.count().is_some()) {
-                return self.deal(worker, dealer, &run, dist, support);
+            if let Some(allocator) = allocator.filter(|_| support.count().is_some()) {
+                return self.allocate(worker, allocator, &run, dist, support);
             }
             self.stop(worker, run, pause, None);
             return Ok(());
@@ -136,7 +136,7 @@ impl Propagation<'_> {
             Pause::Draw(dist) => (Stop::Draw, Some(dist)),
             Pause::Join { join, place } => (Stop::Join(join, place), None),
             Pause::Await => (Stop::Await, None),
-            Pause::Dead(death) => return worker.bury(run.members.count, death),
+            Pause::Dead(death) => return worker.note_death(run.members.count, death),
             Pause::Done(value) => return worker.finish(run, value),
             Pause::Symbolic | Pause::Decide { .. } => unreachable!("the run is no agent, and holds no symbolic value"),
         };
@@ -189,10 +189,10 @@ impl Propagation<'_> {
     }
 
     /// Shares the particles out among the outcomes, so that the code after the draw runs once for each distinct one.
-    fn deal(
+    fn allocate(
         &self,
         worker: &mut Worker<Cohort>,
-        dealer: &mut Dealer,
+        allocator: &mut Allocator,
         run: &Run<Cohort>,
         dist: Value,
         support: Support,
@@ -200,25 +200,25 @@ impl Propagation<'_> {
         let count = run.members.count;
         let retained = self.retained_draw(worker, &run.members)?;
         let is_few = worker.home == Home::Nursery && (count as usize) < LEAST_LANES;
-        let retained_hand = match support {
+        let retained_group = match support {
             Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) && !is_few => {
-                dealer.deal_systematically(worker, dist, count, retained)?
+                allocator.systematically(worker, dist, count, retained)?
             }
-            _ => dealer.deal_independently(worker, dist, count, retained),
+            _ => allocator.independently(worker, dist, count, retained),
         };
         let log_weight = run.log_weight - ln_count(count);
-        worker.branch(Resume::Across, dealer.hands.iter().enumerate(), |worker, (hand, &(value, count))| {
+        worker.branch(Resume::Across, allocator.groups.iter().enumerate(), |worker, (group, &(value, count))| {
             let log_weight = log_weight + ln_count(count);
-            let mut part = run.with(run.members.part(count, retained_hand == Some(hand)), log_weight);
+            let mut part = run.with(run.members.part(count, retained_group == Some(group)), log_weight);
             self.give_draw(worker, &mut part.members, value);
             self.follow(worker, None, part, None)
         })
     }
 }
 
-/// Each of these sets the hands of `count` particles, of which one draws the `retained` value, and says which hand has it.
-impl Dealer {
-    fn deal_systematically(
+/// Each of these sets the groups of `count` particles, of which one draws the `retained` value, and says which group has it.
+impl Allocator {
+    fn systematically(
         &mut self,
         worker: &mut Worker<Cohort>,
         dist: Value,
@@ -227,7 +227,7 @@ impl Dealer {
     ) -> Result<Option<usize>> {
         let heap = &mut worker.machine.cx.heap;
         self.outcomes.clear();
-        dist::numbered(dist.extra()).outcomes(heap, dist, &mut self.outcomes);
+        dist::family_of(dist).outcomes(heap, dist, &mut self.outcomes);
         self.weights.clear();
         self.weights.extend(self.outcomes.iter().map(|outcome| outcome.log_probability));
         exponentiate(&mut self.weights);
@@ -244,38 +244,38 @@ impl Dealer {
             });
         }
         self.systematic.draw(&self.weights, count, kept, &mut worker.rng);
-        self.hands.clear();
-        let mut retained_hand = None;
+        self.groups.clear();
+        let mut retained_group = None;
         for (index, outcome) in self.outcomes.iter().enumerate().filter(|(index, _)| self.systematic.count(*index) > 0)
         {
-            retained_hand = retained_hand.or((kept == Some(index)).then_some(self.hands.len()));
-            self.hands.push((outcome.value, self.systematic.count(index)));
+            retained_group = retained_group.or((kept == Some(index)).then_some(self.groups.len()));
+            self.groups.push((outcome.value, self.systematic.count(index)));
         }
-        Ok(retained_hand)
+        Ok(retained_group)
     }
 
-    fn deal_independently(
+    fn independently(
         &mut self,
         worker: &mut Worker<Cohort>,
         dist: Value,
         count: u32,
         retained: Option<Value>,
     ) -> Option<usize> {
-        self.hands.clear();
+        self.groups.clear();
         self.places.clear();
         let retained_turn = retained.map(|_| worker.rng.random_range(0..count));
-        let mut retained_hand = None;
+        let mut retained_group = None;
         for turn in 0..count {
             let given = retained.filter(|_| retained_turn == Some(turn));
             let value = given.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));
-            let hand = match count as usize {
-                ..LEAST_LANES => self.hands.iter().position(|hand| hand.0.same(value)).unwrap_or(self.hands.len()),
-                _ => *self.places.entry(value.identity()).or_insert(self.hands.len()),
+            let group = match count as usize {
+                ..LEAST_LANES => self.groups.iter().position(|group| group.0.same(value)).unwrap_or(self.groups.len()),
+                _ => *self.places.entry(value.identity()).or_insert(self.groups.len()),
             };
-            self.hands.extend((hand == self.hands.len()).then_some((value, 0)));
-            self.hands[hand].1 += 1;
-            retained_hand = retained_hand.or(given.map(|_| hand));
+            self.groups.extend((group == self.groups.len()).then_some((value, 0)));
+            self.groups[group].1 += 1;
+            retained_group = retained_group.or(given.map(|_| group));
         }
-        retained_hand
+        retained_group
     }
 }

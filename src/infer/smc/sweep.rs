@@ -55,7 +55,7 @@ impl<'a> Sweep<'a> {
         loop {
             self.propagate_and_weight(&mut cohorts)?;
             let Some(bucket) = self.population.next(&mut cohorts, listener)? else { break };
-            if self.are_comparable(bucket, &mut cohorts) {
+            if self.align(bucket, &mut cohorts) {
                 if let Some(reference) = &mut self.reference {
                     reference.sample_ancestor(&mut self.population, &mut cohorts, &mut self.rng);
                 }
@@ -93,7 +93,7 @@ impl<'a> Sweep<'a> {
 
     /// Resamples systematically if the effective sample size is under half.
     ///
-    /// Particles that have died are made good, and those that have gone elsewhere are not.
+    /// It replaces the particles that have died, but not those that wait in other buckets.
     fn resample(&mut self, cohorts: &mut Vec<Run<Cohort>>) {
         let mut has_observed = false;
         cohorts.iter_mut().for_each(|cohort| has_observed |= std::mem::take(&mut cohort.has_observed));
@@ -102,7 +102,7 @@ impl<'a> Sweep<'a> {
         }
         let Population { diagnostics, progress, .. } = &mut self.population;
         let living: u64 = cohorts.iter().map(|cohort| u64::from(cohort.members.count)).sum();
-        let count = (living + progress.dead).min(u32::MAX.into());
+        let count = (living + if progress.is_draining { 0 } else { progress.dead }).min(u32::MAX.into());
         self.weights.clear();
         self.weights.extend(cohorts.iter().map(|cohort| cohort.log_weight));
         let scale = exponentiate(&mut self.weights);
@@ -112,7 +112,7 @@ impl<'a> Sweep<'a> {
         if ess >= count as f64 / 2.0 {
             return;
         }
-        diagnostics.note_competition(cohorts);
+        diagnostics.note_misalignment(cohorts);
         diagnostics.particles.get_or_insert_default().has_resampled = true;
         progress.dead = 0;
         let retained = cohorts.iter().position(|cohort| cohort.members.retained.is_some());
@@ -124,15 +124,15 @@ impl<'a> Sweep<'a> {
             cohort.members.count = count;
             cohort.log_weight = per_particle + ln_count(count);
             // The thread that takes a block up shares that number out among its rows.
-            cohort.members.block.iter_mut().for_each(|block| block.is_due = true);
+            cohort.members.block.iter_mut().for_each(|block| block.needs_resampling = true);
             true
         });
     }
 
-    /// Whether the weights of the `cohorts` from `bucket` are of the same stage of their runs.
+    /// Says whether the `cohorts` from `bucket` are at one stage of their runs, so that their weights can be compared.
     ///
-    /// If some have run ahead of a join to different places, those go to wait there, and none runs ahead again.
-    fn are_comparable(&mut self, bucket: usize, cohorts: &mut Vec<Run<Cohort>>) -> bool {
+    /// If some have run ahead of a join to different places, it sends those to wait there, and none runs ahead again.
+    fn align(&mut self, bucket: usize, cohorts: &mut Vec<Run<Cohort>>) -> bool {
         let stop = self.population.schedule.buckets[bucket].stop;
         let is_ahead = |cohort: &Run<Cohort>| !matches!(cohort.next, Next::Resume);
         let is_beside_first =
@@ -169,7 +169,7 @@ impl<'a> Sweep<'a> {
             return;
         }
         let heap = self.population.heap();
-        let is_continuous = |dist: Value| dist::numbered(dist.extra()).support(&heap, dist).count().is_none();
+        let is_continuous = |dist: Value| dist::family_of(dist).support(&heap, dist).count().is_none();
         for cohort in std::mem::take(cohorts) {
             if !is_large(&cohort) || !matches!(cohort.next, Next::Draw(dist) if is_continuous(dist)) {
                 cohorts.push(cohort);
@@ -248,7 +248,7 @@ impl<'a> Sweep<'a> {
         if self.size * BYTES_PER_PARTICLE > job.options.limits.max_memory {
             return Err(too_many_particles());
         }
-        // A sweep that is one of many may end before it first looks.
+        // A short sweep may never ask the watcher itself.
         if listener.is_none() && job.watcher.should_stop() {
             return Err(Fault::interrupted());
         }

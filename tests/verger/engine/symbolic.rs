@@ -266,3 +266,25 @@ fn rows_scored_as_columns_give_the_chain_that_plain_runs_do() {
         ));
     }
 }
+
+#[test]
+fn a_move_that_changes_the_type_or_length_of_a_value_changes_what_follows_from_it() {
+    let tests = [
+        "(get [1.5] k)",
+        "(some? (get [1.5] k))",
+        "(not= nil (get [1.5] k))",
+        "(number? (let [x (get [1.5] k)] (if (sample (flip 1)) x 0.0)))",
+        "(= 1 (count (sample (nth [(mvn [0.0] [[1.0]]) (mvn [0.0 0.0] [[1.0 0.0] [0.0 1.0]])] k))))",
+    ];
+    for (test, seed) in tests.iter().flat_map(|test| (0..4).map(move |seed| (test, seed))) {
+        let model = compile(&format!(
+            "(let [k (sample (uniform-discrete 0 2)), b (sample (flip 0.5))]
+               (when b (sample (normal 0 1)))
+               (dotimes [_ 20] (sample (normal 0 1)))
+               (observe (flip (if {test} 0.9 0.1)) true)
+               k)"
+        ));
+        let answer = infer(&model, &Options { seed, samples: Some(30_000), chains: Some(1), ..on(Backend::Mh) });
+        assert!((named(&answer, "result").mean.unwrap() - 0.1).abs() < 0.05, "{test}");
+    }
+}

@@ -80,3 +80,29 @@ fn a_filter_that_starts_again_reports_each_prediction_once() {
     assert!((named(&answer, ":heads[1]").mean.unwrap() - 0.1).abs() < 1e-12);
     assert!(named(&answer, ":n").mean.unwrap() > 295.0);
 }
+
+#[test]
+fn particles_take_over_from_states_beyond_the_first_cut() {
+    let model = compile("(let [n (sample (poisson 3))] (observe (normal n 1) 300) (sample (normal n 0.01)))");
+    let answer = infer(&model, &Options { particles: Some(2000), ..on(Backend::Marginal) });
+    let weight = |n: u32| (log_poisson(3.0, n) + log_normal(n, 300.0) + 1000.0).exp();
+    let mean = (0..400).map(|n| weight(n) * f64::from(n)).sum::<f64>() / (0..400).map(weight).sum::<f64>();
+    assert!((named(&answer, "result").mean.unwrap() - mean).abs() < 0.01);
+}
+
+#[test]
+fn a_loop_whose_late_exits_all_die_comes_to_an_end() {
+    // Each round has a chance of 0.6 to go on, and then a likelihood of a half.
+    let weights = [1.0, 0.3, 0.09, 0.027];
+    let mean = (weights[1] + 2.0 * weights[2] + 3.0 * weights[3]) / weights.iter().sum::<f64>();
+    for evidence in ["(observe (flip 0.5) true)", "(observe (flip (sample (beta 2 2))) true)"] {
+        let model = compile(&format!(
+            "(let [n (loop [n 0] (if (sample (flip 0.4)) n (do {evidence} (recur (inc n)))))] (condition (< n 4)) n)"
+        ));
+        for backend in [Backend::Auto, Backend::Marginal, Backend::Smc, Backend::Pimh, Backend::Pgibbs] {
+            let particles = Some(if backend.is_chain() { 20 } else { 20_000 });
+            let answer = infer(&model, &Options { particles, samples: Some(4000), ..on(backend) });
+            assert!((named(&answer, "result").mean.unwrap() - mean).abs() < 0.05, "{backend}: {evidence}");
+        }
+    }
+}

@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::LogStepSize;
 use super::block::Block;
 use crate::fault::Result;
-use crate::infer::mcmc::metropolis::accept_or_refuse;
+use crate::infer::mcmc::metropolis::accept_or_reject;
 use crate::infer::mcmc::proposal::{Proposal, Site};
 use crate::infer::mcmc::{Kernel, State};
 use crate::math::{exp, standard_normal};
@@ -80,7 +80,7 @@ impl Kernel for AdaptiveMetropolis {
         let size = BEST_STEP_SIZE / (count as f64).sqrt() * exp(self.step_size.value);
         position.gemv(size, factor, &DVector::from_fn(count, |_, _| standard_normal(rng)), 1.0);
         let proposal = Proposal::of_values(self.block.at(position.as_slice()), 0.0, rng.random());
-        accept_or_refuse(state, &proposal, rng)
+        accept_or_reject(state, &proposal, rng)
     }
 
     fn adapt(&mut self, state: &mut State, accepted: Option<bool>) -> Result<()> {

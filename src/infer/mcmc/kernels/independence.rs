@@ -10,7 +10,7 @@ use super::block::Block;
 use super::laplace::{self, Gaussian};
 use crate::dist::Support;
 use crate::fault::{Fault, Result};
-use crate::infer::mcmc::metropolis::{accept_or_refuse, probe};
+use crate::infer::mcmc::metropolis::{accept_or_reject, probe};
 use crate::infer::mcmc::proposal::{Proposal, Site};
 use crate::infer::mcmc::transform::Transform;
 use crate::infer::mcmc::{Kernel, State};
@@ -91,9 +91,11 @@ impl Kernel for IndependenceSampler {
         let Some((fit, position)) = self.fit.as_mut().zip(self.block.position(state.sites())) else { return Ok(false) };
         self.position.clear();
         self.position.extend(position);
-        let Some(log_odds) = fit.propose(&mut self.position, state.is_warming_up, rng) else { return Ok(false) };
-        let proposal = Proposal::of_values(self.block.at(&self.position), log_odds, rng.random());
-        accept_or_refuse(state, &proposal, rng)
+        let Some(log_proposal_ratio) = fit.propose(&mut self.position, state.is_warming_up, rng) else {
+            return Ok(false);
+        };
+        let proposal = Proposal::of_values(self.block.at(&self.position), log_proposal_ratio, rng.random());
+        accept_or_reject(state, &proposal, rng)
     }
 
     fn adapt(&mut self, state: &mut State, accepted: Option<bool>) -> Result<()> {

@@ -3,12 +3,12 @@
 use rand::RngExt;
 
 use crate::fault::Result;
-use crate::infer::mcmc::metropolis::accept_or_refuse;
+use crate::infer::mcmc::metropolis::accept_or_reject;
 use crate::infer::mcmc::proposal::{Edit, Proposal, Site};
 use crate::infer::mcmc::{Kernel, State};
 use crate::random::Rng;
 
-/// Where doubles walk, little can lock. There the move becomes rare once so many in a row have been refused.
+/// A model with continuous draws seldom locks, so there the move becomes rare after so many rejections in a row.
 const FUTILE_MOVES: usize = 12;
 
 pub struct Regeneration {
@@ -38,8 +38,9 @@ impl Kernel for Regeneration {
         let place = rng.random_range(0..state.sites().len());
         self.was_wide = 2 * place < state.sites().len();
         let edit = Edit::RedrawFrom(place);
-        let proposal = Proposal { edit, log_odds: 0.0, picks_site: true, matches_by_round: false, seed: rng.random() };
-        accept_or_refuse(state, &proposal, rng)
+        let proposal =
+            Proposal { edit, log_proposal_ratio: 0.0, picks_site: true, matches_by_round: false, seed: rng.random() };
+        accept_or_reject(state, &proposal, rng)
     }
 
     fn adapt(&mut self, state: &mut State, accepted: Option<bool>) -> Result<()> {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::LogStepSize;
 use crate::dist::Support;
 use crate::fault::Result;
-use crate::infer::mcmc::metropolis::accept_or_refuse;
+use crate::infer::mcmc::metropolis::accept_or_reject;
 use crate::infer::mcmc::proposal::{Edit, Proposal};
 use crate::infer::mcmc::transform::Transform;
 use crate::infer::mcmc::{Kernel, State};
@@ -42,7 +42,7 @@ impl Kernel for SingleSite {
         self.matches_by_round = !self.matches_by_round;
         let redraw = Proposal {
             edit: Edit::Redraw(place),
-            log_odds: 0.0,
+            log_proposal_ratio: 0.0,
             picks_site: true,
             matches_by_round: self.matches_by_round,
             seed: rng.random(),
@@ -53,13 +53,15 @@ impl Kernel for SingleSite {
             Support::Other => false,
         };
         if !walks {
-            return accept_or_refuse(state, &redraw, rng);
+            return accept_or_reject(state, &redraw, rng);
         }
         self.walked = Some((site.pc, place as u32));
         let log_size = |place| self.step_sizes.get(&(site.pc, place)).map_or(0.0, |size| size.value);
         let step = exp(log_size(None) + log_size(Some(place as u32))) * standard_normal(rng);
-        let Some((value, log_odds)) = walk(state.heap(), support, site.value, step, rng) else { return Ok(false) };
-        accept_or_refuse(state, &Proposal { edit: Edit::Set(&[(place, value)]), log_odds, ..redraw }, rng)
+        let Some((value, log_proposal_ratio)) = walk(state.heap(), support, site.value, step, rng) else {
+            return Ok(false);
+        };
+        accept_or_reject(state, &Proposal { edit: Edit::Set(&[(place, value)]), log_proposal_ratio, ..redraw }, rng)
     }
 
     fn adapt(&mut self, _: &mut State, accepted: Option<bool>) -> Result<()> {

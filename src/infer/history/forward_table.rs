@@ -7,7 +7,7 @@ use super::trellis::Node;
 use crate::value::Value;
 
 #[derive(Default)]
-pub struct Chain {
+pub struct ForwardTable {
     /// The node of each state before the first step, and after the last.
     pub entries: Vec<Node>,
     pub exits: Range<Node>,
@@ -21,7 +21,7 @@ pub struct Chain {
     pub(super) values: Vec<Value>,
 }
 
-/// A part of [`Chain::probabilities`].
+/// A part of [`ForwardTable::probabilities`].
 #[derive(Clone, Copy)]
 pub struct Matrix {
     pub start: usize,
@@ -58,9 +58,9 @@ impl Step {
     }
 }
 
-impl Chain {
-    pub fn entered_from(entries: Vec<Node>) -> Chain {
-        Chain { entries, ..Chain::default() }
+impl ForwardTable {
+    pub fn entered_from(entries: Vec<Node>) -> ForwardTable {
+        ForwardTable { entries, ..ForwardTable::default() }
     }
 
     pub fn has_predictions(&self) -> bool {
