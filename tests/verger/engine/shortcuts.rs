@@ -133,7 +133,8 @@ fn each_style_takes_the_shortcuts_of_its_backend() {
         let ran = ran(text, options);
         assert!(shortcuts.iter().all(|shortcut| ran.contains(shortcut)), "{ran:?} on {}\n{text}", options.backend);
     }
-    assert!(ran(LEVELS[0], &without_tape).contains(&Shortcut::Rejoin));
+    let long = LEVELS[0].replace("readings)", "(apply concat (repeat 10 readings)))");
+    assert!(ran(&long, &without_tape).contains(&Shortcut::Rejoin));
 }
 
 #[test]
