@@ -114,8 +114,8 @@ impl Series {
         ChainFit { r_hat, ess_bulk, ess_tail: if ess_tail.is_nan() { ess_bulk } else { ess_tail } }
     }
 
-    /// The fit of draws of two values, which neither ranking nor folding changes.
-    pub(super) fn fit_of_indicator(&self) -> ChainFit {
+    /// The fit without ranking or folding. It is that of a mean, and all there is to draws of two values.
+    pub(super) fn plain_fit(&self) -> ChainFit {
         self.unjudgeable().unwrap_or_else(|| {
             let variances = VarianceComponents::of(self.draws.iter().map(|&draw| draw as f32).collect(), self.half);
             let (r_hat, ess) = (variances.r_hat(), variances.ess());

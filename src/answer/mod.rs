@@ -3,6 +3,7 @@
 mod autocovariance;
 mod convergence;
 mod grouping;
+mod pool;
 mod prediction;
 mod probabilities;
 mod quantiles;
@@ -16,6 +17,7 @@ mod wording;
 use rustc_hash::FxHashMap;
 
 pub use convergence::ChainFit;
+pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};

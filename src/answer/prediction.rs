@@ -51,7 +51,8 @@ pub struct Summary {
     pub nan_share: f64,
     /// The parts of vectors and maps of numbers, and of any values that have no `distribution`.
     pub elements: Vec<Element>,
-    /// The effective sample size of a sampled answer; for chains, that of the bulk.
+    /// The effective sample size of a sampled answer; for chains, that of the bulk or, where sweeps are pooled, the least of
+    /// the mean and the commonest values.
     pub ess: Option<f64>,
     /// The Monte Carlo standard error of the mean or, without a mean, the greatest of any probability.
     pub mcse: Option<f64>,

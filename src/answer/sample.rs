@@ -15,12 +15,12 @@ use crate::math::{FAINT, exp};
 use crate::random::derive;
 
 /// Sampled values that hold doubles are listed only up to this many.
-const MOST_LISTED: usize = 100;
+pub(super) const MOST_LISTED: usize = 100;
 /// The mixing of this many of the commonest categories is judged one by one.
-const CATEGORIES_JUDGED: usize = 4;
+pub(super) const CATEGORIES_JUDGED: usize = 4;
 const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
-const DEEPEST_ELEMENT: usize = 4;
+pub(super) const DEEPEST_ELEMENT: usize = 4;
 
 struct Sample {
     values: Vec<(Datum, f64)>,
@@ -87,12 +87,12 @@ impl Sample {
         }
         let series = |absent: f64, value: &dyn Fn(usize) -> f64| stretches.series(&self.values, absent, value);
         let reach = total(&self.values) / (stretches.chains * stretches.length) as f64;
-        let mut fit = if reach < 1.0 { series(0.0, &|_| 1.0).fit_of_indicator() } else { ChainFit::CONSTANT };
+        let mut fit = if reach < 1.0 { series(0.0, &|_| 1.0).plain_fit() } else { ChainFit::CONSTANT };
         if let Some(mean) = summary.mean {
             let value = |row: usize| number(&self.values[row].0).unwrap_or(mean);
             // An absent draw moves the conditional mean no more than a draw of that mean does.
             let filled = series(mean, &value);
-            fit = fit.worst(if summary.is_numeric() { filled.fit() } else { filled.fit_of_indicator() });
+            fit = fit.worst(if summary.is_numeric() { filled.fit() } else { filled.plain_fit() });
             summary.mcse = Some(filled.standard_error() / reach);
             summary.trace = if reach < 1.0 { series(f64::NAN, &value) } else { filled }.thinned(TRACE_LENGTH);
         } else if !summary.elements.is_empty() {
@@ -100,12 +100,12 @@ impl Sample {
         } else if let Some(groups) = groups.or_else(|| Groups::of(&self.values, None)) {
             let judged = if groups.len() == 2 { 1 } else { CATEGORIES_JUDGED };
             for category in groups.commonest(judged) {
-                fit = fit.worst(series(0.0, &|row| f64::from(groups.of_row(row) == category)).fit_of_indicator());
+                fit = fit.worst(series(0.0, &|row| f64::from(groups.of_row(row) == category)).plain_fit());
             }
             if groups.len() > CATEGORIES_JUDGED {
                 // Half of the categories, picked blindly: chains that keep to different rare values differ in it.
                 let picked = |row| (derive(0, &[groups.of_row(row) as u64]) & 1) as f64;
-                fit = fit.worst(series(0.0, &picked).fit_of_indicator());
+                fit = fit.worst(series(0.0, &picked).plain_fit());
             }
         }
         summary.fit = Some(fit);
@@ -133,20 +133,9 @@ impl Sample {
                 }
                 entries += 1;
             };
-            match value {
-                _ if mixed => add(0, &Datum::symbol(kind(value)), value),
-                Datum::Map(pairs) => pairs.iter().enumerate().for_each(|(at, (key, part))| add(at, key, part)),
-                Datum::Opaque(opaque) => {
-                    parameters(opaque).iter().enumerate().for_each(|(at, (key, part))| add(at, key, part));
-                }
-                Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
-                    items.iter().enumerate().for_each(|(at, item)| add(at, &Datum::Int(at as i64), item));
-                }
-                _ => {}
-            }
+            if mixed { add(0, &Datum::symbol(kind(value)), value) } else { for_each_part(value, add) }
         }
-        // Keys that hardly ever recur, such as doubles, name nothing that could be summarised.
-        if parts.len() > MOST_LISTED && parts.len() * self.values.len() > MOST_LISTED * entries {
+        if hardly_recur(parts.len(), self.values.len(), entries) {
             return Vec::new();
         }
         parts.sort_unstable_keys();
@@ -183,6 +172,25 @@ impl Stretches {
     }
 }
 
+/// Calls `take` with the position, the key and the value of each part of a collection or a distribution.
+pub(super) fn for_each_part(value: &Datum, mut take: impl FnMut(usize, &Datum, &Datum)) {
+    match value {
+        Datum::Map(pairs) => pairs.iter().enumerate().for_each(|(at, (key, part))| take(at, key, part)),
+        Datum::Opaque(opaque) => {
+            parameters(opaque).iter().enumerate().for_each(|(at, (key, part))| take(at, key, part))
+        }
+        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => {
+            items.iter().enumerate().for_each(|(at, item)| take(at, &Datum::Int(at as i64), item));
+        }
+        _ => {}
+    }
+}
+
+/// Keys that hardly ever recur, such as doubles, name nothing that could be summarised.
+pub(super) fn hardly_recur(keys: usize, values: usize, entries: usize) -> bool {
+    keys > MOST_LISTED && keys * values > MOST_LISTED * entries
+}
+
 fn summarise_weighted(values: Vec<(Datum, f64)>, ess: Option<f64>, exact: bool, depth: usize) -> Summary {
     let mut summary = describe(grouping::distribution(&values, (!exact).then_some(MOST_LISTED)), &values);
     if summary.mean.is_none() && depth < DEEPEST_ELEMENT && summary.distribution.as_ref().is_none_or(hold_numbers) {
@@ -195,7 +203,7 @@ fn summarise_weighted(values: Vec<(Datum, f64)>, ess: Option<f64>, exact: bool, 
 }
 
 /// The moments and quantiles of `distribution` if there is one, and otherwise of `values`.
-fn describe(distribution: Option<Probabilities>, values: &[(Datum, f64)]) -> Summary {
+pub(super) fn describe(distribution: Option<Probabilities>, values: &[(Datum, f64)]) -> Summary {
     let (mean, sd) = match &distribution {
         Some(distribution) => moments(distribution.iter()),
         None => {
@@ -218,7 +226,7 @@ fn describe(distribution: Option<Probabilities>, values: &[(Datum, f64)]) -> Sum
 }
 
 /// The mean and standard deviation of values with their probabilities, if they are all numbers or all booleans.
-fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) -> Option<(f64, f64)> {
+pub(super) fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) -> Option<(f64, f64)> {
     let booleans = matches!(rows.clone().next()?.0, Datum::Bool(_));
     let (mut mean, mut largest) = (0.0, f64::MIN_POSITIVE);
     for (value, share) in rows.clone() {
@@ -251,11 +259,11 @@ pub(super) fn number(value: &Datum) -> Option<f64> {
     }
 }
 
-fn total(values: &[(Datum, f64)]) -> f64 {
+pub(super) fn total(values: &[(Datum, f64)]) -> f64 {
     values.iter().map(|row| row.1).sum()
 }
 
-fn kind(value: &Datum) -> &'static str {
+pub(super) fn kind(value: &Datum) -> &'static str {
     match value {
         Datum::Int(_) | Datum::Float(_) | Datum::Rational(_) => "number",
         Datum::List(_) | Datum::Vector(_) | Datum::Set(_) => "vector",

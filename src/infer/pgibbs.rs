@@ -56,8 +56,8 @@ impl Chain for Pgibbs<'_> {
 
     fn report(&mut self, record: &mut Record) -> Result<()> {
         let population = &self.sweep.population;
-        record.replace_all(&population.draw_of(&population.heap(), &mut Exporter::default(), &self.path)?);
-        Ok(())
+        let draw = population.draw_of(&population.heap(), &mut Exporter::default(), &self.path)?;
+        record.replace_sweep(&mut self.sweep, &draw)
     }
 
     fn work(&self) -> u64 {

@@ -15,7 +15,9 @@ use crate::math::ln;
 use crate::random::Rng;
 
 struct Pimh<'a> {
-    sweep: Sweep<'a>,
+    /// The last sweep that was accepted, which is summarised only if a draw is kept from it.
+    held: Sweep<'a>,
+    proposal: Sweep<'a>,
     log_evidence: f64,
     /// The chain's run, until it has been reported.
     unreported: Option<Draw>,
@@ -25,14 +27,16 @@ struct Pimh<'a> {
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let size = job.options.particles.unwrap_or(CHAIN_PARTICLES).max(1);
     chain::run(job, report, |rng| {
-        let sweep = Sweep::new(job, Goal::Smoothing, size);
-        let mut chain = Pimh { sweep, log_evidence: f64::NEG_INFINITY, unreported: None, evidence: Default::default() };
+        let [held, proposal] = [(); 2].map(|()| Sweep::new(job, Goal::Smoothing, size));
+        let mut chain =
+            Pimh { held, proposal, log_evidence: f64::NEG_INFINITY, unreported: None, evidence: Default::default() };
         while !chain.step(true, rng)? {
             if chain.work() > MOST_WORK_TO_START {
-                return Err(chain.sweep.extinction());
+                return Err(chain.proposal.extinction());
             }
         }
-        chain.sweep.prepare_to_repeat();
+        chain.held.prepare_to_repeat();
+        chain.proposal.population.memory.home = chain.held.population.memory.home;
         // Trying until a sweep survives would bias the evidence.
         Ok(Pimh { evidence: Default::default(), ..chain })
     })?;
@@ -42,24 +46,24 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 
 impl Chain for Pimh<'_> {
     fn step(&mut self, _: bool, rng: &mut Rng) -> Result<bool> {
-        self.sweep.run(rng.random(), &mut None)?;
-        let proposed = self.sweep.population.log_evidence();
+        self.proposal.run(rng.random(), &mut None)?;
+        let proposed = self.proposal.population.log_evidence();
         self.evidence.0.add(proposed);
         self.evidence.1 += 1;
         let accepted = proposed > f64::NEG_INFINITY && ln(rng.random()) < proposed - self.log_evidence;
         if accepted {
-            (self.log_evidence, self.unreported) = (proposed, self.sweep.population.draws(1, rng)?.pop());
+            std::mem::swap(&mut self.held, &mut self.proposal);
+            (self.log_evidence, self.unreported) = (proposed, self.held.population.draws(1, rng)?.pop());
         }
         Ok(accepted)
     }
 
     fn report(&mut self, record: &mut Record) -> Result<()> {
-        self.unreported.take().into_iter().for_each(|draw| record.replace_all(&draw));
-        Ok(())
+        self.unreported.take().map_or(Ok(()), |draw| record.replace_sweep(&mut self.held, &draw))
     }
 
     fn work(&self) -> u64 {
-        self.sweep.population.work
+        self.held.population.work + self.proposal.population.work
     }
 
     fn warmup(&self) -> usize {

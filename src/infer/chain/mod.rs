@@ -1,6 +1,7 @@
 //! The driver of every Markov chain: threads, warm-up, progress, stopping, and running on until the chains agree.
 
 mod record;
+mod sweeps;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -9,7 +10,7 @@ pub use self::record::Record;
 use super::DEFAULT_SAMPLES;
 use super::job::{Job, Report};
 use super::weights::LogSum;
-use crate::answer::{Prediction, Tally, Values, chain_warnings};
+use crate::answer::{Pools, Prediction, Tally, Values, chain_warnings};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::ln;
 use crate::random::{self, Rng};
@@ -68,7 +69,8 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
     }
     let begin = |number: usize| {
         let mut rng = random::stream(job.options.seed, &[number as u64]);
-        let record = Record::keeping_draws(job.options.draws);
+        // An inner query hands on the values of its runs, and no summary.
+        let record = Record::new(job.options.draws, report.tallies.is_none());
         Ok(Walker { number, chain: start(&mut rng)?, rng, record, steps: 0, accepted: 0 })
     };
     // The first goes alone, so that hopeless evidence is found once.
@@ -142,7 +144,8 @@ fn round<C: Chain>(
         }
         drawn += count;
         // Summarising one prediction takes a value for each draw.
-        super::check_memory(job, walkers.iter().map(|walker| 64 * (walker.record.changes + drawn)).sum())?;
+        let bytes = |record: &Record| 64 * (record.changes + drawn) + record.sweeps.as_ref().map_or(0, |all| all.bytes);
+        super::check_memory(job, walkers.iter().map(|walker| bytes(&walker.record)).sum())?;
     }
     Ok(false)
 }
@@ -202,5 +205,24 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
             chains.iter().flatten().filter(|stretch| stretch.0.is_some()).map(|stretch| stretch.1).sum();
         let mass = Some(reached as f64 / (length * chains.len()) as f64);
         (reached > 0).then(|| Tally { label: key.0.clone(), index: key.1, mass, values: Values::Chains(chains) })
+    });
+    pool_sweeps(job, walkers, length, &mut report.answer.predictions);
+}
+
+/// Sharpens the `predictions` of chains of sweeps with all their particles.
+fn pool_sweeps<C>(job: &Job, walkers: &mut [Walker<C>], length: usize, predictions: &mut [Prediction]) {
+    let draws = walkers.iter().map(|walker| walker.record.length).sum();
+    let mut all = Vec::new();
+    for Walker { record, .. } in walkers {
+        let Some(sweeps) = &mut record.sweeps else { return };
+        sweeps.pool_until(record.length);
+        all.push(&sweeps.pools);
+    }
+    if all.iter().all(|pools| pools.is_empty()) {
+        return;
+    }
+    job.workers.map(predictions.iter_mut().collect(), |prediction| {
+        let key = (prediction.label.clone(), prediction.index);
+        Pools { chains: all.iter().map(|pools| pools.get(&key)).collect(), draws, length }.sharpen(prediction);
     });
 }

@@ -5,9 +5,12 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::sweeps::Sweeps;
 use crate::answer::{Draw, indexed};
 use crate::datum::Datum;
+use crate::fault::Result;
 use crate::infer::forward::Reported;
+use crate::infer::smc::Sweep;
 
 /// Each value of a prediction, with the draw from which it holds.
 type Changes = Vec<(usize, Option<Datum>)>;
@@ -21,13 +24,15 @@ pub struct Record {
     /// Whole draws, if they are wanted.
     pub draws: Option<Vec<Draw>>,
     pub changes: usize,
+    /// None if only the runs are wanted.
+    pub sweeps: Option<Sweeps>,
     /// The series of each prediction that the chain's run makes, in order.
     current: Vec<usize>,
 }
 
 impl Record {
-    pub fn keeping_draws(keeps: bool) -> Record {
-        Record { draws: keeps.then(Vec::new), ..Record::default() }
+    pub fn new(keeps_draws: bool, pools_sweeps: bool) -> Record {
+        Record { draws: keeps_draws.then(Vec::new), sweeps: pools_sweeps.then(Sweeps::default), ..Record::default() }
     }
 
     /// Forgets the draws, and keeps the chain's present predictions.
@@ -37,6 +42,7 @@ impl Record {
         }
         (self.length, self.changes) = (0, 0);
         self.draws.iter_mut().for_each(Vec::clear);
+        self.sweeps.iter_mut().for_each(Sweeps::restart);
     }
 
     /// Gives prediction `position` of the run another value.
@@ -68,8 +74,17 @@ impl Record {
         fresh.into_iter().for_each(|(series, value)| self.set(series, Some(value)));
     }
 
+    /// Replaces the chain's sweep, and its run by `draw`, which was picked from that.
+    pub fn replace_sweep(&mut self, sweep: &mut Sweep, draw: &Draw) -> Result<()> {
+        self.replace_all(draw);
+        if let Some(sweeps) = &mut self.sweeps {
+            sweeps.replace(self.length, sweep.population.bare_tallies()?);
+        }
+        Ok(())
+    }
+
     /// Replaces all the run's predictions.
-    pub fn replace_all(&mut self, draw: &Draw) {
+    fn replace_all(&mut self, draw: &Draw) {
         let reported = |(label, index, value): (&Datum, usize, &Datum)| Reported {
             label: label.clone(),
             index,

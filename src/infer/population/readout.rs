@@ -74,6 +74,15 @@ impl<M: Members> Population<'_, M> {
         })
     }
 
+    /// The smoothed tallies that the job reports, with probabilities as their weights and no effective sizes.
+    pub fn bare_tallies(&mut self) -> Result<Vec<Tally>> {
+        let (heap, history) = (Heap::over(self.job.constants, &self.memory.store), &mut self.history);
+        let mut tallies = Vec::new();
+        history.trellis.smooth(&mut Tallier::new(&heap, &history.labels, None, false), |tally| tallies.push(tally))?;
+        tallies.retain(|tally| self.job.cut.is_none_or(|cut| cut.1 == tally.index && cut.0 == tally.label));
+        Ok(tallies)
+    }
+
     pub fn report(&mut self, report: &mut Report) -> Result<()> {
         let job = self.job;
         report.labels.extend(self.history.labels.all.iter().cloned());

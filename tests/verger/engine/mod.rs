@@ -12,6 +12,7 @@ mod map_order;
 mod markov_chains;
 mod merging;
 mod paths;
+mod pooling;
 mod random_programs;
 mod shortcuts;
 mod streams;
