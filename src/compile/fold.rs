@@ -7,7 +7,7 @@ use super::emit::{Emitter, Known, Shape};
 use super::instruction::{Kind, Origin, Slot};
 use crate::fault::{Fault, Result};
 use crate::library::{self, Builtin, Context, Order, Purity, Request, RunState, Server};
-use crate::value::{FLAT, Heap, Store, Tag, Value};
+use crate::value::{FLAT, Heap, Nursery, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
 const FOLDING_MEMORY: usize = 128 << 20;
@@ -81,7 +81,7 @@ impl Emitter<'_, '_> {
         let arguments =
             self.constants_of(arguments).filter(|_| matches!(builtin.purity, Purity::Pure | Purity::Total))?;
         let value = Arc::make_mut(&mut self.compilation.world.constants).constant(|heap| {
-            let small = Heap::new(heap.constants(), Store::none(), Vec::new(), FOLDING_MEMORY);
+            let small = Heap::new(heap.constants(), Store::none(), Nursery::default(), FOLDING_MEMORY);
             let mut context = Context::new(small, RunState::EMPTY, &NoServer);
             let value = (builtin.run)(&mut context, &arguments);
             *heap = context.heap;

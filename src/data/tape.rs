@@ -382,7 +382,7 @@ impl Tape {
         for chunk in self.chunks {
             let cells = chunk.cells();
             // A new cell is copied twice on its way to the store.
-            budget.check(&self.name, constants.bytes() + (stack.len() + 3 * cells) * size_of::<Value>())?;
+            budget.check(&self.name, constants.bytes() + (stack.len() + 3 * cells) * Value::BYTES)?;
             constants.try_reserve(cells).ok_or_else(|| too_large(&self.name))?;
             let interning = has_texts || constants.spans() < most_spans;
             constants.constants_on(&mut stack, interning, |heap, stack| player.play(&chunk, heap, stack));

@@ -216,7 +216,7 @@ impl Heap<'_> {
             Datum::Set(members) => self.adopt_all(members.iter(), Heap::set),
             Datum::Map(entries) => self.adopt_all(entries.in_order().flat_map(|(key, value)| [key, value]), Heap::map),
             Datum::Opaque(opaque) => self.unpack(&PackedValue {
-                cells: opaque.words.chunks(2).map(|cell| Identity(cell[0], cell[1])).collect(),
+                cells: opaque.words.chunks(2).map(|cell| Identity::of_words(cell[0], cell[1])).collect(),
             }),
         }
     }

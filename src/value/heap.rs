@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Holds, STORED, Store, Tag, Value, YOUNG};
+use super::{Holds, Nursery, STORED, Store, Tag, Value};
 use crate::fault::{Fault, Result};
 
 /// The items of a collection, copied out of the heap so that it can grow meanwhile.
@@ -10,7 +10,7 @@ pub type Items = SmallVec<[Value; 16]>;
 
 /// Allocation only appends, so a built-in never sees a value move. The VM collects between its ops.
 pub struct Heap<'a> {
-    pub(super) young: Vec<Value>,
+    pub(super) young: Nursery,
     /// The cells of the constants and of the store.
     pub(super) old: [&'a [Value]; 2],
     pub(super) constants: &'a Store,
@@ -23,36 +23,47 @@ pub struct Heap<'a> {
 
 impl<'a> Heap<'a> {
     /// A heap whose nursery starts as `young`, which lends its memory too.
-    pub fn new(constants: &'a Store, store: &'a Store, young: Vec<Value>, max_memory: usize) -> Heap<'a> {
+    pub fn new(constants: &'a Store, store: &'a Store, young: Nursery, max_memory: usize) -> Heap<'a> {
         // Collecting a nursery takes a copy of it and a table that may be twice as large. Offsets have 32 bits.
-        let room = (max_memory / size_of::<Value>() / 4).min(u32::MAX as usize / 2);
+        let room = (max_memory / Value::BYTES / 4).min(u32::MAX as usize / 2);
         Heap { young, old: [&constants.cells, &store.cells], constants, store, room, keeps_order: true }
     }
 
     /// A heap with an empty nursery and no limit on it, for reading old values and for small jobs.
     pub fn over(constants: &'a Store, store: &'a Store) -> Heap<'a> {
-        Heap::new(constants, store, Vec::new(), usize::MAX)
+        Heap::new(constants, store, Nursery::default(), usize::MAX)
     }
 
     pub fn constants(&self) -> &'a Store {
         self.constants
     }
 
-    pub fn into_nursery(self) -> Vec<Value> {
+    pub fn into_nursery(self) -> Nursery {
         self.young
     }
 
     /// The cells of a compound value.
     #[inline(always)]
     pub fn cells(&self, value: Value) -> &[Value] {
-        let region = if value.is_young() { &self.young } else { self.old[usize::from(value.head & STORED != 0)] };
+        self.check(value);
+        let region = if value.is_young() { &self.young.cells } else { self.old[usize::from(value.head & STORED != 0)] };
         &region[value.range()]
+    }
+
+    /// Fails on a stale value, in a build with debug assertions.
+    #[inline(always)]
+    pub(super) fn check(&self, value: Value) {
+        if value.is_young() {
+            self.young.check(value);
+        } else if !value.is_constant() {
+            value.epoch.check(self.store.epoch);
+        }
     }
 
     /// The number of cells in the nursery, which is where the next value will start.
     #[inline(always)]
     pub fn top(&self) -> usize {
-        self.young.len()
+        self.young.size()
     }
 
     /// Does `work`, and then frees every value that it has made.
@@ -67,7 +78,7 @@ impl<'a> Heap<'a> {
     /// Frees every value made since [`Heap::top`] gave `top`.
     #[inline]
     pub fn release(&mut self, top: usize) {
-        self.young.truncate(top);
+        self.young.release(top);
     }
 
     /// The most cells that the nursery may hold.
@@ -78,41 +89,40 @@ impl<'a> Heap<'a> {
     /// Checks the memory limit. Call it before building anything whose size a program chooses.
     #[inline]
     pub fn reserve(&self, cells: usize) -> Result<()> {
-        if cells <= self.room.saturating_sub(self.young.len()) { Ok(()) } else { Err(Fault::out_of_memory()) }
+        if cells <= self.room.saturating_sub(self.young.size()) { Ok(()) } else { Err(Fault::out_of_memory()) }
     }
 
     #[inline(always)]
     pub fn push(&mut self, cell: Value) {
-        self.young.push(cell);
+        self.young.cells.push(cell);
     }
 
     #[inline(always)]
     pub fn extend(&mut self, cells: impl Iterator<Item = Value>) {
-        self.young.extend(cells);
+        self.young.cells.extend(cells);
     }
 
     /// Pushes the cells of `value` in `part`.
     #[inline(always)]
     pub fn push_cells(&mut self, value: Value, part: std::ops::Range<usize>) {
+        self.check(value);
         let part = value.offset() + part.start..value.offset() + part.end;
         if value.is_young() {
-            self.young.extend_from_within(part);
+            self.young.cells.extend_from_within(part);
         } else {
-            self.young.extend_from_slice(&self.old[usize::from(value.head & STORED != 0)][part]);
+            self.young.cells.extend_from_slice(&self.old[usize::from(value.head & STORED != 0)][part]);
         }
     }
 
     /// The value made of the cells pushed since [`Heap::top`] gave `start`.
     #[inline(always)]
     pub fn finish(&self, tag: Tag, start: usize) -> Value {
-        Value::span(tag, YOUNG, start, self.young.len() - start)
+        self.young.finish(tag, start)
     }
 
     #[inline(always)]
     pub fn alloc(&mut self, tag: Tag, cells: &[Value]) -> Value {
-        let start = self.top();
-        self.young.extend_from_slice(cells);
-        self.finish(tag, start)
+        self.young.alloc(tag, cells)
     }
 
     /// The closure made of the name and the captures pushed since [`Heap::top`] gave `start`.
@@ -126,14 +136,14 @@ impl<'a> Heap<'a> {
     pub fn with_cell(&mut self, value: Value, index: usize, cell: Value) -> Value {
         let start = self.top();
         self.push_cells(value, 0..value.width());
-        self.young[start + index] = cell;
+        self.young.cells[start + index] = cell;
         self.finish(value.tag(), start).with_extra(value.extra())
     }
 
     /// A value of the same kind as `value`, with other cells.
     pub fn rebuilt(&mut self, value: Value, cells: &[Value]) -> Value {
         let start = self.top();
-        self.young.extend_from_slice(cells);
+        self.young.cells.extend_from_slice(cells);
         self.finish_with(value.tag(), value.extra(), start)
     }
 
@@ -158,7 +168,7 @@ impl<'a> Heap<'a> {
     pub(super) fn spliced(&mut self, value: Value, removed: std::ops::Range<usize>, added: &[Value]) -> Value {
         let start = self.top();
         self.push_cells(value, 0..removed.start);
-        self.young.extend_from_slice(added);
+        self.young.cells.extend_from_slice(added);
         self.push_cells(value, removed.end..value.width());
         self.finish(value.tag(), start)
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::collect::Collector;
 use super::store::Digest;
-use super::{FLAT, Heap, Identity, REGION, STORED, Store, Tag, Value, YOUNG};
+use super::{Epoch, FLAT, Heap, Identity, Nursery, REGION, STORED, Store, Tag, Value, YOUNG};
 
 /// Most copies are of a few spans, for which remembering each would cost more than it saves.
 const SPANS_BEFORE_FORWARDING: usize = 48;
@@ -33,6 +33,8 @@ pub struct Importer {
     unforwarded: usize,
     /// While a store is evacuated: by a span's old offset, one more than its new one.
     evacuated: Vec<u32>,
+    /// That of the store to which it is evacuated.
+    epoch: Epoch,
     collector: Collector,
 }
 
@@ -95,13 +97,14 @@ impl Importer {
     /// Starts to copy `value`. Gives the copy if it was made before, or if no part of it has to move first.
     #[inline(always)]
     fn open<D: Destination>(&mut self, heap: &Heap, to: &mut D, value: Value) -> Option<Value> {
+        heap.check(value);
         let flattened = D::FLATTENS && is_short_view(heap, value);
-        let key = if flattened { value.identity() } else { Identity(value.head & REGION, value.bits) };
+        let key = if flattened { value.identity() } else { Identity(value.head & REGION, value.bits, value.epoch) };
         let shape = if flattened { Value::EMPTY_LIST } else { value };
         if D::EVACUATES
             && let Some(offset) = self.evacuated[value.offset()].checked_sub(1)
         {
-            return Some(value.at_offset(offset as usize));
+            return Some(value.at_offset(offset as usize, self.epoch));
         }
         if !self.forwarded.is_empty()
             && let Some(&place) = self.forwarded.get(&key)
@@ -128,20 +131,16 @@ impl Importer {
     ///
     /// With `merging`, a part that the constants or the store already hold is not copied but found.
     #[inline(always)]
-    pub fn post(&mut self, heap: &Heap, outbox: &mut Vec<Value>, value: Value, merging: bool) -> Value {
+    pub fn post(&mut self, heap: &Heap, outbox: &mut Nursery, value: Value, merging: bool) -> Value {
         if !value.is_compound() {
             return value;
         }
         self.post_compound(heap, outbox, value, merging)
     }
 
-    fn post_compound(&mut self, heap: &Heap, outbox: &mut Vec<Value>, value: Value, merging: bool) -> Value {
+    fn post_compound(&mut self, heap: &Heap, outbox: &mut Nursery, value: Value, merging: bool) -> Value {
         self.begin(SPANS_BEFORE_FORWARDING);
-        if merging {
-            self.import(heap, &mut Outbox { heap, outbox }, value)
-        } else {
-            self.import(heap, &mut Nursery(outbox), value)
-        }
+        if merging { self.import(heap, &mut Outbox { heap, outbox }, value) } else { self.import(heap, outbox, value) }
     }
 
     /// Moves a result of [`Importer::post`] to `store`. `outbox` is a heap whose nursery is the outbox.
@@ -159,6 +158,7 @@ impl Importer {
     /// Collects a store: copies the values that `roots` offers from the store of `heap` to `fresh`.
     pub fn evacuate(&mut self, heap: &Heap, fresh: &mut Store, roots: impl FnOnce(&mut dyn FnMut(&mut Value))) {
         self.begin(0);
+        self.epoch = fresh.epoch;
         self.evacuated = vec![0; heap.store.size()];
         roots(&mut |root| *root = self.import(heap, &mut Successor(fresh), *root));
         self.evacuated = Vec::new();
@@ -182,10 +182,7 @@ fn is_short_view(heap: &Heap, value: Value) -> bool {
         && heap.length(value).is_some_and(|length| length <= FLAT)
 }
 
-/// Cells that will be a nursery.
-struct Nursery<'a>(&'a mut Vec<Value>);
-
-impl Destination for Nursery<'_> {
+impl Destination for Nursery {
     #[inline(always)]
     fn keeps(&self, value: Value) -> bool {
         !value.is_young()
@@ -193,20 +190,13 @@ impl Destination for Nursery<'_> {
 
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
-        append_young(self.0, cells)
+        self.alloc(Tag::Node, cells)
     }
-}
-
-#[inline]
-fn append_young(nursery: &mut Vec<Value>, cells: &[Value]) -> Value {
-    let place = Value::span(Tag::Node, YOUNG, nursery.len(), cells.len());
-    nursery.extend_from_slice(cells);
-    place
 }
 
 struct Outbox<'a> {
     heap: &'a Heap<'a>,
-    outbox: &'a mut Vec<Value>,
+    outbox: &'a mut Nursery,
 }
 
 impl Destination for Outbox<'_> {
@@ -220,12 +210,12 @@ impl Destination for Outbox<'_> {
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
         if cells.iter().any(|cell| cell.is_young()) {
-            return append_young(self.outbox, cells);
+            return self.outbox.alloc(Tag::Node, cells);
         }
         // The store holds nothing that the constants do, so the order of looking does not matter.
         let digest = Digest::of(cells);
         let constant = || (digest.marks & STORED == 0).then(|| self.heap.constants.find(cells, digest)).flatten();
-        self.heap.store.find(cells, digest).or_else(constant).unwrap_or_else(|| append_young(self.outbox, cells))
+        self.heap.store.find(cells, digest).or_else(constant).unwrap_or_else(|| self.outbox.alloc(Tag::Node, cells))
     }
 }
 
@@ -306,8 +296,12 @@ impl Destination for Packing<'_> {
 impl Heap<'_> {
     /// One cell of a result of [`Importer::post`].
     #[inline]
-    pub fn posted_cell(&self, outbox: &[Value], value: Value, index: usize) -> Value {
-        if value.is_young() { outbox[value.offset() + index] } else { self.cells(value)[index] }
+    pub fn posted_cell(&self, outbox: &Nursery, value: Value, index: usize) -> Value {
+        if !value.is_young() {
+            return self.cells(value)[index];
+        }
+        outbox.check(value);
+        outbox.cells[value.offset() + index]
     }
 
     /// Packs `value`. Constants are not copied, so the cost is that of the rest.
@@ -325,17 +319,20 @@ impl Heap<'_> {
         let mut importer = Importer::default();
         importer.begin(SPANS_BEFORE_FORWARDING);
         let root = importer.import(self, &mut to, value);
-        PackedValue { cells: to.store.cells.iter().chain([&root]).map(|cell| cell.identity()).collect() }
+        PackedValue {
+            cells: to.store.cells.iter().chain([&root]).map(|cell| Identity::of_words(cell.head, cell.bits)).collect(),
+        }
     }
 
     /// Copies the value in `packed` to the nursery.
     pub fn unpack(&mut self, packed: &PackedValue) -> Value {
         let start = self.top();
-        self.young.extend(packed.cells.iter().map(|cell| match cell.value() {
+        let epoch = self.young.epochs.before(start + 1);
+        self.young.cells.extend(packed.cells.iter().map(|cell| match cell.value() {
             cell if cell.is_constant() => cell,
-            cell => Value { head: cell.head & !REGION | YOUNG, bits: cell.bits + start as u64 },
+            cell => Value { head: cell.head & !REGION | YOUNG, bits: cell.bits + start as u64, epoch },
         }));
-        self.young.pop().unwrap_or_default()
+        self.young.cells.pop().unwrap_or_default()
     }
 }
 
@@ -344,7 +341,7 @@ impl Store {
     pub fn constant<E>(&mut self, build: impl FnOnce(&mut Heap) -> Result<Value, E>) -> Result<Value, E> {
         let mut heap = Heap::over(self, Store::none());
         let value = build(&mut heap)?;
-        let (mut importer, mut outbox) = (Importer::default(), Vec::new());
+        let (mut importer, mut outbox) = (Importer::default(), Nursery::default());
         let value = importer.post(&heap, &mut outbox, value, true);
         drop(heap);
         Ok(importer.deliver(&Heap::new(Store::none(), Store::none(), outbox, usize::MAX), self, value, true))
@@ -361,7 +358,7 @@ impl Store {
     ) {
         let mut heap = Heap::over(self, Store::none());
         let untouched = build(&mut heap, stack);
-        let (mut importer, mut outbox) = (Importer::default(), Vec::new());
+        let (mut importer, mut outbox) = (Importer::default(), Nursery::default());
         let built = &mut stack[untouched..];
         built.iter_mut().for_each(|value| *value = importer.post(&heap, &mut outbox, *value, true));
         drop(heap);

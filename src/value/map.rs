@@ -80,11 +80,11 @@ impl Heap<'_> {
         for &member in &members[..count] {
             let mut place = self.top();
             self.push(member);
-            while place > start && self.order(member, self.young[place - 1]).is_lt() {
-                self.young[place] = self.young[place - 1];
+            while place > start && self.order(member, self.young.cells[place - 1]).is_lt() {
+                self.young.cells[place] = self.young.cells[place - 1];
                 place -= 1;
             }
-            self.young[place] = member;
+            self.young.cells[place] = member;
         }
         Some(self.finish(Tag::Set, start))
     }
@@ -95,7 +95,8 @@ impl Heap<'_> {
         let first = *self.flat_items(collection)?.first().filter(|first| first.is(Tag::Map) && key.is_atom())?;
         let (place, start) = (self.position(first, key)?, self.top());
         self.push_cells(collection, collection.extra()..collection.width());
-        let ((young, items), [constant, stored]) = (self.young.split_at_mut(start), self.old);
+        self.young.cells[start..].iter().for_each(|&item| self.check(item));
+        let ((young, items), [constant, stored]) = (self.young.cells.split_at_mut(start), self.old);
         for item in items {
             let region = if item.head & STORED != 0 {
                 stored

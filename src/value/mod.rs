@@ -6,12 +6,14 @@
 
 mod collect;
 mod convert;
+mod epoch;
 mod heap;
 mod import;
 mod key_order;
 mod map;
 mod marks;
 mod misuse;
+mod nursery;
 mod order;
 mod roots;
 mod scalar;
@@ -19,6 +21,8 @@ mod sequence;
 mod spell;
 mod stack;
 mod store;
+#[cfg(test)]
+mod tests;
 mod ties;
 mod vector;
 
@@ -28,12 +32,14 @@ pub use convert::Exporter;
 pub use heap::{Heap, Items};
 pub use import::{Importer, PackedValue};
 pub use marks::{ColumnNotes, FileId, FileNotes, Role, exact_integer};
+pub use nursery::Nursery;
 pub use roots::Roots;
 pub use stack::Stack;
 pub use store::{Store, widen};
 pub use ties::Ties;
 
 use crate::datum::Symbol;
+use epoch::Epoch;
 
 /// Collections of up to this many entries are one flat span. Larger ones are tries.
 pub const FLAT: usize = 32;
@@ -141,9 +147,13 @@ pub struct Value {
     head: u64,
     /// The content, or the offset and length of its cells.
     bits: u64,
+    epoch: Epoch,
 }
 
 impl Value {
+    /// What a cell counts for against the memory limit. It leaves out the [`Epoch`], so the same data fit in any build.
+    pub const BYTES: usize = size_of::<Value>() - size_of::<Epoch>();
+
     pub const NIL: Value = Value::immediate(Tag::Nil, 0);
     pub const TRUE: Value = Value::bool(true);
     pub const FALSE: Value = Value::bool(false);
@@ -154,7 +164,7 @@ impl Value {
 
     #[inline(always)]
     const fn immediate(tag: Tag, bits: u64) -> Value {
-        Value { head: tag as u64, bits }
+        Value { head: tag as u64, bits, epoch: Epoch::FOR_EVER }
     }
 
     #[inline(always)]
@@ -267,19 +277,23 @@ impl Value {
     /// Identity. Interned values are the same exactly when no program can tell them apart.
     #[inline(always)]
     pub fn same(self, other: Value) -> bool {
-        self.bits == other.bits && self.head == other.head
+        let is_same = self.bits == other.bits && self.head == other.head;
+        if is_same {
+            self.epoch.check(other.epoch);
+        }
+        is_same
     }
 
     /// The words that [`Value::same`] compares, as a key for tables.
     #[inline(always)]
     pub fn identity(self) -> Identity {
-        Identity(self.head, self.bits)
+        Identity(self.head, self.bits, self.epoch)
     }
 
     /// All of a compound value that is not its cells or where they lie. Only a young value has such words.
     #[inline]
     fn shape(self) -> Identity {
-        Identity(self.head & !(REGION | TRAITS) | YOUNG, self.width() as u64)
+        Identity::of_words(self.head & !(REGION | TRAITS) | YOUNG, self.width() as u64)
     }
 
     #[inline(always)]
@@ -333,18 +347,18 @@ impl Value {
 
     #[inline(always)]
     pub const fn with_extra(self, extra: usize) -> Value {
-        Value { head: self.head & ((1 << EXTRA_SHIFT) - 1) | (extra as u64) << EXTRA_SHIFT, bits: self.bits }
+        Value { head: self.head & ((1 << EXTRA_SHIFT) - 1) | (extra as u64) << EXTRA_SHIFT, ..self }
     }
 
     /// The same cells, seen as another kind of value.
     #[inline(always)]
     pub const fn with_tag(self, tag: Tag) -> Value {
-        Value { head: self.head & !0xff | tag as u64, bits: self.bits }
+        Value { head: self.head & !0xff | tag as u64, ..self }
     }
 
     #[inline(always)]
     const fn holding(self, thing: Holds) -> Value {
-        Value { head: self.head | thing as u64, bits: self.bits }
+        Value { head: self.head | thing as u64, ..self }
     }
 
     /// The number of cells of a compound value.
@@ -365,28 +379,37 @@ impl Value {
 
     /// `place` holds the bits for the region and for what the cells hold. Every empty span is the same constant.
     #[inline(always)]
-    fn span(tag: Tag, place: u64, offset: usize, width: usize) -> Value {
+    fn span(tag: Tag, place: u64, offset: usize, width: usize, epoch: Epoch) -> Value {
         if width == 0 {
             return Value::immediate(tag, 0);
         }
-        Value { head: tag as u64 | place, bits: offset as u64 | (width as u64) << 32 }
+        Value { head: tag as u64 | place, bits: offset as u64 | (width as u64) << 32, epoch }
     }
 
     #[inline(always)]
-    fn at_offset(self, offset: usize) -> Value {
-        Value { bits: offset as u64 | (self.width() as u64) << 32, ..self }
+    fn at_offset(self, offset: usize, epoch: Epoch) -> Value {
+        Value { bits: offset as u64 | (self.width() as u64) << 32, epoch, ..self }
     }
 
     /// This value, with its cells where those of `place` are.
     #[inline(always)]
     fn moved_to(self, place: Value) -> Value {
-        Value { head: self.head & !REGION | place.head & (REGION | TRAITS), bits: place.bits }
+        Value { head: self.head & !REGION | place.head & (REGION | TRAITS), ..place }
     }
 }
 
 /// A [`Value`] as a key that compares by [`Value::same`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity(u64, u64);
+#[derive(Clone, Copy, Debug)]
+pub struct Identity(u64, u64, Epoch);
+
+impl PartialEq for Identity {
+    #[inline(always)]
+    fn eq(&self, other: &Identity) -> bool {
+        self.value().same(other.value())
+    }
+}
+
+impl Eq for Identity {}
 
 impl Hash for Identity {
     /// A hasher takes one word after another, so the two are mixed before they reach it.
@@ -397,7 +420,14 @@ impl Hash for Identity {
 }
 
 impl Identity {
+    /// Words that point into no arena.
+    #[inline(always)]
+    fn of_words(head: u64, bits: u64) -> Identity {
+        Identity(head, bits, Epoch::FOR_EVER)
+    }
+
+    #[inline(always)]
     pub fn value(self) -> Value {
-        Value { head: self.0, bits: self.1 }
+        Value { head: self.0, bits: self.1, epoch: self.2 }
     }
 }

@@ -70,7 +70,7 @@ impl Heap<'_> {
         if backward.width() > 0 {
             self.push_cells(backward, backward.extra()..backward.width());
         }
-        self.young[start..].reverse();
+        self.young.cells[start..].reverse();
         self.finish(Tag::List, start)
     }
 

@@ -1,6 +1,6 @@
 //! A growable array of values, for a machine's registers.
 
-use super::Value;
+use super::{Epoch, Value};
 
 /// The two words of a value lie apart. Side by side they would be copied with one wide load, which stalls when they
 /// have just been written one at a time, as a register's nearly always have.
@@ -10,6 +10,7 @@ struct Register {
     head: u64,
     _gap: u64,
     bits: u64,
+    epoch: Epoch,
 }
 
 #[derive(Default)]
@@ -21,7 +22,7 @@ pub struct Slots<'a>(&'a mut [Register]);
 impl Register {
     #[inline(always)]
     fn value(&self) -> Value {
-        Value { head: self.head, bits: self.bits }
+        Value { head: self.head, bits: self.bits, epoch: self.epoch }
     }
 }
 
@@ -61,6 +62,7 @@ impl Slots<'_> {
     pub fn set(&mut self, position: usize, value: Value) {
         let register = &mut self.0[position];
         (register.head, register.bits) = (value.head, value.bits);
+        register.epoch = value.epoch;
     }
 
     /// Writes `values` from `start` on.

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use super::{REGION, STORED, TRAITS, Tag, Value};
+use super::{Epoch, REGION, STORED, TRAITS, Tag, Value, YOUNG};
 
 /// An entry of the table, which is between half full and full.
 const BYTES_PER_SPAN: usize = size_of::<Interned>() * 3 / 2;
@@ -15,6 +15,7 @@ pub struct Store {
     pub(super) cells: Vec<Value>,
     table: HashTable<Interned>,
     region: u64,
+    pub(super) epoch: Epoch,
     /// For a staging arena, the cells and the spans of the store that it continues.
     before: (usize, usize),
 }
@@ -57,18 +58,25 @@ pub fn widen(hash: u32) -> u64 {
 impl Store {
     /// A store with nothing in it, for heaps that need none.
     pub fn none() -> &'static Store {
-        static NONE: Store = Store { cells: Vec::new(), table: HashTable::new(), region: STORED, before: (0, 0) };
+        static NONE: Store = Store {
+            cells: Vec::new(),
+            table: HashTable::new(),
+            region: STORED,
+            epoch: Epoch::FOR_EVER,
+            before: (0, 0),
+        };
         &NONE
     }
 
     /// The store of a new inference.
     pub fn for_runs() -> Store {
-        Store { region: STORED, ..Store::default() }
+        Store { region: STORED, epoch: Epoch::fresh(), ..Store::default() }
     }
 
     /// Empties the store, and keeps the memory for it to grow as large again.
     pub fn clear(&mut self) {
         let (cells, spans) = (self.cells.len(), self.table.len());
+        self.epoch = Epoch::fresh();
         self.cells.clear();
         self.cells.shrink_to(2 * cells);
         self.table.clear();
@@ -79,12 +87,17 @@ impl Store {
     /// `store` can be read meanwhile. Its own cannot be, until [`Store::take_in`].
     #[inline]
     pub fn continue_from(&mut self, store: &Store) {
+        debug_assert!(self.cells.is_empty(), "the last staging arena has been taken in");
+        // Nothing points into an empty store, so it will take the epoch of its staging arena.
+        self.epoch = if store.cells.is_empty() { Epoch::fresh() } else { store.epoch };
         (self.region, self.before) = (store.region, (store.cells.len(), store.table.len()));
     }
 
     /// Moves the spans of a staging arena of this store here.
     #[inline]
     pub fn take_in(&mut self, staging: &mut Store) {
+        debug_assert_eq!(staging.before.0, self.size(), "a store does not grow while it has a staging arena");
+        self.epoch = staging.epoch;
         let spans = staging.table.len();
         self.cells.append(&mut staging.cells);
         staging.cells.shrink_to(MOST_SPARE_CELLS);
@@ -120,7 +133,7 @@ impl Store {
     }
 
     pub fn bytes(&self) -> usize {
-        self.size() * size_of::<Value>() + self.spans() * BYTES_PER_SPAN
+        self.size() * Value::BYTES + self.spans() * BYTES_PER_SPAN
     }
 
     #[inline]
@@ -130,7 +143,13 @@ impl Store {
                 && entry.width as usize == cells.len()
                 && self.cells[entry.offset as usize - self.before.0..].iter().zip(cells).all(|(a, b)| a.same(*b))
         })?;
-        Some(Value::span(Tag::Node, self.region | digest.marks & TRAITS, found.offset as usize, cells.len()))
+        Some(Value::span(
+            Tag::Node,
+            self.region | digest.marks & TRAITS,
+            found.offset as usize,
+            cells.len(),
+            self.epoch,
+        ))
     }
 
     #[inline]
@@ -146,9 +165,13 @@ impl Store {
     /// Adds `cells` where no later value will find them. That is safe, and can only miss a merge.
     #[inline]
     pub(super) fn append(&mut self, cells: &[Value]) -> Value {
+        debug_assert!(
+            cells.iter().all(|cell| cell.head & (YOUNG | STORED & !self.region) == 0),
+            "a value points only at its own region or an older one"
+        );
         let offset = self.size();
         self.cells.extend_from_slice(cells);
         let traits = cells.iter().fold(0, |marks, cell| marks | cell.head) & TRAITS;
-        Value::span(Tag::Node, self.region | traits, offset, cells.len())
+        Value::span(Tag::Node, self.region | traits, offset, cells.len(), self.epoch)
     }
 }

@@ -120,6 +120,7 @@ impl Heap<'_> {
     /// A span that ends the nursery grows in place: the shorter span is still whole.
     #[inline]
     fn extended(&mut self, flat: Value, item: Value) -> Value {
+        self.check(flat);
         let start = if flat.is_young() && flat.range().end == self.top() {
             flat.offset()
         } else {

@@ -8,7 +8,7 @@ use crate::compile::{Instruction, Join, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
-use crate::value::{Importer, Stack, Value};
+use crate::value::{Importer, Nursery, Stack, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
@@ -107,7 +107,7 @@ pub(super) struct Waiting {
 /// The memory of a machine, to lend to the next machine for the same program.
 #[derive(Default)]
 pub struct Scratch {
-    pub nursery: Vec<Value>,
+    pub nursery: Nursery,
     pub importer: Importer,
     /// The program's constants backwards, and then the registers of each call.
     pub(super) stack: Stack,

@@ -23,6 +23,10 @@ pub trait Regions<'a>: Sized {
         machine.pin();
         let result = work(self);
         let machine = self.machine();
+        debug_assert!(
+            machine.region == top && top <= machine.floor,
+            "regions nest, and the floor lies in the innermost"
+        );
         if !is_kept(&result) {
             machine.cx.heap.release(top);
         }

@@ -143,7 +143,7 @@ impl Bundle {
         size_of::<(usize, Bundle)>()
             + match self {
                 Bundle::Mixture(mixture) => size_of_val(&mixture.members[..]) + size_of_val(&mixture.children[..]),
-                Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + size_of::<Value>()),
+                Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + Value::BYTES),
                 Bundle::ForwardTable(table) => table.bytes(),
             }
     }

@@ -19,7 +19,7 @@ use crate::infer::population::{Next, Population, Run};
 use crate::math::{add_product, exp, exp_each, greatest, ln_each, max_product};
 use crate::shortcut::Shortcut;
 use crate::tracer::{Axis, Traced, Tracer};
-use crate::value::{Identity, Value};
+use crate::value::{Identity, Nursery, Value};
 use crate::vm::{Counters, Machine, Pause, Resume};
 
 /// The population gets back control, to collect and to report, after this many steps or this many cells.
@@ -99,7 +99,7 @@ impl ForwardAlgorithm {
         job.watcher.advance(steps, None, "steps");
         let counts = &mut population.diagnostics.states;
         counts.between_steps = counts.between_steps.max(pass.peak_states);
-        let mut posted = Vec::new();
+        let mut posted = Nursery::default();
         let frozen = pass.finish(states, &mut posted);
         let frozen = population.memory.intern(posted, frozen);
         states.iter_mut().for_each(|state| state.frozen = frozen);
@@ -128,7 +128,7 @@ impl<'a, 'p> Pass<'a, 'p> {
     }
 
     /// Replaces `states` by the frontier's, and gives their frozen run, whose young parts go to `posted`.
-    fn finish(mut self, states: &mut Vec<Run<State>>, posted: &mut Vec<Value>) -> Value {
+    fn finish(mut self, states: &mut Vec<Run<State>>, posted: &mut Nursery) -> Value {
         let Frontier { frozen, counters, outcomes, log_weights } = self.frontier;
         let matters = self.forward.has_predictions() || self.forward.entries.iter().any(|&node| node != NO_HISTORY);
         let first_node = matters.then(|| self.history.trellis.add_forward_table(self.forward, log_weights.len()));

@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 use super::run::Members;
 use super::worker::Outbox;
 use crate::infer::job::Job;
-use crate::value::{Heap, Importer, Roots, Store, Value};
+use crate::value::{Heap, Importer, Nursery, Roots, Store, Value};
 use crate::vm::{Machine, Scratch};
 
 /// The store and a nursery are collected when they have tripled, and grown by at least this many cells.
@@ -74,12 +74,12 @@ impl<M: Members> Workspace<M> {
 
     /// The cells of its nursery.
     #[inline]
-    pub fn nursery(&self) -> Vec<Value> {
+    pub fn nursery(&self) -> Nursery {
         take(&mut lock(&self.scratch).0.nursery)
     }
 
     #[inline]
-    pub fn give_back_nursery(&self, nursery: Vec<Value>) {
+    pub fn give_back_nursery(&self, nursery: Nursery) {
         lock(&self.scratch).0.nursery = nursery;
     }
 
@@ -115,7 +115,7 @@ impl<M: Members> Memory<M> {
     }
 
     /// Moves a result of [`Importer::post`], whose young parts are `posted`, to the store.
-    pub fn intern(&mut self, posted: Vec<Value>, value: Value) -> Value {
+    pub fn intern(&mut self, posted: Nursery, value: Value) -> Value {
         self.importer.deliver(&Heap::new(Store::none(), Store::none(), posted, 0), &mut self.store, value, true)
     }
 
@@ -150,7 +150,7 @@ impl<M: Members> Memory<M> {
 
     /// Frees the values of the calling thread's nursery that `roots` does not hold, if that is due.
     pub fn collect_nursery_if_due(&mut self, job: &Job, roots: impl Roots) -> crate::fault::Result<()> {
-        if self.workspaces[0].scratch_mut().0.nursery.len() <= self.collect_nursery_at {
+        if self.workspaces[0].scratch_mut().0.nursery.size() <= self.collect_nursery_at {
             return Ok(());
         }
         let (live, roots) = self.workspaces[0].with_machine(job, &self.store, |mut machine, _| {

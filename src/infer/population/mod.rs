@@ -296,7 +296,7 @@ impl<'a, M: Members> Population<'a, M> {
         let is_store_due = memory.is_store_due(tables);
         // Most particles leave no descendant, and what they predicted need not be copied.
         let holds_garbage = is_store_due && self.diagnostics.particles.is_some() && history.trellis.has_stored_value;
-        let least_growth = job.options.nursery.map_or(LEAST_TRELLIS_GROWTH, |cells| cells * size_of::<Value>());
+        let least_growth = job.options.nursery.map_or(LEAST_TRELLIS_GROWTH, |cells| cells * Value::BYTES);
         if holds_garbage || history.trellis.bytes() > 3 * progress.trellis_bytes + least_growth {
             schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.seal(&mut history.trellis));
             history.trellis.drop_dead(|visit| {

@@ -11,7 +11,7 @@ use crate::infer::history::{Entry, Goal, RESULT, RowValues};
 use crate::infer::job::Job;
 use crate::infer::out_of_memory;
 use crate::random::Rng;
-use crate::value::Value;
+use crate::value::{Nursery, Value};
 use crate::vm::{Death, Machine, Predicted, Regions, Resume};
 
 /// The cost of taking up a run, and that of each branch of it, in about the machine's steps.
@@ -21,7 +21,7 @@ pub const WORK_PER_BRANCH: u64 = 100;
 /// What a worker hands over. Its young values lie in `cells`.
 #[derive(Default)]
 pub struct Outbox<M> {
-    pub cells: Vec<Value>,
+    pub cells: Nursery,
     pub arrivals: Vec<Arrival<M>>,
     /// The predictions of each arrival in turn: in the first list, or in the second if it has rows.
     pub notes: Vec<Predicted>,
@@ -253,7 +253,7 @@ impl<M: Members> Worker<'_, M> {
                 follow(worker, part)
             })?;
             // Taking the outbox in needs as much again.
-            let bytes = size_of_val(&self.outbox.arrivals[..]) + size_of_val(&self.outbox.cells[..]);
+            let bytes = size_of_val(&self.outbox.arrivals[..]) + self.outbox.cells.size() * Value::BYTES;
             if bytes > self.job.options.limits.max_memory / 2 {
                 return Err(out_of_memory("the outcomes of a draw need", "try fewer --particles, or"));
             }
