@@ -6,7 +6,7 @@ use super::emit::{Emitter, Goal, Known, Scope, Shape};
 use super::instruction::{Kind, Origin, Slot};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
-use crate::library;
+use crate::library::Operator;
 use crate::source::Span;
 use crate::syntax::ir::{Arity, Expr, ExprKind, Variable};
 use crate::value::{Tag, Value};
@@ -50,7 +50,7 @@ impl Emitter<'_, '_> {
         let ends_in_keyword = matches!(arguments, [_, Expr { kind: ExprKind::Constant(Datum::Keyword(_)), .. }]);
         let mut arguments = self.expressions(arguments, scope)?;
         // `(get m :k)` is `(:k m)`.
-        if ends_in_keyword && self.is_get(&callee) {
+        if ends_in_keyword && self.operator_of(&callee) == Some(Operator::Get) {
             let keyword = arguments.remove(1);
             return self.call(keyword, arguments, &origin, goal);
         }
@@ -73,11 +73,11 @@ impl Emitter<'_, '_> {
             Some(keyword) if keyword.is(Tag::Keyword) && matches!(arguments.len(), 1 | 2) => {
                 let key = if arguments.len() == 1 { self.constant(keyword.spelt_out()) } else { callee };
                 arguments.insert(1, key);
-                self.builtin_named("get", arguments, origin)
+                self.operate(Operator::Get, arguments, origin)
             }
             Some(_) => {
                 arguments.insert(0, callee);
-                self.builtin_named("%invoke", arguments, origin)
+                self.operate(Operator::Invoke, arguments, origin)
             }
             None => return Ok(self.invoke(callee, &arguments, false, origin, goal)),
         };
@@ -111,7 +111,7 @@ impl Emitter<'_, '_> {
             && !collection.is_drawn()
             && let Some(key) = self.key_picked_by(function)
         {
-            let value = self.builtin_named("%pluck", vec![key, collection.clone()], origin);
+            let value = self.operate(Operator::Pluck, vec![key, collection.clone()], origin);
             return Ok(self.deliver(value, goal, origin));
         }
         if lambda.arities[arity].variadic {
@@ -241,12 +241,9 @@ impl Emitter<'_, '_> {
         self.effect(Kind::Predict, &[label.slot, drawn.slot], origin)
     }
 
-    pub fn builtin_named(&mut self, name: &str, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
-        self.builtin(
-            library::builtin_named(name).expect("the compiler names only built-ins that exist"),
-            arguments,
-            origin,
-        )
+    /// A call of the built-in that is `operator`.
+    pub fn operate(&mut self, operator: Operator, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
+        self.builtin(operator.number(), arguments, origin)
     }
 }
 

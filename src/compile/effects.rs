@@ -4,6 +4,7 @@ use std::ops::BitOrAssign;
 
 use super::instruction::{Instruction, Join, Kind};
 use super::program::Function;
+use crate::library::Purity;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Effects {
@@ -128,13 +129,8 @@ impl Calls {
 }
 
 fn own_effects(instruction: &Instruction) -> Effects {
-    let is_writer = |builtin: usize| match crate::library::registry()[builtin].name {
-        "store" | "print" | "println" | "pr" | "prn" => true,
-        "%cell-set" => instruction.origin.within.name() == "reset!",
-        _ => false,
-    };
     Effects {
-        writes: matches!(instruction.kind, Kind::Builtin(builtin) if is_writer(builtin)),
+        writes: instruction.kind.purity() == Purity::Writes,
         draws: matches!(instruction.kind, Kind::Sample),
         observes: matches!(instruction.kind, Kind::Observe | Kind::Factor | Kind::Condition),
         predicts: matches!(instruction.kind, Kind::Predict),

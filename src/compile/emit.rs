@@ -9,7 +9,6 @@ use super::lookups::Lookups;
 use super::reach::Compilation;
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
-use crate::library::Purity;
 use crate::source::Span;
 use crate::syntax::ir::{Expr, ExprKind, Lambda, Local, Variable};
 use crate::value::{Tag, Value};
@@ -378,7 +377,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
 
     pub fn push(&mut self, kind: Kind, target: Option<Register>, operands: &[Slot], origin: &Arc<Origin>) {
         let is_control = kind.destination().is_some() || matches!(kind, Kind::Recall | Kind::Remember);
-        if kind.purity() == Purity::Effect && !is_control {
+        if kind.purity().has_effect() && !is_control {
             self.lookups.forget_all();
         }
         self.instructions.push(Instruction { kind, target, operands: operands.into(), origin: origin.clone() });

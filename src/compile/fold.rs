@@ -6,13 +6,11 @@ use super::call::slots;
 use super::emit::{Emitter, Known, Shape};
 use super::instruction::{Kind, Origin, Slot};
 use crate::fault::{Fault, Result};
-use crate::library::{self, Builtin, Context, Order, Purity, Request, RunState, Server};
+use crate::library::{self, Builtin, Context, Operator, Order, Purity, Request, RunState, Server};
 use crate::value::{FLAT, Heap, Nursery, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
 const FOLDING_MEMORY: usize = 128 << 20;
-
-const GET: &str = "get";
 
 impl Emitter<'_, '_> {
     pub fn builtin(&mut self, number: usize, mut arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
@@ -22,11 +20,12 @@ impl Emitter<'_, '_> {
             let operands = slots(&[&[callee], arguments.as_slice()].concat());
             return self.value(Kind::Invoke { spread: false, tail: false }, &operands, origin);
         }
-        if let Some(value) = self.fold(builtin, &arguments).or_else(|| self.simplify(builtin.name, &arguments, origin))
+        if let Some(value) =
+            self.fold(builtin, &arguments).or_else(|| self.simplify(builtin.operator?, &arguments, origin))
         {
             return value;
         }
-        if builtin.name == GET && arguments[2..].iter().all(|default| default.slot == Slot::NIL) {
+        if builtin.operator == Some(Operator::Get) && arguments[2..].iter().all(|default| default.slot == Slot::NIL) {
             return self.look_up(number, &arguments, origin);
         }
         if let (Order::Ignores, [items]) = (builtin.order, arguments.as_mut_slice()) {
@@ -37,10 +36,10 @@ impl Emitter<'_, '_> {
         if builtin.order == Order::Lists {
             return value.shaped(Shape::Listing { builtin: number, map: argument.clone() });
         }
-        match (builtin.name, argument.shape.as_deref()) {
-            ("not", _) => value.shaped(Shape::Negation(argument.clone())),
-            ("%reversed" | "%reversed-vector", Some(Shape::MadeBackward(maker)))
-            | ("vec", Some(Shape::Made(maker))) => value.shaped(Shape::Made(maker.clone())),
+        match (builtin.operator, argument.shape.as_deref()) {
+            (Some(Operator::Not), _) => value.shaped(Shape::Negation(argument.clone())),
+            (Some(Operator::Reversed | Operator::ReversedVector), Some(Shape::MadeBackward(maker)))
+            | (Some(Operator::Vec), Some(Shape::Made(maker))) => value.shaped(Shape::Made(maker.clone())),
             _ => value,
         }
     }
@@ -50,18 +49,21 @@ impl Emitter<'_, '_> {
         let shape = items.shape.as_deref().filter(|_| !self.compilation.recipe.keeps_order);
         let Some(Shape::Listing { builtin, map }) = shape else { return items };
         self.effect(Kind::Discard, &[items.slot], origin);
-        let listable = self.builtin_named("%listable", vec![map.clone()], origin);
+        let listable = self.operate(Operator::Listable, vec![map.clone()], origin);
         self.value(Kind::Builtin(*builtin), &[listable.slot], origin)
     }
 
     /// Whether `function` is a built-in that the order of its arguments is nothing to.
     pub fn ignores_order(&self, function: &Known) -> bool {
-        let builtin = self.constant_of(function).filter(|function| function.is(Tag::Builtin));
-        builtin.is_some_and(|builtin| library::registry()[builtin.extra()].order == Order::Ignores)
+        self.builtin_of(function).is_some_and(|builtin| builtin.order == Order::Ignores)
     }
 
-    pub fn is_get(&self, callee: &Known) -> bool {
-        self.builtin_name(callee) == Some(GET)
+    pub fn builtin_of(&self, callee: &Known) -> Option<&'static Builtin> {
+        library::builtin_of(self.constant_of(callee)?)
+    }
+
+    pub fn operator_of(&self, callee: &Known) -> Option<Operator> {
+        self.builtin_of(callee)?.operator
     }
 
     /// A call of the built-in `get` with no default or with nil, unless the same one has just been made.
@@ -90,28 +92,34 @@ impl Emitter<'_, '_> {
         Some(self.constant(value.ok()?))
     }
 
-    fn simplify(&mut self, name: &str, arguments: &[Known], origin: &Arc<Origin>) -> Option<Known> {
-        match (name, arguments) {
-            ("vector", _) if arguments.len() <= FLAT => Some(self.collection(Tag::Vector, arguments.to_vec(), origin)),
-            ("list", _) => Some(self.collection(Tag::List, arguments.to_vec(), origin)),
-            ("hash-map", _) => self.map_of_known_keys(arguments, origin),
-            ("+" | "-" | "*" | "/", [first, more @ ..]) if more.len() > 1 => Some(
-                more.iter()
-                    .fold(first.clone(), |so_far, next| self.builtin_named(name, vec![so_far, next.clone()], origin)),
-            ),
-            ("%endless?", [list]) if list.maker().is_some() => Some(self.constant(Value::FALSE)),
-            ("get-in", [collection, path, nil @ ..]) if nil.iter().all(|default| default.slot == Slot::NIL) => {
+    fn simplify(&mut self, operator: Operator, arguments: &[Known], origin: &Arc<Origin>) -> Option<Known> {
+        match (operator, arguments) {
+            (Operator::Vector, _) if arguments.len() <= FLAT => {
+                Some(self.collection(Tag::Vector, arguments.to_vec(), origin))
+            }
+            (Operator::List, _) => Some(self.collection(Tag::List, arguments.to_vec(), origin)),
+            (Operator::HashMap, _) => self.map_of_known_keys(arguments, origin),
+            (Operator::Add | Operator::Subtract | Operator::Multiply | Operator::Divide, [first, more @ ..])
+                if more.len() > 1 =>
+            {
+                Some(
+                    more.iter()
+                        .fold(first.clone(), |so_far, next| self.operate(operator, vec![so_far, next.clone()], origin)),
+                )
+            }
+            (Operator::IsEndless, [list]) if list.maker().is_some() => Some(self.constant(Value::FALSE)),
+            (Operator::GetIn, [collection, path, nil @ ..]) if nil.iter().all(|default| default.slot == Slot::NIL) => {
                 let path = self.items_of(path)?;
-                let step = |at, key| self.builtin_named(GET, [&[at, key], nil].concat(), origin);
+                let step = |at, key| self.operate(Operator::Get, [&[at, key], nil].concat(), origin);
                 Some(path.into_iter().fold(collection.clone(), step))
             }
-            ("assoc-in", [collection, path, value]) => {
+            (Operator::AssocIn, [collection, path, value]) => {
                 let path = self.items_of(path).filter(|path| !path.is_empty())?;
                 Some(self.assoc_along(collection.clone(), &path, value.clone(), origin))
             }
             (_, [collection, more @ ..]) => {
                 let Shape::Collection { tag, cells } = collection.shape.as_deref()? else { return None };
-                self.look_inside(name, *tag, cells, &self.constants_of(more)?, origin)
+                self.look_inside(operator, *tag, cells, &self.constants_of(more)?, origin)
             }
             _ => None,
         }
@@ -120,26 +128,26 @@ impl Emitter<'_, '_> {
     /// Reads a collection whose cells are known.
     fn look_inside(
         &mut self,
-        name: &str,
+        operator: Operator,
         tag: Tag,
         cells: &[Known],
         more: &[Value],
         origin: &Arc<Origin>,
     ) -> Option<Known> {
         let index = more.first().and_then(|index| usize::try_from(index.as_int()?).ok());
-        match (name, tag) {
-            ("nil?" | "empty?", _) => Some(self.constant(Value::FALSE)),
-            ("get", Tag::Map) => {
+        match (operator, tag) {
+            (Operator::IsNil | Operator::IsEmpty, _) => Some(self.constant(Value::FALSE)),
+            (Operator::Get, Tag::Map) => {
                 let matches = |key: &Known| self.constant_of(key).is_some_and(|key| key.same(more[0].unmarked()));
                 cells.chunks(2).find(|entry| matches(&entry[0])).map(|entry| entry[1].clone())
             }
             (_, Tag::Map) => None,
-            ("count", _) => Some(self.constant(Value::int(cells.len() as i64))),
-            ("first", _) => cells.first().cloned(),
-            ("second", _) => cells.get(1).cloned(),
-            ("nth", _) | ("get", Tag::Vector) => cells.get(index?).cloned(),
-            ("next", _) if cells.len() == 1 => Some(Known::NIL),
-            ("next" | "rest", _) => Some(self.collection(Tag::List, cells[1..].to_vec(), origin)),
+            (Operator::Count, _) => Some(self.constant(Value::int(cells.len() as i64))),
+            (Operator::First, _) => cells.first().cloned(),
+            (Operator::Second, _) => cells.get(1).cloned(),
+            (Operator::Nth, _) | (Operator::Get, Tag::Vector) => cells.get(index?).cloned(),
+            (Operator::Next, _) if cells.len() == 1 => Some(Known::NIL),
+            (Operator::Next | Operator::Rest, _) => Some(self.collection(Tag::List, cells[1..].to_vec(), origin)),
             _ => None,
         }
     }
@@ -149,10 +157,10 @@ impl Emitter<'_, '_> {
         let value = if path.len() == 1 {
             value
         } else {
-            let inner = self.builtin_named(GET, vec![collection.clone(), key.clone(), Known::NIL], origin);
+            let inner = self.operate(Operator::Get, vec![collection.clone(), key.clone(), Known::NIL], origin);
             self.assoc_along(inner, &path[1..], value, origin)
         };
-        self.builtin_named("assoc", vec![collection, key, value], origin)
+        self.operate(Operator::Assoc, vec![collection, key, value], origin)
     }
 
     /// A map literal whose keys are distinct constants is sorted here, once.

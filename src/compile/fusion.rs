@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::emit::{Emitter, Goal, Known, Label, Scope, Shape};
 use super::instruction::{Instruction, Kind, Origin, Register, Slot};
 use crate::fault::Result;
+use crate::library::Operator;
 use crate::syntax::ir::Expr;
 
 /// The place in a loop where it adds an item to its list.
@@ -85,7 +86,7 @@ impl Emitter<'_, '_> {
                 .shaped(Shape::Collection { tag: *tag, cells: slots[1..].iter().copied().map(Known::plain).collect() });
         }
         self.fusion.gather = Some(Gather { place: self.label_here(), item, slots });
-        self.builtin_named("cons", arguments, origin)
+        self.operate(Operator::Cons, arguments, origin)
     }
 
     /// The result of a fold of `list`, if it can be fused. `fold` is its step, its first total, and perhaps a function that

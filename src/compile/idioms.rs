@@ -6,22 +6,24 @@ use super::emit::{Emitter, Goal, Known, Scope};
 use super::instruction::Origin;
 use crate::datum::{Symbol, symbol};
 use crate::fault::Result;
-use crate::library;
+use crate::library::Operator;
 use crate::syntax::ir::{Expr, ExprKind};
-use crate::value::{Tag, Value};
+use crate::value::Value;
 
 impl Emitter<'_, '_> {
-    /// The function to call in place of a built-in on one drawn list, if the prelude has it as `%drawn-NAME`.
+    /// The function to call in place of a built-in on one drawn list, if it declares one.
     pub fn fold_for_builtin(&mut self, callee: &Known, arguments: &[Known]) -> Result<Option<Known>> {
-        let name = self.builtin_name(callee).filter(|_| matches!(arguments, [list] if list.is_drawn()));
-        name.map_or(Ok(None), |name| self.library(Symbol::new(&format!("%drawn-{}", name.trim_start_matches('%')))))
+        let builtin = self.builtin_of(callee).filter(|_| matches!(arguments, [list] if list.is_drawn()));
+        let Some(name) = builtin.and_then(|builtin| builtin.fused) else { return Ok(None) };
+        self.library(Symbol::new(name))
     }
 
     /// The same for `apply`, of a built-in that takes its arguments two at a time.
     pub fn fold_for_apply(&mut self, arguments: &[Known]) -> Result<Option<Known>> {
+        use Operator::{Add, Max, Min, Multiply};
         match arguments {
             [callee, list]
-                if list.is_drawn() && matches!(self.builtin_name(callee), Some("+" | "*" | "max" | "min")) =>
+                if list.is_drawn() && matches!(self.operator_of(callee), Some(Add | Multiply | Max | Min)) =>
             {
                 self.library(symbol!("%drawn-apply"))
             }
@@ -42,7 +44,8 @@ impl Emitter<'_, '_> {
             _ => false,
         };
         let [count, Expr { kind: ExprKind::Call(source, function), .. }] = arguments else { return Ok(None) };
-        let is_the_call = names(callee, symbol!("take")) && names(source, symbol!("repeatedly")) && function.len() == 1;
+        let take = Symbol::new(Operator::Take.builtin().name);
+        let is_the_call = names(callee, take) && names(source, symbol!("repeatedly")) && function.len() == 1;
         if !is_the_call || !self.compilation.recipe.inlining {
             return Ok(None);
         }
@@ -50,14 +53,8 @@ impl Emitter<'_, '_> {
         let (repeatedly, function) = (self.expression(source, scope, Goal::Use)?, self.expressions(function, scope)?);
         // It is for `take` to refuse a bad count.
         let nothing = self.constant(Value::EMPTY_LIST);
-        self.builtin_named("take", vec![count.clone(), nothing], origin);
+        self.operate(Operator::Take, vec![count.clone(), nothing], origin);
         self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
-    }
-
-    pub fn builtin_name(&self, callee: &Known) -> Option<&'static str> {
-        self.constant_of(callee)
-            .filter(|callee| callee.is(Tag::Builtin))
-            .map(|one| library::registry()[one.extra()].name)
     }
 
     fn library(&mut self, name: Symbol) -> Result<Option<Known>> {

@@ -16,7 +16,7 @@ use super::tidy;
 use super::world::World;
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
-use crate::library::{self, Purity};
+use crate::library::{Operator, Purity};
 use crate::source::{Source, Span};
 use crate::value::{Holds, Identity, Tag, Value};
 
@@ -143,7 +143,7 @@ impl<'w> Compilation<'w> {
             let instruction = &instructions[index];
             let read = instruction.target.is_some_and(|target| live.contains(target));
             let purity = instruction.kind.purity();
-            rooted[index] = purity == Purity::Effect || purity != Purity::Total && (!read || self.forcing_acts);
+            rooted[index] = purity.has_effect() || purity != Purity::Total && (!read || self.forcing_acts);
             if read || rooted[index] {
                 live.step_back(instruction);
             }
@@ -203,7 +203,7 @@ impl<'w> Compilation<'w> {
                 self.need(function, read || tail && self.functions[caller].result_needed);
             }
             Kind::Closure(lambda) => self.escape(lambda),
-            Kind::Builtin(number) if library::registry()[number].name == "%record" => self.need_record_helpers()?,
+            Kind::Builtin(number) if number == Operator::Record.number() => self.need_record_helpers()?,
             _ => {}
         }
         for (position, &operand) in instruction.operands.iter().enumerate() {

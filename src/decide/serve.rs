@@ -15,19 +15,19 @@ use super::settings::{Learning, Planning};
 use crate::answer::Wording;
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, Result};
-use crate::library::Record;
+use crate::library::{PolicyRequest, Question, Record};
 use crate::value::{Heap, Tag, Value};
 
 impl Planner<'_> {
-    /// Answers a call of the built-in `name`, whose arity has been checked.
-    pub fn serve(&self, name: &str, heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+    /// Answers a call of a built-in, whose arity has been checked.
+    pub fn serve(&self, request: PolicyRequest, heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let options = |heap: &Heap| {
             let options = heap.export(arguments.get(2).copied().unwrap_or_default())?;
             Learning::read(&options).map_err(|fault| fault.argument(2))
         };
-        match name {
-            "soft-policy" => self.soft_policy(heap, arguments[0], arguments[1], options(heap)?.planning),
-            "learn-weights" => {
+        match request {
+            PolicyRequest::SoftPolicy => self.soft_policy(heap, arguments[0], arguments[1], options(heap)?.planning),
+            PolicyRequest::LearnWeights => {
                 let learning = options(heap)?;
                 learning.check().map_err(|fault| fault.argument(2))?;
                 let episodes = Demonstrations::read(heap, arguments[1]).map_err(|fault| fault.argument(1))?;
@@ -36,14 +36,14 @@ impl Planner<'_> {
                 warnings.iter().for_each(|warning| self.watcher.print(&Wording::Program.line(warning)));
                 Ok(heap.adopt(&weights))
             }
-            "linear-agent" => {
+            PolicyRequest::LinearAgent => {
                 System::read(&heap.export(arguments[0])?).map_err(|fault| fault.argument(0))?;
                 Ok(Record::new(symbol!("linear-agent"), symbol!("agent"), arguments[0]).value(heap))
             }
-            _ => {
+            PolicyRequest::Ask(question) => {
                 let policy = Policy::read(heap, arguments[0])?;
                 let fetch = |heap: &mut Heap| self.fetch(heap, &policy);
-                let answer = |heap: &mut Heap, plan: &dyn Plan| policy.answer(name, heap, plan, &arguments[1..]);
+                let answer = |heap: &mut Heap, plan: &dyn Plan| policy.answer(question, heap, plan, &arguments[1..]);
                 self.cache.with_plan(policy.digests(heap)[1], heap, fetch, answer)
             }
         }
@@ -119,31 +119,34 @@ impl Policy {
     }
 
     /// `arguments` are those after the policy.
-    fn answer(&self, name: &str, heap: &mut Heap, plan: &dyn Plan, arguments: &[Value]) -> Result<Value> {
+    fn answer(&self, question: Question, heap: &mut Heap, plan: &dyn Plan, arguments: &[Value]) -> Result<Value> {
         let cursor = self.cursor;
         let mut score = || {
             let episodes = Demonstrations::read(heap, arguments[0])?;
             Ok((episodes.score(heap, plan, cursor)?, episodes.actions()))
         };
-        let number = match name {
-            "log-likelihood" => score().map(|((log_likelihood, _), _)| log_likelihood),
-            "log-loss" => score().and_then(|((log_likelihood, _), actions)| Ok(0.0 - log_likelihood / actions? as f64)),
-            "error-rate" => score().and_then(|((_, errors), actions)| {
+        let number = match question {
+            Question::LogLikelihood => score().map(|((log_likelihood, _), _)| log_likelihood),
+            Question::LogLoss => {
+                score().and_then(|((log_likelihood, _), actions)| Ok(0.0 - log_likelihood / actions? as f64))
+            }
+            Question::ErrorRate => score().and_then(|((_, errors), actions)| {
                 let errors = errors.ok_or_else(|| Fault::needs("an agent with finitely many options").argument(0))?;
                 Ok(errors / actions? as f64)
             }),
-            "action-dist" => return plan.action_dist(heap, cursor, arguments[0]),
-            "advance" => {
+            Question::ActionDist => return plan.action_dist(heap, cursor, arguments[0]),
+            Question::Advance => {
                 let cursor = plan.advance(heap, cursor, arguments[0], arguments[1])?;
                 return Ok(Policy { cursor, ..*self }.value(heap));
             }
-            "seen-dist" => return plan.seen_dist(heap, cursor),
-            "%can-end?" => return Ok(Value::bool(plan.can_end())),
-            "expected-features" => return plan.expected(heap, cursor).map(|(features, _)| heap.adopt(&features)),
-            "causal-entropy" => plan.expected(heap, cursor).map(|(_, entropy)| entropy),
-            "soft-value" => plan.value(heap, cursor),
-            "%log-episode" => log_probability(heap, plan, cursor, arguments[0]),
-            _ => Err(Fault::new(format!("there is no function on policies called `{name}`"))),
+            Question::SeenDist => return plan.seen_dist(heap, cursor),
+            Question::CanEnd => return Ok(Value::bool(plan.can_end())),
+            Question::ExpectedFeatures => {
+                return plan.expected(heap, cursor).map(|(features, _)| heap.adopt(&features));
+            }
+            Question::CausalEntropy => plan.expected(heap, cursor).map(|(_, entropy)| entropy),
+            Question::SoftValue => plan.value(heap, cursor),
+            Question::LogEpisode => log_probability(heap, plan, cursor, arguments[0]),
         };
         number.map(Value::float).map_err(|fault: Fault| fault.argument(arguments.len()))
     }

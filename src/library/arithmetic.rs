@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use num_rational::BigRational;
 use num_traits::{Signed, Zero};
 
-use super::{Context, Cost, Expansion, Order, ZeroDivisor, builtins};
+use super::{Context, Cost, Expansion, Operator, Order, ZeroDivisor, builtins};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::{Primitive, primitive};
 use crate::value::{Heap, Value};
@@ -250,6 +250,7 @@ builtins! {
     /// The sum. One double among the numbers makes it a double, and an integer past 64 bits is an error.
     #[example("(+ 1 2 1/2)" => "7/2")]
     Pure "+"(cx, numbers: &[Value]) [
+        operator: Some(Operator::Add),
         cost: Cost::Small,
         expansion: Expansion::binary(&ADD, None, ZeroDivisor::Never),
         order: Order::Ignores
@@ -260,6 +261,7 @@ builtins! {
     /// `x` less the others, or `x` negated if it is alone.
     #[example("(- 10 1 2)" => "7")]
     Pure "-"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Subtract),
         cost: Cost::Small,
         expansion: Expansion::binary(&SUBTRACT, Some(&NEGATE), ZeroDivisor::Never)
     ] {
@@ -269,6 +271,7 @@ builtins! {
     /// The product.
     #[example("(* 2 3 0.5)" => "3.0")]
     Pure "*"(cx, numbers: &[Value]) [
+        operator: Some(Operator::Multiply),
         cost: Cost::Small,
         expansion: Expansion::binary(&MULTIPLY, None, ZeroDivisor::Never),
         order: Order::Ignores
@@ -279,6 +282,7 @@ builtins! {
     /// `x` divided by the others, or its reciprocal if it is alone. Integers give an exact ratio.
     #[example("[(/ 7 2) (/ 7 2.0)]" => "[7/2 3.5]")]
     Pure "/"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Divide),
         cost: Cost::Small,
         expansion: Expansion::binary(&DIVIDE, Some(&RECIPROCAL), ZeroDivisor::IfExact)
     ] {
@@ -300,6 +304,7 @@ builtins! {
     /// One more than `x`.
     #[example("(inc 1)" => "2")]
     Pure "inc"(cx, x: Value) [
+        operator: Some(Operator::Inc),
         cost: Cost::Small,
         expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0]))
     ] {
@@ -309,6 +314,7 @@ builtins! {
     /// One less than `x`.
     #[example("(dec 1/2)" => "-1/2")]
     Pure "dec"(cx, x: Value) [
+        operator: Some(Operator::Dec),
         cost: Cost::Small,
         expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0]))
     ] {
@@ -344,6 +350,7 @@ builtins! {
     /// The remainder, with the sign of `divisor`.
     #[example("(mod -7 3)" => "2")]
     Pure "mod"(cx, x: Value, divisor: Value) [
+        operator: Some(Operator::Mod),
         cost: Cost::Small,
         expansion: Expansion::binary(&MODULUS, None, ZeroDivisor::Always)
     ] {
@@ -365,37 +372,48 @@ builtins! {
 
     /// Whether the numbers rise.
     #[example("(< 1 2 3)" => "true")]
-    Pure "<"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a < b)] {
+    Pure "<"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Less), cost: Cost::Small, expansion: comparison!((a, b) => a < b)
+    ] {
         chain(&cx.heap, x, more, Ordering::is_lt)
     }
 
     /// Whether the numbers fall.
     #[example("(> 3 3)" => "false")]
-    Pure ">"(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a > b)] {
+    Pure ">"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Greater), cost: Cost::Small, expansion: comparison!((a, b) => a > b)
+    ] {
         chain(&cx.heap, x, more, Ordering::is_gt)
     }
 
     /// Whether the numbers never fall.
     #[example("(<= 0 0.5 1)" => "true")]
-    Pure "<="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a <= b)] {
+    Pure "<="(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::LessOrEqual), cost: Cost::Small, expansion: comparison!((a, b) => a <= b)
+    ] {
         chain(&cx.heap, x, more, Ordering::is_le)
     }
 
     /// Whether the numbers never rise.
     #[example("(>= 3 3 1)" => "true")]
-    Pure ">="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a >= b)] {
+    Pure ">="(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::GreaterOrEqual), cost: Cost::Small, expansion: comparison!((a, b) => a >= b)
+    ] {
         chain(&cx.heap, x, more, Ordering::is_ge)
     }
 
     /// Whether the numbers are equal in size, whatever their kinds.
     #[example("(== 1 1.0)" => "true")]
-    Pure "=="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: comparison!((a, b) => a == b)] {
+    Pure "=="(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::EqualNumbers), cost: Cost::Small, expansion: comparison!((a, b) => a == b)
+    ] {
         chain(&cx.heap, x, more, Ordering::is_eq)
     }
 
     /// The greatest of the numbers, unconverted.
     #[example("(max 3 2.5)" => "3")]
     Pure "max"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Max),
         cost: Cost::Small,
         expansion: Expansion::Extreme(&GREATER),
         order: Order::Ignores
@@ -406,6 +424,7 @@ builtins! {
     /// The least of the numbers, unconverted.
     #[example("(min 1/2 0.75)" => "1/2")]
     Pure "min"(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Min),
         cost: Cost::Small,
         expansion: Expansion::Extreme(&LESSER),
         order: Order::Ignores
@@ -415,19 +434,25 @@ builtins! {
 
     /// Whether the number `x` is zero.
     #[example("(zero? 0.0)" => "true")]
-    Pure "zero?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x == 0.0)] {
+    Pure "zero?"(cx, x: Value) [
+        operator: Some(Operator::IsZero), cost: Cost::Small, expansion: comparison!((x) => x == 0.0)
+    ] {
         sign(&cx.heap, x).map(|sign| Value::bool(sign == 0.0))
     }
 
     /// Whether the number `x` is above zero.
     #[example("(pos? 0)" => "false")]
-    Pure "pos?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x > 0.0)] {
+    Pure "pos?"(cx, x: Value) [
+        operator: Some(Operator::IsPositive), cost: Cost::Small, expansion: comparison!((x) => x > 0.0)
+    ] {
         sign(&cx.heap, x).map(|sign| Value::bool(sign > 0.0))
     }
 
     /// Whether the number `x` is below zero.
     #[example("(neg? -1/2)" => "true")]
-    Pure "neg?"(cx, x: Value) [cost: Cost::Small, expansion: comparison!((x) => x < 0.0)] {
+    Pure "neg?"(cx, x: Value) [
+        operator: Some(Operator::IsNegative), cost: Cost::Small, expansion: comparison!((x) => x < 0.0)
+    ] {
         sign(&cx.heap, x).map(|sign| Value::bool(sign < 0.0))
     }
 }

@@ -3,7 +3,7 @@
 use super::collections::{conj, extend_table};
 use super::gather::{Scratch, Whole, forced};
 use super::sequences::{letter_at, out_of_range};
-use super::{Context, Cost, Order, Record, Strictness, builtins, inspects};
+use super::{Context, Cost, Operator, Order, Record, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -180,7 +180,9 @@ fn inspects_assoc(_: &[Value], index: usize) -> Strictness {
 builtins! {
     /// The value for `key` in a map, vector, set or string, or a distribution's parameter. Otherwise `default` or nil.
     #[example("[(get {:a 1} :a) (get [5 6] 2 :none)]" => "[1 :none]")]
-    Pure "get"(cx, coll: Value, key: Value, default: Option<Value>) [cost: Cost::Small, inspects: inspects::LOOK_UP] {
+    Pure "get"(cx, coll: Value, key: Value, default: Option<Value>) [
+        operator: Some(Operator::Get), cost: Cost::Small, inspects: inspects::LOOK_UP
+    ] {
         match default {
             Some(default) => Ok(get(cx, coll, key)?.unwrap_or(default)),
             None => get_expected(cx, coll, key),
@@ -189,7 +191,7 @@ builtins! {
 
     /// The value at the end of a path of keys. Otherwise `default` or nil.
     #[example("(get-in {:a [5 6]} [:a 1])" => "6")]
-    Pure "get-in"(cx, coll: Value, path: Items, default: Option<Value>) {
+    Pure "get-in"(cx, coll: Value, path: Items, default: Option<Value>) [operator: Some(Operator::GetIn)] {
         match default {
             Some(default) => Ok(get_in(cx, coll, &path)?.unwrap_or(default)),
             None => path.iter().try_fold(coll, |holder, &key| get_expected(cx, holder, key)),
@@ -215,6 +217,7 @@ builtins! {
     /// A map or vector with `value` for `key`, and so on for more of each. A vector may grow by one.
     #[example("(assoc {:a 1} :b 2)" => "{:a 1, :b 2}")]
     Pure "assoc"(cx, coll: Value, key: Value, value: Value, more: &[Value]) [
+        operator: Some(Operator::Assoc),
         cost: Cost::Small,
         inspects: inspects_assoc
     ] {
@@ -230,7 +233,9 @@ builtins! {
 
     /// `coll` with `value` at the end of a path of keys. Missing levels become maps.
     #[example("(assoc-in {} [:a :b] 1)" => "{:a {:b 1}}")]
-    Pure "assoc-in"(cx, coll: Value, path: Items, value: Value) { assoc_in(cx, coll, &path, value) }
+    Pure "assoc-in"(cx, coll: Value, path: Items, value: Value) [operator: Some(Operator::AssocIn)] {
+        assoc_in(cx, coll, &path, value)
+    }
 
     /// A map without the keys.
     #[example("(dissoc {:a 1 :b 2} :a)" => "{:b 2}")]
@@ -275,10 +280,14 @@ builtins! {
     }
 
     /// `x`, but that a map which has lost its order lists its entries sorted.
-    Total "%listable"(cx, x: Value) [inspects: inspects::SURFACES] { Ok(cx.heap.listable(x)) }
+    Total "%listable"(cx, x: Value) [operator: Some(Operator::Listable), inspects: inspects::SURFACES] {
+        Ok(cx.heap.listable(x))
+    }
 
     /// Calls a keyword, symbol, map, set or vector.
-    Pure "%invoke"(cx, callee: Value, arguments: &[Value]) [cost: Cost::Small, inspects: inspects_callee] {
+    Pure "%invoke"(cx, callee: Value, arguments: &[Value]) [
+        operator: Some(Operator::Invoke), cost: Cost::Small, inspects: inspects_callee
+    ] {
         invoke(cx, callee, arguments)
     }
 }

@@ -198,6 +198,13 @@ mod tests {
     }
 
     #[test]
+    fn each_fused_form_is_in_the_prelude() {
+        for name in crate::library::registry().iter().filter_map(|builtin| builtin.fused) {
+            assert!(prelude::definitions().contains_key(name), "{name}");
+        }
+    }
+
+    #[test]
     fn a_namespace_is_dropped_only_where_the_meaning_stays() {
         let is_known = |name| lookup(Symbol::new(name)).unwrap().is_some();
         assert!(is_known("clojure.string/join") && !is_known("clojure.set/join"));

@@ -2,7 +2,7 @@
 
 use super::gather::{Scratch, Whole, all_forced, forced};
 use super::reshaping::interleave;
-use super::{Context, Cost, Order, Strictness, builtins, inspects};
+use super::{Context, Cost, Operator, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -136,11 +136,13 @@ fn inspects_entries(_: &[Value], index: usize) -> Strictness {
 builtins! {
     /// A vector of the items.
     #[example("(vector 1 2)" => "[1 2]")]
-    Total "vector"(cx, items: &[Value]) [inspects: inspects::NOTHING] { Ok(cx.heap.vector(items)) }
+    Total "vector"(cx, items: &[Value]) [operator: Some(Operator::Vector), inspects: inspects::NOTHING] {
+        Ok(cx.heap.vector(items))
+    }
 
     /// A vector of the items of `coll`.
     #[example("(vec (range 3))" => "[0 1 2]")]
-    Pure "vec"(cx, coll: Whole) [inspects: inspects::SURFACES] {
+    Pure "vec"(cx, coll: Whole) [operator: Some(Operator::Vec), inspects: inspects::SURFACES] {
         match (coll.sequence.tag(), coll.sequence.extra()) {
             (Tag::List, 0) if coll.length <= FLAT => Ok(coll.sequence.with_tag(Tag::Vector)),
             (Tag::View, 0) => Ok(coll.sequence.with_tag(Tag::BigVector)),
@@ -166,7 +168,7 @@ builtins! {
 
     /// A set of the items of `coll`. Every set lists its members in sorted order.
     #[example("(set [2 1 2])" => "#{1 2}")]
-    Pure "set"(cx, coll: Value) [order: Order::Ignores] {
+    Pure "set"(cx, coll: Value) [fused: Some("%drawn-set"), order: Order::Ignores] {
         if coll.is_set() {
             return Ok(coll);
         }
@@ -178,7 +180,9 @@ builtins! {
 
     /// A map of keys and values, given in turn. It lists its entries in that order, but prints them sorted.
     #[example("(let [m (hash-map :b 2 :a 1)] [m (vals m)])" => "[{:a 1, :b 2} (2 1)]")]
-    Pure "hash-map"(cx, keys_and_values: &[Value]) [cost: Cost::Small, inspects: inspects_entries] {
+    Pure "hash-map"(cx, keys_and_values: &[Value]) [
+        operator: Some(Operator::HashMap), cost: Cost::Small, inspects: inspects_entries
+    ] {
         map_of(cx, keys_and_values)
     }
 
@@ -198,7 +202,9 @@ builtins! {
 
     /// `coll` with the items added: at the end of a vector, and at the front of a list, a sequence or nil.
     #[example("[(conj [1 2] 3) (conj '(1 2) 3)]" => "[[1 2 3] (3 1 2)]")]
-    Pure "conj"(cx, coll: Option<Value>, items: &[Value]) [cost: Cost::Small, inspects: inspects_conj] {
+    Pure "conj"(cx, coll: Option<Value>, items: &[Value]) [
+        operator: Some(Operator::Conj), cost: Cost::Small, inspects: inspects_conj
+    ] {
         conj(cx, coll.unwrap_or(Value::EMPTY_VECTOR), items)
     }
 

@@ -6,7 +6,7 @@ use ordered_float::OrderedFloat;
 
 use super::arithmetic::compare_numbers;
 use super::gather::{Scratch, Whole, all_forced, forced};
-use super::{Context, Cost, Expansion, builtins};
+use super::{Context, Cost, Expansion, Operator, builtins};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Tag, Ties, Value};
 
@@ -92,13 +92,13 @@ fn merge_sort<T: Copy>(
 }
 
 /// The comparators that Rust can stand in for.
-fn native_order(comparator: Value) -> Option<&'static str> {
-    let name = comparator.as_name().filter(|_| comparator.is(Tag::Builtin))?.name();
-    ["compare", "<", ">"].contains(&name).then_some(name)
+fn native_order(comparator: Value) -> Option<Operator> {
+    let operator = super::builtin_of(comparator)?.operator;
+    operator.filter(|operator| matches!(operator, Operator::Compare | Operator::Less | Operator::Greater))
 }
 
-fn sort_by_keys(cx: &Context, order: &str, pairs: &mut [(Value, Value)]) -> Result<()> {
-    let (heap, falls) = (&cx.heap, order == ">");
+fn sort_by_keys(cx: &Context, order: Operator, pairs: &mut [(Value, Value)]) -> Result<()> {
+    let (heap, falls) = (&cx.heap, order == Operator::Greater);
     if pairs.iter().all(|pair| pair.0.is(Tag::Int)) {
         return sort_in_stages(cx, pairs, |pair| pair.0.bits() as i64 ^ -i64::from(falls));
     }
@@ -106,7 +106,7 @@ fn sort_by_keys(cx: &Context, order: &str, pairs: &mut [(Value, Value)]) -> Resu
         return sort_in_stages(cx, pairs, |pair| OrderedFloat(f64::from_bits(pair.0.bits() ^ u64::from(falls) << 63)));
     }
     let goes_before = |(a, _), (b, _)| match order {
-        "compare" => compare(heap, a, b).map(Ordering::is_lt),
+        Operator::Compare => compare(heap, a, b).map(Ordering::is_lt),
         _ => Ok(compare_numbers(heap, a, b)? == Some(if falls { Ordering::Greater } else { Ordering::Less })),
     };
     merge_sort(cx, pairs, &goes_before, &mut Vec::new())
@@ -128,7 +128,9 @@ builtins! {
     /// Whether the values are equal. A vector equals a sequence of the same items, but 1 differs from 1.0, unless
     /// either is from a file.
     #[example("[(= [1 2] '(1 2)) (= 1 1.0)]" => "[true false]")]
-    Pure "="(cx, x: Value, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Equality] {
+    Pure "="(cx, x: Value, more: &[Value]) [
+        operator: Some(Operator::Equal), cost: Cost::Small, expansion: Expansion::Equality
+    ] {
         all_equal(cx, x, more).map(Value::bool)
     }
 
@@ -147,7 +149,7 @@ builtins! {
 
     /// -1, 0 or 1, as `x` sorts before, with or after `y`. Nil goes first, and shorter vectors before longer.
     #[example("(compare [1 3] [1 2])" => "1")]
-    Pure "compare"(cx, x: Value, y: Value) {
+    Pure "compare"(cx, x: Value, y: Value) [operator: Some(Operator::Compare)] {
         compare(&cx.heap, forced(cx, x)?, forced(cx, y)?).map(|order| Value::int(order as i64))
     }
 
@@ -159,7 +161,7 @@ builtins! {
         cx.heap.reserve(items.length.saturating_mul(3))?;
         cx.steps += items.length as u64 * u64::from((items.length + 1).ilog2());
         let mut pairs: smallvec::SmallVec<[_; 32]> = cx.heap.walk(keys.sequence).zip(cx.heap.walk(items.sequence)).collect();
-        sort_by_keys(cx, native_order(comparator).unwrap_or("compare"), &mut pairs)?;
+        sort_by_keys(cx, native_order(comparator).unwrap_or(Operator::Compare), &mut pairs)?;
         Ok(cx.heap.list(&pairs.iter().map(|pair| pair.1).collect::<Scratch>()))
     }
 }

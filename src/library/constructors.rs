@@ -26,6 +26,8 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         examples: declaration.examples,
         order: super::Order::MayMatter,
         purity: Purity::Pure,
+        operator: None,
+        fused: None,
         cost: Cost::Small,
         inspects: inspects::EVERYTHING,
         expansion: Expansion::Constructor(declaration.family),

@@ -96,8 +96,8 @@ pub enum Request {
     Draws,
     /// `[function]`: whether a call of it may draw, observe or predict.
     HasEffects,
-    /// A function on policies, by the name of its built-in.
-    Policy(&'static str),
+    /// A function on policies.
+    Policy(super::PolicyRequest),
     /// `[number, arguments...]`: a function that the host has registered.
     Host,
     /// `[path]`: the data in a file.

@@ -1,8 +1,8 @@
 //! How a built-in is declared. Its arity, argument errors, documentation, tests and optimisations all come from the one
 //! entry.
 
-use super::Context;
 use super::properties::{Cost, Expansion, Inspects, Order, Purity, inspects};
+use super::{Context, Operator};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
 
@@ -19,6 +19,9 @@ pub struct Builtin {
     pub inspects: Inspects,
     pub expansion: Expansion,
     pub order: Order,
+    pub operator: Option<Operator>,
+    /// The function of the prelude that stands in for it on a list that a loop draws, and folds the list in that loop.
+    pub fused: Option<&'static str>,
     /// The caller has checked the number of arguments.
     pub run: fn(&mut Context, &[Value]) -> Result<Value>,
 }
@@ -38,11 +41,13 @@ impl Builtin {
         parameters: &[],
         doc: "",
         examples: &[],
-        purity: Purity::Effect,
+        purity: Purity::Writes,
         cost: Cost::Unbounded,
         inspects: inspects::EVERYTHING,
         expansion: Expansion::Opaque,
         order: Order::MayMatter,
+        operator: None,
+        fused: None,
         run: |_, _| Ok(Value::NIL),
     };
 

@@ -4,7 +4,7 @@
 //! a stream there is no cell: the thunk has no effects, and a cell would keep rows that the run has passed.
 
 use super::gather::{Sequence, Whole, holds_lazy};
-use super::{Expansion, builtins, inspects};
+use super::{Expansion, Operator, builtins, inspects};
 use crate::datum::symbol;
 use crate::value::{Heap, Tag, Value};
 
@@ -25,7 +25,9 @@ fn extent(heap: &Heap, mut sequence: Value) -> Value {
 
 builtins! {
     /// Whether `x` is a sequence of no known length: endless, lazy or a stream.
-    Total "%endless?"(cx, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+    Total "%endless?"(cx, x: Value) [
+        operator: Some(Operator::IsEndless), inspects: inspects::SURFACES, expansion: Expansion::KindTest
+    ] {
         Ok(Value::bool(x.is_seq() && cx.heap.length(x).is_none()))
     }
 
@@ -82,7 +84,9 @@ builtins! {
 
     /// Whether `x` came from `reduced`.
     #[example("(reduced? (reduced 1))" => "true")]
-    Total "reduced?"(_, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+    Total "reduced?"(_, x: Value) [
+        operator: Some(Operator::IsReduced), inspects: inspects::SURFACES, expansion: Expansion::KindTest
+    ] {
         Ok(Value::bool(x.is(Tag::Node)))
     }
 

@@ -18,6 +18,7 @@ mod host;
 mod lazy;
 mod matrices;
 mod numbers;
+mod operator;
 mod patterns;
 mod predicates;
 mod prelude;
@@ -44,14 +45,18 @@ use rustc_hash::FxHashMap;
 pub use arithmetic::{ADD, SUBTRACT};
 pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
+pub use decisions::{PolicyRequest, Question};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Takes};
+pub use operator::Operator;
 pub use properties::{Arithmetic, Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
 pub use state::{reachable_cells, with_empty_tables};
 pub use store::{count_gensym, emptied_store, next_gensym};
 pub use stream::Stream;
+
+use crate::value::{Tag, Value};
 
 /// Every file of built-ins, under the heading that the reference gives it.
 const GROUPS: &[(&str, &[Builtin])] = &[
@@ -91,8 +96,13 @@ pub fn registry() -> &'static [&'static Builtin] {
     &ALL
 }
 
+/// The built-in that `value` is, if it is one.
+pub fn builtin_of(value: Value) -> Option<&'static Builtin> {
+    value.is(Tag::Builtin).then(|| registry()[value.extra()])
+}
+
 /// The index of the built-in called `name`.
-pub fn builtin_named(name: &str) -> Option<usize> {
+fn builtin_named(name: &str) -> Option<usize> {
     static NUMBERS: LazyLock<FxHashMap<&str, usize>> =
         LazyLock::new(|| registry().iter().enumerate().map(|(number, builtin)| (builtin.name, number)).collect());
     NUMBERS.get(name).copied()

@@ -6,7 +6,7 @@ use num_rational::BigRational;
 use num_traits::{FromPrimitive, ToPrimitive};
 
 use super::arithmetic::exact;
-use super::{Cost, Expansion, builtins, inspects};
+use super::{Cost, Expansion, Operator, builtins, inspects};
 use crate::fault::Result;
 use crate::math::primitive;
 use crate::value::{Heap, Tag, Value};
@@ -79,11 +79,15 @@ builtins! {
 
     /// Whether the integer `n` is even.
     #[example("(even? 4)" => "true")]
-    Pure "even?"(cx, n: Value) [cost: Cost::Small] { is_even(&cx.heap, n).map(Value::bool) }
+    Pure "even?"(cx, n: Value) [operator: Some(Operator::IsEven), cost: Cost::Small] {
+        is_even(&cx.heap, n).map(Value::bool)
+    }
 
     /// Whether the integer `n` is odd.
     #[example("(odd? -3)" => "true")]
-    Pure "odd?"(cx, n: Value) [cost: Cost::Small] { is_even(&cx.heap, n).map(|even| Value::bool(!even)) }
+    Pure "odd?"(cx, n: Value) [operator: Some(Operator::IsOdd), cost: Cost::Small] {
+        is_even(&cx.heap, n).map(|even| Value::bool(!even))
+    }
 
     /// Whether the number `x` is neither infinite nor NaN.
     #[example("(finite? ##Inf)" => "false")]

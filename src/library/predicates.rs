@@ -1,6 +1,6 @@
 //! Questions about a value's kind.
 
-use super::{Expansion, builtins, inspects};
+use super::{Expansion, Operator, builtins, inspects};
 use crate::value::{Tag, Value};
 
 fn is_function(value: Value) -> bool {
@@ -10,7 +10,9 @@ fn is_function(value: Value) -> bool {
 builtins! {
     /// Whether `x` is nil.
     #[example("(nil? false)" => "false")]
-    Total "nil?"(_, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {
+    Total "nil?"(_, x: Value) [
+        operator: Some(Operator::IsNil), inspects: inspects::SURFACES, expansion: Expansion::KindTest
+    ] {
         Ok(Value::bool(x.is_nil()))
     }
 
@@ -22,7 +24,9 @@ builtins! {
 
     /// Whether `x` is nil or false.
     #[example("(not 0)" => "false")]
-    Total "not"(cx, x: Value) [inspects: inspects::SURFACES] { cx.heap.truth(x).map(|truth| Value::bool(!truth)) }
+    Total "not"(cx, x: Value) [operator: Some(Operator::Not), inspects: inspects::SURFACES] {
+        cx.heap.truth(x).map(|truth| Value::bool(!truth))
+    }
 
     /// False for nil and false, and true for all else.
     #[example("(boolean [])" => "true")]

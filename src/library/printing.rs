@@ -148,17 +148,17 @@ builtins! {
 
     /// Prints the values for people, with spaces between them.
     #[example("(print \"\")" => "nil")]
-    Effect "print"(cx, values: &[Value]) { print(cx, values, Style::Human, "") }
+    Writes "print"(cx, values: &[Value]) { print(cx, values, Style::Human, "") }
 
     /// As `print`, and then ends the line.
     #[example("(println \"level\" 3)" => "nil")]
-    Effect "println"(cx, values: &[Value]) { print(cx, values, Style::Human, "\n") }
+    Writes "println"(cx, values: &[Value]) { print(cx, values, Style::Human, "\n") }
 
     /// Prints the values as EDN, with spaces between them.
     #[example("(pr)" => "nil")]
-    Effect "pr"(cx, values: &[Value]) { print(cx, values, Style::Readable, "") }
+    Writes "pr"(cx, values: &[Value]) { print(cx, values, Style::Readable, "") }
 
     /// As `pr`, and then ends the line.
     #[example("(prn {:level 3})" => "nil")]
-    Effect "prn"(cx, values: &[Value]) { print(cx, values, Style::Readable, "\n") }
+    Writes "prn"(cx, values: &[Value]) { print(cx, values, Style::Readable, "\n") }
 }

@@ -13,8 +13,16 @@ pub enum Purity {
     Total,
     /// Pure, and the result may be lazy or endless. A program without such a call needs no code for those.
     Endless,
-    /// It reads or changes the run's state, or asks something of the host.
+    /// It reads the run's state, keeps the run's own books, or asks something of the host.
     Effect,
+    /// An effect that the program or its user can see: it stores, changes an atom or prints.
+    Writes,
+}
+
+impl Purity {
+    pub fn has_effect(self) -> bool {
+        matches!(self, Purity::Effect | Purity::Writes)
+    }
 }
 
 /// How the time of a call depends on its arguments.

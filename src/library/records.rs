@@ -1,7 +1,7 @@
 //! Records: the values of `defdist` and `defproc`, and patterns, policies and linear agents.
 
 use super::gather::forced;
-use super::{Expansion, builtins, inspects};
+use super::{Expansion, Operator, builtins, inspects};
 use crate::datum::{Symbol, symbol};
 use crate::fault::Fault;
 use crate::value::{Heap, Tag, Value};
@@ -66,7 +66,9 @@ fn no_method(heap: &Heap, value: Value, name: &str) -> Fault {
 
 builtins! {
     /// A record of `kind`, such as `:distribution`, with maps of its fields and its methods.
-    Total "%record"(cx, name: Value, kind: Value, fields: Value, methods: Value) [inspects: inspects::SURFACES] {
+    Total "%record"(cx, name: Value, kind: Value, fields: Value, methods: Value) [
+        operator: Some(Operator::Record), inspects: inspects::SURFACES
+    ] {
         Ok(Record { name, kind, fields, methods }.value(&mut cx.heap))
     }
 

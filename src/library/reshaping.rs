@@ -126,7 +126,7 @@ builtins! {
     Pure "concat"(cx, colls: &[Value]) [inspects: inspects::SURFACES] { concat(&mut cx.heap, colls) }
 
     /// The items of each of `colls` in turn.
-    Pure "%concat-all"(cx, colls: Whole) {
+    Pure "%concat-all"(cx, colls: Whole) [fused: Some("%drawn-concat-all")] {
         let colls = colls.items(&cx.heap)?;
         concat(&mut cx.heap, &colls)
     }
@@ -198,7 +198,7 @@ builtins! {
 
     /// A map from each item to the number of times that it occurs.
     #[example("(frequencies [:a :b :a])" => "{:a 2, :b 1}")]
-    Pure "frequencies"(cx, coll: Whole) {
+    Pure "frequencies"(cx, coll: Whole) [fused: Some("%drawn-frequencies")] {
         let items = coll.items(&cx.heap)?;
         let counts = tally(cx, &items, drop)?;
         let cells: Scratch = counts.iter().flat_map(|&(item, count)| [item, Value::int(count)]).collect();

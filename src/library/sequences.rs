@@ -3,7 +3,7 @@
 use super::arithmetic::{add, compare_numbers};
 use super::gather::{Count, Scratch, Sequence, Whole, unless_empty};
 use super::numbers::truncated;
-use super::{Context, Cost, Order, Strictness, builtins, inspects};
+use super::{Context, Cost, Operator, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -119,7 +119,9 @@ fn range(cx: &mut Context, start: Value, end: Value, step: Value) -> Result<Valu
 builtins! {
     /// A list of the items.
     #[example("(list 1 2)" => "(1 2)")]
-    Total "list"(cx, items: &[Value]) [inspects: inspects::NOTHING] { Ok(cx.heap.list(items)) }
+    Total "list"(cx, items: &[Value]) [operator: Some(Operator::List), inspects: inspects::NOTHING] {
+        Ok(cx.heap.list(items))
+    }
 
     /// The items, and then those of the last argument.
     #[example("(list* 1 2 [3 4])" => "(1 2 3 4)")]
@@ -133,6 +135,7 @@ builtins! {
     /// The sequence of `x` and then the items of `coll`.
     #[example("(cons 0 [1 2])" => "(0 1 2)")]
     Pure "cons"(cx, x: Value, coll: Sequence) [
+        operator: Some(Operator::Cons),
         cost: Cost::Small,
         inspects: |_, index| if index == 0 { Strictness::Lazy } else { Strictness::Shallow }
     ] {
@@ -141,11 +144,15 @@ builtins! {
 
     /// The items of `coll` as a sequence, or nil if there are none.
     #[example("[(seq [1 2]) (seq [])]" => "[(1 2) nil]")]
-    Pure "seq"(cx, coll: Sequence) [inspects: inspects::SURFACES] { unless_empty(&cx.heap, coll.0) }
+    Pure "seq"(cx, coll: Sequence) [operator: Some(Operator::Seq), inspects: inspects::SURFACES] {
+        unless_empty(&cx.heap, coll.0)
+    }
 
     /// Whether `coll` has no items.
     #[example("(empty? nil)" => "true")]
-    Pure "empty?"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "empty?"(cx, coll: Value) [
+        operator: Some(Operator::IsEmpty), fused: Some("%drawn-empty?"), cost: Cost::Small, inspects: inspects::SURFACES
+    ] {
         is_empty(cx, coll).map(Value::bool)
     }
 
@@ -155,13 +162,19 @@ builtins! {
 
     /// The number of items.
     #[example("(count {:a 1})" => "1")]
-    Pure "count"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES, order: Order::Ignores] {
+    Pure "count"(cx, coll: Value) [
+        operator: Some(Operator::Count),
+        fused: Some("%drawn-count"),
+        cost: Cost::Small,
+        inspects: inspects::SURFACES,
+        order: Order::Ignores
+    ] {
         count(cx, coll).map(|count| Value::int(count as i64))
     }
 
     /// The first item, or nil.
     #[example("(first [1 2])" => "1")]
-    Pure "first"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "first"(cx, coll: Value) [operator: Some(Operator::First), cost: Cost::Small, inspects: inspects::SURFACES] {
         if !coll.is_map() && !coll.is_set() {
             let sequence = cx.heap.sequence(coll).map_err(|fault| fault.argument(0))?;
             return first(&cx.heap, sequence).map(Option::unwrap_or_default);
@@ -178,29 +191,35 @@ builtins! {
 
     /// The second item, or nil.
     #[example("(second [1 2])" => "2")]
-    Pure "second"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "second"(cx, coll: Sequence) [
+        operator: Some(Operator::Second), cost: Cost::Small, inspects: inspects::SURFACES
+    ] {
         first(&cx.heap, rest(&cx.heap, coll.0)?).map(Option::unwrap_or_default)
     }
 
     /// The items after the first, as a sequence that may be empty.
     #[example("(rest [1])" => "()")]
-    Pure "rest"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] { rest(&cx.heap, coll.0) }
+    Pure "rest"(cx, coll: Sequence) [operator: Some(Operator::Rest), cost: Cost::Small, inspects: inspects::SURFACES] {
+        rest(&cx.heap, coll.0)
+    }
 
     /// The items after the first, or nil if there are none.
     #[example("(next [1])" => "nil")]
-    Pure "next"(cx, coll: Sequence) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "next"(cx, coll: Sequence) [operator: Some(Operator::Next), cost: Cost::Small, inspects: inspects::SURFACES] {
         unless_empty(&cx.heap, rest(&cx.heap, coll.0)?)
     }
 
     /// The last item, or nil.
     #[example("(last [1 2 3])" => "3")]
-    Pure "last"(cx, coll: Whole) [inspects: inspects::SURFACES] {
+    Pure "last"(cx, coll: Whole) [fused: Some("%drawn-last"), inspects: inspects::SURFACES] {
         item_at(cx, coll.sequence, coll.length.max(1) - 1).map(Option::unwrap_or_default)
     }
 
     /// The item at `index`, from 0. Out of range, it gives `default` or fails.
     #[example("[(nth [5 6] 1) (nth [5 6] 2 :none)]" => "[6 :none]")]
-    Pure "nth"(cx, coll: Value, index: Value, default: Option<Value>) [cost: Cost::Small, inspects: inspects::LOOK_UP] {
+    Pure "nth"(cx, coll: Value, index: Value, default: Option<Value>) [
+        operator: Some(Operator::Nth), cost: Cost::Small, inspects: inspects::LOOK_UP
+    ] {
         if !index.is_number() || index.as_float().is_some_and(f64::is_nan) {
             return Err(cx.heap.wrong("a number as the index", index).argument(1));
         }
@@ -223,7 +242,7 @@ builtins! {
 
     /// The first `n` items, or all if there are fewer.
     #[example("(take 2 (range))" => "(0 1)")]
-    Pure "take"(cx, n: Count, coll: Sequence) [inspects: inspects::COLLECTION_LAST] {
+    Pure "take"(cx, n: Count, coll: Sequence) [operator: Some(Operator::Take), inspects: inspects::COLLECTION_LAST] {
         if coll.0.is(Tag::Lazy) || coll.0.is(Tag::Stream) {
             return Err(Fault::unforced());
         }
@@ -258,15 +277,15 @@ builtins! {
     }
 
     /// Any collection as a sequence, which may be empty.
-    Pure "%items"(_, coll: Sequence) [inspects: inspects::SURFACES] { Ok(coll.0) }
+    Pure "%items"(_, coll: Sequence) [operator: Some(Operator::Items), inspects: inspects::SURFACES] { Ok(coll.0) }
 
     /// The list of what the prelude has collected with `cons`, oldest first.
-    Total "%reversed"(cx, backward: Value) [inspects: inspects::SURFACES] {
+    Total "%reversed"(cx, backward: Value) [operator: Some(Operator::Reversed), inspects: inspects::SURFACES] {
         Ok(cx.heap.reversed(backward))
     }
 
     /// The value of the keyword `key` in each item, as `map` would give them.
-    Pure "%pluck"(cx, key: Value, coll: Whole) {
+    Pure "%pluck"(cx, key: Value, coll: Whole) [operator: Some(Operator::Pluck)] {
         cx.heap.reserve(coll.length)?;
         if let Some(values) = cx.heap.column_of_maps(coll.sequence, key) {
             return Ok(values);
@@ -280,7 +299,9 @@ builtins! {
     }
 
     /// As `%reversed`, but a vector.
-    Total "%reversed-vector"(cx, backward: Value) [inspects: inspects::SURFACES] {
+    Total "%reversed-vector"(cx, backward: Value) [
+        operator: Some(Operator::ReversedVector), inspects: inspects::SURFACES
+    ] {
         let list = cx.heap.reversed(backward);
         if list.width() <= FLAT {
             return Ok(list.with_tag(Tag::Vector));

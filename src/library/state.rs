@@ -1,7 +1,8 @@
 //! The cells of a run, on which the prelude builds `mem`, atoms and lazy sequences.
 
+use super::properties::Inspects;
 use super::{Context, Strictness, builtins, inspects};
-use crate::fault::Fault;
+use crate::fault::{Fault, Result};
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
 /// `cells` without those that neither `roots` nor the cells in `lasting` lead to.
@@ -41,6 +42,17 @@ fn set(cx: &mut Context, cell: Value, content: Value) {
     cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
 }
 
+fn replace(cx: &mut Context, cell: Value, content: Value) -> Result<Value> {
+    if cell.is(Tag::Node) {
+        let fault = Fault::new("an inner query made this `mem` function, atom or lazy sequence, and its run has ended");
+        return Err(fault.help("it holds only what that run put in it: have the query work out all that is needed"));
+    }
+    set(cx, cell, content);
+    Ok(content)
+}
+
+const CELL_ONLY: Inspects = |_, index| if index == 0 { Strictness::Deep } else { Strictness::Lazy };
+
 builtins! {
     /// A cell that nothing in this run uses, holding `content`.
     Effect "%cell"(cx, content: Value) [inspects: inspects::NOTHING] {
@@ -76,15 +88,9 @@ builtins! {
         })
     }
 
-    /// Puts `content` in `cell`, and gives it.
-    Effect "%cell-set"(cx, cell: Value, content: Value) [
-        inspects: |_, index| if index == 0 { Strictness::Deep } else { Strictness::Lazy }
-    ] {
-        if cell.is(Tag::Node) {
-            let fault = Fault::new("an inner query made this `mem` function, atom or lazy sequence, and its run has ended");
-            return Err(fault.help("it holds only what that run put in it: have the query work out all that is needed"));
-        }
-        set(cx, cell, content);
-        Ok(content)
-    }
+    /// Puts `content` in the cell of a `mem` function or a lazy sequence, and gives it.
+    Effect "%cell-set"(cx, cell: Value, content: Value) [inspects: CELL_ONLY] { replace(cx, cell, content) }
+
+    /// The same for the cell of an atom.
+    Writes "%atom-set"(cx, cell: Value, content: Value) [inspects: CELL_ONLY] { replace(cx, cell, content) }
 }

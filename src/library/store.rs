@@ -29,7 +29,7 @@ pub fn count_gensym(cx: &mut Context) -> i64 {
 builtins! {
     /// Puts the last argument in this run's store, under the path of keys before it, and gives it.
     #[example("(do (store :seen :door 2) (retrieve :seen))" => "{:door 2}")]
-    Effect "store"(cx, key: Value, value: Value, more: &[Value]) [
+    Writes "store"(cx, key: Value, value: Value, more: &[Value]) [
         inspects: |arguments, index| if index + 1 == arguments.len() { Strictness::Lazy } else { Strictness::Deep }
     ] {
         let mut path: crate::value::Items = [key, value].into_iter().chain(more.iter().copied()).collect();

@@ -11,7 +11,7 @@ use crate::datum::{Datum, symbol};
 use crate::decide::{Cache, Graph, Planner, Runner};
 use crate::fault::Result;
 use crate::infer::Job;
-use crate::library::{Context, Server};
+use crate::library::{Context, PolicyRequest, Server};
 use crate::value::{Heap, PackedValue, Value};
 use crate::vm::Executable;
 
@@ -76,9 +76,9 @@ impl Watcher for AgentRunner<'_> {
 
 impl RequestServer<'_> {
     /// Answers a call of the function on policies called `name`.
-    pub fn plan(&self, name: &str, context: &mut Context, arguments: &[Value]) -> Result<Value> {
+    pub fn plan(&self, request: PolicyRequest, context: &mut Context, arguments: &[Value]) -> Result<Value> {
         let runner = AgentRunner { server: self, cells: context.state.cells };
-        runner.planner(&runner).serve(name, &mut context.heap, arguments)
+        runner.planner(&runner).serve(request, &mut context.heap, arguments)
     }
 }
 

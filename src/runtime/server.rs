@@ -200,7 +200,7 @@ impl Server for RequestServer<'_> {
                 let batch = [seed.bits(), number.bits()];
                 self.as_child(context, |context, lineage| self.draws(context, lineage, query, argument, options, batch))
             }
-            (Request::Policy(name), _) => self.plan(name, context, arguments),
+            (Request::Policy(request), _) => self.plan(request, context, arguments),
             (Request::HasEffects, &[function]) => Ok(Value::bool(self.has_effects(function))),
             (Request::Host, [number, arguments @ ..]) => {
                 let arguments =

@@ -4,13 +4,13 @@ use smallvec::SmallVec;
 
 use super::{Axis, Tracer};
 use crate::graph::{NodeId, Op, Type};
-use crate::library::{Builtin, Context, Expansion, Purity, Strictness};
+use crate::library::{Builtin, Context, Expansion, Strictness};
 use crate::value::{FLAT, Tag, Value};
 
 impl Tracer {
     /// The result of a call, unless it has an effect or would fault.
     pub(super) fn call(&mut self, cx: &mut Context, builtin: &'static Builtin, arguments: &[Value]) -> Option<Value> {
-        if builtin.purity == Purity::Effect {
+        if builtin.purity.has_effect() {
             return None;
         }
         let expanded = match (builtin.expansion, arguments) {

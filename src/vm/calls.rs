@@ -1,17 +1,11 @@
 //! Calls, returns and throws. The stack is the machine's own, so a recursion may go as deep as memory allows.
 
-use std::sync::LazyLock;
-
 use super::machine::{Machine, Pause, Waiting};
 use crate::compile::{Helper, Kind};
 use crate::datum::Symbol;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::library;
+use crate::library::{self, Operator};
 use crate::value::{Items, Tag, Value};
-
-/// The built-in that calls a keyword or a collection.
-pub(super) static LOOK_UP: LazyLock<usize> =
-    LazyLock::new(|| library::builtin_named("%invoke").expect("the library defines it"));
 
 impl Machine<'_> {
     /// Starts `function`, whose registers begin with `arguments`.
@@ -49,7 +43,7 @@ impl Machine<'_> {
         let (builtin, arguments) = match callee.tag() {
             Tag::Closure => return self.call_closure(callee, &operands[1..], tail),
             Tag::Builtin => (callee.extra(), &operands[1..]),
-            _ => (*LOOK_UP, operands),
+            _ => (Operator::Invoke.number(), operands),
         };
         let declared = library::registry()[builtin];
         if !declared.accepts(arguments.len()) {

@@ -3,7 +3,7 @@
 use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World};
 use crate::datum::Symbol;
 use crate::fault::Result;
-use crate::library::{self, Builtin};
+use crate::library::{self, Builtin, Operator};
 use crate::value::Tag;
 
 /// The `observe`s in loops whose visits each run counts, to say which visit failed. The last count is of all others.
@@ -291,7 +291,7 @@ impl Executable {
             (Kind::Build(tag), cells) => Op::Build { tag, to, cells: self.pool(cells) },
             (Kind::Capture(index), &[closure]) => Op::Capture { to, closure, index: index as u32 },
             (Kind::Builtin(number), arguments) => self
-                .special(library::registry()[number].name, to, arguments, self.branch_on(to, pc + 1))
+                .special(number, to, arguments, self.branch_on(to, pc + 1))
                 .unwrap_or_else(|| Op::Builtin { to, number: number as u32, arguments: self.pool(arguments) }),
             (Kind::Jump(next), _) => match self.program.instructions[next].kind {
                 Kind::Loop(head, Join::No) => Op::Loop { head: head as u32, join: Join::No },
@@ -316,7 +316,8 @@ impl Executable {
         }
     }
 
-    fn special(&self, name: &str, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {
+    fn special(&self, builtin: usize, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {
+        let operator = self.builtins[builtin].operator?;
         let constant = |slot: Slot| slot.as_constant().map(|index| self.program.constants[index]);
         let small = |slot| i32::try_from(constant(slot)?.as_int()?).ok().filter(|&n| n != i32::MIN);
         let keyword = |slot| constant(slot).filter(|key| key.is(Tag::Keyword))?.as_name();
@@ -329,47 +330,49 @@ impl Executable {
                 otherwise,
             })
         };
-        Some(match (name, arguments) {
-            ("inc", &[a]) => Op::AddInt { to, a, b: 1 },
-            ("dec", &[a]) => Op::AddInt { to, a, b: -1 },
-            ("+", &[a, b]) => small(b).map_or(Op::Add { to, a, b }, |b| Op::AddInt { to, a, b }),
-            ("-", &[a, b]) => {
+        Some(match (operator, arguments) {
+            (Operator::Inc, &[a]) => Op::AddInt { to, a, b: 1 },
+            (Operator::Dec, &[a]) => Op::AddInt { to, a, b: -1 },
+            (Operator::Add, &[a, b]) => small(b).map_or(Op::Add { to, a, b }, |b| Op::AddInt { to, a, b }),
+            (Operator::Subtract, &[a, b]) => {
                 small(b).filter(|&b| b != 0).map_or(Op::Subtract { to, a, b }, |b| Op::AddInt { to, a, b: -b })
             }
-            ("*", &[a, b]) => Op::Multiply { to, a, b },
-            ("/", &[a, b]) => Op::Divide { to, a, b },
-            ("mod", &[a, b]) => {
+            (Operator::Multiply, &[a, b]) => Op::Multiply { to, a, b },
+            (Operator::Divide, &[a, b]) => Op::Divide { to, a, b },
+            (Operator::Mod, &[a, b]) => {
                 small(b).filter(|&b| b > 0).map_or(Op::Modulo { to, a, b }, |b| Op::ModuloInt { to, a, b: b as u32 })
             }
-            ("min" | "max", &[a, b]) => Op::Extreme { greatest: name == "max", to, a, b },
-            ("odd?" | "even?", &[of]) => Op::HasParity { odd: name == "odd?", to, of, otherwise },
-            ("neg?", &[a]) => Op::CompareInt { outcomes: 0b001, to, a, b: 0, otherwise },
-            ("zero?", &[a]) => Op::CompareInt { outcomes: 0b010, to, a, b: 0, otherwise },
-            ("pos?", &[a]) => Op::CompareInt { outcomes: 0b100, to, a, b: 0, otherwise },
-            ("<", &[a, b]) => compare(0b001, a, b),
-            ("<=", &[a, b]) => compare(0b011, a, b),
-            ("==", &[a, b]) => compare(0b010, a, b),
-            (">=", &[a, b]) => compare(0b110, a, b),
-            (">", &[a, b]) => compare(0b100, a, b),
-            ("=", &[a, b]) => Op::Equal { to, a, b, otherwise },
-            ("nil?", &[a]) => Op::Equal { to, a, b: Slot::NIL, otherwise },
-            ("reduced?", &[of]) => Op::IsReduced { to, of, otherwise },
-            ("empty?", &[of]) => Op::IsEmpty { to, of, otherwise },
-            ("seq", &[of]) => Op::Seq { to, of, otherwise },
-            ("%items", &[of]) => Op::Items { to, of },
-            ("first", &[of]) => Op::First { to, of },
-            ("rest", &[of]) => Op::Rest { to, of },
-            ("%invoke", &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
+            (Operator::Min | Operator::Max, &[a, b]) => Op::Extreme { greatest: operator == Operator::Max, to, a, b },
+            (Operator::IsOdd | Operator::IsEven, &[of]) => {
+                Op::HasParity { odd: operator == Operator::IsOdd, to, of, otherwise }
+            }
+            (Operator::IsNegative, &[a]) => Op::CompareInt { outcomes: 0b001, to, a, b: 0, otherwise },
+            (Operator::IsZero, &[a]) => Op::CompareInt { outcomes: 0b010, to, a, b: 0, otherwise },
+            (Operator::IsPositive, &[a]) => Op::CompareInt { outcomes: 0b100, to, a, b: 0, otherwise },
+            (Operator::Less, &[a, b]) => compare(0b001, a, b),
+            (Operator::LessOrEqual, &[a, b]) => compare(0b011, a, b),
+            (Operator::EqualNumbers, &[a, b]) => compare(0b010, a, b),
+            (Operator::GreaterOrEqual, &[a, b]) => compare(0b110, a, b),
+            (Operator::Greater, &[a, b]) => compare(0b100, a, b),
+            (Operator::Equal, &[a, b]) => Op::Equal { to, a, b, otherwise },
+            (Operator::IsNil, &[a]) => Op::Equal { to, a, b: Slot::NIL, otherwise },
+            (Operator::IsReduced, &[of]) => Op::IsReduced { to, of, otherwise },
+            (Operator::IsEmpty, &[of]) => Op::IsEmpty { to, of, otherwise },
+            (Operator::Seq, &[of]) => Op::Seq { to, of, otherwise },
+            (Operator::Items, &[of]) => Op::Items { to, of },
+            (Operator::First, &[of]) => Op::First { to, of },
+            (Operator::Rest, &[of]) => Op::Rest { to, of },
+            (Operator::Invoke, &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
                 Op::Get { to, of, key, default: Slot::NIL }
             }
-            ("get", &[of, key] | &[of, key, Slot::NIL]) => {
+            (Operator::Get, &[of, key] | &[of, key, Slot::NIL]) => {
                 keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })
             }
-            ("get", &[of, key, default]) => Op::Get { to, of, key, default },
-            ("nth", &[of, index] | &[of, index, _]) => Op::Nth { to, of, index },
-            ("assoc", &[of, key, value]) => Op::Assoc { to, of, key, value },
-            ("conj", &[of, item]) => Op::Conj { to, of, item },
-            ("cons", &[first, rest]) => Op::Cons { to, first, rest },
+            (Operator::Get, &[of, key, default]) => Op::Get { to, of, key, default },
+            (Operator::Nth, &[of, index] | &[of, index, _]) => Op::Nth { to, of, index },
+            (Operator::Assoc, &[of, key, value]) => Op::Assoc { to, of, key, value },
+            (Operator::Conj, &[of, item]) => Op::Conj { to, of, item },
+            (Operator::Cons, &[first, rest]) => Op::Cons { to, first, rest },
             _ => return None,
         })
     }

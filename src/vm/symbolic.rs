@@ -1,9 +1,8 @@
 //! A symbolic value stands for something that the machine does not know. It may move one about, but never inspect it.
 
-use super::calls::LOOK_UP;
 use super::machine::Machine;
 use crate::compile::Kind;
-use crate::library::{Builtin, Strictness};
+use crate::library::{Builtin, Operator, Strictness};
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
 impl Heap<'_> {
@@ -75,7 +74,7 @@ impl Machine<'_> {
                 (callee.extra(), arguments, spread)
             }
             (&Kind::Invoke { spread: false, .. }, [callee, ..]) if !callee.is(Tag::Closure) => {
-                (*LOOK_UP, operands, false)
+                (Operator::Invoke.number(), operands, false)
             }
             _ => return None,
         };
@@ -100,7 +99,7 @@ impl Machine<'_> {
                 Tag::Builtin if !spread && index > 0 => {
                     (self.code.builtins[operands[0].extra()].inspects)(&operands[1..], index - 1)
                 }
-                _ if !spread => (self.code.builtins[*LOOK_UP].inspects)(operands, index),
+                _ if !spread => (Operator::Invoke.builtin().inspects)(operands, index),
                 _ => Strictness::Deep,
             },
             Kind::Sample | Kind::Observe if operands[0].is(Tag::Record) => Strictness::Lazy,
