@@ -176,7 +176,7 @@ impl Options {
     }
 
     pub(crate) fn allows(&self, shortcut: Shortcut) -> bool {
-        !self.disabled.contains(&shortcut)
+        !self.disabled.iter().any(|&disabled| disabled == shortcut || Some(disabled) == shortcut.needs())
     }
 }
 

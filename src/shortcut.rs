@@ -19,8 +19,18 @@ macro_rules! shortcuts {
 }
 
 shortcuts! {
-    /// Compiling functions into their callers.
+    /// Compiling functions into their callers. The next three need it, and are off without it.
     Inlining "inlining"
+    /// Folding a list in the loop that makes it.
+    Fusion "fusion"
+    /// Reusing the result of a look-up that has just been made.
+    LookUps "look-ups"
+    /// Mapping a keyword over a collection with no loop in the machine.
+    Pluck "pluck"
+    /// Calling pure built-ins on constants before the program runs.
+    Constants "constants"
+    /// Doing the common case of each instruction in the machine's inner loop.
+    FastOps "fast-ops"
     /// Remembering what a stretch of code did for equal inputs.
     Memo "memo"
     /// Running particles that differ only in doubles side by side, as columns.
@@ -50,13 +60,41 @@ impl Shortcut {
     pub fn name(self) -> &'static str {
         Shortcut::ALL[self as usize].0
     }
+
+    /// The shortcut that this one cannot do without.
+    pub(crate) fn needs(self) -> Option<Shortcut> {
+        matches!(self, Shortcut::Fusion | Shortcut::LookUps | Shortcut::Pluck).then_some(Shortcut::Inlining)
+    }
+}
+
+/// A set of shortcuts.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Shortcuts(u32);
+
+impl Shortcuts {
+    #[inline]
+    pub fn has(self, shortcut: Shortcut) -> bool {
+        self.0 & 1 << shortcut as u32 != 0
+    }
+
+    pub fn with(self, shortcut: Shortcut) -> Shortcuts {
+        Shortcuts(self.0 | 1 << shortcut as u32)
+    }
+
+    pub fn without(self, shortcut: Shortcut) -> Shortcuts {
+        Shortcuts(self.0 & !(1 << shortcut as u32))
+    }
 }
 
 /// The shortcuts that have done some work, on any thread.
-#[derive(Default)]
 pub(crate) struct ShortcutsUsed(AtomicU32);
 
 impl ShortcutsUsed {
+    /// Starts with those that the compiler has used.
+    pub fn new(compiled: Shortcuts) -> ShortcutsUsed {
+        ShortcutsUsed(AtomicU32::new(compiled.0))
+    }
+
     #[inline]
     pub fn note(&self, shortcut: Shortcut) {
         // Threads that only read the word can all keep it in their caches.
@@ -67,7 +105,7 @@ impl ShortcutsUsed {
 
     #[inline]
     fn has(&self, shortcut: Shortcut) -> bool {
-        self.0.load(Relaxed) & 1 << shortcut as u32 != 0
+        Shortcuts(self.0.load(Relaxed)).has(shortcut)
     }
 
     pub fn list(&self) -> Vec<Shortcut> {

@@ -7,6 +7,7 @@ use super::instruction::{Kind, Origin, Slot};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library::Operator;
+use crate::shortcut::Shortcut;
 use crate::source::Span;
 use crate::syntax::ir::{Arity, Expr, ExprKind, Variable};
 use crate::value::{Tag, Value};
@@ -111,6 +112,7 @@ impl Emitter<'_, '_> {
             && !collection.is_drawn()
             && let Some(key) = self.key_picked_by(function)
         {
+            self.compilation.note(Shortcut::Pluck);
             let value = self.operate(Operator::Pluck, vec![key, collection.clone()], origin);
             return Ok(self.deliver(value, goal, origin));
         }
@@ -120,6 +122,7 @@ impl Emitter<'_, '_> {
         }
         let function = self.compilation.function(number, arity);
         if self.should_inline(function) {
+            self.compilation.note(Shortcut::Inlining);
             return self.body(function, callee, captures, arguments, Some(origin.clone()), goal);
         }
         arguments.push(callee);
@@ -134,8 +137,9 @@ impl Emitter<'_, '_> {
 
     /// The keyword that `function` is, or that is all that it calls on its argument. Mapping one needs no loop in the VM.
     fn key_picked_by(&mut self, function: &Known) -> Option<Known> {
-        let function =
-            self.constant_of(function).filter(|_| self.compilation.recipe.inlining && !self.compilation.world.lazy)?;
+        let function = self
+            .constant_of(function)
+            .filter(|_| self.compilation.allows(Shortcut::Pluck) && !self.compilation.world.lazy)?;
         if !function.is(Tag::Closure) {
             return function.is(Tag::Keyword).then(|| self.constant(function));
         }

@@ -9,6 +9,7 @@ use super::lookups::Lookups;
 use super::reach::Compilation;
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
+use crate::shortcut::Shortcut;
 use crate::source::Span;
 use crate::syntax::ir::{Expr, ExprKind, Lambda, Local, Variable};
 use crate::value::{Tag, Value};
@@ -147,7 +148,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let mut scope = Scope { locals, captures, this, name: lambda.name, caller, innermost_loop: None };
         self.open.push(function);
         let body = &lambda.arities[arity].body;
-        let may_remember = self.compilation.recipe.memo && !lambda.span.is_library() && !matches!(goal, Goal::Return);
+        let may_remember =
+            self.compilation.allows(Shortcut::Memo) && !lambda.span.is_library() && !matches!(goal, Goal::Return);
         let value =
             if may_remember { self.marked(body, &mut scope, goal) } else { self.expression(body, &mut scope, goal) }?;
         self.open.pop();

@@ -7,6 +7,7 @@ use super::emit::{Emitter, Known, Shape};
 use super::instruction::{Kind, Origin, Slot};
 use crate::fault::{Fault, Result};
 use crate::library::{self, Builtin, Context, Operator, Order, Purity, Request, RunState, Server};
+use crate::shortcut::Shortcut;
 use crate::value::{FLAT, Heap, Nursery, Store, Tag, Value};
 
 /// A fold that would need more memory than this is left to run time.
@@ -71,17 +72,21 @@ impl Emitter<'_, '_> {
         let spelt_out = self.constant_of(&arguments[1]).filter(|key| key.is(Tag::Keyword));
         let key = spelt_out.map_or_else(|| arguments[1].clone(), |key| self.constant(key.unmarked()));
         let asked = [arguments[0].slot, key.slot];
-        self.lookups.find(asked).filter(|_| self.compilation.recipe.inlining).unwrap_or_else(|| {
-            let value = self.value(Kind::Builtin(get), &slots(arguments), origin).shaped(Shape::Entry(key));
-            self.lookups.add(asked, value.clone());
-            value
-        })
+        if let Some(known) = self.lookups.find(asked).filter(|_| self.compilation.allows(Shortcut::LookUps)) {
+            self.compilation.note(Shortcut::LookUps);
+            return known;
+        }
+        let value = self.value(Kind::Builtin(get), &slots(arguments), origin).shaped(Shape::Entry(key));
+        self.lookups.add(asked, value.clone());
+        value
     }
 
     /// A call that faults is left to run time, where it may never be reached.
     fn fold(&mut self, builtin: &Builtin, arguments: &[Known]) -> Option<Known> {
-        let arguments =
-            self.constants_of(arguments).filter(|_| matches!(builtin.purity, Purity::Pure | Purity::Total))?;
+        if !self.compilation.allows(Shortcut::Constants) || !matches!(builtin.purity, Purity::Pure | Purity::Total) {
+            return None;
+        }
+        let arguments = self.constants_of(arguments)?;
         let value = Arc::make_mut(&mut self.compilation.world.constants).constant(|heap| {
             let small = Heap::new(heap.constants(), Store::none(), Nursery::default(), FOLDING_MEMORY);
             let mut context = Context::new(small, RunState::EMPTY, &NoServer);
@@ -89,7 +94,9 @@ impl Emitter<'_, '_> {
             *heap = context.heap;
             value
         });
-        Some(self.constant(value.ok()?))
+        let value = value.ok()?;
+        self.compilation.note(Shortcut::Constants);
+        Some(self.constant(value))
     }
 
     fn simplify(&mut self, operator: Operator, arguments: &[Known], origin: &Arc<Origin>) -> Option<Known> {

@@ -11,6 +11,7 @@ use super::emit::{Emitter, Goal, Known, Label, Scope, Shape};
 use super::instruction::{Instruction, Kind, Origin, Register, Slot};
 use crate::fault::Result;
 use crate::library::Operator;
+use crate::shortcut::Shortcut;
 use crate::syntax::ir::Expr;
 
 /// The place in a loop where it adds an item to its list.
@@ -64,7 +65,7 @@ impl Emitter<'_, '_> {
         let gather = std::mem::replace(&mut self.fusion.gather, outer);
         let draws = |one: &Instruction| matches!(one.kind, Kind::Sample | Kind::Call { .. } | Kind::Invoke { .. });
         let (end, may_draw) = (self.label_here(), self.instructions[first..].iter().any(draws));
-        Ok(match gather.filter(|_| self.compilation.recipe.inlining && !self.compilation.forcing_acts) {
+        Ok(match gather.filter(|_| self.compilation.allows(Shortcut::Fusion) && !self.compilation.forcing_acts) {
             Some(gather) => list.shaped(Shape::MadeBackward(Maker {
                 start,
                 end,
@@ -107,6 +108,7 @@ impl Emitter<'_, '_> {
         }
         let fold = self.expressions(fold, scope)?;
         let Some(total) = self.fuse(&fold[0], &fold[1], maker, is_sure, origin)? else { return Ok(None) };
+        self.compilation.note(Shortcut::Fusion);
         self.effect(Kind::Discard, &[list.slot], origin);
         match fold.get(2) {
             Some(finish) => self.call(finish.clone(), vec![total], origin, Goal::Use).map(Some),

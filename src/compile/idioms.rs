@@ -7,6 +7,7 @@ use super::instruction::Origin;
 use crate::datum::{Symbol, symbol};
 use crate::fault::Result;
 use crate::library::Operator;
+use crate::shortcut::Shortcut;
 use crate::syntax::ir::{Expr, ExprKind};
 use crate::value::Value;
 
@@ -46,9 +47,10 @@ impl Emitter<'_, '_> {
         let [count, Expr { kind: ExprKind::Call(source, function), .. }] = arguments else { return Ok(None) };
         let take = Symbol::new(Operator::Take.builtin().name);
         let is_the_call = names(callee, take) && names(source, symbol!("repeatedly")) && function.len() == 1;
-        if !is_the_call || !self.compilation.recipe.inlining {
+        if !is_the_call || !self.compilation.allows(Shortcut::Fusion) {
             return Ok(None);
         }
+        self.compilation.note(Shortcut::Fusion);
         let count = self.expression(count, scope, Goal::Use)?;
         let (repeatedly, function) = (self.expression(source, scope, Goal::Use)?, self.expressions(function, scope)?);
         // It is for `take` to refuse a bad count.

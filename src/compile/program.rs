@@ -10,6 +10,7 @@ use super::reach::Compilation;
 use super::world::World;
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
+use crate::shortcut::{Shortcut, Shortcuts};
 use crate::syntax::ir::Lambda;
 use crate::value::Value;
 
@@ -18,8 +19,8 @@ use crate::value::Value;
 pub struct Recipe {
     pub function: Value,
     pub arguments: Vec<Value>,
-    pub inlining: bool,
-    pub memo: bool,
+    /// Those of [`Recipe::SHORTCUTS`] that are allowed.
+    pub shortcuts: Shortcuts,
     /// The labels to keep, or none for all.
     pub only: Vec<Datum>,
     /// Whether each `observe` draws its value and reports it.
@@ -29,10 +30,21 @@ pub struct Recipe {
 }
 
 impl Recipe {
+    /// The shortcuts that change the code.
+    pub const SHORTCUTS: [Shortcut; 7] = [
+        Shortcut::Inlining,
+        Shortcut::Fusion,
+        Shortcut::LookUps,
+        Shortcut::Pluck,
+        Shortcut::Constants,
+        Shortcut::FastOps,
+        Shortcut::Memo,
+    ];
+
     /// Whether the two make the same code of one call.
     pub fn compiles_as(&self, other: &Recipe) -> bool {
-        (self.inlining, self.memo, self.simulating, self.keeps_order, &self.only)
-            == (other.inlining, other.memo, other.simulating, other.keeps_order, &other.only)
+        (self.shortcuts, self.simulating, self.keeps_order, &self.only)
+            == (other.shortcuts, other.simulating, other.keeps_order, &other.only)
     }
 }
 
@@ -62,6 +74,8 @@ pub struct Program {
     pub constants: Vec<Value>,
     /// As in the recipe.
     pub keeps_order: bool,
+    /// The shortcuts that have shaped the code.
+    pub shortcuts: Shortcuts,
     /// For each lambda that can be called dynamically, its source and the function of each arity.
     lambdas: Vec<Option<(Arc<Lambda>, Vec<usize>)>>,
     helpers: Vec<(Helper, Value)>,
@@ -137,6 +151,7 @@ impl Program {
         let constants: Vec<_> = constants.map(|constant| constant.value()).collect();
         Program {
             keeps_order,
+            shortcuts: compilation.used,
             loops_of_entry,
             live: instructions.iter().map(|_| Default::default()).collect(),
             constants: if keeps_order { constants } else { compilation.world.without_orders(&constants) },

@@ -17,6 +17,7 @@ use super::world::World;
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
 use crate::library::{Operator, Purity};
+use crate::shortcut::{Shortcut, Shortcuts};
 use crate::source::{Source, Span};
 use crate::value::{Holds, Identity, Tag, Value};
 
@@ -34,6 +35,7 @@ pub struct Compilation<'w> {
     pub nests: bool,
     /// Whether a built-in may have effects by forcing a lazy cell, so that it stays though nothing needs its result.
     pub forcing_acts: bool,
+    pub used: Shortcuts,
     library: FxHashMap<Symbol, Option<Value>>,
     searched: FxHashSet<Slot>,
     stale: Vec<usize>,
@@ -68,6 +70,7 @@ impl<'w> Compilation<'w> {
             functions: IndexMap::from_iter([((usize::MAX, 0), entry)]),
             helpers: Vec::new(),
             nests,
+            used: Shortcuts::default(),
             library: FxHashMap::default(),
             searched: FxHashSet::default(),
             stale: vec![ENTRY],
@@ -91,6 +94,14 @@ impl<'w> Compilation<'w> {
         let value = self.world.library(name)?;
         self.library.insert(name, value);
         Ok(value)
+    }
+
+    pub fn allows(&self, shortcut: Shortcut) -> bool {
+        self.recipe.shortcuts.has(shortcut)
+    }
+
+    pub fn note(&mut self, shortcut: Shortcut) {
+        self.used = self.used.with(shortcut);
     }
 
     pub fn reports(&self, label: &Datum) -> bool {
@@ -123,7 +134,7 @@ impl<'w> Compilation<'w> {
     }
 
     pub fn may_inline(&self, function: usize) -> bool {
-        self.recipe.inlining && !self.functions[function].recursive
+        self.allows(Shortcut::Inlining) && !self.functions[function].recursive
     }
 
     pub fn mark_recursive(&mut self, function: usize) {

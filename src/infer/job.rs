@@ -49,7 +49,7 @@ impl<'a> Job<'a> {
         let heap = Heap::new(self.constants, store, std::mem::take(&mut scratch.nursery), limits.max_memory);
         let context = Context::new(heap, self.state, self.server);
         let nursery = self.options.nursery.unwrap_or(NURSERY_CELLS);
-        let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery);
+        let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery, self.shortcuts);
         (machine.cut, machine.mode.predicts) = (self.cut, self.wants_predictions());
         machine
     }

@@ -23,7 +23,7 @@ use crate::infer;
 use crate::library::{RunState, Stream};
 use crate::options::Options;
 use crate::random::Rng;
-use crate::shortcut::Shortcut;
+use crate::shortcut::{Shortcut, Shortcuts};
 use crate::syntax::ir::Lambda;
 use crate::value::{Heap, PackedValue, Value};
 use crate::vm::Executable;
@@ -86,7 +86,8 @@ impl Runtime {
         controls: Controls,
         predicts: bool,
     ) -> Result<Outcome> {
-        let recipe = Recipe { only: Vec::new(), memo: false, ..recipe(function, arguments, controls.options) };
+        let recipe = recipe(function, arguments, controls.options);
+        let recipe = Recipe { only: Vec::new(), shortcuts: recipe.shortcuts.without(Shortcut::Memo), ..recipe };
         let code = Executable::compile(&mut self.world, &recipe)?;
         let fresh = self.state_for_queries();
         let execution = Execution::new(&code, &self.world.constants, fresh, &self.resources, controls);
@@ -208,13 +209,12 @@ impl Runtime {
 }
 
 fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
-    let (inlining, only) = (options.allows(Shortcut::Inlining), options.only.clone());
+    let allowed = Recipe::SHORTCUTS.into_iter().filter(|&shortcut| options.allows(shortcut));
     Recipe {
         function,
         arguments: arguments.to_vec(),
-        inlining,
-        memo: options.allows(Shortcut::Memo),
-        only,
+        shortcuts: allowed.fold(Shortcuts::default(), Shortcuts::with),
+        only: options.only.clone(),
         simulating: false,
         keeps_order: true,
     }

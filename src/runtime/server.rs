@@ -70,7 +70,8 @@ impl<'a> Execution<'a> {
         resources: &'a Resources,
         controls: Controls<'a>,
     ) -> Self {
-        let (remembered, warnings, shortcuts, is_model, approximated) = Default::default();
+        let (remembered, warnings, is_model, approximated) = Default::default();
+        let shortcuts = ShortcutsUsed::new(code.program.shortcuts);
         Execution {
             code,
             constants,

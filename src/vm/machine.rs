@@ -8,6 +8,7 @@ use crate::compile::{Instruction, Join, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
+use crate::shortcut::ShortcutsUsed;
 use crate::value::{Importer, Nursery, Stack, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
@@ -121,6 +122,7 @@ pub struct Machine<'a> {
     pub code: &'a Executable,
     pub cx: Context<'a>,
     pub mode: Mode,
+    pub(super) shortcuts: &'a ShortcutsUsed,
     /// The label and index of a prediction at which every run is to end.
     pub cut: Option<&'a (Datum, usize)>,
     /// The evidence met since the run was started or thawed.
@@ -155,6 +157,7 @@ impl<'a> Machine<'a> {
         mut memory: Scratch,
         max_steps: u64,
         nursery_size: usize,
+        shortcuts: &'a ShortcutsUsed,
     ) -> Self {
         if memory.stack.size() == 0 {
             memory.stack.resize(code.bottom() + 2 * code.largest_frame);
@@ -168,6 +171,7 @@ impl<'a> Machine<'a> {
             initial: cx.state,
             cx,
             mode: Mode::default(),
+            shortcuts,
             cut: None,
             log_weight: 0.0,
             observed: false,

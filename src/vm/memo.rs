@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::machine::{Counters, Death, Machine, Pause};
 use crate::compile::Kind;
+use crate::shortcut::Shortcut;
 use crate::value::{Identity, Value};
 
 const MOST_OUTCOMES: usize = 1 << 14;
@@ -93,6 +94,7 @@ impl Machine<'_> {
         };
         (self.log_weight, self.observed) = (self.log_weight + outcome.log_weight, self.observed | outcome.observed);
         self.travel(outcome.distance);
+        self.shortcuts.note(Shortcut::Memo);
         self.pc = end + 1;
         match (outcome.end, instructions[end].operands.first()) {
             (Err(death), _) => return Some(Pause::Dead(death)),

@@ -4,6 +4,7 @@ use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, W
 use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::library::{self, Builtin, Operator};
+use crate::shortcut::Shortcut;
 use crate::value::Tag;
 
 /// The `observe`s in loops whose visits each run counts, to say which visit failed. The last count is of all others.
@@ -253,6 +254,11 @@ impl Executable {
             counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES - 1).collect(),
             program,
         };
+        if !recipe.shortcuts.has(Shortcut::FastOps) {
+            executable.ops = vec![Op::Plain; executable.program.instructions.len()];
+            return Ok(executable);
+        }
+        executable.program.shortcuts = executable.program.shortcuts.with(Shortcut::FastOps);
         executable.ops = (0..executable.program.instructions.len()).map(|pc| executable.lower(pc)).collect();
         (0..executable.ops.len())
             .for_each(|pc| executable.ops[pc] = executable.fused(pc).unwrap_or(executable.ops[pc]));
@@ -273,13 +279,23 @@ impl Executable {
 
     /// Whether instruction `pc` tests the value of a keyword in a map, for which its function has no other use.
     pub(super) fn only_tests_a_field(&self, pc: usize) -> bool {
-        let Some(Op::Field { to, name, .. }) = pc.checked_sub(1).map(|before| self.ops[before]) else { return false };
-        let later = pc + 1..self.program.function_at(pc).code.end;
-        let asks_again = self.ops[later].iter().any(|op| matches!(*op, Op::Field { name: again, .. } if again == name));
+        let Some((to, name)) = pc.checked_sub(1).and_then(|before| self.field_read_by(before)) else { return false };
+        let mut later = pc + 1..self.program.function_at(pc).code.end;
+        let asks_again = later.any(|pc| self.field_read_by(pc).is_some_and(|(_, again)| again == name));
         let is_test = |(place, operand): (usize, &Slot)| (*operand == Slot::register(to)) == (place == 0);
         self.program.instructions[pc].operands.iter().enumerate().all(is_test)
             && !self.program.live_before(pc + 1).contains(&to)
             && !asks_again
+    }
+
+    /// The target and the keyword of instruction `pc`, if it looks up a constant keyword.
+    fn field_read_by(&self, pc: usize) -> Option<(Register, Symbol)> {
+        let instruction = &self.program.instructions[pc];
+        let Kind::Builtin(number) = instruction.kind else { return None };
+        match self.special(number, instruction.target?, &instruction.operands, NO_BRANCH)? {
+            Op::Field { to, name, .. } => Some((to, name)),
+            _ => None,
+        }
     }
 
     fn lower(&mut self, pc: usize) -> Op {

@@ -105,7 +105,9 @@ fn every_backend_refuses_a_flag_as_a_test() {
                     (observe (normal (if treated 1.0 0.0) 1) (sample (normal 0 1)))))";
     let text = format!("treated,cured\n{}", "1,true\n0,false\n".repeat(6));
     for backend in [Backend::Auto, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pgibbs] {
-        for (program, disabled) in [(trial, vec![]), (trial, vec![Shortcut::Inlining]), (rare, vec![])] {
+        for (program, disabled) in
+            [(trial, vec![]), (trial, vec![Shortcut::Inlining]), (trial, vec![Shortcut::FastOps]), (rare, vec![])]
+        {
             let outcome =
                 run(with_rows("trial.csv", &text), program, Options { backend, disabled, ..Options::default() });
             let fault = outcome.err().unwrap_or_else(|| panic!("{backend}: {program}"));

@@ -167,6 +167,7 @@ impl Expansion<'_> {
             worker.machine.give(outcome.value);
             let Some(known) = &mut known else { return self.follow(worker, None, successor, since) };
             if let Some(&(_, decision)) = known.iter().find(|known| known.0.same(outcome.value)) {
+                worker.job.shortcuts.note(Shortcut::Memo);
                 worker.machine.cx.state.counts = Value::EMPTY_MAP;
                 worker.finish(successor, decision);
                 return Ok(());

@@ -11,7 +11,7 @@ fn with_dice(body: &str) -> Model {
 }
 
 fn plain(backend: Backend) -> Options {
-    Options { disabled: vec![Shortcut::Inlining], ..on(backend) }
+    Options { disabled: vec![Shortcut::Fusion], ..on(backend) }
 }
 
 #[test]
@@ -46,13 +46,14 @@ fn forty_dice_are_exact_in_every_style() {
     ] {
         let answer = infer(&with_dice(body), &Options { particles: Some(1000), ..on(Backend::Marginal) });
         let found = named(&answer, ":x").mean.unwrap();
+        assert!(answer.shortcuts.contains(&Shortcut::Fusion), "{body}");
         assert!(answer.exact && (found - mean).abs() < 1e-9 * mean, "{body}: {found} for {mean}");
     }
 }
 
 #[test]
 fn a_fused_fold_gives_what_the_plain_one_does() {
-    for body in [
+    let bodies = [
         "[(reduce + (dice 0)) (apply * (dice 0)) (sum (dice 0)) (last (dice 0)) (set (dice 0)) (reduce conj (dice 1))]",
         "(reduce (fn [total x] (if (> total 5) (reduced [total]) (+ total x))) (dice 3))",
         "(reduce (fn [total x] (if (> x 4) (reduced x) (- x total))) 0 (dice 3))",
@@ -62,16 +63,22 @@ fn a_fused_fold_gives_what_the_plain_one_does() {
         "(let [n (roll), pairs (map (fn [i] {:a i, :b [n i]}) (range n))] (reduce + (map (comp peek :b) (filter #(odd? (:a %)) pairs))))",
         "(let [rolls (dice 3)] [(sum rolls) rolls (mapv inc rolls) (filterv odd? rolls)])",
         "[(some #(when (> % 3) (- %)) (dice 2)) (some odd? (dice 1)) (every? #{1 2} (dice 2))]",
-        "(let [rolls (dice 3), least (roll)] [(count (filter #(> % least) rolls)) (reduce + least rolls)])",
         "(let [rolls (dice 2)] (for [i (range 3)] (reduce + (map #(* i %) rolls))))",
         "(sum (repeatedly 2 #(apply min (map inc (dice 2)))))",
         "(sum (map #(do (observe (poisson %) 3) %) (dice 3)))",
         "(catch :six (sum (map #(if (= 6 %) (throw :six :six) %) (dice 3))))",
+    ];
+    let never_fused = [
+        "(let [rolls (dice 3), least (roll)] [(count (filter #(> % least) rolls)) (reduce + least rolls)])",
         "(let [repeatedly (fn [f] [(f) (f)])] (take 1 (repeatedly roll)))",
-    ] {
+    ];
+    for body in bodies.into_iter().chain(never_fused) {
         let model = with_dice(body);
         let [fused, plain] = [on(Backend::Marginal), plain(Backend::Marginal)].map(|options| {
-            let mut rows = named(&infer(&model, &options), ":x").distribution.clone().unwrap().to_vec();
+            let answer = infer(&model, &options);
+            let is_fused = options.disabled.is_empty() && !never_fused.contains(&body);
+            assert_eq!(answer.shortcuts.contains(&Shortcut::Fusion), is_fused, "{body}");
+            let mut rows = named(&answer, ":x").distribution.clone().unwrap().to_vec();
             rows.sort_by(|a, b| a.0.cmp(&b.0));
             rows.iter().map(|(value, probability)| format!("{value} {probability:.9}")).collect::<Vec<_>>()
         });
@@ -91,6 +98,7 @@ fn a_fault_waits_for_the_fold() {
         for backend in SAMPLERS {
             let particles = Some(if backend == Backend::Smc { 4000 } else { 3 });
             let answer = infer(&model, &Options { samples: Some(4000), particles, nursery: Some(1), ..on(backend) });
+            assert!(answer.shortcuts.contains(&Shortcut::Fusion), "{body} by {backend}");
             let prediction = named(&answer, ":x");
             let (found, error) = (prediction.mean.unwrap(), 2.0 / prediction.ess.unwrap().sqrt());
             assert!((found - mean).abs() < 4.0 * error, "{body} by {backend}: {found} for {mean}");

@@ -2,6 +2,7 @@
 
 mod calibration;
 mod choices;
+mod compiler;
 mod enumeration;
 mod fusion;
 mod generator;

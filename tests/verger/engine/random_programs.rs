@@ -1,7 +1,9 @@
 //! Random small programs, on every backend, against the enumeration of their runs.
 //!
+//! With debug assertions a stale value fails where it is used, and a tiny nursery makes collections frequent.
 //! `PROPTEST_CASES` sets the number of programs, and `PROPTEST_RNG_SEED` picks others.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::{any, prop_assert};
@@ -18,6 +20,23 @@ const ROUNDING: f64 = 1e-9;
 type Verdict = Result<(), String>;
 /// For each label and index, its mass and its distribution.
 type Posterior = BTreeMap<(Datum, usize), (Option<f64>, BTreeMap<Datum, f64>)>;
+
+thread_local! {
+    /// The shortcuts that have done some work in this thread's test.
+    static USED: RefCell<Vec<Shortcut>> = RefCell::default();
+}
+
+fn noted(answer: Answer) -> Answer {
+    USED.with_borrow_mut(|used| used.extend(&answer.shortcuts));
+    answer
+}
+
+/// A test says nothing of a shortcut that none of its programs has taken.
+fn assert_ran(shortcuts: &[Shortcut]) {
+    let used = USED.take();
+    let idle: Vec<_> = shortcuts.iter().filter(|shortcut| !used.contains(shortcut)).collect();
+    assert!(idle.is_empty(), "no program took {idle:?}");
+}
 
 /// Checks one in `share` of the usual number of programs, and shrinks one that fails.
 fn for_programs(share: u32, generate: fn(&[u8]) -> String, check: impl Fn(&str) -> Result<(), TestCaseError>) {
@@ -100,7 +119,7 @@ fn are_equal(found: &Posterior, wanted: &Posterior) -> bool {
 }
 
 fn check_exact(model: &Model, runs: &[Run], options: &Options) -> Verdict {
-    let (answer, evidence) = match (model.infer(options, &()), evidence(runs)) {
+    let (answer, evidence) = match (model.infer(options, &()).map(noted), evidence(runs)) {
         (Err(fault), 0.0) if fault.kind == FaultKind::Impossible => return Ok(()),
         (outcome, evidence) => (outcome.map_err(|fault| fault.to_string())?, evidence),
     };
@@ -141,7 +160,9 @@ fn check_marginal(text: &str, runs: &[Run]) -> Verdict {
 
 #[test]
 fn marginal_equals_the_enumeration() {
+    use Shortcut::{Constants, FastOps, Fusion, Inlining, Memo, RunAhead};
     for_enumerated(1, generator::program, check_marginal);
+    assert_ran(&[Inlining, Fusion, Constants, FastOps, Memo, RunAhead]);
 }
 
 #[test]
@@ -152,19 +173,20 @@ fn marginal_equals_the_enumeration_of_a_short_chain() {
 #[test]
 fn marginal_equals_the_enumeration_of_folds() {
     for_enumerated(2, generator::folds, check_marginal);
+    assert_ran(&[Shortcut::Fusion]);
 }
 
 #[test]
-fn lockstep_changes_nothing_on_a_long_chain() {
+fn the_forward_algorithm_changes_nothing_on_a_long_chain() {
     for_programs(
         5,
         |bytes| generator::chain(bytes, 60),
         |text| {
             let model = compile(text);
             for (filtering, nursery) in [(false, None), (false, Some(1)), (true, Some(1))] {
-                let [fast, plain] = [vec![], vec![Shortcut::Lanes]].map(|disabled| {
+                let [fast, plain] = [vec![], vec![Shortcut::ForwardAlgorithm]].map(|disabled| {
                     let answer = model.infer(&Options { filtering, nursery, disabled, ..on(Backend::Marginal) }, &());
-                    answer.map_err(|fault| fault.to_string())
+                    answer.map(noted).map_err(|fault| fault.to_string())
                 });
                 let agree = match (&fast, &plain) {
                     (Ok(fast), Ok(plain)) => {
@@ -185,21 +207,27 @@ fn lockstep_changes_nothing_on_a_long_chain() {
             Ok(())
         },
     );
+    assert_ran(&[Shortcut::ForwardAlgorithm]);
 }
 
-/// Each probability must lie within six standard errors, at the effective size that the answer itself claims.
-fn check_sampled(model: &Model, runs: &[Run], options: &Options) -> Verdict {
-    let answer = model.infer(options, &()).map_err(|fault| fault.to_string())?;
-    let (found, wanted) = (reported(&answer), posterior(runs, options.filtering));
+fn check_possible(found: &Posterior, wanted: &Posterior) -> Verdict {
     let possible = |posterior: &Posterior| -> BTreeSet<_> {
         posterior
             .iter()
             .flat_map(|(slot, entry)| entry.1.keys().map(move |value| (slot.clone(), value.clone())))
             .collect()
     };
-    if let Some(impossible) = possible(&found).difference(&possible(&wanted)).next() {
+    if let Some(impossible) = possible(found).difference(&possible(wanted)).next() {
         return Err(format!("{impossible:?} cannot occur"));
     }
+    Ok(())
+}
+
+/// Each probability must lie within six standard errors, at the effective size that the answer itself claims.
+fn check_sampled(model: &Model, runs: &[Run], options: &Options) -> Verdict {
+    let answer = model.infer(options, &()).map(noted).map_err(|fault| fault.to_string())?;
+    let (found, wanted) = (reported(&answer), posterior(runs, options.filtering));
+    check_possible(&found, &wanted)?;
     let size = |slot: &(Datum, usize)| {
         let prediction = answer.predictions.iter().find(|one| one.label == slot.0 && one.index == slot.1);
         prediction.and_then(|one| one.ess).filter(|ess| ess.is_finite()).unwrap_or(100.0)
@@ -236,13 +264,14 @@ fn the_samplers_agree_with_the_enumeration() {
             if filtering && !matches!(backend, Backend::Importance | Backend::Smc) && posterior(runs, true).len() > 4 {
                 continue;
             }
-            let nursery = (text.len() % 3 == 0).then_some(16);
+            let nursery = [None, Some(1), Some(16)][text.len() % 3];
             let options =
                 Options { samples: Some(samples), particles: Some(particles), filtering, nursery, ..on(backend) };
             check_sampled(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
         }
         Ok(())
     });
+    assert_ran(&[Shortcut::Lanes, Shortcut::Resident, Shortcut::AncestorSampling, Shortcut::Tape]);
 }
 
 #[test]
@@ -255,7 +284,7 @@ fn the_shortcuts_of_mh_make_the_very_same_moves() {
         let draws = |disabled: &[Shortcut], nursery| {
             let options = Options { samples: Some(300), chains: Some(1), warmup: Some(100), ..on(Backend::Mh) };
             let answer = infer(&model, &Options { disabled: disabled.into(), nursery, draws: true, ..options });
-            answer.draws.unwrap().into_iter().map(|draw| draw.predictions).collect::<Vec<_>>()
+            noted(answer).draws.unwrap().into_iter().map(|draw| draw.predictions).collect::<Vec<_>>()
         };
         let plain = draws(&[Shortcut::Tape, Shortcut::Rejoin], None);
         for (disabled, nursery) in [(&[Shortcut::Tape][..], Some(1)), (&[], None), (&[], Some(1))] {
@@ -265,4 +294,28 @@ fn the_shortcuts_of_mh_make_the_very_same_moves() {
         }
         Ok(())
     });
+    assert_ran(&[Shortcut::Tape, Shortcut::Rejoin]);
+}
+
+/// The runs are short and the programs many, so this judges only that each value can occur. The heap judges the rest.
+#[test]
+fn no_sampler_holds_a_stale_value() {
+    for_enumerated(4, generator::program, |text, runs| {
+        // So few particles must not all die.
+        if runs.iter().filter(|run| run.likelihood > 0.0).map(|run| run.prior).sum::<f64>() < 0.9 {
+            return Ok(());
+        }
+        let model = compile(&if text.len() % 4 == 0 { text.into() } else { generator::continuous(text) });
+        let disabled = Vec::from_iter(Shortcut::ALL.get(text.len() % (2 * Shortcut::ALL.len())).map(|named| named.1));
+        for backend in SAMPLERS {
+            let particles = Some(if backend == Backend::Smc { 600 } else { 20 });
+            let sizes = Options { samples: Some(40), warmup: Some(10), chains: Some(1), particles, ..on(backend) };
+            let draws = text.len() % 3 == 0;
+            let options = Options { nursery: Some(1), threads: Some(2), draws, disabled: disabled.clone(), ..sizes };
+            let answer = model.infer(&options, &()).map(noted).map_err(|fault| format!("{fault}\n{options:?}"))?;
+            check_possible(&reported(&answer), &posterior(runs, false))?;
+        }
+        Ok(())
+    });
+    assert_ran(&[Shortcut::Lanes, Shortcut::AncestorSampling, Shortcut::Tape]);
 }

@@ -72,7 +72,11 @@ fn options_for(bytes: &[u8]) -> Options {
         filtering: one_in_four(0),
         draws: one_in_four(1),
         best: one_in_four(2) && one_in_four(3),
-        disabled: Shortcut::ALL.get((choice >> 11) % 16).map(|named| named.1).into_iter().collect(),
+        disabled: Shortcut::ALL
+            .get((choice >> 11) % (Shortcut::ALL.len() + 4))
+            .map(|named| named.1)
+            .into_iter()
+            .collect(),
         limits: Limits { max_memory: 8 << 20, max_steps: 5_000 },
         ..Options::default()
     }
