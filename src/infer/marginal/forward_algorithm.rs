@@ -312,9 +312,11 @@ impl<'a, 'p> Pass<'a, 'p> {
 impl Known {
     /// The one input whose rows are `outcomes`.
     fn support(&mut self, tracer: &mut Tracer, outcomes: Vec<Value>) -> Value {
-        tracer.table.rows = outcomes.len();
         *self.supports.entry(outcomes.iter().map(|value| value.identity()).collect()).or_insert_with(|| {
+            // The step in hand still needs its own number of rows.
+            let rows = std::mem::replace(&mut tracer.table.rows, outcomes.len());
             let (cells, ty) = tracer.table.cells_of(outcomes);
+            tracer.table.rows = rows;
             tracer.input(cells, ty)
         })
     }

@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 use verger::{Answer, Backend, Datum, FaultKind, Model, Options, Shortcut};
 
 use super::enumeration::{self, Run};
-use super::{SAMPLERS, compile, generator, infer, on};
+use super::{SAMPLERS, compile, generator, infer, named, on};
 
 /// The steps that all the runs of one program may take. A longer one is passed over.
 const FUEL: usize = 20_000;
@@ -318,4 +318,20 @@ fn no_sampler_holds_a_stale_value() {
         Ok(())
     });
     assert_ran(&[Shortcut::Lanes, Shortcut::AncestorSampling, Shortcut::Tape]);
+}
+
+/// The two weightings mirror each other, so the mean is 1.
+#[test]
+fn the_forward_algorithm_filters_all_states_before_a_draw_of_another_size() {
+    for outcomes in [2, 5] {
+        let model = compile(&format!(
+            "(let [x (sample (discrete (if (sample (flip 0.5)) [1 2 4] [4 2 1])))]
+               (predict :x x)
+               (predict :again x)
+               (sample (uniform-discrete 0 {outcomes})))"
+        ));
+        let answer = infer(&model, &Options { filtering: true, ..on(Backend::Marginal) });
+        assert!(answer.shortcuts.contains(&Shortcut::ForwardAlgorithm));
+        assert!((named(&answer, ":x").mean.unwrap() - 1.0).abs() < ROUNDING, "{outcomes}");
+    }
 }
