@@ -287,7 +287,7 @@ impl Intrinsic {
             "%any-order" => Intrinsic::AnyOrder,
             "%gather" => Intrinsic::Gather,
             "%realize" if !lazy => Intrinsic::Identity,
-            "%endless?" if !lazy => Intrinsic::False,
+            _ if !lazy && name == Operator::IsEndless.builtin().name => Intrinsic::False,
             _ => return None,
         })
     }

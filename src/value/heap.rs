@@ -71,11 +71,13 @@ impl<'a> Heap<'a> {
     pub fn region<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let top = self.top();
         let result = work(self);
-        self.release(top);
+        self.young.release(top);
         result
     }
 
     /// Frees every value made since [`Heap::top`] gave `top`.
+    ///
+    /// It is for `vm/regions.rs` alone, as `clippy.toml` sees to. Any other code uses a region.
     #[inline]
     pub fn release(&mut self, top: usize) {
         self.young.release(top);

@@ -108,7 +108,7 @@ impl Heap<'_> {
             match region.get(item.offset() + place..item.offset() + place + 2) {
                 Some(&[found, value]) if item.is(Tag::Map) && place < item.width() && found.same(key) => *item = value,
                 _ => {
-                    self.release(start);
+                    self.young.release(start);
                     return None;
                 }
             }

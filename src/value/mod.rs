@@ -398,6 +398,8 @@ impl Value {
     }
 }
 
+const _: () = assert!(cfg!(debug_assertions) || size_of::<Value>() == 2 * size_of::<u64>());
+
 /// A [`Value`] as a key that compares by [`Value::same`].
 #[derive(Clone, Copy, Debug)]
 pub struct Identity(u64, u64, Epoch);

@@ -1,5 +1,7 @@
 //! How a backend keeps values of its own in a machine's nursery, and frees them.
 
+#![expect(clippy::disallowed_methods, reason = "regions are made of `Heap::release`")]
+
 use super::machine::{Machine, Predicted};
 use crate::fault::Result;
 use crate::value::{Roots, Value};
