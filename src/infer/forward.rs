@@ -1,5 +1,6 @@
 //! Running a program forward, with each draw taken from its prior.
 
+use super::history::RESULT;
 use super::job::result_label;
 use crate::answer::Draw;
 use crate::compile::Join;
@@ -8,7 +9,7 @@ use crate::dist::{self, Outcome};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::random::Rng;
 use crate::value::{Exporter, Heap, Value};
-use crate::vm::{Death, Machine, Pause, Resume};
+use crate::vm::{Death, Machine, Pause, Predicted, Resume};
 
 /// Runs to the next pause that the machine cannot get past by itself: one that is no wait for a row.
 #[inline]
@@ -125,14 +126,21 @@ pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
 
 /// Adds what a run has predicted to `reported`, and then its value if it has one.
 pub fn export(machine: &mut Machine, result: Option<Value>, reported: &mut Vec<Reported>) -> Result<()> {
-    let (mut exporter, log_weight) = (Exporter::default(), machine.log_weight);
+    let log_weight = machine.log_weight;
     let (heap, _, predictions) = machine.parts();
-    for predicted in predictions.iter() {
-        let (label, value) = (exporter.export(heap, predicted.label)?, exporter.export(heap, predicted.value)?);
-        reported.push(Reported { label, index: predicted.index, value, log_weight: predicted.log_weight });
-    }
-    if let Some(result) = result {
-        reported.push(Reported { label: result_label(), index: 0, value: exporter.export(heap, result)?, log_weight });
+    let result = result.map(|value| Predicted { label: RESULT, index: 0, value, log_weight });
+    export_all(heap, predictions.iter().chain(&result), reported)
+}
+
+pub fn export_all<'p>(
+    heap: &Heap,
+    predictions: impl Iterator<Item = &'p Predicted>,
+    reported: &mut Vec<Reported>,
+) -> Result<()> {
+    let mut exporter = Exporter::default();
+    for &Predicted { label, index, value, log_weight } in predictions {
+        let label = if label.same(RESULT) { result_label() } else { exporter.export(heap, label)? };
+        reported.push(Reported { label, index, value: exporter.export(heap, value)?, log_weight });
     }
     Ok(())
 }

@@ -220,6 +220,9 @@ builtins! {
     Pure "nth"(cx, coll: Value, index: Value, default: Option<Value>) [
         operator: Some(Operator::Nth), cost: Cost::Small, inspects: inspects::LOOK_UP
     ] {
+        if let Some(item) = cx.heap.indexed_item(coll, index) {
+            return Ok(item);
+        }
         if !index.is_number() || index.as_float().is_some_and(f64::is_nan) {
             return Err(cx.heap.wrong("a number as the index", index).argument(1));
         }

@@ -25,6 +25,16 @@ impl Value {
 }
 
 impl Heap<'_> {
+    /// The item of a vector or a flat list at an integer that is in range. That is the common case of `nth`.
+    #[inline(always)]
+    pub fn indexed_item(&self, of: Value, index: Value) -> Option<Value> {
+        let index = usize::try_from(index.as_int()?).ok()?;
+        if of.is(Tag::Vector) || of.is(Tag::List) {
+            return self.cells(of).get(of.extra() + index).copied();
+        }
+        of.is(Tag::BigVector).then(|| self.vector_get(of, index)).flatten()
+    }
+
     #[inline]
     pub fn vector(&mut self, items: &[Value]) -> Value {
         if items.len() <= FLAT { self.alloc(Tag::Vector, items) } else { self.big_vector(items) }

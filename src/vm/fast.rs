@@ -188,7 +188,7 @@ impl Machine<'_> {
                     let found = if of.is(Tag::Map) && key.is_atom() {
                         cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, read!(default)))
                     } else {
-                        nth(&cx.heap, of, key).filter(|_| of.is_vector())
+                        cx.heap.indexed_item(of, key).filter(|_| of.is_vector())
                     };
                     write!(to, found);
                 }
@@ -199,7 +199,7 @@ impl Machine<'_> {
                     }
                     write!(to, cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, Value::NIL)));
                 }
-                Op::Nth { to, of, index } => _ = write!(to, nth(&cx.heap, read!(of), read!(index))),
+                Op::Nth { to, of, index } => _ = write!(to, cx.heap.indexed_item(read!(of), read!(index))),
                 Op::Assoc { to, of, key, value } => {
                     _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
                 }
@@ -375,15 +375,6 @@ fn rest(heap: &Heap, of: Value) -> Option<Value> {
         return Some(of.list_rest());
     }
     Some(heap.split(sequence(of)?).ok()??.1)
-}
-
-#[inline(always)]
-fn nth(heap: &Heap, of: Value, index: Value) -> Option<Value> {
-    let index = usize::try_from(index.as_int()?).ok()?;
-    if of.is(Tag::Vector) || of.is(Tag::List) {
-        return heap.cells(of).get(of.extra() + index).copied();
-    }
-    of.is(Tag::BigVector).then(|| heap.vector_get(of, index)).flatten()
 }
 
 #[inline(always)]

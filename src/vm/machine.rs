@@ -263,14 +263,16 @@ impl<'a> Machine<'a> {
     }
 
     /// The values of the operands of [`Machine::instruction`].
-    #[inline]
+    #[inline(always)]
     pub fn operands(&self) -> SmallVec<[Value; 4]> {
-        let slots = &self.instruction().operands[..];
-        if slots.len() > 4 {
-            return slots.iter().map(|&slot| self.read(slot)).collect();
-        }
-        let few = std::array::from_fn(|at| slots.get(at).map_or(Value::NIL, |&slot| self.read(slot)));
-        SmallVec::from_buf_and_len(few, slots.len())
+        let mut operands = SmallVec::new();
+        self.each_operand().for_each(|operand| operands.push(operand));
+        operands
+    }
+
+    #[inline(always)]
+    pub fn each_operand(&self) -> impl Iterator<Item = Value> {
+        self.instruction().operands.iter().map(|&slot| self.read(slot))
     }
 
     #[inline(always)]

@@ -7,11 +7,18 @@ use crate::value::{Heap, Holds, Items, Tag, Value};
 
 impl Heap<'_> {
     pub fn holds_symbolic(&self, value: Value) -> bool {
-        let mut found = value.is_symbolic();
-        if value.is_compound() && value.may_hold(Holds::Symbolic) {
-            self.search(value, Holds::Symbolic, |part| found |= part.is_symbolic());
+        if !value.is_compound() || !value.may_hold(Holds::Symbolic) {
+            return value.is_symbolic();
         }
-        found
+        // Most values have no young part that could hide one.
+        match self.cells(value).iter().find(|cell| cell.may_hold(Holds::Symbolic)) {
+            Some(cell) if cell.is_compound() => {
+                let mut found = false;
+                self.search(value, Holds::Symbolic, |part| found |= part.is_symbolic());
+                found
+            }
+            cell => cell.is_some(),
+        }
     }
 
     /// `value` with what is `known` of each node in it. No symbolic value is in a key, so every table keeps its shape.

@@ -9,8 +9,10 @@ use super::sweeps::Sweeps;
 use crate::answer::{Draw, indexed};
 use crate::datum::Datum;
 use crate::fault::Result;
-use crate::infer::forward::Reported;
+use crate::infer::forward::{Reported, export_all};
 use crate::infer::smc::Sweep;
+use crate::value::Heap;
+use crate::vm::Predicted;
 
 /// Each value of a prediction, with the draw from which it holds.
 type Changes = Vec<(usize, Option<Datum>)>;
@@ -92,6 +94,14 @@ impl Record {
             log_weight: 0.0,
         };
         self.splice(0..usize::MAX, Vec::from_iter(indexed(&draw.predictions).map(reported)).into_iter());
+    }
+
+    /// As [`Record::splice`], for predictions that are in `heap`.
+    pub fn splice_from(&mut self, positions: Range<usize>, heap: &Heap, predictions: &[Predicted]) -> Result<()> {
+        let mut reported = Vec::with_capacity(predictions.len());
+        export_all(heap, predictions.iter(), &mut reported)?;
+        self.splice(positions, reported.into_iter());
+        Ok(())
     }
 
     fn set(&mut self, series: usize, value: Option<Datum>) {

@@ -5,7 +5,6 @@
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use smallvec::SmallVec;
 
 use super::state::State;
 use super::sum_product::LEAST_LOG_FACTOR;
@@ -45,10 +44,13 @@ struct Frontier {
     log_weights: Vec<f64>,
 }
 
+/// An instruction, and its operands.
+type Key = (usize, [Identity; 3]);
+
 /// What is known of the nodes of the graph. Each step of a filter does much the same to the same outcomes.
 #[derive(Default)]
 struct Known {
-    results: FxHashMap<(usize, SmallVec<[Identity; 3]>), Value>,
+    results: FxHashMap<Key, Value>,
     /// These two go by a node and the number of rows. A matrix comes with its outcomes.
     matrices: FxHashMap<(NodeId, usize), Option<(Matrix, Value)>>,
     predicted: FxHashMap<(NodeId, usize), usize>,
@@ -168,9 +170,7 @@ impl<'a, 'p> Pass<'a, 'p> {
                 Pause::Symbolic => {}
                 _ => return None,
             }
-            let operands = || self.machine.operands().iter().map(|operand| operand.identity()).collect();
-            let is_evidence = matches!(self.machine.instruction().kind, Kind::Observe);
-            let key = (!is_evidence).then(|| (self.machine.pc(), operands()));
+            let key = self.key();
             if let Some(&result) = key.as_ref().and_then(|key| self.known.results.get(key)) {
                 self.machine.give(result);
                 continue;
@@ -190,6 +190,16 @@ impl<'a, 'p> Pass<'a, 'p> {
                 Traced::Branch(_) | Traced::Opaque => return None,
             }
         }
+    }
+
+    /// What the result of the next instruction is remembered by, unless it is evidence or has many operands.
+    #[inline]
+    fn key(&self) -> Option<Key> {
+        let instruction = self.machine.instruction();
+        let mut operands = [Value::NIL.identity(); 3];
+        operands.iter_mut().zip(self.machine.each_operand()).for_each(|(own, operand)| *own = operand.identity());
+        let is_remembered = instruction.operands.len() <= operands.len() && !matches!(instruction.kind, Kind::Observe);
+        is_remembered.then_some((self.machine.pc(), operands))
     }
 
     fn take_predictions(&mut self) -> Option<()> {

@@ -3,7 +3,7 @@
 use rand::SeedableRng;
 
 use super::proposal::{Change, Kind, Proposal, Site};
-use super::trace::{Trace, export};
+use super::trace::Trace;
 use super::tracing::trace_run;
 use crate::fault::Result;
 use crate::graph::{Halt, Incremental};
@@ -111,7 +111,7 @@ impl Dependencies {
             }
         } else {
             self.changed.iter().for_each(|&(position, value)| self.unreported[position as usize].value = value);
-            record.splice(0..usize::MAX, export(&cx.heap, &std::mem::take(&mut self.unreported))?.into_iter());
+            record.splice_from(0..usize::MAX, &cx.heap, &std::mem::take(&mut self.unreported))?;
         }
         Ok(true)
     }

@@ -11,12 +11,13 @@ use super::addresses::Matcher;
 use super::proposal::{Change, Edit, Kind, Proposal, Revision, Site};
 use crate::fault::Result;
 use crate::infer::chain::Record;
-use crate::infer::forward::{self, Reported};
-use crate::infer::job::{Job, result_label};
+use crate::infer::forward;
+use crate::infer::history::RESULT;
+use crate::infer::job::Job;
 use crate::library::Context;
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
-use crate::value::{Exporter, Heap, PackedValue, Roots, Value};
+use crate::value::{Heap, PackedValue, Roots, Value};
 use crate::vm::{Counters, Machine, Pause, Predicted, Regions, Resume};
 
 const SITES_PER_SEGMENT: usize = 8;
@@ -24,9 +25,6 @@ const SITES_PER_SEGMENT: usize = 8;
 const REJOIN_EFFORT: usize = 64;
 /// The cost of resuming a run, in about the machine's steps.
 const WORK_PER_RERUN: u64 = 100;
-
-/// The label of the run's value, which no program can write.
-pub const RESULT: Value = Value::raw(0);
 
 /// A few sites, from the draw at which `run` waits. The first segment starts the program, and has no site.
 #[derive(Clone, Copy, Default)]
@@ -260,7 +258,7 @@ impl<'a> Trace<'a> {
     pub fn report(&mut self, record: &mut Record) -> Result<()> {
         let Some(changed) = self.unreported.take() else { return Ok(()) };
         let predictions = &self.predictions[changed.start..changed.end.min(self.predictions.len())];
-        record.splice(changed, export(&self.machine.cx.heap, predictions)?.into_iter());
+        record.splice_from(changed, &self.machine.cx.heap, predictions)?;
         Ok(())
     }
 
@@ -314,13 +312,4 @@ impl Roots for Part {
     fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
         (&mut self.segments, (&mut self.sites, &mut self.predictions)).visit(relocate);
     }
-}
-
-pub fn export(heap: &Heap, predictions: &[Predicted]) -> Result<Vec<Reported>> {
-    let mut exporter = Exporter::default();
-    let export = |&Predicted { label, index, value, log_weight }: &Predicted| {
-        let label = if label.same(RESULT) { result_label() } else { exporter.export(heap, label)? };
-        Ok(Reported { label, index, value: exporter.export(heap, value)?, log_weight })
-    };
-    predictions.iter().map(export).collect()
 }

@@ -1,10 +1,10 @@
 //! Traces a whole run on given draws. Wherever its course depends on one, the graph gets a guard.
 
-use super::trace::RESULT;
 use crate::dist::{self, Support};
 use crate::fault::Result;
 use crate::graph::{Graph, NodeId, Op, Type};
 use crate::infer::forward::{self, unrepeatable};
+use crate::infer::history::RESULT;
 use crate::infer::job::Job;
 use crate::library::Strictness;
 use crate::tracer::{Axis, Traced, Tracer};
