@@ -230,6 +230,12 @@ pub fn continuous(program: &str) -> String {
     program.replace(HALVES, "(sample (uniform-continuous 0 2))")
 }
 
+/// A result of [`program`] whose query does its work several times over.
+pub fn repeated(program: &str, times: usize) -> String {
+    let once = program.replace("(defquery random []", "(defn once []");
+    format!("{once}\n(defquery repeated [] (mapv (fn [_] (once)) (range {times})))")
+}
+
 impl Generator<'_> {
     fn choose(&mut self, count: usize) -> usize {
         self.bytes.next().map_or(0, |&byte| usize::from(byte) * count / 256)

@@ -280,7 +280,9 @@ fn the_shortcuts_of_mh_make_the_very_same_moves() {
         if evidence(runs) == 0.0 {
             return Ok(());
         }
-        let model = compile(&generator::continuous(text));
+        // A run that can be enumerated has too few draws to be resumed in its middle.
+        let text = if text.len() % 3 == 0 { generator::repeated(text, 5) } else { text.into() };
+        let model = compile(&generator::continuous(&text));
         let draws = |disabled: &[Shortcut], nursery| {
             let options = Options { samples: Some(300), chains: Some(1), warmup: Some(100), ..on(Backend::Mh) };
             let answer = infer(&model, &Options { disabled: disabled.into(), nursery, draws: true, ..options });
