@@ -8,7 +8,7 @@ use crate::math::{Column, sum, update_rows};
 use crate::value::Value;
 
 /// The rows that are computed together. Their columns stay in the processor's first cache.
-const TILE_ROWS: usize = 256;
+const TILE_ROWS: usize = 512;
 /// Fewer rows than this are quicker one by one.
 const LEAST_TILE_ROWS: usize = 4;
 
@@ -181,8 +181,10 @@ impl Plate {
         }
         for node in self.sources.len() as NodeId..=last {
             let (earlier, own) = scratch.split_at_mut(node as usize * TILE_ROWS);
-            let column = |&argument: &NodeId| self.column(argument, tile, values, earlier);
-            let arguments: SmallVec<[Column; 8]> = self.body.arguments(node).iter().map(column).collect();
+            let mut arguments = SmallVec::<[Column; 8]>::new();
+            for &argument in self.body.arguments(node) {
+                arguments.push(self.column(argument, tile, values, earlier));
+            }
             let results = if node == last { &mut *log_weights } else { &mut own[..tile.len()] };
             self.body.node(node).op.column(&arguments, results)?;
         }

@@ -58,6 +58,11 @@ impl Reference {
         Reference { draws: draws_along(path).map(drawn).collect(), ancestor_sampling, candidates, weights }
     }
 
+    #[inline]
+    pub fn samples_ancestors(&self) -> bool {
+        self.ancestor_sampling != AncestorSampling::Off
+    }
+
     /// The next draw of the `retained` particle.
     #[inline]
     pub fn draw(&self, heap: &mut Heap, retained: Retained) -> Option<Value> {
@@ -77,7 +82,7 @@ impl Reference {
         cohorts: &mut [Run<Cohort>],
         rng: &mut Rng,
     ) -> Option<()> {
-        if self.ancestor_sampling == AncestorSampling::Off {
+        if !self.samples_ancestors() {
             return None;
         }
         let own = cohorts.iter().position(|cohort| cohort.members.retained.is_some())?;

@@ -171,7 +171,9 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
                     joins += 1;
                     Then::GoOn
                 }
-                Pause::Join { .. } if self.propagation.runs_past(self.worker, pause, &mut self.passed) => Then::GoOn,
+                Pause::Join { .. } if self.propagation.runs_past(self.worker, &self.run, pause, &mut self.passed) => {
+                    Then::GoOn
+                }
                 Pause::Join { join, place } => Then::Wait(Stop::Join(join, place), None),
                 Pause::Await => Then::Wait(Stop::Await, None),
                 Pause::Draw(dist) => self.draw_or_wait(dist)?,

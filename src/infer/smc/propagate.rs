@@ -99,11 +99,11 @@ impl Propagation<'_> {
         worker.machine.mode.tracing = false;
         loop {
             let pause = worker.machine.run()?;
-            if !may_merge && self.runs_past(worker, pause, &mut passed) {
-                continue;
-            }
             // The machine has added up the log likelihood of the evidence that the run has met.
             worker.weigh(&mut run);
+            if !may_merge && self.runs_past(worker, &run, pause, &mut passed) {
+                continue;
+            }
             let (Pause::Draw(dist), None, false) = (pause, passed, run.has_observed) else {
                 self.stop(worker, run, pause, passed);
                 return Ok(());
@@ -122,9 +122,20 @@ impl Propagation<'_> {
     }
 
     /// Whether the run goes on past `pause`, which is then the one join that it has `passed`.
+    ///
+    /// That spares a wait if it has met no evidence yet. Ancestor sampling needs it to wait at its draw in any case.
     #[inline(always)]
-    pub fn runs_past(&self, worker: &mut Worker<Cohort>, pause: Pause, passed: &mut Option<Position>) -> bool {
+    pub fn runs_past(
+        &self,
+        worker: &mut Worker<Cohort>,
+        run: &Run<Cohort>,
+        pause: Pause,
+        passed: &mut Option<Position>,
+    ) -> bool {
         let (Pause::Join { join, place }, None, true) = (pause, *passed, self.runs_ahead) else { return false };
+        if run.has_observed && !self.reference.is_some_and(Reference::samples_ancestors) {
+            return false;
+        }
         *passed = Some(worker.position(Stop::Join(join, place)));
         worker.job.shortcuts.note(Shortcut::RunAhead);
         true

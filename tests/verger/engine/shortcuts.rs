@@ -124,7 +124,7 @@ fn a_linear_gaussian_model_has_kalmans_answer_in_any_style() {
 fn each_style_takes_the_shortcuts_of_its_backend() {
     let without_tape = Options { samples: Some(100), disabled: vec![Shortcut::Tape], ..on(Backend::Mh) };
     let expected = [
-        (Options { particles: Some(100), ..on(Backend::Smc) }, &[Shortcut::Lanes, Shortcut::RunAhead][..]),
+        (Options { particles: Some(100), ..on(Backend::Smc) }, &[Shortcut::Lanes][..]),
         (Options { samples: Some(100), ..on(Backend::Mh) }, &[Shortcut::Tape]),
         (Options { samples: Some(8), warmup: Some(2), ..on(Backend::Pgibbs) }, &[Shortcut::Lanes]),
     ];
@@ -315,6 +315,8 @@ fn blocks_whose_draw_ends_a_round_have_kalmans_answer() {
                     (recur (sample (normal (* 0.9 x) 0.8)) (rest ys))))";
     let options = Options { particles: Some(20_000), threads: Some(2), ..on(Backend::Smc) };
     assert_finds(text, &options, log_evidence, &[(":x[1]", smoothed[1]), (":x[7]", smoothed[7])]);
+    let answer = infer(&compile(&format!("(def readings {READINGS:?}) {text}")), &options);
+    assert!(answer.shortcuts.contains(&Shortcut::RunAhead));
     let endless = compile("(loop [x 0.0] (observe (normal x 1) 0) (recur (sample (normal (* 0.5 x) 1))))");
     let limits = Limits { max_steps: 10_000_000, ..options.limits };
     let fault = endless.infer(&Options { particles: Some(10_000), limits, ..options }, &()).unwrap_err();
