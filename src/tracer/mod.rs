@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 
 use self::sharing::Sharing;
 use crate::compile::Kind;
+use crate::dist::is_whole;
 use crate::graph::{Cells, Graph, NodeId, Op, Table, Type};
 use crate::library::Context;
 use crate::value::{Holds, Identity, Items, Tag, Value};
@@ -216,7 +217,9 @@ impl Tracer {
 
     /// As [`Tracer::constant`], for a value that was made of `source`.
     fn constant_like(&mut self, value: Value, source: Value) -> NodeId {
-        if self.axis == Axis::Outcomes || value.is_compound() || self.sharing.is_literal(source) {
+        // A reading with a fraction seldom comes again.
+        let may_recur = self.axis == Axis::Outcomes && value.as_float().is_none_or(is_whole);
+        if may_recur || value.is_compound() || self.sharing.is_literal(source) {
             return self.literal(value);
         }
         self.push(Op::Constant, Type::of(value), &[], value)

@@ -263,11 +263,14 @@ impl<'a> Machine<'a> {
     }
 
     /// The values of the operands of [`Machine::instruction`].
-    #[inline(always)]
+    #[inline]
     pub fn operands(&self) -> SmallVec<[Value; 4]> {
-        let mut operands = SmallVec::new();
-        self.each_operand().for_each(|operand| operands.push(operand));
-        operands
+        let slots = &self.instruction().operands[..];
+        if slots.len() > 4 {
+            return self.each_operand().collect();
+        }
+        let few = std::array::from_fn(|at| slots.get(at).map_or(Value::NIL, |&slot| self.read(slot)));
+        SmallVec::from_buf_and_len(few, slots.len())
     }
 
     #[inline(always)]
