@@ -30,6 +30,10 @@ const DEFAULT_PARTICLES: usize = 10_000;
 /// The particles of the first sweep that looks for a run to start a chain from, and the most of any.
 const FIRST_SEARCH: usize = 4;
 const LARGEST_SEARCH: usize = 1 << 16;
+/// A search that took less work than this is made again with so many particles. A chain that starts from a likelier run
+/// is less often caught in a minor mode.
+const CHEAP_SEARCH: u64 = 250_000;
+const SECOND_SEARCH: usize = 16;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let particles = job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1);
@@ -93,6 +97,10 @@ pub fn first_run(job: &Job, rng: &mut Rng) -> Result<PackedValue> {
     sweep.population.mode.predicts = job.cut.is_some();
     sweep.population.memory.home = Home::Nursery;
     search(&mut sweep, rng)?;
+    if sweep.population.work < CHEAP_SEARCH {
+        sweep.size = SECOND_SEARCH;
+        search(&mut sweep, rng)?;
+    }
     let path = sweep.population.history.sample(1, rng).concat();
     let mut heap = sweep.population.heap();
     let draws = heap.vector(&Vec::from_iter(conditional::draws_along(&path)));
