@@ -123,6 +123,13 @@ fn is_plain(expr: &Expr) -> bool {
 }
 
 impl Step {
+    /// Whether its whole form is one `observe`, `factor` or `condition`.
+    pub fn is_evidence(&self) -> bool {
+        let observes = |callee: &Expr| name_of(callee).is_some_and(|name| Effects::of_library(name).observes);
+        let is_evidence = |body: &Expr| matches!(&body.kind, ExprKind::Call(callee, _) if observes(callee));
+        self.thunk.as_ref().is_ok_and(|thunk| thunk.arities.iter().any(|arity| is_evidence(&arity.body)))
+    }
+
     /// Whether it only names a function, or makes one of others as `partial` does, and so calls none of them.
     fn only_combines(&self) -> bool {
         self.thunk.as_ref().is_ok_and(|thunk| match &thunk.arities[0].body.kind {

@@ -67,11 +67,11 @@ impl Session {
     /// Whether a step observes or predicts, given that its code could and that it uses no random name.
     ///
     /// A definition often only builds a function that would, and an old worksheet calls `observe` for a density to
-    /// plot. So these are tried.
+    /// plot. So these are tried. Evidence that stands alone is no plot, and so its fault has to be met.
     fn reports(&self, program: &Program, time: usize) -> bool {
         let is_named = program.steps[time].name().is_some();
         match program.is_worksheet(time) {
-            true => !is_named && self.trial(program, time).unwrap_or(false),
+            true => !is_named && self.trial(program, time).unwrap_or_else(|| program.steps[time].is_evidence()),
             // A trial would use up the rows of a stream.
             false => !is_named || self.runtime.has_stream() || self.trial(program, time).unwrap_or(true),
         }

@@ -280,3 +280,10 @@ fn a_sessions_own_definitions_draw_in_the_model_or_are_named_as_made_up() {
     }
     assert_eq!(made_up(&answer_in(&session, "(defquery q [] (noisy))")), ["noise"]);
 }
+
+#[test]
+fn evidence_that_faults_in_a_worksheet_is_an_error() {
+    let program = "(ns demo)\n(observe (flip 0.5 0.2) true)\n(defquery q [] (sample (flip 0.5)))";
+    let outcome = call(program, "run model.ppl", "");
+    assert!(outcome.status == Some(1) && outcome.stderr.contains("model.ppl:2:"), "{outcome:?}");
+}

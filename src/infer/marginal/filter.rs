@@ -47,8 +47,7 @@ impl<'a> Filter<'a> {
         let mut states = vec![first];
         loop {
             self.expand(&mut states)?;
-            // Merge: the successors that wait at one place, with the weights of equal ones summed.
-            let Some(bucket) = self.population.next(&mut states, listener)? else { return Ok(()) };
+            let Some(bucket) = self.merge(&mut states, listener)? else { return Ok(()) };
             let outcome = self.prune(bucket, &mut states).and_then(|()| self.sum_over_draws(bucket, &mut states));
             if outcome.is_err() {
                 states.into_iter().for_each(|state| self.population.put_back(bucket, state));
@@ -81,6 +80,29 @@ impl<'a> Filter<'a> {
             states.into_iter().for_each(|state| population.put_back(bucket, state));
             Ok(())
         })
+    }
+
+    /// Takes the successors that wait at the next place, with the weights of equal ones summed, and gives their bucket.
+    ///
+    /// A stream's cut cannot be deepened, so the answer for a step is held back until it is seen to lie clear of that.
+    fn merge(
+        &mut self,
+        states: &mut Vec<Run<State>>,
+        listener: &mut Option<Listener>,
+    ) -> Result<Option<usize>, Failure> {
+        let (job, schedule) = (self.population.job, &self.population.schedule);
+        let ends_step = |&bucket: &usize| matches!(schedule.buckets[bucket].stop, Stop::Join(Join::Step, _));
+        let is_checked = self.tails.has_cut && job.server.stream().is_some() && job.goal() == Goal::Filtering;
+        let step = schedule.waiting().last().copied().filter(|bucket| is_checked && ends_step(bucket));
+        let (Some(step), Some(Listener { report, is_provisional: false })) = (step, listener.as_mut()) else {
+            return Ok(self.population.next(states, listener)?);
+        };
+        let bucket = self.population.next(states, &mut Some(Listener { report, is_provisional: true }))?;
+        if bucket.is_some() {
+            self.tails.check_step(states, self.population.schedule.buckets[step].rounds.left)?;
+        }
+        report.offer(job.watcher);
+        Ok(bucket)
     }
 
     /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.

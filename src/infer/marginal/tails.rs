@@ -6,7 +6,7 @@
 use super::prune::{log_weights, thin};
 use super::state::State;
 use crate::dist::{self, Outcome, Support, UNDERFLOW};
-use crate::fault::Result;
+use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::history::Goal;
 use crate::infer::job::Job;
 use crate::infer::population::{NEGLIGIBLE, Population, Run};
@@ -20,6 +20,8 @@ const DEEPENING: u64 = 4;
 const DEEPEST: u64 = 1 << 10;
 /// The edge of a cut matters if it has more than this log share of the posterior: about one in ten million.
 const LOG_SHARE_THAT_MATTERS: f64 = -16.0;
+/// With more than this log share there, about one in a hundred, an answer is plainly wrong.
+const LOG_SHARE_THAT_SPOILS: f64 = -4.6;
 /// A loop may be cut after this many rounds with no evidence, or this many in all.
 const QUIET_ROUNDS: u64 = 64;
 const ALL_ROUNDS: u64 = 10_000;
@@ -63,7 +65,19 @@ impl Tails {
 
     /// Whether that of the states which wait in `population` does.
     pub fn matter_so_far(&self, population: &Population<State>) -> bool {
-        self.has_cut && (self.mattered || reach_cut(population.schedule.runs()))
+        self.has_cut && (self.mattered || log_share_at_cut(population.schedule.runs()) > LOG_SHARE_THAT_MATTERS)
+    }
+
+    /// Fails if the `states` that end a step lie at a cut, and what has `left` their loop does not outweigh them.
+    pub fn check_step(&self, states: &[Run<State>], left: LogSum) -> Result<()> {
+        if log_share_at_cut(states.iter()) <= LOG_SHARE_THAT_SPOILS
+            || log_sum_exp(&log_weights(states)) < left.log() + LOG_SHARE_THAT_SPOILS
+        {
+            return Ok(());
+        }
+        let message = "the evidence pulls the posterior past the cut in an endless support or loop";
+        Err(Fault::of_kind(FaultKind::Limit, message)
+            .help("a stream cannot be read again with a deeper cut: read the rows from a file, or widen the prior"))
     }
 
     /// The most outcomes that are followed, if the support is discrete.
@@ -111,7 +125,7 @@ impl Tails {
     ) {
         let weight = |states: &[Run<State>]| log_sum_exp(&log_weights(states));
         if self.has_cut && ends_step && population.history.goal == Goal::Filtering {
-            self.mattered |= reach_cut(states.iter());
+            self.mattered |= log_share_at_cut(states.iter()) > LOG_SHARE_THAT_MATTERS;
         }
         let rounds = &mut population.schedule.buckets[bucket].rounds;
         let evidence = states.iter().map(|state| state.counters.visits()).max().unwrap_or(0);
@@ -140,11 +154,11 @@ impl Tails {
     }
 }
 
-fn reach_cut<'s>(states: impl Iterator<Item = &'s Run<State>>) -> bool {
+fn log_share_at_cut<'s>(states: impl Iterator<Item = &'s Run<State>>) -> f64 {
     let (mut at_cut, mut total) = (LogSum::default(), LogSum::default());
     for state in states {
         at_cut.add(state.members.at_cut(state.log_weight));
         total.add(state.log_weight);
     }
-    at_cut.log() - total.log() > LOG_SHARE_THAT_MATTERS
+    at_cut.log() - total.log()
 }
