@@ -1,5 +1,7 @@
 //! Between values and nalgebra's types. A matrix is a vector of rows, and any nested sequence is read as one.
 
+use std::cmp::Ordering;
+
 use nalgebra::{DMatrix, DVector};
 use smallvec::SmallVec;
 
@@ -63,4 +65,27 @@ pub fn is_symmetric(matrix: &DMatrix<f64>) -> bool {
 pub fn cholesky_factor(matrix: &DMatrix<f64>) -> Option<DMatrix<f64>> {
     let factor = is_symmetric(matrix).then(|| matrix.clone().cholesky())??.unpack();
     factor.diagonal().iter().all(|&pivot| pivot > 0.0 && pivot.is_finite()).then_some(factor)
+}
+
+/// Whether a square `matrix` is finite and lower triangular, with a positive diagonal.
+pub fn is_cholesky_factor(matrix: &DMatrix<f64>) -> bool {
+    let fits = |row: usize, column: usize| match row.cmp(&column) {
+        Ordering::Less => matrix[(row, column)] == 0.0,
+        Ordering::Equal => matrix[(row, column)] > 0.0,
+        Ordering::Greater => true,
+    };
+    matrix.iter().all(|entry| entry.is_finite())
+        && (0..matrix.nrows()).all(|row| (0..matrix.ncols()).all(|column| fits(row, column)))
+}
+
+/// Mends a drawn `matrix` that is symmetric and positive definite but for rounding. `strengthen` makes its diagonal
+/// weigh more, by a factor just above 1.
+pub fn make_definite(matrix: &mut DMatrix<f64>, strengthen: impl Fn(&mut DMatrix<f64>, f64)) {
+    matrix.fill_upper_triangle_with_lower_triangle();
+    for doublings in 0..f64::MANTISSA_DIGITS {
+        if cholesky_factor(matrix).is_some() {
+            return;
+        }
+        strengthen(matrix, 1.0 + f64::EPSILON * (1_u64 << doublings) as f64);
+    }
 }

@@ -54,7 +54,7 @@ scalar_families! {
             let standard = (x - mean) / sd;
             -0.5 * standard * standard
         }
-        fn partial([mean, sd, _]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([mean, sd, _]: Parameters, x: f64, by: Variable) -> f64 {
             let standard = (x - mean) / sd;
             match by {
                 Parameter(0) => standard / sd,
@@ -83,7 +83,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0, 1] }
         fn log_constant<M: Elementary>([min, max, _]: Parameters, _: f64) -> f64 { -M::ln(max - min) }
         fn log_rest<M: Elementary>(_: Parameters, _: f64) -> f64 { 0.0 }
-        fn partial([min, max, _]: Parameters, _: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([min, max, _]: Parameters, _: f64, by: Variable) -> f64 {
             match by {
                 Parameter(0) => 1.0 / (max - min),
                 Parameter(_) => -1.0 / (max - min),
@@ -109,7 +109,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[1] }
         fn log_constant<M: Elementary>([_, scale, _]: Parameters, _: f64) -> f64 { -M::ln(scale) - LN_2 }
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 { -(x - loc).abs() / scale }
-        fn partial([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
             match by {
                 Parameter(0) => (x - loc).signum() / scale,
                 Parameter(_) => ((x - loc).abs() / scale - 1.0) / scale,
@@ -135,9 +135,9 @@ scalar_families! {
         fn log_rest<M: Elementary>([loc, scale, _]: Parameters, x: f64) -> f64 {
             -student_log_term::<M>(1.0, x - loc, scale)
         }
-        fn partial([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([loc, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
             let by = if let Parameter(index) = by { Parameter(index + 1) } else { Point };
-            ShiftedStudent::partial([1.0, loc, scale], x, by)
+            ShiftedStudent::partial::<M>([1.0, loc, scale], x, by)
         }
         fn log_cdf([loc, scale, _]: Parameters, x: f64) -> Tails {
             Tails::symmetric(x - loc, ln(atan2(scale, (x - loc).abs()) / PI))
@@ -163,7 +163,7 @@ scalar_families! {
         fn log_rest<M: Elementary>([nu, loc, scale]: Parameters, x: f64) -> f64 {
             -0.5 * (nu + 1.0) * student_log_term::<M>(nu, x - loc, scale)
         }
-        fn partial([nu, loc, scale]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([nu, loc, scale]: Parameters, x: f64, by: Variable) -> f64 {
             let standard = (x - loc) / scale;
             let slope = (nu + 1.0) / (nu / standard + standard);
             match by {
@@ -197,7 +197,9 @@ scalar_families! {
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 {
             ShiftedStudent::log_rest::<M>([nu, 0.0, 1.0], x)
         }
-        fn partial([nu, ..]: Parameters, x: f64, by: Variable) -> f64 { ShiftedStudent::partial([nu, 0.0, 1.0], x, by) }
+        fn partial<M: Elementary>([nu, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            ShiftedStudent::partial::<M>([nu, 0.0, 1.0], x, by)
+        }
         fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { ShiftedStudent::log_cdf([nu, 0.0, 1.0], x) }
     }
 }

@@ -1,9 +1,11 @@
 //! What every built-in distribution provides.
 
+use nalgebra::DMatrix;
+
 use super::DECLARATIONS;
-use super::arrays::Numbers;
+use super::arrays::{Numbers, read_matrix};
 use super::declare::Declared;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::math::tails::Tails;
 use crate::math::{Column, log_add};
 use crate::random::Rng;
@@ -32,6 +34,17 @@ pub trait Family: Declared {
     /// As [`Family::log_density`], but minus infinity at a value that can be scored and is never drawn.
     fn log_chance(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         self.log_density(heap, dist, value)
+    }
+
+    /// Whether `value` is of the type that the family draws, where [`Family::log_density`] does not check that.
+    fn could_observe(&self, _value: Value) -> bool {
+        true
+    }
+
+    /// Whether an improper prior draws from it and then divides its density out, so that it is no prior itself.
+    #[allow(dead_code)]
+    fn stands_for_flat(&self) -> bool {
+        false
     }
 
     /// The partial derivatives of a finite log density, in the shape of the variable, if the family has them.
@@ -72,6 +85,11 @@ pub trait Family: Declared {
         false
     }
 
+    /// How its log density follows from simpler ones. Its cells are then its name and its arguments, as doubles and vectors.
+    fn composite(&self) -> Option<Composite> {
+        None
+    }
+
     /// The family as functions of doubles, if its parameters and values are single numbers or booleans.
     fn scalar(&self) -> Option<&dyn ScalarFamily> {
         None
@@ -85,6 +103,14 @@ pub enum Variable {
     Parameter(usize),
     /// The value that is scored.
     Point,
+}
+
+/// A family whose log density the tracer spells out as functions of doubles.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Composite {
+    Softmax,
+    OrderedLogistic,
+    Mixture,
 }
 
 #[derive(Clone, Copy)]
@@ -137,7 +163,13 @@ pub enum Support {
     Simplex,
     /// Vectors of any doubles.
     Vectors,
-    /// Something else that is not enumerated, such as matrices.
+    /// Symmetric, positive definite matrices of this size.
+    Covariances(usize),
+    /// Those that have ones on the diagonal. A density is over the entries below it.
+    Correlations(usize),
+    /// Their lower Cholesky factors, whose rows have length 1. A density is over the entries below the diagonal.
+    CorrelationFactors(usize),
+    /// Something else that is not enumerated.
     Other,
 }
 
@@ -208,6 +240,26 @@ pub(super) fn unscorable(family: &dyn Family, heap: &Heap, wanted: &str, value: 
         fault.help("to skip a missing reading y, write (when (some? y) (observe dist y))")
     } else {
         fault
+    }
+}
+
+/// The fault of observing a `value` that fails [`Family::could_observe`].
+#[cold]
+pub fn unobservable(family: &dyn Family, heap: &Heap, value: Value) -> Fault {
+    if family.could_observe(Value::TRUE) {
+        let fault = unscorable(family, heap, "true or false", value);
+        return if value.is_number() { fault.help("`bernoulli` gives 1 or 0") } else { fault };
+    }
+    let fault = unscorable(family, heap, "1 or 0", value);
+    if value.as_bool().is_some() { fault.help("`flip` gives true or false") } else { fault }
+}
+
+/// `value` as a matrix of this `size` to score under `family`.
+pub(super) fn scored_matrix(family: &dyn Family, heap: &mut Heap, value: Value, size: usize) -> Result<DMatrix<f64>> {
+    match read_matrix(heap, value) {
+        Ok(matrix) if matrix.shape() == (size, size) && !matrix.iter().any(|entry| entry.is_nan()) => Ok(matrix),
+        Err(fault) if fault.kind != FaultKind::Program => Err(fault),
+        _ => Err(unscorable(family, heap, &format!("a {size} by {size} matrix"), value)),
     }
 }
 

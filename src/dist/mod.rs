@@ -4,13 +4,18 @@
 //! that entry.
 
 pub mod arrays;
+mod categories;
 mod choices;
 mod continuous;
+mod correlations;
 mod counts;
 mod cumulative;
 mod declare;
 mod domain;
 mod family;
+mod improper;
+mod links;
+mod mixture;
 mod multivariate;
 mod positive;
 mod proportions;
@@ -25,7 +30,9 @@ pub use choices::{categorical, choice_among};
 pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
-pub use family::{Centre, Family, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal};
+pub use family::{
+    Centre, Composite, Family, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
+};
 pub use multivariate::mvn;
 pub use samplers::standard_exponential;
 
@@ -35,11 +42,16 @@ use crate::value::{Tag, Value};
 const GROUPS: &[&[declare::Declaration]] = &[
     choices::DECLARATIONS,
     counts::DECLARATIONS,
+    links::DECLARATIONS,
+    categories::DECLARATIONS,
     continuous::DECLARATIONS,
     positive::DECLARATIONS,
     proportions::DECLARATIONS,
     multivariate::DECLARATIONS,
     singular::DECLARATIONS,
+    correlations::DECLARATIONS,
+    improper::DECLARATIONS,
+    mixture::DECLARATIONS,
     truncated::DECLARATIONS,
 ];
 

@@ -7,17 +7,19 @@ use std::f64::consts::LN_2;
 
 use nalgebra::{Cholesky, DMatrix, DVector};
 
-use super::arrays::{Numbers, cholesky_factor, matrix_value, read_matrix, read_numbers, vector_value};
+use super::arrays::{
+    Numbers, cholesky_factor, is_cholesky_factor, make_definite, matrix_value, read_matrix, read_numbers, vector_value,
+};
 use super::continuous::{student_constant, student_log_term, student_partial_by_nu, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
-use super::family::{Centre, scored_numbers, unscorable};
+use super::family::{Centre, scored_matrix, scored_numbers};
 use super::samplers::{self, half, shifted, standard_normal, student_factor};
 use super::singular::{LOST_VARIANCE, SingularMvn};
 use super::{Family, Support, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::special::{LN_PI, LN_ROOT_TAU, digamma, ln_gamma};
-use crate::math::{Standard, exp2, hypot, ln};
+use crate::math::{Standard, hypot, ln};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
@@ -26,6 +28,10 @@ families! {
     /// plane, and the density is by length or area there.
     #[example("(mean (mvn [1 2] [[2 0.6] [0.6 1]]))" => "[1.0 2.0]")]
     Mvn "mvn"(mean, cov)
+
+    /// As `mvn`, given the lower Cholesky factor L of the covariance L L'.
+    #[example("(variance (mvn-cholesky [0 0] [[2 0] [3 4]]))" => "[4.0 25.0]")]
+    MvnCholesky "mvn-cholesky"(mean, factor)
 
     /// Student's t for a vector, with `nu` degrees of freedom, centre `mu` and scale matrix `sigma`.
     #[example("(mean (multivariate-t 4 [0 1] [[2 0.5] [0.5 1]]))" => "[0.0 1.0]")]
@@ -50,7 +56,7 @@ fn factor_of(heap: &Heap, matrix: &DMatrix<f64>, arguments: &[Value], index: usi
 }
 
 /// Half the log of the determinant of the matrix that has this factor.
-fn log_volume(factor: &DMatrix<f64>) -> f64 {
+pub(super) fn log_volume(factor: &DMatrix<f64>) -> f64 {
     factor.diagonal().iter().map(|&pivot| ln(pivot)).sum()
 }
 
@@ -100,7 +106,7 @@ fn read_factor(cells: &[Value], size: usize) -> DMatrix<f64> {
 }
 
 /// The inverse of the matrix that has this factor.
-fn inverse(factor: DMatrix<f64>) -> DMatrix<f64> {
+pub(super) fn inverse(factor: DMatrix<f64>) -> DMatrix<f64> {
     Cholesky::pack_dirty(factor).inverse()
 }
 
@@ -184,6 +190,12 @@ fn scaled_diagonal(heap: &mut Heap, dist: Value, parameter: usize, factor: f64) 
     Some(vector_value(heap, &diagonal))
 }
 
+fn gaussian_log_density(family: &dyn Family, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+    let point = scored_numbers(family, heap, value, Ellipse::of(heap, dist, 2).centre.len())?;
+    let ellipse = Ellipse::of(heap, dist, 2);
+    Ok(ellipse.log_constant - 0.5 * ellipse.distance(&point).powi(2))
+}
+
 impl Family for Mvn {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let (centre, covariance) = read_centre_and_matrix(heap, arguments)?;
@@ -203,9 +215,7 @@ impl Family for Mvn {
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
-        let point = scored_numbers(self, heap, value, Ellipse::of(heap, dist, 2).centre.len())?;
-        let ellipse = Ellipse::of(heap, dist, 2);
-        Ok(ellipse.log_constant - 0.5 * ellipse.distance(&point).powi(2))
+        gaussian_log_density(self, heap, dist, value)
     }
 
     fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
@@ -232,6 +242,61 @@ impl Family for Mvn {
 
     fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
         self.mean(heap, dist)
+    }
+}
+
+/// Its derived cells are those of an `mvn`.
+impl Family for MvnCholesky {
+    fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
+        let (centre, factor) = read_centre_and_matrix(heap, arguments)?;
+        if !is_cholesky_factor(&factor) {
+            let fault = heap.wrong("a lower triangular matrix with a positive diagonal", arguments[1]).argument(1);
+            return Err(fault.help("for a covariance matrix, use `mvn`"));
+        }
+        Ok(build_elliptical(&MvnCholesky, heap, arguments, &centre, &factor, -(centre.len() as f64) * LN_ROOT_TAU))
+    }
+
+    fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
+        Mvn.draw(heap, dist, rng)
+    }
+
+    fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
+        gaussian_log_density(self, heap, dist, value)
+    }
+
+    fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
+        if by != Variable::Parameter(1) {
+            return Mvn.partials(heap, dist, value, by);
+        }
+        let point = read_numbers(heap, value).ok()?;
+        let ellipse = Ellipse::of(heap, dist, 2);
+        let factor = read_factor(ellipse.factor, point.len());
+        let offset = DVector::from_column_slice(&point) - DVector::from_column_slice(&ellipse.mean());
+        let whitened = factor.solve_lower_triangular_unchecked(&offset);
+        let of_distance = factor.tr_solve_lower_triangular_unchecked(&whitened) * whitened.transpose();
+        let of_volume = DMatrix::from_diagonal(&factor.diagonal().map(f64::recip));
+        Some(matrix_value(heap, &(of_distance.lower_triangle() - of_volume)))
+    }
+
+    fn support(&self, _: &Heap, _: Value) -> Support {
+        Support::Vectors
+    }
+
+    fn centre(&self) -> Option<Centre> {
+        Mvn.centre()
+    }
+
+    fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        Mvn.mean(heap, dist)
+    }
+
+    fn variance(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        let factor = read_matrix(heap, heap.cells(dist)[2]).ok()?;
+        Some(vector_value(heap, &factor.component_mul(&factor).column_sum()))
+    }
+
+    fn mode(&self, heap: &mut Heap, dist: Value) -> Option<Value> {
+        Mvn.mean(heap, dist)
     }
 }
 
@@ -332,26 +397,17 @@ impl Family for Wishart {
         });
         let root = factor * bartlett;
         let mut matrix = &root * root.transpose();
-        matrix.fill_upper_triangle_with_lower_triangle();
         // With few degrees of freedom, rounding can leave the draw singular.
-        for doublings in 0..f64::MANTISSA_DIGITS {
-            if cholesky_factor(&matrix).is_some() {
-                break;
-            }
-            let growth = 1.0 + f64::EPSILON * exp2(f64::from(doublings));
+        make_definite(&mut matrix, |matrix, growth| {
             matrix.set_diagonal(&matrix.diagonal().map(|entry| entry * growth + f64::MIN_POSITIVE));
-        }
+        });
         matrix_value(heap, &matrix)
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let factor = wishart_factor(heap, dist);
         let size = factor.nrows();
-        let matrix = match read_matrix(heap, value) {
-            Ok(matrix) if matrix.shape() == (size, size) && !matrix.iter().any(|entry| entry.is_nan()) => matrix,
-            Err(fault) if fault.kind != crate::fault::FaultKind::Program => return Err(fault),
-            _ => return Err(unscorable(self, heap, &format!("a {size} by {size} matrix"), value)),
-        };
+        let matrix = scored_matrix(self, heap, value, size)?;
         let Some(root) = cholesky_factor(&matrix) else { return Ok(f64::NEG_INFINITY) };
         let trace = factor.solve_lower_triangular_unchecked(&root).norm_squared();
         let log_power = (freedom(heap, dist) - size as f64 - 1.0) * log_volume(&root);
@@ -378,8 +434,8 @@ impl Family for Wishart {
         Some(matrix_value(heap, &(partials * 0.5)))
     }
 
-    fn support(&self, _: &Heap, _: Value) -> Support {
-        Support::Other
+    fn support(&self, heap: &Heap, dist: Value) -> Support {
+        Support::Covariances(heap.length(heap.cells(dist)[2]).unwrap_or(0))
     }
 
     fn mean(&self, heap: &mut Heap, dist: Value) -> Option<Value> {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, LN_2};
 
-use super::continuous::Normal;
+use super::continuous::{Cauchy, Normal};
 use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{self, half, positive, standard_exponential, standard_normal};
 use super::scalar::{Parameters, scalar_families};
@@ -11,7 +11,7 @@ use crate::math::special::{
     log_power_slope,
 };
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, Standard, exp, exp_m1, ln, ln_1p, log_ratio, pow};
+use crate::math::{Elementary, Standard, atan2, exp, exp_m1, ln, log_ratio, pow};
 use crate::random::Rng;
 
 const HALF_LINE: (f64, f64) = (0.0, f64::INFINITY);
@@ -31,7 +31,7 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([rate, ..]: Parameters, _: f64) -> f64 { M::ln(rate) }
         fn log_rest<M: Elementary>([rate, ..]: Parameters, x: f64) -> f64 { -rate * x }
-        fn partial([rate, ..]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([rate, ..]: Parameters, x: f64, by: Variable) -> f64 {
             if by == Point { -rate } else { 1.0 / rate - x }
         }
         fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::of_hazard(rate * x, ln(rate) + ln(x)) }
@@ -48,9 +48,9 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([shape, ..]: Parameters, _: f64) -> f64 { gamma_constant(shape) }
         fn log_rest<M: Elementary>([shape, rate, _]: Parameters, x: f64) -> f64 { gamma_rest::<M>(shape, rate, x) }
-        fn partial([shape, rate, _]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([shape, rate, _]: Parameters, x: f64, by: Variable) -> f64 {
             match by {
-                Parameter(0) => ln(rate) + ln(x) - digamma(shape),
+                Parameter(0) => M::ln(rate) + M::ln(x) - digamma(shape),
                 Parameter(_) => shape / rate - x,
                 Point => log_power_slope(x, shape - 1.0) - rate,
             }
@@ -69,8 +69,8 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([nu, ..]: Parameters, _: f64) -> f64 { gamma_constant(half(nu)) }
         fn log_rest<M: Elementary>([nu, ..]: Parameters, x: f64) -> f64 { gamma_rest::<M>(half(nu), 0.5, x) }
-        fn partial([nu, ..]: Parameters, x: f64, by: Variable) -> f64 {
-            let of_gamma = Gamma::partial([half(nu), 0.5, 0.0], x, by);
+        fn partial<M: Elementary>([nu, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            let of_gamma = Gamma::partial::<M>([half(nu), 0.5, 0.0], x, by);
             if by == Point { of_gamma } else { 0.5 * of_gamma }
         }
         fn log_cdf([nu, ..]: Parameters, x: f64) -> Tails { tails::gamma(half(nu), 0.5, x) }
@@ -93,8 +93,8 @@ scalar_families! {
         fn log_rest<M: Elementary>([shape, scale, _]: Parameters, x: f64) -> f64 {
             if x > 0.0 { gamma_rest::<M>(shape, scale, 1.0 / x) - 2.0 * M::ln(x) } else { f64::NEG_INFINITY }
         }
-        fn partial(parameters @ [shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
-            if by == Point { (scale / x - shape - 1.0) / x } else { Gamma::partial(parameters, 1.0 / x, by) }
+        fn partial<M: Elementary>(parameters @ [shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            if by == Point { (scale / x - shape - 1.0) / x } else { Gamma::partial::<M>(parameters, 1.0 / x, by) }
         }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails { tails::gamma(shape, scale, 1.0 / x).mirrored() }
     }
@@ -116,8 +116,8 @@ scalar_families! {
             let standard = ((log - mu) / sigma).clamp(-1e150, 1e150);
             if x > 0.0 { -0.5 * standard * standard - log } else { f64::NEG_INFINITY }
         }
-        fn partial(parameters: Parameters, x: f64, by: Variable) -> f64 {
-            let of_normal = Normal::partial(parameters, ln(x), by);
+        fn partial<M: Elementary>(parameters: Parameters, x: f64, by: Variable) -> f64 {
+            let of_normal = Normal::partial::<M>(parameters, M::ln(x), by);
             if by == Point { (of_normal - 1.0) / x } else { of_normal }
         }
         fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((ln(x) - mu) / sigma) }
@@ -134,10 +134,35 @@ scalar_families! {
         fn constant_reads() -> &'static [usize] { &[0] }
         fn log_constant<M: Elementary>([scale, ..]: Parameters, _: f64) -> f64 { LN_2 - LN_ROOT_TAU - M::ln(scale) }
         fn log_rest<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 { -0.5 * (x / scale) * (x / scale) }
-        fn partial([scale, ..]: Parameters, x: f64, by: Variable) -> f64 {
-            Normal::partial([0.0, scale, 0.0], x, if by == Point { Point } else { Parameter(1) })
+        fn partial<M: Elementary>([scale, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            Normal::partial::<M>([0.0, scale, 0.0], x, if by == Point { Point } else { Parameter(1) })
         }
         fn log_cdf([scale, ..]: Parameters, x: f64) -> Tails { tails::gamma(0.5, 0.5 * x / scale, x / scale) }
+    }
+
+    /// The size of a draw from `(cauchy 0 scale)`: a prior for a scale, with a heavy tail. Its median is `scale`.
+    #[example("(median (half-cauchy 5))" => "5.0")]
+    HalfCauchy "half-cauchy"(scale: Positive) -> Reals {
+        fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
+        fn expectation(_: Parameters) -> f64 { f64::INFINITY }
+        fn variance(_: Parameters) -> f64 { f64::INFINITY }
+        fn mode(_: Parameters) -> f64 { 0.0 }
+        fn sample([scale, ..]: Parameters, rng: &mut Rng) -> f64 {
+            positive(Cauchy::sample([0.0, scale, 0.0], rng).abs())
+        }
+        fn constant_reads() -> &'static [usize] { &[0] }
+        fn log_constant<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 {
+            LN_2 + Cauchy::log_constant::<M>([0.0, scale, 0.0], x)
+        }
+        fn log_rest<M: Elementary>([scale, ..]: Parameters, x: f64) -> f64 {
+            Cauchy::log_rest::<M>([0.0, scale, 0.0], x)
+        }
+        fn partial<M: Elementary>([scale, ..]: Parameters, x: f64, by: Variable) -> f64 {
+            Cauchy::partial::<M>([0.0, scale, 0.0], x, if by == Point { Point } else { Parameter(1) })
+        }
+        fn log_cdf([scale, ..]: Parameters, x: f64) -> Tails {
+            Tails::by_smaller(ln(FRAC_2_PI * atan2(x, scale)), ln(FRAC_2_PI * atan2(scale, x)))
+        }
     }
 
     /// A lifetime whose hazard rises with age if `shape` is above 1, and falls if it is below.
@@ -160,9 +185,9 @@ scalar_families! {
             // As in the log-normal, a rounded draw must still have a density.
             log_power(log, shape - 1.0) - M::exp((shape * log).min(709.0))
         }
-        fn partial([shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
-            let log = log_ratio::<Standard>(x, scale);
-            let hazard = exp(shape * log);
+        fn partial<M: Elementary>([shape, scale, _]: Parameters, x: f64, by: Variable) -> f64 {
+            let log = log_ratio::<M>(x, scale);
+            let hazard = M::exp(shape * log);
             match by {
                 Parameter(0) => 1.0 / shape + log * (1.0 - hazard),
                 Parameter(_) => shape * (hazard - 1.0) / scale,
@@ -210,10 +235,10 @@ scalar_families! {
                 -binomial_deviance::<M>([alpha, beta], [x, 1.0 - x]) - log - log_complement
             }
         }
-        fn partial([alpha, beta, _]: Parameters, x: f64, by: Variable) -> f64 {
+        fn partial<M: Elementary>([alpha, beta, _]: Parameters, x: f64, by: Variable) -> f64 {
             match by {
-                Parameter(0) => digamma(alpha + beta) - digamma(alpha) + ln(x),
-                Parameter(_) => digamma(alpha + beta) - digamma(beta) + ln_1p(-x),
+                Parameter(0) => digamma(alpha + beta) - digamma(alpha) + M::ln(x),
+                Parameter(_) => digamma(alpha + beta) - digamma(beta) + M::ln_1p(-x),
                 Point => log_power_slope(x, alpha - 1.0) - log_power_slope(1.0 - x, beta - 1.0),
             }
         }

@@ -25,7 +25,7 @@ families! {
 const SUM_TOLERANCE: f64 = 1e-6;
 
 /// The entries of a vector argument, and their sum.
-fn read_entries(heap: &mut Heap, vector: Value, domain: Domain, name: &str) -> Result<(Numbers, f64)> {
+pub(super) fn read_entries(heap: &mut Heap, vector: Value, domain: Domain, name: &str) -> Result<(Numbers, f64)> {
     let items = read_sequence(heap, vector, "a vector of numbers")?;
     let entries: Numbers = items.iter().map(|&item| domain.read(heap, item, name)).collect::<Result<_>>()?;
     match entries.iter().sum() {

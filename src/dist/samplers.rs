@@ -78,6 +78,20 @@ pub fn half(nu: f64) -> f64 {
     (0.5 * nu).max(f64::MIN_POSITIVE)
 }
 
+/// An index by `probabilities` that sum to 1. Whatever rounding does, it is never one that has none.
+pub fn index(probabilities: impl Iterator<Item = f64>, rng: &mut Rng) -> usize {
+    let mut left = unit(rng);
+    let mut chosen = 0;
+    for (index, probability) in probabilities.enumerate().filter(|&(_, probability)| probability > 0.0) {
+        chosen = index;
+        left -= probability;
+        if left < 0.0 {
+            break;
+        }
+    }
+    chosen
+}
+
 pub fn poisson(mean: f64, rng: &mut Rng) -> f64 {
     // Beyond this the exact method's own rounding is larger than the normal's error.
     if mean > 1e14 {

@@ -22,9 +22,9 @@ pub const POINT: usize = 3;
 pub enum Values {
     Reals,
     Integers,
-    /// 0 and 1. Anything else is outside the support, and no fault.
+    /// 0 and 1. Anything else is outside the support, and a fault only to observe.
     Bits,
-    /// False and true, as 0 and 1. Anything else is outside the support, and no fault.
+    /// False and true, as 0 and 1. Anything else is outside the support, and a fault only to observe.
     Booleans,
 }
 
@@ -38,6 +38,11 @@ pub trait Signature: Declared + Sized {
 /// The log density is [`Scalar::log_constant`] plus [`Scalar::log_rest`], so that the first is worked out once for a
 /// whole cohort whenever the rows share what it reads.
 pub trait Scalar: Signature {
+    /// As [`Family::stands_for_flat`].
+    fn is_stand_in() -> bool {
+        false
+    }
+
     /// Checks the parameters together, if each is right alone. The error says what they need, as in "min below max".
     fn validate(_: Parameters) -> Result<(), &'static str> {
         Ok(())
@@ -88,7 +93,7 @@ pub trait Scalar: Signature {
     fn log_rest<M: Elementary>(parameters: Parameters, x: f64) -> f64;
 
     /// A partial derivative of the log density at an `x` in the support. It is NaN by a variable that is not continuous.
-    fn partial(parameters: Parameters, x: f64, by: Variable) -> f64;
+    fn partial<M: Elementary>(parameters: Parameters, x: f64, by: Variable) -> f64;
 
     /// The logs of the distribution function and its complement. `x` is in the support, below its greatest value.
     fn log_cdf(parameters: Parameters, x: f64) -> Tails;
@@ -214,8 +219,21 @@ impl<S: Scalar> Family for S {
         Ok(log_density::<S, Standard>(parameters_of::<S>(heap, dist), x))
     }
 
+    #[inline]
+    fn could_observe(&self, value: Value) -> bool {
+        match S::VALUES {
+            // A failed test may be nil, and `(observe (flip 1) test)` is Anglican's way to condition on one.
+            Values::Booleans => value.as_bool().is_some() || value.is_nil(),
+            _ => value.is_number(),
+        }
+    }
+
+    fn stands_for_flat(&self) -> bool {
+        S::is_stand_in()
+    }
+
     fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {
-        unless_nan(S::partial(parameters_of::<S>(heap, dist), self.encode(value)?, by))
+        unless_nan(S::partial::<Standard>(parameters_of::<S>(heap, dist), self.encode(value)?, by))
     }
 
     fn support(&self, heap: &Heap, dist: Value) -> Support {
@@ -336,9 +354,16 @@ impl<S: Scalar> ScalarFamily for S {
 
     fn partial_each(&self, parameters: &[Column], x: Column, by: Variable, partials: &mut [f64]) {
         let [first, second, third] = gather::<S, _>(parameters, Column::Same(0.0));
-        for (row, partial) in partials.iter_mut().enumerate() {
-            *partial = S::partial([first.at(row), second.at(row), third.at(row)], x.at(row), by);
+        if let [partial] = partials {
+            *partial = S::partial::<Standard>([first.at(0), second.at(0), third.at(0)], x.at(0), by);
+            return;
         }
+        math::fill_rows(
+            [first, second, third, x],
+            partials,
+            #[inline(always)]
+            move |[parameters @ .., x]| S::partial::<Polynomial>(parameters, x, by),
+        );
     }
 
     fn score_each(&self, parameters: &[Column], x: Column, log_densities: &mut [f64]) {

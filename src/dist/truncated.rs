@@ -75,10 +75,10 @@ impl Cut {
         let x = match share {
             0.0 => self.least,
             1.0 => self.greatest,
-            _ if self.whole => self.first_in(range, |x| self.tails(x).nearly_reach(share)),
+            _ if self.whole => first_in(self.whole, range, |x| self.tails(x).nearly_reach(share)),
             _ => {
                 let excess = |x: f64| self.tails(x).excess_over(share);
-                let first = self.first_in(range, |x| excess(x) >= 0.0);
+                let first = first_in(self.whole, range, |x| excess(x) >= 0.0);
                 // Several doubles fit as well as rounding can tell, and a round one is likeliest to be the true one.
                 let rounded = format!("{first:.11e}").parse().unwrap_or(first);
                 [0.0, rounded].into_iter().find(|&x| excess(x).abs() <= 4.0 * f64::EPSILON).unwrap_or(first)
@@ -108,22 +108,7 @@ impl Cut {
 
     /// The least point of the interval that is `reached`, kept well short of overflow.
     fn first(&self, reached: impl Fn(f64) -> bool) -> f64 {
-        self.first_in([self.least.max(f64::MIN / 4.0), self.greatest.min(f64::MAX / 4.0)], reached)
-    }
-
-    /// The least point of `range` that is `reached`, by bisecting the doubles in their order.
-    fn first_in(&self, range: [f64; 2], reached: impl Fn(f64) -> bool) -> f64 {
-        let flip = |bits: i64| if bits < 0 { bits ^ i64::MAX } else { bits };
-        let point = |rank| {
-            let x = f64::from_bits(flip(rank) as u64);
-            if self.whole { x.floor() } else { x }
-        };
-        let [mut low, mut high] = range.map(|x| flip(x.to_bits() as i64));
-        while low < high {
-            let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
-            if reached(point(middle)) { high = middle } else { low = middle + 1 }
-        }
-        point(low)
+        first_in(self.whole, [self.least.max(f64::MIN / 4.0), self.greatest.min(f64::MAX / 4.0)], reached)
     }
 
     /// The point beyond which lies this log of a share of the probability.
@@ -173,6 +158,21 @@ impl Cut {
         }
         sum / total
     }
+}
+
+/// The least point of `range` that is `reached`, and is `whole` if so asked, by bisecting the doubles in their order.
+pub(super) fn first_in(whole: bool, range: [f64; 2], reached: impl Fn(f64) -> bool) -> f64 {
+    let flip = |bits: i64| if bits < 0 { bits ^ i64::MAX } else { bits };
+    let point = |rank| {
+        let x = f64::from_bits(flip(rank) as u64);
+        if whole { x.floor() } else { x }
+    };
+    let [mut low, mut high] = range.map(|x| flip(x.to_bits() as i64));
+    while low < high {
+        let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
+        if reached(point(middle)) { high = middle } else { low = middle + 1 }
+    }
+    point(low)
 }
 
 fn read_bound(heap: &Heap, arguments: &[Value], index: usize, absent: f64) -> Result<f64> {

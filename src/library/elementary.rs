@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_10, PI};
 use super::{Cost, Expansion, builtins};
 use crate::math::special::digamma;
 use crate::math::{
-    Elementary, Polynomial, Primitive, acos, asin, atan, atan2, cbrt, cos, cosh, exp, exp_m1, hypot, ln, ln_1p, log10,
-    pow, primitive, sin, sinh, special, tan, tanh, trigonometry,
+    Elementary, Polynomial, Primitive, Standard, acos, asin, atan, atan2, cbrt, cos, cosh, exp, exp_m1, hypot,
+    inv_logit, ln, ln_1p, log1p_exp, log10, pow, primitive, sin, sinh, special, tan, tanh, trigonometry,
 };
 use crate::value::Value;
 
@@ -58,6 +58,22 @@ real_functions! {
     /// `(log (+ 1 x))`, accurate near zero.
     #[example("(log1p 1e-20)" => "1.0E-20")]
     "log1p"(x) -> _ { ln_1p(x), derivative: [1.0 / (1.0 + x)], columns: Polynomial::ln_1p(x) }
+
+    /// The logistic function, 1 / (1 + exp(-x)): the probability that has these log odds.
+    #[example("[(inv-logit 0) (inv-logit -1000)]" => "[0.5 0.0]")]
+    "inv-logit"(x) -> result {
+        inv_logit::<Standard>(x), derivative: [result * (1.0 - result)], columns: inv_logit::<Polynomial>(x)
+    }
+
+    /// The log odds of the probability `p`. It undoes `inv-logit`.
+    #[example("[(logit 0.5) (logit 1)]" => "[0.0 ##Inf]")]
+    "logit"(p) -> _ { ln(p / (1.0 - p)), derivative: [1.0 / (p * (1.0 - p))], columns: Polynomial::ln(p / (1.0 - p)) }
+
+    /// `(log (+ 1 (exp x)))` without overflow. It is also called softplus.
+    #[example("(log1p-exp 1000)" => "1000.0")]
+    "log1p-exp"(x) -> _ {
+        log1p_exp::<Standard>(x), derivative: [inv_logit::<Standard>(x)], columns: log1p_exp::<Polynomial>(x)
+    }
 
     /// `x` rounded down, as a double.
     #[example("(floor -2.1)" => "-3.0")]

@@ -52,6 +52,7 @@ pub use operator::Operator;
 pub use properties::{Arithmetic, Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
+pub use special::LOG_ADD;
 pub use state::{reachable_cells, with_empty_tables};
 pub use store::{count_gensym, emptied_store, next_gensym};
 pub use stream::Stream;

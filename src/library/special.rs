@@ -5,7 +5,7 @@ use crate::dist::arrays::{Numbers, read_numbers};
 use crate::math::{self, Elementary, Polynomial, Primitive, exp, primitive};
 use crate::value::Value;
 
-static LOG_ADD: Primitive = primitive!(
+pub static LOG_ADD: Primitive = primitive!(
     (a, b) -> total = math::log_add(a, b),
     derivative: [exp(a - total), exp(b - total)],
     columns: {

@@ -3,6 +3,7 @@
 mod cholesky;
 mod columns;
 mod elementary;
+mod logistic;
 mod primitive;
 mod products;
 mod rounded;
@@ -15,6 +16,7 @@ mod ziggurat;
 pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
+pub use logistic::{inv_logit, log1p_exp};
 pub use primitive::Primitive;
 pub(crate) use primitive::primitive;
 pub use products::{add_product, dot, log_row_products, max_product, row_products};

@@ -4,8 +4,8 @@
 
 pub use pxfm::{
     f_acos as acos, f_asin as asin, f_atan as atan, f_atan2 as atan2, f_cbrt as cbrt, f_cos as cos, f_cosh as cosh,
-    f_exp as exp, f_exp2 as exp2, f_expm1 as exp_m1, f_hypot as hypot, f_log1p as ln_1p, f_log10 as log10,
-    f_pow as pow, f_sin as sin, f_sinh as sinh, f_tan as tan, f_tanh as tanh,
+    f_exp as exp, f_expm1 as exp_m1, f_hypot as hypot, f_log1p as ln_1p, f_log10 as log10, f_pow as pow, f_sin as sin,
+    f_sinh as sinh, f_tan as tan, f_tanh as tanh,
 };
 
 /// The logarithm of 1 is common, and would take the slow path of a result that is hard to round.

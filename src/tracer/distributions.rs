@@ -13,7 +13,7 @@ use crate::math::{Column, Elementary, Polynomial, Primitive, Standard, log_ratio
 use crate::value::{FLAT, Heap, Items, Tag, Value};
 
 /// With more weights than this, one shared table of them is quicker to score under.
-const MOST_WEIGHTS: usize = 16;
+pub(super) const MOST_WEIGHTS: usize = 16;
 
 /// These give NaN where `discrete` would fault.
 static WEIGHT: Primitive = primitive!((x) -> _ = if x >= 0.0 { x } else { f64::NAN }, derivative: [1.0]);
@@ -51,6 +51,7 @@ impl Tracer {
     ) -> Option<Value> {
         match family.scalar() {
             Some(scalar) => self.construct_scalar(cx, builtin, scalar, arguments),
+            None if family.composite().is_some() => self.construct_composite(cx, builtin, family, arguments),
             None => self.construct_centred(cx, builtin, family.centre()?, arguments),
         }
     }
@@ -107,7 +108,8 @@ impl Tracer {
 
     /// A real node for the log density of `value` under `dist`.
     pub fn log_density(&mut self, cx: &mut Context, dist: Value, value: Value) -> Option<NodeId> {
-        self.scalar_density(cx, dist, value).or_else(|| self.centred_density(cx, dist, value)).or_else(|| {
+        let spelt_out = self.scalar_density(cx, dist, value).or_else(|| self.composite_density(cx, dist, value));
+        spelt_out.or_else(|| self.centred_density(cx, dist, value)).or_else(|| {
             let arguments = [self.operand(cx, dist)?, self.operand(cx, value)?];
             self.emit(cx, Op::Density, Type::Real, &arguments)
         })
@@ -157,13 +159,23 @@ impl Tracer {
         if items.len() > MOST_WEIGHTS {
             return None;
         }
-        let mut total = self.primitive(cx, &WEIGHT, Type::Real, &items[..1])?;
-        for &item in &items[1..] {
-            let weight = self.primitive(cx, &WEIGHT, Type::Real, &[item])?;
-            total = self.primitive(cx, &ADD, Type::Real, &[total, weight])?;
-        }
-        let share = self.primitive(cx, &LOG_SHARE, Type::Real, &[items[index], total])?;
+        let total = self.total_weight(cx, &items)?;
+        let share = self.log_share_of(cx, items[index], total)?;
         self.graph.nodes[call as usize].is_optional = true;
         share.as_node()
+    }
+
+    pub(super) fn total_weight(&mut self, cx: &mut Context, weights: &[Value]) -> Option<Value> {
+        let (&first, rest) = weights.split_first()?;
+        let mut total = self.primitive(cx, &WEIGHT, Type::Real, &[first])?;
+        for &next in rest {
+            let weight = self.primitive(cx, &WEIGHT, Type::Real, &[next])?;
+            total = self.primitive(cx, &ADD, Type::Real, &[total, weight])?;
+        }
+        Some(total)
+    }
+
+    pub(super) fn log_share_of(&mut self, cx: &mut Context, weight: Value, total: Value) -> Option<Value> {
+        self.primitive(cx, &LOG_SHARE, Type::Real, &[weight, total])
     }
 }

@@ -8,6 +8,7 @@ mod arithmetic;
 mod arrays;
 mod branches;
 mod calls;
+mod composites;
 mod distributions;
 mod rows;
 mod sharing;

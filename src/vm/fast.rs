@@ -245,6 +245,9 @@ impl Machine<'_> {
                     };
                     let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
                     if !log_density.is_finite() {
+                        if !family.could_observe(read!(value)) {
+                            break Ok(None);
+                        }
                         self.pc = pc;
                         self.base = base;
                         let value = read!(value);

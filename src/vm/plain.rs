@@ -136,6 +136,9 @@ impl Machine<'_> {
             return self.ask_record(Helper::ObserveRecord, &[dist, value]).map(|()| None);
         };
         let log_density = family.log_density(&mut self.cx.heap, dist, value).map_err(|fault| fault.argument(1))?;
+        if !family.could_observe(value) {
+            return Err(dist::unobservable(family, &self.cx.heap, value).argument(1));
+        }
         self.weigh(log_density, value)
     }
 

@@ -33,6 +33,13 @@ const SCALAR_FAMILIES: &[(&str, &str)] = &[
     ("(poisson a)", "3"),
     ("(geometric p)", "3"),
     ("(negative-binomial a p)", "3"),
+    ("(negative-binomial-2 a b)", "3"),
+    ("(beta-binomial 7 a b)", "3"),
+    ("(half-cauchy a)", "c"),
+    ("(bernoulli-logit a)", "0"),
+    ("(bernoulli-logit a)", "1"),
+    ("(binomial-logit 7 a)", "3"),
+    ("(poisson-log a)", "3"),
 ];
 
 const OTHER_FAMILIES: &[(&str, &str)] = &[
@@ -49,6 +56,17 @@ const OTHER_FAMILIES: &[(&str, &str)] = &[
     ("(multivariate-t a [c 1] [[b p] [p c]])", "[0.2 a]"),
     ("(wishart (+ a 1) [[b p] [p 1]])", "[[a c] [c 2]]"),
     ("(truncated (gamma 2 3) 0.1 4)", "c"),
+    ("(mvn-cholesky [a 1] [[b 0] [p c]])", "[0.2 c]"),
+    ("(lkj 3 a)", "[[1 p 0.1] [p 1 c] [0.1 c 1]]"),
+    ("(lkj-cholesky 3 a)", "[[1 0 0] [p (sqrt (- 1 (* p p))) 0] [c 0 (sqrt (- 1 (* c c)))]]"),
+    ("(categorical-logit [a b 1])", "1"),
+    ("(categorical-logit (vec (for [i (range 70)] (* (sin i) b))))", "35"),
+    ("(ordered-logistic a [p c b])", "0"),
+    ("(ordered-logistic a [p c b])", "2"),
+    ("(ordered-logistic a [p c b])", "3"),
+    ("(ordered-logistic a (vec (for [i (range 70)] (* i p))))", "5"),
+    ("(mixture [p c] [(normal a b) (gamma b 1)])", "c"),
+    ("(mixture [p c] [(dirac 0) (poisson a)])", "0"),
 ];
 
 /// Arguments by which a family has no derivative.
@@ -175,6 +193,8 @@ fn every_family_is_among_the_cases() {
 fn priors_count_and_drawn_arrays_have_gradients() {
     check([
         ("(sample (gamma a b))", "0.8"),
+        ("(sample (mixture [a b] [(normal 0 1) (gamma 2 1)]))", "0.8"),
+        ("(observe (normal (sample (flat)) (sample (half-flat))) a)", "0.3 0.8"),
         ("(sample (uniform-continuous c b))", "0.8"),
         ("(observe (normal (sample (poisson a)) b) 1)", "2"),
         ("(observe (normal (sample (truncated (normal 0 1) 0 nil)) b) 1)", "0.8"),
@@ -217,6 +237,9 @@ fn plates_pass_derivatives_on() {
         ("(doseq [i (range 600)] (observe (normal (+ a (* b (sin i))) (exp c)) (cos i)))", ""),
         ("(doseq [i (range 300)] (observe (normal (dot [(nth [a b p] (mod i 3)) c] [1 (sin i)]) 2) (cos i)))", ""),
         ("(doseq [i (range 30)] (let [x (+ a (* 3 (sin i)))] (factor (if (> x 0) (sqrt x) (* b x)))))", ""),
+        ("(doseq [i (range 60)] (observe (ordered-logistic (* a (sin i)) [p c b]) (mod i 4)))", ""),
+        ("(doseq [i (range 60)] (observe (categorical-logit [0 (* a (sin i)) b]) (mod i 3)))", ""),
+        ("(doseq [i (range 30)] (observe (mixture (softmax [p c]) [(normal a c) (normal 0 b)]) (sin i)))", ""),
         ("(doseq [i (range 30)] (factor (exp (* c (sin i)))))", ""),
         ("(doseq [i (range 30)] (observe (discrete [a (exp (* c (sin i))) 1]) (mod i 3)))", ""),
     ]);

@@ -59,7 +59,7 @@ impl Repl {
         match reply {
             Ok(reply) => self.answer(entry, reply, &monitor),
             Err(fault) if fault.kind == FaultKind::Impossible || blames_another(&fault, entry) => {
-                Err(refusal(slips::with_coin_named(fault), "this form is refused, and the model is as it was"))
+                Err(refusal(fault, "this form is refused, and the model is as it was"))
             }
             Err(fault) => Err(fault.into()),
         }

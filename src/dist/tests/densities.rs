@@ -47,7 +47,9 @@ fn outcomes_hold_all_the_probability() {
     let forms = "(flip 0) (binomial 100001 0.3) (poisson 3) (poisson 1e6) (poisson 1e-300) (geometric 0.01)
         (negative-binomial 0.01 0.05) (negative-binomial 500 0.9) (multinomial 7 [1 0 2 3]) (multinomial 0 [1 1])
         (uniform-choice [1 1 2]) (categorical-crp {0 2, 2 1} 1.5) (discrete [1e-300 1e300 0])
-        (truncated (poisson 3) 1000 nil) (truncated (poisson 900) 1 nil) (truncated (discrete [1 2 3]) 1 nil)";
+        (truncated (poisson 3) 1000 nil) (truncated (poisson 900) 1 nil) (truncated (discrete [1 2 3]) 1 nil)
+        (binomial-logit 300 -2) (poisson-log 5) (negative-binomial-2 40 0.7) (beta-binomial 2000 0.3 40)
+        (ordered-logistic 30 [-1 0 2]) (categorical-logit [1e15 1e15]) (mixture [1 2] [(poisson 3) (poisson 90)])";
     for form in read(forms) {
         let (family, dist) = build(heap, &form);
         let logs: Vec<_> = outcomes(heap, dist).iter().map(|outcome| outcome.log_probability).collect();

@@ -20,6 +20,10 @@ fn read(text: &str) -> Vec<Datum> {
 
 /// The value of a literal, or of a call of a constructor.
 fn evaluate(heap: &mut Heap, form: &Datum) -> Result<Value> {
+    if let Datum::Vector(items) = form {
+        let items = items.iter().map(|item| evaluate(heap, item)).collect::<Result<Vec<_>>>()?;
+        return Ok(heap.vector(&items));
+    }
     let Datum::List(call) = form else { return Ok(heap.adopt(form)) };
     let arguments = call[1..].iter().map(|argument| evaluate(heap, argument)).collect::<Result<Vec<_>>>()?;
     (DECLARATIONS[number_of(&call[0].to_string()).unwrap()].build)(heap, &arguments)
@@ -88,6 +92,21 @@ fn constructors_name_the_parameter_and_show_its_value() {
         ("(discrete [1e308 1e308])", "needs weights with a finite sum, but got [1.0E308 1.0E308]", Some(0)),
         ("(categorical {})", "needs a weight above 0, but got {}", Some(0)),
         ("(categorical [0.5 0.5])", "needs [value weight] pairs, but got 0.5", Some(0)),
+        ("(ordered-logistic 0 [2 1])", "needs finite cutpoints that rise, but got [2 1]", Some(1)),
+        ("(categorical-logit [])", "needs logits below ##Inf, and at least one above ##-Inf, but got []", Some(0)),
+        ("(lkj 0 1)", "needs a size of at least 1, but got 0", Some(0)),
+        ("(mixture [1 1] [(flip 1)])", "needs a weight for each component, but got 2 weights and 1 components", None),
+        ("(mixture [1] [3])", "needs built-in distributions, but got 3", Some(1)),
+        (
+            "(mixture [1 1] [(dirac 0) (normal 0 1)])",
+            "needs components that are all discrete, or all of one continuous kind, but got [(dirac 0) (normal 0.0 1.0)]",
+            Some(1),
+        ),
+        (
+            "(mvn-cholesky [0 0] [[2 1] [1 2]])",
+            "needs a lower triangular matrix with a positive diagonal, but got [[2 1] [1 2]]",
+            Some(1),
+        ),
         ("(dirichlet [1 0])", "needs a positive alpha, but got 0", Some(0)),
         (
             "(mvn [0 0] [[1 2] [2 1]])",

@@ -9,7 +9,8 @@ const CASES: &str = "
     (normal 1 2) -20 22  (uniform-continuous 2 5) 2 5  (laplace 1 0.5) -14 16  (student-t 12) -40 40
     (student-t-loc-scale 15 1 2) -60 62  (exponential 3) 0 10  (gamma 3 2) 0 20  (chi-squared 6) 0 80
     (inverse-gamma 12 20) 0 40  (log-normal 0.5 0.3) 0 15  (half-normal 2) 0 20  (weibull 3 2) 0 8  (beta 3 5) 0 1
-    (truncated (normal 0 2) 1 nil) 1 20  (truncated (cauchy 1 2) -3 4) -3 4  (truncated (gamma 4 1) nil 2) 0 2";
+    (truncated (normal 0 2) 1 nil) 1 20  (truncated (cauchy 1 2) -3 4) -3 4  (truncated (gamma 4 1) nil 2) 0 2
+    (truncated (half-cauchy 2) nil 4) 0 4";
 
 #[test]
 fn variances_and_modes_agree_with_the_densities() {
@@ -36,6 +37,10 @@ fn each_family_of_reals_is_among_the_cases() {
         let arguments = &[1, 2, 3].map(Value::int)[..declaration.parameters.len()];
         let Ok(dist) = (declaration.build)(heap, arguments) else { continue };
         let is_real = matches!(declaration.family.support(heap, dist), Support::Interval(..));
-        assert!(!is_real || CASES.contains(&format!("({} ", declaration.name)), "{}", declaration.name);
+        assert!(
+            !is_real || declaration.family.stands_for_flat() || CASES.contains(&format!("({} ", declaration.name)),
+            "{}",
+            declaration.name
+        );
     }
 }

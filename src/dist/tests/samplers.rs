@@ -22,7 +22,9 @@ fn discrete_draws_follow_the_masses() {
         (categorical [[:a 1] [nil 2] [:a 3] [:b 0]]) (uniform-choice #{1 2 3}) (dirac 1)
         (log-categorical [[:a -900] [nil -901] [:a -899] [:b ##-Inf]])
         (categorical-crp {0 2, 2 1} 1.5) (multinomial 4 [0 1 2 0 3]) (truncated (poisson 3) 1 nil)
-        (truncated (poisson 30) 55 nil) (truncated (binomial 50 0.5) 2 9)";
+        (truncated (poisson 30) 55 nil) (truncated (binomial 50 0.5) 2 9) (bernoulli-logit -1) (binomial-logit 9 1.5)
+        (poisson-log 2) (negative-binomial-2 7 1.5) (beta-binomial 12 0.7 2) (categorical-logit [1 ##-Inf 0 2])
+        (ordered-logistic 0.5 [-1 0 0 2]) (mixture [1 3] [(dirac 0) (poisson 4)])";
     for form in read(forms) {
         let (family, dist) = build(heap, &form);
         let mut excess = BTreeMap::new();
@@ -61,7 +63,8 @@ fn continuous_draws_follow_the_densities() {
         (chi-squared 1) (inverse-gamma 3 4) (inverse-gamma 0.01 0.01) (log-normal 1 3) (half-normal 2) (weibull 1.5 2)
         (weibull 0.02 1) (beta 2 5) (beta 0.7 0.6) (beta 0.01 3) (beta 1e9 3e9) (poisson 1e13) (poisson 1e15)
         (binomial 1e15 0.3) (truncated (normal 0 1) -1 0.5) (truncated (normal 0 1) 50 nil)
-        (truncated (cauchy 0 1) nil -100) (truncated (gamma 5 1) nil 0.1) (truncated (beta 2 5) 0.9 1)";
+        (truncated (cauchy 0 1) nil -100) (truncated (gamma 5 1) nil 0.1) (truncated (beta 2 5) 0.9 1)
+        (half-cauchy 2) (mixture [1 3] [(normal -2 0.5) (gamma 2 1)])";
     for form in read(forms) {
         let (family, dist) = build(heap, &form);
         let count = if family.name() == "truncated" { DRAWS / 10 } else { DRAWS };
@@ -89,7 +92,8 @@ fn vectors_and_matrices_follow_the_densities() {
     let pairs = "(mvn [1 2] [[2 0.6] [0.6 1]]) (mvn [1.5 1.8] [[1 0.5] [0.5 0.6]])
         (multivariate-t 3 [1 2] [[2 -0.6] [-0.6 1]]) (mvn [0 2] [[1 -0.5] [-0.5 0.6]])
         (dirichlet [0.3 2 1]) (dirichlet [0.8 3 1.2]) (dirichlet [0.02 0.01]) (dirichlet [0.03 0.012])
-        (wishart 3.5 [[2 0.3] [0.3 1]]) (wishart 5 [[1.2 0.3] [0.3 0.7]])";
+        (wishart 3.5 [[2 0.3] [0.3 1]]) (wishart 5 [[1.2 0.3] [0.3 0.7]]) (lkj 4 1.5) (lkj 4 2.5)
+        (lkj-cholesky 3 0.8) (lkj-cholesky 3 2) (mvn-cholesky [1 2] [[1.5 0] [0.4 1]]) (mvn [1.5 1.8] [[1 0.5] [0.5 0.6]])";
     for [drawn, other] in read(pairs).as_chunks().0 {
         let ((family, dist), (other_family, other)) = (build(heap, drawn), build(heap, other));
         let (mut sum, mut squares) = (0.0, 0.0);
@@ -149,7 +153,8 @@ fn draws_score_finite_at_any_parameters() {
         (wishart 0.001 [[1e-200]]) (multivariate-t 0.001 [0 0] [[1e200 0] [0 1e-200]]) (multinomial 1e15 [1e-300 1 3])
         (mvn [1e10 0] [[1e-30 0] [0 1e300]]) (discrete [0 5e-324 0]) (truncated (gamma 0.001 1) nil 1e-200)
         (truncated (beta 0.001 0.001) 0.999 nil) (truncated (normal 0 1) 1e9 nil) (truncated (normal 0 1) 0 1e-300)
-        (truncated (student-t 0.01) 1e200 nil) (truncated (geometric 1e-18) 1e19 nil) (%seed-dist)";
+        (truncated (student-t 0.01) 1e200 nil) (truncated (geometric 1e-18) 1e19 nil) (%seed-dist)
+        (lkj 4 0.001) (lkj 3 1e200) (lkj 1 1) (lkj-cholesky 4 0.001) (categorical-logit [1e308 -1e308])";
     for form in read(forms) {
         let (family, dist) = build(heap, &form);
         for _ in 0..300 {

@@ -19,6 +19,7 @@ const FILES: &[(&str, &str)] = &[
     ("Sequences", include_str!("lazy.ppl")),
     ("Collections", include_str!("collections.ppl")),
     ("Randomness and state", include_str!("random.ppl")),
+    ("Distributions", include_str!("distributions.ppl")),
     ("Processes", include_str!("processes.ppl")),
     ("Statistics", include_str!("statistics.ppl")),
     ("Matrices", include_str!("matrices.ppl")),

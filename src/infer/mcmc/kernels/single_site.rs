@@ -50,7 +50,7 @@ impl Kernel for SingleSite {
         let walks = match support {
             Support::Interval(..) | Support::Simplex | Support::Vectors => !rng.random_bool(REDRAW_CHANCE),
             Support::Finite(size) | Support::Countable(size) => size >= LEAST_OUTCOMES_TO_WALK && rng.random(),
-            Support::Other => false,
+            _ => false,
         };
         if !walks {
             return accept_or_reject(state, &redraw, rng);
