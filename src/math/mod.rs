@@ -4,6 +4,7 @@ mod cholesky;
 mod columns;
 mod elementary;
 mod logistic;
+pub mod minimise;
 mod primitive;
 mod products;
 mod rounded;

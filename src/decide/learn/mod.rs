@@ -2,7 +2,6 @@
 
 mod beliefs;
 mod errors;
-mod minimise;
 mod penalised;
 mod undetermined;
 mod vanishing;

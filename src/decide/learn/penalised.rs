@@ -2,13 +2,13 @@
 
 use nalgebra::DMatrix;
 
-use super::minimise::{Point, Surface, minimise};
 use super::{Estimate, Loss, Problem, Weight};
 use crate::answer::Watcher;
 use crate::decide::settings::Objective;
 use crate::decide::solve::Divergence;
 use crate::fault::{Fault, Result};
 use crate::math::dot;
+use crate::math::minimise::{Point, Surface, minimise};
 
 /// A search that ends within this many evaluations of an infinite value was stopped by it.
 const STOPPED_BY_EDGE: usize = 80;

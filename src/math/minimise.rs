@@ -12,8 +12,8 @@ use argmin::solver::linesearch::LineSearch;
 use argmin::solver::quasinewton::LBFGS;
 use nalgebra::{DMatrix, DVector};
 
+use super::dot;
 use crate::fault::Result;
-use crate::math::dot;
 
 const MEMORY: usize = 40;
 const MOST_ITERATIONS: usize = 3000;
