@@ -29,8 +29,8 @@ mod vm;
 mod waiting;
 
 pub use answer::{
-    Affected, Answer, ChainFit, Draw, Effort, Element, InnerQuery, MadeUp, Prediction, Probabilities, Summary, Warning,
-    Watcher, WeightMap, Wording,
+    Affected, Answer, ChainFit, Checks, Draw, Effort, Element, InnerQuery, LabelCheck, Loo, MadeUp, Observation,
+    PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Summary, Warning, Watcher, WeightMap, Wording,
 };
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
@@ -41,7 +41,7 @@ pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
 pub use graph::NotDifferentiable;
 pub use infer::{Advance, Checkpoint, Driver, LogDensity, Suspended};
 pub use library::Doc;
-pub use options::{Backend, Limits, Options};
+pub use options::{Backend, Limits, Options, Predictive};
 pub use rand;
 pub use random::Rng;
 pub use runtime::Model;

@@ -135,6 +135,23 @@ impl Default for Limits {
     }
 }
 
+/// What replicates of the observations are drawn from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Predictive {
+    /// The model alone, before any observation
+    Prior,
+    /// The model given the observations
+    Posterior,
+}
+
+impl Predictive {
+    /// The name that `--predictive` takes.
+    pub fn name(self) -> &'static str {
+        if self == Predictive::Prior { "prior" } else { "posterior" }
+    }
+}
+
 /// The settings of one inference. A size that the backend has no use for is ignored, and `None` is its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
@@ -160,6 +177,11 @@ pub struct Options {
     pub only: Vec<Datum>,
     /// Keeps equally weighted joint draws in the answer. They are whole runs, so `filtering` with it is a fault.
     pub draws: bool,
+    /// Draws a replicate of each observation for each joint draw. With [`Predictive::Prior`] the whole answer ignores
+    /// the observations.
+    pub predictive: Option<Predictive>,
+    /// Scores each observation under each joint draw, and cross-validates the model by PSIS-LOO.
+    pub loo: bool,
     /// The shortcuts to do without.
     pub disabled: Vec<Shortcut>,
     /// The limits on memory and steps.

@@ -1,8 +1,11 @@
 //! The answer of an inference, as data.
 
 mod autocovariance;
+mod checks;
 mod convergence;
 mod grouping;
+mod loo;
+mod observation;
 mod pool;
 mod prediction;
 mod probabilities;
@@ -16,7 +19,12 @@ mod wording;
 
 use rustc_hash::FxHashMap;
 
+#[cfg(feature = "cli")]
+pub(crate) use checks::replicated_numbers;
+pub use checks::{Checks, LabelCheck, Statistic};
 pub use convergence::ChainFit;
+pub use loo::{Loo, PointwiseLoo};
+pub use observation::{Observation, Replicates};
 pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
@@ -66,6 +74,8 @@ pub struct Answer {
     pub predictions: Vec<Prediction>,
     /// Equally weighted joint draws, if they were asked for.
     pub draws: Option<Vec<Draw>>,
+    /// Replicates of the observations, or their cross-validation, if those were asked for.
+    pub checks: Option<Checks>,
 }
 
 /// A top-level value that was drawn once, as by `sample*` or `rand` in a `def`.

@@ -40,6 +40,8 @@ pub enum Warning {
     NotANumber { predictions: Affected, probability: f64, is_part: bool },
     /// Nothing was predicted under a label that was asked for. It may be a slip for `nearest`.
     NothingPredicted { label: String, nearest: Option<String> },
+    /// Leaving one of these observations out changes the posterior too much for importance sampling to follow.
+    LooUnreliable { observations: Affected, pareto_k: f64 },
     /// An inference that the program made had a warning.
     Inner { query: InnerQuery, warning: Box<Warning> },
     /// No policy can expect the features that the episodes show.

@@ -96,6 +96,12 @@ impl Wording {
                 let help = nearest.as_ref().map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default();
                 format!("nothing was predicted under {} {label}{help}", option("only"))
             }
+            Warning::LooUnreliable { observations: Affected { worst, others }, pareto_k } => format!(
+                "cross-validation is unreliable for `{worst}`, whose Pareto k is {pareto_k:.2}{}. Such an observation \
+                 sways the posterior: it may be an outlier, or have a draw of its own that `mixture` or the like could \
+                 sum out",
+                if *others == 0 { String::new() } else { format!(", and for {others} more") }
+            ),
             Warning::Inner { query, warning } => inner(*query, warning),
             Warning::FeaturesUnmatched => format!(
                 "no policy can expect the features that the episodes show, so only the penalty, {}, bounds the \

@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use verger::{Backend, Datum, Fault, Limits, Options, Prediction, Shortcut, Source, Warning, nearest, tokens};
+use verger::{
+    Backend, Datum, Fault, Limits, Options, Prediction, Predictive, Shortcut, Source, Warning, nearest, tokens,
+};
 
 use super::{memory, terminal};
 
@@ -36,6 +38,23 @@ pub struct InferenceFlags {
     pub only: Only,
     #[command(flatten)]
     pub engine: EngineFlags,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Checking the model")]
+pub struct CheckFlags {
+    /// Draw replicates of the observations, and compare them with the data
+    #[arg(long, value_enum, value_name = "FROM", conflicts_with_all = ["filtering", "best"])]
+    pub predictive: Option<Predictive>,
+    /// Score each observation under each draw, and cross-validate by PSIS-LOO
+    #[arg(long, conflicts_with_all = ["filtering", "best"])]
+    pub loo: bool,
+}
+
+impl CheckFlags {
+    pub fn added_to(&self, options: Options) -> Options {
+        Options { predictive: self.predictive, loo: self.loo, ..options }
+    }
 }
 
 #[derive(Args, Clone, Debug, Default)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use clap::{Args, ValueHint};
-use verger::data::{Rows, read_source};
+use verger::data::{Format, Rows, read_source};
 use verger::{Fault, Model, Options, Session, Source, TokenKind, tokens};
 
 use super::failure::{Failure, Outcome};
@@ -22,8 +22,9 @@ pub struct Inputs {
     /// Give a parameter or a top-level def the value of an expression; may be repeated
     #[arg(long, value_name = "NAME=EXPR", value_parser = binding)]
     pub arg: Vec<Binding>,
-    /// Give it the contents of a CSV, TSV, JSON, JSON Lines or EDN file; `-` streams CSV from standard input
-    #[arg(long, value_name = "NAME=FILE", value_parser = binding)]
+    /// Give it the contents of a CSV, TSV, JSON, JSON Lines or EDN file; `-` streams CSV from standard input. With no
+    /// NAME, each key of a JSON or EDN object is a name, as in Stan
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = data_binding)]
     pub data: Vec<Binding>,
 }
 
@@ -36,10 +37,24 @@ pub fn binding(text: &str) -> Result<Binding, String> {
     Ok((name.trim().to_owned(), value.to_owned()))
 }
 
+/// The name is empty for a file whose keys are the names.
+fn data_binding(text: &str) -> Result<Binding, String> {
+    match Format::of(Path::new(text)) {
+        Ok(Format::Json | Format::Edn) if !text.contains('=') => Ok((String::new(), text.to_owned())),
+        _ => binding(text),
+    }
+}
+
+/// Binds the file of a `--data`.
+pub fn bind_file(session: &mut Session, name: &str, path: &Path) -> verger::Result<()> {
+    if name.is_empty() { session.bind_keys_of_file(path) } else { session.bind_file(name, path) }
+}
+
 impl Inputs {
     /// A session with everything bound.
     pub fn session(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Session> {
-        let names: Vec<&String> = self.arg.iter().chain(&self.data).map(|binding| &binding.0).collect();
+        let names = self.arg.iter().chain(&self.data).map(|binding| &binding.0);
+        let names: Vec<&String> = names.filter(|name| !name.is_empty()).collect();
         if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| names[..*place].contains(name)) {
             return Err(Failure::Usage(format!("`{name}` is given more than one value")));
         }
@@ -53,7 +68,7 @@ impl Inputs {
             if file == STDIN {
                 session.bind_rows(name, Rows::new("<stdin>", BufReader::new(Stdin::open())));
             } else {
-                session.bind_file(name, Path::new(file))?;
+                bind_file(&mut session, name, Path::new(file))?;
             }
         }
         for (name, expression) in &self.arg {

@@ -9,7 +9,7 @@ use verger::{Answer, Backend, Model, Options, Source, Wording};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
-use super::flags::{EngineFlags, Format, InferenceFlags, Only};
+use super::flags::{CheckFlags, EngineFlags, Format, InferenceFlags, Only};
 use super::inputs::Program;
 use super::monitor::{Monitor, interrupted};
 use super::terminal;
@@ -20,6 +20,8 @@ pub struct Run {
     program: Program,
     #[command(flatten)]
     inference: InferenceFlags,
+    #[command(flatten)]
+    checks: CheckFlags,
     /// The shape of the answer; jsonl prints each prediction as soon as it is final
     #[arg(long, short, value_enum, default_value_t, help_heading = "Output")]
     format: Format,
@@ -33,7 +35,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Outcome {
-        let options = Options { draws: self.draws.is_some(), ..self.inference.options() };
+        let options = Options { draws: self.draws.is_some(), ..self.checks.added_to(self.inference.options()) };
         let streams = self.format == Format::Jsonl && self.report.is_none();
         let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
         let compiled = self.program.compile(&options, &monitor)?;
@@ -88,7 +90,9 @@ pub fn deliver(
     // Neither the answer nor the files are lost because the other could not be written.
     let shown = show(answer, format);
     draws.map_or(Ok(()), |file| {
-        file.spare(read)?.write(|out| report::write_draws(out, answer.draws.as_deref().unwrap_or_default()))
+        let draws = answer.draws.as_deref().unwrap_or_default();
+        let observations = answer.checks.as_ref().map_or(&[][..], |checks| &checks.observations);
+        file.spare(read)?.write(|out| report::write_checked_draws(out, draws, observations))
     })?;
     page.map_or(Ok(()), |(file, source)| {
         file.spare(read)?.write(|out| report::write_answer_page(out, answer, &source))
@@ -96,7 +100,7 @@ pub fn deliver(
     if answer.interrupted { Err(Failure::Interrupted) } else { shown }
 }
 
-/// Prints an answer. Where the format has no place for warnings, they go to standard error.
+/// Prints an answer. Where the format has no place for checks and warnings, they go to standard error.
 fn show(answer: &Answer, format: Format) -> Outcome {
     let predictions = &answer.predictions;
     match format {
@@ -106,6 +110,9 @@ fn show(answer: &Answer, format: Format) -> Outcome {
         Format::Jsonl => {
             terminal::write_out(|out| predictions.iter().try_for_each(|each| report::write_json_line(out, each)))?
         }
+    }
+    if let Some(checks) = &answer.checks {
+        terminal::note(&report::checks_table(checks, terminal::look()));
     }
     let warnings = Wording::CommandLine.sentences(&answer.warnings);
     terminal::note(&report::warnings(&warnings, Look { colour: true, ..terminal::look() }));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::emit::{Emitter, Goal, Known, Scope, Shape};
 use super::instruction::{Kind, Origin, Slot};
+use super::program::{Observing, drawn_label};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library::Operator;
@@ -202,7 +203,8 @@ impl Emitter<'_, '_> {
             },
             Intrinsic::False => self.constant(Value::FALSE),
             Intrinsic::Gather => self.gather(arguments, origin),
-            Intrinsic::Observe => self.observe(&arguments, origin),
+            Intrinsic::Sample => self.sample(&operands, origin),
+            Intrinsic::Observe => return self.observe(arguments, origin, goal),
             Intrinsic::Predict => {
                 let label =
                     self.constant_of(&arguments[0]).and_then(|label| self.compilation.world.heap().export(label).ok());
@@ -229,20 +231,36 @@ impl Emitter<'_, '_> {
         Ok(self.deliver(value, goal, origin))
     }
 
+    fn sample(&mut self, operands: &[Slot], origin: &Arc<Origin>) -> Known {
+        let drawn = self.value(Kind::Sample, operands, origin);
+        if self.compilation.recipe.records_draws {
+            let label = self.constant(drawn_label());
+            self.effect(Kind::Predict, &[label.slot, drawn.slot], origin);
+        }
+        drawn
+    }
+
     /// Takes a distribution, a value, an address or nil, and the value as it was before it was forced.
     ///
-    /// In a simulation the value is drawn and reported: under its address, or else the key that it was looked up by.
-    fn observe(&mut self, arguments: &[Known], origin: &Arc<Origin>) -> Known {
-        if !self.compilation.recipe.simulating {
-            return self.value(Kind::Observe, &slots(&arguments[..2]), origin);
-        }
+    /// An observation's label is its address, or else the key that its value was looked up by.
+    fn observe(&mut self, mut arguments: Vec<Known>, origin: &Arc<Origin>, goal: Goal) -> Result<Known> {
+        let stand_in = match self.compilation.recipe.observing {
+            Observing::Weighs => None,
+            Observing::Simulates => self.library(symbol!("%observe-by-drawing"))?,
+            Observing::Nothing => self.library(symbol!("%observe-nothing"))?,
+            Observing::Reports => self.library(symbol!("%observe-by-reporting"))?,
+        };
+        let Some(stand_in) = stand_in else {
+            let value = self.value(Kind::Observe, &slots(&arguments[..2]), origin);
+            return Ok(self.deliver(value, goal, origin));
+        };
         let label =
             match (Some(&arguments[2]).filter(|address| address.slot != Slot::NIL), arguments[3].shape.as_deref()) {
                 (Some(address), _) | (None, Some(Shape::Entry(address))) => address.clone(),
                 _ => self.constant(Value::keyword(symbol!("observed"))),
             };
-        let drawn = self.value(Kind::Sample, &[arguments[0].slot], origin);
-        self.effect(Kind::Predict, &[label.slot, drawn.slot], origin)
+        arguments.splice(2.., [label]);
+        self.call(stand_in, arguments, origin, goal)
     }
 
     /// A call of the built-in that is `operator`.
@@ -259,6 +277,7 @@ pub fn slots(knowns: &[Known]) -> Vec<Slot> {
 enum Intrinsic {
     Value(Kind),
     Effect(Kind),
+    Sample,
     Observe,
     Predict,
     Catch,
@@ -273,7 +292,9 @@ enum Intrinsic {
 impl Intrinsic {
     fn named(name: &str, lazy: bool) -> Option<Intrinsic> {
         Some(match name {
-            "%sample" => Intrinsic::Value(Kind::Sample),
+            "%sample" => Intrinsic::Sample,
+            "%weigh" => Intrinsic::Value(Kind::Observe),
+            "%report" => Intrinsic::Effect(Kind::Predict),
             "%decide" => Intrinsic::Value(Kind::Decide),
             "%factor" => Intrinsic::Effect(Kind::Factor),
             "%condition" => Intrinsic::Effect(Kind::Condition),

@@ -59,7 +59,7 @@ impl Emitter<'_, '_> {
         self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
     }
 
-    fn library(&mut self, name: Symbol) -> Result<Option<Known>> {
+    pub(super) fn library(&mut self, name: Symbol) -> Result<Option<Known>> {
         Ok(self.compilation.library(name)?.map(|function| self.constant(function)))
     }
 }

@@ -24,5 +24,5 @@ mod tidy;
 mod world;
 
 pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot};
-pub use program::{Helper, Program, Recipe};
+pub use program::{Helper, Observing, Program, Recipe, drawn_label, observed_label};
 pub use world::World;

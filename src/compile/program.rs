@@ -23,10 +23,31 @@ pub struct Recipe {
     pub shortcuts: Shortcuts,
     /// The labels to keep, or none for all.
     pub only: Vec<Datum>,
-    /// Whether each `observe` draws its value and reports it.
-    pub simulating: bool,
+    pub observing: Observing,
+    /// Whether each draw is also predicted, under [`drawn_label`], so that its run can be made again.
+    pub records_draws: bool,
     /// Whether maps remember the order of their keys. If not, a run that lists one fails: see `value/key_order.rs`.
     pub keeps_order: bool,
+}
+
+/// What an `observe` does, unless it is in an inner query or an agent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Observing {
+    Weighs,
+    /// It draws its value, and predicts that.
+    Simulates,
+    Nothing,
+    /// It predicts `[label distribution value]` under [`observed_label`].
+    Reports,
+}
+
+#[inline]
+pub fn drawn_label() -> Value {
+    Value::keyword(symbol!("%drawn"))
+}
+
+pub fn observed_label() -> Value {
+    Value::keyword(symbol!("%observed"))
 }
 
 impl Recipe {
@@ -43,8 +64,8 @@ impl Recipe {
 
     /// Whether the two make the same code of one call.
     pub fn compiles_as(&self, other: &Recipe) -> bool {
-        (self.shortcuts, self.simulating, self.keeps_order, &self.only)
-            == (other.shortcuts, other.simulating, other.keeps_order, &other.only)
+        (self.shortcuts, self.observing, self.records_draws, self.keeps_order, &self.only)
+            == (other.shortcuts, other.observing, other.records_draws, other.keeps_order, &other.only)
     }
 }
 

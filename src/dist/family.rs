@@ -42,7 +42,6 @@ pub trait Family: Declared {
     }
 
     /// Whether an improper prior draws from it and then divides its density out, so that it is no prior itself.
-    #[allow(dead_code)]
     fn stands_for_flat(&self) -> bool {
         false
     }

@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 use super::history::Goal;
 use super::workers::Workers;
 use crate::answer::{Answer, Prediction, Tally, Values, Warning, Watcher};
+use crate::compile::drawn_label;
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
 use crate::library::{Context, RunState, Server};
@@ -91,6 +92,11 @@ pub fn result_label() -> Datum {
     Datum::Symbol(symbol!("result"))
 }
 
+/// The label of the draws that a run records so that it can be made again.
+pub fn recorded_label() -> Datum {
+    drawn_label().as_datum().unwrap_or_default()
+}
+
 /// An answer in the making.
 #[derive(Default)]
 pub struct Report {
@@ -165,7 +171,7 @@ impl Report {
 
     #[inline]
     fn digest(&self, job: &Job, mut tally: Tally) -> Option<Digested> {
-        if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) {
+        if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) || tally.label == recorded_label() {
             return None;
         }
         if self.tallies.is_some() {

@@ -28,6 +28,9 @@ builtins! {
         ask(cx, Request::Draws, &[query, arguments, options, seed, number])
     }
 
+    /// Whether the run is that of an inner query or an agent.
+    Effect "%nested?"(cx) { Ok(Value::bool(cx.server.depth() > 0)) }
+
     /// Whether a call of `f` may draw, observe or predict.
     Effect "%has-effects?"(cx, f: Value) {
         cx.server.serve(Request::HasEffects, cx, &[f])

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::cells::{Names, bare, csv_error, data_cell};
+use super::cells::{Names, bare, csv_error, data_cell, number_cell};
 use crate::answer::indexed;
-use crate::{Datum, Draw};
+use crate::{Datum, Draw, Observation, Replicates};
 
 /// A place with more categories than this is one column of text.
 const MOST_CATEGORIES: usize = 100;
@@ -19,6 +19,12 @@ const DEEPEST: usize = 8;
 
 /// Writes a row for each draw. Series, vectors and maps spread into columns such as `x[2]`, counted from 1.
 pub fn write_draws(out: &mut impl Write, draws: &[Draw]) -> io::Result<()> {
+    write_checked_draws(out, draws, &[])
+}
+
+/// As [`write_draws`], followed by the replicates of the same answer's `observations`, as in `y_rep[2]`, and by their log
+/// likelihoods, as in `log_lik[2]`.
+pub fn write_checked_draws(out: &mut impl Write, draws: &[Draw], observations: &[Observation]) -> io::Result<()> {
     let mut labels: IndexMap<&Datum, Vec<Place>, FxBuildHasher> = IndexMap::default();
     for (label, index, value) in draws.iter().flat_map(|draw| indexed(&draw.predictions)) {
         let series = labels.entry(label).or_default();
@@ -30,10 +36,7 @@ pub fn write_draws(out: &mut impl Write, draws: &[Draw]) -> io::Result<()> {
         header.add(&[name.to_owned()]);
     }
     for (label, series) in &mut labels {
-        let stem = match label {
-            Datum::Vector(parts) if !parts.is_empty() => parts.iter().map(bare).collect(),
-            _ => vec![bare(label)],
-        };
+        let stem = stem(label);
         let is_series = series.len() > 1;
         for (index, place) in series.iter_mut().enumerate() {
             let mut path: Vec<String> =
@@ -41,6 +44,13 @@ pub fn write_draws(out: &mut impl Write, draws: &[Draw]) -> io::Result<()> {
             place.name_columns(&mut path, &mut header);
         }
     }
+    let replicated = observations.iter().filter_map(|one| Some((one, one.replicates.as_ref()?)));
+    let replicated: Vec<_> =
+        replicated.map(|(one, replicates)| (Place::of_replicates(one, replicates, &mut header), replicates)).collect();
+    let scored: Vec<&[f64]> =
+        observations.iter().map(|one| &one.log_likelihoods[..]).filter(|all| !all.is_empty()).collect();
+    let first_score = header.columns.len();
+    (1..=scored.len()).for_each(|place| header.add(&["log_lik".to_owned(), place.to_string()]));
     if header.columns.len() > MOST_COLUMNS {
         return Err(io::Error::other(format!("it would have over {MOST_COLUMNS} columns; pick labels with --only")));
     }
@@ -54,9 +64,28 @@ pub fn write_draws(out: &mut impl Write, draws: &[Draw]) -> io::Result<()> {
         let iteration = *iterations.entry(draw.chain).and_modify(|count| *count += 1).or_insert(1);
         row[..3].clone_from_slice(&[draw.chain + 1, iteration, number + 1].map(|count| count.to_string()));
         indexed(&draw.predictions).for_each(|(label, index, value)| labels[label][index].fill(value, 0, &mut row));
+        for (place, replicates) in &replicated {
+            match replicates {
+                Replicates::Numbers(numbers) => {
+                    row[place.first_column] = number_cell(numbers.get(number).copied().filter(|x| !x.is_nan()))
+                }
+                Replicates::Values(values) => place.fill(values.get(number).unwrap_or(&Datum::Nil), 0, &mut row),
+            }
+        }
+        for (cell, log_likelihoods) in row[first_score..].iter_mut().zip(&scored) {
+            *cell = number_cell(log_likelihoods.get(number).copied());
+        }
         table.write_record(&row).map_err(csv_error)?;
     }
     table.flush()
+}
+
+/// A column's name, and then what goes in its brackets, as far as the label gives them.
+fn stem(label: &Datum) -> Vec<String> {
+    match label {
+        Datum::Vector(parts) if !parts.is_empty() => parts.iter().map(bare).collect(),
+        _ => vec![bare(label)],
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +113,19 @@ struct Place<'a> {
 }
 
 impl<'a> Place<'a> {
+    fn of_replicates(observation: &Observation, replicates: &'a Replicates, header: &mut Header) -> Place<'a> {
+        let mut place = Place::default();
+        match replicates {
+            Replicates::Numbers(_) => place.has_numbers = true,
+            Replicates::Values(values) => values.iter().for_each(|value| place.admit(value, 0)),
+        }
+        let mut path = stem(&observation.label);
+        path[0] += "_rep";
+        path.push((observation.index + 1).to_string());
+        place.name_columns(&mut path, header);
+        place
+    }
+
     fn admit(&mut self, value: &'a Datum, depth: usize) {
         match value {
             Datum::Nil => {}

@@ -1,7 +1,7 @@
 //! What an answer says about itself, in words.
 
 use super::figures::{count, counted, duration, rounded, significant};
-use crate::{Answer, Backend, MadeUp};
+use crate::{Answer, Backend, MadeUp, Predictive};
 
 const MOST_NAMES: usize = 4;
 
@@ -10,6 +10,7 @@ pub fn verdict(answer: &Answer) -> String {
     let subject = match (answer.best, answer.filtering) {
         (true, _) => "most probable run",
         (_, true) => "filtering posterior",
+        _ if answer.checks.as_ref().is_some_and(|checks| checks.predictive == Some(Predictive::Prior)) => "prior",
         _ => "posterior",
     };
     let quality = match (answer.interrupted, answer.exact) {

@@ -68,6 +68,7 @@ impl Serialize for Answer {
         map.serialize_entry("shortcuts", &Vec::from_iter(self.shortcuts.iter().map(|shortcut| shortcut.name())))?;
         map.serialize_entry("warnings", &Wording::CommandLine.sentences(&self.warnings))?;
         map.serialize_entry("predictions", &self.predictions)?;
+        self.checks.as_ref().map_or(Ok(()), |checks| super::checks::serialize_into(&mut map, checks))?;
         map.end()
     }
 }
@@ -110,7 +111,7 @@ fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::E
     map.end()
 }
 
-fn optional<M: SerializeMap>(map: &mut M, key: &str, value: Option<impl Serialize>) -> Result<(), M::Error> {
+pub(super) fn optional<M: SerializeMap>(map: &mut M, key: &str, value: Option<impl Serialize>) -> Result<(), M::Error> {
     value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
 }
 

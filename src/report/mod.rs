@@ -7,6 +7,7 @@ mod axis;
 #[cfg(feature = "cli")]
 mod bins;
 mod cells;
+mod checks;
 mod comparison;
 mod diagnostic;
 mod draws;
@@ -29,7 +30,7 @@ pub use cells::{csv_error, edn_cell, text_cell};
 pub use comparison::{Case, write_comparison_csv, write_comparison_json, write_last_row};
 #[cfg(feature = "cli")]
 pub use comparison::{comparison_conclusion, comparison_progress, sweep_summary};
-pub use draws::write_draws;
+pub use draws::{write_checked_draws, write_draws};
 #[cfg(feature = "cli")]
 pub use headline::made_up;
 #[cfg(feature = "cli")]
@@ -38,4 +39,6 @@ pub use json::{Edn, write_json, write_json_line};
 pub use long_csv::write_csv;
 pub use simulation::write_simulation;
 #[cfg(feature = "cli")]
-pub use table::{Align, Columns, Look, Tone, bar, histogram, predictions_table, shorten, table, warnings};
+pub use table::{
+    Align, Columns, Look, Tone, bar, checks_table, histogram, predictions_table, shorten, table, warnings,
+};

@@ -15,7 +15,7 @@ pub use model::Model;
 
 use self::server::{Execution, Resources};
 use crate::answer::Watcher;
-use crate::compile::{Recipe, World};
+use crate::compile::{Observing, Recipe, World};
 use crate::data::{Budget, Tape};
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
@@ -215,7 +215,8 @@ fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
         arguments: arguments.to_vec(),
         shortcuts: allowed.fold(Shortcuts::default(), Shortcuts::with),
         only: options.only.clone(),
-        simulating: false,
+        observing: Observing::Weighs,
+        records_draws: false,
         keeps_order: true,
     }
 }

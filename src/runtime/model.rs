@@ -5,13 +5,13 @@ use std::time::Instant;
 use super::Controls;
 use super::second_try::TakesOnce;
 use super::server::{Execution, Resources};
-use crate::answer::{Answer, MadeUp, Watcher};
-use crate::compile::{Recipe, World};
+use crate::answer::{Answer, Checks, MadeUp, Watcher};
+use crate::compile::{Observing, Recipe, World};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{self, Driver, Job, LogDensity, Report};
 use crate::library::RunState;
-use crate::options::Options;
+use crate::options::{Backend, Options, Predictive};
 use crate::random;
 use crate::vm::Executable;
 
@@ -41,9 +41,43 @@ impl Model {
 
     /// Runs the backend that `options` names.
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+        if options.predictive.is_some() || options.loo {
+            return self.infer_and_check(options, watcher);
+        }
+        self.infer_by(self.recipe(options), options, watcher)
+    }
+
+    fn infer_and_check(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+        let started = Instant::now();
+        let is_prior = options.predictive == Some(Predictive::Prior);
+        if options.filtering || options.best || self.resources.stream.is_some() {
+            let fault = Fault::new("--predictive and --loo need whole runs from the posterior, and make each again");
+            return Err(fault.help("leave out --filtering and --best, and read the data from a file"));
+        }
+        if is_prior && options.loo {
+            return Err(Fault::new("--loo needs the posterior, so it cannot go with --predictive prior"));
+        }
+        let backend = if is_prior && options.backend == Backend::Auto { Backend::Importance } else { options.backend };
+        let observing = if is_prior { Observing::Nothing } else { Observing::Weighs };
+        let recipe = Recipe { observing, records_draws: true, ..self.recipe(options) };
+        let mut answer =
+            self.infer_by(recipe.clone(), &Options { backend, draws: true, ..options.clone() }, watcher)?;
+        let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), options.draws);
+        answer.draws.take_if(|_| !options.draws);
+        let replaying = Recipe { observing: Observing::Reports, ..recipe };
+        match self.with_job(replaying, options, watcher, |job, _| infer::check(job, &choices)) {
+            Err(fault) if fault.kind == FaultKind::Interrupted && !is_prior => answer.interrupted = true,
+            checks => answer.checks = Some(checks?),
+        }
+        answer.warnings.extend(answer.checks.as_ref().and_then(Checks::warning));
+        answer.seconds = started.elapsed().as_secs_f64();
+        Ok(answer)
+    }
+
+    fn infer_by(&self, recipe: Recipe, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
         let attempt = |keeps_order| {
-            self.with_job(Recipe { keeps_order, ..self.recipe(options) }, options, watcher, |job, execution| {
+            self.with_job(Recipe { keeps_order, ..recipe.clone() }, options, watcher, |job, execution| {
                 let mut report = Report::default();
                 infer::run(job, &mut report)?;
                 report.answer.exact &= execution.is_exact();
@@ -79,7 +113,7 @@ impl Model {
             for _ in 0..SIMULATION_TRIES {
                 machine.clear_region();
                 job.start(&mut machine)?;
-                match infer::finish(&mut machine, &mut rng)? {
+                match infer::finish_from_prior(&mut machine, &mut rng)? {
                     Ok(_) => {
                         execution.print_warnings();
                         return infer::export(&mut machine, None, &mut reported)
@@ -92,7 +126,7 @@ impl Model {
             let verdict = format!("none of {SIMULATION_TRIES} runs satisfied the conditions");
             Err(latest_death.fault(&verdict, "only `observe` draws its value in a simulation"))
         };
-        let recipe = Recipe { simulating: true, ..self.recipe(options) };
+        let recipe = Recipe { observing: Observing::Simulates, ..self.recipe(options) };
         Ok(self.with_job(recipe, options, watcher, simulate)?.predictions)
     }
 
@@ -129,4 +163,13 @@ impl Model {
         execution.is_model = true;
         execution.with_job(|job| work(job, &execution))
     }
+}
+
+/// `options`, for an inference whose joint draws must hold what their runs have recorded.
+fn recording(options: &Options) -> Options {
+    let mut options = Options { draws: true, ..options.clone() };
+    if !options.only.is_empty() {
+        options.only.push(infer::recorded_label());
+    }
+    options
 }

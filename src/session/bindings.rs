@@ -2,20 +2,32 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::Session;
-use super::program::{Program, Step};
+use super::program::{Program, Step, is_in_library};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result, nearest};
 use crate::source::{Source, Span};
-use crate::value::{PackedValue, Value};
+use crate::syntax::Role;
+use crate::value::{FileNotes, PackedValue, Value};
 
 #[derive(Clone)]
 pub struct Binding {
     /// An expression that uses the program's own definitions, and so waits for the program.
     waiting: Option<Arc<Step>>,
     /// Whether any program has had a use for it.
+    used: bool,
+}
+
+/// The entries of a map, each of which is bound only if a program wants its key.
+#[derive(Clone)]
+pub struct Offer {
+    /// What to call the map in a message.
+    title: String,
+    entries: IndexMap<Symbol, Value>,
+    /// Whether any has been bound.
     used: bool,
 }
 
@@ -30,6 +42,43 @@ impl Session {
     pub fn bind_datum(&mut self, name: &str, datum: Datum) {
         let value = self.runtime.adopt(&datum);
         self.bind_value(name, value);
+    }
+
+    /// Binds each keyword of `map` that names a query's parameter, a top-level `def` of a value, or what a program uses
+    /// and nothing defines. The other keys are left alone, and a binding of one name comes first.
+    pub fn bind_keys(&mut self, map: &Datum) -> Result<()> {
+        let map = self.runtime.adopt(map);
+        self.offer_keys("the data", map)
+    }
+
+    pub(super) fn offer_keys(&mut self, title: &str, map: Value) -> Result<()> {
+        if !map.is_map() {
+            let fault = Fault::new(format!("{title} is not one object with keys, so it needs a name"));
+            return Err(fault.help("write --data NAME=FILE"));
+        }
+        let cells = self.runtime.heap().entries(map);
+        let entries = cells.chunks(2).filter_map(|entry| Some((entry[0].as_name()?, entry[1]))).collect();
+        self.offers.push(Offer { title: title.to_owned(), entries, used: false });
+        Ok(())
+    }
+
+    /// Binds what the offers have for `steps`. Of two offers, the later comes first.
+    fn accept_offers(&mut self, steps: &[Arc<Step>], parameters: &[Symbol]) {
+        let is_wanted = |name: Symbol| match steps.iter().find(|step| step.name() == Some(name)) {
+            _ if parameters.contains(&name) => true,
+            Some(step) => step.statement.role == Role::Definition && step.function().is_none(),
+            None => !is_in_library(name) && steps.iter().any(|step| step.uses(name)),
+        };
+        let mut offers = std::mem::take(&mut self.offers);
+        for offer in offers.iter_mut().rev() {
+            for (&name, &value) in offer.entries.iter().filter(|entry| is_wanted(*entry.0)) {
+                offer.used = true;
+                if !self.bindings.contains_key(&name) {
+                    self.bind_value(name.name(), value);
+                }
+            }
+        }
+        self.offers = offers;
     }
 
     /// Gives `name` the value of an expression, which may use the definitions of the program that is to come.
@@ -72,6 +121,11 @@ impl Session {
     }
 
     pub(super) fn unused_binding_in(&self, program: &Program, parameters: &[Symbol]) -> Option<Fault> {
+        if let Some(Offer { title, entries, .. }) = self.offers.iter().find(|offer| !offer.used) {
+            let keys = FileNotes::listing(&entries.keys().copied().collect());
+            let help = format!("{keys}; to give the whole object to one parameter, write --data NAME=FILE");
+            return Some(Fault::new(format!("the program has no use for any key of {title}")).help(help));
+        }
         let (name, _) = self.bindings.iter().find(|(_, binding)| !binding.used)?;
         let defined = program.steps.iter().filter_map(|step| step.name()).chain(self.runtime.globals());
         let mentioned = program.steps.iter().flat_map(|step| step.globals());
@@ -87,13 +141,13 @@ impl Session {
 
     /// The program that `steps` make once the bindings have replaced their definitions.
     pub(super) fn with_bindings(&mut self, mut steps: Vec<Arc<Step>>, parameters: &[Symbol]) -> Program {
+        self.accept_offers(&steps, parameters);
         for (&name, binding) in &mut self.bindings {
             let defines = |step: &Arc<Step>| step.name() == Some(name);
             let first_use = steps.iter().position(|step| step.uses(name));
             let place = steps.iter().position(defines).or(first_use);
             // A step that calls the library's `beta` does not count as using a binding called `beta`.
-            let is_read =
-                steps.iter().any(|step| step.uses(name) && !(super::program::is_in_library(name) && step.calls(name)));
+            let is_read = steps.iter().any(|step| step.uses(name) && !(is_in_library(name) && step.calls(name)));
             binding.used |= is_read || steps.iter().any(defines) || parameters.contains(&name);
             steps.retain(|step| !defines(step));
             if let Some(waiting) = binding.waiting.take_if(|_| binding.used) {

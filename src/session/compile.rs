@@ -32,6 +32,7 @@ impl Session {
         let session = self.clone();
         self.runtime = crate::runtime::Runtime::new();
         self.bindings.clear();
+        self.offers.clear();
         self.compile_in(session, source, query)
     }
 

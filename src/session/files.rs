@@ -10,6 +10,7 @@ use crate::data::{self, Budget, Data, Rows};
 use crate::datum::Symbol;
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
+use crate::value::Value;
 
 pub type DataFiles = IndexMap<PathBuf, Data>;
 
@@ -39,19 +40,35 @@ impl Session {
     }
 
     /// Binds the value in a file. To use a stray cell of it, to test a 0, or to look up a key that it lacks is a fault.
-    pub fn bind_data(&mut self, name: &str, mut data: Data) -> Result<()> {
-        let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
-        let value = self.runtime.load(data.take_tape(), budget)?;
+    pub fn bind_data(&mut self, name: &str, data: Data) -> Result<()> {
+        let value = self.load_data(name, data)?;
         self.bind_value(name, value);
-        self.files.bound.insert(Symbol::new(name), data);
         Ok(())
     }
 
     /// Reads the file at `path` and binds its value, under this session's limit on memory and its watcher.
     pub fn bind_file(&mut self, name: &str, path: &Path) -> Result<()> {
+        self.bind_data(name, self.read_file(path)?)
+    }
+
+    /// Reads a file that holds one object, such as Stan's data, and offers its entries as [`Session::bind_keys`] does.
+    pub fn bind_keys_of_file(&mut self, path: &Path) -> Result<()> {
+        let name = path.display().to_string();
+        let map = self.load_data(&name, self.read_file(path)?)?;
+        self.offer_keys(&name, map)
+    }
+
+    fn read_file(&self, path: &Path) -> Result<Data> {
         let bytes = self.options.limits.max_memory.saturating_sub(self.runtime.bytes());
-        let data = Data::read_within(path, Budget { bytes, watcher: &*self.watcher })?;
-        self.bind_data(name, data)
+        Data::read_within(path, Budget { bytes, watcher: &*self.watcher })
+    }
+
+    /// Gives the value, and keeps the rest under `name`, to lead faults back to the file.
+    fn load_data(&mut self, name: &str, mut data: Data) -> Result<Value> {
+        let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
+        let value = self.runtime.load(data.take_tape(), budget)?;
+        self.files.bound.insert(Symbol::new(name), data);
+        Ok(value)
     }
 
     /// Binds rows of CSV as a stream, with the checks of [`Session::bind_data`].

@@ -28,7 +28,7 @@ use crate::runtime::{Controls, Runtime};
 use crate::source::{Source, Span};
 use crate::syntax::{self, Loader, Namespace};
 use crate::value::Value;
-use bindings::Binding;
+use bindings::{Binding, Offer};
 use files::Files;
 pub use filter::Filter;
 pub use host::Distribution;
@@ -61,6 +61,7 @@ pub struct Session {
     watcher: Arc<dyn Watcher + Send>,
     namespace: Arc<Namespace>,
     bindings: IndexMap<Symbol, Binding>,
+    offers: Vec<Offer>,
     /// The code behind the definitions and bindings that have been evaluated.
     earlier: Arc<FxHashMap<Symbol, Earlier>>,
     files: Files,
@@ -89,9 +90,9 @@ impl Session {
     /// A session with no definitions, which reads no files. The top level runs under the seed and the limits of
     /// `options`.
     pub fn new(options: Options) -> Session {
-        let (namespace, bindings, earlier, files) = Default::default();
+        let (namespace, bindings, offers, earlier, files) = Default::default();
         let (runtime, watcher) = (Runtime::new(), Arc::new(()));
-        Session { runtime, options, watcher, namespace, bindings, earlier, files, steps_done: 0 }
+        Session { runtime, options, watcher, namespace, bindings, offers, earlier, files, steps_done: 0 }
     }
 
     /// The options that it evaluates and compiles under.

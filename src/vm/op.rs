@@ -1,11 +1,11 @@
 //! The compact form of each instruction, for the fast loop.
 
-use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World};
+use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World, drawn_label};
 use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::library::{self, Builtin, Operator};
 use crate::shortcut::Shortcut;
-use crate::value::Tag;
+use crate::value::{Tag, Value};
 
 /// The `observe`s in loops whose visits each run counts, to say which visit failed. The last count is of all others.
 pub const COUNTED_SITES: usize = 4;
@@ -324,12 +324,16 @@ impl Executable {
                     _ => Op::Call { to, entry, frame, arguments: self.pool(arguments) },
                 }
             }
-            (Kind::Predict, &[label, value]) => Op::Predict { label, value },
+            (Kind::Predict, &[label, value]) if !self.is_constant(label, drawn_label()) => Op::Predict { label, value },
             (Kind::Return, &[value]) => Op::Return { value },
             (Kind::Sample, &[dist]) => Op::Sample { dist },
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },
             _ => Op::Plain,
         }
+    }
+
+    fn is_constant(&self, slot: Slot, value: Value) -> bool {
+        slot.as_constant().is_some_and(|index| self.program.constants[index].same(value))
     }
 
     fn special(&self, builtin: usize, to: Register, arguments: &[Slot], otherwise: u32) -> Option<Op> {

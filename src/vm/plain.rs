@@ -2,7 +2,7 @@
 
 use super::machine::{Death, Machine, Pause, Predicted, STEPS_PER_CHOICE};
 use super::op::{COUNTED_SITES, Executable};
-use crate::compile::{Helper, Join, Kind};
+use crate::compile::{Helper, Join, Kind, drawn_label};
 use crate::dist;
 use crate::fault::{Fault, Result};
 use crate::library;
@@ -81,6 +81,13 @@ impl Machine<'_> {
             }
             (Kind::Condition, &[test]) => {
                 return self.weigh(if self.truth(test)? { 0.0 } else { f64::NEG_INFINITY }, test);
+            }
+            (Kind::Predict, &[label, _]) if label.same(drawn_label()) && self.cx.server.depth() > 0 => Value::NIL,
+            // A count of their draws would keep apart runs that could merge.
+            (Kind::Predict, &[label, value]) if label.same(drawn_label()) && self.mode.joins.is_some() => {
+                let predicted = Predicted { label, index: 0, value, log_weight: self.log_weight };
+                self.memory.predictions.extend(self.mode.predicts.then_some(predicted));
+                Value::NIL
             }
             (Kind::Predict, &[label, value]) if self.mode.predicts => {
                 let predicted = predicted(&mut self.cx, label, value, self.log_weight);

@@ -6,6 +6,7 @@ mod anglican;
 mod any_arguments;
 mod cases;
 mod cells;
+mod checks;
 mod command_line;
 mod compare;
 mod cumulative;

@@ -37,7 +37,7 @@ impl Repl {
                 };
                 return self.say(Tone::Faint, &done);
             }
-            Command::Run { question, draws } => return self.run(&question, draws, &given, &monitor),
+            Command::Run { question, checks, draws } => return self.run(&question, &checks, draws, &given, &monitor),
             Command::Compare { question, plan } => return self.compare(&question, &plan, &given, &monitor),
             Command::Load { file } => return self.load(&expanded(&file)),
             Command::Reload => return self.reload(),

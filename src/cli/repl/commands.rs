@@ -9,7 +9,7 @@ use verger::{Backend, Fault};
 
 use crate::cli::compare::PlanFlags;
 use crate::cli::failure::Outcome;
-use crate::cli::flags::{BackendName, Format, InferenceFlags, positive};
+use crate::cli::flags::{BackendName, CheckFlags, Format, InferenceFlags, positive};
 use crate::cli::inputs::Inputs;
 
 #[derive(Parser)]
@@ -32,6 +32,8 @@ pub enum Command {
     Run {
         #[command(flatten)]
         question: Question,
+        #[command(flatten)]
+        checks: CheckFlags,
         /// Write equally weighted joint draws, as CSV; not with --filtering
         #[arg(long, conflicts_with = "filtering", value_name = "FILE", help_heading = "Output")]
         draws: Option<PathBuf>,

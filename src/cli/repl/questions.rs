@@ -11,7 +11,8 @@ use super::commands::{Question, expanded};
 use crate::cli::compare::{PlanFlags, compare, show_cases};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::files::OutputFile;
-use crate::cli::flags::InferenceFlags;
+use crate::cli::flags::{CheckFlags, InferenceFlags};
+use crate::cli::inputs::bind_file;
 use crate::cli::monitor::Monitor;
 use crate::cli::run;
 
@@ -19,12 +20,13 @@ impl Repl {
     pub(super) fn run(
         &self,
         question: &Question,
+        checks: &CheckFlags,
         draws: Option<PathBuf>,
         given: &ArgMatches,
         monitor: &Monitor,
     ) -> Outcome {
         let (model, flags) = self.pose(question, given)?;
-        let options = Options { draws: draws.is_some(), ..flags.options() };
+        let options = Options { draws: draws.is_some(), ..checks.added_to(flags.options()) };
         let page = self.output_file(question, &question.report, &draws)?;
         let draws = self.output_file(question, &draws, &None)?;
         run::tell_made_up(&model, question.format);
@@ -61,7 +63,7 @@ impl Repl {
         let session = bench.session_mut();
         *session.options_mut() = flags.options();
         for (name, file) in &question.inputs.data {
-            session.bind_file(name, &expanded(Path::new(file)))?;
+            bind_file(session, name, &expanded(Path::new(file)))?;
         }
         for (name, expression) in &question.inputs.arg {
             session.bind_expression(name, &Source::new(format!("--arg {name}"), expression))?;

@@ -1,6 +1,7 @@
 //! Reports as single HTML pages, which need no network and run no script.
 
 mod chart;
+mod checks;
 mod errors;
 mod page;
 mod posteriors;
@@ -12,7 +13,7 @@ use page::Page;
 use super::comparison::{Case, words};
 use super::headline::{choice, facts, verdict};
 use super::series::by_label;
-use super::table::{Look, predictions_table};
+use super::table::{Look, checks_table, predictions_table};
 use crate::{Answer, Source, Wording};
 
 const MOST_CHARTS: usize = 60;
@@ -29,6 +30,11 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
     page.charts(charts.by_ref().take(MOST_CHARTS))?;
     if charts.next().is_some() {
         page.element("p", "aside", "The other predictions are not drawn; pick labels with --only.")?;
+    }
+    if let Some(checks) = &answer.checks {
+        page.element("h2", "", "Checks")?;
+        page.charts(checks::of_checks(checks).take(MOST_CHARTS))?;
+        page.element("pre", "", &checks_table(checks, Look { width: 120, colour: false }))?;
     }
     page.element("h2", "", "Figures")?;
     page.element("pre", "", &predictions_table(&answer.predictions, Look { width: 120, colour: false }))?;

@@ -1,10 +1,12 @@
 //! An answer as people read it in a terminal.
 
 mod categories;
+mod checks;
 mod layout;
 mod marks;
 mod numbers;
 
+pub use checks::checks_table;
 pub(super) use layout::shorten_name;
 pub use layout::{Align, Columns, Look, Tone, shorten};
 pub use marks::{bar, histogram};
@@ -33,6 +35,9 @@ pub fn table(answer: &Answer, look: Look) -> String {
         text.extend([&look.paint(Tone::Faint, lines.trim_end()), "\n"]);
     }
     text.extend(["\n", &predictions_table(&answer.predictions, look)]);
+    if let Some(checks) = &answer.checks {
+        text.extend(["\n", &checks_table(checks, look)]);
+    }
     if !answer.warnings.is_empty() {
         text.extend(["\n", &warnings(&Wording::CommandLine.sentences(&answer.warnings), look)]);
     }

@@ -1,0 +1,202 @@
+//! Replicates and log likelihoods of the observations, with no change to the program.
+//!
+//! Whatever the backend, it is given code that predicts each of its draws, so its joint draws say how to make their runs
+//! again. They are made again here, on code in which an `observe` only reports its distribution and its value.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::forward::{self, unrepeatable};
+use super::job::{Job, recorded_label};
+use crate::answer::{Checks, Draw, Observation, Replicates};
+use crate::compile::{Helper, drawn_label, observed_label};
+use crate::datum::Datum;
+use crate::dist;
+use crate::fault::{Fault, Result};
+use crate::options::Predictive;
+use crate::random::{self, Rng};
+use crate::value::Value;
+use crate::vm::{Death, Machine, Pause, Regions};
+
+/// Unless the joint draws are kept too, no more than this many of them are used.
+const MOST_DRAWS: usize = 4000;
+/// The runs that share a stream of random numbers, and a thread.
+const BLOCK: usize = 32;
+
+/// The observations of each label, by index.
+type Table = IndexMap<Datum, Vec<Observation>, FxBuildHasher>;
+
+/// Takes the recorded draws out of each of `draws`, and gives them. Unless `keeps_all`, a long list is thinned.
+pub fn take_choices(draws: &mut [Draw], keeps_all: bool) -> Vec<Vec<Datum>> {
+    let stride = if keeps_all { 1 } else { draws.len().div_ceil(MOST_DRAWS).max(1) };
+    let label = recorded_label();
+    let choices = |draw: &mut Draw| draw.predictions.extract_if(.., |one| one.0 == label).map(|one| one.1).collect();
+    draws.iter_mut().step_by(stride).map(choices).collect()
+}
+
+/// The checks that the job's options ask for, on the runs that make each list of `choices`.
+pub fn check(job: &Job, choices: &[Vec<Datum>]) -> Result<Checks> {
+    let blocks: Vec<(usize, &[Vec<Datum>])> = choices.chunks(BLOCK).enumerate().collect();
+    let mut table = Table::default();
+    for wave in blocks.chunks(2 * job.workers.threads()) {
+        let parts = job.workers.map(wave.to_vec(), |(number, runs)| Replay::new(job, number).tabulate(runs));
+        for (part, &(number, runs)) in parts.into_iter().zip(wave) {
+            append(&mut table, part?, number * BLOCK);
+            let bytes: usize = table.values().flatten().map(Observation::bytes_per_draw).sum();
+            super::check_memory(job, bytes.saturating_mul(choices.len()))?;
+            job.watcher.advance(runs.len() as u64, Some(choices.len() as u64), "replicates");
+        }
+        if job.watcher.should_stop() {
+            return Err(Fault::interrupted());
+        }
+    }
+    let observations: Vec<Observation> = table.into_values().flatten().collect();
+    if observations.is_empty() {
+        let fault = Fault::new("the model observes nothing, so there is nothing to replicate or to cross-validate");
+        return Err(fault.help("only `observe` counts here, since `factor` and `condition` name no distribution"));
+    }
+    let observations = job.workers.map(observations, |observation| observation.concluded(choices.len()));
+    Ok(Checks::new(job.options.predictive, choices.len(), observations))
+}
+
+/// Adds the draws of `part`, which follow the first `start`.
+fn append(table: &mut Table, part: Table, start: usize) {
+    for (label, series) in part {
+        let known = table.entry(label).or_default();
+        for observation in series {
+            if observation.index == known.len() {
+                known.push(observation.blank());
+            }
+            known[observation.index].append(observation, start);
+        }
+    }
+}
+
+/// As [`forward::finish`], but an improper prior is a fault.
+pub fn finish_from_prior(machine: &mut Machine, rng: &mut Rng) -> Result<Result<Value, Death>> {
+    loop {
+        match forward::advance(machine)? {
+            Pause::Draw(dist) => {
+                check_proper(machine, dist)?;
+                let value = forward::draw(machine, dist, rng);
+                machine.give(value);
+            }
+            Pause::Done(value) => return Ok(Ok(value)),
+            Pause::Dead(death) => return Ok(Err(death)),
+            _ => {}
+        }
+    }
+}
+
+fn check_proper(machine: &Machine, dist: Value) -> Result<()> {
+    if !dist::family_of(dist).stands_for_flat() {
+        return Ok(());
+    }
+    let fault = Fault::new("this prior is improper, so nothing can be drawn from it");
+    Err(machine.blame(fault.help("give it a proper one, such as (normal 0 10) or (half-normal 10)")))
+}
+
+struct Replay<'a> {
+    job: &'a Job<'a>,
+    machine: Machine<'a>,
+    rng: Rng,
+}
+
+impl<'a> Replay<'a> {
+    fn new(job: &'a Job<'a>, block: usize) -> Replay<'a> {
+        let rng = random::stream(job.options.seed, &[random::REPLICATES, block as u64]);
+        Replay { job, machine: job.lone_machine(), rng }
+    }
+
+    fn tabulate(mut self, runs: &[Vec<Datum>]) -> Result<Table> {
+        let mut table = Table::default();
+        for (draw, choices) in runs.iter().enumerate() {
+            self.machine.clear_region();
+            let reports = self.run(choices)?;
+            let mut counts = Vec::new();
+            for report in reports {
+                let heap = &self.machine.cx.heap;
+                let [label, dist, value] = std::array::from_fn(|part| heap.cells(report)[part]);
+                let datum = heap.export(value)?;
+                let series = table.entry(heap.export(label)?);
+                counts.resize(counts.len().max(series.index() + 1), 0);
+                let index = counts[series.index()];
+                counts[series.index()] += 1;
+                let label = series.key().clone();
+                let series = series.or_default();
+                if index == series.len() {
+                    series.push(Observation::new(label, index, datum.clone()));
+                }
+                series[index].note_value(&datum);
+                self.fill(&mut series[index], draw, dist, value)?;
+            }
+        }
+        Ok(table)
+    }
+
+    /// Makes the run again, and gives what its `observe`s have reported.
+    fn run(&mut self, choices: &[Datum]) -> Result<Vec<Value>> {
+        let machine = &mut self.machine;
+        let (mut seen, mut made) = (0, 0);
+        self.job.start(machine)?;
+        loop {
+            let pause = forward::advance(machine)?;
+            // The draw of a `defdist` is recorded after those that it is made of, and so is passed over.
+            let fresh = &machine.predictions()[seen..];
+            made += fresh.iter().filter(|one| one.label.same(drawn_label())).count();
+            seen += fresh.len();
+            match (pause, choices.get(made)) {
+                (Pause::Draw(dist), Some(choice)) => {
+                    if self.job.options.predictive == Some(Predictive::Prior) {
+                        check_proper(machine, dist)?;
+                    }
+                    let value = machine.cx.heap.adopt(choice);
+                    machine.give(value);
+                }
+                (Pause::Done(_), None) => break,
+                _ => return Err(unrepeatable()),
+            }
+        }
+        machine.pin();
+        Ok(machine.predictions().iter().filter(|one| one.label.same(observed_label())).map(|one| one.value).collect())
+    }
+
+    fn fill(&mut self, observation: &mut Observation, draw: usize, dist: Value, value: Value) -> Result<()> {
+        let family = dist::family(dist);
+        if self.job.options.loo {
+            let log_likelihood = match family {
+                Some(family) => family.log_density(&mut self.machine.cx.heap, dist, value)?,
+                None => self.ask_record(Helper::ObserveRecord, &[dist, value])?.0,
+            };
+            observation.log_likelihoods.resize(draw, 0.0);
+            observation.log_likelihoods.push(log_likelihood);
+        }
+        if self.job.options.predictive.is_some() {
+            let replicate = match family {
+                Some(_) => {
+                    let replicate = forward::draw(&mut self.machine, dist, &mut self.rng);
+                    self.machine.cx.heap.export(replicate)?
+                }
+                None => self.ask_record(Helper::SampleRecord, &[dist])?.1,
+            };
+            let value = &observation.value;
+            observation.replicates.get_or_insert_with(|| Replicates::like(value)).set(draw, replicate);
+        }
+        Ok(())
+    }
+
+    /// Runs a method of a `defdist`, and gives its log weight and its value.
+    fn ask_record(&mut self, helper: Helper, arguments: &[Value]) -> Result<(f64, Datum)> {
+        let heap = &self.machine.cx.heap;
+        let not_one = || heap.wrong("a distribution", arguments[0]).reworded(|needs| format!("`observe` {needs}"));
+        let method = self.job.code.program.helper(helper).ok_or_else(not_one)?;
+        self.machine.pin();
+        let cells = self.machine.cx.state.cells;
+        self.machine.region(|machine| {
+            machine.start_call(method, arguments, cells)?;
+            let value = forward::finish(machine, &mut self.rng)?.unwrap_or_default();
+            machine.cx.state.cells = cells;
+            Ok((machine.log_weight, machine.cx.heap.export(value)?))
+        })
+    }
+}
