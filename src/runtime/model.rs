@@ -60,8 +60,7 @@ impl Model {
         let backend = if is_prior && options.backend == Backend::Auto { Backend::Importance } else { options.backend };
         let observing = if is_prior { Observing::Nothing } else { Observing::Weighs };
         let recipe = Recipe { observing, records_draws: true, ..self.recipe(options) };
-        let mut answer =
-            self.infer_by(recipe.clone(), &Options { backend, draws: true, ..options.clone() }, watcher)?;
+        let mut answer = self.infer_by(recipe.clone(), &Options { backend, ..recording(options) }, watcher)?;
         let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), options.draws);
         answer.draws.take_if(|_| !options.draws);
         let replaying = Recipe { observing: Observing::Reports, ..recipe };
