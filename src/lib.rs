@@ -24,6 +24,7 @@ mod shortcut;
 mod source;
 mod syntax;
 mod tracer;
+mod unions;
 mod value;
 mod vm;
 mod waiting;

@@ -189,6 +189,9 @@ pub struct Options {
     /// The cells that a nursery grows by between collections. Tests make it tiny, to collect at every chance.
     #[doc(hidden)]
     pub nursery: Option<usize>,
+    /// Whether the marginal filter takes to unions wherever it can, whatever they cost. Tests do that on tiny programs.
+    #[doc(hidden)]
+    pub forces_unions: bool,
 }
 
 impl Options {

@@ -45,6 +45,8 @@ shortcuts! {
     SumProduct "sum-product"
     /// Taking the steps of a hidden Markov model as products with its transition matrix.
     ForwardAlgorithm "forward-algorithm"
+    /// Evaluating a step once for all the states of a large population, on unions whose guards are bitsets.
+    Unions "unions"
     /// Resuming an MH proposal near its change, and stopping where it meets the old run.
     Rejoin "rejoin"
     /// Working an MH proposal out on the graph of the run, and recomputing only what it changes.

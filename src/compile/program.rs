@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashMap;
+
 use super::effects::{self, Effects};
 use super::instruction::{Instruction, Kind, Register};
 use super::liveness::Liveness;
@@ -103,6 +105,8 @@ pub struct Program {
     function_at: Vec<u32>,
     /// The outermost loops of the first function, in order.
     loops_of_entry: Vec<Range<usize>>,
+    /// The back edge of each loop, by its head.
+    bottoms: FxHashMap<usize, usize>,
     /// For each instruction, the registers live before it and those live across it. Few are ever asked for.
     live: Vec<[OnceLock<Box<[Register]>>; 2]>,
 }
@@ -170,10 +174,15 @@ impl Program {
         }
         let (keeps_order, constants) = (compilation.recipe.keeps_order, compilation.constants.iter());
         let constants: Vec<_> = constants.map(|constant| constant.value()).collect();
+        let back_edge = |(pc, instruction): (usize, &Instruction)| match instruction.kind {
+            Kind::Loop(head, _) => Some((head, pc)),
+            _ => None,
+        };
         Program {
             keeps_order,
             shortcuts: compilation.used,
             loops_of_entry,
+            bottoms: instructions.iter().enumerate().filter_map(back_edge).collect(),
             live: instructions.iter().map(|_| Default::default()).collect(),
             constants: if keeps_order { constants } else { compilation.world.without_orders(&constants) },
             helpers: compilation.helpers,
@@ -196,6 +205,11 @@ impl Program {
                 .loops_of_entry
                 .get(self.loops_of_entry.partition_point(|one| one.end <= pc))
                 .is_some_and(|one| one.start <= pc)
+    }
+
+    /// The back edge of a loop that starts at instruction `head`, if one does.
+    pub fn bottom_of_loop(&self, head: usize) -> Option<usize> {
+        self.bottoms.get(&head).copied()
     }
 
     /// The source of a closure, and the function of each of its arities.

@@ -10,7 +10,7 @@ use super::declare::{Declared, families, hide, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::scored_number;
 use super::samplers::unit;
-use super::{Family, Outcome, Support, Variable};
+use super::{Family, Listed, Outcome, Support, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::{Elementary, Standard, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp};
 use crate::random::Rng;
@@ -201,6 +201,10 @@ fn first_argument(fault: Fault) -> Fault {
 }
 
 impl Family for Categorical {
+    fn listed(&self) -> Option<Listed> {
+        Some(Listed::Pairs)
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let table = tabulate(&Categorical, heap, arguments[0], |heap, pair| {
             let [value, weight] = match pair.is(Tag::Vector) && pair.width() == 2 {
@@ -325,8 +329,8 @@ fn log_probability_of_rows<'a>(
 }
 
 impl Family for Discrete {
-    fn weighs_indices(&self) -> bool {
-        true
+    fn listed(&self) -> Option<Listed> {
+        Some(Listed::Weights)
     }
 
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
@@ -384,6 +388,10 @@ fn log_share_of_items<'a>(
 
 /// The cells are `[name, vector]`.
 impl Family for UniformChoice {
+    fn listed(&self) -> Option<Listed> {
+        Some(Listed::Items)
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let mut items = arguments[0];
         if !items.is_vector() {
@@ -421,6 +429,10 @@ impl Family for UniformChoice {
 }
 
 impl Family for Dirac {
+    fn listed(&self) -> Option<Listed> {
+        Some(Listed::Only)
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let value = comparable(heap, arguments[0]).map_err(first_argument)?;
         Ok(Dirac.assemble(heap, &[value]))

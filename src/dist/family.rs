@@ -81,7 +81,12 @@ pub trait Family: Declared {
 
     /// Whether its one parameter is a sequence of weights, and its values are their indices.
     fn weighs_indices(&self) -> bool {
-        false
+        self.listed() == Some(Listed::Weights)
+    }
+
+    /// How its one parameter lists its outcomes, if it does.
+    fn listed(&self) -> Option<Listed> {
+        None
     }
 
     /// How its log density follows from simpler ones. Its cells are then its name and its arguments, as doubles and vectors.
@@ -93,6 +98,19 @@ pub trait Family: Declared {
     fn scalar(&self) -> Option<&dyn ScalarFamily> {
         None
     }
+}
+
+/// What the parameter of a choice among given values is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listed {
+    /// Its `[value weight]` pairs, or a map of them.
+    Pairs,
+    /// The weight of each index.
+    Weights,
+    /// Its values, which are equally likely.
+    Items,
+    /// Its one value.
+    Only,
 }
 
 /// What a log density is differentiated by.

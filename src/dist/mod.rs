@@ -31,7 +31,7 @@ pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, number_of};
 pub use domain::is_whole;
 pub use family::{
-    Centre, Composite, Family, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
+    Centre, Composite, Family, Listed, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
 };
 pub use multivariate::mvn;
 pub use samplers::standard_exponential;

@@ -200,7 +200,9 @@ builtins! {
 
     /// Whether `coll` has `key`. The keys of a vector are its indices.
     #[example("[(contains? #{:a} :a) (contains? [5 6] 5)]" => "[true false]")]
-    Pure "contains?"(cx, coll: Value, key: Value) [cost: Cost::Small, inspects: inspects::COLLECTION_FIRST] {
+    Pure "contains?"(cx, coll: Value, key: Value) [
+        operator: Some(Operator::Contains), cost: Cost::Small, inspects: inspects::COLLECTION_FIRST
+    ] {
         if coll.is_seq() || !coll.is_compound() && !coll.is_nil() {
             let fault = cx.heap.wrong("a map, a set or a vector", coll).argument(0);
             return Err(fault.help("to search a sequence, use `(some #{x} coll)`"));
@@ -239,25 +241,31 @@ builtins! {
 
     /// A map without the keys.
     #[example("(dissoc {:a 1 :b 2} :a)" => "{:b 2}")]
-    Pure "dissoc"(cx, map: Value, keys: &[Value]) [inspects: inspects::COLLECTION_FIRST] {
+    Pure "dissoc"(cx, map: Value, keys: &[Value]) [
+        operator: Some(Operator::Dissoc), inspects: inspects::COLLECTION_FIRST
+    ] {
         if map.is_map() || map.is_nil() { without(cx, map, keys) } else { Err(cx.heap.wrong("a map", map).argument(0)) }
     }
 
     /// The keys of a map, in the order in which they were written or added, or nil if there are none.
     #[example("(keys {:b 1 :a 2})" => "(:b :a)")]
-    Pure "keys"(cx, map: Value) [inspects: inspects::SURFACES, order: Order::Lists] { column(&mut cx.heap, map, 0) }
+    Pure "keys"(cx, map: Value) [operator: Some(Operator::Keys), inspects: inspects::SURFACES, order: Order::Lists] {
+        column(&mut cx.heap, map, 0)
+    }
 
     /// The values of a map, in the order of `keys`, or nil if there are none.
     #[example("(vals {:a 1 :b 2})" => "(1 2)")]
-    Pure "vals"(cx, map: Value) [inspects: inspects::SURFACES, order: Order::Lists] { column(&mut cx.heap, map, 1) }
+    Pure "vals"(cx, map: Value) [operator: Some(Operator::Vals), inspects: inspects::SURFACES, order: Order::Lists] {
+        column(&mut cx.heap, map, 1)
+    }
 
     /// The key of a map's entry.
     #[example("(key (first {:a 1}))" => ":a")]
-    Pure "key"(cx, entry: Value) { side_of_entry(&cx.heap, entry, 0) }
+    Pure "key"(cx, entry: Value) [inspects: inspects::SURFACES] { side_of_entry(&cx.heap, entry, 0) }
 
     /// The value of a map's entry.
     #[example("(val (first {:a 1}))" => "1")]
-    Pure "val"(cx, entry: Value) { side_of_entry(&cx.heap, entry, 1) }
+    Pure "val"(cx, entry: Value) [inspects: inspects::SURFACES] { side_of_entry(&cx.heap, entry, 1) }
 
     /// The entries of all the maps. The last value for a key wins.
     #[example("(merge {:a 1} {:a 2 :b 3})" => "{:a 2, :b 3}")]

@@ -164,11 +164,13 @@ builtins! {
 
     /// A set of the items.
     #[example("(hash-set 2 1 2)" => "#{1 2}")]
-    Pure "hash-set"(cx, items: &[Value]) { extend_table(cx, Value::EMPTY_SET, items) }
+    Pure "hash-set"(cx, items: &[Value]) [operator: Some(Operator::HashSet)] {
+        extend_table(cx, Value::EMPTY_SET, items)
+    }
 
     /// A set of the items of `coll`. Every set lists its members in sorted order.
     #[example("(set [2 1 2])" => "#{1 2}")]
-    Pure "set"(cx, coll: Value) [fused: Some("%drawn-set"), order: Order::Ignores] {
+    Pure "set"(cx, coll: Value) [operator: Some(Operator::Set), fused: Some("%drawn-set"), order: Order::Ignores] {
         if coll.is_set() {
             return Ok(coll);
         }
@@ -211,6 +213,7 @@ builtins! {
     /// `to` with each item of `from` added by `conj`.
     #[example("(into {} [[:a 1] [:b 2]])" => "{:a 1, :b 2}")]
     Pure "into"(cx, to: Value, from: Option<Whole>) [
+        operator: Some(Operator::Into),
         inspects: |arguments, _| if inspects::keeps_order(arguments[0]) { Strictness::Shallow } else { Strictness::Deep }
     ] {
         from.map_or(Ok(to), |from| into(cx, to, from))
@@ -218,7 +221,7 @@ builtins! {
 
     /// The item that `conj` added last: the last of a vector, or the first of a list. Nil if there is none.
     #[example("[(peek [1 2]) (peek '(1 2))]" => "[2 1]")]
-    Pure "peek"(cx, coll: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "peek"(cx, coll: Value) [operator: Some(Operator::Peek), cost: Cost::Small, inspects: inspects::SURFACES] {
         let item = match coll.tag() {
             Tag::Nil => None,
             Tag::Vector | Tag::BigVector => cx.heap.vector_get(coll, cx.heap.vector_count(coll).wrapping_sub(1)),
@@ -254,7 +257,7 @@ builtins! {
     }
 
     /// What a map pattern destructures: a sequence is read as keys and values in turn, or as the one map in it.
-    Pure "%as-map"(cx, x: Value) [cost: Cost::Small, inspects: inspects::SURFACES] {
+    Pure "%as-map"(cx, x: Value) [operator: Some(Operator::AsMap), cost: Cost::Small, inspects: inspects::SURFACES] {
         if !x.is_seq() {
             return Ok(x);
         }

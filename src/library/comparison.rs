@@ -136,7 +136,7 @@ builtins! {
 
     /// Whether some of the values differ.
     #[example("(not= 1 2)" => "true")]
-    Pure "not="(cx, x: Value, more: &[Value]) [cost: Cost::Small] {
+    Pure "not="(cx, x: Value, more: &[Value]) [operator: Some(Operator::NotEqual), cost: Cost::Small] {
         all_equal(cx, x, more).map(|equal| Value::bool(!equal))
     }
 
@@ -157,7 +157,9 @@ builtins! {
     Total "%native-order?"(_, comparator: Value) { Ok(Value::bool(native_order(comparator).is_some())) }
 
     /// `items` in the stable order of their `keys`.
-    Pure "%sort"(cx, comparator: Value, keys: Whole, items: Whole) [expansion: Expansion::Sort] {
+    Pure "%sort"(cx, comparator: Value, keys: Whole, items: Whole) [
+        operator: Some(Operator::Sort), expansion: Expansion::Sort
+    ] {
         cx.heap.reserve(items.length.saturating_mul(3))?;
         cx.steps += items.length as u64 * u64::from((items.length + 1).ilog2());
         let mut pairs: smallvec::SmallVec<[_; 32]> = cx.heap.walk(keys.sequence).zip(cx.heap.walk(items.sequence)).collect();

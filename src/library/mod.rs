@@ -102,6 +102,11 @@ pub fn builtin_of(value: Value) -> Option<&'static Builtin> {
     value.is(Tag::Builtin).then(|| registry()[value.extra()])
 }
 
+/// The index of `builtin` in the registry.
+pub fn number_of(builtin: &Builtin) -> Option<usize> {
+    builtin_named(builtin.name)
+}
+
 /// The index of the built-in called `name`.
 fn builtin_named(name: &str) -> Option<usize> {
     static NUMBERS: LazyLock<FxHashMap<&str, usize>> =

@@ -1,4 +1,4 @@
-//! The built-ins that the compiler and the machine have code of their own for.
+//! The built-ins that the compiler, the machine or the evaluator of unions has code of its own for.
 
 use super::{Builtin, GROUPS, registry};
 
@@ -20,6 +20,8 @@ operators! {
     Seq Items Count First Second Nth Next Rest Take Cons Conj Reversed ReversedVector
     Vec Vector List HashMap Record
     Get GetIn Assoc AssocIn Invoke Pluck Listable
+    NotEmpty Last Peek Reverse Into Concat ConcatAll Distinct Sort NotEqual
+    Set HashSet Contains Dissoc Disj Union Intersection Difference Subset Superset Keys Vals AsMap Frequencies
 }
 
 /// For each operator, the index of its built-in in the registry.

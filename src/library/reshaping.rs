@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::gather::{Count, Scratch, Sequence, Whole, all_forced, forced};
 use super::sequences::take;
-use super::{Argument, Context, builtins, inspects};
+use super::{Argument, Context, Operator, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -123,10 +123,12 @@ fn flatten(cx: &mut Context, root: Value) -> Result<Value> {
 builtins! {
     /// The items of each collection in turn.
     #[example("(concat [1] '(2) nil [3 4])" => "(1 2 3 4)")]
-    Pure "concat"(cx, colls: &[Value]) [inspects: inspects::SURFACES] { concat(&mut cx.heap, colls) }
+    Pure "concat"(cx, colls: &[Value]) [operator: Some(Operator::Concat), inspects: inspects::SURFACES] {
+        concat(&mut cx.heap, colls)
+    }
 
     /// The items of each of `colls` in turn.
-    Pure "%concat-all"(cx, colls: Whole) [fused: Some("%drawn-concat-all")] {
+    Pure "%concat-all"(cx, colls: Whole) [operator: Some(Operator::ConcatAll), fused: Some("%drawn-concat-all")] {
         let colls = colls.items(&cx.heap)?;
         concat(&mut cx.heap, &colls)
     }
@@ -180,7 +182,7 @@ builtins! {
 
     /// The items without repeats, in the order that each first occurs.
     #[example("(distinct [2 1 2 3 1])" => "(2 1 3)")]
-    Pure "distinct"(cx, coll: Sequence) {
+    Pure "distinct"(cx, coll: Sequence) [operator: Some(Operator::Distinct)] {
         let items = Whole::or_lazily(&cx.heap, coll)?.items(&cx.heap)?;
         let distinct: Scratch = tally(cx, &items, drop)?.iter().map(|seen| seen.0).collect();
         Ok(cx.heap.list(&distinct))
@@ -198,7 +200,7 @@ builtins! {
 
     /// A map from each item to the number of times that it occurs.
     #[example("(frequencies [:a :b :a])" => "{:a 2, :b 1}")]
-    Pure "frequencies"(cx, coll: Whole) [fused: Some("%drawn-frequencies")] {
+    Pure "frequencies"(cx, coll: Whole) [operator: Some(Operator::Frequencies), fused: Some("%drawn-frequencies")] {
         let items = coll.items(&cx.heap)?;
         let counts = tally(cx, &items, drop)?;
         let cells: Scratch = counts.iter().flat_map(|&(item, count)| [item, Value::int(count)]).collect();

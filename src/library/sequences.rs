@@ -158,7 +158,9 @@ builtins! {
 
     /// `coll`, or nil if it has no items.
     #[example("(not-empty [])" => "nil")]
-    Pure "not-empty"(cx, coll: Value) { Ok(if is_empty(cx, coll)? { Value::NIL } else { coll }) }
+    Pure "not-empty"(cx, coll: Value) [operator: Some(Operator::NotEmpty), inspects: inspects::SURFACES] {
+        Ok(if is_empty(cx, coll)? { Value::NIL } else { coll })
+    }
 
     /// The number of items.
     #[example("(count {:a 1})" => "1")]
@@ -211,7 +213,9 @@ builtins! {
 
     /// The last item, or nil.
     #[example("(last [1 2 3])" => "3")]
-    Pure "last"(cx, coll: Whole) [fused: Some("%drawn-last"), inspects: inspects::SURFACES] {
+    Pure "last"(cx, coll: Whole) [
+        operator: Some(Operator::Last), fused: Some("%drawn-last"), inspects: inspects::SURFACES
+    ] {
         item_at(cx, coll.sequence, coll.length.max(1) - 1).map(Option::unwrap_or_default)
     }
 
@@ -273,7 +277,7 @@ builtins! {
 
     /// The items of `coll`, last first.
     #[example("(reverse [1 2 3])" => "(3 2 1)")]
-    Pure "reverse"(cx, coll: Whole) [inspects: inspects::SURFACES] {
+    Pure "reverse"(cx, coll: Whole) [operator: Some(Operator::Reverse), inspects: inspects::SURFACES] {
         let mut items = coll.items(&cx.heap)?;
         items.reverse();
         Ok(cx.heap.list(&items))
@@ -317,7 +321,7 @@ builtins! {
     Pure "%range"(cx, start: Value, end: Value, step: Value) { range(cx, start, end, step) }
 
     /// A list of `n` times `x`.
-    Pure "%repeat"(cx, n: f64, x: Value) {
+    Pure "%repeat"(cx, n: f64, x: Value) [inspects: inspects::COLLECTION_LAST] {
         cx.heap.reserve(n as usize)?;
         let start = cx.heap.top();
         (0..n as usize).for_each(|_| cx.heap.push(x));

@@ -3,7 +3,7 @@
 use super::associative::without;
 use super::collections::extend_table;
 use super::gather::Scratch;
-use super::{Argument, Context, builtins};
+use super::{Argument, Context, Operator, builtins};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
 
@@ -48,14 +48,14 @@ fn is_subset(cx: &mut Context, Set(part): Set, Set(whole): Set) -> Value {
 builtins! {
     /// A set without the members.
     #[example("(disj #{1 2} 1)" => "#{2}")]
-    Pure "disj"(cx, set: Value, members: &[Value]) {
+    Pure "disj"(cx, set: Value, members: &[Value]) [operator: Some(Operator::Disj)] {
         Set::read(&mut cx.heap, set, "set").map_err(|fault| fault.argument(0))?;
         without(cx, set, members)
     }
 
     /// The members of any of the sets.
     #[example("(clojure.set/union #{1} #{2})" => "#{1 2}")]
-    Pure "union"(cx, set: Option<Set>, more: &[Value]) {
+    Pure "union"(cx, set: Option<Set>, more: &[Value]) [operator: Some(Operator::Union)] {
         fold_sets(cx, set.unwrap_or(Set(Value::EMPTY_SET)), more, |cx, _, [smaller, larger]| {
             extend_table(cx, larger, &cx.heap.entries(smaller))
         })
@@ -63,7 +63,7 @@ builtins! {
 
     /// The members of all of the sets.
     #[example("(clojure.set/intersection #{1 2} #{2 3})" => "#{2}")]
-    Pure "intersection"(cx, set: Set, more: &[Value]) {
+    Pure "intersection"(cx, set: Set, more: &[Value]) [operator: Some(Operator::Intersection)] {
         fold_sets(cx, set, more, |cx, _, [smaller, larger]| {
             let shared = members(cx, smaller, larger, true);
             extend_table(cx, Value::EMPTY_SET, &shared)
@@ -72,7 +72,7 @@ builtins! {
 
     /// The members of the first set that are in none of the others.
     #[example("(clojure.set/difference #{1 2} #{2})" => "#{1}")]
-    Pure "difference"(cx, set: Set, more: &[Value]) {
+    Pure "difference"(cx, set: Set, more: &[Value]) [operator: Some(Operator::Difference)] {
         fold_sets(cx, set, more, |cx, [left, right], _| {
             if right.entry_count() * 16 < left.entry_count() {
                 return without(cx, left, &cx.heap.entries(right));
@@ -84,9 +84,9 @@ builtins! {
 
     /// Whether every member of `part` is in `whole`.
     #[example("(clojure.set/subset? #{1} #{1 2})" => "true")]
-    Pure "subset?"(cx, part: Set, whole: Set) { Ok(is_subset(cx, part, whole)) }
+    Pure "subset?"(cx, part: Set, whole: Set) [operator: Some(Operator::Subset)] { Ok(is_subset(cx, part, whole)) }
 
     /// Whether `whole` has every member of `part`.
     #[example("(clojure.set/superset? #{1} #{1 2})" => "false")]
-    Pure "superset?"(cx, whole: Set, part: Set) { Ok(is_subset(cx, part, whole)) }
+    Pure "superset?"(cx, whole: Set, part: Set) [operator: Some(Operator::Superset)] { Ok(is_subset(cx, part, whole)) }
 }

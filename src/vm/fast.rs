@@ -13,7 +13,7 @@ use crate::value::{Heap, Tag, Value};
 impl Machine<'_> {
     /// Runs until a pause, a fault, or an instruction that is left for [`Machine::step`].
     #[inline(always)]
-    pub(super) fn run_fast(&mut self) -> Result<Option<Pause>> {
+    pub fn run_fast(&mut self) -> Result<Option<Pause>> {
         let is_outermost = self.base == self.code.bottom() && self.memory.calls.is_empty();
         if is_outermost { self.run_ops::<true>() } else { self.run_ops::<false>() }
     }

@@ -9,7 +9,7 @@ use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
 use crate::shortcut::ShortcutsUsed;
-use crate::value::{Importer, Nursery, Stack, Value};
+use crate::value::{Importer, Nursery, Roots, Stack, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
@@ -60,6 +60,9 @@ pub struct Mode {
     /// Whether the run may hold symbolic values.
     pub tracing: bool,
 }
+
+/// The label of a run's own value. No program can write it.
+pub const RESULT: Value = Value::raw(0);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Predicted {
@@ -235,6 +238,30 @@ impl<'a> Machine<'a> {
                 Err(fault) => self.recover(fault)?,
             }
         }
+    }
+
+    /// Does one instruction of what [`Machine::run`] would.
+    #[inline]
+    pub fn step_or_recover(&mut self) -> Result<Option<Pause>> {
+        self.step().or_else(|fault| self.recover(fault).map(|()| None))
+    }
+
+    /// Goes to another instruction of the running function, whose live registers have their values.
+    #[inline]
+    pub fn jump(&mut self, pc: usize) {
+        self.pc = pc;
+    }
+
+    /// Puts `value` in the register that is operand `index` of the next instruction.
+    pub fn set_operand(&mut self, index: usize, value: Value) {
+        if let Some(register) = self.instruction().operands[index].as_register() {
+            self.memory.stack.slots().set(self.base + register as usize, value);
+        }
+    }
+
+    /// Copies what is young in the values that `roots` holds to `outbox`, as [`Importer::post`] does for a merge.
+    pub fn post(&mut self, outbox: &mut Nursery, mut roots: impl Roots) {
+        roots.visit(&mut |value| *value = self.memory.importer.post(&self.cx.heap, outbox, *value, true));
     }
 
     /// Finishes the instruction that the run has paused at, with `value` as its result.

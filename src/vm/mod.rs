@@ -10,12 +10,14 @@ mod fast;
 mod machine;
 mod memo;
 mod op;
+mod place;
 mod plain;
 mod regions;
 mod suspend;
 mod symbolic;
 
-pub use machine::{Counters, Death, Machine, Mode, Pause, Predicted, Scratch};
+pub use machine::{Counters, Death, Machine, Mode, Pause, Predicted, RESULT, Scratch};
 pub use op::Executable;
+pub use place::{Contexts, Place, Stop};
 pub use regions::Regions;
 pub use suspend::Resume;

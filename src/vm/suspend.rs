@@ -44,7 +44,13 @@ impl Heap<'_> {
     /// The map from each label to how often a frozen run has predicted it.
     #[inline]
     pub fn counts_of(&self, run: Value) -> Value {
-        self.cells(run)[run.width() - 1]
+        self.state_of(run).counts
+    }
+
+    #[inline]
+    pub fn state_of(&self, run: Value) -> RunState {
+        let state = &self.cells(run)[run.width() - STATE_CELLS..];
+        RunState { store: state[0], cells: state[1], counts: state[2] }
     }
 }
 
@@ -63,11 +69,17 @@ impl Machine<'_> {
     #[inline]
     pub fn freeze(&mut self, resume: Resume) -> Value {
         self.freeze_callers();
-        if self.cx.state.cells.entry_count() > self.initial.cells.entry_count() {
+        if self.has_made_cells() {
             self.drop_unreachable_cells(resume);
         }
         let RunState { store, cells, counts } = self.cx.state;
         self.frame(self.pc, resume, self.base, &[store, cells, counts])
+    }
+
+    /// Whether the run has cells that it did not start with.
+    #[inline]
+    pub fn has_made_cells(&self) -> bool {
+        self.cx.state.cells.entry_count() > self.initial.cells.entry_count()
     }
 
     /// The frames below the running function's, as a list.
@@ -108,8 +120,7 @@ impl Machine<'_> {
     pub fn thaw(&mut self, run: Value, counters: Counters) {
         self.reset(counters);
         self.thaw_frame(run);
-        let state = &self.cx.heap.cells(run)[run.width() - STATE_CELLS..];
-        self.cx.state = RunState { store: state[0], cells: state[1], counts: state[2] };
+        self.cx.state = self.cx.heap.state_of(run);
     }
 
     #[inline]

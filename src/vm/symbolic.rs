@@ -21,6 +21,16 @@ impl Heap<'_> {
         }
     }
 
+    /// Whether a symbolic value hides some of what is inspected of `value`.
+    #[inline]
+    pub fn hides(&self, value: Value, strictness: Strictness) -> bool {
+        match strictness {
+            Strictness::Lazy => false,
+            Strictness::Shallow => value.is_symbolic(),
+            Strictness::Deep => self.holds_symbolic(value),
+        }
+    }
+
     /// `value` with what is `known` of each node in it. No symbolic value is in a key, so every table keeps its shape.
     #[inline]
     pub fn substitute(&mut self, value: Value, known: &mut impl FnMut(u32) -> Value) -> Value {
@@ -65,10 +75,8 @@ impl Heap<'_> {
 
 impl Machine<'_> {
     pub(super) fn inspects_symbolic(&self, operands: &[Value]) -> bool {
-        let sees = |(index, &operand): (usize, &Value)| match self.strictness(operands, index) {
-            Strictness::Lazy => false,
-            Strictness::Shallow => operand.is_symbolic(),
-            Strictness::Deep => self.cx.heap.holds_symbolic(operand),
+        let sees = |(index, &operand): (usize, &Value)| {
+            operand.may_hold(Holds::Symbolic) && self.cx.heap.hides(operand, self.strictness(operands, index))
         };
         operands.iter().enumerate().any(sees)
     }

@@ -8,9 +8,9 @@ use crate::fault::Result;
 use crate::infer::job::result_label;
 use crate::options::Options;
 use crate::value::{Heap, Identity, Roots, Tag, Value};
+pub use crate::vm::RESULT;
 
-/// Labels that no program can write: that of a run's own value, and that of its draws where they are kept.
-pub const RESULT: Value = Value::raw(Slot::RESULT.label as u64);
+/// The label of a run's draws, where they are kept. Like [`RESULT`], it is the number of its slot's label.
 pub const DRAW: Value = Value::raw(Slot::DRAW.label as u64);
 
 /// A label, by number, and an index.

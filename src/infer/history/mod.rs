@@ -9,6 +9,7 @@ mod labels;
 mod sampling;
 mod smoothing;
 mod tally;
+mod transitions;
 mod trellis;
 
 pub use self::filtering::OpenTallies;
@@ -16,6 +17,7 @@ pub use self::forward_table::{ForwardTable, Matrix};
 pub use self::labels::{DRAW, Labels, RESULT, Slot};
 pub use self::sampling::Path;
 pub use self::tally::{Entry, Tallier};
+pub use self::transitions::{NO_NOTE, Share, Transition, Transitions};
 pub use self::trellis::{END, Member, Mixture, NO_HISTORY, Node, RowValues, Trellis};
 use crate::value::{Roots, Value};
 

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::forward_table::ForwardTable;
 use super::labels::Slot;
+use super::transitions::Transitions;
 use super::trellis::{Bundle, END, Layer, Mixture, NO_HISTORY, Node, Part, Trellis};
 use super::{Goal, History};
 use crate::infer::weights::{likeliest, pick};
@@ -58,6 +59,7 @@ impl History {
                 }
                 Part::Bundle(number) => match &trellis.bundles[number].1 {
                     Bundle::Layer(layer) => walks.pass_layer(layer),
+                    Bundle::Transitions(transitions) => walks.pass_transitions(transitions),
                     Bundle::Mixture(mixture) => walks.pass_mixture(mixture, trellis),
                     Bundle::ForwardTable(table) => walks.pass_forward_table(table, self.goal),
                 },
@@ -105,6 +107,19 @@ impl Walks<'_> {
             for (_, walk) in self.leave(child, || 1.0) {
                 self.paths[walk].push((layer.slot, layer.values.at(row)));
                 self.arrive(layer.parents[row], walk);
+            }
+        }
+    }
+
+    fn pass_transitions(&mut self, transitions: &Transitions) {
+        for edge in transitions.edges() {
+            if !self.is_visited[edge.child as usize] {
+                continue;
+            }
+            for (_, walk) in self.leave(edge.child, || edge.share.plain()) {
+                let notes = transitions.notes_of(edge.combination as usize).rev();
+                self.paths[walk].extend(notes.map(|note| transitions.notes[note]));
+                self.arrive(edge.parent, walk);
             }
         }
     }

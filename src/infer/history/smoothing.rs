@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use super::tally::{Entry, Tallier};
+use super::transitions::Transitions;
 use super::trellis::{Bundle, END, Layer, Mixture, Part, Trellis};
 use crate::answer::Tally;
 use crate::fault::Result;
@@ -73,6 +76,8 @@ enum Source {
     Notes(Range<u32>),
     /// By the number of the bundle, and that of a table's prediction.
     Layer(u32),
+    /// By the number of the bundle, and the places of some of its notes.
+    Transitions(u32, Range<u32>),
     ForwardTable(u32, u32),
 }
 
@@ -80,6 +85,8 @@ enum Source {
 struct Masses {
     of_nodes: Vec<f64>,
     of_notes: Vec<f64>,
+    /// By the number of a bundle of transitions: the mass of each of its notes, and its effective number of edges.
+    of_transitions: FxHashMap<usize, Vec<(f64, f64)>>,
     /// Scratch space.
     ratios: Vec<f64>,
     weights: Vec<f64>,
@@ -160,6 +167,7 @@ impl Trellis {
                     unpassed -= usize::from(self.bundles[number].1.predicts());
                     match &mut self.bundles[number].1 {
                         Bundle::Layer(layer) => masses.pass_layer::<S>(layer),
+                        Bundle::Transitions(transitions) => masses.pass_transitions::<S>(number, transitions),
                         Bundle::Mixture(mixture) => {
                             masses.pass_mixture::<S>(mixture, &self.totals, &self.probabilities)
                         }
@@ -186,6 +194,13 @@ impl Trellis {
             if let Bundle::Layer(layer) = bundle {
                 sources.push((layer.slot, Source::Layer(number)));
             }
+            if let Bundle::Transitions(transitions) = bundle {
+                let mut end = 0;
+                for alike in transitions.notes.chunk_by(|a, b| a.0 == b.0) {
+                    end += alike.len() as u32;
+                    sources.push((alike[0].0, Source::Transitions(number, end - alike.len() as u32..end)));
+                }
+            }
             let predictions = bundle.table().into_iter().flat_map(|table| table.predictions.iter().zip(0..));
             sources.extend(predictions.map(|(prediction, own)| (prediction.slot, Source::ForwardTable(number, own))));
         }
@@ -208,6 +223,15 @@ impl Trellis {
                 let weighed = self.notes[notes.clone()].iter().zip(&masses.of_notes[notes]);
                 let all = weighed.map(|(note, &weight)| Entry { value: note.value, weight, ess: note.ess.into() });
                 entries.extend(all.filter(is_possible));
+            }
+            Source::Transitions(bundle, ref notes) => {
+                let Bundle::Transitions(transitions) = &self.bundles[bundle as usize].1 else { return };
+                let notes = notes.start as usize..notes.end as usize;
+                let weighed =
+                    transitions.notes[notes.clone()].iter().zip(&masses.of_transitions[&(bundle as usize)][notes]);
+                entries.extend(
+                    weighed.map(|(note, &(weight, ess))| Entry { value: note.1, weight, ess }).filter(is_possible),
+                );
             }
             Source::Layer(bundle) => {
                 let Bundle::Layer(layer) = &self.bundles[bundle as usize].1 else { return };
@@ -232,6 +256,7 @@ impl Bundle {
     fn predicts(&self) -> bool {
         match self {
             Bundle::Mixture(_) => false,
+            Bundle::Transitions(transitions) => !transitions.notes.is_empty(),
             Bundle::Layer(layer) => layer.slot != Slot::DRAW,
             Bundle::ForwardTable(table) => table.has_predictions(),
         }
@@ -248,6 +273,32 @@ impl Masses {
         for (&parent, child) in layer.parents.iter().zip(layer.children as usize..) {
             self.give::<S>(parent, self.of_nodes[child]);
         }
+    }
+
+    fn pass_transitions<S: Scale>(&mut self, number: usize, transitions: &Transitions) {
+        // Each is a sum of masses, and one of their squares.
+        let add = |sums: &mut [f64; 2], terms: [f64; 2]| *sums = [S::add(sums[0], terms[0]), S::add(sums[1], terms[1])];
+        let mut of_combinations = vec![[S::ZERO; 2]; transitions.combinations.len() / transitions.predictions.max(1)];
+        for edge in transitions.edges() {
+            let mass = S::times(
+                self.of_nodes[edge.child as usize],
+                if S::IS_LOG { edge.share.ln() } else { edge.share.plain() },
+            );
+            self.give::<S>(edge.parent, mass);
+            if let Some(sums) = of_combinations.get_mut(edge.combination as usize) {
+                add(sums, [mass, S::times(mass, mass)]);
+            }
+        }
+        let mut of_notes = vec![[S::ZERO; 2]; transitions.notes.len()];
+        for (combination, &sums) in of_combinations.iter().enumerate() {
+            transitions.notes_of(combination).for_each(|note| add(&mut of_notes[note], sums));
+        }
+        let with_ess = |[mass, squares]: [f64; 2]| match squares {
+            _ if squares == S::ZERO => (mass, 1.0),
+            _ if S::IS_LOG => (mass, exp(2.0 * mass - squares)),
+            _ => (mass, mass * mass / squares),
+        };
+        self.of_transitions.insert(number, of_notes.into_iter().map(with_ess).collect());
     }
 
     fn pass_mixture<S: Scale>(&mut self, mixture: &Mixture, totals: &[f64], probabilities: &[f64]) {

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::forward_table::ForwardTable;
 use super::labels::Slot;
+use super::transitions::Transitions;
 use crate::math::exp;
 use crate::value::{Roots, Value};
 
@@ -52,6 +53,7 @@ pub(super) struct Note {
 pub(super) enum Bundle {
     Mixture(Mixture),
     Layer(Layer),
+    Transitions(Box<Transitions>),
     ForwardTable(Box<ForwardTable>),
 }
 
@@ -143,6 +145,7 @@ impl Bundle {
         size_of::<(usize, Bundle)>()
             + match self {
                 Bundle::Mixture(mixture) => size_of_val(&mixture.members[..]) + size_of_val(&mixture.children[..]),
+                Bundle::Transitions(transitions) => transitions.bytes(),
                 Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + Value::BYTES),
                 Bundle::ForwardTable(table) => table.bytes(),
             }
@@ -242,6 +245,15 @@ impl Trellis {
         self.add_bundle(Bundle::Mixture(mixture));
     }
 
+    /// The children of `transitions` are numbered from 0, and there are so many. Gives their nodes.
+    pub fn add_transitions(&mut self, mut transitions: Transitions, children: usize) -> Range<Node> {
+        self.has_stored_value |= transitions.notes.iter().any(|note| !note.1.is_constant());
+        let children = self.nodes(children);
+        transitions.edges.iter_mut().flatten().for_each(|edge| edge.child += children.start);
+        self.add_bundle(Bundle::Transitions(Box::new(transitions)));
+        children
+    }
+
     /// Has each of `nodes` predict its value, and replaces it by the node that follows.
     pub fn add_layer(&mut self, slot: Slot, nodes: &mut Vec<Node>, mut values: RowValues) {
         self.has_stored_value |= values.boxed_mut().iter().any(|value| !value.is_constant());
@@ -284,6 +296,11 @@ impl Trellis {
                             .iter()
                             .zip(*children as usize..)
                             .for_each(|(&parent, child)| is_live[parent as usize] |= is_live[child]);
+                    }
+                    Bundle::Transitions(transitions) => {
+                        transitions
+                            .edges()
+                            .for_each(|edge| is_live[edge.parent as usize] |= is_live[edge.child as usize]);
                     }
                     Bundle::Mixture(Mixture { members, children, .. }) => {
                         if children.iter().any(|&child| is_live[child as usize]) {
@@ -332,6 +349,16 @@ impl Trellis {
                     layer.parents.iter_mut().chain([&mut layer.children]).for_each(renumber);
                     !layer.parents.is_empty()
                 }
+                Bundle::Transitions(transitions) => {
+                    for edges in &mut transitions.edges {
+                        edges.retain(|edge| is_live[edge.child as usize]);
+                        edges.shrink_to_fit();
+                        for edge in edges {
+                            (edge.parent, edge.child) = (numbers[edge.parent as usize], numbers[edge.child as usize]);
+                        }
+                    }
+                    transitions.edges().next().is_some()
+                }
                 Bundle::Mixture(mixture) => {
                     let stays = mixture.children.iter().all(|&child| is_live[child as usize]);
                     mixture
@@ -362,8 +389,10 @@ impl Roots for Trellis {
         }
         self.notes.iter_mut().for_each(|note| relocate(&mut note.value));
         for (_, bundle) in &mut self.bundles {
-            if let Bundle::Layer(layer) = bundle {
-                layer.values.boxed_mut().visit(relocate);
+            match bundle {
+                Bundle::Layer(layer) => layer.values.boxed_mut().visit(relocate),
+                Bundle::Transitions(transitions) => transitions.notes.iter_mut().for_each(|note| relocate(&mut note.1)),
+                _ => {}
             }
         }
     }

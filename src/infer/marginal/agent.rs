@@ -6,7 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::filter::{Filter, Overflow};
+use super::filter::Filter;
+use super::prune::Overflow;
 use super::state::State;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};

@@ -1,9 +1,10 @@
 //! The marginal filter's loop: expand the states, merge their successors, and prune those to the budget.
 
+use super::batch::Batch;
 use super::expand::{Expansion, NonMergingSites};
 use super::forecast::Forecast;
 use super::forward_algorithm::ForwardAlgorithm;
-use super::prune::{SLACK, prune};
+use super::prune::{Budget, Overflow, SLACK};
 use super::state::State;
 use super::sum_product::SumProduct;
 use super::tails::Tails;
@@ -13,28 +14,19 @@ use crate::dist::{self, Support};
 use crate::infer::history::Goal;
 use crate::infer::job::{Job, Report};
 use crate::infer::population::{Excess, Failure, Listener, Next, Population, Run, Schedule, Stop};
-use crate::random::{self, Rng};
+use crate::random;
 use crate::shortcut::Shortcut;
 
 /// A sweep that has lost every run is made again with deeper tails only while it has done less work than this.
 const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
 
-/// What becomes of states that do not fit the budget.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Overflow {
-    Prune,
-    GiveUp,
-}
-
 pub struct Filter<'a> {
     pub population: Population<'a, State>,
-    /// The most states between two steps.
-    budget: usize,
-    overflow: Overflow,
-    rng: Rng,
+    budget: Budget,
     tails: Tails,
     forecast: Forecast,
     /// The shortcuts.
+    batch: Batch,
     non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
     forward_algorithm: ForwardAlgorithm,
@@ -48,7 +40,11 @@ impl<'a> Filter<'a> {
         loop {
             self.expand(&mut states)?;
             let Some(bucket) = self.merge(&mut states, listener)? else { return Ok(()) };
-            let outcome = self.prune(bucket, &mut states).and_then(|()| self.sum_over_draws(bucket, &mut states));
+            let mut outcome = self.prune(bucket, &mut states);
+            if outcome.is_ok() && !self.tails.has_cut && self.batch.is_due(&self.population, &states) {
+                self.batch.advance(&mut self.population, (bucket, &mut states), &mut self.budget, listener)?;
+            }
+            outcome = outcome.and_then(|()| self.sum_over_draws(bucket, &mut states));
             if outcome.is_err() {
                 states.into_iter().for_each(|state| self.population.put_back(bucket, state));
                 return outcome;
@@ -63,23 +59,27 @@ impl<'a> Filter<'a> {
     fn expand(&mut self, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
         let population = &mut self.population;
         let expansion = Expansion {
-            most_outcomes: (most_outcomes(self.budget) / states.len().max(1) as u64).min(room(population.job) as u64),
+            most_outcomes: (most_outcomes(self.budget.states) / states.len().max(1) as u64)
+                .min(room(population.job) as u64),
             is_alone: states.len() == 1 && population.schedule.waiting().is_empty(),
             non_merging_sites: self.non_merging_sites.at(population.progress.advances),
             has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
             tails: &self.tails,
         };
-        let most = self.budget.saturating_mul(SLACK);
+        let most = self.budget.states.saturating_mul(SLACK);
+        let (count, work) = (states.len(), population.work);
         population.advance(states, &expansion, |population, _| {
             // A bucket may not outgrow its bound by far while it fills.
             let is_crowded = |&bucket: &usize| population.schedule.buckets[bucket].merger.runs().len() / 2 > most;
             let Some(bucket) = population.schedule.waiting().iter().copied().find(is_crowded) else { return Ok(()) };
             let mut states = Vec::new();
             population.schedule.close(bucket, &mut population.history.trellis, &mut states);
-            prune(population, &mut states, most, self.overflow, &mut self.rng)?;
+            self.budget.prune_runs(population, &mut states, most)?;
             states.into_iter().for_each(|state| population.put_back(bucket, state));
             Ok(())
-        })
+        })?;
+        self.batch.thrift.note_machine(count, population.work - work);
+        Ok(())
     }
 
     /// Takes the successors that wait at the next place, with the weights of equal ones summed, and gives their bucket.
@@ -111,29 +111,27 @@ impl<'a> Filter<'a> {
         let stop = population.schedule.buckets[bucket].stop;
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && states.iter().any(|state| state.has_observed);
         if let Stop::Join(..) = stop {
-            self.tails.cut_loop(population, bucket, states, ends_step, &mut self.rng);
-            self.forecast.check(population, states, self.budget)?;
+            self.tails.cut_loop(population, bucket, states, ends_step, &mut self.budget.rng);
+            self.forecast.check(population, states, self.budget.states)?;
         }
-        let counts = &mut population.diagnostics.states;
+        population.diagnostics.states.note(states.len(), ends_step);
         if ends_step {
-            counts.between_steps = counts.between_steps.max(states.len());
             states.iter_mut().for_each(|state| state.has_observed = false);
-            return prune(population, states, self.budget, self.overflow, &mut self.rng);
+            return self.budget.prune_runs(population, states, self.budget.states);
         }
-        counts.elsewhere = counts.elsewhere.max(states.len());
-        let most = self.budget.saturating_mul(SLACK);
+        let most = self.budget.states.saturating_mul(SLACK);
         // Pruned states would branch again and again in a recursion, where particles die out.
         let is_recursion = matches!(stop, Stop::Join(_, usize::MAX)) && population.history.goal != Goal::BestRun;
         if is_recursion && states.len() > most {
-            prune(population, states, self.budget, self.overflow, &mut self.rng)?;
+            self.budget.prune_runs(population, states, self.budget.states)?;
             return Err(Failure::TooLarge(Excess::States));
         }
-        prune(population, states, most, self.overflow, &mut self.rng)
+        self.budget.prune_runs(population, states, most)
     }
 
     /// If the states wait at draws that can be enumerated, merges their outcomes before each is followed.
     fn sum_over_draws(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
-        if self.population.schedule.buckets[bucket].stop != Stop::Draw {
+        if self.population.schedule.buckets[bucket].stop != Stop::Draw || states.is_empty() {
             return Ok(());
         }
         self.sum_product.survey(states);
@@ -144,7 +142,7 @@ impl<'a> Filter<'a> {
             self.non_merging_sites.note(states, has_merged, population.progress.advances);
         } else if population.job.allows(Shortcut::SumProduct) {
             self.sum_product.sum(population, states);
-            self.forward_algorithm.advance(population, states, self.budget);
+            self.forward_algorithm.advance(population, states, self.budget.states);
         }
         Ok(())
     }
@@ -168,7 +166,7 @@ impl<'a> Filter<'a> {
             }
             _ => 0,
         };
-        let most = most_outcomes(self.budget);
+        let most = most_outcomes(self.budget.states);
         if cost > most && states.iter().map(shared).fold(0, u64::saturating_add) > most {
             return Err(Failure::TooLarge(Excess::Outcomes));
         }
@@ -183,9 +181,8 @@ impl<'a> Filter<'a> {
     pub fn new(job: &'a Job<'a>, goal: Goal, budget: usize, overflow: Overflow) -> Filter<'a> {
         Filter {
             population: Population::new(job, goal),
-            budget,
-            overflow,
-            rng: random::stream(0, &[]),
+            budget: Budget { states: budget, overflow, rng: random::stream(0, &[]) },
+            batch: Batch::default(),
             tails: Tails::default(),
             forecast: Forecast::new(job),
             non_merging_sites: NonMergingSites::default(),
@@ -196,18 +193,19 @@ impl<'a> Filter<'a> {
 
     fn restart(&mut self, seed: u64) {
         self.population.restart(seed);
-        self.rng = random::stream(seed, &[]);
+        self.budget.rng = random::stream(seed, &[]);
         self.non_merging_sites = NonMergingSites::default();
         self.forward_algorithm = ForwardAlgorithm::default();
+        self.batch = Batch::default();
         self.tails.restart();
     }
 
     /// Sweeps the whole query, and again with deeper tails for as long as the evidence pulls the posterior to a cut.
     pub fn run(&mut self, report: &mut Report) -> Result<(), Failure> {
-        let (job, overflow) = (self.population.job, self.overflow);
+        let (job, overflow) = (self.population.job, self.budget.overflow);
         let mut had_no_run = false;
         loop {
-            let listener = Listener { report, is_provisional: self.overflow == Overflow::GiveUp };
+            let listener = Listener { report, is_provisional: self.budget.overflow == Overflow::GiveUp };
             match self.sweep(Run::at_start(State::default()), job.options.seed, &mut Some(listener)) {
                 // The evidence is then as good as impossible.
                 Err(Failure::TooLarge(_)) if had_no_run => {
@@ -233,7 +231,7 @@ impl<'a> Filter<'a> {
                 report.warn(Warning::Truncated);
                 return Ok(());
             }
-            self.overflow = if had_no_run { Overflow::GiveUp } else { overflow };
+            self.budget.overflow = if had_no_run { Overflow::GiveUp } else { overflow };
             self.tails.deepen();
             report.start_again();
         }

@@ -103,7 +103,8 @@ impl ForwardAlgorithm {
         counts.between_steps = counts.between_steps.max(pass.peak_states);
         let mut posted = Nursery::default();
         let frozen = pass.finish(states, &mut posted);
-        let frozen = population.memory.intern(posted, frozen);
+        let mut frozen = frozen;
+        population.memory.intern(posted, &mut frozen);
         states.iter_mut().for_each(|state| state.frozen = frozen);
     }
 }

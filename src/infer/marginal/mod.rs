@@ -4,6 +4,7 @@
 //! the states fit the budget and each draw is finite. Beyond that the evidence stays unbiased. `filter` has the algorithm.
 
 mod agent;
+mod batch;
 mod expand;
 mod filter;
 mod forecast;
@@ -14,8 +15,9 @@ mod sum_product;
 mod tails;
 
 pub use self::agent::{Ending, Features, Pending, RunId, Stepper};
-use self::filter::{Filter, Overflow};
+use self::filter::Filter;
 pub use self::forecast::least_states;
+use self::prune::Overflow;
 pub use self::prune::SLACK;
 use super::conclusion::conclude;
 use super::history::Goal;

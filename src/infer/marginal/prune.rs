@@ -2,96 +2,149 @@
 
 use rand::RngExt;
 
-use super::filter::Overflow;
 use super::state::State;
 use crate::infer::history::Goal;
-use crate::infer::population::{Excess, Failure, Population, Run};
-use crate::infer::weights::LogSum;
-use crate::math::{exp, ln, log_sum_exp};
+use crate::infer::population::{Diagnostics, Excess, Failure, Population, Run};
+use crate::math::Scaled;
 use crate::random::Rng;
 
 /// Inside a step a bucket may hold this many times the budget, since most of its states are about to meet evidence.
 pub const SLACK: usize = 32;
 
-/// Leaves at most `budget` of the `states`.
-pub fn prune(
-    population: &mut Population<State>,
-    states: &mut Vec<Run<State>>,
-    budget: usize,
-    overflow: Overflow,
-    rng: &mut Rng,
-) -> Result<(), Failure> {
-    if states.len() <= budget {
-        return Ok(());
+/// What becomes of states that do not fit the budget.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Overflow {
+    Prune,
+    GiveUp,
+}
+
+pub struct Budget {
+    /// The most states between two steps.
+    pub states: usize,
+    pub overflow: Overflow,
+    pub rng: Rng,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pruned {
+    Nothing,
+    /// The states that were dropped had this share of the weight.
+    Share(f64),
+    /// Nothing, since the filter is to give up instead.
+    TooMany,
+}
+
+impl Pruned {
+    pub fn note(self, diagnostics: &mut Diagnostics) {
+        if let Pruned::Share(share) = self {
+            let greatest = diagnostics.states.mass_pruned.get_or_insert(0.0);
+            *greatest = greatest.max(share);
+        }
     }
-    if overflow == Overflow::GiveUp {
-        return Err(Failure::TooLarge(Excess::States));
+}
+
+impl Budget {
+    /// Leaves `most` of the `weights`, which are more than that, above zero.
+    pub fn prune(&mut self, weights: &mut [&mut Scaled], most: usize, goal: Goal) -> Pruned {
+        if self.overflow == Overflow::GiveUp {
+            return Pruned::TooMany;
+        }
+        let mut sorted: Vec<Scaled> = weights.iter().map(|weight| **weight).collect();
+        sorted.select_nth_unstable_by_key(most - 1, |weight| std::cmp::Reverse(weight.rank()));
+        if goal == Goal::BestRun {
+            keep_heaviest(weights, sorted[most - 1], most);
+            return Pruned::Share(0.0);
+        }
+        Pruned::Share(thin(weights, optimal_threshold(&mut sorted, most), &mut self.rng))
     }
-    population.diagnostics.note_misalignment(states);
-    let mut pruned = 0.0;
-    if population.history.goal == Goal::BestRun {
-        keep_heaviest(states, budget);
-    } else {
-        pruned = thin(states, optimal_threshold(states, budget), rng);
+
+    /// Leaves at most `most` of the `states`.
+    pub fn prune_runs(
+        &mut self,
+        population: &mut Population<State>,
+        states: &mut Vec<Run<State>>,
+        most: usize,
+    ) -> Result<(), Failure> {
+        if states.len() <= most {
+            return Ok(());
+        }
+        population.diagnostics.note_misalignment(states);
+        let pruned = reweigh(states, |weights, _| self.prune(weights, most, population.history.goal));
+        pruned.note(&mut population.diagnostics);
+        if pruned == Pruned::TooMany { Err(Failure::TooLarge(Excess::States)) } else { Ok(()) }
     }
-    let greatest = population.diagnostics.states.mass_pruned.get_or_insert(0.0);
-    *greatest = greatest.max(pruned);
-    Ok(())
 }
 
 pub fn log_weights(states: &[Run<State>]) -> Vec<f64> {
     states.iter().map(|state| state.log_weight).collect()
 }
 
-/// The log weight at which [`thin`] leaves `budget` states: optimal resampling (Fearnhead and Clifford 2003).
-fn optimal_threshold(states: &[Run<State>], budget: usize) -> f64 {
-    let mut sorted = log_weights(states);
-    sorted.select_nth_unstable_by(budget - 1, |a, b| b.total_cmp(a));
-    sorted[..budget].sort_unstable_by(|a, b| b.total_cmp(a));
+/// Lets `change` alter the weights of `states`, and drops those that it leaves none. It gets them with the log of their unit.
+pub fn reweigh<T>(states: &mut Vec<Run<State>>, change: impl FnOnce(&mut [&mut Scaled], f64) -> T) -> T {
+    let log_unit = crate::math::greatest(&log_weights(states));
+    let before: Vec<Scaled> = states.iter().map(|state| Scaled::of_log(state.log_weight - log_unit)).collect();
+    let mut after = before.clone();
+    let result = change(&mut after.iter_mut().collect::<Vec<_>>(), log_unit);
+    for ((state, before), after) in states.iter_mut().zip(before).zip(after) {
+        if after != before {
+            state.log_weight = after.ln() + log_unit;
+        }
+    }
+    states.retain(|state| state.log_weight > f64::NEG_INFINITY);
+    result
+}
+
+/// The weight at which [`thin`] leaves `most` states: optimal resampling (Fearnhead and Clifford 2003).
+///
+/// The heaviest so many of `weights` come first.
+fn optimal_threshold(weights: &mut [Scaled], most: usize) -> Scaled {
+    weights[..most].sort_unstable_by_key(|weight| std::cmp::Reverse(weight.rank()));
     // The threshold shares what is under it equally among the places that the heavier states leave.
-    let mut light = LogSum::of(log_sum_exp(&sorted[budget..]));
-    let mut threshold = f64::INFINITY;
-    for kept in (0..budget).rev() {
-        light.add(sorted[kept]);
-        threshold = light.log() - ln((budget - kept) as f64);
-        if kept == 0 || sorted[kept - 1] >= threshold {
+    let mut light: Scaled = weights[most..].iter().copied().sum();
+    let mut threshold = Scaled::ZERO;
+    for kept in (0..most).rev() {
+        light += weights[kept];
+        threshold = light / Scaled::of((most - kept) as f64);
+        if kept == 0 || weights[kept - 1] >= threshold {
             break;
         }
     }
     threshold
 }
 
-/// Raises each log weight under `threshold` to it or drops its state, systematically and without bias.
+/// Raises each weight under `threshold` to it or makes it zero, systematically and without bias.
 ///
-/// Gives the share of the total weight that lay in the states which were dropped.
-pub fn thin(states: &mut Vec<Run<State>>, threshold: f64, rng: &mut Rng) -> f64 {
-    let total = log_sum_exp(&log_weights(states));
+/// Gives the share of the total that lay in those which became zero.
+pub fn thin(weights: &mut [&mut Scaled], threshold: Scaled, rng: &mut Rng) -> f64 {
     let mut owed = rng.random::<f64>();
-    let mut dropped = 0.0;
-    states.retain_mut(|state| {
-        if state.log_weight >= threshold {
-            return true;
+    let (mut heavy, mut light, mut dropped) = (Scaled::ZERO, 0.0, 0.0);
+    for weight in weights {
+        if **weight >= threshold {
+            heavy += **weight;
+            continue;
         }
-        let chance = exp(state.log_weight - threshold);
+        let chance = (**weight / threshold).plain();
+        light += chance;
         owed += chance;
         if owed < 1.0 {
             dropped += chance;
-            return false;
+            **weight = Scaled::ZERO;
+        } else {
+            owed -= 1.0;
+            **weight = threshold;
         }
-        owed -= 1.0;
-        state.log_weight = threshold;
-        true
-    });
-    exp(ln(dropped) + threshold - total)
+    }
+    dropped / (light + (heavy / threshold).plain()).max(f64::MIN_POSITIVE)
 }
 
-/// A beam search, for the best run.
-fn keep_heaviest(states: &mut Vec<Run<State>>, budget: usize) {
-    let least = *log_weights(states).select_nth_unstable_by(budget - 1, |a, b| b.total_cmp(a)).1;
-    let mut ties = budget - states.iter().filter(|state| state.log_weight > least).count();
-    states.retain(|state| {
-        let is_kept_tie = state.log_weight == least && ties > 0;
+/// A beam search, for the best run. `least` is the lightest of the `most` that stay.
+fn keep_heaviest(weights: &mut [&mut Scaled], least: Scaled, most: usize) {
+    let mut ties = most - weights.iter().filter(|weight| ***weight > least).count();
+    for weight in weights {
+        let is_kept_tie = **weight == least && ties > 0;
         ties -= usize::from(is_kept_tie);
-        is_kept_tie || state.log_weight > least
-    });
+        if !is_kept_tie && **weight <= least {
+            **weight = Scaled::ZERO;
+        }
+    }
 }

@@ -20,6 +20,10 @@ impl State {
         State { log_share_at_cut: self.log_share_at_cut.max(other.log_share_at_cut) }
     }
 
+    pub fn is_clear_of_cuts(self) -> bool {
+        self.log_share_at_cut == f32::NEG_INFINITY
+    }
+
     /// The part of `log_weight` that came by the edge of a cut.
     #[inline]
     pub fn at_cut(self, log_weight: f64) -> f64 {

@@ -3,7 +3,7 @@
 //! The evidence may pull the posterior out there. So the states at the edge of a cut are marked, and if they turn out to
 //! matter, the sweep is made again with deeper tails.
 
-use super::prune::{log_weights, thin};
+use super::prune::{log_weights, reweigh, thin};
 use super::state::State;
 use crate::dist::{self, Outcome, Support, UNDERFLOW};
 use crate::fault::{Fault, FaultKind, Result};
@@ -11,7 +11,7 @@ use crate::infer::history::Goal;
 use crate::infer::job::Job;
 use crate::infer::population::{NEGLIGIBLE, Population, Run};
 use crate::infer::weights::LogSum;
-use crate::math::log_sum_exp;
+use crate::math::{Scaled, log_sum_exp};
 use crate::random::Rng;
 use crate::value::{Heap, Value};
 
@@ -35,6 +35,28 @@ pub struct Tails {
     /// Of the present sweep: whether anything has been cut, and whether that mattered at some step of a filter.
     pub has_cut: bool,
     mattered: bool,
+}
+
+/// The rounds of loops that have been gone through elsewhere than in a population's schedule, where none is ever cut.
+#[derive(Default)]
+pub struct Endurance {
+    pub rounds: u64,
+    /// Those in which some runs may have left their loop: in all, and since the last evidence.
+    leaky: u64,
+    quiet: u64,
+}
+
+impl Endurance {
+    pub fn note_round(&mut self, ends_step: bool, is_leaky: bool) {
+        self.rounds += 1;
+        self.leaky += u64::from(is_leaky);
+        self.quiet = if ends_step { 0 } else { self.quiet + u64::from(is_leaky) };
+    }
+
+    /// Whether a loop may be one without end, so that the schedule has to watch it.
+    pub fn may_be_cut(&self) -> bool {
+        self.quiet > QUIET_ROUNDS || self.leaky > ALL_ROUNDS
+    }
 }
 
 impl Default for Tails {
@@ -147,7 +169,7 @@ impl Tails {
         }
         states.iter_mut().for_each(|state| state.members = State::AT_CUT);
         if is_long(0) && weight(states) < threshold {
-            thin(states, threshold, rng);
+            reweigh(states, |weights, log_unit| thin(weights, Scaled::of_log(threshold - log_unit), rng));
             self.has_cut = true;
             population.diagnostics.is_truncated = true;
         }

@@ -65,7 +65,7 @@ impl<'a, M: Members> Population<'a, M> {
         algorithm: &impl Advance<M>,
         mut check: impl FnMut(&mut Self, usize) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        self.collect(runs)?;
+        self.collect(runs.as_mut_slice())?;
         self.progress.advances += 1;
         let is_small = || runs.iter().map(|run| run.members.cost()).sum::<usize>() < 2 * CHUNK_COST;
         let outcome = if self.memory.home == Home::Nursery || is_small() {

@@ -84,6 +84,12 @@ impl Diagnostics {
 }
 
 impl StateCounts {
+    /// Takes in so many `states` at one place.
+    pub fn note(&mut self, states: usize, ends_step: bool) {
+        let most = if ends_step { &mut self.between_steps } else { &mut self.elsewhere };
+        *most = states.max(*most);
+    }
+
     /// The most states between two steps or, in a program that has no steps, anywhere.
     pub fn peak(&self) -> usize {
         if self.between_steps > 0 { self.between_steps } else { self.elsewhere.max(self.ended).max(1) }

@@ -14,7 +14,7 @@ use crate::fault::Result;
 use crate::infer::history::{END, Entry, Goal, NO_HISTORY, RowValues, Slot};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Value};
-use crate::vm::Predicted;
+use crate::vm::{Predicted, Stop};
 
 impl<M: Members> Population<'_, M> {
     /// Empties `outbox`, whose young values are in `posted`, but for the frames of its runs, which are in `frames`.
@@ -69,6 +69,26 @@ impl<M: Members> Population<'_, M> {
             }
         }
         Ok(())
+    }
+
+    /// Takes in a run that is in the store already. It waits for this reason, or has ended with its counts as `frozen`.
+    pub fn take(&mut self, run: Run<M>, stop: Option<Stop>) {
+        let Some(stop) = stop else {
+            if self.history.goal == Goal::Filtering {
+                self.history.open.note_end(run.frozen);
+            }
+            return self.finish(&run, &[]);
+        };
+        let heap = Heap::over(self.job.constants, &self.memory.store);
+        let position = Position { caller: heap.caller(run.frozen), pc: run.frozen.frame_pc(), stop };
+        let number = self.schedule.bucket_for(&self.job.code.program, &heap, position, false);
+        self.put_back(number, run);
+    }
+
+    /// The slot of a prediction whose label is in the store already, unless it is not asked for.
+    pub fn stored_slot(&mut self, Predicted { label, index, .. }: Predicted) -> Result<Option<Slot>> {
+        let heap = Heap::over(self.job.constants, &self.memory.store);
+        self.history.labels.slot(self.job.options, label, &heap, label, index)
     }
 
     #[inline]

@@ -114,9 +114,10 @@ impl<M: Members> Memory<M> {
         }
     }
 
-    /// Moves a result of [`Importer::post`], whose young parts are `posted`, to the store.
-    pub fn intern(&mut self, posted: Nursery, value: Value) -> Value {
-        self.importer.deliver(&Heap::new(Store::none(), Store::none(), posted, 0), &mut self.store, value, true)
+    /// Moves the results of [`Importer::post`] that `roots` holds, whose young parts are `posted`, to the store.
+    pub fn intern(&mut self, posted: Nursery, mut roots: impl Roots) {
+        let posted = Heap::new(Store::none(), Store::none(), posted, 0);
+        roots.visit(&mut |value| *value = self.importer.deliver(&posted, &mut self.store, *value, true));
     }
 
     /// Collecting needs room for a copy of what is live.

@@ -20,7 +20,7 @@ pub use self::diagnostics::Diagnostics;
 pub use self::memory::Home;
 use self::memory::Memory;
 pub use self::readout::Listener;
-pub use self::run::{Members, Next, Rows, Run, Stop};
+pub use self::run::{Held, Members, Next, Rows, Run};
 pub use self::schedule::{Position, Rounds, Schedule};
 pub use self::worker::{WORK_PER_BRANCH, Worker};
 use super::forward::{self, LatestDeath};
@@ -32,6 +32,7 @@ use crate::compile::Join;
 use crate::fault::{Fault, Result};
 use crate::random;
 use crate::value::{Heap, Holds, Store, Tag, Value};
+pub use crate::vm::Stop;
 use crate::vm::{Machine, Mode, Regions};
 
 /// The trellis is collected when it has tripled, and grown by at least this many bytes.
@@ -43,10 +44,10 @@ const BYTES_PER_TALLIED: usize = 96;
 /// How many rows of a stream are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
-const PROBE_AFTER_ROUNDS: u64 = 1024;
+pub const PROBE_AFTER_ROUNDS: u64 = 1024;
 const PROBE_AFTER_RUNS: u64 = 1 << 19;
 /// How often it tries a round again after it has died in it.
-const PROBE_RETRIES: usize = 200;
+pub const PROBE_RETRIES: usize = 200;
 
 pub struct Population<'a, M: Members> {
     pub job: &'a Job<'a>,
@@ -289,7 +290,7 @@ impl<'a, M: Members> Population<'a, M> {
     }
 
     /// Collects whatever is due. The live runs are `runs` and those in the schedule.
-    fn collect(&mut self, runs: &mut [Run<M>]) -> Result<()> {
+    pub fn collect(&mut self, runs: &mut (impl Held + ?Sized)) -> Result<()> {
         let Population { job, schedule, history, memory, pinned, progress, .. } = self;
         // A filter has no trellis, but its tables of probabilities pile up there.
         let tables = if history.goal == Goal::Filtering { history.trellis.probabilities.len() } else { 0 };
@@ -300,8 +301,9 @@ impl<'a, M: Members> Population<'a, M> {
         if holds_garbage || history.trellis.bytes() > 3 * progress.trellis_bytes + least_growth {
             schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.seal(&mut history.trellis));
             history.trellis.drop_dead(|visit| {
-                let waiting = schedule.buckets.iter_mut().flat_map(|bucket| bucket.merger.runs_mut());
-                waiting.chain(&mut *runs).flat_map(Run::nodes_mut).chain([&mut progress.best]).for_each(visit);
+                schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.runs_mut().visit_nodes(visit));
+                runs.visit_nodes(visit);
+                visit(&mut progress.best);
             });
             progress.trellis_bytes = history.trellis.bytes();
         }
@@ -329,7 +331,7 @@ impl<'a, M: Members> Population<'a, M> {
             + self.progress.ended * BYTES_PER_TALLIED
     }
 
-    fn check_memory(&self) -> Result<(), Failure> {
+    pub fn check_memory(&self) -> Result<(), Failure> {
         let bytes = self.bytes();
         if bytes <= self.job.options.limits.max_memory {
             Ok(())

@@ -33,9 +33,17 @@ impl<M: Members> Population<'_, M> {
             counts.extend(counts.last().is_none_or(|last| !last.same(own)).then_some(own));
         }
         drop(heap);
+        self.report_past(&counts, listener)
+    }
+
+    /// Reports a filter's predictions that the runs with these maps of `counts`, which are all that live, are past.
+    pub fn report_past(&mut self, counts: &[Value], listener: &mut Listener) -> Result<()> {
+        if self.history.open.is_empty() {
+            return Ok(());
+        }
         let (job, report) = (self.job, &mut *listener.report);
         report.answer.exact = self.diagnostics.is_exact();
-        self.close_tallies(&counts, report.keeps_logs(), |tally| report.add(job, tally))?;
+        self.close_tallies(counts, report.keeps_logs(), |tally| report.add(job, tally))?;
         if !listener.is_provisional {
             report.offer(job.watcher);
         }

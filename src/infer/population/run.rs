@@ -1,11 +1,10 @@
 //! A frozen run with its weight, and what it stands for.
 
 use super::diagnostics::Diagnostics;
-use crate::compile::Join;
 use crate::infer::history::{NO_HISTORY, Node};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Roots, Value};
-use crate::vm::Counters;
+use crate::vm::{Counters, Stop};
 
 #[derive(Clone, Default)]
 pub struct Run<M> {
@@ -31,18 +30,6 @@ pub enum Next {
     Give(Value),
     /// It resumes, but has run ahead of its bucket to another place where runs wait.
     Wait(Stop),
-}
-
-/// Why a run waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Stop {
-    Draw,
-    /// At the join with this place.
-    Join(Join, usize),
-    /// Particles that have parted from the others of their block wait to join like ones.
-    Parted,
-    /// For the next row of the stream.
-    Await,
 }
 
 /// The weights and histories of particles that share a run, and differ in some doubles.
@@ -152,5 +139,17 @@ impl<M> Roots for Run<M> {
         if let Next::Draw(value) | Next::Give(value) = &mut self.next {
             relocate(value);
         }
+    }
+}
+
+/// The live runs that are not in the schedule, in whatever form.
+pub trait Held: Roots {
+    /// Calls `visit` once on each node of the trellis that it holds.
+    fn visit_nodes(&mut self, visit: &mut dyn FnMut(&mut Node));
+}
+
+impl<M: Members> Held for [Run<M>] {
+    fn visit_nodes(&mut self, visit: &mut dyn FnMut(&mut Node)) {
+        self.iter_mut().flat_map(Run::nodes_mut).for_each(visit);
     }
 }

@@ -1,27 +1,21 @@
 //! Which waiting runs go next.
 //!
-//! Runs wait in buckets by their place: the stack of instructions that they are at, with recursive cycles cut out. The
-//! least place goes first. So short branches wait for long ones, a recursion goes breadth first, and a loop's exits wait
-//! until it drains. The order affects cost and variance, never the mean.
+//! Runs wait in buckets by their place, and the least place goes first. The order affects cost and variance, never the mean.
 
 use std::mem::take;
 
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 use super::merge::Merger;
-use super::run::{Members, Run, Stop};
+use super::run::{Members, Run};
 use crate::compile::Program;
 use crate::infer::history::Trellis;
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Identity, Roots, Value};
+use crate::vm::{Contexts, Place, Stop};
 
 /// The most runs that an empty bucket keeps room for.
 const KEPT_ROOM: usize = 256;
-
-/// For each frame from the outermost, twice its instruction, plus one once that is under way.
-pub type Place = SmallVec<[u32; 4]>;
 
 /// Where a run waits.
 #[derive(Clone, Copy)]
@@ -71,15 +65,6 @@ pub struct Schedule<M> {
     spare: Option<Merger<M>>,
 }
 
-/// The places of the frames that wait for a call, by number.
-#[derive(Default)]
-struct Contexts {
-    places: IndexSet<Place, FxBuildHasher>,
-    of_frame: FxHashMap<Identity, usize>,
-    /// That of a frame, by that of its caller and its instruction.
-    after: FxHashMap<(usize, usize), usize>,
-}
-
 impl<M: Members> Schedule<M> {
     /// The number of the bucket for a run that is about to be added. Young frames are remembered only if they `last`.
     #[inline]
@@ -102,14 +87,7 @@ impl<M: Members> Schedule<M> {
         if let Some(&number) = self.bucket_at.get(&(context, pc, stop)) {
             return number;
         }
-        let mut place = within(program, &self.contexts.places[context], pc);
-        match stop {
-            Stop::Draw => place.push(2 * pc as u32 + 1),
-            Stop::Parted => place.push(2 * pc as u32),
-            Stop::Join(_, join) => place.push(u32::try_from(join).map_or(u32::MAX, |join| 2 * join + 1)),
-            Stop::Await => place = Place::from_slice(&[u32::MAX, u32::MAX]),
-        }
-        let number = self.bucket_with(stop, place);
+        let number = self.bucket_with(stop, self.contexts.place(program, context, pc, stop));
         self.bucket_at.insert((context, pc, stop), number);
         number
     }
@@ -171,6 +149,18 @@ impl<M: Members> Schedule<M> {
         }
     }
 
+    /// Takes the runs of every bucket, with its number. What its loop has been through stays, in case they come back.
+    pub fn close_all(&mut self, trellis: &mut Trellis) -> Vec<(usize, Vec<Run<M>>)> {
+        let mut closed: Vec<_> = self.waiting.drain(..).map(|number| (number, Vec::new())).collect();
+        closed.iter_mut().for_each(|(number, runs)| self.close(*number, trellis, runs));
+        closed
+    }
+
+    /// To be called when the runs have gone on elsewhere, and may have left any loop.
+    pub fn forget_loops(&mut self) {
+        self.open_loops.drain(..).for_each(|number| self.buckets[number].rounds = Rounds::default());
+    }
+
     /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.
     #[inline]
     pub fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
@@ -209,9 +199,7 @@ impl<M: Members> Schedule<M> {
 
     /// To be called when the frames that it has seen are freed or moved.
     pub fn forget_frames(&mut self) {
-        if !self.contexts.of_frame.is_empty() {
-            self.contexts.of_frame = FxHashMap::default();
-        }
+        self.contexts.forget_frames();
         self.last = None;
     }
 }
@@ -229,37 +217,4 @@ impl<M> Bucket<M> {
     fn lies_beyond(&self, other: &Bucket<M>) -> bool {
         self.stop != Stop::Await && self.place > other.place
     }
-}
-
-impl Contexts {
-    fn number(&mut self, program: &Program, heap: &Heap, mut frame: Value, young_frames_last: bool) -> usize {
-        let mut unknown: SmallVec<[Value; 4]> = SmallVec::new();
-        let mut context = loop {
-            if frame.is_nil() {
-                break self.places.insert_full(Place::new()).0;
-            }
-            if let Some(&context) = self.of_frame.get(&frame.identity()) {
-                break context;
-            }
-            unknown.push(frame);
-            frame = heap.caller(frame);
-        };
-        for frame in unknown.into_iter().rev() {
-            context = *self.after.entry((context, frame.frame_pc())).or_insert_with(|| {
-                let mut place = within(program, &self.places[context], frame.frame_pc());
-                place.push(2 * frame.frame_pc() as u32 + 1);
-                self.places.insert_full(place).0
-            });
-            if young_frames_last || !frame.is_young() {
-                self.of_frame.insert(frame.identity(), context);
-            }
-        }
-        context
-    }
-}
-
-/// `context` up to any frame of the function that `pc` is in.
-fn within(program: &Program, context: &Place, pc: usize) -> Place {
-    let function = &program.function_at(pc).code;
-    context.iter().copied().take_while(|&frame| !function.contains(&(frame as usize / 2))).collect()
 }

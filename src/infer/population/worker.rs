@@ -3,7 +3,7 @@
 //! A worker only reads the store. What it makes is taken into the population afterwards, in order.
 
 use super::memory::Home;
-use super::run::{Members, Next, Run, Stop};
+use super::run::{Members, Next, Run};
 use super::schedule::Position;
 use crate::fault::Result;
 use crate::infer::forward::LatestDeath;
@@ -12,7 +12,7 @@ use crate::infer::job::Job;
 use crate::infer::out_of_memory;
 use crate::random::Rng;
 use crate::value::{Nursery, Value};
-use crate::vm::{Death, Machine, Predicted, Regions, Resume};
+use crate::vm::{Death, Machine, Predicted, Regions, Resume, Stop};
 
 /// The cost of taking up a run, and that of each branch of it, in about the machine's steps.
 const WORK_PER_RUN: u64 = 150;

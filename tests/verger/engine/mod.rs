@@ -16,9 +16,11 @@ mod paths;
 mod pooling;
 mod random_programs;
 mod shortcuts;
+mod stateful;
 mod streams;
 mod symbolic;
 mod tails;
+mod unions;
 
 use verger::{Answer, Backend, Model, Options, Prediction, Session, Source};
 

@@ -39,7 +39,7 @@ fn assert_ran(shortcuts: &[Shortcut]) {
 }
 
 /// Checks one in `share` of the usual number of programs, and shrinks one that fails.
-fn for_programs(share: u32, generate: fn(&[u8]) -> String, check: impl Fn(&str) -> Result<(), TestCaseError>) {
+pub fn for_programs(share: u32, generate: fn(&[u8]) -> String, check: impl Fn(&str) -> Result<(), TestCaseError>) {
     let usual = Config::default();
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { usual.cases } else { 600 };
     let rng_seed = if usual.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { usual.rng_seed };
@@ -96,7 +96,7 @@ fn posterior(runs: &[Run], filtering: bool) -> Posterior {
     posterior
 }
 
-fn reported(answer: &Answer) -> Posterior {
+pub fn reported(answer: &Answer) -> Posterior {
     let entries = answer.predictions.iter().map(|prediction| {
         let distribution = prediction.distribution.iter().flat_map(|rows| rows.to_vec()).collect();
         ((prediction.label.clone(), prediction.index), (prediction.mass, distribution))
@@ -110,7 +110,7 @@ fn distance(one: &BTreeMap<Datum, f64>, other: &BTreeMap<Datum, f64>) -> f64 {
     one.keys().chain(other.keys()).map(gap).fold(0.0, f64::max)
 }
 
-fn are_equal(found: &Posterior, wanted: &Posterior) -> bool {
+pub fn are_equal(found: &Posterior, wanted: &Posterior) -> bool {
     found.keys().eq(wanted.keys())
         && found.values().zip(wanted.values()).all(|(found, wanted)| {
             (found.0.unwrap_or(-1.0) - wanted.0.unwrap_or(-1.0)).abs() < ROUNDING
@@ -146,6 +146,7 @@ fn check_marginal(text: &str, runs: &[Run]) -> Verdict {
         on(Backend::Auto),
         Options { threads: Some(2), nursery: Some(1), ..on(Backend::Marginal) },
         Options { disabled: plain, nursery: Some(8), ..on(Backend::Marginal) },
+        Options { forces_unions: true, nursery: Some(1), ..on(Backend::Marginal) },
         Options { only: vec![Datum::keyword("p"), Datum::keyword("r")], ..on(Backend::Marginal) },
     ];
     let model = &compile(text);
@@ -160,9 +161,9 @@ fn check_marginal(text: &str, runs: &[Run]) -> Verdict {
 
 #[test]
 fn marginal_equals_the_enumeration() {
-    use Shortcut::{Constants, FastOps, Fusion, Inlining, Memo, RunAhead};
+    use Shortcut::{Constants, FastOps, Fusion, Inlining, Memo, RunAhead, Unions};
     for_enumerated(1, generator::program, check_marginal);
-    assert_ran(&[Inlining, Fusion, Constants, FastOps, Memo, RunAhead]);
+    assert_ran(&[Inlining, Fusion, Constants, FastOps, Memo, RunAhead, Unions]);
 }
 
 #[test]

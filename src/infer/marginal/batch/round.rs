@@ -1,0 +1,185 @@
+//! One round of the filter on unions: expand all the states at once, merge their successors by key, and prune those.
+
+use super::predictions::{Combinations, Predictions};
+use super::states::PackedStates;
+use super::successors::{Buffers, Runs, Sums};
+use crate::compile::Join;
+use crate::infer::history::{Goal, NO_HISTORY, Node, Transition};
+use crate::infer::job::Job;
+use crate::infer::marginal::prune::{Budget, Pruned, SLACK};
+use crate::math::Scaled;
+use crate::unions::{Attempt, Due, Field, GiveUp, Mask, Packer, Unions};
+use crate::value::{Nursery, Value};
+use crate::vm::Stop;
+
+/// What a record costs, and each of its words, in about nanoseconds.
+const WORK_PER_RECORD: usize = 12;
+const WORK_PER_WORD: usize = 3;
+/// Neighbouring factors share one table of their products, up to so many bits.
+const WIDEST_PRODUCT: usize = 8;
+
+pub struct Round<'r, 'u, 'm> {
+    pub unions: &'r mut Unions<'u, 'm>,
+    pub job: &'r Job<'r>,
+    pub goal: Goal,
+    /// Those of the states that it starts from.
+    pub nodes: &'r [Node],
+    pub budget: &'r mut Budget,
+    pub buffers: &'r mut Buffers,
+}
+
+/// What a round comes to. Its young values are in `posted`.
+pub struct Merged {
+    pub posted: Nursery,
+    /// They have no nodes yet.
+    pub states: PackedStates,
+    /// Unless there is no history to keep. Their children are the numbers of the states.
+    pub edges: Option<Vec<Vec<Transition>>>,
+    /// A filter may have several lots.
+    pub predictions: Vec<Predictions>,
+    pub ends_step: bool,
+    /// The states of the first thread, before they were pruned.
+    pub count: usize,
+    pub pruned: Pruned,
+    pub has_deaths: bool,
+}
+
+impl Round<'_, '_, '_> {
+    pub fn run(mut self) -> Attempt<Merged> {
+        let (mut posted, mut predictions) = (Nursery::default(), Vec::new());
+        while self.unions.advance()? == Due::Tally {
+            let mut packer = Packer::default();
+            let (sums, combinations, packed) = self.merge(&mut packer, false)?;
+            predictions.push(combinations.decode(self.unions, &packer.layout, &packed, &mut posted)?);
+            sums.give_back(self.buffers);
+        }
+        let mut packer = Packer::default();
+        let mut states = self.pack_threads(&mut packer)?;
+        let state_nodes = packer.layout.size();
+        let has_history = !self.unions.predictions.is_empty() || self.nodes.iter().any(|&node| node != NO_HISTORY);
+        let keeps_edges = has_history && self.goal != Goal::Filtering;
+        let (sums, mut combinations, packed) = self.merge(&mut packer, keeps_edges)?;
+        for partition in &sums.partitions {
+            states.keys.extend_from_slice(&partition.keys);
+            states.weights.extend_from_slice(&partition.weights);
+        }
+
+        let first = &mut states.threads[0];
+        let ends_step =
+            matches!(first.stop, Some(Stop::Join(Join::Step, _))) && std::mem::take(&mut first.has_observed);
+        let (count, pruned) = self.prune(&mut states, ends_step)?;
+        let children = states.drop_weightless()?;
+
+        let mut edges = keeps_edges.then(|| self.edges(&sums, &children, &combinations));
+        edges.iter_mut().for_each(|edges| combinations.retain_those_of(edges));
+        predictions.push(combinations.decode(self.unions, &packer.layout, &packed, &mut posted)?);
+        sums.give_back(self.buffers);
+        packer.layout.truncate(state_nodes);
+        states.layout = packer.layout;
+        self.unions.machine.post(&mut posted, &mut states);
+        Ok(Merged { posted, states, edges, predictions, ends_step, count, pruned, has_deaths: self.unions.has_deaths })
+    }
+
+    /// Lays out all that the runs' futures depend on. There are no states yet.
+    fn pack_threads(&mut self, packer: &mut Packer) -> Attempt<PackedStates> {
+        let mut threads: Vec<_> = self.unions.threads().collect();
+        if let [only] = &mut threads[..] {
+            only.path = Mask::ALL;
+        }
+        let paths: Vec<Mask> = threads.iter().map(|thread| thread.path).collect();
+        let thread_field = packer.field(self.unions, &paths, Mask::ALL);
+        for thread in &mut threads {
+            thread.frozen = packer.pack(self.unions, thread.frozen, thread.path)?;
+            thread.dist = packer.pack(self.unions, thread.dist, thread.path)?;
+        }
+        let words = packer.planes.len().div_ceil(64).max(1);
+        let (layout, keys, weights, nodes) = Default::default();
+        Ok(PackedStates { threads, thread_field, layout, keys, words, weights, nodes })
+    }
+
+    /// Sums the runs by the fields that `packer` has so far, and takes the predictions, which it gives packed.
+    fn merge(&mut self, packer: &mut Packer, keeps_edges: bool) -> Attempt<(Sums, Combinations, Vec<Value>)> {
+        let (unions, state_bits) = (&mut *self.unions, packer.planes.len());
+        let mut packed = std::mem::take(&mut unions.predictions);
+        for prediction in &mut packed {
+            *prediction = packer.pack(unions, *prediction, Mask::ALL)?;
+        }
+        let mut predicted = vec![0; if packed.is_empty() { 0 } else { packer.planes.len().div_ceil(64).max(1) }];
+        packed.iter().for_each(|&own| packer.layout.mark_fields(&unions.machine.cx.heap, own, &mut predicted));
+        for drawn in std::mem::take(&mut unions.drawn) {
+            packer.pack(unions, drawn, Mask::ALL)?;
+        }
+        let history_bits = packer.planes.len() - state_bits;
+        let factors = factor_tables(unions, packer);
+
+        let count: usize = unions.masks.alive().iter().map(|&alive| unions.masks.bitsets.count(alive)).sum();
+        let words = packer.planes.len().div_ceil(64) + 2;
+        unions.spend((count + unions.weights.of_states.len() / 2) * (WORK_PER_RECORD + WORK_PER_WORD * words))?;
+        let runs = Runs {
+            masks: &unions.masks,
+            planes: &packer.planes,
+            state_bits,
+            history_bits,
+            predicted: &predicted,
+            weights: &unions.weights.of_states,
+            factors: &factors,
+            goal: self.goal,
+            keeps_edges,
+        };
+        // The sums may take as much again as the records, and so may the states that they become.
+        if 3 * count * runs.record_length()? * size_of::<u64>() > self.job.options.limits.max_memory / 2 {
+            return Err(GiveUp);
+        }
+        let sums = runs.sum(self.job.workers, count, self.buffers)?;
+        let combinations = Combinations::of(&sums.partitions, predicted.len());
+        Ok((sums, combinations, packed))
+    }
+
+    /// Leaves no weight to the states that are pruned. Those of other threads have seen other evidence, and do not compete.
+    fn prune(&mut self, states: &mut PackedStates, ends_step: bool) -> Attempt<(usize, Pruned)> {
+        let most = if ends_step { self.budget.states } else { self.budget.states.saturating_mul(SLACK) };
+        let is_first = |key: &[u64]| states.thread_field.read(key) == 0;
+        let count = match states.threads.len() {
+            1 => states.weights.len(),
+            _ => states.keys.chunks_exact(states.words).filter(|key| is_first(key)).count(),
+        };
+        match states.threads[0].stop {
+            _ if count <= most => return Ok((count, Pruned::Nothing)),
+            // The machine turns to particles in a recursion, and keeps all runs that have ended.
+            Some(Stop::Join(_, usize::MAX)) if !ends_step => return Err(GiveUp),
+            None => return Ok((count, Pruned::Nothing)),
+            Some(_) => {}
+        }
+        let keys = states.keys.chunks_exact(states.words);
+        let mut own: Vec<&mut Scaled> =
+            states.weights.iter_mut().zip(keys).filter(|own| is_first(own.1)).map(|own| own.0).collect();
+        Ok((count, self.budget.prune(&mut own, most, self.goal)))
+    }
+
+    fn edges(&self, sums: &Sums, children: &[Option<Node>], combinations: &Combinations) -> Vec<Vec<Transition>> {
+        let mut left = children;
+        let own = sums.partitions.iter().map(|partition| left.split_off(..partition.weights.len()).unwrap_or_default());
+        let (nodes, numbers) = (self.nodes, &combinations.numbers);
+        self.job
+            .workers
+            .map(own.enumerate().collect(), |(number, own)| sums.edges(number, nodes, own, &numbers[number]))
+    }
+}
+
+/// Gives each of the factors of the runs' weights a field, and a table of its values.
+fn factor_tables(unions: &mut Unions, packer: &mut Packer) -> Vec<(Field, Vec<Scaled>)> {
+    let mut tables = vec![(Field::default(), vec![unions.weights.common])];
+    for cases in unions.weights.factors.clone() {
+        let field = packer.field(unions, &cases.iter().map(|case| case.0).collect::<Vec<_>>(), Mask::ALL);
+        let values = (0..1 << field.width).map(|code| cases.get(code).map_or(Scaled::ONE, |case| case.1));
+        let Some((last, products)) = tables.last_mut() else { continue };
+        let is_neighbour = last.start + last.width == field.start && !field.start.is_multiple_of(64);
+        if last.width == 0 || is_neighbour && last.width + field.width <= WIDEST_PRODUCT {
+            *products = values.flat_map(|value| products.iter().map(move |&product| product * value)).collect();
+            *last = Field { start: field.start - last.width, width: last.width + field.width };
+        } else {
+            tables.push((field, values.collect()));
+        }
+    }
+    tables
+}

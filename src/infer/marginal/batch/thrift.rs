@@ -1,0 +1,63 @@
+//! Whether unions cost less than the machine. It goes by counted work, so one seed always gives the same answer.
+
+use crate::infer::job::Job;
+
+/// With fewer states than this, a step on unions costs more than all of them would on the machine.
+const LEAST_STATES: usize = 16;
+/// What the first rounds may lose, in about nanoseconds, since a population mostly grows fast.
+const STAKE: u64 = 1_000_000;
+/// After a failure, the machine does this many times its work, or the states grow so much, before the next try.
+const PATIENCE: u64 = 24;
+const GROWTH: usize = 4;
+
+#[derive(Default)]
+pub struct Thrift {
+    /// The machine's work and the states that it has expanded, with each bucket counting twice as much as the last.
+    recent_work: u64,
+    recent_states: u64,
+    /// What unions have saved lately.
+    credit: u64,
+    /// The machine's total work, and the number of states, at either of which they are tried again.
+    retry_at: Option<(u64, usize)>,
+}
+
+impl Thrift {
+    /// Takes in that the machine has expanded so many `states`.
+    pub fn note_machine(&mut self, states: usize, work: u64) {
+        self.recent_work = self.recent_work / 2 + 16 * work;
+        self.recent_states = self.recent_states / 2 + 16 * states as u64;
+    }
+
+    pub(super) fn is_due(&self, job: &Job, states: usize, total_work: u64) -> bool {
+        let is_worth_a_try = self.retry_at.is_none_or(|(work, crowd)| total_work >= work || states >= crowd);
+        job.options.forces_unions && states > 0 || states >= LEAST_STATES && is_worth_a_try
+    }
+
+    /// An inner query may be one of thousands, so it stakes nothing.
+    pub(super) fn start(&mut self, job: &Job) {
+        if self.retry_at.is_none() && job.call.is_none() {
+            self.credit = self.credit.max(STAKE);
+        }
+    }
+
+    /// What the machine would take to expand so many `states`, in about nanoseconds.
+    fn estimate(&self, states: usize) -> u64 {
+        (self.recent_work / self.recent_states.max(1)).saturating_mul(states as u64)
+    }
+
+    /// The most work that a round may do.
+    pub(super) fn allowance(&self, job: &Job, states: usize) -> u64 {
+        if job.options.forces_unions { 1 << 32 } else { self.estimate(states).saturating_add(self.credit) }
+    }
+
+    pub(super) fn note_round(&mut self, states: usize, work: u64) {
+        self.credit = (self.credit - self.credit / 16 + self.estimate(states)).saturating_sub(work);
+    }
+
+    /// The states that go back to the machine cost about as much as expanding them.
+    pub(super) fn note_failure(&mut self, states: usize, work: u64, total_work: u64) {
+        self.credit = 0;
+        self.retry_at =
+            Some((total_work + PATIENCE * (work + self.estimate(states) / 2), states.saturating_mul(GROWTH)));
+    }
+}
