@@ -39,8 +39,7 @@ pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };
 pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
-pub use graph::NotDifferentiable;
-pub use infer::{Advance, Checkpoint, Driver, LogDensity, Suspended};
+pub use infer::{Advance, Checkpoint, Driver, LogDensity, NotDifferentiable, Suspended};
 pub use library::Doc;
 pub use options::{Backend, Limits, Options, Predictive};
 pub use rand;

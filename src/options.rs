@@ -78,6 +78,8 @@ backends! {
     Pgibbs "pgibbs" 'g' Sweeps
     /// The marginal filter: every run, with those merged whose futures are equal.
     Marginal "marginal" 'M' Particles
+    /// Hamiltonian Monte Carlo by the No-U-Turn sampler.
+    Nuts "nuts" 'n' Steps
 }
 
 impl Backend {
@@ -163,6 +165,9 @@ pub struct Options {
     pub chains: Option<usize>,
     /// Steps of each chain that tune it and are not kept.
     pub warmup: Option<usize>,
+    /// Where `nuts`, `mh` and a fit start: a map from the labels that predict draws to their values, with a vector for a
+    /// label that is predicted several times. It may also be a vector with a value, or nil, for each continuous draw.
+    pub init: Option<Datum>,
     /// The population, or the marginal filter's budget of states.
     pub particles: Option<usize>,
     /// One seed gives the same bits on any number of threads.

@@ -30,7 +30,7 @@ pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
-pub(crate) use warnings::{chain_warnings, nan_warning};
+pub(crate) use warnings::{chain_warnings, nan_warning, trajectory_warnings};
 pub(crate) use wording::MOST_NAMED;
 pub use wording::Wording;
 
@@ -100,6 +100,18 @@ pub struct Effort {
     pub particles: Option<usize>,
     /// The share of proposals or runs that were accepted.
     pub acceptance: Option<f64>,
+    /// The runs that a chain proposed and refused, since a double in them overflowed or underflowed.
+    pub refused: usize,
+    /// The gradients that were worked out, those of warm-up included.
+    pub gradients: Option<u64>,
+    /// The trajectories after warm-up that diverged.
+    pub divergences: Option<usize>,
+    /// The most times that such a trajectory doubled.
+    pub tree_depth: Option<usize>,
+    /// The trajectories that were cut short by the limit on doubling.
+    pub at_tree_limit: Option<usize>,
+    /// The estimated Bayesian fraction of missing information, in the chain where it is least.
+    pub e_bfmi: Option<f64>,
     /// The least effective sample size that the weights had.
     pub weights_ess: Option<f64>,
     /// How many particles of the first step still had descendants at the end.

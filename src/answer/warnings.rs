@@ -1,5 +1,6 @@
 //! The reasons to distrust an answer or a fit, as data. `wording.rs` puts them into words.
 
+use super::Effort;
 use super::convergence::ChainFit;
 use super::prediction::{Prediction, Summary};
 use crate::datum::Datum;
@@ -36,6 +37,12 @@ pub enum Warning {
     ChainsDisagree { predictions: Affected, r_hat: f64, chains: usize },
     /// The chains' effective sample size is less than is `needed`.
     FewEffectiveDraws { predictions: Affected, ess: f64, needed: f64 },
+    /// So many of the Hamiltonian `trajectories` diverged.
+    Divergences { count: usize, trajectories: usize },
+    /// So many of them were cut short at the greatest tree depth.
+    TreeLimit { count: usize, trajectories: usize },
+    /// The energy of some chain changes too slowly from one trajectory to the next.
+    SlowEnergy { e_bfmi: f64 },
     /// A prediction, or a part of it, is NaN with some probability.
     NotANumber { predictions: Affected, probability: f64, is_part: bool },
     /// Nothing was predicted under a label that was asked for. It may be a slip for `nearest`.
@@ -143,6 +150,19 @@ pub(crate) fn chain_warnings(predictions: &[Prediction], chains: usize) -> Vec<W
         warnings.push(Warning::FewEffectiveDraws { predictions, ess: least_ess(fit), needed });
     }
     warnings
+}
+
+/// The warnings about so many Hamiltonian `trajectories`.
+pub(crate) fn trajectory_warnings(effort: &Effort, trajectories: usize) -> impl Iterator<Item = Warning> {
+    // A stray divergence is a long step in a tail. A region that the chains cannot enter turns many back.
+    let divergences = effort.divergences.filter(|count| 1000 * count > trajectories);
+    let cut_short = effort.at_tree_limit.filter(|count| 10 * count > trajectories);
+    let warnings = [
+        divergences.map(|count| Warning::Divergences { count, trajectories }),
+        cut_short.map(|count| Warning::TreeLimit { count, trajectories }),
+        effort.e_bfmi.filter(|&e_bfmi| e_bfmi < 0.2).map(|e_bfmi| Warning::SlowEnergy { e_bfmi }),
+    ];
+    warnings.into_iter().flatten()
 }
 
 fn least_ess(fit: ChainFit) -> f64 {

@@ -89,6 +89,20 @@ impl Wording {
                 self.raise_samples(),
                 (1.5 * needed / ess).ceil()
             ),
+            Warning::Divergences { count, trajectories } => format!(
+                "{count} of {trajectories} trajectories diverged: the posterior curves too sharply somewhere for the \
+                 sampler to enter, so the answer may be biased. Look for a scale that can shrink to zero, and give it \
+                 a prior that keeps away from there; or check the answer with {mh}"
+            ),
+            Warning::TreeLimit { count, trajectories } => format!(
+                "{count} of {trajectories} trajectories were cut short at the greatest tree depth, which makes the \
+                 chains slow. The data may fix only a mixture of some parameters: give those firmer priors, or raise {}",
+                option("warmup")
+            ),
+            Warning::SlowEnergy { e_bfmi } => format!(
+                "the energy changes slowly (E-BFMI {e_bfmi:.2}, where 0.2 is the least to trust), so the chains may \
+                 miss the posterior's tails. Look for a heavy-tailed prior that the data hardly narrow"
+            ),
             Warning::NotANumber { predictions, probability, is_part } => {
                 not_a_number(predictions, *probability, *is_part)
             }

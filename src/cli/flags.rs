@@ -1,6 +1,7 @@
 //! The flags that set up an inference, which the commands and the REPL share.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
@@ -25,6 +26,9 @@ pub struct InferenceFlags {
     /// Steps of each chain that tune it and are not kept
     #[arg(long, value_name = "N", value_parser = whole)]
     pub warmup: Option<usize>,
+    /// Where nuts and mh start: a map from predicted labels to values, such as '{:rate 0.5}', or a file that holds one
+    #[arg(long, value_name = "W", value_parser = initial_values)]
+    pub init: Option<Datum>,
     /// The population, or marginal's budget of states [default: 10000; 100 in a chain; 100000 states]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub particles: Option<usize>,
@@ -98,8 +102,8 @@ impl InferenceFlags {
     /// Draws a seed if none was given.
     pub fn options(&self) -> Options {
         let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, .. } = *self;
-        let only = self.only.spelt_out();
-        Options { backend, samples, chains, warmup, particles, filtering, best, only, ..self.engine.options() }
+        let (only, init) = (self.only.spelt_out(), self.init.clone());
+        Options { backend, samples, chains, warmup, init, particles, filtering, best, only, ..self.engine.options() }
     }
 }
 
@@ -188,6 +192,12 @@ fn shortcut() -> impl TypedValueParser<Value = Shortcut> {
 
 fn edn(text: &str) -> Result<Datum, String> {
     verger::read_datum(&Source::new("--only", text)).map_err(in_a_line)
+}
+
+fn initial_values(text: &str) -> Result<Datum, String> {
+    let is_inline = text.trim_start().starts_with(['{', '[']);
+    let source = if is_inline { Ok(Source::new("--init", text)) } else { verger::data::read_source(Path::new(text)) };
+    source.and_then(|source| verger::read_datum(&source)).map_err(in_a_line)
 }
 
 fn in_a_line(fault: Fault) -> String {

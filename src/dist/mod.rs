@@ -27,14 +27,17 @@ mod tests;
 mod truncated;
 
 pub use choices::{categorical, choice_among};
+pub use continuous::{Cauchy, Laplace, Normal, ShiftedStudent};
 pub use cumulative::Cumulative;
-pub use declare::{DECLARATIONS, number_of};
+pub use declare::{DECLARATIONS, Declared, number_of};
 pub use domain::is_whole;
 pub use family::{
     Centre, Composite, Family, Listed, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
 };
-pub use multivariate::mvn;
+pub use multivariate::{Mvn, MvnCholesky, mvn};
+pub use positive::LogNormal;
 pub use samplers::standard_exponential;
+pub use truncated::Truncated;
 
 pub use crate::math::Column;
 use crate::value::{Tag, Value};

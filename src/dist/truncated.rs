@@ -181,6 +181,13 @@ fn read_bound(heap: &Heap, arguments: &[Value], index: usize, absent: f64) -> Re
     bound.ok_or_else(|| heap.wrong("a number or nil for a bound", arguments[index]).argument(index))
 }
 
+impl Truncated {
+    /// The log of the probability that `dist` has kept.
+    pub fn log_mass(heap: &Heap, dist: Value) -> f64 {
+        number_in(heap.cells(dist)[4])
+    }
+}
+
 impl Family for Truncated {
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let mut base = arguments[0];

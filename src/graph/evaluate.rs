@@ -75,8 +75,9 @@ impl Op {
                 Some(cx.heap.finish_with(tag, extra, start))
             }
             (Op::Item { index, length }, &[vector]) => {
-                let items = cx.heap.flat_items(read(vector)).filter(|items| items.len() == length as usize)?;
-                Some(items[index as usize]).filter(|item| item.as_float().is_some())
+                let vector = Some(read(vector)).filter(|vector| vector.is_vector())?;
+                let item = cx.heap.vector_get(vector, index as usize).filter(|&item| Type::of(item) == ty);
+                item.filter(|_| cx.heap.vector_count(vector) == length as usize)
             }
             (Op::Call(builtin), _) => {
                 let result = match *arguments {

@@ -2,22 +2,21 @@
 //!
 //! `evaluate` gives each operation its meaning, for one row and for a column of rows. The rows of a [`Table`] are
 //! particles or the outcomes of a draw, and those of a plate are rows of data. [`Incremental`] keeps a graph up to date
-//! while its draws change, and `reverse` gives its gradient.
+//! while its draws change, and a `tape` gives its gradient.
 
 mod arrange;
 mod evaluate;
 mod plate;
 mod readers;
-mod reverse;
 mod rolling;
 mod table;
+pub mod tape;
 mod update;
 mod worklist;
 
 use std::ops::Range;
 
 pub use self::readers::Readers;
-pub use self::reverse::NotDifferentiable;
 pub use self::table::{Cells, Table};
 pub use self::update::{Halt, Incremental};
 use crate::dist::{self, ScalarFamily};
@@ -61,7 +60,7 @@ pub enum Op {
     Density,
     /// `cells...`: a compound value with this tag and this extra field.
     Build(Tag, usize),
-    /// `vector`: one item of a vector of so many doubles.
+    /// `vector`: one item of a vector of so many. It is a double, or a row of a matrix.
     Item {
         index: u32,
         length: u32,

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{Graph, NodeId, Type, unboxed};
+use super::{Graph, NodeId, unboxed};
 use crate::library::Context;
-use crate::math::{Column, sum, update_rows};
+use crate::math::{Column, sum};
 use crate::value::Value;
 
 /// The rows that are computed together. Their columns stay in the processor's first cache.
@@ -187,64 +187,6 @@ impl Plate {
             }
             let results = if node == last { &mut *log_weights } else { &mut own[..tile.len()] };
             self.body.node(node).op.column(&arguments, results)?;
-        }
-        Some(())
-    }
-
-    /// The reverse pass of the body. For each node of the graph that `is_active` and that the plate reads, `add` is given
-    /// parts of the derivative of the plate's log weight by that node.
-    pub fn pull_back(
-        &self,
-        values: &[Value],
-        is_active: impl Fn(NodeId) -> bool,
-        mut add: impl FnMut(NodeId, f64),
-    ) -> Option<()> {
-        let body = &self.body;
-        let operations = self.sources.len() as NodeId..body.ids().end;
-        let mut active: Vec<bool> =
-            self.sources.iter().map(|source| source.nodes().iter().any(|&node| is_active(node))).collect();
-        for node in operations.clone() {
-            let reads_active = body.arguments(node).iter().any(|&argument| active[argument as usize]);
-            active.push(reads_active && body.node(node).ty == Type::Real);
-        }
-        let mut scratch = Vec::new();
-        let mut adjoints = vec![[0.0; TILE_ROWS]; body.nodes.len()];
-        let mut log_weights = [0.0; TILE_ROWS];
-        let mut partials = [0.0; TILE_ROWS];
-        for start in (0..self.rows()).step_by(TILE_ROWS) {
-            let count = TILE_ROWS.min(self.rows() - start);
-            let tile = Tile::From(start, count);
-            self.score(tile, values, &mut scratch, &mut log_weights[..count])?;
-            scratch[(operations.end - 1) as usize * TILE_ROWS..][..TILE_ROWS].copy_from_slice(&log_weights);
-            adjoints.fill([0.0; TILE_ROWS]);
-            adjoints.last_mut()?.fill(1.0);
-            for node in operations.clone().rev().filter(|&node| active[node as usize]) {
-                let column = |&node: &NodeId| self.column(node, tile, values, &scratch);
-                let arguments: SmallVec<[Column; 8]> = body.arguments(node).iter().map(column).collect();
-                let (earlier, own) = adjoints.split_at_mut(node as usize);
-                for (by, &argument) in
-                    body.arguments(node).iter().enumerate().filter(|&(_, &argument)| active[argument as usize])
-                {
-                    body.node(node).op.partials(&arguments, column(&node), by, &mut partials[..count])?;
-                    // An arm that a row does not take may have no derivative there.
-                    let chain =
-                        |sum, [adjoint, partial]: [f64; 2]| if adjoint == 0.0 { sum } else { sum + adjoint * partial };
-                    update_rows(
-                        [Column::Each(&own[0]), Column::Each(&partials)],
-                        &mut earlier[argument as usize][..count],
-                        chain,
-                    );
-                }
-            }
-            for (source, adjoints) in self.sources.iter().zip(&adjoints) {
-                match source {
-                    Source::Node(node) => add(*node, sum(&adjoints[..count])),
-                    Source::Nodes(nodes) => {
-                        nodes[start..].iter().zip(adjoints).for_each(|(&node, &adjoint)| add(node, adjoint))
-                    }
-                    Source::Constant(_) | Source::Constants(_) => {}
-                }
-            }
         }
         Some(())
     }

@@ -28,12 +28,12 @@ pub enum Halt {
 
 /// A graph with its plates, kept up to date while its draws change.
 pub struct Incremental {
-    pub(super) graph: Graph,
-    pub(super) plates: Vec<Plate>,
+    graph: Graph,
+    plates: Vec<Plate>,
     /// The nodes that the density needs. The constants come before them, and what only the outputs need comes after.
-    pub(super) density: Range<NodeId>,
+    density: Range<NodeId>,
     /// The node of each draw.
-    pub(super) draws: Vec<NodeId>,
+    draws: Vec<NodeId>,
     edges: Edges,
     /// The nodes that the update in hand has yet to recompute, and those that the outputs will need recomputed.
     pending: Worklist,

@@ -2,14 +2,24 @@
 
 use super::forward;
 use super::job::Job;
-use super::mcmc::trace_run;
+use super::posterior::{Density, Height, Posterior, Purpose};
+use super::replay::packed;
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, Result};
-use crate::graph::{Incremental, NotDifferentiable};
-use crate::shortcut::Shortcut;
+use crate::graph::tape::map_numbers;
 use crate::value::{Heap, Items, Value};
 use crate::vm::{Machine, Pause};
+
+/// Why a log density has no gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NotDifferentiable {
+    /// A draw goes where it cannot be followed, such as to a function of the host or to an inner query.
+    Untraced,
+    /// The log density, or a derivative, is infinite or undefined at this point.
+    NotFinite,
+}
 
 /// What [`crate::Model::log_density`] gives.
 #[derive(Clone, Debug)]
@@ -26,23 +36,34 @@ pub fn log_density(job: &Job, draws: &[Datum]) -> Result<LogDensity> {
     let mut machine = job.lone_machine();
     let mut draws: Vec<Value> = draws.iter().map(|draw| machine.cx.heap.adopt(draw)).collect();
     machine.pin();
-    let value = replay(job, &mut machine, &mut draws)?;
+    let mut continuous = Vec::new();
+    let value = replay(job, &mut machine, &mut draws, &mut continuous)?;
+    let lacking = |cause| Ok(LogDensity { value, gradient: Err(cause) });
     if !value.is_finite() {
-        return Ok(LogDensity { value, gradient: Err(NotDifferentiable::NotFinite) });
+        return lacking(NotDifferentiable::NotFinite);
     }
-    let run = trace_run(job, &mut machine, &draws)?
+    let heap = &mut machine.cx.heap;
+    let density = Density::of(job, &packed(heap, &draws), Purpose::Gradient, &[])?
         .ok_or_else(|| super::out_of_memory("the gradient needs", "try less data, or"))?;
-    let gradient = match Incremental::new(&run.graph, job.allows(Shortcut::Plates), false).gradient(&mut machine.cx) {
-        Ok(partials) => {
-            Ok(partials.into_iter().map(|partial| machine.cx.heap.export(partial)).collect::<Result<_>>()?)
-        }
-        Err(cause) => Err(cause),
-    };
-    Ok(LogDensity { value, gradient })
+    if density.held.iter().any(|number| continuous.binary_search(number).is_ok()) {
+        return lacking(NotDifferentiable::Untraced);
+    }
+    let mut partials = density.start.clone();
+    let height = Posterior::new(job, density.clone()).evaluate_leniently(&density.start, &mut partials)?;
+    if !matches!(height, Height::Finite { .. }) {
+        return lacking(NotDifferentiable::NotFinite);
+    }
+    let mut gradient = vec![Datum::Nil; draws.len()];
+    let mut partials = partials.into_iter().map(Value::float);
+    for number in continuous {
+        let shaped = map_numbers(heap, draws[number], &mut |_, _| partials.next().unwrap_or_default());
+        gradient[number] = heap.export(shaped.unwrap_or_default().0)?;
+    }
+    Ok(LogDensity { value, gradient: Ok(gradient) })
 }
 
-/// Runs the program on `draws`, and gives its log density. The numbers of the continuous draws become doubles.
-fn replay(job: &Job, machine: &mut Machine, draws: &mut [Value]) -> Result<f64> {
+/// Runs the program on `draws`, and gives its log density. The `continuous` draws are listed, and become doubles.
+fn replay(job: &Job, machine: &mut Machine, draws: &mut [Value], continuous: &mut Vec<usize>) -> Result<f64> {
     let count = draws.len();
     let miscounted = |made: String| Fault::new(format!("the run makes {made} draws, but was given {count}"));
     let mut log_prior = 0.0;
@@ -57,6 +78,7 @@ fn replay(job: &Job, machine: &mut Machine, draws: &mut [Value]) -> Result<f64> 
                 log_prior += family.log_chance(heap, dist, *draw)?;
                 if family.support(heap, dist).count().is_none() {
                     *draw = in_doubles(heap, *draw);
+                    continuous.push(made);
                 }
                 made += 1;
                 machine.pin();

@@ -6,7 +6,8 @@ use super::chain::{self, Chain, Record};
 use super::job::{Job, Report};
 use super::mcmc::kernels::{AdaptiveMetropolis, IndependenceSampler, Mixture, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
-use super::smc;
+use super::start;
+use crate::answer::Effort;
 use crate::fault::Result;
 use crate::random::Rng;
 
@@ -17,7 +18,7 @@ struct Mh<'a> {
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     chain::run(job, report, |rng| {
-        let state = State::new(job, &smc::first_run(job, rng)?)?;
+        let state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::default()),
             Box::new(Regeneration::new(state.sites())),
@@ -49,6 +50,10 @@ impl Chain for Mh<'_> {
 
     fn work(&self) -> u64 {
         self.state.work()
+    }
+
+    fn add_effort(&self, effort: &mut Effort) {
+        effort.refused += self.state.refused();
     }
 
     /// Enough to visit each site many times.

@@ -8,24 +8,29 @@ mod gradient;
 mod history;
 mod importance;
 mod independent;
+mod initial;
 mod job;
 mod marginal;
 mod mcmc;
 mod mh;
+mod nuts;
 mod pgibbs;
 mod pimh;
 mod population;
+mod posterior;
 mod predictive;
 mod prefix;
 mod protocol;
 mod rejection;
+mod replay;
 mod smc;
+mod start;
 mod structure;
 mod weights;
 mod workers;
 
 pub use forward::{LatestDeath, as_draw, export, finish};
-pub use gradient::{LogDensity, log_density};
+pub use gradient::{LogDensity, NotDifferentiable, log_density};
 pub use importance::weighted_draws;
 pub use job::{Job, Report, recorded_label, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
@@ -72,6 +77,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         Backend::Importance => importance::run(job, report),
         Backend::Rejection => whole_runs(rejection::run, report),
         Backend::Mh => whole_runs(mh::run, report),
+        Backend::Nuts => whole_runs(nuts::run, report),
         Backend::Pimh => whole_runs(pimh::run, report),
         Backend::Pgibbs => whole_runs(pgibbs::run, report),
     }?;

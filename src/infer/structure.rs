@@ -2,7 +2,7 @@
 
 use super::job::Job;
 use super::mcmc::{TracedRun, trace_run};
-use super::smc;
+use super::start;
 use crate::fault::Result;
 use crate::graph::{NodeId, Op, Readers, Type};
 use crate::random::Rng;
@@ -36,7 +36,7 @@ impl Dependencies {
     /// None if the run is too long to trace.
     pub fn find(job: &Job, rng: &mut Rng) -> Result<Option<Dependencies>> {
         let mut machine = job.lone_machine();
-        let draws = machine.cx.heap.unpack(&smc::first_run(job, rng)?);
+        let draws = machine.cx.heap.unpack(&start::first_run(job, rng)?);
         let draws: Vec<_> = machine.cx.heap.walk(draws).collect();
         let run = trace_run(job, &mut machine, &draws)?;
         Ok(run.map(|run| Dependencies { readers: Readers::among(&run.graph, 0..run.end), run }))

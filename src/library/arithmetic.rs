@@ -231,14 +231,14 @@ pub static ADD: Primitive = primitive!((a, b) -> _ = a + b, derivative: [1.0, 1.
 pub static SUBTRACT: Primitive = primitive!((a, b) -> _ = a - b, derivative: [1.0, -1.0]);
 pub static MULTIPLY: Primitive = primitive!((a, b) -> _ = a * b, derivative: [b, a]);
 pub static DIVIDE: Primitive = primitive!((a, b) -> ratio = a / b, derivative: [1.0 / b, -ratio / b]);
-static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0]);
+pub static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0]);
 static RECIPROCAL: Primitive = primitive!((x) -> reciprocal = 1.0 / x, derivative: [-reciprocal * reciprocal]);
 static QUOTIENT: Primitive = primitive!((a, b) -> _ = Quotient.of_doubles(a, b), derivative: [0.0, 0.0]);
 static REMAINDER: Primitive =
     primitive!((a, b) -> left = Remainder.of_doubles(a, b), derivative: [1.0, (left - a) / b]);
 static MODULUS: Primitive = primitive!((a, b) -> left = Modulus.of_doubles(a, b), derivative: [1.0, (left - a) / b]);
-static GREATER: Primitive = primitive!((a, b) -> _ = if a > b || a.is_nan() { a } else { b }, derivative: [f64::from(a > b), f64::from(a <= b)]);
-static LESSER: Primitive = primitive!((a, b) -> _ = if a < b || a.is_nan() { a } else { b }, derivative: [f64::from(a < b), f64::from(a >= b)]);
+pub static GREATER: Primitive = primitive!((a, b) -> _ = if a > b || a.is_nan() { a } else { b }, derivative: [f64::from(a > b), f64::from(a <= b)]);
+pub static LESSER: Primitive = primitive!((a, b) -> _ = if a < b || a.is_nan() { a } else { b }, derivative: [f64::from(a < b), f64::from(a >= b)]);
 
 macro_rules! comparison {
     (($($number:ident),+) => $test:expr) => {

@@ -31,6 +31,8 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         cost: Cost::Small,
         inspects: inspects::EVERYTHING,
         expansion: Expansion::Constructor(declaration.family),
+        pull_back: None,
+        moves_numbers: false,
         run: |cx, arguments| {
             // The values of a choice are compared by content.
             all_forced(cx, arguments.iter().filter(|argument| argument.is_compound()))?;

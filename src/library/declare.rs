@@ -1,7 +1,7 @@
 //! How a built-in is declared. Its arity, argument errors, documentation, tests and optimisations all come from the one
 //! entry.
 
-use super::properties::{Cost, Expansion, Inspects, Order, Purity, inspects};
+use super::properties::{Cost, Expansion, Inspects, Order, PullBack, Purity, inspects};
 use super::{Context, Operator};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
@@ -18,6 +18,10 @@ pub struct Builtin {
     pub cost: Cost,
     pub inspects: Inspects,
     pub expansion: Expansion,
+    /// The derivatives of a call that is not expanded. Without them, they are found by differences.
+    pub pull_back: Option<PullBack>,
+    /// Whether it only picks numbers out of an array that is its first argument, or measures that.
+    pub moves_numbers: bool,
     pub order: Order,
     pub operator: Option<Operator>,
     /// The function of the prelude that stands in for it on a list that a loop draws, and folds the list in that loop.
@@ -45,6 +49,8 @@ impl Builtin {
         cost: Cost::Unbounded,
         inspects: inspects::EVERYTHING,
         expansion: Expansion::Opaque,
+        pull_back: None,
+        moves_numbers: false,
         order: Order::MayMatter,
         operator: None,
         fused: None,

@@ -141,7 +141,7 @@ real_functions! {
     #[example("(pow 2 10)" => "1024.0")]
     "pow"(x, y) -> result {
         if y == 2.0 { x * x } else { pow(x, y) },
-        derivative: [y * pow(x, y - 1.0), if result == 0.0 { 0.0 } else { result * ln(x) }]
+        derivative: [y * if y == 2.0 { x } else { pow(x, y - 1.0) }, if result == 0.0 { 0.0 } else { result * ln(x) }]
     }
 
     /// The angle of the point (`x`, `y`), from -PI to PI.

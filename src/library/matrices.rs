@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DVector, Dyn, LU};
 
 use super::arithmetic::{ADD, DIVIDE, MULTIPLY, SUBTRACT};
 use super::array::{Array, MOST_DIMENSIONS, Shape, room_for};
-use super::{Argument, Context, Cost, Expansion, builtins};
+use super::{Argument, Context, Cost, Expansion, builtins, pull_backs};
 use crate::datum::symbol;
 use crate::dist::arrays::{cholesky_factor, matrix_value, read_matrix, read_numbers, read_sequence, vector_value};
 use crate::dist::is_whole;
@@ -161,7 +161,7 @@ builtins! {
 
     /// The first elements of `a`, laid out in `shape`.
     #[example("(reshape [1 2 3 4] [2 2])" => "[[1.0 2.0] [3.0 4.0]]")]
-    Pure "reshape"(cx, a: Array, shape: Items) {
+    Pure "reshape"(cx, a: Array, shape: Items) [pull_back: Some(pull_backs::reshape)] {
         let lengths = shape.iter().map(|&length| Ok(Size::read(&mut cx.heap, length, "a length")?.0));
         let shape = joined(&lengths.collect::<Result<Shape>>().map_err(|fault| fault.argument(1))?, &[])?;
         let size = room_for(&cx.heap, &shape)?;
@@ -191,7 +191,7 @@ builtins! {
 
     /// The matrix with the vector `v` on its diagonal, and zeros elsewhere.
     #[example("(diagonal-matrix [2 3])" => "[[2.0 0.0] [0.0 3.0]]")]
-    Pure "diagonal-matrix"(cx, v: Value) {
+    Pure "diagonal-matrix"(cx, v: Value) [pull_back: Some(pull_backs::diagonal_matrix)] {
         let v = read_numbers(&mut cx.heap, v)?;
         build(&mut cx.heap, v.len(), v.len(), |row, column| if row == column { v[row] } else { 0.0 })
     }
@@ -205,11 +205,11 @@ builtins! {
 
     /// The number of rows.
     #[example("(row-count [[1 2]])" => "1")]
-    Pure "row-count"(cx, m: Value) { length(&cx.heap, m) }
+    Pure "row-count"(cx, m: Value) [moves_numbers: true] { length(&cx.heap, m) }
 
     /// The number of columns.
     #[example("(column-count [[1 2]])" => "2")]
-    Pure "column-count"(cx, m: Value) {
+    Pure "column-count"(cx, m: Value) [moves_numbers: true] {
         let row = slice(&mut cx.heap, m, 0)?;
         if row.is_sequential() { length(&cx.heap, row) } else { Err(cx.heap.wrong("a matrix", m)) }
     }
@@ -220,7 +220,7 @@ builtins! {
 
     /// The element at the indices, one for each axis.
     #[example("(mget [[1 2] [3 4]] 1 0)" => "3")]
-    Pure "mget"(cx, a: Value, indices: &[Value]) {
+    Pure "mget"(cx, a: Value, indices: &[Value]) [moves_numbers: true] {
         indices.iter().enumerate().try_fold(a, |part, (place, &index)| {
             let index = Size::read(&mut cx.heap, index, "an index").map_err(|fault| fault.argument(place + 1))?;
             slice(&mut cx.heap, part, index.0)
@@ -229,11 +229,11 @@ builtins! {
 
     /// Row `i`, from 0.
     #[example("(get-row [[1 2] [3 4]] 1)" => "[3 4]")]
-    Pure "get-row"(cx, m: Value, i: Size) { slice(&mut cx.heap, m, i.0) }
+    Pure "get-row"(cx, m: Value, i: Size) [moves_numbers: true] { slice(&mut cx.heap, m, i.0) }
 
     /// Column `j`, from 0.
     #[example("(get-column [[1 2] [3 4]] 1)" => "[2 4]")]
-    Pure "get-column"(cx, m: Value, j: Size) {
+    Pure "get-column"(cx, m: Value, j: Size) [moves_numbers: true] {
         let rows = read_sequence(&mut cx.heap, m, "a matrix")?;
         let column = rows.iter().map(|&row| slice(&mut cx.heap, row, j.0)).collect::<Result<Items>>()?;
         Ok(cx.heap.vector(&column))
@@ -241,7 +241,7 @@ builtins! {
 
     /// The vector on the main diagonal.
     #[example("(diagonal [[1 2] [3 4]])" => "[1.0 4.0]")]
-    Pure "diagonal"(cx, m: Value) {
+    Pure "diagonal"(cx, m: Value) [pull_back: Some(pull_backs::diagonal)] {
         let m = read_matrix(&mut cx.heap, m)?;
         Ok(vector_value(&mut cx.heap, (0..m.nrows().min(m.ncols())).map(|index| &m[(index, index)])))
     }
@@ -282,7 +282,7 @@ builtins! {
 
     /// The matrix product of numbers, vectors and matrices. Two vectors give their dot product.
     #[example("(mmul [[1 2] [3 4]] [1 -1])" => "[-1.0 -1.0]")]
-    Pure "mmul"(cx, a: Array, more: &[Value]) [expansion: Expansion::Product] { fold(cx, a, more, product) }
+    Pure "mmul"(cx, a: Array, more: &[Value]) [pull_back: Some(pull_backs::product), expansion: Expansion::Product] { fold(cx, a, more, product) }
 
     /// The dot product.
     #[example("(dot [1 2 3] [4 5 6])" => "32.0")]
@@ -292,7 +292,7 @@ builtins! {
 
     /// The table of each element of `a` times each of `b`.
     #[example("(outer-product [1 2] [3 4])" => "[[3.0 4.0] [6.0 8.0]]")]
-    Pure "outer-product"(cx, a: Array, b: Array) {
+    Pure "outer-product"(cx, a: Array, b: Array) [pull_back: Some(pull_backs::outer_product)] {
         let shape = joined(&a.shape, &b.shape)?;
         room_for(&cx.heap, &shape)?;
         Array::new(&shape, a.numbers.iter().flat_map(|x| b.numbers.iter().map(move |y| x * y))).value(&mut cx.heap)
@@ -300,31 +300,31 @@ builtins! {
 
     /// The sum of all the elements.
     #[example("(esum [[1 2] [3 4]])" => "10.0")]
-    Pure "esum"(_, a: Array) { Ok(Value::float(a.numbers.iter().fold(0.0, |sum, x| sum + x))) }
+    Pure "esum"(_, a: Array) [pull_back: Some(pull_backs::sum)] { Ok(Value::float(a.numbers.iter().fold(0.0, |sum, x| sum + x))) }
 
     /// The length of a vector, or the Frobenius norm of a matrix.
     #[example("(norm [3 4])" => "5.0")]
-    Pure "norm"(_, a: Array) { Ok(Value::float(a.numbers.into_iter().fold(0.0, hypot))) }
+    Pure "norm"(_, a: Array) [pull_back: Some(pull_backs::norm)] { Ok(Value::float(a.numbers.into_iter().fold(0.0, hypot))) }
 
     /// The sum of the diagonal.
     #[example("(trace [[1 2] [3 4]])" => "5.0")]
-    Pure "trace"(_, m: Square) { Ok(Value::float(m.0.trace())) }
+    Pure "trace"(_, m: Square) [pull_back: Some(pull_backs::diagonal)] { Ok(Value::float(m.0.trace())) }
 
     /// The determinant.
     #[example("(det [[1 2] [3 4]])" => "-2.0")]
-    Pure "det"(cx, m: Square) { m.factorised(cx, |m| m.determinant()).map(Value::float) }
+    Pure "det"(cx, m: Square) [pull_back: Some(pull_backs::determinant)] { m.factorised(cx, |m| m.determinant()).map(Value::float) }
 
     /// The inverse, or nil if `m` is singular, or within rounding of that. `solve` is quicker and more accurate than
     /// multiplying by it.
     #[example("(inverse [[2 0] [0 4]])" => "[[0.5 0.0] [0.0 0.25]]")]
-    Pure "inverse"(cx, m: Square) {
+    Pure "inverse"(cx, m: Square) [pull_back: Some(pull_backs::inverse)] {
         let inverse = m.factorised(cx, |m| regular_factors(&m)?.try_inverse())?;
         Ok(inverse.map_or(Value::NIL, |inverse| matrix_value(&mut cx.heap, &inverse.add_scalar(0.0))))
     }
 
     /// The vector or matrix x for which `(mmul m x)` is `b`, or nil if `m` is singular.
     #[example("(solve [[2 0] [0 4]] [1 1])" => "[0.5 0.25]")]
-    Pure "solve"(cx, m: Square, b: Array) {
+    Pure "solve"(cx, m: Square, b: Array) [pull_back: Some(pull_backs::solve)] {
         let rows = m.0.nrows();
         if b.shape.first() != Some(&rows) {
             return Err(Array::from_matrix(&m.0).mismatch(&b));
@@ -337,7 +337,7 @@ builtins! {
     /// A map of the lower triangular `:L` and its transpose `:L*`, whose product is `m`. It is nil unless `m` is
     /// symmetric and positive definite.
     #[example("(:L (cholesky [[4 2] [2 2]]))" => "[[2.0 0.0] [1.0 1.0]]")]
-    Pure "cholesky"(cx, m: Square) {
+    Pure "cholesky"(cx, m: Square) [pull_back: Some(pull_backs::cholesky)] {
         let Some(lower) = m.factorised(cx, |m| cholesky_factor(&m))? else { return Ok(Value::NIL) };
         let [upper, lower] = [lower.transpose(), lower].map(|factor| matrix_value(&mut cx.heap, &factor));
         Ok(cx.heap.map(&[Value::keyword(symbol!("L")), lower, Value::keyword(symbol!("L*")), upper]))

@@ -24,6 +24,7 @@ mod predicates;
 mod prelude;
 mod printing;
 mod properties;
+mod pull_backs;
 mod queries;
 mod records;
 mod reshaping;
@@ -42,7 +43,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use arithmetic::{ADD, SUBTRACT};
+pub use arithmetic::{ADD, DIVIDE, GREATER, LESSER, MULTIPLY, NEGATE, SUBTRACT};
 pub use catalog::{Doc, Entry, documentation, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub use decisions::{PolicyRequest, Question};

@@ -1,5 +1,6 @@
 //! What a built-in declares about itself, for the compiler and the tracer.
 
+use super::Context;
 use crate::dist::Family;
 use crate::math::Primitive;
 use crate::value::{Tag, Value};
@@ -54,6 +55,10 @@ pub enum Strictness {
 
 /// The strictness of a built-in in the argument with this index, given all of them.
 pub type Inspects = fn(&[Value], usize) -> Strictness;
+
+/// From the arguments, and a weight for each number of the result, to the derivatives of their weighted sum by the
+/// argument with this index, in its shape.
+pub type PullBack = fn(&mut Context, &[Value], &[f64], usize) -> Option<Value>;
 
 /// The patterns of strictness that several built-ins share.
 pub mod inspects {

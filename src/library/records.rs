@@ -83,6 +83,12 @@ builtins! {
         method.ok_or_else(|| no_method(&cx.heap, record, key.as_name().map_or("", |name| name.name())))
     }
 
+    /// Whether `x` is a built-in distribution with a density on an interval.
+    Total "%has-density?"(cx, x: Value) {
+        let support = crate::dist::family(x).map(|family| family.support(&cx.heap, x));
+        Ok(Value::bool(matches!(support, Some(crate::dist::Support::Interval(..)))))
+    }
+
     /// The log of the mass or density of `value` under a built-in distribution.
     Pure "%log-density"(cx, dist: Value, value: Value) [expansion: Expansion::LogDensity] {
         let family = crate::dist::family(dist).ok_or_else(|| no_method(&cx.heap, dist, "observe*").argument(0))?;

@@ -205,7 +205,7 @@ builtins! {
     /// The mean of a distribution or of a sequence. Vectors are averaged by element, and true counts as 1.
     #[example("(mean [1 2 6])" => "3.0")]
     #[example("(mean (categorical {0 3, 4 1}))" => "1.0")]
-    Pure "mean"(cx, xs: Value) [fused: Some("%drawn-mean"), order: Order::Ignores] {
+    Pure "mean"(cx, xs: Value) [pull_back: Some(super::pull_backs::mean), fused: Some("%drawn-mean"), order: Order::Ignores] {
         let heap = &mut cx.heap;
         if let Some(mean) = dist::family(xs).and_then(|family| family.mean(heap, xs)) {
             return Ok(mean);

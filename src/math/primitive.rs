@@ -10,6 +10,8 @@ pub struct Primitive {
     pub columns: fn(&[Column], &mut [f64]),
     /// The partial derivatives, given the arguments and the result.
     pub derivative: fn(f64, f64, f64) -> [f64; 2],
+    /// Fills its last argument with the partial by the argument with this index, from columns of what `derivative` takes.
+    pub partials: fn([Column; 3], usize, &mut [f64]),
 }
 
 /// Makes a [`Primitive`]. `columns` is a formula that vectorises, where that of the value does not.
@@ -17,13 +19,23 @@ macro_rules! primitive {
     (
         ($($argument:ident),+) -> $result:pat_param = $value:expr,
         derivative: [$($partial:expr),+] $(, columns: $columns:expr)?
-    ) => {
+    ) => {{
+        const ARITY: usize = [$(stringify!($argument)),+].len();
+        #[inline(always)]
+        fn derivative(first: f64, second: f64, $result: f64) -> [f64; 2] {
+            #[allow(unused_variables)]
+            let [$($argument,)+ ..] = [first, second];
+            let partials = [$($partial,)+ 0.0];
+            [partials[0], partials[1]]
+        }
         $crate::math::Primitive {
-            arity: [$(stringify!($argument)),+].len(),
+            arity: ARITY,
+            #[allow(unused_variables)]
             value: |first, second| {
                 let [$($argument,)+ ..] = [first, second];
                 $value
             },
+            #[allow(unused_variables)]
             columns: |columns, results| {
                 if let &[$($argument),+] = columns {
                     $crate::math::fill_rows(
@@ -34,14 +46,16 @@ macro_rules! primitive {
                     );
                 }
             },
-            derivative: |first, second, $result| {
-                #[allow(unused_variables)]
-                let [$($argument,)+ ..] = [first, second];
-                let partials = [$($partial,)+ 0.0];
-                [partials[0], partials[1]]
+            derivative,
+            partials: |columns, by, partials| {
+                if by == 0 {
+                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| derivative(x, y, z)[0]);
+                } else if const { ARITY == 2 } {
+                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| derivative(x, y, z)[1]);
+                }
             },
         }
-    };
+    }};
     (@first $first:expr $(, $_others:expr)?) => { $first };
 }
 pub(crate) use primitive;

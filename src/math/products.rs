@@ -77,3 +77,26 @@ pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
         rest.iter_mut().zip(entries).for_each(|(sum, entry)| *sum += weight * entry);
     }
 }
+
+/// As [`dot`], with several running sums, so that it is vectorised.
+#[inline(always)]
+pub fn striped_dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((strips_a, rest_a), (strips_b, rest_b)) = (a.as_chunks::<8>(), b[..a.len()].as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in strips_a.iter().zip(strips_b) {
+        sums = std::array::from_fn(|at| sums[at] + a[at] * b[at]);
+    }
+    ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7])) + dot(rest_a, rest_b)
+}
+
+/// [`striped_dot`] on the widest vectors that the machine has.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
+pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
+    striped_dot(a, b)
+}
+
+/// Adds `scale` times each of `terms` to its entry of `sums`.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
+pub fn add_scaled(scale: f64, terms: &[f64], sums: &mut [f64]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += scale * term);
+}

@@ -100,3 +100,11 @@ pub fn weight_sums(log_weights: &[f64]) -> (f64, f64, f64) {
     }
     (scale, sum, squares)
 }
+
+/// The mean squared deviation of some numbers, and their mean.
+pub fn variance_and_mean(numbers: &[f64]) -> (f64, f64) {
+    // Measuring from one of them makes the variance of equal numbers exactly zero.
+    let (origin, count) = (numbers.first().copied().unwrap_or_default(), numbers.len() as f64);
+    let offset = numbers.iter().map(|number| number - origin).sum::<f64>() / count;
+    (numbers.iter().map(|number| (number - origin - offset).powi(2)).sum::<f64>() / count, origin + offset)
+}

@@ -61,6 +61,12 @@ impl Serialize for Answer {
         optional(&mut map, "chains", effort.chains)?;
         optional(&mut map, "particles", effort.particles)?;
         optional(&mut map, "acceptance", effort.acceptance)?;
+        optional(&mut map, "refused", Some(effort.refused).filter(|&count| count > 0))?;
+        optional(&mut map, "gradients", effort.gradients)?;
+        optional(&mut map, "divergences", effort.divergences)?;
+        optional(&mut map, "tree_depth", effort.tree_depth)?;
+        optional(&mut map, "at_tree_limit", effort.at_tree_limit)?;
+        optional(&mut map, "e_bfmi", effort.e_bfmi)?;
         optional(&mut map, "weights_ess", effort.weights_ess)?;
         optional(&mut map, "ancestors", effort.ancestors)?;
         optional(&mut map, "peak_states", effort.peak_states)?;

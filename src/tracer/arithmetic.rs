@@ -64,7 +64,10 @@ impl Tracer {
                     is_mixed |= self.graph.node(argument).ty == Type::Real;
                     is_mixed |= self.redone_in_doubles(cx, argument, depth - 1).is_some();
                 }
-                (Some(Op::Primitive(primitive)).filter(|_| is_mixed && arguments.len() <= 2)?, &mut arguments[..])
+                (
+                    Some(Op::Primitive(primitive)).filter(|_| is_mixed && arguments.len() == primitive.arity)?,
+                    &mut arguments[..],
+                )
             }
             _ => return None,
         };

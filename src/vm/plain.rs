@@ -165,7 +165,9 @@ impl Machine<'_> {
         if log_weight.is_nan() || log_weight == f64::INFINITY {
             let shown = if log_weight.is_nan() { "NaN" } else { "+Inf" };
             let fault = Fault::new(format!("the log weight here is {shown}, so the posterior is not defined"));
-            return Err(fault.help("a log weight is a finite number, or ##-Inf for what is impossible"));
+            return Err(fault
+                .about(log_weight)
+                .help("a log weight is a finite number, or ##-Inf for what is impossible"));
         }
         let death = Death { pc: self.pc, value };
         self.code.count_visit(self.pc, &mut self.visits);

@@ -4,6 +4,7 @@
 
 use super::machine::{Machine, Predicted};
 use crate::fault::Result;
+use crate::library::Context;
 use crate::value::{Roots, Value};
 
 /// A machine, or something that owns one.
@@ -42,6 +43,16 @@ impl<'a> Regions<'a> for Machine<'a> {
     #[inline(always)]
     fn machine(&mut self) -> &mut Machine<'a> {
         self
+    }
+}
+
+impl Context<'_> {
+    /// Does `work`, which runs no machine, and then frees each value that it has made.
+    pub fn region<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let top = self.heap.top();
+        let result = work(self);
+        self.heap.release(top);
+        result
     }
 }
 

@@ -56,6 +56,12 @@ const OTHER_FAMILIES: &[(&str, &str)] = &[
     ("(multivariate-t a [c 1] [[b p] [p c]])", "[0.2 a]"),
     ("(wishart (+ a 1) [[b p] [p 1]])", "[[a c] [c 2]]"),
     ("(truncated (gamma 2 3) 0.1 4)", "c"),
+    ("(truncated (normal a b) p nil)", "c"),
+    ("(truncated (normal (* -9 a) p) 0 nil)", "c"),
+    ("(truncated (normal a b) nil 1)", "c"),
+    ("(truncated (gamma a b) p 4)", "c"),
+    ("(truncated (poisson a) 1 nil)", "2"),
+    ("(categorical-crp {0 2} a)", "0"),
     ("(mvn-cholesky [a 1] [[b 0] [p c]])", "[0.2 c]"),
     ("(lkj 3 a)", "[[1 p 0.1] [p 1 c] [0.1 c 1]]"),
     ("(lkj-cholesky 3 a)", "[[1 0 0] [p (sqrt (- 1 (* p p))) 0] [c 0 (sqrt (- 1 (* c c)))]]"),
@@ -69,15 +75,9 @@ const OTHER_FAMILIES: &[(&str, &str)] = &[
     ("(mixture [p c] [(dirac 0) (poisson a)])", "0"),
 ];
 
-/// Arguments by which a family has no derivative.
-const LACKING: &[(&str, &str, &str)] = &[
-    ("truncated", "(truncated (normal a 1) 0 nil)", "1.0"),
-    ("truncated", "(truncated (normal 0 1) c nil)", "1.0"),
-    ("categorical-crp", "(categorical-crp {0 2} a)", "0"),
-    ("categorical", "(categorical [[a 1] [b 1]])", "1.7"),
-    ("uniform-choice", "(uniform-choice [a b])", "1.7"),
-    ("dirac", "(dirac a)", "1.7"),
-];
+/// Densities that are zero as soon as a draw moves.
+const POINT_MASSES: &[(&str, &str)] =
+    &[("(categorical [[a 1] [b 1]])", "1.7"), ("(uniform-choice [a b])", "1.7"), ("(dirac a)", "1.7")];
 
 fn compile(session: &Session, body: &str) -> verger::Result<Model> {
     session.compile(&Source::new("case.ppl", format!("(defquery q (let [{DRAWS}] {body} nil))")), None)
@@ -178,8 +178,7 @@ fn every_scalar_density_has_its_partials_in_a_plate() {
 
 #[test]
 fn every_family_is_among_the_cases() {
-    let cases =
-        SCALAR_FAMILIES.iter().chain(OTHER_FAMILIES).map(|case| case.0).chain(LACKING.iter().map(|case| case.1));
+    let cases = SCALAR_FAMILIES.iter().chain(OTHER_FAMILIES).chain(POINT_MASSES).map(|case| case.0);
     let cases: Vec<&str> = cases.collect();
     // The reference lists the families first, and `truncated` last of them.
     let names: Vec<&str> =
@@ -232,6 +231,34 @@ fn every_operation_passes_derivatives_on() {
 }
 
 #[test]
+fn functions_of_whole_arrays_pass_derivatives_on() {
+    let kernel = "(vec (for [i (range 40)] (vec (for [j (range 40)] (+ (if (= i j) c 0) (* a (exp (- (/ (* (- i j) (- i j)) b)))))))))";
+    let square = "[[a p 0.1] [p b c] [0.1 c 3]]";
+    let skew = "[[a p 0.3] [c b 0.2] [0.1 c 3]]";
+    let mixed = |matrix: String| format!("(factor (dot (mmul {matrix} [1 -2 0.5]) [0.3 a 2]))");
+    let bodies = [
+        mixed(format!("(inverse {skew})")),
+        mixed(format!("(:L (cholesky {square}))")),
+        mixed(format!("(:L* (cholesky {square}))")),
+        mixed(format!("(solve {skew} {square})")),
+        mixed("(diagonal-matrix [a b c])".into()),
+        mixed("(outer-product [a b 1] [c p a])".into()),
+        mixed("(reshape [a b c p 1 2 a a b 7] [3 3])".into()),
+        format!("(factor (dot (solve {skew} [a 1 p]) (diagonal {skew})))"),
+        format!("(factor (* (det {skew}) (trace {skew}) (esum {skew}) (norm {skew}) (mget {skew} 1 0) 0.01))"),
+        format!("(factor (dot (mean {skew}) (get-column {skew} 1)))"),
+        "(factor (* (mean [a b 1]) (variance [a b c]) (log-cdf (gamma a b) c)))".into(),
+        "(factor (log-sum-exp (mapv #(* a (sin %)) (range 70))))".into(),
+        "(observe (mvn [0 0] (inverse [[a p] [p b]])) [1 c])".into(),
+        format!("(observe (mvn (repeat 40 p) {kernel}) (mapv sin (range 40)))"),
+        format!("(factor (dot (mmul (:L (cholesky {kernel})) (mapv sin (range 40))) (mapv cos (range 40))))"),
+        format!("(let [k {kernel}] (factor (* 0.01 (mget (mmul k (mul k p)) 3 4))))"),
+        format!("(doseq [i (range 30)] (observe (mvn [a (* b (sin i)) 0] {square}) [(cos i) 1 2]))"),
+    ];
+    check(bodies.map(|body| (body, "")));
+}
+
+#[test]
 fn plates_pass_derivatives_on() {
     check([
         ("(doseq [i (range 600)] (observe (normal (+ a (* b (sin i))) (exp c)) (cos i)))", ""),
@@ -247,11 +274,9 @@ fn plates_pass_derivatives_on() {
 
 #[test]
 fn what_has_no_derivative_says_so() {
-    for &(name, dist, point) in LACKING {
-        assert_eq!(cause(&format!("(observe {dist} {point})")), NotDifferentiable::Distribution(name), "{dist}");
+    for (dist, point) in POINT_MASSES {
+        assert_eq!(cause(&format!("(observe {dist} {point})")), NotDifferentiable::NotFinite, "{dist}");
     }
-    assert_eq!(cause("(factor (first (first (inverse [[a 0] [0 b]]))))"), NotDifferentiable::Builtin("inverse"));
-    assert_eq!(cause("(observe (mvn [0 0] (inverse [[a 0] [0 b]])) [1 1])"), NotDifferentiable::Builtin("inverse"));
     assert_eq!(cause("(factor (sqrt (- a 1.7)))"), NotDifferentiable::NotFinite);
     assert_eq!(cause("(condition (< a 0))"), NotDifferentiable::NotFinite);
 

@@ -83,7 +83,8 @@ impl Repl {
 
     /// The flags that give `verger run` the same settings.
     pub(super) fn settings(&self) -> Vec<String> {
-        let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, only, engine } = &self.flags;
+        let InferenceFlags { backend, samples, chains, warmup, init, particles, filtering, best, only, engine } =
+            &self.flags;
         let sizes = [
             ("samples", samples),
             ("chains", chains),
@@ -96,6 +97,7 @@ impl Repl {
         let switches = [("--filtering", filtering), ("--best", best)].into_iter().filter(|switch| *switch.1);
         let disabled = Shortcut::ALL.into_iter().filter(|shortcut| engine.disable.contains(&shortcut.1));
         ([format!("--backend {backend}")].into_iter().chain(sizes))
+            .chain(init.iter().map(|init| format!("--init '{init}'")))
             .chain(switches.map(|switch| switch.0.to_owned()))
             .chain(only.labels.iter().map(|label| format!("--only '{label}'")))
             .chain(engine.threads.map(|threads| format!("--threads {threads}")))

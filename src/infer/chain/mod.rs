@@ -10,7 +10,7 @@ pub use self::record::Record;
 use super::DEFAULT_SAMPLES;
 use super::job::{Job, Report};
 use super::weights::LogSum;
-use crate::answer::{Pools, Prediction, Tally, Values, chain_warnings};
+use crate::answer::{Effort, Pools, Prediction, Tally, Values, Warning, chain_warnings, trajectory_warnings};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::ln;
 use crate::random::{self, Rng};
@@ -37,6 +37,17 @@ pub trait Chain: Send {
 
     /// The steps of warm-up that it wants.
     fn warmup(&self) -> usize;
+
+    /// Hears that so many steps of warm-up come next.
+    fn begin_warmup(&mut self, _steps: usize) {}
+
+    /// Resolves to take more care from the next warm-up on, since its trajectories diverge. False if it cannot.
+    fn take_smaller_steps(&mut self) -> bool {
+        false
+    }
+
+    /// Adds its own figures to those of the other chains.
+    fn add_effort(&self, _effort: &mut Effort) {}
 
     /// The sum of unbiased estimates of the evidence, and their number.
     fn evidence(&self) -> (LogSum, usize) {
@@ -81,25 +92,32 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
     let length = samples.div_ceil(chains);
     let mut warmup =
         job.options.warmup.unwrap_or_else(|| walkers.iter().map(|walker| walker.chain.warmup()).max().unwrap_or(0));
-    let mut thinning = 1;
+    let (mut thinning, mut has_answer) = (1, false);
     loop {
         let stopped = round(job, &mut walkers, warmup, length, thinning)?;
         let drawn = walkers.iter().map(|walker| walker.record.length).min().unwrap_or(0);
         if drawn < length.min(4) {
             // What an earlier round found is the answer so far.
             report.answer.interrupted = true;
-            return if thinning > 1 { Ok(()) } else { Err(Fault::interrupted()) };
+            return if has_answer { Ok(()) } else { Err(Fault::interrupted()) };
         }
         *report = report.blank();
         conclude(job, &mut walkers, drawn, report);
         report.answer.interrupted = stopped;
         let summaries = report.summaries();
         let predictions = summaries.as_ref().unwrap_or(&report.answer.predictions);
-        report.answer.warnings = chain_warnings(predictions, chains);
+        let mut warnings = chain_warnings(predictions, chains);
+        warnings.extend(trajectory_warnings(&report.answer.effort, drawn * chains * thinning));
+        let diverges = warnings.iter().any(|warning| matches!(warning, Warning::Divergences { .. }));
+        let has_settled = is_settled(predictions, chains, thinning);
+        (report.answer.warnings, has_answer) = (warnings, true);
         let work: u64 = walkers.iter().map(|walker| walker.chain.work()).sum();
         let is_open_ended = job.options.samples.is_none() && !report.is_one_of_many;
         let may_go_on = is_open_ended && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
-        if !may_go_on || is_settled(predictions, chains, thinning) {
+        if may_go_on && diverges && walkers.iter_mut().all(|walker| walker.chain.take_smaller_steps()) {
+            continue;
+        }
+        if !may_go_on || has_settled {
             return Ok(());
         }
         // The draws so far become warm-up, and as many are kept from a chain twice as long.
@@ -131,7 +149,10 @@ fn round<C: Chain>(
             outcome => outcome.map(|_| false),
         }
     };
-    walkers.iter_mut().for_each(|walker| walker.record.restart());
+    for walker in walkers.iter_mut() {
+        walker.record.restart();
+        walker.chain.begin_warmup(warmup);
+    }
     if all(walkers, Task::Tune(warmup))? {
         return Ok(true);
     }
@@ -191,6 +212,7 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
     answer.log_evidence = Some(evidence.log() - ln(estimates as f64)).filter(|log_evidence| log_evidence.is_finite());
     answer.effort.acceptance = Some(share(|walker| walker.accepted) / share(|walker| walker.steps));
     (answer.effort.samples, answer.effort.chains) = (Some(length * walkers.len()), Some(walkers.len()));
+    walkers.iter().for_each(|walker| walker.chain.add_effort(&mut answer.effort));
     let draws = walkers
         .iter_mut()
         .filter_map(|walker| walker.record.draws.as_mut())

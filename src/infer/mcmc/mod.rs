@@ -15,7 +15,8 @@ mod tracing;
 mod transform;
 
 pub use self::state::State;
-pub use self::tracing::{TracedRun, trace_run};
+pub use self::tracing::{TracedRun, trace_by_entries, trace_run, trace_to_fault};
+pub use self::transform::Transform;
 use crate::fault::Result;
 use crate::random::Rng;
 

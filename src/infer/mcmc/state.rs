@@ -6,6 +6,7 @@ use super::trace::Trace;
 use crate::fault::Result;
 use crate::infer::chain::Record;
 use crate::infer::job::Job;
+use crate::infer::replay::packed;
 use crate::shortcut::Shortcut;
 use crate::value::{Heap, PackedValue};
 use crate::vm::Regions;
@@ -47,6 +48,22 @@ impl<'a> State<'a> {
 
     pub fn work(&self) -> u64 {
         self.trace.work
+    }
+
+    /// How many proposals have been refused for overflow.
+    pub fn refused(&self) -> usize {
+        self.trace.refused
+    }
+
+    pub fn has_continuous_site(&mut self) -> bool {
+        let (sites, cx) = self.trace.sites_and_context();
+        sites.iter().any(|site| site.support(&cx.heap).count().is_none())
+    }
+
+    /// The vector of the run's draws.
+    pub fn draws(&mut self) -> PackedValue {
+        let (sites, cx) = self.trace.sites_and_context();
+        cx.heap.region(|heap| packed(heap, &Vec::from_iter(sites.iter().map(|site| site.value))))
     }
 
     #[inline]

@@ -9,11 +9,12 @@ use rand::SeedableRng;
 
 use super::addresses::Matcher;
 use super::proposal::{Change, Edit, Kind, Proposal, Revision, Site};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::infer::chain::Record;
 use crate::infer::forward;
 use crate::infer::history::RESULT;
 use crate::infer::job::Job;
+use crate::infer::replay::{has_overflowed, packed};
 use crate::library::Context;
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
@@ -59,6 +60,8 @@ pub struct Trace<'a> {
     unreported: Option<Range<usize>>,
     collect_at: usize,
     pub work: u64,
+    /// The proposed runs in which a double has overflowed or underflowed.
+    pub refused: usize,
 }
 
 /// The site for a draw of a rerun, and whether the run may rejoin the old one after it.
@@ -87,6 +90,7 @@ impl<'a> Trace<'a> {
             unreported: None,
             collect_at: 0,
             work: 0,
+            refused: 0,
         };
         trace.refresh()?;
         Ok(trace)
@@ -122,7 +126,8 @@ impl<'a> Trace<'a> {
         let first =
             if self.job.allows(Shortcut::Rejoin) { 1 + proposal.edit.reach().start / SITES_PER_SEGMENT } else { 0 };
         let work = |trace: &mut Trace| {
-            let Some((end, change)) = trace.propose(first, proposal)? else { return Ok(false) };
+            let proposed = trace.propose(first, proposal).or_else(|fault| trace.excuse(first, fault).map(|()| None));
+            let Some((end, change)) = proposed? else { return Ok(false) };
             if first > 1 || end < trace.segments.len() {
                 trace.job.shortcuts.note(Shortcut::Rejoin);
             }
@@ -133,6 +138,19 @@ impl<'a> Trace<'a> {
             Ok(moves)
         };
         self.region_unless(work, |moved| matches!(moved, Ok(true)))
+    }
+
+    /// Passes over the `fault` of a run that was proposed from segment `first` on, if it comes of overflow.
+    #[cold]
+    fn excuse(&mut self, first: usize, fault: Fault) -> Result<()> {
+        let sites = self.sites[..first_site(first)].iter().chain(&self.fresh.sites);
+        let draws = packed(&mut self.machine.cx.heap, &Vec::from_iter(sites.map(|site| site.value)));
+        self.work += 5 * self.machine.cx.steps;
+        if !has_overflowed(self.job, &draws, &fault) {
+            return Err(fault);
+        }
+        self.refused += 1;
+        Ok(())
     }
 
     /// Makes the proposed run from segment `first` on. Gives the old segment at which it ends, unless it is impossible.

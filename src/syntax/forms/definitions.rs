@@ -101,7 +101,8 @@ fn record(used: Use, kind: &str, known: [(&str, usize); 2]) -> Result<Definition
     let state: Vec<_> = pattern::pairs(&bindings, used.syntax.name)?.iter().map(|[name, _]| name.clone()).collect();
     let names = pattern::names(&at.vector([parameters.clone(), at.vector(state.clone())]))?;
     let fields = names.into_iter().flat_map(|name| [at.constant(Datum::Keyword(name)), at.symbol(name)]);
-    let methods: Vec<_> = methods.iter().map(|form| method(used, form, known)).collect::<Result<_>>()?;
+    let methods: Vec<_> =
+        methods.iter().map(|form| method(used, form, known, methods.len() > 1)).collect::<Result<_>>()?;
     let record = [
         at.constant(used.form.parts()[1].to_datum()),
         at.constant(Datum::keyword(kind)),
@@ -116,8 +117,19 @@ fn record(used: Use, kind: &str, known: [(&str, usize); 2]) -> Result<Definition
     Ok(Definition { doc, value: at.syntax("fn", arities) })
 }
 
+/// The distribution of a `body` that is one call of `method` on a constructor with only constants, as in
+/// `(sample* (uniform-continuous -2 2))`.
+fn fixed_sampler<'f>(body: &'f [Form], method: &str) -> Option<&'f Form> {
+    let [only] = body else { return None };
+    let [head, dist] = only.list()? else { return None };
+    let is_draw = head.is_symbol(method) || head.is_symbol(method.trim_end_matches('*'));
+    let (_, arguments) = dist.list()?.split_first()?;
+    let is_fixed = arguments.iter().all(|argument| matches!(argument.kind, FormKind::Constant(_)));
+    (is_draw && is_fixed && !arguments.is_empty()).then_some(dist)
+}
+
 /// A method's key and its function. Older programs leave the star off its name.
-fn method(used: Use, form: &Form, known: [(&str, usize); 2]) -> Result<[Form; 2]> {
+fn method(used: Use, form: &Form, known: [(&str, usize); 2], has_both: bool) -> Result<[Form; 2]> {
     let Some([head, parameters, body @ ..]) = form.list() else { return Err(used.malformed()) };
     let written = pattern::name(head)?.name();
     let Some((name, count)) =
@@ -134,5 +146,11 @@ fn method(used: Use, form: &Form, known: [(&str, usize); 2]) -> Result<[Form; 2]
         return Err(parameters.fault(format!("the parameters of `{name}` must be {expected}")));
     };
     let at = form.here();
-    Ok([at.constant(Datum::Keyword(Symbol::new(name))), at.function(parameters.iter().cloned(), at.body(body))])
+    // A fixed sampler beside a density may be only a stand-in, since an improper prior has none of its own.
+    let body =
+        match fixed_sampler(body, name).filter(|_| has_both && name == "sample*" && parameters[0].symbol().is_some()) {
+            Some(sampler) => at.library("%draw-by-density", [parameters[0].clone(), sampler.clone()]),
+            None => at.body(body),
+        };
+    Ok([at.constant(Datum::Keyword(Symbol::new(name))), at.function(parameters.iter().cloned(), body)])
 }

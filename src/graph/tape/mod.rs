@@ -1,0 +1,243 @@
+//! A log density as straight-line code on bare doubles, with its gradient by reverse-mode differentiation (Griewank and
+//! Walther 2008).
+//!
+//! `lowering` turns the nodes of a graph into the functions of doubles that a `builder` holds. `schedule` puts like ones
+//! that do not depend on each other into a `batch`, which is worked as columns, and leaves the rest `lone`. So rows of
+//! data, the effects of groups and the entries of a kernel matrix are all vectorised, however the program made them.
+
+mod batch;
+mod boxed;
+mod builder;
+mod gaussian;
+mod lone;
+mod lowering;
+mod schedule;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::batch::Batch;
+pub use self::boxed::{instantiate, map_numbers};
+pub use self::builder::{Builder, Input, Real};
+use self::lone::Lone;
+pub use self::lowering::{LOG, Lowering};
+pub use self::schedule::Places;
+use super::indices;
+use crate::library::Context;
+use crate::math::sum;
+
+/// A function from many doubles to many, which has code of its own for its derivatives.
+pub trait Operation: Send + Sync {
+    /// Fills `results`, unless the program would fault or take another course.
+    fn forward(&self, cx: &mut Context, inputs: &[f64], results: &mut [f64]) -> Option<()>;
+
+    /// Fills `partials`, which come as zeros, with the derivatives by each input of the results times their `adjoints`.
+    /// It may overwrite the adjoints.
+    fn backward(
+        &self,
+        cx: &mut Context,
+        inputs: &[f64],
+        results: &[f64],
+        adjoints: &mut [f64],
+        partials: &mut [f64],
+    ) -> Option<()>;
+
+    /// About the nanoseconds that both passes take.
+    fn cost(&self) -> u64;
+}
+
+/// Each double has a *slot* in a [`Workspace`]. A step writes adjacent slots, which come after all that it reads.
+pub struct Tape {
+    steps: Vec<Step>,
+    /// What each slot holds before the first step.
+    initial: Vec<f64>,
+    /// The slots of each kind of [`Input`].
+    inputs: [Range<usize>; 3],
+    /// The steps from this one on do not bear on the doubles that were to be kept.
+    steps_for_kept: usize,
+    priors: Terms,
+    evidence: Terms,
+    /// About the nanoseconds that a gradient takes.
+    pub cost: u64,
+}
+
+/// A constant and some runs of slots, to be added up.
+struct Terms {
+    constant: f64,
+    slots: Vec<Range<u32>>,
+}
+
+enum Step {
+    Lone(Vec<Lone>),
+    Batch(Batch),
+    /// Copies the slots `from` to those from `first` on.
+    Gather {
+        from: Vec<u32>,
+        first: u32,
+    },
+    /// The same, where each slot comes some number of times in a row.
+    Repeat {
+        from: Vec<(u32, u32)>,
+        first: u32,
+    },
+    /// Its results follow its inputs.
+    Operation {
+        operation: Arc<dyn Operation>,
+        inputs: Range<u32>,
+        results: Range<u32>,
+        is_active: bool,
+    },
+}
+
+/// Where a double is to be found.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Constant(f64),
+    Slot(u32),
+}
+
+/// The memory in which one thread works a tape.
+pub struct Workspace {
+    pub values: Vec<f64>,
+    /// The derivative of the log density by each slot.
+    adjoints: Vec<f64>,
+    scratch: Vec<f64>,
+}
+
+impl Tape {
+    pub fn workspace(&self) -> Workspace {
+        Workspace {
+            values: self.initial.clone(),
+            adjoints: vec![0.0; self.initial.len()],
+            scratch: vec![0.0; schedule::TILE_ROWS.min(self.initial.len())],
+        }
+    }
+
+    pub fn inputs(&self, kind: Input) -> Range<usize> {
+        self.inputs[kind as usize].clone()
+    }
+
+    pub fn has_batches(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Batch(_)))
+    }
+
+    /// Whether some double that has been worked out is so large that a product of two such would overflow.
+    pub fn has_overflowed(&self, space: &Workspace) -> bool {
+        space.values.iter().zip(&self.initial).any(|(value, initial)| value.abs() > 1e150 && value != initial)
+    }
+
+    /// Works out every slot from the inputs. Gives the logs of the priors and of the evidence, unless a step has failed.
+    pub fn forward(&self, cx: &mut Context, space: &mut Workspace) -> Option<[f64; 2]> {
+        let values = &mut space.values[..];
+        // The steps after a failure still give the doubles that do not depend on it.
+        let is_sound = self.steps.iter().fold(true, |is_sound, step| step.forward(cx, values) & is_sound);
+        is_sound.then(|| [self.priors.total(values), self.evidence.total(values)])
+    }
+
+    /// Works out the doubles that were to be kept.
+    pub fn forward_to_kept(&self, cx: &mut Context, space: &mut Workspace) {
+        for step in &self.steps[..self.steps_for_kept] {
+            step.forward(cx, &mut space.values);
+        }
+    }
+
+    /// After [`Tape::forward`], gives the gradient of the sum of its two results by the coordinates.
+    pub fn backward<'s>(&self, cx: &mut Context, space: &'s mut Workspace) -> Option<&'s [f64]> {
+        let Workspace { values, adjoints, scratch } = space;
+        adjoints.fill(0.0);
+        for slots in self.priors.slots.iter().chain(&self.evidence.slots) {
+            adjoints[indices(slots)].iter_mut().for_each(|adjoint| *adjoint += 1.0);
+        }
+        for step in self.steps.iter().rev() {
+            step.backward(cx, values, adjoints, scratch)?;
+        }
+        Some(&adjoints[self.inputs(Input::Coordinate)])
+    }
+}
+
+impl Workspace {
+    #[inline]
+    pub fn value(&self, place: Place) -> f64 {
+        match place {
+            Place::Constant(number) => number,
+            Place::Slot(slot) => self.values[slot as usize],
+        }
+    }
+
+    /// The derivative of the log density by a double that was kept, through whatever reads it.
+    pub fn adjoint(&self, place: Place) -> f64 {
+        match place {
+            Place::Constant(_) => 0.0,
+            Place::Slot(slot) => self.adjoints[slot as usize],
+        }
+    }
+}
+
+impl Terms {
+    fn total(&self, values: &[f64]) -> f64 {
+        let part = |slots: &Range<u32>| match &values[indices(slots)] {
+            few if few.len() < 16 => few.iter().sum(),
+            many => sum(many),
+        };
+        self.slots.iter().map(part).fold(self.constant, |total, part| total + part)
+    }
+}
+
+impl Step {
+    /// Says whether it has succeeded. If not, its slots hold NaN.
+    #[inline]
+    fn forward(&self, cx: &mut Context, values: &mut [f64]) -> bool {
+        match self {
+            Step::Lone(steps) => return lone::forward(steps, values),
+            Step::Batch(batch) => return batch.forward(values),
+            Step::Gather { from, first } => {
+                let (earlier, own) = values.split_at_mut(*first as usize);
+                own.iter_mut().zip(from).for_each(|(own, &slot)| *own = earlier[slot as usize]);
+            }
+            Step::Repeat { from, first } => {
+                let mut start = *first as usize;
+                for &(slot, count) in from {
+                    let value = values[slot as usize];
+                    values[start..][..count as usize].fill(value);
+                    start += count as usize;
+                }
+            }
+            Step::Operation { operation, inputs, results, .. } => {
+                let (earlier, own) = values[..results.end as usize].split_at_mut(results.start as usize);
+                if operation.forward(cx, &earlier[indices(inputs)], own).is_none() {
+                    own.fill(f64::NAN);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn backward(&self, cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) -> Option<()> {
+        match self {
+            Step::Lone(steps) => lone::backward(steps, values, adjoints),
+            Step::Batch(batch) => batch.backward(values, adjoints, scratch),
+            Step::Gather { from, first } => {
+                let (earlier, own) = adjoints.split_at_mut(*first as usize);
+                own.iter().zip(from).for_each(|(own, &slot)| earlier[slot as usize] += own);
+            }
+            Step::Repeat { from, first } => {
+                let mut start = *first as usize;
+                for &(slot, count) in from {
+                    let own = &adjoints[start..][..count as usize];
+                    adjoints[slot as usize] += if count < 24 { own.iter().sum() } else { sum(own) };
+                    start += count as usize;
+                }
+            }
+            Step::Operation { operation, inputs, results, is_active } => {
+                let (earlier, own) = adjoints[..results.end as usize].split_at_mut(results.start as usize);
+                if *is_active && own.iter().any(|&adjoint| adjoint != 0.0) {
+                    let partials = &mut earlier[indices(inputs)];
+                    operation.backward(cx, &values[indices(inputs)], &values[indices(results)], own, partials)?;
+                }
+            }
+        }
+        Some(())
+    }
+}

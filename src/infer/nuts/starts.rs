@@ -1,0 +1,82 @@
+//! The points that the chains on one density start from.
+//!
+//! A model with few parameters, such as a differential equation, often has minor modes that hold nothing of the posterior
+//! and that a chain never leaves. So several scattered points climb to their modes, and the chains start from any that is
+//! not far below the highest. With many parameters a mode is no typical point, and the chains only scatter.
+
+use rand::RngExt;
+
+use super::trajectory::Point;
+use crate::fault::Result;
+use crate::infer::posterior::Posterior;
+use crate::infer::start::RADIUS;
+use crate::math::minimise::{self, Surface, minimise};
+use crate::random::Rng;
+
+const MOST_DIMENSION_TO_CLIMB: usize = 30;
+/// More than the least are made only if they end at different heights.
+const LEAST_CLIMBS: usize = 8;
+const MOST_CLIMBS: usize = 48;
+const MOST_WORK: u64 = 200_000_000;
+/// A climb ends after so many steps, or once so many in a row have gained less than this in all.
+const MOST_STEPS: usize = 200;
+const PATIENCE: usize = 6;
+const LEAST_GAIN: f64 = 0.05;
+/// A mode whose log density is lower than the highest by this, and a little more for each dimension, is minor.
+const MINOR: f64 = 7.0;
+
+/// A point near the density's own start, or that one if no other has a finite height.
+pub fn scattered(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> {
+    let start = posterior.density.start.clone();
+    for radius in (0..24).map(|attempt| RADIUS * 0.7_f64.powi(attempt)) {
+        let position = start.iter().map(|start| start + rng.random_range(-radius..radius)).collect();
+        if let Some(point) = Point::at(posterior, position)? {
+            return Ok(Some(point));
+        }
+    }
+    Point::at(posterior, start)
+}
+
+/// The ends of the climbs that have not ended in a minor mode. There are none if the density is too large.
+pub fn modes(posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> {
+    let dimension = posterior.density.start.len();
+    let mut tops: Vec<minimise::Point> = Vec::new();
+    let is_major = |top: &minimise::Point, best: f64| top.value < best + MINOR + 0.25 * dimension as f64;
+    let mut best = f64::INFINITY;
+    while (1..=MOST_DIMENSION_TO_CLIMB).contains(&dimension) && tops.len() < MOST_CLIMBS && posterior.work < MOST_WORK {
+        if tops.len() >= LEAST_CLIMBS && tops.iter().all(|top| is_major(top, best)) {
+            break;
+        }
+        let Some(start) = scattered(posterior, rng)? else { break };
+        let top = climb(posterior, &start.position)?;
+        best = best.min(top.value);
+        tops.push(top);
+    }
+    Ok(tops.into_iter().filter(|top| is_major(top, best)).map(|top| top.at).collect())
+}
+
+fn climb(posterior: &mut Posterior, start: &[f64]) -> Result<minimise::Point> {
+    let mut surface = Depth(posterior);
+    let start = surface.point(start);
+    let mut values = Vec::new();
+    let mut goes_on = |point: &minimise::Point| {
+        values.push(point.value);
+        let has_stalled = values.len() > PATIENCE && values[values.len() - 1 - PATIENCE] - point.value < LEAST_GAIN;
+        Ok(!has_stalled && values.len() < MOST_STEPS)
+    };
+    let scales = vec![1.0; start.at.len()];
+    Ok(minimise(&mut surface, start, &scales, &mut goes_on)?.point)
+}
+
+/// Minus the log density.
+struct Depth<'p, 'a>(&'p mut Posterior<'a>);
+
+impl Surface for Depth<'_, '_> {
+    fn point(&mut self, at: &[f64]) -> minimise::Point {
+        let (value, gradient) = match Point::at(self.0, at.to_vec()) {
+            Ok(Some(point)) => (-point.log_density, point.gradient.iter().map(|partial| -partial).collect()),
+            _ => (f64::INFINITY, vec![0.0; at.len()]),
+        };
+        minimise::Point { at: at.to_vec(), value, gradient }
+    }
+}

@@ -1,0 +1,191 @@
+//! The posterior density of a run's continuous draws, as a function of unconstrained coordinates, with its gradient.
+//!
+//! Each draw has one of three roles. It is *moved* by the coordinates if it is continuous. It is *held* at its value if it
+//! is discrete, or goes where no gradient can follow. And if no evidence depends on it, it is no part of the density, and
+//! is drawn afresh for each set of predictions.
+
+mod centring;
+mod density;
+mod readout;
+mod transforms;
+
+use std::sync::Arc;
+
+use rand::SeedableRng;
+
+pub use self::centring::Centring;
+pub use self::density::Density;
+use super::forward::{Reported, export_all};
+use super::job::Job;
+use super::replay::{has_overflowed, packed, replay};
+use crate::dist;
+use crate::fault::{Fault, FaultKind, Result};
+use crate::graph::tape::{Input, Workspace};
+use crate::random::Rng;
+use crate::value::{Heap, PackedValue, Value};
+use crate::vm::{Machine, Predicted, Regions};
+
+/// How much work passes between two looks at the watcher.
+const WORK_BETWEEN_LOOKS: u64 = 1 << 22;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The density is that of the coordinates.
+    Sampling,
+    /// It is that of the draws, with no Jacobian.
+    #[allow(dead_code, reason = "for `fit`")]
+    Mode,
+    /// Every double of every continuous draw is a coordinate as it stands.
+    Gradient,
+}
+
+/// The density at a point.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Height {
+    /// The likelihood leaves the priors out.
+    Finite {
+        log_density: f64,
+        log_likelihood: f64,
+    },
+    Impossible,
+    /// A double has overflowed or underflowed.
+    Refused,
+    /// The run takes another course than the one that was traced, or a draw is too near a bound to be told from it.
+    Outside,
+}
+
+/// A density, with the memory in which one thread works it.
+pub struct Posterior<'a> {
+    job: &'a Job<'a>,
+    pub density: Arc<Density>,
+    machine: Machine<'a>,
+    space: Workspace,
+    /// What the density's readout starts from.
+    sources: Vec<Value>,
+    /// The work so far, in about the machine's steps.
+    pub work: u64,
+    look_at: u64,
+    pub gradients: u64,
+}
+
+impl<'a> Posterior<'a> {
+    pub fn new(job: &'a Job<'a>, density: Arc<Density>) -> Posterior<'a> {
+        let mut machine = job.lone_machine();
+        machine.mode.predicts = true;
+        let sources = density.readout.sources(&mut machine.cx.heap);
+        machine.pin();
+        let space = density.tape.workspace();
+        Posterior { job, density, machine, space, sources, work: 0, look_at: WORK_BETWEEN_LOOKS, gradients: 0 }
+    }
+
+    fn go_to(&mut self, point: &[f64]) {
+        self.space.values[self.density.tape.inputs(Input::Coordinate)].copy_from_slice(point);
+    }
+
+    /// Fills `gradient` if the height is finite. The error is a fault that the program has at `point`.
+    pub fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<Height> {
+        self.gradients += 1;
+        self.work += self.density.tape.cost + 10 * point.len() as u64;
+        if self.work > self.look_at {
+            self.look_at = self.work + WORK_BETWEEN_LOOKS;
+            if self.job.watcher.should_stop() {
+                return Err(Fault::interrupted());
+            }
+        }
+        self.go_to(point);
+        let Density { tape, guards, limits, .. } = &*self.density;
+        let sums = tape.forward(&mut self.machine.cx, &mut self.space);
+        let keeps_course = guards.iter().all(|&(place, expected)| self.space.value(place) == expected);
+        let log_likelihood = sums.map_or(f64::NAN, |[_, evidence]| evidence);
+        let log_density = sums.map_or(f64::NAN, |[priors, _]| priors + log_likelihood);
+        if sums.is_some() && !keeps_course {
+            return Ok(Height::Outside);
+        } else if log_density == f64::NEG_INFINITY {
+            return Ok(Height::Impossible);
+        } else if !log_density.is_finite() {
+            return if tape.has_overflowed(&self.space) { Ok(Height::Refused) } else { self.ask_program() };
+        } else if limits.iter().any(|(coordinate, range)| !range.contains(&point[*coordinate])) {
+            return Ok(Height::Outside);
+        }
+        match tape.backward(&mut self.machine.cx, &mut self.space) {
+            Some(found) if found.iter().fold(true, |all, partial| all & partial.is_finite()) => {
+                gradient.copy_from_slice(found);
+                Ok(Height::Finite { log_density, log_likelihood })
+            }
+            _ => Ok(Height::Refused),
+        }
+    }
+
+    /// As [`Posterior::evaluate`], for a point that may be far from the posterior, where a fault only refuses it.
+    pub fn evaluate_leniently(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<Height> {
+        match self.evaluate(point, gradient) {
+            Err(fault) if fault.kind == FaultKind::Program => Ok(Height::Refused),
+            height => height,
+        }
+    }
+
+    /// What the program does at the last point, where the tape cannot tell.
+    #[cold]
+    fn ask_program(&mut self) -> Result<Height> {
+        let Posterior { job, density, space, sources, .. } = self;
+        let height = self.machine.region(|machine| {
+            let given = density.readout.given(&mut machine.cx.heap, sources, &space.values);
+            let mut draws = Vec::new();
+            machine.pin();
+            match replay(job, machine, &mut draws, given_or_drawn(&given, &mut Rng::seed_from_u64(0))) {
+                Ok(run) if run.log_density > f64::NEG_INFINITY => Ok(Height::Outside),
+                Ok(_) => Ok(Height::Impossible),
+                Err(fault) if has_overflowed(job, &packed(&mut machine.cx.heap, &draws), &fault) => Ok(Height::Refused),
+                Err(fault) => Err(fault),
+            }
+        });
+        self.work += 5 * self.machine.cx.steps;
+        height
+    }
+
+    /// The vector of all the draws of a run at `point`, whose height is finite.
+    pub fn draws(&mut self, point: &[f64], rng: &mut Rng) -> Result<PackedValue> {
+        self.with_run(point, rng, |heap, draws, _| Ok(packed(heap, draws)))
+    }
+
+    /// The predictions of such a run, and then its value.
+    pub fn predictions(&mut self, point: &[f64], rng: &mut Rng) -> Result<Vec<Reported>> {
+        self.with_run(point, rng, |heap, _, predictions| {
+            let mut reported = Vec::with_capacity(predictions.len());
+            export_all(heap, predictions.iter(), &mut reported).map(|()| reported)
+        })
+    }
+
+    fn with_run<T>(
+        &mut self,
+        point: &[f64],
+        rng: &mut Rng,
+        read: impl FnOnce(&mut Heap, &[Value], &[Predicted]) -> Result<T>,
+    ) -> Result<T> {
+        self.go_to(point);
+        let Posterior { job, density, space, sources, work, .. } = self;
+        density.tape.forward_to_kept(&mut self.machine.cx, space);
+        *work += 20 * sources.len() as u64;
+        self.machine.region(|machine| {
+            let (given, predictions) = density.readout.run(&mut machine.cx, sources, &space.values, rng);
+            let mut draws = Vec::with_capacity(given.len());
+            if let Some(predictions) = predictions {
+                draws.extend(given.into_iter().flatten());
+                return read(&mut machine.cx.heap, &draws, &predictions);
+            }
+            // The program itself meets the fault, or gets past it.
+            machine.pin();
+            let value = replay(job, machine, &mut draws, given_or_drawn(&given, rng))?.result;
+            let mut predictions = std::mem::take(machine.predictions());
+            predictions.push(Predicted { label: super::history::RESULT, index: 0, value, log_weight: 0.0 });
+            *work += machine.cx.steps;
+            read(&mut machine.cx.heap, &draws, &predictions)
+        })
+    }
+}
+
+fn given_or_drawn(given: &[Option<Value>], rng: &mut Rng) -> impl FnMut(&mut Heap, usize, Value) -> Value {
+    |heap, number, dist| {
+        given.get(number).copied().flatten().unwrap_or_else(|| dist::family_of(dist).draw(heap, dist, rng))
+    }
+}
