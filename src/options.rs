@@ -187,6 +187,9 @@ pub struct Options {
     pub predictive: Option<Predictive>,
     /// Scores each observation under each joint draw, and cross-validates the model by PSIS-LOO.
     pub loo: bool,
+    /// Values at which to hold the first continuous draws of each run, in order, as [`crate::Estimate::parameters`] gives
+    /// them. Nil leaves one free. Their priors do not count in the evidence.
+    pub fixed: Vec<Datum>,
     /// The shortcuts to do without.
     pub disabled: Vec<Shortcut>,
     /// The limits on memory and steps.

@@ -3,6 +3,7 @@
 mod autocovariance;
 mod checks;
 mod convergence;
+mod estimate;
 mod grouping;
 mod loo;
 mod observation;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use checks::replicated_numbers;
 pub use checks::{Checks, LabelCheck, Statistic};
 pub use convergence::ChainFit;
+pub use estimate::{Estimate, Method};
 pub use loo::{Loo, PointwiseLoo};
 pub use observation::{Observation, Replicates};
 pub(crate) use pool::{Pool, Pools};
@@ -76,6 +78,8 @@ pub struct Answer {
     pub draws: Option<Vec<Draw>>,
     /// Replicates of the observations, or their cross-validation, if those were asked for.
     pub checks: Option<Checks>,
+    /// The parameters that a fit has found, and that the predictions take as given.
+    pub estimate: Option<Estimate>,
 }
 
 /// A top-level value that was drawn once, as by `sample*` or `rand` in a `def`.
@@ -161,3 +165,12 @@ pub trait Watcher: Sync {
 
 /// Watches nothing.
 impl Watcher for () {}
+
+/// Passes on a call to stop, and nothing about the work.
+pub(crate) struct Silent<'a>(pub &'a dyn Watcher);
+
+impl Watcher for Silent<'_> {
+    fn should_stop(&self) -> bool {
+        self.0.should_stop()
+    }
+}

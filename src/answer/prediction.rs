@@ -56,6 +56,8 @@ pub struct Summary {
     pub ess: Option<f64>,
     /// The Monte Carlo standard error of the mean or, without a mean, the greatest of any probability.
     pub mcse: Option<f64>,
+    /// In a fit, the standard error of a number that follows from the parameters alone, if it has one.
+    pub standard_error: Option<f64>,
     /// For each chain of numbers, some evenly spaced draws. NaN stands where a run made no prediction.
     pub trace: Vec<Vec<f64>>,
     pub(super) fit: Option<ChainFit>,
@@ -99,6 +101,12 @@ impl Summary {
         // Values that have a mean are all booleans if the first is.
         let first = self.distribution.as_ref().and_then(|rows| rows.values().first());
         self.mean.is_some() && !matches!(first, Some(Datum::Bool(_)))
+    }
+
+    /// The number, if it has only one value.
+    pub fn certain_number(&self) -> Option<f64> {
+        let [value] = self.distribution.as_ref()?.values() else { return None };
+        value.as_f64()
     }
 
     /// The probability of exactly `value`, if there is a distribution.

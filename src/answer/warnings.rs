@@ -49,6 +49,14 @@ pub enum Warning {
     NothingPredicted { label: String, nearest: Option<String> },
     /// Leaving one of these observations out changes the posterior too much for importance sampling to follow.
     LooUnreliable { observations: Affected, pareto_k: f64 },
+    /// The search for the best parameters stopped short of a maximum.
+    ModeNotFound { iterations: usize },
+    /// The fit goes on improving as the parameters near the edge of their range, or infinity.
+    ModeAtEdge { predictions: Option<Affected> },
+    /// Other values of these predictions fit as well.
+    Unidentified { predictions: Affected },
+    /// There are more parameters than standard errors are worked out for.
+    TooManyParameters { count: usize, most: usize },
     /// An inference that the program made had a warning.
     Inner { query: InnerQuery, warning: Box<Warning> },
     /// No policy can expect the features that the episodes show.

@@ -116,6 +116,27 @@ impl Wording {
                  sum out",
                 if *others == 0 { String::new() } else { format!(", and for {others} more") }
             ),
+            Warning::ModeNotFound { iterations } => format!(
+                "the fit stopped short of a maximum, after {iterations} iterations. There may be none, as when the scale \
+                 of a hierarchy can shrink to 0, and {} then still gives the posterior; or try another {}",
+                if self == Wording::Host { "`Model::infer`" } else { "`verger run`" },
+                option("init")
+            ),
+            Warning::ModeAtEdge { predictions } => format!(
+                "the fit goes on improving towards the edge of a parameter's range, or towards infinity{}; a prior that \
+                 falls off there would give it a maximum",
+                predictions
+                    .as_ref()
+                    .map(|moved| format!(", so there is no standard error for {moved}"))
+                    .unwrap_or_default()
+            ),
+            Warning::Unidentified { predictions } => format!(
+                "other values of {predictions} fit the data as well, so there is no standard error; drop a parameter that \
+                 others can stand in for, or give it a proper prior"
+            ),
+            Warning::TooManyParameters { count, most } => {
+                format!("there are no standard errors, since {count} parameters are more than {most}")
+            }
             Warning::Inner { query, warning } => inner(*query, warning),
             Warning::FeaturesUnmatched => format!(
                 "no policy can expect the features that the episodes show, so only the penalty, {}, bounds the \

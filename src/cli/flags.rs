@@ -5,6 +5,7 @@ use std::path::Path;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use verger::data::{self, Data};
 use verger::{
     Backend, Datum, Fault, Limits, Options, Prediction, Predictive, Shortcut, Source, Warning, nearest, tokens,
 };
@@ -53,12 +54,43 @@ pub struct CheckFlags {
     /// Score each observation under each draw, and cross-validate by PSIS-LOO
     #[arg(long, conflicts_with_all = ["filtering", "best"])]
     pub loo: bool,
+    /// Hold the continuous parameters at these values: the JSON of `verger fit`, or an EDN vector in the order of the draws
+    #[arg(long, value_name = "W", help_heading = "Inference")]
+    pub fixed: Option<String>,
+}
+
+#[derive(Args, Clone, Copy, Debug)]
+pub struct Restarts {
+    /// Search from so many random starts, and keep the best
+    #[arg(long = "restarts", value_name = "N", default_value = "1", value_parser = positive, help_heading = "Inference")]
+    pub count: usize,
 }
 
 impl CheckFlags {
-    pub fn added_to(&self, options: Options) -> Options {
-        Options { predictive: self.predictive, loo: self.loo, ..options }
+    pub fn added_to(&self, options: Options) -> verger::Result<Options> {
+        let fixed = self.fixed.as_deref().map(fixed_values).transpose()?.unwrap_or_default();
+        Ok(Options { predictive: self.predictive, loo: self.loo, fixed, ..options })
     }
+}
+
+fn fixed_values(text: &str) -> verger::Result<Vec<Datum>> {
+    let values = parameters("--fixed", text)?;
+    let help = "--fixed takes the JSON of `verger fit`, or a vector such as '[0.3 1.5]' in the order of the draws";
+    Ok(values.as_slice().ok_or_else(|| Fault::new(format!("{text} gives no parameters")).help(help))?.to_vec())
+}
+
+/// What `flag` gives: EDN, or a file. Of the JSON of `verger fit`, it is the parameters.
+fn parameters(flag: &str, text: &str) -> verger::Result<Datum> {
+    if text.trim_start().starts_with(['[', '{']) {
+        return verger::read_datum(&Source::new(flag, text));
+    }
+    let path = Path::new(text);
+    if data::Format::of(path).ok() != Some(data::Format::Json) {
+        return verger::read_datum(&data::read_source(path)?);
+    }
+    let value = Data::read(path)?.value();
+    let of_fit = value.get(&Datum::keyword("log_posterior")).and(value.get(&Datum::keyword("parameters"))).cloned();
+    Ok(of_fit.unwrap_or(value))
 }
 
 #[derive(Args, Clone, Debug, Default)]
@@ -195,9 +227,7 @@ fn edn(text: &str) -> Result<Datum, String> {
 }
 
 fn initial_values(text: &str) -> Result<Datum, String> {
-    let is_inline = text.trim_start().starts_with(['{', '[']);
-    let source = if is_inline { Ok(Source::new("--init", text)) } else { verger::data::read_source(Path::new(text)) };
-    source.and_then(|source| verger::read_datum(&source)).map_err(in_a_line)
+    parameters("--init", text).map_err(in_a_line)
 }
 
 fn in_a_line(fault: Fault) -> String {

@@ -38,6 +38,8 @@ enum Command {
     Repl(repl::Start),
     /// Infer the posterior of a program
     Run(run::Run),
+    /// Find the most probable parameters, or those of maximum likelihood, with their standard errors
+    Fit(run::Fit),
     /// Find which backend suits a program, by running each against a reference
     Compare(compare::Compare),
     /// Draw one run from the prior, observations and all, as CSV
@@ -60,6 +62,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Repl(repl) => repl.execute(),
         Command::Run(run) => run.execute(),
+        Command::Fit(fit) => fit.execute(),
         Command::Compare(compare) => compare.execute(),
         Command::Simulate(simulate) => simulate.execute(),
         Command::Learn(learn) => learn.execute(),

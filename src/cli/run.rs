@@ -1,4 +1,4 @@
-//! `verger run` and `verger simulate`.
+//! `verger run`, `verger fit` and `verger simulate`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use verger::{Answer, Backend, Model, Options, Source, Wording};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
-use super::flags::{CheckFlags, EngineFlags, Format, InferenceFlags, Only};
+use super::flags::{CheckFlags, EngineFlags, Format, InferenceFlags, Only, Restarts};
 use super::inputs::Program;
 use super::monitor::{Monitor, interrupted};
 use super::terminal;
@@ -33,9 +33,27 @@ pub struct Run {
     report: Option<PathBuf>,
 }
 
+#[derive(Args)]
+pub struct Fit {
+    #[command(flatten)]
+    run: Run,
+    #[command(flatten)]
+    restarts: Restarts,
+}
+
+impl Fit {
+    pub fn execute(self) -> Outcome {
+        self.run.answer_by(|model, options, monitor| model.fit(options, self.restarts.count, monitor))
+    }
+}
+
 impl Run {
     pub fn execute(self) -> Outcome {
-        let options = Options { draws: self.draws.is_some(), ..self.checks.added_to(self.inference.options()) };
+        self.answer_by(|model, options, monitor| model.infer(options, monitor))
+    }
+
+    fn answer_by(self, work: impl FnOnce(&Model, &Options, &Monitor) -> verger::Result<Answer>) -> Outcome {
+        let options = Options { draws: self.draws.is_some(), ..self.checks.added_to(self.inference.options())? };
         let streams = self.format == Format::Jsonl && self.report.is_none();
         let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
         let compiled = self.program.compile(&options, &monitor)?;
@@ -51,7 +69,7 @@ impl Run {
             ));
         }
         tell_made_up(&compiled.model, self.format);
-        let answer = compiled.model.infer(&options, &*monitor);
+        let answer = work(&compiled.model, &options, &monitor);
         monitor.finish()?;
         let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
         answer.seconds = compiled.start.elapsed().as_secs_f64();

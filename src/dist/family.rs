@@ -191,6 +191,11 @@ pub enum Support {
 }
 
 impl Support {
+    /// Whether its values are doubles, or arrays of them, that can change by any small amount.
+    pub fn is_continuous(self) -> bool {
+        !matches!(self, Support::Finite(_) | Support::Countable(_) | Support::Other)
+    }
+
     /// The most outcomes that [`Family::outcomes`] lists, if the support is discrete.
     #[inline]
     pub fn count(self) -> Option<u64> {

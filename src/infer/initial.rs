@@ -37,7 +37,7 @@ pub fn draws(job: &Job, init: &Datum, rng: &mut Rng) -> Result<FxHashMap<usize, 
                 _ => tame_draw(heap, dist, RADIUS * 0.5_f64.powi(attempt), rng),
             })
         };
-        match trace_by_entries(job, &mut machine, &mut choose) {
+        match trace_by_entries(job, &mut machine, &mut choose, &[]) {
             Err(fault) if fault.kind == FaultKind::Program && attempt < ATTEMPTS => attempt += 1,
             traced => {
                 break (
@@ -51,7 +51,7 @@ pub fn draws(job: &Job, init: &Datum, rng: &mut Rng) -> Result<FxHashMap<usize, 
     let mut matching = Matching { run: &run, given: FxHashMap::default() };
     match (init, init.as_slice()) {
         (Datum::Map(entries), _) => entries.iter().try_for_each(|(label, value)| matching.label(heap, label, value))?,
-        (_, Some(values)) if values.len() == continuous.len() => {
+        (_, Some(values)) if values.len() <= continuous.len() => {
             let nodes = run.graph.ids().filter(|&node| matches!(run.graph.node(node).op, Op::Draw(_)));
             let nodes: Vec<NodeId> = nodes.collect();
             continuous.iter().zip(values).try_for_each(|(&number, value)| matching.node(heap, nodes[number], value))?;

@@ -15,7 +15,7 @@ use crate::library::{Context, RunState, Server};
 use crate::options::Options;
 use crate::shortcut::{Shortcut, ShortcutsUsed};
 use crate::value::{Heap, PackedValue, Store};
-use crate::vm::{Executable, Machine, Scratch};
+use crate::vm::{Executable, Fixed, Machine, Scratch};
 
 /// A nursery this size stays in the processor's cache.
 const NURSERY_CELLS: usize = 1 << 15;
@@ -32,6 +32,7 @@ pub struct Job<'a> {
     pub call: Option<&'a PackedValue>,
     /// The prediction at which each run is cut off.
     pub cut: Option<&'a (Datum, usize)>,
+    pub fixed: Fixed<'a>,
     /// Whether the runs' predictions are wanted, beside their evidence.
     pub predicts: bool,
     pub options: &'a Options,
@@ -52,7 +53,13 @@ impl<'a> Job<'a> {
         let nursery = self.options.nursery.unwrap_or(NURSERY_CELLS);
         let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery, self.shortcuts);
         (machine.cut, machine.mode.predicts) = (self.cut, self.wants_predictions());
+        machine.fixed = self.fixed;
         machine
+    }
+
+    /// The same job, with these `values` for the first continuous draws.
+    pub fn given(&self, values: &'a [Datum]) -> Job<'a> {
+        Job { fixed: Fixed { values, ..self.fixed }, ..*self }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod auto;
 mod chain;
 mod conclusion;
+mod fit;
 mod forward;
 mod gradient;
 mod history;
@@ -29,6 +30,7 @@ mod structure;
 mod weights;
 mod workers;
 
+pub use fit::fit;
 pub use forward::{LatestDeath, as_draw, export, finish};
 pub use gradient::{LogDensity, NotDifferentiable, log_density};
 pub use importance::weighted_draws;

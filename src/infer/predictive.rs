@@ -96,6 +96,37 @@ fn check_proper(machine: &Machine, dist: Value) -> Result<()> {
     Err(machine.blame(fault.help("give it a proper one, such as (normal 0 10) or (half-normal 10)")))
 }
 
+/// Makes the run that recorded `choices` again, and hands `take` those that it draws from built-in distributions.
+fn run_again(job: &Job, machine: &mut Machine, choices: &[Datum], mut take: impl FnMut(&Datum)) -> Result<()> {
+    let (mut seen, mut made) = (0, 0);
+    job.start(machine)?;
+    loop {
+        let pause = forward::advance(machine)?;
+        // The draw of a `defdist` is recorded after those that it is made of, and so is passed over.
+        let fresh = &machine.predictions()[seen..];
+        made += fresh.iter().filter(|one| one.label.same(drawn_label())).count();
+        seen += fresh.len();
+        match (pause, choices.get(made)) {
+            (Pause::Draw(dist), Some(choice)) => {
+                if job.options.predictive == Some(Predictive::Prior) {
+                    check_proper(machine, dist)?;
+                }
+                take(choice);
+                let value = machine.cx.heap.adopt(choice);
+                machine.give(value);
+            }
+            (Pause::Done(_), None) => return Ok(()),
+            _ => return Err(unrepeatable()),
+        }
+    }
+}
+
+/// The draws at which the run that recorded `choices` pauses.
+pub fn draws_of_run(job: &Job, choices: &[Datum]) -> Result<Vec<Datum>> {
+    let mut draws = Vec::with_capacity(choices.len());
+    run_again(job, &mut job.lone_machine(), choices, |draw| draws.push(draw.clone())).map(|()| draws)
+}
+
 struct Replay<'a> {
     job: &'a Job<'a>,
     machine: Machine<'a>,
@@ -112,7 +143,11 @@ impl<'a> Replay<'a> {
         let mut table = Table::default();
         for (draw, choices) in runs.iter().enumerate() {
             self.machine.clear_region();
-            let reports = self.run(choices)?;
+            run_again(self.job, &mut self.machine, choices, |_| {})?;
+            self.machine.pin();
+            let predictions = self.machine.predictions().iter();
+            let reports: Vec<Value> =
+                predictions.filter(|one| one.label.same(observed_label())).map(|one| one.value).collect();
             let mut counts = Vec::new();
             for report in reports {
                 let heap = &self.machine.cx.heap;
@@ -132,33 +167,6 @@ impl<'a> Replay<'a> {
             }
         }
         Ok(table)
-    }
-
-    /// Makes the run again, and gives what its `observe`s have reported.
-    fn run(&mut self, choices: &[Datum]) -> Result<Vec<Value>> {
-        let machine = &mut self.machine;
-        let (mut seen, mut made) = (0, 0);
-        self.job.start(machine)?;
-        loop {
-            let pause = forward::advance(machine)?;
-            // The draw of a `defdist` is recorded after those that it is made of, and so is passed over.
-            let fresh = &machine.predictions()[seen..];
-            made += fresh.iter().filter(|one| one.label.same(drawn_label())).count();
-            seen += fresh.len();
-            match (pause, choices.get(made)) {
-                (Pause::Draw(dist), Some(choice)) => {
-                    if self.job.options.predictive == Some(Predictive::Prior) {
-                        check_proper(machine, dist)?;
-                    }
-                    let value = machine.cx.heap.adopt(choice);
-                    machine.give(value);
-                }
-                (Pause::Done(_), None) => break,
-                _ => return Err(unrepeatable()),
-            }
-        }
-        machine.pin();
-        Ok(machine.predictions().iter().filter(|one| one.label.same(observed_label())).map(|one| one.value).collect())
     }
 
     fn fill(&mut self, observation: &mut Observation, draw: usize, dist: Value, value: Value) -> Result<()> {

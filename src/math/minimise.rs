@@ -41,6 +41,11 @@ pub trait Surface {
         0.0
     }
 
+    /// Whether it levels off far from the origin, where a long step would land and find no way back.
+    fn has_plateaus(&self) -> bool {
+        false
+    }
+
     /// An estimate of the second derivatives at the last point.
     fn curvature(&self) -> Option<DMatrix<f64>> {
         None
@@ -71,6 +76,7 @@ pub fn minimise(
     watch: &mut dyn FnMut(&Point) -> Result<bool>,
 ) -> Result<Minimum> {
     let (mut axes, floor) = (axes_of(surface), surface.floor());
+    let has_plateaus = surface.has_plateaus();
     let remembered = RefCell::new((start.clone(), surface));
     let (mut point, mut iterations) = (start, 0);
     let (mut least_curvature, mut distance, mut overstatement) = (f64::INFINITY, f64::INFINITY, 1.0_f64);
@@ -80,7 +86,8 @@ pub fn minimise(
     // Each round starts with no memory, as is needed after a step along which the function curves downwards.
     'rounds: loop {
         let round_start = iterations;
-        let mut solver = LBFGS::new(Bracketing::default(), MEMORY);
+        let cautious_from = (has_plateaus && axes.is_none()).then(|| point.at.clone());
+        let mut solver = LBFGS::new(Bracketing { direction: Vec::new(), first_step: 1.0, cautious_from }, MEMORY);
         let (function, origin) = (
             Function { remembered: &remembered, origin: point.at.clone(), axes: axes.clone() },
             vec![0.0; scales.len()],
@@ -194,11 +201,15 @@ impl Gradient for Function<'_, '_> {
 struct Bracketing {
     direction: Vec<f64>,
     first_step: f64,
+    /// The origin of the round, if the first trial may change no coordinate by more than 1 plus its size.
+    cautious_from: Option<Vec<f64>>,
 }
 
-impl Default for Bracketing {
-    fn default() -> Bracketing {
-        Bracketing { direction: Vec::new(), first_step: 1.0 }
+impl Bracketing {
+    fn first_trial(&self, from: &[f64]) -> f64 {
+        let origin = self.cautious_from.iter().flatten();
+        let longest = |((origin, from), by): ((&f64, &f64), &f64)| (1.0 + (origin + from).abs()) / by.abs();
+        origin.zip(from).zip(&self.direction).map(longest).fold(self.first_step, f64::min)
     }
 }
 
@@ -248,7 +259,7 @@ where
         let along = |step: f64| from.iter().zip(&self.direction).map(|(from, by)| from + step * by).collect::<Vec<_>>();
         let start = Probe { step: 0.0, value: state.get_cost(), slope: dot(&gradient, &self.direction) };
         let rounding = 1e-11 * (1.0 + start.value.abs());
-        let (mut short, mut long, mut step) = (start, None, self.first_step);
+        let (mut short, mut long, mut step) = (start, None, self.first_trial(&from));
         for _ in 0..if start.slope < 0.0 { 40 } else { 0 } {
             let at = along(step);
             let probe = Probe { step, value: problem.cost(&at)?, slope: dot(&problem.gradient(&at)?, &self.direction) };

@@ -1,12 +1,26 @@
 //! What an answer says about itself, in words.
 
 use super::figures::{count, counted, duration, rounded, significant};
-use crate::{Answer, Backend, MadeUp, Predictive};
+use crate::{Answer, Backend, Estimate, MadeUp, Method, Predictive};
 
 const MOST_NAMES: usize = 4;
+/// Searches whose log posteriors differ by less than this have found one mode.
+const SAME_HEIGHT: f64 = 0.01;
 
 /// Whether the answer is exact, and of what.
 pub fn verdict(answer: &Answer) -> String {
+    let Some(estimate) = &answer.estimate else { return inference(answer) };
+    let ending = match (answer.interrupted, estimate.converged) {
+        (true, _) => "interrupted after",
+        (_, true) => "converged in",
+        _ => "did not converge in",
+    };
+    let method = if estimate.method == Method::MonteCarloEm { "Monte Carlo EM" } else { "L-BFGS" };
+    format!("Posterior mode{}, by {method}: {ending} {}", scope(answer), counted(estimate.iterations, "iteration"))
+}
+
+/// What kind of answer the backend gave.
+pub fn inference(answer: &Answer) -> String {
     let subject = match (answer.best, answer.filtering) {
         (true, _) => "most probable run",
         (_, true) => "filtering posterior",
@@ -41,7 +55,7 @@ pub fn made_up(values: &[MadeUp]) -> Option<String> {
 
 /// Why `auto` chose the backend, if it did.
 pub fn choice(answer: &Answer) -> Option<String> {
-    Some(format!("chosen because {}", answer.reason.as_ref()?))
+    Some(format!("chosen because {}", answer.reason.as_ref().filter(|_| answer.estimate.is_none())?))
 }
 
 /// The evidence, the work done and the time taken.
@@ -53,8 +67,18 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         Some(chains) => format!("{} in {}", counted(samples, "draw"), counted(chains, "chain")),
         None => counted(samples, "draw"),
     };
+    let estimate = answer.estimate.as_ref();
+    let restarts = |estimate: &Estimate| {
+        let best = estimate.restarts.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let as_good = estimate.restarts.iter().filter(|&&other| other > best - SAME_HEIGHT).count();
+        format!("reached from {as_good} of {} starts", estimate.restarts.len())
+    };
     let facts = [
         made_up(&answer.made_up),
+        estimate.map(|estimate| format!("log likelihood {}", evidence(estimate.log_likelihood))),
+        estimate.map(|estimate| format!("log posterior {}", evidence(estimate.log_posterior))),
+        estimate.filter(|estimate| estimate.restarts.len() > 1).map(restarts),
+        estimate.map(|estimate| counted(estimate.evaluations, "evaluation")),
         answer.log_evidence.map(|log| format!("log evidence {}", evidence(if log.abs() < 1e-12 { 0.0 } else { log }))),
         effort.samples.map(draws),
         effort.particles.filter(|_| answer.backend != Backend::Marginal).map(|size| counted(size, "particle")),
@@ -67,7 +91,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         effort.ancestors.map(|ancestors| counted(ancestors, "surviving ancestor")),
         effort.peak_states.map(|states| format!("at most {}", counted(states, "state"))),
         effort.mass_pruned.filter(|&mass| mass > 0.0).map(|mass| format!("up to {}% of a step pruned", percent(mass))),
-        (!answer.exact).then(|| format!("seed {}", answer.seed)),
+        (!answer.exact || estimate.is_some()).then(|| format!("seed {}", answer.seed)),
         Some(duration(answer.seconds)),
     ];
     facts.into_iter().flatten().collect()

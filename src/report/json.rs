@@ -46,6 +46,16 @@ impl Formatter for ItemPerLine {
 impl Serialize for Answer {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (mut map, effort) = (serializer.serialize_map(None)?, &self.effort);
+        if let Some(estimate) = &self.estimate {
+            map.serialize_entry("converged", &estimate.converged)?;
+            map.serialize_entry("log_likelihood", &estimate.log_likelihood)?;
+            map.serialize_entry("log_posterior", &estimate.log_posterior)?;
+            map.serialize_entry("method", estimate.method.name())?;
+            map.serialize_entry("iterations", &estimate.iterations)?;
+            map.serialize_entry("evaluations", &estimate.evaluations)?;
+            map.serialize_entry("restarts", &estimate.restarts)?;
+            map.serialize_entry("parameters", &Vec::from_iter(estimate.parameters.iter().map(numbers)))?;
+        }
         map.serialize_entry("backend", self.backend.name())?;
         optional(&mut map, "reason", self.reason.as_ref())?;
         optional(&mut map, "query", self.query.map(|query| query.name()))?;
@@ -100,6 +110,7 @@ impl Serialize for Element {
 
 fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::Error> {
     optional(&mut map, "mean", summary.mean)?;
+    optional(&mut map, "standard_error", summary.standard_error)?;
     optional(&mut map, "sd", summary.sd)?;
     optional(&mut map, "nan_share", Some(summary.nan_share).filter(|&share| share > 0.0))?;
     optional(&mut map, "quantiles", summary.is_numeric().then_some(Quantiles(summary)))?;
@@ -115,6 +126,11 @@ fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::E
     optional(&mut map, "distribution", summary.distribution.as_ref().map(Distribution))?;
     optional(&mut map, "elements", Some(&summary.elements).filter(|elements| !elements.is_empty()))?;
     map.end()
+}
+
+/// A number, or arrays of them. Anything else is null.
+fn numbers(datum: &Datum) -> serde_json::Value {
+    datum.as_slice().map_or_else(|| datum.as_f64().into(), |items| items.iter().map(numbers).collect())
 }
 
 pub(super) fn optional<M: SerializeMap>(map: &mut M, key: &str, value: Option<impl Serialize>) -> Result<(), M::Error> {

@@ -10,12 +10,17 @@ const HEADER: &str = "label,index,key,value,probability,mass,mean,sd,q5,q50,q95,
 /// Writes the predictions as CSV. One with no distribution has one row, and elements have their path under `key`.
 pub fn write_csv(out: &mut impl Write, predictions: &[Prediction]) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
-    table.write_record(HEADER.split(',')).map_err(csv_error)?;
+    let has_errors = predictions.iter().any(|prediction| has_standard_error(prediction));
+    table.write_record(HEADER.split(',').chain(has_errors.then_some("standard_error"))).map_err(csv_error)?;
     for prediction in predictions {
         let name = [edn_cell(&prediction.label), prediction.index.to_string()];
-        write_summary(&mut table, &name, "", prediction.mass, prediction).map_err(csv_error)?;
+        write_summary(&mut table, &name, "", prediction.mass, prediction, has_errors).map_err(csv_error)?;
     }
     table.flush()
+}
+
+fn has_standard_error(summary: &Summary) -> bool {
+    summary.standard_error.is_some() || summary.elements.iter().any(|element| has_standard_error(element))
 }
 
 fn write_summary(
@@ -24,20 +29,29 @@ fn write_summary(
     path: &str,
     mass: Option<f64>,
     summary: &Summary,
+    has_errors: bool,
 ) -> csv::Result<()> {
     let key = text_cell(path.to_owned());
     let [low, middle, high] = [0.05, 0.5, 0.95].map(|share| summary.quantile(share));
     let r_hat = summary.fit().map(|fit| fit.r_hat);
     let figures =
         [mass, summary.mean, summary.sd, low, middle, high, summary.ess, summary.mcse, r_hat].map(number_cell);
+    let error = has_errors.then(|| number_cell(summary.standard_error));
     let mut write = |value: String, probability: Option<f64>| {
-        table.write_record(name.iter().chain([&key, &value, &number_cell(probability)]).chain(&figures))
+        table.write_record(name.iter().chain([&key, &value, &number_cell(probability)]).chain(&figures).chain(&error))
     };
     match &summary.distribution {
         Some(rows) => rows.iter().try_for_each(|row| write(edn_cell(row.0), Some(row.1)))?,
         None => write(String::new(), None)?,
     }
     summary.elements.iter().try_for_each(|element| {
-        write_summary(table, name, format!("{path} {}", element.key).trim_start(), Some(element.mass), element)
+        write_summary(
+            table,
+            name,
+            format!("{path} {}", element.key).trim_start(),
+            Some(element.mass),
+            element,
+            has_errors,
+        )
     })
 }

@@ -13,7 +13,7 @@ use crate::infer::{self, Driver, Job, LogDensity, Report};
 use crate::library::RunState;
 use crate::options::{Backend, Options, Predictive};
 use crate::random;
-use crate::vm::Executable;
+use crate::vm::{Executable, Fixed};
 
 /// The runs that a simulation tries before it gives up on a `condition`.
 const SIMULATION_TRIES: usize = 100_000;
@@ -41,13 +41,50 @@ impl Model {
 
     /// Runs the backend that `options` names.
     pub fn infer(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
-        if options.predictive.is_some() || options.loo {
-            return self.infer_and_check(options, watcher);
-        }
-        self.infer_by(self.recipe(options), options, watcher)
+        self.infer_given(&options.fixed, options, watcher)
     }
 
-    fn infer_and_check(&self, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+    /// The same, with these `values` for the first continuous draws.
+    fn infer_given(&self, values: &[Datum], options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+        if options.predictive.is_some() || options.loo {
+            return self.infer_and_check(values, options, watcher);
+        }
+        self.infer_by(self.recipe(options), values, options, watcher)
+    }
+
+    /// Finds the mode of the posterior over the continuous parameters, with no Jacobian, as the best of so many searches.
+    /// Discrete draws and the states of a series are summed out. The answer is the inference given that mode, with its
+    /// [`Answer::estimate`] and the standard errors of its predictions.
+    pub fn fit(&self, options: &Options, restarts: usize, watcher: &dyn Watcher) -> Result<Answer> {
+        let started = Instant::now();
+        let fitting = Options { predictive: None, loo: false, ..options.clone() };
+        let quiet = Options { only: vec![infer::recorded_label()], ..fitting.clone() };
+        let attempt = |keeps_order| {
+            let recipe = Recipe { keeps_order, ..self.recipe(options) };
+            let recording = Recipe { keeps_order, records_draws: true, ..self.recipe(&quiet) };
+            self.with_job(recipe, &fitting, watcher, |job, _| {
+                self.with_job(recording, &quiet, watcher, |recording, _| infer::fit(job, recording, restarts))
+            })
+        };
+        let fitted = match attempt(self.recipe.keeps_order) {
+            Err(fault) if fault.kind == FaultKind::Unordered => attempt(true),
+            outcome => outcome,
+        }?;
+        let backend = if options.backend == Backend::Auto { Backend::Marginal } else { options.backend };
+        let given = Options { backend, init: None, ..options.clone() };
+        // The estimate so far is worth having even if there is no time for its predictions.
+        let mut answer = match self.infer_given(&fitted.estimate.parameters, &given, watcher) {
+            Err(fault) if fault.kind == FaultKind::Interrupted => {
+                Answer { backend, interrupted: true, seed: options.seed, ..Answer::default() }
+            }
+            answer => answer?,
+        };
+        fitted.complete(&mut answer);
+        answer.seconds = started.elapsed().as_secs_f64();
+        Ok(answer)
+    }
+
+    fn infer_and_check(&self, values: &[Datum], options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let started = Instant::now();
         let is_prior = options.predictive == Some(Predictive::Prior);
         if options.filtering || options.best || self.resources.stream.is_some() {
@@ -60,11 +97,11 @@ impl Model {
         let backend = if is_prior && options.backend == Backend::Auto { Backend::Importance } else { options.backend };
         let observing = if is_prior { Observing::Nothing } else { Observing::Weighs };
         let recipe = Recipe { observing, records_draws: true, ..self.recipe(options) };
-        let mut answer = self.infer_by(recipe.clone(), &Options { backend, ..recording(options) }, watcher)?;
+        let mut answer = self.infer_by(recipe.clone(), values, &Options { backend, ..recording(options) }, watcher)?;
         let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), options.draws);
         answer.draws.take_if(|_| !options.draws);
         let replaying = Recipe { observing: Observing::Reports, ..recipe };
-        match self.with_job(replaying, options, watcher, |job, _| infer::check(job, &choices)) {
+        match self.with_job(replaying, options, watcher, |job, _| infer::check(&job.given(values), &choices)) {
             Err(fault) if fault.kind == FaultKind::Interrupted && !is_prior => answer.interrupted = true,
             checks => answer.checks = Some(checks?),
         }
@@ -73,12 +110,12 @@ impl Model {
         Ok(answer)
     }
 
-    fn infer_by(&self, recipe: Recipe, options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+    fn infer_by(&self, recipe: Recipe, values: &[Datum], options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
         let attempt = |keeps_order| {
             self.with_job(Recipe { keeps_order, ..recipe.clone() }, options, watcher, |job, execution| {
                 let mut report = Report::default();
-                infer::run(job, &mut report)?;
+                infer::run(&job.given(values), &mut report)?;
                 report.answer.exact &= execution.is_exact();
                 report.answer.shortcuts = execution.shortcuts.list();
                 report.answer.warnings.extend(execution.warnings.list());
@@ -160,7 +197,8 @@ impl Model {
         let mut execution =
             Execution::new(code, &world.constants, self.state, &self.resources, Controls { options, watcher });
         execution.is_model = true;
-        execution.with_job(|job| work(job, &execution))
+        let fixed = Fixed { values: &options.fixed, constants: &options.fixed };
+        execution.with_job(|job| work(&Job { fixed, ..*job }, &execution))
     }
 }
 

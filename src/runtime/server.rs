@@ -8,7 +8,7 @@ use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::warnings::InnerWarnings;
 use super::{Controls, FileReader, HostFunction};
-use crate::answer::{Watcher, Wording};
+use crate::answer::{Silent, Wording};
 use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
@@ -16,7 +16,7 @@ use crate::library::{self, Context, Request, RunState, Server, Stream};
 use crate::options::Options;
 use crate::shortcut::ShortcutsUsed;
 use crate::value::{Heap, Items, PackedValue, Store, Tag, Value};
-use crate::vm::Executable;
+use crate::vm::{Executable, Fixed};
 
 /// How deep queries and agents may nest.
 const MAX_DEPTH: usize = 200;
@@ -51,15 +51,6 @@ pub(super) struct RequestServer<'a> {
     pub execution: &'a Execution<'a>,
     pub depth: usize,
     pub lineage: &'a Lineage<'a>,
-}
-
-/// Passes on a call to stop, and nothing about the work of an inner query.
-struct Inner<'a>(&'a dyn Watcher);
-
-impl Watcher for Inner<'_> {
-    fn should_stop(&self) -> bool {
-        self.0.should_stop()
-    }
 }
 
 impl<'a> Execution<'a> {
@@ -103,6 +94,7 @@ impl<'a> Execution<'a> {
             state: self.state,
             call: None,
             cut: None,
+            fixed: Fixed::default(),
             predicts: true,
             options,
             watcher,
@@ -159,7 +151,7 @@ impl RequestServer<'_> {
             return Err(fault.help("check that the recursion among them has an end"));
         }
         let server = &RequestServer { execution: self.execution, depth: self.depth + 1, lineage };
-        let (watcher, workers) = (&Inner(self.execution.controls.watcher), &Workers::new(Some(1)));
+        let (watcher, workers) = (&Silent(self.execution.controls.watcher), &Workers::new(Some(1)));
         let Execution { code, constants, state, ref shortcuts, .. } = *self.execution;
         let job = Job {
             code,
@@ -168,6 +160,7 @@ impl RequestServer<'_> {
             state,
             call: Some(call),
             cut: None,
+            fixed: Fixed::default(),
             predicts: true,
             options,
             watcher,

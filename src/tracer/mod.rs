@@ -94,7 +94,14 @@ impl Tracer {
         self.begin_instruction(machine, &operands);
         let traced = match (&machine.instruction().kind, operands.as_slice()) {
             (Kind::Branch(_), &[test]) => self.branch(machine, test),
-            (Kind::Sample, &[dist]) => self.present(dist).is(Tag::Dist).then_some(Traced::Draw(dist)),
+            (Kind::Sample, &[dist]) => {
+                let is_drawn = self.present(dist).is(Tag::Dist)
+                    && (machine.fixed.values.is_empty() || {
+                        let present = machine.cx.heap.substitute(dist, &mut |node| self.graph.value(node));
+                        !machine.would_fix(present)
+                    });
+                is_drawn.then_some(Traced::Draw(dist))
+            }
             (Kind::Observe | Kind::Factor | Kind::Condition, _) => {
                 self.log_weight(machine, &operands).map(Traced::Weight)
             }

@@ -236,7 +236,8 @@ impl Machine<'_> {
                 Op::Sample { dist } => {
                     let dist = read!(dist);
                     cx.steps += STEPS_PER_CHOICE;
-                    break Ok((dist.is(Tag::Dist) && !self.mode.tracing).then_some(Pause::Draw(dist)));
+                    let is_plain = !self.mode.tracing && self.fixed.values.is_empty();
+                    break Ok((dist.is(Tag::Dist) && is_plain).then_some(Pause::Draw(dist)));
                 }
                 Op::Observe { to, dist, value } => {
                     let dist = read!(dist);

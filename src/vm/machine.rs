@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::fixed::Fixed;
 use super::memo::Memo;
 use super::op::{COUNTED_SITES, Executable};
 use crate::compile::{Instruction, Join, Register, Slot};
@@ -128,6 +129,7 @@ pub struct Machine<'a> {
     pub(super) shortcuts: &'a ShortcutsUsed,
     /// The label and index of a prediction at which every run is to end.
     pub cut: Option<&'a (Datum, usize)>,
+    pub fixed: Fixed<'a>,
     /// The evidence met since the run was started or thawed.
     pub log_weight: f64,
     /// Whether there was any.
@@ -176,6 +178,7 @@ impl<'a> Machine<'a> {
             mode: Mode::default(),
             shortcuts,
             cut: None,
+            fixed: Fixed::default(),
             log_weight: 0.0,
             observed: false,
             rounds: 0,

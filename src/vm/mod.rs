@@ -7,6 +7,7 @@ mod attempts;
 mod blame;
 mod calls;
 mod fast;
+mod fixed;
 mod machine;
 mod memo;
 mod op;
@@ -16,6 +17,7 @@ mod regions;
 mod suspend;
 mod symbolic;
 
+pub use fixed::Fixed;
 pub use machine::{Counters, Death, Machine, Mode, Pause, Predicted, RESULT, Scratch};
 pub use op::Executable;
 pub use place::{Contexts, Place, Stop};

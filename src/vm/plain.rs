@@ -45,6 +45,12 @@ impl Machine<'_> {
     }
 
     fn execute(&mut self, operands: &[Value]) -> Result<Option<Pause>> {
+        if let (Kind::Sample, &[dist]) = (&self.instruction().kind, operands)
+            && dist.is(Tag::Dist)
+            && self.would_fix(dist)
+        {
+            return self.draw_fixed(dist);
+        }
         let heap = &mut self.cx.heap;
         let value = match (&self.code.program.instructions[self.pc].kind, operands) {
             (Kind::Move, &[value]) => value,

@@ -18,6 +18,7 @@ mod docs;
 mod embedding;
 mod engine;
 mod examples;
+mod fit;
 mod fuzzing;
 #[cfg(unix)]
 mod gallery;

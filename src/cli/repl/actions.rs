@@ -4,7 +4,7 @@ use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 use verger::report::figures::counted;
 use verger::report::{Align, Columns, Tone};
-use verger::{Fault, Shortcut, Source, Symbol};
+use verger::{Fault, Model, Options, Shortcut, Source, Symbol};
 
 use super::commands::{Command, Order, expanded};
 use super::{Repl, help};
@@ -37,7 +37,14 @@ impl Repl {
                 };
                 return self.say(Tone::Faint, &done);
             }
-            Command::Run { question, checks, draws } => return self.run(&question, &checks, draws, &given, &monitor),
+            Command::Run { question, checks, draws } => {
+                let work = |model: &Model, options: &Options| model.infer(options, &*monitor);
+                return self.run(&question, &checks, draws, &given, &monitor, work);
+            }
+            Command::Fit { question, checks, restarts } => {
+                let work = |model: &Model, options: &Options| model.fit(options, restarts.count, &*monitor);
+                return self.run(&question, &checks, None, &given, &monitor, work);
+            }
             Command::Compare { question, plan } => return self.compare(&question, &plan, &given, &monitor),
             Command::Load { file } => return self.load(&expanded(&file)),
             Command::Reload => return self.reload(),

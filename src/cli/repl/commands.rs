@@ -9,7 +9,7 @@ use verger::{Backend, Fault};
 
 use crate::cli::compare::PlanFlags;
 use crate::cli::failure::Outcome;
-use crate::cli::flags::{BackendName, CheckFlags, Format, InferenceFlags, positive};
+use crate::cli::flags::{BackendName, CheckFlags, Format, InferenceFlags, Restarts, positive};
 use crate::cli::inputs::Inputs;
 
 #[derive(Parser)]
@@ -37,6 +37,15 @@ pub enum Command {
         /// Write equally weighted joint draws, as CSV; not with --filtering
         #[arg(long, conflicts_with = "filtering", value_name = "FILE", help_heading = "Output")]
         draws: Option<PathBuf>,
+    },
+    /// Find the most probable parameters of the same; it takes the flags of `verger fit`
+    Fit {
+        #[command(flatten)]
+        question: Question,
+        #[command(flatten)]
+        checks: CheckFlags,
+        #[command(flatten)]
+        restarts: Restarts,
     },
     /// Compare the backends on the same; it takes the flags of `verger compare`
     Compare {

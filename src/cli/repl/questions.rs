@@ -1,10 +1,10 @@
-//! `:run` and `:compare`.
+//! `:run`, `:fit` and `:compare`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::ArgMatches;
-use verger::{Model, Options, Source, Standing, report};
+use verger::{Answer, Model, Options, Source, Standing, report};
 
 use super::Repl;
 use super::commands::{Question, expanded};
@@ -24,13 +24,14 @@ impl Repl {
         draws: Option<PathBuf>,
         given: &ArgMatches,
         monitor: &Monitor,
+        work: impl FnOnce(&Model, &Options) -> verger::Result<Answer>,
     ) -> Outcome {
         let (model, flags) = self.pose(question, given)?;
-        let options = Options { draws: draws.is_some(), ..checks.added_to(flags.options()) };
+        let options = Options { draws: draws.is_some(), ..checks.added_to(flags.options())? };
         let page = self.output_file(question, &question.report, &draws)?;
         let draws = self.output_file(question, &draws, &None)?;
         run::tell_made_up(&model, question.format);
-        let mut answer = self.infer(&model, &options, monitor)?;
+        let mut answer = self.answer_by(monitor, || work(&model, &options))?;
         answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
         let read = self.bench.session().files_read();
         run::deliver(&answer, question.format, draws, page.map(|page| (page, self.program())), &read)

@@ -131,7 +131,15 @@ impl Repl {
     }
 
     pub(super) fn infer(&self, model: &Model, options: &Options, monitor: &Monitor) -> Outcome<Answer> {
-        let answer = self.in_runs(monitor, || model.infer(options, monitor));
+        self.answer_by(monitor, || model.infer(options, monitor))
+    }
+
+    pub(super) fn answer_by(
+        &self,
+        monitor: &Monitor,
+        work: impl FnOnce() -> verger::Result<Answer>,
+    ) -> Outcome<Answer> {
+        let answer = self.in_runs(monitor, work);
         monitor.finish()?;
         Ok(answer.map_err(|fault| self.bench.session().explain(fault))?)
     }

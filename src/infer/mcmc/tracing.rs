@@ -32,6 +32,7 @@ struct Tracing<'m, 'a> {
     tracer: Tracer,
     choose: Choose<'m>,
     drawn: usize,
+    held: &'m [usize],
     /// Whether each array of doubles gets a node for each entry.
     opens_arrays: bool,
 }
@@ -46,9 +47,11 @@ pub fn trace_run(job: &Job, machine: &mut Machine, draws: &[Value]) -> Result<Op
 }
 
 /// As [`trace_run`], for a gradient: each array of doubles that is drawn or computed has a node for each entry.
-pub fn trace_by_entries(job: &Job, machine: &mut Machine, choose: Choose) -> Result<Option<TracedRun>> {
+///
+/// The draws whose numbers are in the sorted `held` never change, so the run goes on with their values.
+pub fn trace_by_entries(job: &Job, machine: &mut Machine, choose: Choose, held: &[usize]) -> Result<Option<TracedRun>> {
     let largest = (job.options.limits.max_memory / BYTES_PER_PART).min(u32::MAX as usize / 4);
-    let trace = |machine: &mut Machine| Tracing::new(machine, choose, true).run(job, largest);
+    let trace = |machine: &mut Machine| Tracing { held, ..Tracing::new(machine, choose, true) }.run(job, largest);
     machine.region_unless(trace, |traced| matches!(traced, Ok(Some(_))))
 }
 
@@ -72,7 +75,7 @@ fn is_array(heap: &Heap, value: Value) -> bool {
 
 impl<'m, 'a> Tracing<'m, 'a> {
     fn new(machine: &'m mut Machine<'a>, choose: Choose<'m>, opens_arrays: bool) -> Self {
-        Tracing { machine, tracer: Tracer::new(Axis::Run), choose, drawn: 0, opens_arrays }
+        Tracing { machine, tracer: Tracer::new(Axis::Run), choose, drawn: 0, held: &[], opens_arrays }
     }
 
     fn run(&mut self, job: &Job, largest: usize) -> Result<Option<TracedRun>> {
@@ -158,11 +161,16 @@ impl<'m, 'a> Tracing<'m, 'a> {
             _ => Type::Any,
         };
         let node = self.tracer.push(Op::Draw(self.drawn as u32), ty, &[dist], value);
+        let is_held = self.held.binary_search(&self.drawn).is_ok();
         self.drawn += 1;
         // The items of a short normal vector are mostly used one by one, as a regression's weights are.
         let is_opened = family.centre().is_some() && value.is(Tag::Vector)
             || self.opens_arrays && support.count().is_none() && is_array(&cx.heap, value);
-        let drawn = if is_opened { self.open(node)? } else { Value::symbolic(node) };
+        let drawn = match is_opened {
+            _ if is_held => value,
+            true => self.open(node)?,
+            false => Value::symbolic(node),
+        };
         self.machine.pin();
         self.machine.give(drawn);
         Some(())

@@ -10,7 +10,7 @@ use super::transforms::Coordinates;
 use crate::dist;
 use crate::fault::Result;
 use crate::graph::tape::{Lowering, Place, Real, Tape};
-use crate::graph::{Graph, NodeId, Op};
+use crate::graph::{Graph, NodeId, Op, Type};
 use crate::infer::job::Job;
 use crate::infer::mcmc::{TracedRun, trace_by_entries};
 use crate::library::Context;
@@ -47,17 +47,21 @@ struct Terms<'g> {
 
 impl Density {
     /// The density of the runs that take the course of the one that makes the vector of `draws`, unless that is too long
-    /// to trace. The draws whose numbers are in `held` are held, whatever they are.
+    /// to trace. The draws whose numbers are in the sorted `held` are held, whatever they are.
     pub fn of(job: &Job, draws: &PackedValue, purpose: Purpose, held: &[usize]) -> Result<Option<Arc<Density>>> {
         let mut machine = job.lone_machine();
         machine.mode.predicts = true;
         let draws = machine.cx.heap.unpack(draws);
         let draws: Vec<Value> = machine.cx.heap.walk(draws).collect();
-        let traced = trace_by_entries(job, &mut machine, &mut |_, number, _| draws.get(number).copied())?;
-        Ok(traced.map(|run| Arc::new(Density::of_run(job, &mut machine.cx, run, purpose, held))))
+        let traced = trace_by_entries(job, &mut machine, &mut |_, number, _| draws.get(number).copied(), held)?;
+        let Some(mut run) = traced else { return Ok(None) };
+        // The machine itself has weighed the evidence that depends on no draw.
+        let constant = run.graph.push(Op::Constant, Type::Real, &[], Value::float(machine.log_weight));
+        run.graph.push(Op::Weight, Type::Real, &[constant], run.graph.value(constant));
+        Ok(Some(Arc::new(Density::of_run(job, &mut machine.cx, run, purpose, held))))
     }
 
-    fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose, held: &[usize]) -> Density {
+    pub(super) fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose, held: &[usize]) -> Density {
         let graph = &run.graph;
         let is_needed = needed(graph, purpose);
         let mut is_held = vec![false; graph.nodes.len()];
@@ -116,7 +120,7 @@ fn needed(graph: &Graph, purpose: Purpose) -> Vec<bool> {
             Op::Weight | Op::Guard => true,
             // The shape of an array that only the predictions read is checked when those are made.
             Op::Call(_) => graph.node(node).is_type_relied_on && !graph.value(node).is_vector(),
-            Op::Draw(_) => purpose == Purpose::Gradient,
+            Op::Draw(_) => matches!(purpose, Purpose::Gradient | Purpose::Joint),
             _ => false,
         };
         if is_needed[node as usize] {

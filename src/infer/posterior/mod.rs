@@ -5,6 +5,7 @@
 //! is drawn afresh for each set of predictions.
 
 mod centring;
+mod chart;
 mod density;
 mod readout;
 mod transforms;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 
 pub use self::centring::Centring;
+pub use self::chart::Chart;
 pub use self::density::Density;
 use super::forward::{Reported, export_all};
 use super::job::Job;
@@ -33,8 +35,9 @@ pub enum Purpose {
     /// The density is that of the coordinates.
     Sampling,
     /// It is that of the draws, with no Jacobian.
-    #[allow(dead_code, reason = "for `fit`")]
     Mode,
+    /// The same, and every draw counts, whether or not the evidence depends on it.
+    Joint,
     /// Every double of every continuous draw is a coordinate as it stands.
     Gradient,
 }

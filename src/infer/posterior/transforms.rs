@@ -15,6 +15,7 @@ use crate::value::{Heap, Items, Value};
 
 pub static EXP: Primitive = primitive!((x) -> power = exp(x), derivative: [power], columns: Polynomial::exp(x));
 static ROOT: Primitive = primitive!((x) -> root = x.sqrt(), derivative: [0.5 / root]);
+static SHARE: Primitive = primitive!((part, whole) -> share = part / whole, derivative: [1.0 / whole, -share / whole]);
 static LOGISTIC: Primitive = primitive!(
     (x) -> share = inv_logit::<Standard>(x),
     derivative: [share * (1.0 - share)],
@@ -70,7 +71,8 @@ impl<'g> Coordinates<'g> {
                 self.keep(x)
             }
             Support::Simplex => {
-                let shares = self.simplex(&read_numbers(heap, value).ok()?);
+                let now = read_numbers(heap, value).ok()?;
+                let shares = if self.purpose == Purpose::Sampling { self.simplex(&now) } else { self.squares(&now) };
                 self.vector(heap, &shares)
             }
             Support::Covariances(_) | Support::Correlations(_) | Support::CorrelationFactors(_) => {
@@ -208,6 +210,16 @@ impl<'g> Coordinates<'g> {
         }
         shares.push(rest);
         shares
+    }
+
+    /// As the shares of the coordinates' squares. A mode often has some at 0, which is an ordinary point here, and counts
+    /// give every coordinate the same curvature.
+    fn squares(&mut self, now: &[f64]) -> Vec<Real> {
+        let roots: Vec<Real> = now.iter().map(|share| self.free(share.sqrt())).collect();
+        let builder = &mut self.lowering.builder;
+        let squares: Vec<Real> = roots.iter().map(|&root| builder.product(root, root)).collect();
+        let total = builder.linear(squares.iter().map(|&square| (1.0, square)));
+        squares.iter().map(|&square| builder.apply(&SHARE, &[square, total])).collect()
     }
 
     /// A matrix by its Cholesky factor.

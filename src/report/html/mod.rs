@@ -12,9 +12,9 @@ use page::Page;
 
 use super::comparison::{Case, words};
 use super::headline::{choice, facts, verdict};
-use super::series::by_label;
-use super::table::{Look, checks_table, predictions_table};
-use crate::{Answer, Source, Wording};
+use super::series::{Entry, by_label};
+use super::table::{Look, checks_table, figures_table};
+use crate::{Answer, Prediction, Source, Wording};
 
 const MOST_CHARTS: usize = 60;
 
@@ -26,7 +26,12 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
     page.element("p", "aside", &facts(answer).join(" · "))?;
     page.warnings(&Wording::CommandLine.sentences(&answer.warnings))?;
     page.element("h2", "", "Posteriors")?;
-    let mut charts = by_label(&answer.predictions).flat_map(posteriors::of_label);
+    let is_estimate = |series: &[Prediction]| match series {
+        [one] => Entry::new(String::new(), one).leaves().iter().all(|leaf| leaf.summary.certain_number().is_some()),
+        _ => false,
+    };
+    let drawn = by_label(&answer.predictions).filter(|series| answer.estimate.is_none() || !is_estimate(series));
+    let mut charts = drawn.flat_map(posteriors::of_label);
     page.charts(charts.by_ref().take(MOST_CHARTS))?;
     if charts.next().is_some() {
         page.element("p", "aside", "The other predictions are not drawn; pick labels with --only.")?;
@@ -37,7 +42,7 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
         page.element("pre", "", &checks_table(checks, Look { width: 120, colour: false }))?;
     }
     page.element("h2", "", "Figures")?;
-    page.element("pre", "", &predictions_table(&answer.predictions, Look { width: 120, colour: false }))?;
+    page.element("pre", "", &figures_table(answer, Look { width: 120, colour: false }))?;
     page.close(program)
 }
 

@@ -2,11 +2,13 @@
 
 mod categories;
 mod checks;
+mod estimates;
 mod layout;
 mod marks;
 mod numbers;
 
 pub use checks::checks_table;
+pub(super) use estimates::figures_table;
 pub(super) use layout::shorten_name;
 pub use layout::{Align, Columns, Look, Tone, shorten};
 pub use marks::{bar, histogram};
@@ -34,7 +36,7 @@ pub fn table(answer: &Answer, look: Look) -> String {
     for lines in reason.into_iter().chain([look.wrap(facts(answer).iter().map(String::as_str), " · ", 0)]) {
         text.extend([&look.paint(Tone::Faint, lines.trim_end()), "\n"]);
     }
-    text.extend(["\n", &predictions_table(&answer.predictions, look)]);
+    text.extend(["\n", &figures_table(answer, look)]);
     if let Some(checks) = &answer.checks {
         text.extend(["\n", &checks_table(checks, look)]);
     }

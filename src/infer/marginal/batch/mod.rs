@@ -36,6 +36,13 @@ pub struct Batch {
     buffers: Buffers,
 }
 
+/// Only the machine gives a draw its fixed value.
+fn has_passed_fixed(population: &Population<State>, states: &[Run<State>]) -> bool {
+    let heap = population.heap();
+    let mut runs = states.iter().chain(population.schedule.runs());
+    runs.all(|run| population.job.fixed.are_past(&heap, heap.counts_of(run.frozen)))
+}
+
 impl Batch {
     /// Whether it is to be tried on `states`, which have just been taken from the schedule.
     pub fn is_due(&self, population: &Population<State>, states: &[Run<State>]) -> bool {
@@ -44,6 +51,7 @@ impl Batch {
             && job.allows(Shortcut::Unions)
             && !population.mode.agent
             && job.cut.is_none()
+            && (job.fixed.values.is_empty() || has_passed_fixed(population, states))
             && !self.endurance.may_be_cut()
             // What a run prints or stores is its own.
             && !job.code.program.functions.iter().any(|function| function.effects.writes)
