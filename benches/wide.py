@@ -79,6 +79,7 @@ WORKLOADS = (
     Workload("topics", "run", f"topics.ppl {MH} 20000 --samples 200000 --arg size={{n}}", "documents", 100),
     Workload("nested", "run", "nested.ppl --arg depth={n}", "levels", 9),
     Workload("sixes", "run", "sixes.ppl --arg rolls={n}", "rolls", 1000),
+    Workload("network", "run", "layers.ppl --format json --arg layers={n}", "layers of 8 nodes", 300),
     Workload("option", "run", "option.ppl --samples {n}", "runs", 100_000),
     Workload("queue", "run", "queue.ppl --arg steps={n}", "steps", 20),
     Workload("crowd", "run", "crowd.ppl --arg steps={n}", "steps", 20),

@@ -30,9 +30,9 @@ mod vm;
 mod waiting;
 
 pub use answer::{
-    Affected, Answer, ChainFit, Checks, Draw, Effort, Element, Estimate, InnerQuery, LabelCheck, Loo, MadeUp, Method,
-    Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Summary, Warning, Watcher, WeightMap,
-    Wording,
+    Affected, Answer, ChainFit, Checks, Draw, Effort, Element, Elimination, Estimate, InnerQuery, LabelCheck, Loo,
+    MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Summary, Warning,
+    Watcher, WeightMap, Wording,
 };
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};

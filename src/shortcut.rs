@@ -43,8 +43,8 @@ shortcuts! {
     AncestorSampling "ancestor-sampling"
     /// Adding up the states that differ only in the distribution that they wait at, before following its outcomes.
     SumProduct "sum-product"
-    /// Taking the steps of a hidden Markov model as products with its transition matrix.
-    ForwardAlgorithm "forward-algorithm"
+    /// Summing the discrete draws out by a junction tree, in place of the marginal filter.
+    Elimination "elimination"
     /// Evaluating a step once for all the states of a large population, on unions whose guards are bitsets.
     Unions "unions"
     /// Resuming an MH proposal near its change, and stopping where it meets the old run.

@@ -124,6 +124,18 @@ pub struct Effort {
     pub peak_states: Option<usize>,
     /// The greatest share of one step's probability that lay in states which were pruned.
     pub mass_pruned: Option<f64>,
+    /// What variable elimination summed out.
+    pub elimination: Option<Elimination>,
+}
+
+/// The size of a variable elimination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Elimination {
+    /// The discrete draws that it summed out.
+    pub draws: usize,
+    /// The entries of the largest table that it made.
+    pub largest_table: usize,
 }
 
 /// One run's predictions.

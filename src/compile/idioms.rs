@@ -14,7 +14,10 @@ use crate::value::Value;
 impl Emitter<'_, '_> {
     /// The function to call in place of a built-in on one drawn list, if it declares one.
     pub fn fold_for_builtin(&mut self, callee: &Known, arguments: &[Known]) -> Result<Option<Known>> {
-        let builtin = self.builtin_of(callee).filter(|_| matches!(arguments, [list] if list.is_drawn()));
+        // A count needs no list at all. Where random tests filter one, it also has far fewer values than the list.
+        let counts = matches!(self.operator_of(callee), Some(Operator::Count | Operator::IsEmpty));
+        let is_fused = |list: &Known| list.is_drawn() || counts && list.maker().is_some();
+        let builtin = self.builtin_of(callee).filter(|_| matches!(arguments, [list] if is_fused(list)));
         let Some(name) = builtin.and_then(|builtin| builtin.fused) else { return Ok(None) };
         self.library(Symbol::new(name))
     }

@@ -1,4 +1,4 @@
-//! Reads CSV, TSV, JSON, JSON Lines and EDN, as people and spreadsheets save them.
+//! Reads CSV, TSV, JSON, JSON Lines, EDN and BIF, as people and spreadsheets save them.
 //!
 //! ```
 //! use verger::Source;
@@ -10,6 +10,7 @@
 //! # Ok::<(), verger::Fault>(())
 //! ```
 
+mod bif;
 mod blanks;
 mod budget;
 mod cell;
@@ -63,6 +64,8 @@ pub enum Format {
     JsonLines,
     /// One EDN value.
     Edn,
+    /// A Bayesian network: a vector of `{:name :values :parents :table}`, each node after its parents.
+    Bif,
 }
 
 impl Format {
@@ -73,8 +76,9 @@ impl Format {
             "json" => Ok(Format::Json),
             "jsonl" | "ndjson" => Ok(Format::JsonLines),
             "edn" => Ok(Format::Edn),
+            "bif" => Ok(Format::Bif),
             other => Err(Fault::new(format!("cannot read {}: .{other} is not a format of data", path.display()))
-                .help("save it as .csv, .tsv, .json, .jsonl or .edn")),
+                .help("save it as .csv, .tsv, .json, .jsonl, .edn or .bif")),
         }
     }
 }
@@ -117,11 +121,12 @@ impl Data {
             Format::Json => json::read(source, budget),
             Format::JsonLines => json::read_lines(source, budget),
             Format::Edn => edn::read(source, budget),
+            Format::Bif => bif::read(source, budget),
         }?;
         let layout = match format {
             Format::Table => Layout::Table,
             Format::Json | Format::JsonLines => Layout::Json,
-            Format::Edn => Layout::Edn,
+            Format::Edn | Format::Bif => Layout::Edn,
         };
         let Data { tape, header, keys, strays, denials, .. } = &mut data;
         tape.settle(&Findings { layout, header, keys, strays, denials });

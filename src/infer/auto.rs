@@ -16,6 +16,7 @@ use crate::vm::Pause;
 const PILOT_RUNS: usize = 2;
 const FIRST_BUDGET: usize = 2000;
 const FITS: &str = "every draw is discrete, and the states fit the budget";
+const SUMS_OUT: &str = "every draw is discrete, and the tables that sum them out are small enough";
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let mut rng = random::stream(job.options.seed, &[random::PILOT]);
@@ -25,7 +26,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         for_continuous(job, &mut rng)?
     } else {
         let mut attempt = report.blank();
-        match enumerate(job, &mut attempt, &mut rng)? {
+        match marginal::exactly_or(job, job.goal(), &mut attempt, |report| enumerate(job, report, &mut rng))? {
             Some(Excess::Continuous) => for_continuous(job, &mut rng)?,
             Some(reason) if !has(job, is_evidence) => {
                 (Backend::Importance, format!("{reason}, and there is no evidence"))
@@ -37,7 +38,8 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
             None => {
                 *report = attempt;
                 report.answer.backend = Backend::Marginal;
-                report.answer.reason = Some(FITS.into());
+                report.answer.reason =
+                    Some(if report.answer.effort.elimination.is_some() { SUMS_OUT } else { FITS }.into());
                 return Ok(());
             }
         }
@@ -52,7 +54,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 fn enumerate(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<Excess>> {
     let budget = marginal::budget(job);
     let small = Options { particles: Some(budget.min(FIRST_BUDGET)), ..job.options.clone() };
-    let reason = marginal::run_unless_sampled(&Job { options: &small, ..*job }, report)?;
+    let reason = marginal::filter_unless_sampled(&Job { options: &small, ..*job }, report)?;
     report.answer.effort.particles = Some(budget);
     if reason.is_none_or(|reason| reason == Excess::Continuous) || budget <= FIRST_BUDGET {
         return Ok(reason);
@@ -61,7 +63,7 @@ fn enumerate(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<Exc
         return Ok(reason);
     }
     *report = report.blank();
-    marginal::run_unless_sampled(job, report)
+    marginal::filter_unless_sampled(job, report)
 }
 
 fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {

@@ -175,6 +175,11 @@ impl LatestDeath {
         }
     }
 
+    /// The fault of an exact inference that lost every run.
+    pub fn impossible(&self) -> Fault {
+        self.fault("the evidence is impossible, and no run satisfies it", "check this against the data")
+    }
+
     /// The fault of an inference that lost every run. `verdict` says why, and is followed by where.
     pub fn fault(&self, verdict: &str, help: &str) -> Fault {
         let fault = self.fault.clone().map(|place| place.reworded(|place| format!("{verdict}: the last died {place}")));

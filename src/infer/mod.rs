@@ -3,6 +3,7 @@
 mod auto;
 mod chain;
 mod conclusion;
+mod elimination;
 mod fit;
 mod forward;
 mod gradient;

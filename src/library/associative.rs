@@ -3,7 +3,7 @@
 use super::collections::{conj, extend_table};
 use super::gather::{Scratch, Whole, forced};
 use super::sequences::{letter_at, out_of_range};
-use super::{Context, Cost, Operator, Order, Record, Strictness, builtins, inspects};
+use super::{Context, Cost, Expansion, Operator, Order, Record, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -191,7 +191,9 @@ builtins! {
 
     /// The value at the end of a path of keys. Otherwise `default` or nil.
     #[example("(get-in {:a [5 6]} [:a 1])" => "6")]
-    Pure "get-in"(cx, coll: Value, path: Items, default: Option<Value>) [operator: Some(Operator::GetIn)] {
+    Pure "get-in"(cx, coll: Value, path: Items, default: Option<Value>) [
+        operator: Some(Operator::GetIn), expansion: Expansion::Moves(inspects::is_concrete_path)
+    ] {
         match default {
             Some(default) => Ok(get_in(cx, coll, &path)?.unwrap_or(default)),
             None => path.iter().try_fold(coll, |holder, &key| get_expected(cx, holder, key)),
@@ -212,7 +214,7 @@ builtins! {
 
     /// The `[key value]` entry for `key`, or nil.
     #[example("(find {:a 1} :a)" => "[:a 1]")]
-    Pure "find"(cx, coll: Value, key: Value) {
+    Pure "find"(cx, coll: Value, key: Value) [inspects: inspects::LOOK_UP] {
         Ok(get(cx, coll, key)?.map_or(Value::NIL, |value| cx.heap.vector(&[key, value])))
     }
 
@@ -235,7 +237,9 @@ builtins! {
 
     /// `coll` with `value` at the end of a path of keys. Missing levels become maps.
     #[example("(assoc-in {} [:a :b] 1)" => "{:a {:b 1}}")]
-    Pure "assoc-in"(cx, coll: Value, path: Items, value: Value) [operator: Some(Operator::AssocIn)] {
+    Pure "assoc-in"(cx, coll: Value, path: Items, value: Value) [
+        operator: Some(Operator::AssocIn), expansion: Expansion::Moves(inspects::is_concrete_path)
+    ] {
         assoc_in(cx, coll, &path, value)
     }
 

@@ -2,7 +2,7 @@
 
 use super::gather::{Scratch, Whole, all_forced, forced};
 use super::reshaping::interleave;
-use super::{Context, Cost, Operator, Order, Strictness, builtins, inspects};
+use super::{Context, Cost, Expansion, Operator, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -205,7 +205,12 @@ builtins! {
     /// `coll` with the items added: at the end of a vector, and at the front of a list, a sequence or nil.
     #[example("[(conj [1 2] 3) (conj '(1 2) 3)]" => "[[1 2 3] (3 1 2)]")]
     Pure "conj"(cx, coll: Option<Value>, items: &[Value]) [
-        operator: Some(Operator::Conj), cost: Cost::Small, inspects: inspects_conj
+        operator: Some(Operator::Conj),
+        cost: Cost::Small,
+        inspects: inspects_conj,
+        expansion: Expansion::Moves(|heap, arguments| {
+            matches!(arguments, [map, items @ ..] if inspects::are_entries(heap, *map, items.iter().copied()))
+        })
     ] {
         conj(cx, coll.unwrap_or(Value::EMPTY_VECTOR), items)
     }
@@ -214,7 +219,12 @@ builtins! {
     #[example("(into {} [[:a 1] [:b 2]])" => "{:a 1, :b 2}")]
     Pure "into"(cx, to: Value, from: Option<Whole>) [
         operator: Some(Operator::Into),
-        inspects: |arguments, _| if inspects::keeps_order(arguments[0]) { Strictness::Shallow } else { Strictness::Deep }
+        inspects: |arguments, _| if inspects::keeps_order(arguments[0]) { Strictness::Shallow } else { Strictness::Deep },
+        expansion: Expansion::Moves(|heap, arguments| match *arguments {
+            [map, from] if map.is_map() && from.is_map() => true,
+            [map, from] => inspects::all_items(heap, from, |item| inspects::are_entries(heap, map, [item].into_iter())),
+            _ => true,
+        })
     ] {
         from.map_or(Ok(to), |from| into(cx, to, from))
     }
@@ -245,7 +255,7 @@ builtins! {
 
     /// An empty collection of the kind of `coll`, or nil if it is no collection.
     #[example("(empty [1 2])" => "[]")]
-    Total "empty"(cx, coll: Value) {
+    Total "empty"(cx, coll: Value) [inspects: inspects::SURFACES] {
         Ok(match coll.tag() {
             Tag::Vector | Tag::BigVector => Value::EMPTY_VECTOR,
             Tag::Map | Tag::BigMap if cx.heap.is_sorted_map(coll) => cx.heap.sorted_map(&[]),

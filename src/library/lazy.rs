@@ -32,23 +32,25 @@ builtins! {
     }
 
     /// What is known of where `coll` ends.
-    Pure "%extent"(cx, coll: Sequence) { Ok(extent(&cx.heap, coll.0)) }
+    Pure "%extent"(cx, coll: Sequence) [inspects: inspects::SURFACES] { Ok(extent(&cx.heap, coll.0)) }
 
     /// The sequence that `thunk` will give.
-    Endless "%lazy"(cx, extent: Value, cell: Value, thunk: Value) { Ok(cx.heap.alloc(Tag::Lazy, &[extent, cell, thunk])) }
+    Endless "%lazy"(cx, extent: Value, cell: Value, thunk: Value) [inspects: inspects::SURFACES] {
+        Ok(cx.heap.alloc(Tag::Lazy, &[extent, cell, thunk]))
+    }
 
     /// The `[extent cell thunk]` of a lazy sequence, or else nil.
-    Total "%lazy-parts"(cx, x: Value) {
+    Total "%lazy-parts"(cx, x: Value) [inspects: inspects::SURFACES] {
         // Each item that is forced comes by here, and by several other built-ins that count for nothing.
         cx.steps += 6;
         Ok(if x.is(Tag::Lazy) { x.with_tag(Tag::Vector) } else { Value::NIL })
     }
 
     /// Whether `x` is the unread part of a stream.
-    Total "%stream?"(_, x: Value) { Ok(Value::bool(x.is(Tag::Stream))) }
+    Total "%stream?"(_, x: Value) [inspects: inspects::SURFACES] { Ok(Value::bool(x.is(Tag::Stream))) }
 
     /// Whether `x` is an item put before another sequence.
-    Total "%cons?"(_, x: Value) { Ok(Value::bool(x.is(Tag::Cons))) }
+    Total "%cons?"(_, x: Value) [inspects: inspects::SURFACES] { Ok(Value::bool(x.is(Tag::Cons))) }
 
     /// Whether a lazy sequence or a stream lies anywhere in the collections of `x`.
     Total "%holds-lazy?"(cx, x: Value) [inspects: inspects::SURFACES, expansion: Expansion::KindTest] {

@@ -3,7 +3,7 @@
 use super::Context;
 use crate::dist::Family;
 use crate::math::Primitive;
-use crate::value::{Tag, Value};
+use crate::value::{Heap, Tag, Value};
 
 /// What the compiler may do with a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ pub type PullBack = fn(&mut Context, &[Value], &[f64], usize) -> Option<Value>;
 /// The patterns of strictness that several built-ins share.
 pub mod inspects {
     use super::Strictness::{Deep, Lazy, Shallow};
-    use super::{Inspects, Strictness, Tag, Value};
+    use super::{Heap, Inspects, Strictness, Tag, Value};
 
     pub const NOTHING: Inspects = |_, _| Lazy;
     pub const SURFACES: Inspects = |_, _| Shallow;
@@ -82,6 +82,32 @@ pub mod inspects {
     /// The strictness of a look-up in `collection`. A distribution converts the parameter that is asked for.
     pub fn searched(collection: Value) -> Strictness {
         if collection.is(Tag::Dist) { Deep } else { Shallow }
+    }
+
+    /// Whether `sequence` is a concrete one with an end, whose items all pass `test`.
+    pub fn all_items(heap: &Heap, sequence: Value, test: impl Fn(Value) -> bool) -> bool {
+        sequence.is_sequential() && heap.length(sequence).is_some() && heap.walk(sequence).all(test)
+    }
+
+    /// Whether a collection and a concrete path of keys lead only through concrete maps and vectors.
+    pub fn is_concrete_path(heap: &Heap, arguments: &[Value]) -> bool {
+        let (mut holder, path) = (arguments[0], arguments[1]);
+        if !all_items(heap, path, |key| !heap.holds_symbolic(key)) {
+            return false;
+        }
+        heap.walk(path).all(|key| {
+            let is_plain = holder.is_nil() || holder.is_map() || holder.is_vector() && key.is(Tag::Int);
+            let inner = if holder.is_map() { heap.lookup(holder, key) } else { heap.indexed_item(holder, key) };
+            holder = inner.unwrap_or_default();
+            is_plain
+        })
+    }
+
+    /// Whether all that is added to a concrete map is `[key value]` with a concrete key.
+    pub fn are_entries(heap: &Heap, map: Value, mut items: impl Iterator<Item = Value>) -> bool {
+        let is_entry =
+            |item: Value| item.is(Tag::Vector) && item.width() == 2 && !heap.holds_symbolic(heap.cells(item)[0]);
+        map.is_map() && items.all(is_entry)
     }
 
     /// Whether items are added to `collection` by position, and so are never compared.
@@ -114,6 +140,8 @@ pub enum Expansion {
     Rearrangement,
     /// It takes a comparator, keys and items.
     Sort,
+    /// Where this holds of its arguments it only moves their symbolic values about, whatever else it inspects.
+    Moves(fn(&Heap, &[Value]) -> bool),
     /// It says the same of every number, of both booleans, and of every distribution.
     KindTest,
     Equality,
@@ -162,7 +190,9 @@ mod tests {
         match expansion {
             Real(one) | Extreme(one) | Comparison(one) | Fold(one) | Elementwise(one) => vec![one],
             Arithmetic(arithmetic) => arithmetic.unary.into_iter().chain(arithmetic.binary).collect(),
-            Opaque | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) | LogDensity => Vec::new(),
+            Opaque | Moves(_) | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) | LogDensity => {
+                Vec::new()
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use hashbrown::HashTable;
 
 use super::gather::{Count, Scratch, Sequence, Whole, all_forced, forced};
 use super::sequences::take;
-use super::{Argument, Context, Operator, builtins, inspects};
+use super::{Argument, Context, Expansion, Operator, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Items, Tag, Value};
 
@@ -128,14 +128,18 @@ builtins! {
     }
 
     /// The items of each of `colls` in turn.
-    Pure "%concat-all"(cx, colls: Whole) [operator: Some(Operator::ConcatAll), fused: Some("%drawn-concat-all")] {
+    Pure "%concat-all"(cx, colls: Whole) [
+        operator: Some(Operator::ConcatAll),
+        fused: Some("%drawn-concat-all"),
+        expansion: Expansion::Moves(|heap, arguments| inspects::all_items(heap, arguments[0], |coll| !coll.is_symbolic()))
+    ] {
         let colls = colls.items(&cx.heap)?;
         concat(&mut cx.heap, &colls)
     }
 
     /// The first item of each collection, then the second, until the shortest ends.
     #[example("(interleave [:a :b] (range))" => "(:a 0 :b 1)")]
-    Pure "interleave"(cx, colls: &[Value]) {
+    Pure "interleave"(cx, colls: &[Value]) [inspects: inspects::SURFACES] {
         let mut items = Scratch::new();
         if !colls.is_empty() {
             interleave(&mut cx.heap, colls, &mut items)?;
@@ -145,7 +149,7 @@ builtins! {
 
     /// The items with `separator` between them.
     #[example("(interpose :and [1 2])" => "(1 :and 2)")]
-    Pure "interpose"(cx, separator: Value, coll: Sequence) {
+    Pure "interpose"(cx, separator: Value, coll: Sequence) [inspects: inspects::SURFACES] {
         let items = Whole::or_lazily(&cx.heap, coll)?.items(&cx.heap)?;
         cx.heap.reserve(items.len() * 2)?;
         Ok(cx.heap.list(&items.iter().flat_map(|&item| [separator, item]).skip(1).collect::<Scratch>()))
@@ -153,7 +157,7 @@ builtins! {
 
     /// The first item and every `n`th after it.
     #[example("(take-nth 3 (range 10))" => "(0 3 6 9)")]
-    Pure "take-nth"(cx, n: Stride, coll: Sequence) {
+    Pure "take-nth"(cx, n: Stride, coll: Sequence) [inspects: inspects::SURFACES] {
         let items = Whole::or_lazily(&cx.heap, coll)?.items(&cx.heap)?;
         cx.steps += items.len() as u64;
         Ok(cx.heap.list(&items.iter().copied().step_by(n.0).collect::<Scratch>()))
@@ -161,7 +165,7 @@ builtins! {
 
     /// Lists of `n` items that start `step` apart. `short` is what becomes of those cut off by the end: nil drops
     /// them, true keeps them, and a sequence pads the first of them.
-    Pure "%partition"(cx, n: Count, step: Stride, short: Value, coll: Sequence) {
+    Pure "%partition"(cx, n: Count, step: Stride, short: Value, coll: Sequence) [inspects: inspects::SURFACES] {
         let items = Whole::or_lazily(&cx.heap, coll)?.items(&cx.heap)?;
         cx.heap.reserve((items.len() / step.0 + 1).saturating_mul(n.0.min(items.len()) + 1))?;
         let mut parts = Scratch::new();
@@ -209,7 +213,7 @@ builtins! {
     }
 
     /// A map from each of `keys` to a vector of the `items` that stand in its places.
-    Pure "%group"(cx, keys: Whole, items: Whole) {
+    Pure "%group"(cx, keys: Whole, items: Whole) [inspects: inspects::COLLECTION_LAST] {
         let (keys, mut places) = (keys.items(&cx.heap)?, Vec::new());
         let counts = tally(cx, &keys, |place| places.push(place))?;
         cx.heap.reserve(items.length * 2 + counts.len() * 4)?;
@@ -224,7 +228,9 @@ builtins! {
 
     /// The items of nested vectors and sequences, as one sequence.
     #[example("(flatten [1 [2 '(3)] []])" => "(1 2 3)")]
-    Pure "flatten"(cx, x: Value) { if x.is_sequential() { flatten(cx, x) } else { Ok(Value::EMPTY_LIST) } }
+    Pure "flatten"(cx, x: Value) [operator: Some(Operator::Flatten)] {
+        if x.is_sequential() { flatten(cx, x) } else { Ok(Value::EMPTY_LIST) }
+    }
 
     /// The index of the first `x` in a sequence or string, or -1.
     #[example("(.indexOf [:a :b] :b)" => "1")]

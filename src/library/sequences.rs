@@ -3,7 +3,7 @@
 use super::arithmetic::{add, compare_numbers};
 use super::gather::{Count, Scratch, Sequence, Whole, unless_empty};
 use super::numbers::truncated;
-use super::{Context, Cost, Operator, Order, Strictness, builtins, inspects};
+use super::{Context, Cost, Expansion, Operator, Order, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{FLAT, Heap, Tag, Value};
 
@@ -262,7 +262,7 @@ builtins! {
 
     /// The last `n` items, or nil if there are none.
     #[example("(take-last 2 [1 2 3])" => "(2 3)")]
-    Pure "take-last"(cx, n: Count, coll: Whole) {
+    Pure "take-last"(cx, n: Count, coll: Whole) [inspects: inspects::COLLECTION_LAST] {
         skip(cx, coll.sequence, coll.length.saturating_sub(n.0)).and_then(|left| unless_empty(&cx.heap, left))
     }
 
@@ -273,7 +273,9 @@ builtins! {
     }
 
     /// The items before the last `n`.
-    Pure "%drop-last"(cx, n: Count, coll: Whole) { take(&mut cx.heap, coll.sequence, coll.length.saturating_sub(n.0)) }
+    Pure "%drop-last"(cx, n: Count, coll: Whole) [inspects: inspects::COLLECTION_LAST] {
+        take(&mut cx.heap, coll.sequence, coll.length.saturating_sub(n.0))
+    }
 
     /// The items of `coll`, last first.
     #[example("(reverse [1 2 3])" => "(3 2 1)")]
@@ -292,7 +294,10 @@ builtins! {
     }
 
     /// The value of the keyword `key` in each item, as `map` would give them.
-    Pure "%pluck"(cx, key: Value, coll: Whole) [operator: Some(Operator::Pluck)] {
+    Pure "%pluck"(cx, key: Value, coll: Whole) [
+        operator: Some(Operator::Pluck),
+        expansion: Expansion::Moves(|heap, arguments| inspects::all_items(heap, arguments[1], Value::is_map))
+    ] {
         cx.heap.reserve(coll.length)?;
         if let Some(values) = cx.heap.column_of_maps(coll.sequence, key) {
             return Ok(values);

@@ -1,7 +1,7 @@
 //! The cells of a run, on which the prelude builds `mem`, atoms and lazy sequences.
 
 use super::properties::Inspects;
-use super::{Context, Strictness, builtins, inspects};
+use super::{Context, Operator, Strictness, builtins, inspects};
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
@@ -65,7 +65,7 @@ builtins! {
     }
 
     /// What stands for a list of arguments in a table: a lone atom for itself, which is quicker to find. Nil is no arguments.
-    Total "%mem-key"(cx, arguments: Value) {
+    Total "%mem-key"(cx, arguments: Value) [operator: Some(Operator::MemKey)] {
         Ok(match cx.heap.flat_items(arguments) {
             Some(&[only]) if only.is_atom() && !only.is_nil() => only,
             _ => arguments,

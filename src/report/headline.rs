@@ -89,6 +89,8 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         (effort.refused > 0).then(|| format!("{} refused for overflow", counted(effort.refused, "run"))),
         effort.weights_ess.filter(|_| !answer.exact).map(|ess| format!("weights' ESS {}", count(ess.round() as usize))),
         effort.ancestors.map(|ancestors| counted(ancestors, "surviving ancestor")),
+        effort.elimination.map(|done| format!("{} summed out by a junction tree", counted(done.draws, "draw"))),
+        effort.elimination.map(|done| format!("largest table {}", count(done.largest_table))),
         effort.peak_states.map(|states| format!("at most {}", counted(states, "state"))),
         effort.mass_pruned.filter(|&mass| mass > 0.0).map(|mass| format!("up to {}% of a step pruned", percent(mass))),
         (!answer.exact || estimate.is_some()).then(|| format!("seed {}", answer.seed)),

@@ -81,6 +81,7 @@ impl Serialize for Answer {
         optional(&mut map, "ancestors", effort.ancestors)?;
         optional(&mut map, "peak_states", effort.peak_states)?;
         optional(&mut map, "mass_pruned", effort.mass_pruned)?;
+        optional(&mut map, "elimination", effort.elimination)?;
         map.serialize_entry("shortcuts", &Vec::from_iter(self.shortcuts.iter().map(|shortcut| shortcut.name())))?;
         map.serialize_entry("warnings", &Wording::CommandLine.sentences(&self.warnings))?;
         map.serialize_entry("predictions", &self.predictions)?;

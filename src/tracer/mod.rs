@@ -10,6 +10,7 @@ mod branches;
 mod calls;
 mod composites;
 mod distributions;
+pub mod finite;
 mod rows;
 mod sharing;
 
@@ -18,7 +19,6 @@ use smallvec::SmallVec;
 
 use self::sharing::Sharing;
 use crate::compile::Kind;
-use crate::dist::is_whole;
 use crate::graph::{Cells, Graph, NodeId, Op, Table, Type};
 use crate::library::Context;
 use crate::value::{Holds, Identity, Items, Tag, Value};
@@ -29,9 +29,8 @@ use crate::vm::Machine;
 pub enum Axis {
     /// Those that one run will have as its draws change. Only the present one is known.
     Run,
-    /// The rows of the table, which are all known. Particles never repeat a computation, and outcomes do at each step.
+    /// The rows of the table, which are all known.
     Particles,
-    Outcomes,
 }
 
 /// What is left for the backend to do with an instruction.
@@ -225,9 +224,7 @@ impl Tracer {
 
     /// As [`Tracer::constant`], for a value that was made of `source`.
     fn constant_like(&mut self, value: Value, source: Value) -> NodeId {
-        // A reading with a fraction seldom comes again.
-        let may_recur = self.axis == Axis::Outcomes && value.as_float().is_none_or(is_whole);
-        if may_recur || value.is_compound() || self.sharing.is_literal(source) {
+        if value.is_compound() || self.sharing.is_literal(source) {
             return self.literal(value);
         }
         self.push(Op::Constant, Type::of(value), &[], value)

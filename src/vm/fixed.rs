@@ -32,6 +32,13 @@ impl Fixed<'_> {
 }
 
 impl Machine<'_> {
+    /// Whether the run stands for several, which have taken unequally many of the fixed values.
+    #[inline]
+    pub fn has_lost_count_of_fixed(&self) -> bool {
+        !self.fixed.values.is_empty()
+            && self.cx.heap.lookup(self.cx.state.counts, counter()).is_some_and(Value::is_symbolic)
+    }
+
     /// Whether a draw from the built-in `dist` would take the next of the fixed values.
     #[inline]
     pub fn would_fix(&self, dist: Value) -> bool {

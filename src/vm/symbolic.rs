@@ -1,8 +1,9 @@
 //! A symbolic value stands for something that the machine does not know. It may move one about, but never inspect it.
 
-use super::machine::Machine;
+use super::machine::{Machine, Pause};
 use crate::compile::Kind;
-use crate::library::{Builtin, Operator, Strictness};
+use crate::fault::Result;
+use crate::library::{Builtin, Expansion, Operator, Purity, Strictness};
 use crate::value::{Heap, Holds, Items, Tag, Value};
 
 impl Heap<'_> {
@@ -34,21 +35,41 @@ impl Heap<'_> {
     /// `value` with what is `known` of each node in it. No symbolic value is in a key, so every table keeps its shape.
     #[inline]
     pub fn substitute(&mut self, value: Value, known: &mut impl FnMut(u32) -> Value) -> Value {
-        match value.as_node() {
-            Some(node) => known(node),
-            None => self.substitute_shared(value, known, &mut Default::default(), &mut 32),
+        self.replace_symbolic(value, &mut |symbolic| known(symbolic.bits() as u32))
+    }
+
+    /// As [`Heap::substitute`], where `known` is given each symbolic value whole.
+    #[inline]
+    pub fn replace_symbolic(&mut self, value: Value, known: &mut impl FnMut(Value) -> Value) -> Value {
+        if value.is_symbolic() {
+            return known(value);
         }
+        self.substitute_shared(value, known, &mut Default::default(), &mut 32)
+    }
+
+    /// Whether a call of `builtin` would inspect a symbolic value.
+    #[inline]
+    pub fn is_inspected_by(&self, builtin: &Builtin, arguments: &[Value]) -> bool {
+        if let Expansion::Moves(only_moves) = builtin.expansion
+            && only_moves(self, arguments)
+        {
+            return false;
+        }
+        let is_hidden = |(index, &argument): (usize, &Value)| {
+            argument.may_hold(Holds::Symbolic) && self.hides(argument, (builtin.inspects)(arguments, index))
+        };
+        arguments.iter().enumerate().any(is_hidden)
     }
 
     fn substitute_shared(
         &mut self,
         value: Value,
-        known: &mut impl FnMut(u32) -> Value,
+        known: &mut impl FnMut(Value) -> Value,
         done: &mut rustc_hash::FxHashMap<crate::value::Identity, Value>,
         unshared: &mut usize,
     ) -> Value {
-        if let Some(node) = value.as_node() {
-            return known(node);
+        if value.is_symbolic() {
+            return known(value);
         }
         if !value.is_compound() || !value.may_hold(Holds::Symbolic) {
             return value;
@@ -75,10 +96,47 @@ impl Heap<'_> {
 
 impl Machine<'_> {
     pub(super) fn inspects_symbolic(&self, operands: &[Value]) -> bool {
-        let sees = |(index, &operand): (usize, &Value)| {
-            operand.may_hold(Holds::Symbolic) && self.cx.heap.hides(operand, self.strictness(operands, index))
-        };
-        operands.iter().enumerate().any(sees)
+        let (heap, state) = (&self.cx.heap, self.cx.state);
+        match self.instruction().kind {
+            Kind::Builtin(number) => {
+                let builtin = self.code.builtins[number];
+                // An inner query takes along the cells that its arguments lead to.
+                let leads_to_cells = |(index, &operand): (usize, &Value)| {
+                    operand.is_compound()
+                        && operand.may_hold(Holds::Cell)
+                        && (builtin.inspects)(operands, index) == Strictness::Deep
+                };
+                heap.is_inspected_by(builtin, operands)
+                    || builtin.purity == Purity::Effect
+                        && operands.iter().enumerate().any(leads_to_cells)
+                        && heap.holds_symbolic(state.cells)
+            }
+            Kind::Predict if !heap.holds_symbolic(operands[0]) => {
+                heap.lookup(state.counts, operands[0]).is_some_and(Value::is_symbolic)
+            }
+            _ => operands.iter().enumerate().any(|(index, &operand)| {
+                operand.may_hold(Holds::Symbolic) && heap.hides(operand, self.strictness(operands, index))
+            }),
+        }
+    }
+
+    /// Does the next instruction as [`Machine::run`] would.
+    #[inline]
+    pub fn step_and_recover(&mut self) -> Result<Option<Pause>> {
+        self.step().or_else(|fault| self.recover(fault).map(|()| None))
+    }
+
+    /// The frozen frames below the running function, and the number of calls that wait above those.
+    #[inline]
+    pub fn call_stack(&self) -> (Value, usize) {
+        (self.frozen, self.memory.calls.len())
+    }
+
+    /// Goes on in another frame, with `callers` from [`Machine::freeze_callers`] and these [`Machine::live_values`].
+    pub fn switch_to(&mut self, callers: Value, pc: usize, values: &[Value]) {
+        self.memory.calls.clear();
+        (self.frozen, self.base) = (callers, self.code.bottom());
+        self.go_to(pc, values);
     }
 
     /// The built-in that the next instruction calls, and its arguments, unless a symbolic value hides them.

@@ -25,6 +25,7 @@ mod gallery;
 mod gradients;
 mod layers;
 mod learning;
+mod networks;
 mod patterns;
 #[cfg(target_os = "linux")]
 mod process;

@@ -58,7 +58,7 @@ pub enum Command {
     Load { file: PathBuf },
     /// Load the same files again
     Reload,
-    /// Define a name as the contents of a CSV, TSV, JSON or EDN file
+    /// Define a name as the contents of a CSV, TSV, JSON, EDN or BIF file
     Data { name: String, file: Option<PathBuf> },
     /// Write the model as a program that `verger run` answers alike
     Save {

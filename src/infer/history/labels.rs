@@ -57,6 +57,19 @@ impl Labels {
         index: usize,
     ) -> Result<Option<Slot>> {
         debug_assert!(!handle.is_young());
+        self.slot_of_pinned(options, handle, heap, label, index)
+    }
+
+    /// As [`Labels::slot`], for a `handle` that may be young if it never moves.
+    #[inline(always)]
+    pub fn slot_of_pinned(
+        &mut self,
+        options: &Options,
+        handle: Value,
+        heap: &Heap,
+        label: Value,
+        index: usize,
+    ) -> Result<Option<Slot>> {
         if handle.is(Tag::Raw) {
             return Ok(Some(Slot { label: handle.bits() as u32, index: index as u32 }));
         }

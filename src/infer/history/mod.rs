@@ -4,7 +4,6 @@
 //! pass smooths them, or samples whole runs.
 
 mod filtering;
-mod forward_table;
 mod labels;
 mod sampling;
 mod smoothing;
@@ -13,9 +12,9 @@ mod transitions;
 mod trellis;
 
 pub use self::filtering::OpenTallies;
-pub use self::forward_table::{ForwardTable, Matrix};
 pub use self::labels::{DRAW, Labels, RESULT, Slot};
 pub use self::sampling::Path;
+pub use self::smoothing::reach;
 pub use self::tally::{Entry, Tallier};
 pub use self::transitions::{NO_NOTE, Share, Transition, Transitions};
 pub use self::trellis::{END, Member, Mixture, NO_HISTORY, Node, RowValues, Trellis};

@@ -6,12 +6,10 @@ use rand::RngExt;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::forward_table::ForwardTable;
+use super::History;
 use super::labels::Slot;
 use super::transitions::Transitions;
 use super::trellis::{Bundle, END, Layer, Mixture, NO_HISTORY, Node, Part, Trellis};
-use super::{Goal, History};
-use crate::infer::weights::{likeliest, pick};
 use crate::random::Rng;
 use crate::value::Value;
 
@@ -61,7 +59,6 @@ impl History {
                     Bundle::Layer(layer) => walks.pass_layer(layer),
                     Bundle::Transitions(transitions) => walks.pass_transitions(transitions),
                     Bundle::Mixture(mixture) => walks.pass_mixture(mixture, trellis),
-                    Bundle::ForwardTable(table) => walks.pass_forward_table(table, self.goal),
                 },
             }
         }
@@ -135,28 +132,6 @@ impl Walks<'_> {
                 for (_, walk) in self.leave(child, share) {
                     self.arrive(member.parent, walk);
                 }
-            }
-        }
-    }
-
-    fn pass_forward_table(&mut self, table: &ForwardTable, goal: Goal) {
-        let mut chances = Vec::new();
-        for exit in table.exits.clone() {
-            for (_, walk) in self.leave(exit, || 1.0) {
-                let mut state = (exit - table.exits.start) as usize;
-                for (number, step) in table.steps.iter().enumerate().rev() {
-                    let column = step.matrix.of(&table.probabilities)[state..].iter().step_by(step.matrix.columns);
-                    chances.clear();
-                    chances.extend(
-                        table.weights[step.states()].iter().zip(column).map(|(weight, chance)| weight * chance),
-                    );
-                    state = if goal == Goal::BestRun { likeliest(&chances) } else { pick(&chances, self.rng) };
-                    let predictions = table.predictions[..step.predictions].iter().rev();
-                    let own = predictions.take_while(|prediction| prediction.step == number);
-                    self.paths[walk]
-                        .extend(own.map(|prediction| (prediction.slot, table.values[prediction.values + state])));
-                }
-                self.arrive(table.entries[state], walk);
             }
         }
     }

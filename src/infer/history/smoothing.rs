@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use super::tally::{Entry, Tallier};
 use super::transitions::Transitions;
 use super::trellis::{Bundle, END, Layer, Mixture, Part, Trellis};
 use crate::answer::Tally;
 use crate::fault::Result;
-use crate::math::{self, add_product, exp, exp_each, ln_each, log_add, sum};
-use crate::value::Value;
+use crate::math::{self, exp, exp_each, ln_each, log_add};
 
 /// How probabilities are held: as they are, or as logs, which is slower and loses no outcome to underflow.
 trait Scale {
@@ -74,11 +72,10 @@ impl Scale for Logs {
 /// Where some of the values of one slot lie.
 enum Source {
     Notes(Range<u32>),
-    /// By the number of the bundle, and that of a table's prediction.
+    /// By the number of the bundle.
     Layer(u32),
     /// By the number of the bundle, and the places of some of its notes.
     Transitions(u32, Range<u32>),
-    ForwardTable(u32, u32),
 }
 
 #[derive(Default)]
@@ -95,53 +92,32 @@ struct Masses {
 }
 
 impl Trellis {
-    /// Hands the tally of each prediction to `take`, in the order of their indices. It uses up the forward tables.
-    pub fn smooth(&mut self, tallier: &mut Tallier, take: impl FnMut(Tally)) -> Result<()> {
+    /// Hands the tally of each prediction to `take`, in the order of their indices.
+    pub fn smooth(&self, tallier: &mut Tallier, take: impl FnMut(Tally)) -> Result<()> {
         if tallier.keeps_logs { self.smooth_on::<Logs>(tallier, take) } else { self.smooth_on::<Plain>(tallier, take) }
     }
 
-    fn smooth_on<S: Scale>(&mut self, tallier: &mut Tallier, mut take: impl FnMut(Tally)) -> Result<()> {
+    fn smooth_on<S: Scale>(&self, tallier: &mut Tallier, mut take: impl FnMut(Tally)) -> Result<()> {
         let masses = self.pass_backward::<S>();
         let mut sources = self.sources::<S>(&masses);
         sources.sort_by_key(|(slot, _)| (slot.index, slot.label));
-        // A table is freed with the last of its predictions, so that their summaries can have its memory.
-        let mut unread: Vec<usize> =
-            self.bundles.iter().map(|(_, bundle)| bundle.table().map_or(0, |table| table.predictions.len())).collect();
         let mut entries = Vec::new();
         for sources in sources.chunk_by(|a, b| a.0 == b.0) {
             let slot = sources[0].0;
-            let mut tally = None;
-            if let ([(_, Source::ForwardTable(bundle, prediction))], false) = (sources, S::IS_LOG) {
-                let (values, masses) = self.table_prediction(*bundle, *prediction);
-                tally = tallier.dense(slot, reach(sum(masses)), values, masses);
-            }
-            if tally.is_none() {
-                entries.clear();
-                sources.iter().for_each(|(_, source)| self.add_entries::<S>(source, &masses, &mut entries));
-                let mass = entries.iter().map(|entry| if S::IS_LOG { exp(entry.weight) } else { entry.weight }).sum();
-                tally = match entries.is_empty() {
-                    true => None,
-                    false if S::IS_LOG => Some(tallier.tally_logs(slot, reach(mass), &mut entries)?),
-                    false => Some(tallier.tally(slot, reach(mass), &entries)?),
-                };
-            }
-            tally.into_iter().for_each(&mut take);
-            for (_, source) in sources {
-                if let &Source::ForwardTable(bundle, _) = source {
-                    unread[bundle as usize] -= 1;
-                    if let (0, Bundle::ForwardTable(table)) =
-                        (unread[bundle as usize], &mut self.bundles[bundle as usize].1)
-                    {
-                        **table = ForwardTable::default();
-                    }
-                }
+            entries.clear();
+            sources.iter().for_each(|(_, source)| self.add_entries::<S>(source, &masses, &mut entries));
+            let mass = entries.iter().map(|entry| if S::IS_LOG { exp(entry.weight) } else { entry.weight }).sum();
+            match entries.is_empty() {
+                true => {}
+                false if S::IS_LOG => take(tallier.tally_logs(slot, reach(mass), &mut entries)?),
+                false => take(tallier.tally(slot, reach(mass), &entries)?),
             }
         }
         Ok(())
     }
 
     /// It goes back only as far as the oldest prediction.
-    fn pass_backward<S: Scale>(&mut self) -> Masses {
+    fn pass_backward<S: Scale>(&self) -> Masses {
         let of_nodes = vec![S::ZERO; self.totals.len()];
         let mut masses = Masses { of_nodes, of_notes: vec![S::ZERO; self.notes.len()], ..Masses::default() };
         masses.of_nodes[END as usize] = if S::IS_LOG { 0.0 } else { 1.0 };
@@ -165,13 +141,12 @@ impl Trellis {
                 }
                 Part::Bundle(number) => {
                     unpassed -= usize::from(self.bundles[number].1.predicts());
-                    match &mut self.bundles[number].1 {
+                    match &self.bundles[number].1 {
                         Bundle::Layer(layer) => masses.pass_layer::<S>(layer),
                         Bundle::Transitions(transitions) => masses.pass_transitions::<S>(number, transitions),
                         Bundle::Mixture(mixture) => {
                             masses.pass_mixture::<S>(mixture, &self.totals, &self.probabilities)
                         }
-                        Bundle::ForwardTable(table) => masses.pass_forward_table::<S>(table),
                     }
                 }
             }
@@ -201,18 +176,8 @@ impl Trellis {
                     sources.push((alike[0].0, Source::Transitions(number, end - alike.len() as u32..end)));
                 }
             }
-            let predictions = bundle.table().into_iter().flat_map(|table| table.predictions.iter().zip(0..));
-            sources.extend(predictions.map(|(prediction, own)| (prediction.slot, Source::ForwardTable(number, own))));
         }
         sources
-    }
-
-    /// The value and the mass of each state.
-    fn table_prediction(&self, bundle: u32, prediction: u32) -> (&[Value], &[f64]) {
-        let Some(table) = self.bundles[bundle as usize].1.table() else { return (&[], &[]) };
-        let prediction = &table.predictions[prediction as usize];
-        let states = table.steps[prediction.step].states();
-        (&table.values[prediction.values..][..states.len()], &table.weights[states])
     }
 
     fn add_entries<S: Scale>(&self, source: &Source, masses: &Masses, entries: &mut Vec<Entry>) {
@@ -239,26 +204,16 @@ impl Trellis {
                 let all = weights.map(|(row, &weight)| Entry { value: layer.values.at(row), weight, ess: 1.0 });
                 entries.extend(all.filter(is_possible));
             }
-            Source::ForwardTable(bundle, prediction) => {
-                let (values, weights) = self.table_prediction(bundle, prediction);
-                let all = values.iter().zip(weights).map(|(&value, &weight)| Entry { value, weight, ess: 1.0 });
-                entries.extend(all.filter(is_possible));
-            }
         }
     }
 }
 
 impl Bundle {
-    fn table(&self) -> Option<&ForwardTable> {
-        if let Bundle::ForwardTable(table) = self { Some(table) } else { None }
-    }
-
     fn predicts(&self) -> bool {
         match self {
             Bundle::Mixture(_) => false,
             Bundle::Transitions(transitions) => !transitions.notes.is_empty(),
             Bundle::Layer(layer) => layer.slot != Slot::DRAW,
-            Bundle::ForwardTable(table) => table.has_predictions(),
         }
     }
 }
@@ -318,33 +273,9 @@ impl Masses {
             self.give::<S>(member.parent, S::times(self.sums[place], self.weights[place]));
         }
     }
-
-    /// Replaces the weight of each state by its mass.
-    fn pass_forward_table<S: Scale>(&mut self, table: &mut ForwardTable) {
-        self.of_nodes[table.exits.start as usize..table.exits.end as usize].clone_into(&mut self.sums);
-        for step in table.steps.iter().rev() {
-            let (weights, matrix) = (&mut table.weights[step.states()], step.matrix);
-            self.ratios.clear();
-            self.ratios.resize(matrix.columns, 0.0);
-            add_product(weights, matrix.of(&table.probabilities), &mut self.ratios);
-            // An outcome that has no weight has no mass either.
-            self.ratios.iter_mut().for_each(|total| *total = 1.0 / total.max(f64::MIN_POSITIVE));
-            S::from_plain(&mut self.ratios);
-            self.ratios.iter_mut().zip(&self.sums).for_each(|(ratio, &mass)| *ratio = S::times(mass, *ratio));
-            self.starts.clear();
-            self.starts.extend((0..matrix.rows).map(|row| matrix.start + row * matrix.columns));
-            S::row_products(&table.probabilities, &self.starts, &self.ratios, &mut self.sums);
-            S::from_plain(weights);
-            self.sums.iter_mut().zip(&*weights).for_each(|(sum, &weight)| *sum = S::times(*sum, weight));
-            weights.copy_from_slice(&self.sums);
-        }
-        for (place, &entry) in table.entries.iter().enumerate() {
-            self.give::<S>(entry, self.sums[place]);
-        }
-    }
 }
 
 /// A prediction that every run makes must not seem to be missed, by rounding.
-fn reach(mass: f64) -> Option<f64> {
+pub fn reach(mass: f64) -> Option<f64> {
     Some(if mass > 1.0 - 1e-10 { 1.0 } else { mass })
 }

@@ -31,21 +31,13 @@ pub struct Tallier<'a> {
     pub keeps_logs: bool,
     exporter: Exporter,
     /// The values of the last dense tally, and the same as data if they are rising numbers.
-    support: Vec<Value>,
+    support: &'a [Value],
     numbers: Option<Arc<[Datum]>>,
 }
 
 impl<'a> Tallier<'a> {
     pub fn new(heap: &'a Heap<'a>, labels: &'a Labels, ess_bound: Option<f64>, keeps_logs: bool) -> Tallier<'a> {
-        Tallier {
-            heap,
-            labels,
-            ess_bound,
-            keeps_logs,
-            exporter: Exporter::default(),
-            support: Vec::new(),
-            numbers: None,
-        }
+        Tallier { heap, labels, ess_bound, keeps_logs, exporter: Exporter::default(), support: &[], numbers: None }
     }
 
     fn named(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {
@@ -88,14 +80,14 @@ impl<'a> Tallier<'a> {
     }
 
     /// The tally of exact `masses`, if `values` are rising numbers and each is possible. Those need no sorting or grouping.
-    pub fn dense(&mut self, slot: Slot, mass: Option<f64>, values: &[Value], masses: &[f64]) -> Option<Tally> {
-        if !self.support.iter().map(|value| value.identity()).eq(values.iter().map(|value| value.identity())) {
+    pub fn dense(&mut self, slot: Slot, mass: Option<f64>, values: &'a [Value], masses: &[f64]) -> Option<Tally> {
+        if !std::ptr::eq(self.support, values) {
             let number = |value: &Value| value.as_datum().filter(|datum| datum.as_f64().is_some());
             let numbers: Option<Arc<[Datum]>> = values.iter().map(number).collect();
             self.numbers = numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b));
-            values.clone_into(&mut self.support);
+            self.support = values;
         }
-        let is_dense = self.ess_bound.is_none() && masses.iter().all(|&mass| mass > 0.0);
+        let is_dense = self.ess_bound.is_none() && masses.iter().fold(true, |all, &mass| all & (mass > 0.0));
         let numbers = self.numbers.clone().filter(|_| is_dense)?;
         Some(self.named(slot, mass, Values::Numbers(Probabilities::new(numbers, masses))))
     }

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use super::forward_table::ForwardTable;
 use super::labels::Slot;
 use super::transitions::Transitions;
 use crate::math::exp;
@@ -54,7 +53,6 @@ pub(super) enum Bundle {
     Mixture(Mixture),
     Layer(Layer),
     Transitions(Box<Transitions>),
-    ForwardTable(Box<ForwardTable>),
 }
 
 /// The edges from several states, by draws over one support, to one child for each outcome.
@@ -147,7 +145,6 @@ impl Bundle {
                 Bundle::Mixture(mixture) => size_of_val(&mixture.members[..]) + size_of_val(&mixture.children[..]),
                 Bundle::Transitions(transitions) => transitions.bytes(),
                 Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + Value::BYTES),
-                Bundle::ForwardTable(table) => table.bytes(),
             }
     }
 }
@@ -262,14 +259,6 @@ impl Trellis {
         self.add_bundle(Bundle::Layer(Layer { slot, parents, values, children: children.start }));
     }
 
-    /// Gives the first of the nodes of the `states` that the table ends in.
-    pub fn add_forward_table(&mut self, mut table: ForwardTable, states: usize) -> Node {
-        table.exits = self.nodes(states);
-        let first = table.exits.start;
-        self.add_bundle(Bundle::ForwardTable(Box::new(table)));
-        first
-    }
-
     pub(super) fn backward(&self) -> Backward {
         Backward { edges: self.edges.len(), notes: self.notes.len(), bundles: self.bundles.len() }
     }
@@ -307,14 +296,6 @@ impl Trellis {
                             let parents = members.iter().map(|member| member.parent);
                             parents.chain(children.iter().copied()).for_each(|node| is_live[node as usize] = true);
                         }
-                    }
-                    Bundle::ForwardTable(table) => {
-                        table
-                            .entries
-                            .iter()
-                            .copied()
-                            .chain(table.exits.clone())
-                            .for_each(|node| is_live[node as usize] = true);
                     }
                 },
             }
@@ -368,10 +349,6 @@ impl Trellis {
                         .chain(&mut mixture.children)
                         .for_each(renumber);
                     stays
-                }
-                Bundle::ForwardTable(table) => {
-                    table.entries.iter_mut().chain([&mut table.exits.start, &mut table.exits.end]).for_each(renumber);
-                    true
                 }
             }
         });

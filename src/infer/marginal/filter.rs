@@ -3,7 +3,6 @@
 use super::batch::Batch;
 use super::expand::{Expansion, NonMergingSites};
 use super::forecast::Forecast;
-use super::forward_algorithm::ForwardAlgorithm;
 use super::prune::{Budget, Overflow, SLACK};
 use super::state::State;
 use super::sum_product::SumProduct;
@@ -19,17 +18,18 @@ use crate::shortcut::Shortcut;
 
 /// A sweep that has lost every run is made again with deeper tails only while it has done less work than this.
 const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
+/// Work counts against a limit only after this many advances, so that one long computation is not done twice.
+const LEAST_ADVANCES: u64 = 4;
 
 pub struct Filter<'a> {
     pub population: Population<'a, State>,
-    budget: Budget,
+    pub budget: Budget,
     tails: Tails,
     forecast: Forecast,
     /// The shortcuts.
     batch: Batch,
     non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
-    forward_algorithm: ForwardAlgorithm,
 }
 
 impl<'a> Filter<'a> {
@@ -108,6 +108,9 @@ impl<'a> Filter<'a> {
     /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.
     fn prune(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
         let population = &mut self.population;
+        if population.work + self.batch.work > self.budget.work && population.progress.advances > LEAST_ADVANCES {
+            return Err(Failure::TooLarge(Excess::States));
+        }
         let stop = population.schedule.buckets[bucket].stop;
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && states.iter().any(|state| state.has_observed);
         if let Stop::Join(..) = stop {
@@ -142,7 +145,6 @@ impl<'a> Filter<'a> {
             self.non_merging_sites.note(states, has_merged, population.progress.advances);
         } else if population.job.allows(Shortcut::SumProduct) {
             self.sum_product.sum(population, states);
-            self.forward_algorithm.advance(population, states, self.budget.states);
         }
         Ok(())
     }
@@ -181,13 +183,12 @@ impl<'a> Filter<'a> {
     pub fn new(job: &'a Job<'a>, goal: Goal, budget: usize, overflow: Overflow) -> Filter<'a> {
         Filter {
             population: Population::new(job, goal),
-            budget: Budget { states: budget, overflow, rng: random::stream(0, &[]) },
+            budget: Budget { states: budget, work: u64::MAX, overflow, rng: random::stream(0, &[]) },
             batch: Batch::default(),
             tails: Tails::default(),
             forecast: Forecast::new(job),
             non_merging_sites: NonMergingSites::default(),
             sum_product: SumProduct::default(),
-            forward_algorithm: ForwardAlgorithm::default(),
         }
     }
 
@@ -195,7 +196,6 @@ impl<'a> Filter<'a> {
         self.population.restart(seed);
         self.budget.rng = random::stream(seed, &[]);
         self.non_merging_sites = NonMergingSites::default();
-        self.forward_algorithm = ForwardAlgorithm::default();
         self.batch = Batch::default();
         self.tails.restart();
     }

@@ -8,17 +8,18 @@ mod batch;
 mod expand;
 mod filter;
 mod forecast;
-mod forward_algorithm;
 mod prune;
 mod state;
 mod sum_product;
 mod tails;
+mod trials;
 
 pub use self::agent::{Ending, Features, Pending, RunId, Stepper};
 use self::filter::Filter;
 pub use self::forecast::least_states;
 use self::prune::Overflow;
 pub use self::prune::SLACK;
+pub use self::trials::exactly_or;
 use super::conclusion::conclude;
 use super::history::Goal;
 use super::job::{Job, Report};
@@ -35,6 +36,10 @@ pub fn budget(job: &Job) -> usize {
 }
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    exactly_or(job, job.goal(), report, |report| filter(job, report).map(|()| if_pruned(report))).map(drop)
+}
+
+fn filter(job: &Job, report: &mut Report) -> Result<()> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::Prune);
     match filter.run(report) {
         Ok(()) => report_states(filter.population, report),
@@ -49,6 +54,11 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 
 /// Gives up as soon as a run would be sampled or pruned, and says why.
 pub fn run_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Excess>> {
+    exactly_or(job, job.goal(), report, |report| filter_unless_sampled(job, report))
+}
+
+/// The same, by the filter alone.
+pub fn filter_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Excess>> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
     match filter.run(report) {
         Ok(()) => report_states(filter.population, report).map(|()| None),
@@ -59,10 +69,18 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Exces
 
 /// The single most probable run: the same pass, with the greatest weight in place of each sum (Viterbi 1967).
 pub fn best(job: &Job, report: &mut Report) -> Result<()> {
+    exactly_or(job, Goal::BestRun, report, |report| filter_for_best(job, report).map(|()| if_pruned(report))).map(drop)
+}
+
+fn if_pruned(report: &Report) -> Option<Excess> {
+    report.answer.effort.mass_pruned.map(|_| Excess::States)
+}
+
+fn filter_for_best(job: &Job, report: &mut Report) -> Result<()> {
     // The evidence takes a pass of its own, in which nothing is predicted.
     let mut summed = Report::of_tallies();
     let options = Options { filtering: true, draws: false, ..job.options.clone() };
-    run(&Job { options: &options, predicts: false, watcher: &(), ..*job }, &mut summed)?;
+    filter(&Job { options: &options, predicts: false, watcher: &(), ..*job }, &mut summed)?;
     let mut filter = Filter::new(job, Goal::BestRun, budget(job), Overflow::Prune);
     filter.run(report).map_err(|failure| match failure {
         Failure::TooLarge(excess) if excess != Excess::Memory => {
@@ -83,14 +101,11 @@ fn report_states<M: Members>(population: Population<M>, report: &mut Report) -> 
     let (diagnostics, budget) = (&population.diagnostics, budget(population.job));
     if population.log_evidence() == f64::NEG_INFINITY {
         report.answer.exact = diagnostics.is_exact();
-        let (verdict, help) = match diagnostics.is_exact() {
-            true => ("the evidence is impossible, and no run satisfies it", "check this against the data"),
-            false => (
-                "no run that the filter kept satisfies the evidence",
-                "it is impossible, or the budget is too small: try more --particles",
-            ),
-        };
-        return Err(population.latest_death.fault(verdict, help));
+        if diagnostics.is_exact() {
+            return Err(population.latest_death.impossible());
+        }
+        let help = "it is impossible, or the budget is too small: try more --particles";
+        return Err(population.latest_death.fault("no run that the filter kept satisfies the evidence", help));
     }
     let effort = &mut report.answer.effort;
     effort.particles = Some(budget);

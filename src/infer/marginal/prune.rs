@@ -21,6 +21,8 @@ pub enum Overflow {
 pub struct Budget {
     /// The most states between two steps.
     pub states: usize,
+    /// The work after which the filter gives up, as if there were too many states.
+    pub work: u64,
     pub overflow: Overflow,
     pub rng: Rng,
 }

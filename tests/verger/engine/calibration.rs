@@ -6,7 +6,7 @@ use verger::rand::rngs::StdRng;
 use verger::rand::{RngExt, SeedableRng};
 use verger::{Backend, Datum, Options};
 
-use super::{SAMPLERS, compile, infer, mean_and_error, on};
+use super::{SAMPLERS, compile, infer, mean_and_error, on, on_the_filter};
 
 const TRIALS: usize = 240;
 /// The draws that the truth is ranked among.
@@ -115,7 +115,8 @@ fn pruning_and_resampling_leave_the_evidence_unbiased() {
     for (backend, particles) in
         [(Backend::Marginal, 1), (Backend::Marginal, 2), (Backend::Marginal, 4), (Backend::Smc, 2), (Backend::Smc, 7)]
     {
-        let estimate = |seed| match model.infer(&Options { seed, particles: Some(particles), ..on(backend) }, &()) {
+        let sizes = Options { backend, particles: Some(particles), ..on_the_filter() };
+        let estimate = |seed| match model.infer(&Options { seed, ..sizes.clone() }, &()) {
             Ok(answer) => {
                 assert!(!answer.exact, "{backend} with {particles}");
                 let evidence = answer.log_evidence.unwrap().exp();

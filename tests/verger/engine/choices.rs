@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use verger::{Answer, Backend, FaultKind, Limits, Model, Options, Session};
+use verger::{Answer, Backend, FaultKind, Limits, Model, Options, Session, Shortcut};
 
 use super::{compile, infer, mean_and_error, named, on};
 use crate::support::root;
@@ -54,7 +54,11 @@ fn auto_samples_where_the_states_would_not_fit_the_memory() {
         "(let [bits (repeatedly 30 #(sample (flip 0.5)))] (observe (flip (if (nth bits 29) 0.9 0.3)) true) (nth bits 29))",
     );
     let limits = Limits { max_memory: 20 << 20, ..Limits::default() };
-    assert_near(&infer(&model, &Options { limits, ..on(Backend::Auto) }), "result", 0.75);
+    assert_near(
+        &infer(&model, &Options { limits, disabled: vec![Shortcut::Elimination], ..on(Backend::Auto) }),
+        "result",
+        0.75,
+    );
 }
 
 #[test]
@@ -72,7 +76,8 @@ fn auto_sees_that_runs_never_meet_without_enumerating_them() {
         }
     }
     let printed = Printed(AtomicUsize::new(0));
-    let answer = model.infer(&Options { samples: Some(40_000), ..on(Backend::Auto) }, &printed).unwrap();
+    let options = Options { samples: Some(40_000), disabled: vec![Shortcut::Elimination], ..on(Backend::Auto) };
+    let answer = model.infer(&options, &printed).unwrap();
     assert!(printed.0.into_inner() < 200_000);
     assert_near(&answer, "result", 0.75);
 }

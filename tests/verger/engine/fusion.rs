@@ -67,9 +67,10 @@ fn a_fused_fold_gives_what_the_plain_one_does() {
         "(sum (repeatedly 2 #(apply min (map inc (dice 2)))))",
         "(sum (map #(do (observe (poisson %) 3) %) (dice 3)))",
         "(catch :six (sum (map #(if (= 6 %) (throw :six :six) %) (dice 3))))",
+        "(let [rolls (dice 3), least (roll)] [(count (filter #(> % least) rolls)) (reduce + least rolls)])",
     ];
     let never_fused = [
-        "(let [rolls (dice 3), least (roll)] [(count (filter #(> % least) rolls)) (reduce + least rolls)])",
+        "(let [rolls (dice 3), least (roll)] (reduce + least rolls))",
         "(let [repeatedly (fn [f] [(f) (f)])] (take 1 (repeatedly roll)))",
     ];
     for body in bodies.into_iter().chain(never_fused) {

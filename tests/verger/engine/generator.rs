@@ -225,6 +225,43 @@ pub fn chain(bytes: &[u8], steps: usize) -> String {
     )
 }
 
+/// The ways to keep a few draws, and to get at the one whose number is `K`.
+const KEEPERS: &[[&str; 2]] = &[
+    ["(mapv (fn [ x ] (sample (discrete [1 2 (mod x 3)]))) (range 4))", "(nth kept K )"],
+    ["(reduce (fn [ x y ] (assoc x y (sample (binomial 2 0.4)))) {} (range 4))", "(get kept K )"],
+    ["(mem (fn [ x ] (sample (discrete [2 (mod x 2) 3]))))", "(kept K )"],
+    ["(reduce (fn [ x y ] (conj x (sample (discrete [1 (inc (nth x y )) 1])))) [1] (range 4))", "(nth kept (inc K ))"],
+];
+const USES: &[&str] = &["K", "K", "(mod (+ K (+ K K )) 3)", "(if (even? K ) K 1)", "(if (< K K ) K K )"];
+
+/// A program that keeps its draws in a collection, and weighs them later.
+pub fn collections(bytes: &[u8]) -> String {
+    let mut generator = Generator { bytes: bytes.iter(), scope: Vec::new(), names: 0 };
+    let [keeper, item] = KEEPERS[generator.choose(KEEPERS.len())];
+    let kept = generator.fill(keeper, 0);
+    for _ in 0..6 {
+        let mut term = USES[generator.choose(USES.len())].to_owned();
+        while term.contains('K') {
+            let number = match generator.choose(5) {
+                4 => item.replace('K', "0"),
+                number => number.to_string(),
+            };
+            term = term.replacen('K', &item.replace('K', &number), 1);
+        }
+        generator.scope.push((term, Type::Integer));
+    }
+    let body = generator.fill("(do E E E E T )", 3);
+    format!("{HELPERS}\n(defquery kept [] (let [kept {kept}] {body}))")
+}
+
+/// The program with a start that changes no answer, but has more states than the filter's first trial allows.
+pub fn widened(program: &str) -> String {
+    let start = "(let [wide (sample (uniform-discrete 0 20))]
+                   (dotimes [_ 2] (observe (flip 1.0) (> wide (sample (uniform-discrete -3 -1))))))";
+    let (before, query) = program.split_once("(defquery").unwrap();
+    format!("{before}(defquery{}", query.replacen("[]", &format!("[] {start}"), 1))
+}
+
 /// The program with continuous draws for its reals, which leaves its posterior as it was.
 pub fn continuous(program: &str) -> String {
     program.replace(HALVES, "(sample (uniform-continuous 0 2))")

@@ -6,7 +6,7 @@ use verger::data::{Data, Format};
 use verger::rand::{RngExt, SeedableRng};
 use verger::{Backend, Options, Prediction, Rng, Session, Shortcut, Source, Watcher};
 
-use super::{SAMPLERS, compile, infer, named, on};
+use super::{SAMPLERS, compile, infer, named, on, on_the_filter};
 
 fn eval(session: &mut Session, text: &str) -> String {
     session.eval(&Source::new("model.ppl", text)).unwrap_or_else(|fault| panic!("{fault}\n{text}")).to_string()
@@ -174,7 +174,7 @@ fn a_use_that_ignores_the_order_keeps_no_runs_apart() {
                      (observe (flip 0.5) true)
                      (recur (inc turn) counts)))))"
         ));
-        let answer = infer(&model, &on(Backend::Marginal));
+        let answer = infer(&model, &on_the_filter());
         // Five draws fall among three keys in 21 ways.
         assert_eq!((answer.exact, answer.effort.peak_states), (true, Some(21)), "{result}");
         assert!((answer.predictions[0].mean.unwrap() - mean).abs() < 1e-12, "{result}");

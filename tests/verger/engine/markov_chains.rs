@@ -4,7 +4,7 @@ use verger::{Answer, Backend, Datum, Options, Shortcut};
 
 use super::{compile, infer, on};
 
-const STEPS: usize = 40;
+const STEPS: usize = 150;
 const MOVES: [[f64; 3]; 3] = [[0.7, 0.25, 0.05], [0.1, 0.55, 0.35], [0.4, 0.0, 0.6]];
 const SIGNS: [[f64; 2]; 3] = [[0.8, 0.2], [0.45, 0.55], [0.13, 0.87]];
 
@@ -63,10 +63,11 @@ fn assert_means(answer: &Answer, truth: impl Fn(usize) -> f64) {
 }
 
 #[test]
-fn every_spelling_takes_the_forward_algorithm_and_has_its_answer() {
+fn every_spelling_takes_the_junction_tree_and_has_its_answer() {
     let (forward, backward) = forward_backward();
     let smoothed = |step: usize| mean_state([0, 1, 2].map(|state| forward[step][state] * backward[step][state]));
-    let switches = [vec![], vec![Shortcut::ForwardAlgorithm], vec![Shortcut::SumProduct, Shortcut::RunAhead]];
+    let plain = vec![Shortcut::Elimination, Shortcut::SumProduct, Shortcut::RunAhead];
+    let switches = [vec![], vec![Shortcut::Elimination], plain];
     for (body, disabled) in SPELLINGS.iter().flat_map(|body| switches.iter().map(move |disabled| (body, disabled))) {
         for filtering in [false, true] {
             let options = Options { filtering, disabled: disabled.clone(), ..on(Backend::Marginal) };
@@ -74,7 +75,7 @@ fn every_spelling_takes_the_forward_algorithm_and_has_its_answer() {
             assert_means(&answer, |step| if filtering { mean_state(forward[step]) } else { smoothed(step) });
             assert!((answer.log_evidence.unwrap() - forward[STEPS - 1].iter().sum::<f64>().ln()).abs() < 1e-10);
             let ran = |shortcut| answer.shortcuts.contains(&shortcut);
-            assert_eq!(ran(Shortcut::ForwardAlgorithm), disabled.is_empty(), "{body}");
+            assert_eq!(ran(Shortcut::Elimination), disabled.is_empty(), "{body}");
             assert_eq!(ran(Shortcut::SumProduct), disabled.len() < 2, "{body}");
             assert_eq!(ran(Shortcut::RunAhead), disabled.len() < 2, "{body}");
         }
@@ -82,12 +83,12 @@ fn every_spelling_takes_the_forward_algorithm_and_has_its_answer() {
 }
 
 #[test]
-fn runs_are_sampled_backward_through_the_forward_algorithm() {
-    const DRAWS: usize = 20_000;
+fn runs_are_sampled_backward_through_the_junction_tree() {
+    const DRAWS: usize = 5000;
     let (forward, backward) = forward_backward();
     let options = Options { draws: true, samples: Some(DRAWS), ..on(Backend::Marginal) };
     let answer = infer(&compile(&program(SPELLINGS[0])), &options);
-    assert!(answer.shortcuts.contains(&Shortcut::ForwardAlgorithm));
+    assert!(answer.shortcuts.contains(&Shortcut::Elimination));
     let evidence: f64 = forward[STEPS - 1].iter().sum();
     for (step, from, to) in (1..STEPS).flat_map(|step| (0..9).map(move |pair| (step, pair / 3, pair % 3))) {
         let truth = forward[step - 1][from] * MOVES[from][to] * SIGNS[to][sign(step)] * backward[step][to] / evidence;

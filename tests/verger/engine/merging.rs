@@ -3,7 +3,7 @@
 use verger::data::Data;
 use verger::{Backend, Datum, Options, Session, Shortcut};
 
-use super::{compile, infer, named, on};
+use super::{compile, infer, named, on, on_the_filter};
 use crate::support::{assert_none, root};
 
 #[test]
@@ -95,7 +95,7 @@ fn a_model_merges_as_well_in_any_style() {
     for style in STYLES {
         let query = if style.contains("defquery") { style.to_string() } else { format!("(defquery ring [] {style})") };
         let model = compile(&format!("{RING} {query}"));
-        for disabled in [vec![], vec![Shortcut::Memo]] {
+        for disabled in [vec![Shortcut::Elimination], vec![Shortcut::Elimination, Shortcut::Memo]] {
             let answer = infer(&model, &Options { particles: Some(200), disabled, ..on(Backend::Marginal) });
             let errors =
                 [answer.log_evidence.unwrap() - evidence.ln(), named(&answer, ":at[39]").mean.unwrap() - last_mean];
@@ -144,7 +144,7 @@ fn walkers_who_never_meet_at_a_draw_have_the_answers_of_each_alone() {
                  (vec (repeatedly 3 #(sample (uniform-discrete 0 {ROOMS}))))
                  (range {STEPS}))"
     ));
-    let answer = infer(&model, &on(Backend::Marginal));
+    let answer = infer(&model, &on_the_filter());
     let evidence = [0, 1, 2].map(|walker| forward(walker).iter().sum::<f64>());
     let mean = (0..ROOMS).map(|room| room as f64 * forward(0)[room] / evidence[0]).sum::<f64>();
     assert!(answer.exact && answer.effort.peak_states == Some(ROOMS.pow(3)));

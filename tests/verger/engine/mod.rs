@@ -3,6 +3,7 @@
 mod calibration;
 mod choices;
 mod compiler;
+mod elimination;
 mod enumeration;
 mod fusion;
 mod generator;
@@ -22,7 +23,7 @@ mod symbolic;
 mod tails;
 mod unions;
 
-use verger::{Answer, Backend, Model, Options, Prediction, Session, Source};
+use verger::{Answer, Backend, Model, Options, Prediction, Session, Shortcut, Source};
 
 const SAMPLERS: [Backend; 6] =
     [Backend::Rejection, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pimh, Backend::Pgibbs];
@@ -35,6 +36,11 @@ fn compile(text: &str) -> Model {
 /// Seeded, on one thread, and at the backend's default sizes.
 fn on(backend: Backend) -> Options {
     Options { backend, seed: 1, threads: Some(1), ..Options::default() }
+}
+
+/// As [`on`], for the marginal filter alone.
+fn on_the_filter() -> Options {
+    Options { disabled: vec![Shortcut::Elimination], ..on(Backend::Marginal) }
 }
 
 fn infer(model: &Model, options: &Options) -> Answer {

@@ -79,7 +79,7 @@ fn the_best_run_is_viterbis() {
     let (model, best) = (chain(&signs), scores.into_iter().fold(f64::NEG_INFINITY, f64::max));
     for nursery in [None, Some(1)] {
         let answer = infer(&model, &Options { best: true, nursery, ..on(Backend::Auto) });
-        assert!(answer.shortcuts.contains(&Shortcut::ForwardAlgorithm));
+        assert!(answer.shortcuts.contains(&Shortcut::Elimination));
         let path: Vec<usize> = answer.predictions.iter().map(|prediction| state(prediction.mode().unwrap())).collect();
         // Paths may tie, so their probabilities are compared.
         assert!(

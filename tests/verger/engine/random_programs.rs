@@ -3,7 +3,7 @@
 //! With debug assertions a stale value fails where it is used, and a tiny nursery makes collections frequent.
 //! `PROPTEST_CASES` sets the number of programs, and `PROPTEST_RNG_SEED` picks others.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::{any, prop_assert};
@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunne
 use verger::{Answer, Backend, Datum, FaultKind, Model, Options, Shortcut};
 
 use super::enumeration::{self, Run};
-use super::{SAMPLERS, compile, generator, infer, named, on};
+use super::{SAMPLERS, compile, generator, infer, on};
 
 /// The steps that all the runs of one program may take. A longer one is passed over.
 const FUEL: usize = 20_000;
@@ -177,15 +177,54 @@ fn marginal_equals_the_enumeration_of_folds() {
     assert_ran(&[Shortcut::Fusion]);
 }
 
+/// Elimination gives way on a few programs, which the filter then answers.
+fn check_elimination(share: u32, generate: fn(&[u8]) -> String) {
+    let (programs, eliminated) = (Cell::new(0), Cell::new(0));
+    for_enumerated(share, generate, |text, runs| {
+        let model = &compile(&generator::widened(text));
+        let plain = Shortcut::ALL.iter().map(|named| named.1).filter(|&shortcut| shortcut != Shortcut::Elimination);
+        let settings = [
+            Options { disabled: plain.collect(), nursery: Some(8), ..on(Backend::Marginal) },
+            Options { nursery: Some(1), ..on(Backend::Marginal) },
+        ];
+        for setting in &settings {
+            for (filtering, best) in [(true, false), (false, true), (false, false)] {
+                USED.take();
+                let options = Options { filtering, best, ..setting.clone() };
+                check_exact(model, runs, &options).map_err(|problem| format!("{problem}\n{options:?}"))?;
+            }
+        }
+        programs.set(programs.get() + usize::from(evidence(runs) > 0.0));
+        eliminated.set(eliminated.get() + usize::from(USED.take().contains(&Shortcut::Elimination)));
+        Ok(())
+    });
+    assert!(10 * eliminated.get() >= 9 * programs.get(), "only {eliminated:?} of {programs:?} took elimination");
+}
+
 #[test]
-fn the_forward_algorithm_changes_nothing_on_a_long_chain() {
+fn elimination_equals_the_enumeration() {
+    check_elimination(2, generator::program);
+}
+
+#[test]
+fn elimination_equals_the_enumeration_of_draws_in_collections() {
+    check_elimination(4, generator::collections);
+}
+
+#[test]
+fn elimination_equals_the_enumeration_of_folds() {
+    check_elimination(6, generator::folds);
+}
+
+#[test]
+fn elimination_changes_nothing_on_a_long_chain() {
     for_programs(
         5,
         |bytes| generator::chain(bytes, 60),
         |text| {
             let model = compile(text);
             for (filtering, nursery) in [(false, None), (false, Some(1)), (true, Some(1))] {
-                let [fast, plain] = [vec![], vec![Shortcut::ForwardAlgorithm]].map(|disabled| {
+                let [fast, plain] = [vec![], vec![Shortcut::Elimination]].map(|disabled| {
                     let answer = model.infer(&Options { filtering, nursery, disabled, ..on(Backend::Marginal) }, &());
                     answer.map(noted).map_err(|fault| fault.to_string())
                 });
@@ -208,7 +247,7 @@ fn the_forward_algorithm_changes_nothing_on_a_long_chain() {
             Ok(())
         },
     );
-    assert_ran(&[Shortcut::ForwardAlgorithm]);
+    assert_ran(&[Shortcut::Elimination]);
 }
 
 fn check_possible(found: &Posterior, wanted: &Posterior) -> Verdict {
@@ -321,20 +360,4 @@ fn no_sampler_holds_a_stale_value() {
         Ok(())
     });
     assert_ran(&[Shortcut::Lanes, Shortcut::AncestorSampling, Shortcut::Tape]);
-}
-
-/// The two weightings mirror each other, so the mean is 1.
-#[test]
-fn the_forward_algorithm_filters_all_states_before_a_draw_of_another_size() {
-    for outcomes in [2, 5] {
-        let model = compile(&format!(
-            "(let [x (sample (discrete (if (sample (flip 0.5)) [1 2 4] [4 2 1])))]
-               (predict :x x)
-               (predict :again x)
-               (sample (uniform-discrete 0 {outcomes})))"
-        ));
-        let answer = infer(&model, &Options { filtering: true, ..on(Backend::Marginal) });
-        assert!(answer.shortcuts.contains(&Shortcut::ForwardAlgorithm));
-        assert!((named(&answer, ":x").mean.unwrap() - 1.0).abs() < ROUNDING, "{outcomes}");
-    }
 }

@@ -4,7 +4,7 @@ use std::f64::consts::{PI, TAU};
 
 use verger::{Answer, Backend, Limits, Options, Shortcut};
 
-use super::{compile, infer, mean_and_error, named, on};
+use super::{compile, infer, mean_and_error, named, on, on_the_filter};
 
 const READINGS: [f64; 8] = [0.2, -0.4, 1.1, 1.6, 0.6, 0.9, -0.3, 0.4];
 
@@ -292,7 +292,7 @@ fn states_that_first_meet_in_one_wave_of_work_merge() {
     let model = compile(text);
     for (filtering, nursery) in [(false, None), (true, None), (false, Some(64))] {
         let [one, three] = [1, 3].map(|threads| {
-            let options = Options { threads: Some(threads), filtering, nursery, ..on(Backend::Marginal) };
+            let options = Options { threads: Some(threads), filtering, nursery, ..on_the_filter() };
             let mut answer = infer(&model, &options);
             assert!(answer.exact && answer.effort.peak_states == Some(80 * 80), "{:?}", answer.effort);
             assert!((answer.log_evidence.unwrap() - 0.125_f64.ln()).abs() < 1e-9);

@@ -54,7 +54,7 @@ fn compare_programs(generate: fn(&[u8]) -> String, counts_states: bool, share: f
             filtering: text.len() % 2 == 0,
             nursery: (text.len() % 3 == 0).then_some(1),
             particles: Some(2000),
-            disabled: [Shortcut::ForwardAlgorithm]
+            disabled: [Shortcut::Elimination]
                 .into_iter()
                 .chain((text.len() % 5 == 0).then_some(Shortcut::Inlining))
                 .collect(),

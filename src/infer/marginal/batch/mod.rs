@@ -34,6 +34,8 @@ pub struct Batch {
     can_end: bool,
     arenas: Arenas,
     buffers: Buffers,
+    /// That of all its rounds.
+    pub work: u64,
 }
 
 /// Only the machine gives a draw its fixed value.
@@ -89,8 +91,10 @@ impl Batch {
         loop {
             let mut packed = self.commit(population, merged, listener)?;
             let waits_for_row = packed.threads[0].stop == Some(Stop::Await);
-            let must_stop =
-                packed.weights.is_empty() || self.endurance.may_be_cut() || population.job.watcher.should_stop();
+            let must_stop = self.work > budget.work
+                || packed.weights.is_empty()
+                || self.endurance.may_be_cut()
+                || population.job.watcher.should_stop();
             let next = match waits_for_row || must_stop {
                 true => Err(GiveUp),
                 false => self
@@ -128,6 +132,7 @@ impl Batch {
             self.arenas = unions.into_arenas();
             (merged, work)
         });
+        self.work += work;
         match merged {
             Ok(_) => self.thrift.note_round(states, work),
             Err(GiveUp) => self.thrift.note_failure(states, work, population.work),

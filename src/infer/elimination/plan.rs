@@ -1,0 +1,361 @@
+//! A junction tree, as a list of products of two tables. Each gives a *message*, which one later product uses.
+//!
+//! A variable is summed out in the last product that has it. A plan holds no numbers, so its cost is known before any work.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::kernel::{Axis, Kernel, Loops};
+use super::network::{Factor, Network, Role};
+use crate::tracer::finite::{Scope, Variable};
+
+/// What a product costs beside its multiplications, in as many of them.
+const COST_PER_STEP: u64 = 32;
+/// A query is read from a message only if that is at most so many times as large.
+const LARGEST_COVER: usize = 8;
+/// A message that only the next step reads, and that has at most this many entries, takes one of two places at the start.
+const TRANSIENT_ENTRIES: usize = 256;
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+pub enum Operand {
+    /// One in each entry.
+    One,
+    Potential(u32),
+    /// It comes second, and only one operand of a product is a function.
+    Function(u32),
+    /// That of the step with this number.
+    Message(u32),
+}
+
+pub struct Step {
+    pub operands: [Operand; 2],
+    kernel: u32,
+    /// Where its message starts.
+    pub start: u32,
+    /// The last of the readings of its message.
+    reading: u32,
+    /// Whether a reading, or a potential that varies, lies at it or beneath it.
+    pub is_wanted: bool,
+}
+
+/// A query, which is a marginal of some message.
+struct Reading {
+    query: u32,
+    kernel: u32,
+    earlier: u32,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    readings: Vec<Reading>,
+    kernels: IndexMap<Loops, Kernel, FxBuildHasher>,
+    /// The steps whose messages have no variables left. Their product is the evidence.
+    pub roots: Vec<u32>,
+    /// The number of entries of all the messages and of the largest, and the multiplications of the upward pass.
+    pub entries: usize,
+    pub largest: usize,
+    pub cost: u64,
+}
+
+/// The most that a plan may have of each of those.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub entries: usize,
+    pub largest: usize,
+    pub cost: u64,
+}
+
+/// A table that has yet to go into a product.
+struct Pending {
+    scope: Scope,
+    operand: Operand,
+}
+
+struct Builder<'n> {
+    network: &'n Network,
+    sizes: &'n [u32],
+    bounds: Bounds,
+    /// For each variable, how many pending tables and unread queries have it.
+    uses: Vec<u32>,
+    plan: Plan,
+}
+
+impl Plan {
+    #[inline]
+    pub fn kernel(&self, step: &Step) -> &Kernel {
+        &self.kernels[step.kernel as usize]
+    }
+
+    /// The queries that are read from the message of `step`, each with the kernel that sums down to it.
+    #[inline]
+    pub fn readings(&self, step: &Step) -> impl Iterator<Item = (u32, &Kernel)> {
+        let first = self.readings.get(step.reading as usize);
+        let all = std::iter::successors(first, |reading| self.readings.get(reading.earlier as usize));
+        all.map(|reading| (reading.query, &self.kernels[reading.kernel as usize]))
+    }
+
+    /// Takes the `factors` as the run met them: the forward algorithm, on each part that is independent so far.
+    ///
+    /// A message that a query is read from then holds just the evidence before it.
+    pub fn in_program_order(network: &Network, sizes: &[u32], factors: &[&Factor], bounds: Bounds) -> Option<Plan> {
+        let mut builder = Builder::new(network, sizes, factors, bounds);
+        let (mut parts, mut free) = (Vec::<Option<Pending>>::new(), Vec::new());
+        let mut part_of = vec![NONE; sizes.len()];
+        let mut others = Vec::new();
+        for factor in factors {
+            let mut first = None;
+            for &variable in &factor.scope {
+                let part = part_of[variable as usize] as usize;
+                if let Some(table) = parts.get_mut(part).and_then(Option::take) {
+                    if let Some(other) = first.replace(table) {
+                        others.push(other);
+                    }
+                    free.push(part);
+                }
+            }
+            let mut table = first;
+            if !others.is_empty() {
+                others.extend(table);
+                others.sort_unstable_by_key(|table| builder.size(&table.scope));
+                table = Some(builder.fold(others.drain(..))?);
+            }
+            let mut table = match (table, Pending::of(factor)) {
+                (Some(so_far), Some(own)) => builder.product(so_far, own)?,
+                (so_far, own) => so_far.or(own)?,
+            };
+            if let Role::Query(query) = factor.role {
+                table = builder.message(table)?;
+                builder.read(&table, query, &factor.scope)?;
+            }
+            if !table.scope.is_empty() {
+                let part = free.pop().unwrap_or(parts.len());
+                if part == parts.len() {
+                    parts.push(None);
+                }
+                table.scope.iter().for_each(|&variable| part_of[variable as usize] = part as u32);
+                parts[part] = Some(table);
+            }
+        }
+        for table in parts.into_iter().flatten() {
+            builder.product(Pending::unit(), table)?;
+        }
+        Some(builder.plan)
+    }
+
+    /// Bucket elimination (Dechter 1999), for an `order` of all the variables of `factors`.
+    pub fn in_order(
+        network: &Network,
+        sizes: &[u32],
+        factors: &[&Factor],
+        order: &[Variable],
+        bounds: Bounds,
+    ) -> Option<Plan> {
+        let mut builder = Builder::new(network, sizes, factors, bounds);
+        let mut places = vec![0; sizes.len()];
+        order.iter().zip(0..).for_each(|(&variable, place)| places[variable as usize] = place);
+        let bucket_of = |scope: &Scope| scope.iter().map(|&variable| places[variable as usize]).min();
+        let mut buckets = Vec::from_iter(order.iter().map(|_| (Vec::new(), Vec::new())));
+        for &factor in factors {
+            let (tables, queries) = &mut buckets[bucket_of(&factor.scope)?];
+            tables.extend(Pending::of(factor));
+            if let Role::Query(query) = factor.role {
+                queries.push((query, &factor.scope));
+            }
+        }
+        for (place, variable) in order.iter().enumerate() {
+            let (mut tables, queries) = std::mem::take(&mut buckets[place]);
+            for (query, scope) in queries {
+                builder.read_among(&mut tables, query, scope)?;
+            }
+            if tables.is_empty() {
+                continue;
+            }
+            tables.sort_by_key(|table| builder.size(&table.scope));
+            let mut table = builder.fold(tables.into_iter())?;
+            if table.scope.contains(variable) {
+                table = builder.product(Pending::unit(), table)?;
+            }
+            bucket_of(&table.scope).into_iter().zip([table]).for_each(|(next, table)| buckets[next].0.push(table));
+        }
+        Some(builder.plan)
+    }
+
+    /// Frees the place of the last message, unless a query reads it.
+    #[inline]
+    fn make_last_transient(&mut self) {
+        let place = self.steps.len() % 2 * TRANSIENT_ENTRIES;
+        let is_small =
+            |step: &&mut Step| step.reading == NONE && self.entries - step.start as usize <= TRANSIENT_ENTRIES;
+        if let Some(step) = self.steps.last_mut().filter(is_small) {
+            self.entries = std::mem::replace(&mut step.start, place as u32) as usize;
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.entries * size_of::<f64>() + size_of_val(&self.steps[..]) + size_of_val(&self.readings[..])
+    }
+}
+
+impl Pending {
+    fn unit() -> Pending {
+        Pending { scope: Scope::new(), operand: Operand::One }
+    }
+
+    #[inline]
+    fn of(factor: &Factor) -> Option<Pending> {
+        let operand = match factor.role {
+            Role::Draw(potential) | Role::Weight(potential) => Operand::Potential(potential),
+            Role::Function(function) => Operand::Function(function),
+            Role::Query(_) => return None,
+        };
+        Some(Pending { scope: Scope::from_slice(&factor.scope), operand })
+    }
+}
+
+impl<'n> Builder<'n> {
+    fn new(network: &'n Network, sizes: &'n [u32], factors: &[&Factor], bounds: Bounds) -> Builder<'n> {
+        let mut uses = vec![0; sizes.len()];
+        factors.iter().flat_map(|factor| &factor.scope).for_each(|&variable| uses[variable as usize] += 1);
+        let steps = Vec::with_capacity(factors.len());
+        Builder {
+            network,
+            sizes,
+            bounds,
+            uses,
+            plan: Plan { steps, entries: 2 * TRANSIENT_ENTRIES, ..Plan::default() },
+        }
+    }
+
+    #[inline]
+    fn size(&self, scope: &[Variable]) -> usize {
+        scope.iter().fold(1, |size, &variable| size.saturating_mul(self.sizes[variable as usize] as usize))
+    }
+
+    #[inline]
+    fn fold(&mut self, mut tables: impl Iterator<Item = Pending>) -> Option<Pending> {
+        let first = tables.next()?;
+        tables.try_fold(first, |product, table| self.product(product, table))
+    }
+
+    /// `table` as a message, which a query can be read from.
+    #[inline]
+    fn message(&mut self, table: Pending) -> Option<Pending> {
+        if let Operand::Message(_) = table.operand { Some(table) } else { self.product(Pending::unit(), table) }
+    }
+
+    /// Adds the step that multiplies two tables, unless that passes the bounds.
+    fn product(&mut self, first: Pending, second: Pending) -> Option<Pending> {
+        let (first, second) = match (first.operand, second.operand) {
+            (Operand::Function(_), Operand::Function(_)) => (self.message(first)?, second),
+            (Operand::Function(_), _) => (second, first),
+            _ => (first, second),
+        };
+        let (mut loops, mut scope) = (Loops::default(), Scope::new());
+        let (mut left, mut strides, mut points) = ([&first.scope[..], &second.scope[..]], [1_u32; 3], 1_u32);
+        let are_held = [first.operand, second.operand].map(|operand| !matches!(operand, Operand::One));
+        let determined = second.scope.last().filter(|_| matches!(second.operand, Operand::Function(_)));
+        while let Some(&variable) = left[0].last().max(left[1].last()) {
+            let (size, uses) = (self.sizes[variable as usize], &mut self.uses[variable as usize]);
+            let has = left.map(|scope| scope.last() == Some(&variable));
+            for (scope, _) in left.iter_mut().zip(has).filter(|pair| pair.1) {
+                *scope = &scope[..scope.len() - 1];
+                *uses -= 1;
+            }
+            let is_kept = *uses > 0;
+            if is_kept {
+                *uses += 1;
+                scope.push(variable);
+            }
+            let is_determined = determined == Some(&variable);
+            let moves = [has[0] && are_held[0], has[1] && are_held[1] && !is_determined, is_kept];
+            let axis =
+                Axis { size, strides: std::array::from_fn(|table| if moves[table] { strides[table] } else { 0 }) };
+            for (stride, _) in strides.iter_mut().zip(moves).filter(|pair| pair.1) {
+                *stride = stride.checked_mul(size)?;
+            }
+            if is_determined {
+                loops.determined = Some(axis);
+            } else {
+                points = points.checked_mul(size)?;
+                loops.push(axis);
+            }
+        }
+        scope.reverse();
+
+        let operands = [first.operand, second.operand];
+        let are_wanted = operands.map(|operand| match operand {
+            Operand::Message(step) => self.plan.steps[step as usize].is_wanted,
+            Operand::Potential(potential) => self.network.potentials.varies(potential),
+            Operand::One | Operand::Function(_) => false,
+        });
+        let (number, length) = (self.plan.steps.len() as u32, strides[2] as usize);
+        let reduces = points as usize > length || loops.determined.is_some();
+        let kernel = self.kernel(loops, points, length)?;
+        let plan = &mut self.plan;
+        for (side, operand) in operands.into_iter().enumerate() {
+            // Downward, a message is read for its sibling's adjoint, and to draw the variables that are summed out.
+            if matches!(operand, Operand::Message(step) if step + 1 == number)
+                && !are_wanted[1 - side]
+                && !(are_wanted[side] && reduces)
+            {
+                plan.make_last_transient();
+            }
+        }
+        let (start, is_wanted) = (plan.entries as u32, are_wanted != [false; 2]);
+        plan.steps.push(Step { operands, kernel, start, reading: NONE, is_wanted });
+        plan.roots.extend(scope.is_empty().then_some(number));
+        plan.entries += length;
+        plan.largest = plan.largest.max(length);
+        let fits = plan.entries <= self.bounds.entries && plan.largest <= self.bounds.largest;
+        fits.then_some(Pending { scope, operand: Operand::Message(number) })
+    }
+
+    /// The number of the kernel of `loops`, whose cost it counts.
+    #[inline]
+    fn kernel(&mut self, loops: Loops, points: u32, length: usize) -> Option<u32> {
+        self.plan.cost += COST_PER_STEP + u64::from(points).max(length as u64);
+        let kernels = &mut self.plan.kernels;
+        let known = kernels.get_index_of(&loops);
+        let number = known.unwrap_or_else(|| kernels.insert_full(loops.clone(), Kernel::new(loops, length)).0) as u32;
+        (self.plan.cost <= self.bounds.cost).then_some(number)
+    }
+
+    /// Reads a query of the variables of `scope` from `message`, which has them all.
+    fn read(&mut self, message: &Pending, query: u32, scope: &[Variable]) -> Option<()> {
+        let Operand::Message(step) = message.operand else { return None };
+        let (mut loops, mut points, mut length) = (Loops::default(), 1, 1);
+        for variable in message.scope.iter().rev() {
+            let (size, is_asked) = (self.sizes[*variable as usize], scope.contains(variable));
+            loops.push(Axis { size, strides: [points, points, if is_asked { length } else { 0 }] });
+            points *= size;
+            length *= if is_asked { size } else { 1 };
+        }
+        scope.iter().for_each(|&variable| self.uses[variable as usize] -= 1);
+        let kernel = self.kernel(loops, points, length as usize)?;
+        let step = &mut self.plan.steps[step as usize];
+        step.is_wanted = true;
+        let earlier = std::mem::replace(&mut step.reading, self.plan.readings.len() as u32);
+        self.plan.readings.push(Reading { query, kernel, earlier });
+        Some(())
+    }
+
+    /// Reads a query from a small message among `tables`, which it adds if there is none.
+    fn read_among(&mut self, tables: &mut Vec<Pending>, query: u32, scope: &Scope) -> Option<()> {
+        let largest = LARGEST_COVER.saturating_mul(self.size(scope));
+        let covers = |table: &&Pending| {
+            matches!(table.operand, Operand::Message(_))
+                && scope.iter().all(|variable| table.scope.contains(variable))
+                && self.size(&table.scope) <= largest
+        };
+        if let Some(table) = tables.iter().rev().take(LARGEST_COVER).find(covers) {
+            return self.read(table, query, scope);
+        }
+        scope.iter().for_each(|&variable| self.uses[variable as usize] += 1);
+        let ones = self.product(Pending::unit(), Pending { scope: scope.clone(), operand: Operand::One })?;
+        self.read(&ones, query, scope)?;
+        tables.push(ones);
+        Some(())
+    }
+}
