@@ -80,7 +80,7 @@ impl Tracer {
         Some(real)
     }
 
-    pub(super) fn primitive(
+    pub fn primitive(
         &mut self,
         cx: &mut Context,
         primitive: &'static Primitive,

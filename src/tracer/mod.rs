@@ -10,6 +10,7 @@ mod branches;
 mod calls;
 mod composites;
 mod distributions;
+mod draws;
 pub mod finite;
 mod rows;
 mod sharing;

@@ -116,7 +116,7 @@ fn an_inner_query_is_differenced() {
 
 #[test]
 fn a_pruned_filter_fits_by_monte_carlo_em() {
-    // A loop of random length keeps the model from elimination, and a budget of two states makes the filter prune.
+    // The age of a regime adds states, so that a small budget makes the filter prune.
     let aged = "(defquery q [ys]
       (let [low (sample (uniform-continuous -5 1)) high (sample (uniform-continuous 1 5)) stay (sample (beta 1 1))]
         (predict :low low) (predict :high high) (predict :stay stay)
@@ -127,7 +127,8 @@ fn a_pruned_filter_fits_by_monte_carlo_em() {
               (do (observe (normal (if up low high) 1) (first ys))
                   (loop [left (mod age 2)] (when (pos? left) (sample (flip 0.5)) (recur (dec left))))
                   (recur (not up) 0 (rest ys))))))))";
-    let answer = Folder::with(&format!("{READINGS} {aged}")).json("fit model.ppl --seed 1 --particles 12");
+    let answer =
+        Folder::with(&format!("{READINGS} {aged}")).json("fit model.ppl --seed 1 --particles 12 --disable elimination");
     assert_eq!(answer["method"], "monte-carlo-em");
     assert_estimates(&answer, &REGIMES_FITTED, 0.25);
 }

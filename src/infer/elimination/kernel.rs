@@ -77,6 +77,14 @@ pub struct Kernel {
 
 pub type Scratch = [Vec<f64>; 3];
 
+impl Scale {
+    /// What weights have been divided by, which is a power of two.
+    #[inline]
+    pub fn factor(self) -> f64 {
+        if self.log_factor == 0.0 { 1.0 } else { exp(self.log_factor) }
+    }
+}
+
 impl Weights<'_> {
     pub const ONE: Weights<'static> = Weights { numbers: &[1.0], are_logs: false };
 
@@ -245,6 +253,19 @@ impl Kernel {
         (inner, offsets)
     }
 
+    /// Adds the adjoint of the second operand times `factor` to `slopes`, from the first operand and the adjoint of the
+    /// result, if that is quick and cannot overflow. It says whether it has.
+    #[inline]
+    pub fn add_slopes(&self, [first, adjoint]: [&[f64]; 2], factor: f64, slopes: &mut [f64]) -> bool {
+        let is_quick = (self.is_vector_times_matrix || self.is_elementwise) && factor < 1.0 / LEAST;
+        if is_quick && self.is_elementwise {
+            slopes.iter_mut().zip(first.iter().zip(adjoint)).for_each(|(slope, (x, y))| *slope += factor * x * y);
+        } else if is_quick {
+            add_outer_product(factor, first, adjoint, slopes);
+        }
+        is_quick
+    }
+
     /// Visits the entries of the three tables at each point.
     #[inline(always)]
     fn for_each(&self, picks: &[u32], mut visit: impl FnMut([usize; 3])) {
@@ -360,6 +381,33 @@ fn dot(x: &[f64], y: &[f64]) -> f64 {
         sums = std::array::from_fn(|at| sums[at] + x[at] * y[at]);
     }
     x_rest.iter().zip(y_rest).fold((sums[0] + sums[2]) + (sums[1] + sums[3]), |sum, (x, y)| sum + x * y)
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
+fn add_outer_product(factor: f64, x: &[f64], y: &[f64], sums: &mut [f64]) {
+    let (blocks, rest) = y.as_chunks::<4>();
+    for (x, row) in x.iter().zip(sums.chunks_exact_mut(y.len())) {
+        let (x, (row_blocks, row_rest)) = (factor * x, row.as_chunks_mut::<4>());
+        for (sums, y) in row_blocks.iter_mut().zip(blocks) {
+            *sums = std::array::from_fn(|at| sums[at] + x * y[at]);
+        }
+        row_rest.iter_mut().zip(rest).for_each(|(sum, y)| *sum += x * y);
+    }
+}
+
+/// Adds to `sums` the share that each entry has of the product of two tables. `products` is any space.
+pub fn add_shares([x, y]: [Weights; 2], sums: &mut [f64], products: &mut Vec<f64>) {
+    products.clear();
+    if x.are_logs || y.are_logs {
+        products.extend((0..sums.len()).map(|entry| x.log(entry) + y.log(entry)));
+        let scale = greatest(products);
+        products.iter_mut().for_each(|log| *log -= scale);
+        exp_each_negative(products);
+    } else {
+        products.extend(x.numbers.iter().zip(y.numbers).map(|(x, y)| x * y));
+    }
+    let factor = 1.0 / products.iter().sum::<f64>();
+    sums.iter_mut().zip(&*products).for_each(|(sum, product)| *sum += factor * product);
 }
 
 pub fn vector_times_matrix(vector: &[f64], matrix: &[f64], out: &mut [f64]) -> Scale {

@@ -12,6 +12,7 @@ use super::kernel::{self, FIRST, Kernel, RESULT, Reduction, SECOND, Scratch, Wei
 use super::network::Potentials;
 use super::plan::{Operand, Plan, Step};
 use crate::infer::weights::{exponentiate, likeliest};
+use crate::math::dot;
 use crate::random::Rng;
 
 /// A pass asks whether to stop after about this many entries.
@@ -30,12 +31,10 @@ pub struct Messages {
     numbers: Vec<f64>,
     are_logs: Vec<bool>,
     scratch: Scratch,
-}
-
-/// What the downward pass has found.
-pub enum Found<'a> {
-    /// The posterior of the query with this number, on any scale.
-    Query(u32, Weights<'a>),
+    /// For each entry of a potential that varies, the sum of its posterior probabilities in all its uses. That is the
+    /// first, and the second times the entry's weight.
+    counts: Vec<f64>,
+    slopes: Vec<f64>,
 }
 
 /// That of the transition matrix of a chain, with which a step back is as quick as a step forward.
@@ -70,11 +69,6 @@ impl<'t> Tree<'t> {
     #[inline]
     fn entries(self, step: &Step) -> Range<usize> {
         step.start as usize..step.start as usize + self.plan.kernel(step).length
-    }
-
-    #[inline]
-    fn picks(self, step: &Step) -> &'t [u32] {
-        if let Operand::Function(function) = step.operands[1] { &self.functions[function as usize] } else { &[] }
     }
 
     #[inline(always)]
@@ -116,7 +110,7 @@ impl Messages {
         self.are_logs.clear();
         let (mut log_total, mut unchecked) = (0.0, 0);
         for step in &tree.plan.steps {
-            let (kernel, picks) = (tree.plan.kernel(step), tree.picks(step));
+            let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));
             let (earlier, rest) = self.numbers.split_at_mut(step.start as usize);
             let (own, later) = rest.split_at_mut(kernel.length);
             let operands = step.operands.map(|operand| {
@@ -156,7 +150,7 @@ impl Messages {
     }
 
     /// Hands on each query as the upward pass has it, given only the factors that went into its message.
-    pub fn read_upward(&mut self, tree: Tree, mut take: impl FnMut(Found)) {
+    pub fn read_upward(&mut self, tree: Tree, mut take: impl FnMut(u32, Weights)) {
         let (mut ones, mut marginal) = (Vec::new(), Vec::new());
         for (step, number) in tree.plan.steps.iter().zip(0..) {
             for (query, kernel) in tree.plan.readings(step) {
@@ -165,31 +159,48 @@ impl Messages {
                 marginal.resize(kernel.length, 0.0);
                 let operands = [message, Weights { numbers: &ones, are_logs: false }];
                 let scale = kernel.multiply::<0, 1, 2>(operands, &[], Reduction::Sum, &mut marginal, &mut self.scratch);
-                take(Found::Query(query, Weights { numbers: &marginal, are_logs: scale.are_logs }));
+                take(query, Weights { numbers: &marginal, are_logs: scale.are_logs });
             }
         }
     }
 
-    /// Replaces each message by its adjoint, and hands on what that shows. The upward pass must have found some weight.
-    pub fn pass_down(&mut self, tree: Tree, mut take: impl FnMut(Found)) {
-        let Messages { numbers, are_logs, scratch } = self;
+    /// Replaces each message by its adjoint, and hands on the posterior of each query, on any scale. The upward pass must have found some weight.
+    pub fn pass_down(&mut self, tree: Tree, mut take: impl FnMut(u32, Weights)) {
+        let Messages { numbers, are_logs, scratch, counts, slopes } = self;
+        counts.fill(0.0);
+        slopes.fill(0.0);
         for &root in &tree.plan.roots {
             numbers[tree.plan.steps[root as usize].start as usize] = 1.0;
             are_logs[root as usize] = false;
         }
         let (mut adjoints, mut marginal, mut transpose) = ([Vec::new(), Vec::new()], Vec::new(), Transpose::default());
         for (number, step) in tree.plan.steps.iter().enumerate().rev().filter(|(_, step)| step.is_wanted) {
-            let (kernel, picks) = (tree.plan.kernel(step), tree.picks(step));
+            let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));
             let own = tree.weights(Operand::Message(number as u32), numbers, are_logs);
             let operands = step.operands.map(|operand| tree.weights(operand, numbers, are_logs));
-            let mut replaced = [None; 2];
+            let (mut replaced, mut total) = ([None; 2], f64::NAN);
             for (side, adjoint) in adjoints.iter_mut().enumerate() {
                 let is_wanted = match step.operands[side] {
                     Operand::Message(child) => tree.plan.steps[child as usize].is_wanted,
+                    Operand::Potential(potential) => tree.potentials.varies(potential),
                     _ => false,
                 };
                 if !is_wanted {
                     continue;
+                }
+                if let Operand::Potential(potential) = step.operands[side] {
+                    let entries = tree.potentials.entries(potential);
+                    if counts.len() < entries.end {
+                        counts.resize(entries.end, 0.0);
+                        slopes.resize(entries.end, 0.0);
+                    }
+                    // The product of a table and its adjoint has the same sum on either side.
+                    if let (SECOND, Some((_, false)), false) =
+                        (side, replaced[FIRST], own.are_logs || operands.iter().any(|operand| operand.are_logs))
+                        && kernel.add_slopes([operands[FIRST].numbers, own.numbers], 1.0 / total, &mut slopes[entries])
+                    {
+                        continue;
+                    }
                 }
                 adjoint.resize(operands[side].numbers.len(), 0.0);
                 let others = [own, operands[1 - side]];
@@ -201,12 +212,18 @@ impl Messages {
                     _ => kernel.multiply::<RESULT, FIRST, SECOND>(others, picks, Reduction::Sum, adjoint, scratch),
                 };
                 let pair = [operands[side], Weights { numbers: adjoint, are_logs: scale.are_logs }];
+                if let Operand::Potential(potential) = step.operands[side] {
+                    kernel::add_shares(pair, &mut counts[tree.potentials.entries(potential)], &mut marginal);
+                }
                 if let Operand::Message(child) = step.operands[side] {
+                    if !slopes.is_empty() && !pair[0].are_logs {
+                        total = dot(pair[0].numbers, adjoint) * scale.factor();
+                    }
                     replaced[side] = Some((child as usize, scale.are_logs));
                     for (query, kernel) in tree.plan.readings(&tree.plan.steps[child as usize]) {
                         marginal.resize(kernel.length, 0.0);
                         let scale = kernel.multiply::<0, 1, 2>(pair, &[], Reduction::Sum, &mut marginal, scratch);
-                        take(Found::Query(query, Weights { numbers: &marginal, are_logs: scale.are_logs }));
+                        take(query, Weights { numbers: &marginal, are_logs: scale.are_logs });
                     }
                 }
             }
@@ -217,6 +234,14 @@ impl Messages {
                 }
             }
         }
+    }
+
+    /// After the downward pass, how often each entry of a potential that varies is expected to be used.
+    pub fn counts(&self, tree: Tree, potential: u32) -> impl Iterator<Item = f64> {
+        let (entries, weights) = (tree.potentials.entries(potential), tree.potentials.weights(potential));
+        let sums = self.counts[entries.clone()].iter().zip(&self.slopes[entries]);
+        sums.zip(weights.numbers)
+            .map(|((count, &slope), weight)| if slope > 0.0 { count + slope * weight } else { *count })
     }
 
     /// Draws `count` joint outcomes from the posterior, and hands on the row of each query in each of them.
@@ -248,7 +273,9 @@ impl Messages {
             for entry in entries {
                 let own = known.entry(entry).or_insert_with(|| {
                     let start = terms.len();
-                    tree.plan.kernel(step).for_each_term(entry as usize, tree.picks(step), |term| terms.push(term));
+                    tree.plan
+                        .kernel(step)
+                        .for_each_term(entry as usize, step.picks(tree.functions), |term| terms.push(term));
                     if x.are_logs || y.are_logs {
                         sums.extend(terms[start..].iter().map(|&[a, b]| x.log(a) + y.log(b)));
                         exponentiate(&mut sums[start..]);

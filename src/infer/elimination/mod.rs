@@ -4,17 +4,21 @@
 //! matters. `order` and `plan` lay out the products, whose cost is then known, and `messages` does them. The answer is exact.
 //! Where there can be none, nothing has been reported, and the marginal filter takes over.
 
+mod gradient;
 mod kernel;
 mod messages;
 mod network;
 mod order;
+mod parameters;
 mod plan;
 mod readout;
 mod recording;
 
+pub use self::gradient::{Recovery, Summed, sum_out};
 use self::kernel::Reduction;
-use self::messages::{Found, Messages, Tree};
+use self::messages::{Messages, Tree};
 use self::network::{Factor, Role};
+pub use self::parameters::Parameters;
 use self::plan::{Bounds, Plan};
 use self::recording::{Allowance, Recording};
 use super::history::Goal;
@@ -34,6 +38,8 @@ pub enum Effort {
     /// It may make large tables, but still risks little on branches and collections.
     Bulk,
     Full,
+    /// It is for a gradient, whose passes will be made thousands of times.
+    Gradient,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,10 +56,10 @@ pub type Rival<'r> = &'r dyn Fn(u64, &mut Report) -> Result<bool>;
 
 /// For each effort: the work that a trace may do beside what it earns, on instructions and collections and on rows; the
 /// rows of a finite value; and the entries of a potential.
-const WORK: [i64; 3] = [100_000, 300_000, 1 << 24];
-const BULK: [i64; 3] = [100_000, 1 << 24, 1 << 24];
-const ROWS: [usize; 3] = [1 << 16, 1 << 21, 1 << 21];
-const ENTRIES: [usize; 3] = [1 << 21, 1 << 24, 1 << 24];
+const WORK: [i64; 4] = [100_000, 300_000, 1 << 24, 1 << 22];
+const BULK: [i64; 4] = [100_000, 1 << 24, 1 << 24, 1 << 22];
+const ROWS: [usize; 4] = [1 << 16, 1 << 21, 1 << 21, 1 << 16];
+const ENTRIES: [usize; 4] = [1 << 21, 1 << 24, 1 << 24, 1 << 18];
 /// An inner query may be one of very many, so its slight effort is less by this factor.
 const INNER_THRIFT: i64 = 8;
 /// The most multiplications of a plan. Past the next, the rival first gets a step for every few of them.
@@ -134,11 +140,15 @@ impl<'a> Solver<'a> {
         readout::report_predictions(job, &recording, (tree, &mut messages), goal, report).map_err(Obstacle::Fault)
     }
 
+    /// The budget of states that the caller has set for `marginal`, or the greatest integer.
+    fn budget(self) -> usize {
+        self.job.options.particles.filter(|_| self.effort != Effort::Gradient).unwrap_or(usize::MAX)
+    }
+
     fn recording(self) -> Recording<'a> {
         let (options, level) = (self.job.options, self.effort as usize);
         let bytes = options.limits.max_memory / 4;
-        let rows =
-            ROWS[level].min(options.particles.map_or(usize::MAX, |states| states.saturating_mul(ROWS_PER_STATE)));
+        let rows = ROWS[level].min(self.budget().saturating_mul(ROWS_PER_STATE));
         let thrift = if self.job.call.is_some() && self.effort == Effort::Slight { INNER_THRIFT } else { 1 };
         let (work, bulk) = (WORK[level] / thrift, BULK[level] / thrift);
         let allowance = Allowance { work, bulk, rows, entries: ENTRIES[level].min(bytes / 64), bytes };
@@ -150,7 +160,7 @@ impl<'a> Solver<'a> {
         let (options, network, sizes) = (self.job.options, &recording.network, &recording.finite.tables().sizes);
         // The passes need scratch space for up to six of the largest message.
         let entries = (options.limits.max_memory / 3 / size_of::<f64>()).min(u32::MAX as usize / 2);
-        let largest = options.particles.unwrap_or(usize::MAX).min(entries / 5);
+        let largest = self.budget().min(entries / 5);
         let bounds = Bounds { entries, largest, cost: MOST_COST + recording.earned_cost(factors) };
         let plan = match is_filter {
             true => Plan::in_program_order(network, sizes, factors, bounds),
@@ -180,8 +190,7 @@ impl<'a> Solver<'a> {
             let (tree, mut messages) = (recording.tree(&plan), Messages::default());
             let mut can_hold = vec![false; recording.outputs.len()];
             if self.pass_up(tree, &mut messages, Reduction::Sum)? > f64::NEG_INFINITY {
-                messages.pass_down(tree, |found| {
-                    let Found::Query(query, posterior) = found;
+                messages.pass_down(tree, |query, posterior| {
                     let (cases, picks) = recording.finite.tables().rows(&recording.outputs[query as usize].value);
                     let holds =
                         |row: usize| !cases[picks[row] as usize].same(Value::FALSE) && posterior.is_possible(row);

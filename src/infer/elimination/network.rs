@@ -104,6 +104,25 @@ impl Potentials {
         self.heads.len() as u32 - 1
     }
 
+    /// Gives a potential other `logs`, and says whether each is the log of a weight.
+    #[inline]
+    pub fn set(&mut self, potential: u32, logs: impl Iterator<Item = f64>) -> bool {
+        let head = &mut self.heads[potential as usize];
+        let (numbers, mut are_weights) = (&mut self.numbers[head.entries.clone()], true);
+        for (number, log) in numbers.iter_mut().zip(logs) {
+            *number = log;
+            are_weights &= log < f64::INFINITY;
+        }
+        head.scale = normalise_logs(numbers);
+        are_weights
+    }
+
+    /// Where its entries lie among those of all.
+    #[inline]
+    pub fn entries(&self, potential: u32) -> Range<usize> {
+        self.heads[potential as usize].entries.clone()
+    }
+
     #[inline]
     pub fn weights(&self, potential: u32) -> Weights<'_> {
         let head = &self.heads[potential as usize];

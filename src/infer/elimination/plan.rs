@@ -82,7 +82,21 @@ struct Builder<'n> {
     plan: Plan,
 }
 
+impl Step {
+    /// Those of its function, if it has one.
+    #[inline]
+    pub fn picks<'f>(&self, functions: &'f [Box<[u32]>]) -> &'f [u32] {
+        if let Operand::Function(function) = self.operands[1] { &functions[function as usize] } else { &[] }
+    }
+}
+
 impl Plan {
+    /// The potential of each operand that is one.
+    pub fn potentials(&self) -> impl Iterator<Item = u32> {
+        let operands = self.steps.iter().flat_map(|step| step.operands);
+        operands.filter_map(|operand| if let Operand::Potential(potential) = operand { Some(potential) } else { None })
+    }
+
     #[inline]
     pub fn kernel(&self, step: &Step) -> &Kernel {
         &self.kernels[step.kernel as usize]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::kernel::Weights;
-use super::messages::{Found, Messages, Tree};
+use super::messages::{Messages, Tree};
 use super::recording::{ABSENT, Output, Recording};
 use crate::answer::{Draw, Tally};
 use crate::datum::Datum;
@@ -53,10 +53,7 @@ pub fn report_predictions(
     };
     let certain = (0..recording.outputs.len()).filter(|&output| !is_finite(recording.outputs[output].value));
     certain.for_each(|output| take(output, Weights::ONE));
-    let take_query = |found: Found| {
-        let Found::Query(query, posterior) = found;
-        take(query as usize, posterior);
-    };
+    let take_query = |query: u32, posterior: Weights| take(query as usize, posterior);
     if goal == Goal::Filtering {
         messages.read_upward(tree, take_query)
     } else {

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::network::{Factor, Network, Role};
+pub use super::parameters::Parameters;
 use crate::compile::Kind;
 use crate::dist::{self, Outcome, ScalarFamily, Support};
 use crate::fault::{Fault, FaultKind};
@@ -17,6 +18,8 @@ use crate::vm::{Death, Machine, Pause};
 
 /// The value of a prediction in the runs that do not make it.
 pub const ABSENT: Value = Value::raw(0);
+/// In place of the log probability of an outcome that depends on parameters.
+const VARIES: f64 = f64::INFINITY;
 const IMPOSSIBLE: Value = Value::float(f64::NEG_INFINITY);
 /// The work that a trace is allowed for each draw, weight or prediction of all runs, and for each outcome of such a draw.
 /// The marginal filter would do as much with a few dozen states.
@@ -26,6 +29,13 @@ const WORK_PER_OUTCOME: i64 = 24;
 const WORK_PER_COLLECTION: usize = 200;
 /// The filter would list the outcomes of each distribution too, so this many of them are not counted as work.
 const FREE_OUTCOMES: usize = 1 << 21;
+
+/// A table with no more rows than this is left to grow. For a gradient the passes are made again and again, so there a
+/// smaller plan is worth more variables.
+const FEW_ROWS: usize = 16;
+const FEW_ROWS_FOR_GRADIENT: usize = 3;
+/// With nodes to make, a trace earns this many times as much.
+const EARNINGS_FOR_GRADIENT: i64 = 16;
 
 /// The most that a trace may take.
 #[derive(Clone, Copy)]
@@ -74,6 +84,9 @@ pub struct Recording<'a> {
     pub death: Option<Fault>,
     /// The factor at which to stop, and fail as if no run passed it.
     pub fatal_factor: usize,
+    /// With these, a draw that is not finite is a node of the graph. Each potential that depends on one has its entries.
+    pub(super) parameters: Option<Parameters>,
+    varying: FxHashMap<u32, Vec<Value>>,
     allowance: Allowance,
     /// Whether a draw that a run does not make must weigh nothing in its greatest outcome too, and not only in its sum.
     is_for_best: bool,
@@ -92,6 +105,7 @@ impl<'a> Recording<'a> {
         let tabulator = &mut finite.tabulator;
         (tabulator.work_left, tabulator.bulk_left, tabulator.most_rows) =
             (allowance.work, allowance.bulk, allowance.rows);
+        tabulator.few_rows = FEW_ROWS;
         Recording {
             job,
             machine: job.lone_machine(),
@@ -103,6 +117,8 @@ impl<'a> Recording<'a> {
             draws: 0,
             death: None,
             fatal_factor: usize::MAX,
+            parameters: None,
+            varying: FxHashMap::default(),
             allowance,
             is_for_best,
             free_outcomes: FREE_OUTCOMES,
@@ -112,6 +128,30 @@ impl<'a> Recording<'a> {
             columns: FxHashMap::default(),
             logs: Vec::new(),
         }
+    }
+
+    pub fn set_parameters(&mut self, parameters: Parameters) {
+        self.parameters = Some(parameters);
+        self.finite.tabulator.few_rows = FEW_ROWS_FOR_GRADIENT;
+    }
+
+    /// The log of each entry of a potential, as a double or a real node.
+    pub fn entries(&self, potential: u32) -> Vec<Value> {
+        self.varying.get(&potential).cloned().unwrap_or_else(|| {
+            let (weights, log_factor) =
+                (self.network.potentials.weights(potential), self.network.potentials.log_factor(potential));
+            (0..weights.numbers.len()).map(|entry| Value::float(weights.log(entry) + log_factor)).collect()
+        })
+    }
+
+    /// Adds a potential that has such entries.
+    fn add_potential(&mut self, entries: Vec<Value>) -> u32 {
+        let varies = entries.iter().any(|entry| entry.is_symbolic());
+        // What varies may be possible elsewhere, whatever it is at present.
+        let potential =
+            self.network.potentials.add(entries.iter().map(|entry| entry.as_float().unwrap_or(0.0)), varies);
+        self.varying.extend(varies.then_some((potential, entries)));
+        potential
     }
 
     /// Follows each path to its end.
@@ -218,8 +258,9 @@ impl<'a> Recording<'a> {
     #[inline]
     fn earn(&mut self, outcomes: usize) -> Attempt {
         if self.finite.is_alone() {
-            self.finite.tabulator.work_left += WORK_PER_EVENT;
-            self.finite.tabulator.bulk_left += WORK_PER_EVENT + WORK_PER_OUTCOME * outcomes as i64;
+            let rate = if self.parameters.is_some() { EARNINGS_FOR_GRADIENT } else { 1 };
+            self.finite.tabulator.work_left += rate * WORK_PER_EVENT;
+            self.finite.tabulator.bulk_left += rate * (WORK_PER_EVENT + WORK_PER_OUTCOME * outcomes as i64);
         }
         self.check_memory()
     }
@@ -233,6 +274,7 @@ impl<'a> Recording<'a> {
     pub fn bytes(&self) -> usize {
         self.finite.tabulator.bytes()
             + self.network.bytes()
+            + self.finite.tracer.graph.size() * 64
             + self.machine.pinned() * Value::BYTES
             + size_of_val(&self.outputs[..])
             + (self.transitions.len() + self.weights.len() + self.columns.len()) * 64
@@ -240,9 +282,12 @@ impl<'a> Recording<'a> {
 
     #[inline]
     fn draw(&mut self, mut dist: Value) -> Attempt {
-        let cx = &mut self.machine.cx;
-        dist = self.finite.tabulator.interned(&cx.heap, dist);
+        dist = self.finite.tabulator.interned(&self.machine.cx.heap, dist);
         let mut known = self.transitions.get(&table_of(dist)).copied();
+        if known.is_none() && self.parameters.is_some() && self.draw_parameter(dist)? {
+            return self.earn(0);
+        }
+        let cx = &mut self.machine.cx;
         let given = dist;
         if known.is_none() && !self.finite.tables().rows(&dist).0.iter().all(|case| case.is(Tag::Dist)) {
             dist = self.finite.distribution(cx, dist)?;
@@ -272,25 +317,31 @@ impl<'a> Recording<'a> {
 
     /// Lists the outcomes of each case of `dist`. A case that is no distribution is in runs that do not draw.
     fn add_transition(&mut self, dist: Value) -> Attempt<Transition> {
-        let (heap, tabulator) = (&mut self.machine.cx.heap, &mut self.finite.tabulator);
-        let (cases, picks) = tabulator.tables.rows(&dist);
+        let (cases, picks) = self.finite.tables().rows(&dist);
         let (cases, picks) = (cases.to_vec(), picks.to_vec());
         let (mut listed, mut ends) = (Vec::<Outcome>::new(), vec![0]);
         for &case in &cases {
-            if let Some(family) = dist::family(case) {
-                match family.support(heap, case) {
-                    Support::Finite(count) if count <= self.allowance.rows as u64 => {
-                        family.outcomes(heap, case, &mut listed)
+            match self.present(case) {
+                Some(present) if present.same(case) => {
+                    let (heap, family) = (&mut self.machine.cx.heap, dist::family_of(case));
+                    match family.support(heap, case) {
+                        Support::Finite(count) if count > self.allowance.rows as u64 => return Err(Obstacle::Wide),
+                        Support::Finite(_) => family.outcomes(heap, case, &mut listed),
+                        _ => return Err(Obstacle::Unsupported),
                     }
-                    Support::Finite(_) => return Err(Obstacle::Wide),
-                    _ => return Err(Obstacle::Unsupported),
                 }
+                Some(present) => {
+                    let values = self.outcomes_for_any_parameters(present)?;
+                    listed.extend(values.into_iter().map(|value| Outcome { value, log_probability: VARIES }));
+                }
+                None => {}
             }
             if listed.len() > self.allowance.entries {
                 return Err(Obstacle::Wide);
             }
             ends.push(listed.len());
         }
+        let (heap, tabulator) = (&self.machine.cx.heap, &mut self.finite.tabulator);
         let (mut columns, mut values) = (FxHashMap::default(), Vec::new());
         for outcome in &mut listed {
             outcome.value = tabulator.interned(heap, outcome.value);
@@ -312,20 +363,27 @@ impl<'a> Recording<'a> {
         tabulator.spend_in_bulk(4 * (listed.len() - free) + entries.saturating_sub(16 * listed.len()) / 4)?;
         tabulator.spend(WORK_PER_COLLECTION * values.iter().filter(|value| value.is_young()).count())?;
 
-        self.logs.clear();
-        self.logs.resize(entries, f64::NEG_INFINITY);
-        for (row, &pick) in self.logs.chunks_mut(width).zip(&picks) {
+        let outcomes = tabulator.tables.of_outcomes(&values);
+
+        let mut logs = vec![IMPOSSIBLE; entries];
+        for (row, &pick) in logs.chunks_mut(width).zip(&picks) {
             let own = &listed[ends[pick as usize]..ends[pick as usize + 1]];
-            for outcome in own {
-                let entry = &mut row[columns[&outcome.value.identity()]];
-                *entry = log_add(*entry, outcome.log_probability);
+            for &Outcome { value, log_probability } in own {
+                let entry = &mut row[columns[&value.identity()]];
+                *entry = match log_probability {
+                    VARIES => {
+                        let density =
+                            self.finite.tracer.log_density_of_case(&mut self.machine.cx, cases[pick as usize], value);
+                        density.ok_or(Obstacle::Unsupported)?
+                    }
+                    _ => Value::float(log_add(f64::from_bits(entry.bits()), log_probability)),
+                };
             }
             if own.is_empty() {
-                row[0] = 0.0;
+                row[0] = Value::float(0.0);
             }
         }
-        let potential = self.network.potentials.add(self.logs.iter().copied(), false);
-        let transition = Transition { outcomes: tabulator.tables.of_outcomes(&values), potential };
+        let transition = Transition { outcomes, potential: self.add_potential(logs) };
         self.transitions.insert(table_of(dist), transition);
         self.machine.pin();
         Ok(transition)
@@ -382,6 +440,10 @@ impl<'a> Recording<'a> {
         let cx = &mut self.machine.cx;
         let guard = self.finite.guard(cx)?;
         let log_weight = self.finite.select_whole(cx, guard, log_weight, Value::float(0.0))?;
+        self.weigh_every_run(log_weight, death)
+    }
+
+    pub(super) fn weigh_every_run(&mut self, log_weight: Value, death: Option<Death>) -> Attempt {
         let log_weight = self.finite.tabulator.settled(log_weight);
         if let Some(number) = log_weight.as_float() {
             self.log_weight += number;
@@ -389,11 +451,15 @@ impl<'a> Recording<'a> {
                 self.death.take().or_else(|| death.filter(|_| number.is_infinite()).map(|at| self.fault_of(at)));
             return Ok(());
         }
-        let tables = self.finite.tables();
-        let potential = *self.weights.entry(table_of(log_weight)).or_insert_with(|| {
-            let (cases, picks) = tables.rows(&log_weight);
-            let logs = picks.iter().map(|&pick| f64::from_bits(cases[pick as usize].bits()));
-            self.network.potentials.add(logs, false)
+        if !is_finite(log_weight) {
+            self.finite.tracer.weigh(&mut self.machine.cx, log_weight).ok_or(Obstacle::Unsupported)?;
+            return self.earn(0);
+        }
+        let potential = self.weights.get(&table_of(log_weight)).copied().unwrap_or_else(|| {
+            let (cases, picks) = self.finite.tables().rows(&log_weight);
+            let potential = self.add_potential(picks.iter().map(|&pick| cases[pick as usize]).collect());
+            self.weights.insert(table_of(log_weight), potential);
+            potential
         });
         self.add_weight(log_weight, potential, death)?;
         self.earn(0)

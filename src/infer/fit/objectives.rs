@@ -48,7 +48,10 @@ impl<'a> Traced<'a> {
             |number: &usize| purpose == Purpose::Joint && problem.roles.parameters.binary_search(number).is_err();
         let held: Vec<usize> = (0..draws.len()).filter(is_held).collect();
         let packed = PackedValue::of(|heap| heap.adopt(&Datum::vector(draws.iter().cloned())));
-        let density = Density::of(problem.job, &packed, purpose, &held)?;
+        let density = match purpose {
+            Purpose::Mode => Density::summed_or_held(problem.job, &packed, purpose)?,
+            _ => Density::of(problem.job, &packed, purpose, &held)?,
+        };
         let density =
             density.filter(|density| density.held == held && density.start.len() == problem.chart.start.len());
         Ok(density.map(|density| Traced { draws, purpose, posterior: Posterior::new(problem.job, density) }))

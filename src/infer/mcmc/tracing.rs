@@ -1,6 +1,6 @@
 //! Traces a whole run on given draws. Wherever its course depends on one, the graph gets a guard.
 
-use crate::dist::{self, Support};
+use crate::dist;
 use crate::fault::Result;
 use crate::graph::{Graph, NodeId, Op, Type};
 use crate::infer::forward::{self, unrepeatable};
@@ -8,7 +8,7 @@ use crate::infer::history::RESULT;
 use crate::infer::job::Job;
 use crate::library::Strictness;
 use crate::tracer::{Axis, Traced, Tracer};
-use crate::value::{Heap, Items, Tag, Value};
+use crate::value::{Heap, Value};
 use crate::vm::{Machine, Pause, Predicted, Regions};
 
 /// A run with more nodes and edges than this is not worth a graph's memory.
@@ -66,13 +66,6 @@ pub fn trace_to_fault(job: &Job, machine: &mut Machine, draws: &[Value]) -> Grap
     }
 }
 
-/// Whether `value` is a vector of doubles, or of such vectors.
-fn is_array(heap: &Heap, value: Value) -> bool {
-    let is_row =
-        |row: Value| row.is_vector() && heap.walk(row).all(|item| item.is(Tag::Float)) && heap.vector_count(row) > 0;
-    is_row(value) || value.is_vector() && heap.walk(value).all(is_row) && heap.vector_count(value) > 0
-}
-
 impl<'m, 'a> Tracing<'m, 'a> {
     fn new(machine: &'m mut Machine<'a>, choose: Choose<'m>, opens_arrays: bool) -> Self {
         Tracing { machine, tracer: Tracer::new(Axis::Run), choose, drawn: 0, held: &[], opens_arrays }
@@ -104,10 +97,9 @@ impl<'m, 'a> Tracing<'m, 'a> {
         match self.tracer.instruction(self.machine) {
             Traced::Passed => {}
             Traced::Result(value) => {
-                let opened =
-                    value.as_node().filter(|&node| self.is_computed_array(node)).and_then(|node| self.open(node));
+                let value = if self.opens_arrays { self.tracer.by_entries(&mut self.machine.cx, value) } else { value };
                 self.machine.pin();
-                self.machine.give(opened.unwrap_or(value));
+                self.machine.give(value);
             }
             Traced::Draw(dist) => self.draw(dist).ok_or_else(unrepeatable)?,
             Traced::Weight(node) => {
@@ -149,58 +141,17 @@ impl<'m, 'a> Tracing<'m, 'a> {
 
     fn draw(&mut self, dist: Value) -> Option<()> {
         let cx = &mut self.machine.cx;
-        let dist = self.tracer.operand(cx, dist)?;
-        let present = self.tracer.graph.value(dist);
-        let family = dist::family(present)?;
-        let support = family.support(&cx.heap, present);
+        let present = self.tracer.operand(cx, dist).map(|node| self.tracer.graph.value(node))?;
+        dist::family(present)?;
         let value = (self.choose)(&mut cx.heap, self.drawn, present)?;
-        // A move that changes the family, or its kind of support, is never worked out on the graph.
-        let ty = match support {
-            Support::Interval(..) => Type::Real,
-            _ if family.scalar().is_some() || family.weighs_indices() => Type::of(value),
-            _ => Type::Any,
+        let drawn = match self.held.binary_search(&self.drawn) {
+            Ok(_) => self.tracer.draw_node(cx, self.drawn as u32, dist, value).map(|_| value)?,
+            Err(_) => self.tracer.draw(cx, self.drawn as u32, dist, value, self.opens_arrays)?,
         };
-        let node = self.tracer.push(Op::Draw(self.drawn as u32), ty, &[dist], value);
-        let is_held = self.held.binary_search(&self.drawn).is_ok();
         self.drawn += 1;
-        // The items of a short normal vector are mostly used one by one, as a regression's weights are.
-        let is_opened = family.centre().is_some() && value.is(Tag::Vector)
-            || self.opens_arrays && support.count().is_none() && is_array(&cx.heap, value);
-        let drawn = match is_opened {
-            _ if is_held => value,
-            true => self.open(node)?,
-            false => Value::symbolic(node),
-        };
         self.machine.pin();
         self.machine.give(drawn);
         Some(())
-    }
-
-    /// Whether `node` is an array that is to be opened. One that a discrete draw picks out may have another length next time.
-    fn is_computed_array(&self, node: NodeId) -> bool {
-        let graph = &self.tracer.graph;
-        let is_pick = |&argument: &NodeId| {
-            let value = graph.value(argument);
-            !matches!(graph.node(argument).op, Op::Constant) && !value.is_compound() && !value.is(Tag::Float)
-        };
-        self.opens_arrays
-            && is_array(&self.machine.cx.heap, graph.value(node))
-            && !graph.arguments(node).iter().any(is_pick)
-    }
-
-    /// The array at `node`, with a real node for each entry.
-    fn open(&mut self, node: NodeId) -> Option<Value> {
-        let array = self.tracer.graph.value(node);
-        let length = self.machine.cx.heap.vector_count(array) as u32;
-        let ty = Type::of(self.machine.cx.heap.vector_get(array, 0)?);
-        let item = |index| {
-            let item = self.tracer.emit(&mut self.machine.cx, Op::Item { index, length }, ty, &[node])?;
-            if ty == Type::Real { Some(Value::symbolic(item)) } else { self.open(item) }
-        };
-        let items: Items = (0..length).map(item).collect::<Option<_>>()?;
-        // Each item checks the length, which the run may look at without any of them.
-        self.tracer.rely_on_type(*items.first()?);
-        Some(self.machine.cx.heap.vector(&items))
     }
 
     fn finish(&mut self, result: Value) -> Option<TracedRun> {

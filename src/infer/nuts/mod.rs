@@ -101,7 +101,7 @@ pub fn run_if_suited(job: &Job, report: &mut Report) -> Result<bool> {
 
 fn first_density(job: &Job) -> Result<Option<Arc<Density>>> {
     let draws = start::first_run(job, &mut random::stream(job.options.seed, &[random::PILOT, 0]))?;
-    Density::of(job, &draws, Purpose::Sampling, &[])
+    Density::summed_or_held(job, &draws, Purpose::Sampling)
 }
 
 fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Result<()> {
@@ -133,6 +133,8 @@ fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Resu
         Ok(Nuts::new(job, Place::Run(state), Some(period), rng))
     })?;
     *report.answer.effort.gradients.get_or_insert(0) += gradients;
+    report.answer.effort.elimination =
+        shared.as_ref().and_then(|density| density.recovery.as_ref()).map(|recovery| recovery.size);
     Ok(())
 }
 

@@ -9,13 +9,15 @@ use super::readout::Readout;
 use super::transforms::Coordinates;
 use crate::dist;
 use crate::fault::Result;
-use crate::graph::tape::{Lowering, Place, Real, Tape};
+use crate::graph::tape::{Lowering, Operation, Place, Real, Tape};
 use crate::graph::{Graph, NodeId, Op, Type};
+use crate::infer::elimination::{self, Parameters, Recovery, Summed};
 use crate::infer::job::Job;
 use crate::infer::mcmc::{TracedRun, trace_by_entries};
 use crate::library::Context;
 use crate::shortcut::Shortcut;
 use crate::value::{PackedValue, Value};
+use crate::vm::Machine;
 
 /// It holds no value of any heap, so threads share it.
 pub struct Density {
@@ -34,6 +36,8 @@ pub struct Density {
     pub(super) limits: Vec<(usize, Range<f64>)>,
     pub(super) effects: Vec<Effect<Place>>,
     pub(super) readout: Readout,
+    /// If its finite draws are summed out, what draws them again. The readout then numbers only the others.
+    pub recovery: Option<Recovery>,
 }
 
 /// The terms of the log density, in the making.
@@ -61,9 +65,34 @@ impl Density {
         Ok(Some(Arc::new(Density::of_run(job, &mut machine.cx, run, purpose, held))))
     }
 
+    /// As [`Density::of`], but with the finite draws summed out if that leaves a density which holds for every run.
+    pub fn summed_or_held(job: &Job, draws: &PackedValue, purpose: Purpose) -> Result<Option<Arc<Density>>> {
+        let parameters = |machine: &mut Machine| Parameters::of(job, machine, draws, purpose == Purpose::Mode);
+        if let Some(Summed { mut machine, run, rest, recovery }) = elimination::sum_out(job, parameters)? {
+            let density = Density::with_term(job, &mut machine.cx, run, rest, purpose, &[]);
+            if density.is_whole() {
+                job.shortcuts.note(Shortcut::Elimination);
+                return Ok(Some(Arc::new(Density { recovery: Some(recovery), ..density })));
+            }
+        }
+        Density::of(job, draws, purpose, &[])
+    }
+
     pub(super) fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose, held: &[usize]) -> Density {
+        Density::with_term(job, cx, run, None, purpose, held)
+    }
+
+    /// `term` is evidence that the graph lacks: an operation on some nodes, which gives it and then its derivatives.
+    fn with_term(
+        job: &Job,
+        cx: &mut Context,
+        run: TracedRun,
+        term: Option<(Arc<dyn Operation>, Vec<NodeId>)>,
+        purpose: Purpose,
+        held: &[usize],
+    ) -> Density {
         let graph = &run.graph;
-        let is_needed = needed(graph, purpose);
+        let is_needed = needed(graph, term.as_ref().map_or(&[], |term| &term.1), purpose);
         let mut is_held = vec![false; graph.nodes.len()];
         let draws: Vec<NodeId> = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Draw(_))).collect();
         held.iter().for_each(|&number| is_held[draws[number] as usize] = true);
@@ -74,8 +103,13 @@ impl Density {
             }
             hold_sources(graph, terms.failures, &mut is_held);
         };
-        let Terms { coordinates, priors, evidence, .. } = terms;
-        let Coordinates { lowering, start, limits, effects, mut kept, .. } = coordinates;
+        let Terms { coordinates, priors, mut evidence, .. } = terms;
+        let Coordinates { mut lowering, start, limits, effects, mut kept, .. } = coordinates;
+        if let Some((operation, nodes)) = term {
+            let mut real = |&node: &NodeId| lowering.real(&cx.heap, lowering.shadow(node)).expect("the node is real");
+            let inputs: Vec<Real> = nodes.iter().map(&mut real).collect();
+            evidence.push(lowering.builder.operation(operation, &inputs, 1 + inputs.len())[0]);
+        }
         let shadows: Vec<Value> = draws.iter().map(|&node| lowering.shadow(node)).collect();
         let readout = Readout::plan(&run, &is_needed);
         let work = 100 * graph.nodes.len() as u64;
@@ -98,6 +132,7 @@ impl Density {
             limits,
             effects: effects.into_iter().map(|effect| effect.placed(&places)).collect(),
             readout: readout.finish(&mut cx.heap, &shadows),
+            recovery: None,
         }
     }
 
@@ -112,9 +147,10 @@ impl Density {
     }
 }
 
-/// For each node, whether the evidence or the run's course depends on it.
-fn needed(graph: &Graph, purpose: Purpose) -> Vec<bool> {
+/// For each node, whether the evidence or the run's course depends on it. More evidence reads the `inputs`.
+fn needed(graph: &Graph, inputs: &[NodeId], purpose: Purpose) -> Vec<bool> {
     let mut is_needed = vec![false; graph.nodes.len()];
+    inputs.iter().for_each(|&node| is_needed[node as usize] = true);
     for node in graph.ids().rev() {
         is_needed[node as usize] |= match graph.node(node).op {
             Op::Weight | Op::Guard => true,

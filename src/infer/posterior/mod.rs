@@ -2,7 +2,7 @@
 //!
 //! Each draw has one of three roles. It is *moved* by the coordinates if it is continuous. It is *held* at its value if it
 //! is discrete, or goes where no gradient can follow. And if no evidence depends on it, it is no part of the density, and
-//! is drawn afresh for each set of predictions.
+//! is drawn afresh for each set of predictions. Where elimination can sum out every finite draw, none is held.
 
 mod centring;
 mod chart;
@@ -20,7 +20,7 @@ pub use self::density::Density;
 use super::forward::{Reported, export_all};
 use super::job::Job;
 use super::replay::{has_overflowed, packed, replay};
-use crate::dist;
+use crate::dist::{self, Support};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::graph::tape::{Input, Workspace};
 use crate::random::Rng;
@@ -135,7 +135,7 @@ impl<'a> Posterior<'a> {
             let given = density.readout.given(&mut machine.cx.heap, sources, &space.values);
             let mut draws = Vec::new();
             machine.pin();
-            match replay(job, machine, &mut draws, given_or_drawn(&given, &mut Rng::seed_from_u64(0))) {
+            match replay(job, machine, &mut draws, given_or_drawn(density, &given, &mut Rng::seed_from_u64(0))) {
                 Ok(run) if run.log_density > f64::NEG_INFINITY => Ok(Height::Outside),
                 Ok(_) => Ok(Height::Impossible),
                 Err(fault) if has_overflowed(job, &packed(&mut machine.cx.heap, &draws), &fault) => Ok(Height::Refused),
@@ -146,7 +146,7 @@ impl<'a> Posterior<'a> {
         height
     }
 
-    /// The vector of all the draws of a run at `point`, whose height is finite.
+    /// The vector of all the draws of a run at `point`, whose height is finite. None may be summed out.
     pub fn draws(&mut self, point: &[f64], rng: &mut Rng) -> Result<PackedValue> {
         self.with_run(point, rng, |heap, draws, _| Ok(packed(heap, draws)))
     }
@@ -172,13 +172,23 @@ impl<'a> Posterior<'a> {
         self.machine.region(|machine| {
             let (given, predictions) = density.readout.run(&mut machine.cx, sources, &space.values, rng);
             let mut draws = Vec::with_capacity(given.len());
+            if let Some(recovery) = &density.recovery {
+                *work += recovery.cost();
+                if let Some(predictions) = predictions.and_then(|outputs| recovery.predictions(&outputs, rng)) {
+                    return read(&mut machine.cx.heap, &[], &predictions);
+                }
+                machine.pin();
+                replay(job, machine, &mut draws, given_or_drawn(density, &given, rng))?;
+                let fault = Fault::new("a prediction cannot be worked out for some outcome of the discrete draws");
+                return Err(fault.help("to find the place, run it with --disable elimination"));
+            }
             if let Some(predictions) = predictions {
                 draws.extend(given.into_iter().flatten());
                 return read(&mut machine.cx.heap, &draws, &predictions);
             }
             // The program itself meets the fault, or gets past it.
             machine.pin();
-            let value = replay(job, machine, &mut draws, given_or_drawn(&given, rng))?.result;
+            let value = replay(job, machine, &mut draws, given_or_drawn(density, &given, rng))?.result;
             let mut predictions = std::mem::take(machine.predictions());
             predictions.push(Predicted { label: super::history::RESULT, index: 0, value, log_weight: 0.0 });
             *work += machine.cx.steps;
@@ -187,8 +197,17 @@ impl<'a> Posterior<'a> {
     }
 }
 
-fn given_or_drawn(given: &[Option<Value>], rng: &mut Rng) -> impl FnMut(&mut Heap, usize, Value) -> Value {
-    |heap, number, dist| {
-        given.get(number).copied().flatten().unwrap_or_else(|| dist::family_of(dist).draw(heap, dist, rng))
+/// `given` has a place for each draw of the density's graph, which leaves out any that are summed out.
+fn given_or_drawn(
+    density: &Density,
+    given: &[Option<Value>],
+    rng: &mut Rng,
+) -> impl FnMut(&mut Heap, usize, Value) -> Value {
+    let mut given = given.iter().copied();
+    move |heap, _, dist| {
+        let family = dist::family_of(dist);
+        let is_summed = density.recovery.is_some() && matches!(family.support(heap, dist), Support::Finite(_));
+        let value = if is_summed { None } else { given.next().flatten() };
+        value.unwrap_or_else(|| family.draw(heap, dist, rng))
     }
 }

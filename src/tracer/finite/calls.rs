@@ -153,5 +153,6 @@ fn call_on_cases(tracer: &mut Tracer, cx: &mut Context, builtin: &'static Builti
     if row.iter().any(|&argument| holds_finite(&cx.heap, argument)) {
         return Err(refused());
     }
-    tracer.call(cx, builtin, row).ok_or_else(refused)
+    let result = tracer.call(cx, builtin, row).ok_or_else(refused)?;
+    Ok(tracer.by_entries(cx, result))
 }

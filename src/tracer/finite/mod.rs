@@ -19,6 +19,7 @@ use super::{Axis, Tracer};
 use crate::compile::Kind;
 use crate::dist;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::graph::{Op, Type};
 use crate::library::{Context, Operator};
 use crate::value::{Identity, Tag, Value};
 use crate::vm::Machine;
@@ -63,6 +64,7 @@ enum Function {
     Factor,
     Condition,
     Distribution,
+    Once,
 }
 
 impl Function {
@@ -214,6 +216,17 @@ impl FiniteTracer {
         Ok(tabulated.value)
     }
 
+    /// What `compute` gives for each case of `finite`. No other call may have the same `name`.
+    pub fn map_cases(
+        &mut self,
+        cx: &mut Context,
+        finite: Value,
+        name: Value,
+        compute: impl Fn(&mut Tracer, &mut Context, Value) -> Option<Value>,
+    ) -> Attempt<Value> {
+        self.map(cx, Function::Once, &[finite, name], |tracer, cx, row| compute(tracer, cx, row[0]).ok_or_else(refused))
+    }
+
     /// `value` as one finite value, if it holds any.
     #[inline]
     pub fn flattened(&mut self, cx: &mut Context, value: Value) -> Attempt<Value> {
@@ -273,6 +286,18 @@ impl Tracer {
     #[inline]
     fn is_parametric(&self, cx: &Context, value: Value) -> bool {
         !self.graph.nodes.is_empty() && cx.heap.holds_symbolic(value)
+    }
+
+    /// The log density of `value` under a case of a distribution, as a double or a real node.
+    pub fn log_density_of_case(&mut self, cx: &mut Context, dist: Value, value: Value) -> Option<Value> {
+        log_density(self, cx, dist, value).ok()
+    }
+
+    /// Weighs the run by a double or a real node.
+    pub fn weigh(&mut self, cx: &mut Context, log_weight: Value) -> Option<()> {
+        let node = self.real(cx, log_weight)?;
+        self.push(Op::Weight, Type::Real, &[node], self.graph.value(node));
+        Some(())
     }
 }
 

@@ -12,8 +12,6 @@ use crate::fault::{FaultKind, Result};
 use crate::library::Context;
 use crate::value::{Heap, Holds, Identity, Items, Tag, Value};
 
-/// A table with no more rows than this is left to grow.
-const SMALL: usize = 16;
 /// Past this many rows a value may get a variable even at the price of its tie to the value that it was made from.
 const LARGE: usize = 256;
 const MOST_REMEMBERED: usize = 1 << 16;
@@ -45,6 +43,8 @@ pub struct Tabulator {
     /// The work that may yet be done on instructions and collections, and on the rows of tables.
     pub work_left: i64,
     pub bulk_left: i64,
+    /// The rows up to which a table is left to grow, and the most that it may have.
+    pub few_rows: usize,
     pub most_rows: usize,
     /// Whether it has come to hold young values, which the machine must pin.
     pub has_new_values: bool,
@@ -284,7 +284,7 @@ impl Tabulator {
     /// Whether a table over the variables of all `parts` is small, or no larger than that of one of them.
     #[inline]
     pub fn are_narrow(&self, parts: &[Value]) -> bool {
-        parts.len() < 2 || self.fit(parts, SMALL)
+        parts.len() < 2 || self.fit(parts, self.few_rows)
     }
 
     fn fit(&self, parts: &[Value], small: usize) -> bool {
@@ -354,7 +354,7 @@ impl Tabulator {
     /// `value`, over the variable of its source if that is much smaller. A factor is made of it next.
     #[inline]
     pub fn settled(&mut self, value: Value) -> Value {
-        if !is_finite(value) || self.tables.picks(value).len() <= SMALL || self.tables.scope(value).len() == 1 {
+        if !is_finite(value) || self.tables.picks(value).len() <= self.few_rows || self.tables.scope(value).len() == 1 {
             return value;
         }
         let source = self.source(value);

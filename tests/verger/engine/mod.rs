@@ -19,6 +19,7 @@ mod random_programs;
 mod shortcuts;
 mod stateful;
 mod streams;
+mod summed_gradients;
 mod symbolic;
 mod tails;
 mod unions;
