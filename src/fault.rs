@@ -61,6 +61,9 @@ pub enum FaultKind {
     /// A run that keeps no order in its maps has listed one. The model runs again with orders, so users never see this.
     #[doc(hidden)]
     Unordered,
+    /// Code that cannot wait has asked for a row that the host has yet to give.
+    #[doc(hidden)]
+    Starved,
 }
 
 impl Fault {

@@ -31,8 +31,8 @@ mod waiting;
 
 pub use answer::{
     Affected, Answer, ChainFit, Checks, Draw, Effort, Element, Elimination, Estimate, InnerQuery, LabelCheck, Loo,
-    MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Summary, Warning,
-    Watcher, WeightMap, Wording,
+    MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Status, Summary,
+    Warning, Watcher, WeightMap, Wording,
 };
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
@@ -40,15 +40,13 @@ pub use decide::{
     Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
 };
 pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
-pub use infer::{Advance, Checkpoint, Driver, LogDensity, NotDifferentiable, Suspended};
+pub use infer::{Advance, Checkpoint, Driver, LogDensity, NotDifferentiable, SavedFilter, Suspended, Turn};
 pub use library::Doc;
-pub use options::{Backend, Limits, Options, Predictive};
+pub use options::{Backend, Limits, OnImpossible, Options, Predictive};
 pub use rand;
 pub use random::Rng;
-pub use runtime::Model;
-pub use session::{
-    Distribution, Entry, Filter, Listing, Loaded, Remarks, Reply, Session, Standing, Workbench, documentation,
-};
+pub use runtime::{Filter, Model};
+pub use session::{Distribution, Entry, Listing, Loaded, Remarks, Reply, Session, Standing, Workbench, documentation};
 pub use shortcut::Shortcut;
 pub use source::{Source, Span};
 pub use syntax::read_datum;

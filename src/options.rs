@@ -154,6 +154,17 @@ impl Predictive {
     }
 }
 
+/// What becomes of a row of a stream that no run can explain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum OnImpossible {
+    /// It is a fault
+    #[default]
+    Stop,
+    /// It counts as unobserved, and gets a warning
+    Skip,
+}
+
 /// The settings of one inference. A size that the backend has no use for is ignored, and `None` is its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
@@ -176,6 +187,10 @@ pub struct Options {
     pub threads: Option<usize>,
     /// Conditions each prediction on the observations before it, and not on all.
     pub filtering: bool,
+    /// On a stream, conditions each prediction on so many later rows too, and gives it once they have arrived.
+    pub lag: Option<usize>,
+    /// What becomes of a row of a stream that no run can explain.
+    pub on_impossible: OnImpossible,
     /// Reports the predictions along the single most probable run.
     pub best: bool,
     /// Reports only these labels and the vector labels that start with one, unless it is empty.

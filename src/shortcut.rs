@@ -47,6 +47,8 @@ shortcuts! {
     Elimination "elimination"
     /// Evaluating a step once for all the states of a large population, on unions whose guards are bitsets.
     Unions "unions"
+    /// Taking the few states of a filter from one row of a stream to the next in one pass.
+    FewStates "few-states"
     /// Resuming an MH proposal near its change, and stopping where it meets the old run.
     Rejoin "rejoin"
     /// Working an MH proposal out on the graph of the run, and recomputing only what it changes.

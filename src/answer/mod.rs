@@ -56,6 +56,8 @@ pub struct Answer {
     pub exact: bool,
     /// Whether each prediction is conditioned only on the observations before it.
     pub filtering: bool,
+    /// The later rows of a stream that a filter's predictions are conditioned on too.
+    pub lag: Option<usize>,
     /// Whether the predictions are those of the single most probable run.
     pub best: bool,
     /// Whether the caller stopped the work, so that this is the answer so far.
@@ -80,6 +82,20 @@ pub struct Answer {
     pub checks: Option<Checks>,
     /// The parameters that a fit has found, and that the predictions take as given.
     pub estimate: Option<Estimate>,
+}
+
+/// How far a filter on a stream has come.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Status {
+    /// The rows that it has answered, those before its checkpoint among them.
+    pub rows: u64,
+    /// Whether nothing has been sampled, truncated or pruned so far.
+    pub exact: bool,
+    /// The log of the probability of the observations so far.
+    pub log_evidence: f64,
+    /// The warnings that the last row has caused.
+    pub warnings: Vec<Warning>,
 }
 
 /// A top-level value that was drawn once, as by `sample*` or `rand` in a `def`.

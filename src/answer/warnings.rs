@@ -29,6 +29,8 @@ pub enum Warning {
     BestRunPruned,
     /// The posterior reaches the place where an endless support or loop was cut.
     Truncated,
+    /// No run could explain so many rows of a stream, so they count as unobserved. Rows are numbered from 1.
+    RowsSkipped { count: u64, last: u64 },
     /// Rejection sampling had not yet met the greatest weight.
     WeightUnbounded,
     /// No draw of the chains differs from another.

@@ -74,6 +74,13 @@ impl Wording {
             Warning::Truncated => {
                 "the posterior reaches the place where an endless support or loop was cut, and may lie beyond".into()
             }
+            Warning::RowsSkipped { count: 1, last } => {
+                format!("row {last} is impossible in every run, so it was skipped and counts as unobserved")
+            }
+            Warning::RowsSkipped { count, last } => format!(
+                "{count} rows were impossible in every run, so they were skipped and count as unobserved; the last was \
+                 row {last}"
+            ),
             Warning::WeightUnbounded => {
                 format!("the greatest weight was still climbing, so the draws may miss the posterior's peak. Try {mh}")
             }

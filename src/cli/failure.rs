@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use verger::{Fault, FaultKind};
 
-use super::{memory, terminal};
+use super::{memory, signals, terminal};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -39,14 +39,16 @@ impl Failure {
                 terminal::show_fault(&Fault::new(message));
                 2
             }
+            Failure::Interrupted if signals::terminated() => TERMINATED,
             Failure::Interrupted => INTERRUPTED,
             Failure::OutputClosed => 0,
         })
     }
 }
 
-/// The shells' status for a process that Ctrl-C ended.
+/// The shells' status for a process that Ctrl-C ended, and for one that SIGTERM did.
 pub const INTERRUPTED: u8 = 130;
+pub const TERMINATED: u8 = 143;
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Failure {

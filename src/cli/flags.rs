@@ -235,7 +235,7 @@ fn in_a_line(fault: Fault) -> String {
 }
 
 /// A count, written as 1000000, 1_000_000 or 1e6.
-fn whole(text: &str) -> Result<usize, String> {
+pub fn whole(text: &str) -> Result<usize, String> {
     let digits = text.replace('_', "");
     let is_count = |number: &f64| number.fract() == 0.0 && (0.0..=usize::MAX as f64).contains(number);
     let scientific = || digits.parse().ok().filter(is_count).map(|number| number as usize);

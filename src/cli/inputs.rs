@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use clap::{Args, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 use verger::data::{Format, Rows, read_source};
 use verger::{Fault, Model, Options, Session, Source, TokenKind, tokens};
 
@@ -22,10 +22,19 @@ pub struct Inputs {
     /// Give a parameter or a top-level def the value of an expression; may be repeated
     #[arg(long, value_name = "NAME=EXPR", value_parser = binding)]
     pub arg: Vec<Binding>,
-    /// Give it the contents of a CSV, TSV, JSON, JSON Lines, EDN or BIF file; `-` streams CSV from standard input. With no
+    /// Give it the contents of a CSV, TSV, JSON, JSON Lines, EDN or BIF file; `-` streams rows from standard input. With no
     /// NAME, each key of a JSON or EDN object is a name, as in Stan
     #[arg(long, value_name = "[NAME=]FILE", value_parser = data_binding)]
     pub data: Vec<Binding>,
+    /// The format of the rows that `--data NAME=-` streams [default: csv]
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    pub stdin: Option<StreamFormat>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamFormat {
+    Csv,
+    Jsonl,
 }
 
 /// A name, and the text after its `=`.
@@ -61,12 +70,16 @@ impl Inputs {
         if self.data.iter().filter(|binding| binding.1 == STDIN).count() > 1 {
             return Err(Failure::Usage("only one --data can read standard input".to_owned()));
         }
+        if self.stdin.is_some() && !self.streams() {
+            return Err(Failure::Usage("--stdin needs a stream: give the rows with --data NAME=-".to_owned()));
+        }
         let mut session = Session::new(options.clone());
         session.set_watcher(monitor.clone());
         session.allow_files();
         for (name, file) in &self.data {
             if file == STDIN {
-                session.bind_rows(name, Rows::new("<stdin>", BufReader::new(Stdin::open())));
+                let rows = if self.stdin == Some(StreamFormat::Jsonl) { Rows::of_json_lines } else { Rows::new };
+                session.bind_rows(name, rows("<stdin>", BufReader::new(Stdin::open())));
             } else {
                 bind_file(&mut session, name, Path::new(file))?;
             }
@@ -96,7 +109,7 @@ pub struct Program {
 
 /// A program that is ready to run.
 pub struct Compiled {
-    pub model: Model,
+    pub model: Arc<Model>,
     pub source: Arc<Source>,
     named_files: Vec<PathBuf>,
     /// When the files had been read.
@@ -109,7 +122,7 @@ impl Program {
         let source = read_source(&self.file)?;
         let mut session = self.inputs.session(options, monitor)?;
         let start = Instant::now();
-        let model = session.compile_and_clear(&source, self.query.as_deref())?;
+        let model = Arc::new(session.compile_and_clear(&source, self.query.as_deref())?);
         Ok(Compiled { model, named_files: self.files(&source), source, start, session })
     }
 

@@ -13,6 +13,7 @@ mod run;
 mod script;
 mod signals;
 mod stdin;
+mod stream;
 mod terminal;
 
 use std::io::Write;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use verger::report::{self, Look};
-use verger::{Answer, Backend, Model, Options, Source, Wording};
+use verger::{Answer, Model, Options, Source, Wording};
 
 use super::failure::{Failure, Outcome};
 use super::files::OutputFile;
 use super::flags::{CheckFlags, EngineFlags, Format, InferenceFlags, Only, Restarts};
 use super::inputs::Program;
 use super::monitor::{Monitor, interrupted};
+use super::stream::{self, Service, StreamFlags};
 use super::terminal;
 
 #[derive(Args)]
@@ -22,6 +23,8 @@ pub struct Run {
     inference: InferenceFlags,
     #[command(flatten)]
     checks: CheckFlags,
+    #[command(flatten)]
+    stream: StreamFlags,
     /// The shape of the answer; jsonl prints each prediction as soon as it is final
     #[arg(long, short, value_enum, default_value_t, help_heading = "Output")]
     format: Format,
@@ -43,40 +46,58 @@ pub struct Fit {
 
 impl Fit {
     pub fn execute(self) -> Outcome {
-        self.run.answer_by(|model, options, monitor| model.fit(options, self.restarts.count, monitor))
+        self.run.answer_by(Some(self.restarts.count))
     }
 }
 
 impl Run {
     pub fn execute(self) -> Outcome {
-        self.answer_by(|model, options, monitor| model.infer(options, monitor))
+        self.answer_by(None)
     }
 
-    fn answer_by(self, work: impl FnOnce(&Model, &Options, &Monitor) -> verger::Result<Answer>) -> Outcome {
-        let options = Options { draws: self.draws.is_some(), ..self.checks.added_to(self.inference.options())? };
-        let streams = self.format == Format::Jsonl && self.report.is_none();
-        let monitor = Arc::new(if streams { Monitor::streaming() } else { Monitor::new() });
+    /// With a number of `restarts`, it fits the program's parameters first.
+    fn answer_by(self, restarts: Option<usize>) -> Outcome {
+        let options = self.stream.added_to(self.checks.added_to(self.inference.options())?);
+        let mut options = Options { draws: self.draws.is_some(), ..options };
+        let has_stream = self.program.inputs.streams();
+        let is_online = self.stream.check(&options, has_stream && restarts.is_none())?;
+        let saved = self.stream.saved()?;
+        if let (Some(saved), None) = (&saved, self.inference.engine.seed) {
+            options.seed = saved.seed();
+        }
+        let prints_lines = self.format == Format::Jsonl && self.report.is_none();
+        let monitor =
+            Arc::new(if prints_lines && (is_online || !has_stream) { Monitor::streaming() } else { Monitor::new() });
         let compiled = self.program.compile(&options, &monitor)?;
         let draws = self.draws.as_deref().map(|path| OutputFile::new(path, compiled.files())).transpose()?;
-        let taken = compiled.files().into_iter().chain(self.draws.clone());
-        let page = self.report.as_deref().map(|path| OutputFile::new(path, taken)).transpose()?;
+        let taken = || compiled.files().into_iter().chain(self.draws.clone());
+        let page = self.report.as_deref().map(|path| OutputFile::new(path, taken())).transpose()?;
+        let checkpoint = |path| OutputFile::new(path, taken().chain(self.report.clone()))?.replaced();
+        let checkpoint = self.stream.checkpoint.as_deref().map(checkpoint).transpose()?;
 
-        let is_online = matches!(options.backend, Backend::Auto | Backend::Marginal | Backend::Smc);
-        if streams && options.filtering && !is_online && self.program.inputs.streams() {
+        if prints_lines && options.filtering && !is_online && has_stream {
             terminal::note(&format!(
                 "note: {} answers only once the rows have ended; smc and marginal answer each row\n",
                 options.backend
             ));
         }
         tell_made_up(&compiled.model, self.format);
-        let answer = work(&compiled.model, &options, &monitor);
+        let explained = |answer: verger::Result<Answer>| answer.map_err(|fault| compiled.explain(fault).into());
+        let answer = match restarts {
+            Some(restarts) => explained(compiled.model.fit(&options, restarts, &*monitor)),
+            None if is_online => Service::start(&compiled, (&options, &monitor), (checkpoint, saved), prints_lines)
+                .and_then(|service| service.run(&compiled)),
+            None => explained(compiled.model.infer(&options, &*monitor)),
+        };
         monitor.finish()?;
-        let mut answer = answer.map_err(|fault| compiled.explain(fault))?;
+        let mut answer = answer?;
         answer.seconds = compiled.start.elapsed().as_secs_f64();
         // Ctrl-C also ends a stream, and then the program comes to its end like any other.
-        answer.interrupted |= interrupted() && self.program.inputs.streams();
-        if !streams {
+        answer.interrupted |= interrupted() && has_stream;
+        if !prints_lines {
             answer.warnings.extend(self.inference.only.unmatched(&answer.predictions, compiled.source.text()));
+        } else if has_stream {
+            stream::print_at_end(&mut answer)?;
         }
 
         let page = page.map(|page| (page, compiled.source.clone()));

@@ -1,6 +1,7 @@
 //! Ctrl-C, and the signals by which the system enforces its limits.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ const GRACE: Duration = Duration::from_millis(800);
 
 static PRESSED: AtomicBool = AtomicBool::new(false);
 static NOTICED: AtomicBool = AtomicBool::new(false);
+static TERMINATED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// What becomes of work that does not notice Ctrl-C, as when it waits for a pipe.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +49,7 @@ fn handle_limits() {
     use signal_hook::consts::{SIGABRT, SIGXFSZ};
     use signal_hook::flag;
 
-    let always = std::sync::Arc::new(AtomicBool::new(true));
+    let always = Arc::new(AtomicBool::new(true));
     // With any handler, a write past `ulimit -f` fails like any other.
     _ = flag::register(SIGXFSZ, always.clone());
     // The limit on memory comes first for all that is counted. If some other allocation is refused, Rust says so and
@@ -57,13 +59,31 @@ fn handle_limits() {
     }
 }
 
-/// Whether Ctrl-C was pressed since [`forget_interruption`].
+/// From now on the first SIGTERM asks the work to stop as Ctrl-C does, and a second ends the process.
+pub fn stop_when_terminated() {
+    #[cfg(unix)]
+    {
+        use signal_hook::consts::SIGTERM;
+        _ = signal_hook::flag::register_conditional_shutdown(
+            SIGTERM,
+            super::failure::TERMINATED.into(),
+            TERMINATED.clone(),
+        );
+        _ = signal_hook::flag::register(SIGTERM, TERMINATED.clone());
+    }
+}
+
+pub fn terminated() -> bool {
+    TERMINATED.load(Ordering::Relaxed)
+}
+
+/// Whether Ctrl-C was pressed since [`forget_interruption`], or the process has been asked to terminate.
 pub fn interrupted() -> bool {
     let pressed = PRESSED.load(Ordering::Relaxed);
     if pressed {
         NOTICED.store(true, Ordering::Relaxed);
     }
-    pressed
+    pressed || terminated()
 }
 
 pub fn forget_interruption() {

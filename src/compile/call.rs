@@ -16,6 +16,8 @@ use crate::value::{Tag, Value};
 /// Each pair is a size of callee, in expressions, and the size of caller up to which such a callee is inlined.
 const INLINING_LIMITS: [(usize, usize); 2] = [(60, 200_000), (600, 12_000)];
 const MAX_INLINING_DEPTH: usize = 48;
+/// The form of the prelude that folds a list in the loop that makes it, or else is its last argument.
+pub const FUSED: &str = "%fused";
 
 impl Emitter<'_, '_> {
     pub fn call_expression(
@@ -33,7 +35,7 @@ impl Emitter<'_, '_> {
                 let list = self.gathered(rounds, scope)?;
                 return Ok(self.deliver(list, goal, &origin));
             }
-            ("%fused", [list, fold @ .., otherwise]) => {
+            (FUSED, [list, fold @ .., otherwise]) => {
                 return match self.fused(list, fold, scope, &origin)? {
                     Some(total) => Ok(self.deliver(total, goal, &origin)),
                     None => self.expression(otherwise, scope, goal),
@@ -300,7 +302,6 @@ impl Intrinsic {
             "%condition" => Intrinsic::Effect(Kind::Condition),
             "%feature" => Intrinsic::Effect(Kind::Feature),
             "%throw" => Intrinsic::Effect(Kind::Throw),
-            "%await" => Intrinsic::Effect(Kind::Await),
             "%observe" => Intrinsic::Observe,
             "%predict" => Intrinsic::Predict,
             "%catch" => Intrinsic::Catch,

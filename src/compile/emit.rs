@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::activation::Activation;
 use super::fusion::{Fusion, Maker};
 use super::instruction::{Instruction, Join, Kind, Origin, Register, Slot};
 use super::lookups::Lookups;
@@ -64,6 +65,7 @@ pub struct Scope {
     pub name: Symbol,
     pub caller: Option<Arc<Origin>>,
     pub innermost_loop: Option<Loop>,
+    pub activation: Option<Arc<Activation>>,
 }
 
 #[derive(Clone)]
@@ -114,8 +116,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let variables: Vec<Register> = (0..=count).map(|_| self.register()).collect();
         let parameters = variables[..count].iter().map(|&register| Known::plain(Slot::register(register))).collect();
         let closure = Slot::register(variables[count]);
-        let origin =
-            Arc::new(Origin { span: lambda.span.clone(), arguments: [].into(), within: lambda.name, caller: None });
+        let origin = Origin::around(lambda.span.clone(), lambda.name);
 
         self.effect(Kind::Enter(Join::No), &[], &origin);
         let (head, bottom) = (self.label(), self.label());
@@ -144,8 +145,10 @@ impl<'a, 'w> Emitter<'a, 'w> {
     ) -> Result<Known> {
         let (number, arity) = self.compilation.source(function);
         let lambda = self.compilation.world.lambda(number).clone();
-        locals.resize(lambda.arities[arity].locals.max(locals.len()), Known::NIL);
-        let mut scope = Scope { locals, captures, this, name: lambda.name, caller, innermost_loop: None };
+        locals.resize(lambda.arities[arity].locals.len().max(locals.len()), Known::NIL);
+        let names_variables = self.compilation.recipe.names_variables;
+        let activation = names_variables.then(|| Arc::new(Activation::new(lambda.clone(), arity)));
+        let mut scope = Scope { locals, captures, this, name: lambda.name, caller, innermost_loop: None, activation };
         self.open.push(function);
         let body = &lambda.arities[arity].body;
         let may_remember =
@@ -153,6 +156,7 @@ impl<'a, 'w> Emitter<'a, 'w> {
         let value =
             if may_remember { self.marked(body, &mut scope, goal) } else { self.expression(body, &mut scope, goal) }?;
         self.open.pop();
+        scope.activation.iter().for_each(|activation| activation.finish(&scope));
         Ok(value)
     }
 
@@ -411,6 +415,7 @@ impl Scope {
 
     pub fn origin(&self, span: &Span, arguments: &[Expr]) -> Arc<Origin> {
         let arguments = arguments.iter().map(|argument| argument.span.clone()).collect();
-        Arc::new(Origin { span: span.clone(), arguments, within: self.name, caller: self.caller.clone() })
+        let (caller, activation) = (self.caller.clone(), self.activation.clone());
+        Arc::new(Origin { span: span.clone(), arguments, within: self.name, caller, activation })
     }
 }

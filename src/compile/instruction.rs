@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::activation::Activation;
 use crate::datum::Symbol;
 use crate::fault::Fault;
 use crate::library::{self, Purity};
@@ -116,8 +117,6 @@ pub enum Kind {
     Attempt(usize),
     /// `fault`: raises the one that an `Attempt` has kept, if it has.
     Settle,
-    /// Waits until the next row of the stream may be read.
-    Await,
     /// `values...`: what a deleted `predict` or a fused fold would have used. They are not unused, and so need not be
     /// kept for their faults.
     Discard,
@@ -144,6 +143,8 @@ pub struct Origin {
     pub within: Symbol,
     /// The call of that function, if it was inlined.
     pub caller: Option<Arc<Origin>>,
+    /// That function's variables, if the recipe names them.
+    pub activation: Option<Arc<Activation>>,
 }
 
 impl Kind {
@@ -192,6 +193,11 @@ impl Kind {
 }
 
 impl Origin {
+    /// That of code which no call in the function called `within` has made.
+    pub(super) fn around(span: Span, within: Symbol) -> Arc<Origin> {
+        Arc::new(Origin { span, arguments: [].into(), within, caller: None, activation: None })
+    }
+
     /// This call and those that it was inlined into, innermost first.
     pub fn chain(&self) -> impl Iterator<Item = &Origin> {
         std::iter::successors(Some(self), |origin| origin.caller.as_deref())

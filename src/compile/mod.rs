@@ -7,6 +7,7 @@
 //! are needed, and what in them is needed. `tidy` and `coalesce` drop the rest, `memo` marks what is worth remembering,
 //! and `effects` says where runs can meet again.
 
+mod activation;
 mod call;
 mod coalesce;
 mod effects;
@@ -23,6 +24,7 @@ mod reach;
 mod tidy;
 mod world;
 
+pub use activation::{Activation, Holder};
 pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot};
 pub use program::{Helper, Observing, Program, Recipe, drawn_label, observed_label};
 pub use world::World;

@@ -30,6 +30,8 @@ pub struct Recipe {
     pub records_draws: bool,
     /// Whether maps remember the order of their keys. If not, a run that lists one fails: see `value/key_order.rs`.
     pub keeps_order: bool,
+    /// Whether the code says where each variable is, as a filter on a stream needs for its checkpoints.
+    pub names_variables: bool,
 }
 
 /// What an `observe` does, unless it is in an inner query or an agent.
@@ -97,6 +99,8 @@ pub struct Program {
     pub constants: Vec<Value>,
     /// As in the recipe.
     pub keeps_order: bool,
+    /// Every lambda by its number, if the recipe names the variables.
+    pub sources: Vec<Arc<Lambda>>,
     /// The shortcuts that have shaped the code.
     pub shortcuts: Shortcuts,
     /// For each lambda that can be called dynamically, its source and the function of each arity.
@@ -180,6 +184,7 @@ impl Program {
         };
         Program {
             keeps_order,
+            sources: compilation.world.lambdas().take_while(|_| compilation.recipe.names_variables).cloned().collect(),
             shortcuts: compilation.used,
             loops_of_entry,
             bottoms: instructions.iter().enumerate().filter_map(back_edge).collect(),
@@ -216,6 +221,11 @@ impl Program {
     #[inline]
     pub fn lambda(&self, closure: Value) -> Option<(&Lambda, &[usize])> {
         self.lambdas.get(closure.extra())?.as_ref().map(|(lambda, functions)| (&**lambda, functions.as_slice()))
+    }
+
+    /// Whether a closure of the lambda with this number can be called.
+    pub fn escapes(&self, lambda: usize) -> bool {
+        self.lambdas.get(lambda).is_some_and(Option::is_some)
     }
 
     pub fn helper(&self, helper: Helper) -> Option<Value> {

@@ -3,8 +3,6 @@
 //! Need flows back through operands, parameters and results of direct calls. So a history that feeds only itself is
 //! never built. Code whose value nothing reads at all stays, for its faults.
 
-use std::sync::Arc;
-
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -285,13 +283,18 @@ impl<'w> Compilation<'w> {
             }
         }
         let function = &mut self.functions[number];
-        function.instructions = super::memo::choose(tidy::streamlined(tidy::retain(instructions, &function.needed)));
+        let mut instructions = tidy::retain(instructions, &function.needed);
+        // A register that several variables share would have no one name.
+        if !self.recipe.names_variables {
+            super::coalesce::coalesce(&mut instructions);
+        }
+        function.instructions = super::memo::choose(tidy::streamlined(instructions));
     }
 }
 
 fn emit_entry(emitter: &mut Emitter) -> Result<()> {
     let span = Span::new(&Source::library("entry", ""), 0..0);
-    let origin = Arc::new(Origin { span, arguments: [].into(), within: symbol!("fn"), caller: None });
+    let origin = Origin::around(span, symbol!("fn"));
     let recipe = emitter.compilation.recipe;
     let callee = emitter.constant(recipe.function);
     let arguments = recipe.arguments.iter().map(|&argument| emitter.constant(argument)).collect();

@@ -25,9 +25,8 @@ pub fn reachable(instructions: Vec<Instruction>) -> Vec<Instruction> {
     retain(instructions, &reached)
 }
 
-/// Drops the moves that need not be made, and jumps to the next instruction.
-pub fn streamlined(mut instructions: Vec<Instruction>) -> Vec<Instruction> {
-    super::coalesce::coalesce(&mut instructions);
+/// Drops the moves from a register to itself, and jumps to the next instruction.
+pub fn streamlined(instructions: Vec<Instruction>) -> Vec<Instruction> {
     let moves_nothing = |instruction: &Instruction| {
         matches!(instruction.kind, Kind::Move) && instruction.target == instruction.operands[0].as_register()
     };

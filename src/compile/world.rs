@@ -79,6 +79,10 @@ impl World {
         &self.lambdas[number]
     }
 
+    pub(super) fn lambdas(&self) -> impl Iterator<Item = &Arc<Lambda>> {
+        self.lambdas.values()
+    }
+
     /// The library's definition of `name`.
     pub fn library(&mut self, name: Symbol) -> Result<Option<Value>> {
         Ok(library::lookup(name)?.map(|entry| match entry {

@@ -70,6 +70,11 @@ impl Columns {
         &self.entries
     }
 
+    /// What [`Columns::entries`] last gave.
+    pub fn last_entries(&self) -> &[(Datum, Datum)] {
+        &self.entries
+    }
+
     /// The first cell of each column so far that says no without being false.
     pub fn denials(&self) -> impl Iterator<Item = (Symbol, &Span)> {
         self.columns.iter().filter_map(|column| Some((column.key, column.evidence.denial.as_ref()?)))

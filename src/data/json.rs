@@ -1,19 +1,26 @@
 //! JSON and JSON Lines.
 
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::Data;
 use super::budget::Budget;
 use super::census::{Census, Kind, stray_fault};
-use super::tape::{Shape, Writer};
+use super::marking::{Findings, Marking};
+use super::survey::{Layout, Survey};
+use super::tape::{Shape, Tape, Writer};
+use super::{Data, first_line};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
+
+/// The notes behind a marking last for ever. So the lines of a stream that keeps bringing new keys go unmarked after this
+/// many have.
+const MOST_MARKINGS: usize = 256;
 
 pub fn read(source: &Arc<Source>, budget: Budget) -> Result<Data> {
     let mut reader = Reader::new(source, budget);
@@ -38,11 +45,65 @@ pub fn read_lines(source: &Arc<Source>, budget: Budget) -> Result<Data> {
     Ok(reader.finish())
 }
 
+type Censuses = IndexMap<Option<Symbol>, Census<Datum>, FxBuildHasher>;
+
+/// Reads the lines of a stream, and marks each for what the lines so far have held.
+#[derive(Default)]
+pub struct LineReader {
+    survey: Survey,
+    columns: Censuses,
+    keys: IndexSet<Symbol>,
+    strays: Vec<(Option<Symbol>, Fault)>,
+    /// With the number of columns, strays and denials that it knows of.
+    marking: Option<(usize, Marking)>,
+    markings: usize,
+}
+
+impl LineReader {
+    /// The value on the line that is all of `source`, and how to build it.
+    pub fn read(&mut self, source: &Arc<Source>) -> Result<(Tape, &Marking)> {
+        let mut reader = Reader::new(source, Budget::default());
+        reader.columns = take(&mut self.columns);
+        reader.writer.continue_survey(take(&mut self.survey));
+        reader.writer.open(Shape::Vector);
+        reader.value_in(0..source.text().len(), 1)?;
+        let (mut tape, keys) = reader.writer.finish();
+        let survey = tape.take_survey();
+        if self.markings == MOST_MARKINGS {
+            return Ok((tape, &self.marking.insert((0, Marking::plain(&survey, Layout::Json))).1));
+        }
+        self.keys.extend(keys);
+        let is_new = |key: &Option<Symbol>| self.strays.iter().all(|known| known.0 != *key);
+        let strays: Vec<_> = reader.columns.iter().filter(|column| is_new(column.0)).collect();
+        self.strays.extend(strays.into_iter().filter_map(|(&key, census)| stray(source, key, census, true)));
+        let columns = survey.places().count();
+        let found = columns + self.strays.len() + (0..columns).filter(|&column| survey.has_denial(column)).count();
+        self.marking.take_if(|(known, _)| *known != found);
+        let (_, marking) = self.marking.get_or_insert_with(|| {
+            self.markings += 1;
+            let header = &first_line(source);
+            let findings =
+                Findings { layout: Layout::Json, header, keys: &self.keys, strays: &self.strays, denials: &[] };
+            (found, Marking::new(&survey, &findings))
+        });
+        marking.update(&survey);
+        if self.markings < MOST_MARKINGS {
+            (self.survey, self.columns) = (survey, reader.columns);
+        }
+        Ok((tape, marking))
+    }
+
+    /// The first value so far that is unlike the others under its key.
+    pub fn stray(&self) -> Option<&Fault> {
+        self.strays.first().map(|stray| &stray.1)
+    }
+}
+
 struct Reader<'a> {
     source: &'a Arc<Source>,
     writer: Writer<'a>,
     /// The values under one key, wherever it is, count as a column. So do the items of an array at the top.
-    columns: IndexMap<Option<Symbol>, Census<Datum>, FxBuildHasher>,
+    columns: Censuses,
     /// The keys of the objects that are open.
     open_keys: Vec<Symbol>,
     /// Why the writer stopped, which serde's errors cannot carry.
@@ -60,7 +121,10 @@ impl<'a> Reader<'a> {
         let mut parser = serde_json::Deserializer::from_str(&source.text()[range.clone()]);
         let parsed = Place { reader: self, key: None, arrays }.deserialize(&mut parser);
         parsed.map_err(|error| self.stop.take().unwrap_or_else(|| invalid(source, range.clone(), &error)))?;
-        let help = "a file with one value on each line is named .jsonl";
+        let help = match arrays {
+            0 => "a file with one value on each line is named .jsonl",
+            _ => "in JSON Lines, each line is one whole value",
+        };
         parser.end().map_err(|error| invalid(source, range, &error).help(help))
     }
 
@@ -69,21 +133,28 @@ impl<'a> Reader<'a> {
     }
 
     fn finish(self) -> Data {
-        let text = self.source.text();
-        let stray = |(&key, census): (&Option<Symbol>, &Census<Datum>)| {
-            let (usual, stray) = census.stray(false)?;
-            let written = match stray {
-                Datum::Str(text) => serde_json::to_string(&**text).ok()?,
-                other => other.to_string(),
-            };
-            let after = key.and_then(|key| text.find(&format!("\"{key}\""))).unwrap_or(0);
-            let start = after + text[after..].find(&written).unwrap_or(0);
-            let subject = key.map_or("the array".into(), |key| format!("the key :{key}"));
-            Some((key, stray_fault(&subject, usual, &Span::new(self.source, start..start + written.len()))))
-        };
-        let strays = self.columns.iter().filter_map(stray).collect();
+        let strays = self.columns.iter().filter_map(|(&key, census)| stray(self.source, key, census, false)).collect();
         Data { strays, ..Data::nested(self.source, self.writer) }
     }
+}
+
+/// The fault of the first value under `key` that is unlike the rest, if there is one.
+fn stray(
+    source: &Arc<Source>,
+    key: Option<Symbol>,
+    census: &Census<Datum>,
+    strict: bool,
+) -> Option<(Option<Symbol>, Fault)> {
+    let (usual, stray) = census.stray(strict)?;
+    let written = match stray {
+        Datum::Str(text) => serde_json::to_string(&**text).ok()?,
+        other => other.to_string(),
+    };
+    let text = source.text();
+    let after = key.and_then(|key| text.find(&format!("\"{key}\""))).unwrap_or(0);
+    let start = after + text[after..].find(&written).unwrap_or(0);
+    let subject = key.map_or("the array".into(), |key| format!("the key :{key}"));
+    Some((key, stray_fault(&subject, usual, &Span::new(source, start..start + written.len()))))
 }
 
 fn invalid(source: &Arc<Source>, range: Range<usize>, error: &serde_json::Error) -> Fault {

@@ -23,7 +23,8 @@ pub struct Findings<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Marking {
-    file: FileId,
+    /// None if nothing is marked.
+    file: Option<FileId>,
     layout: Layout,
     columns: Vec<Column>,
     unreadable: Vec<Value>,
@@ -59,7 +60,19 @@ impl Marking {
         let is_table = layout == Layout::Table;
         let notes =
             FileNotes { header: header.clone(), is_table, keys: findings.keys.clone(), columns: notes, unreadable };
-        Marking { file: notes.register(), layout, columns, unreadable: dropped }
+        Marking { file: Some(notes.register()), layout, columns, unreadable: dropped }
+    }
+
+    /// One that marks nothing, and so leaves no notes behind.
+    pub fn plain(survey: &Survey, layout: Layout) -> Marking {
+        let column =
+            |(number, Place { key, .. })| Column { key, is_faulty: false, rule: survey.rule(number, layout, false) };
+        Marking {
+            file: None,
+            layout,
+            columns: survey.places().enumerate().map(column).collect(),
+            unreadable: Vec::new(),
+        }
     }
 
     /// Takes in the cells that have been surveyed since, none of which has brought a new finding.
@@ -79,20 +92,21 @@ impl Marking {
     }
 
     pub fn value(&self, heap: &mut Heap, column: Option<usize>, cell: &Datum) -> Value {
-        match column {
-            Some(column) => self.columns[column].rule.value(heap, cell, self.file, column),
+        match column.zip(self.file) {
+            Some((column, file)) => self.columns[column].rule.value(heap, cell, file, column),
             None => heap.adopt(cell),
         }
     }
 
     /// The map of `[key, value, ...]`, without the cells that could be read in two ways.
     pub fn map(&self, heap: &mut Heap, cells: &[Value]) -> Value {
+        let Some(file) = self.file else { return heap.map(cells) };
         if self.unreadable.is_empty() {
-            return heap.map_in_file(cells, self.file);
+            return heap.map_in_file(cells, file);
         }
         let is_readable = |entry: &&[Value]| !self.unreadable.iter().any(|key| key.same(entry[0]));
         let readable: Items = cells.chunks(2).filter(is_readable).flatten().copied().collect();
-        heap.map_in_file(&readable, self.file)
+        heap.map_in_file(&readable, file)
     }
 }
 

@@ -20,6 +20,7 @@ mod columns;
 mod edn;
 mod json;
 mod layout;
+mod lines;
 mod marking;
 mod stream;
 mod survey;
@@ -40,6 +41,7 @@ pub(crate) use layout::key_name;
 pub use stream::Rows;
 pub use table::{Row, Table};
 pub(crate) use tape::Tape;
+pub(crate) use text::read_within;
 pub use text::{decode, read_source};
 
 use self::marking::Findings;
@@ -160,8 +162,7 @@ impl Data {
     /// Data whose keys are spread through it, so that its first line stands for a header.
     fn nested(source: &Arc<Source>, writer: tape::Writer) -> Data {
         let (tape, keys) = writer.finish();
-        let first_line = source.text().lines().next().map_or(0, |line| line.len().min(80));
-        Data::new(tape, Span::new(source, 0..first_line), keys)
+        Data::new(tape, first_line(source), keys)
     }
 
     fn new(tape: Tape, header: Span, keys: IndexSet<Symbol>) -> Data {
@@ -210,6 +211,10 @@ impl Data {
         };
         matches.find(alone).map(|range| Span::new(source, range))
     }
+}
+
+fn first_line(source: &Arc<Source>) -> Span {
+    Span::new(source, 0..source.text().lines().next().map_or(0, |line| line.len().min(80)))
 }
 
 /// Adds the items and the map values within `value` that are no collections themselves.

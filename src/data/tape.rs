@@ -110,6 +110,11 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Goes on with what an earlier part of the same file has shown.
+    pub(super) fn continue_survey(&mut self, survey: Survey) {
+        self.tape.survey = survey;
+    }
+
     /// Checks that the loading may go on, and take `more` bytes for a while.
     pub fn check(&self, more: usize) -> Result<()> {
         self.budget.check(&self.tape.name, self.text_bytes + self.tape.bytes + self.keys.len() * BYTES_PER_KEY + more)
@@ -235,8 +240,8 @@ impl<'a> Writer<'a> {
 }
 
 /// What a tape can be played into.
-trait Builder {
-    type Value;
+pub(super) trait Builder {
+    type Value: Default;
     fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Self::Value;
     fn collect(&mut self, marking: &Marking, shape: Shape, parts: &[Self::Value]) -> Self::Value;
 }
@@ -259,7 +264,7 @@ impl Builder for Heap<'_> {
     }
 }
 
-struct Owned;
+pub(super) struct Owned;
 
 impl Builder for Owned {
     type Value = Datum;
@@ -351,10 +356,18 @@ impl Tape {
         self.marking = Some(Marking::new(&std::mem::take(&mut self.survey), findings));
     }
 
+    pub(super) fn take_survey(&mut self) -> Survey {
+        std::mem::take(&mut self.survey)
+    }
+
     pub fn to_datum(&self) -> Datum {
-        let Some(mut player) = Player::of(&self.marking) else { return Datum::Nil };
-        let mut stack = Vec::new();
-        self.chunks.iter().for_each(|chunk| _ = player.play(chunk, &mut Owned, &mut stack));
+        self.marking.as_ref().map_or(Datum::Nil, |marking| self.last(marking, &mut Owned))
+    }
+
+    /// The last whole value on the tape.
+    pub(super) fn last<B: Builder>(&self, marking: &Marking, builder: &mut B) -> B::Value {
+        let (mut player, mut stack) = (Player { marking, column: None }, Vec::new());
+        self.chunks.iter().for_each(|chunk| _ = player.play(chunk, builder, &mut stack));
         stack.pop().unwrap_or_default()
     }
 

@@ -18,7 +18,7 @@ pub fn read_source(path: &Path) -> Result<Arc<Source>> {
     read_within(path, Budget::default())
 }
 
-pub(super) fn read_within(path: &Path, budget: Budget) -> Result<Arc<Source>> {
+pub(crate) fn read_within(path: &Path, budget: Budget) -> Result<Arc<Source>> {
     let name = path.display().to_string();
     let unreadable = |error| unreadable(&name, &error);
     let check = |length: u64| match length {

@@ -1,5 +1,6 @@
 //! Demonstrations: as a host holds them, and as a walk over them sees them.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -7,13 +8,29 @@ use rustc_hash::FxHashMap;
 use super::policy::{Cursor, Plan};
 use super::rows::Rows;
 use super::settings::{Learning, Objective};
-use crate::data::Table;
+use crate::answer::Watcher;
+use crate::data::{Budget, Table, read_within};
 use crate::datum::Datum;
 use crate::dist::arrays::read_sequence;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::pow;
+use crate::options::Limits;
 use crate::source::{Source, Span};
 use crate::value::{Heap, Value};
+
+/// What a decision takes for its places in the file, in a list that may have room for twice as many.
+const BYTES_PER_DECISION: usize = 2 * size_of::<[Span; 2]>();
+/// What each of its parts takes: as data, with a share of its collection's overhead, and again as a value.
+const BYTES_PER_PART: usize = size_of::<Datum>() + 2 * Value::BYTES;
+
+/// The number of values in `datum`, itself among them.
+fn parts(datum: &Datum) -> usize {
+    1 + match datum {
+        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => items.iter().map(parts).sum(),
+        Datum::Map(entries) => entries.iter().map(|(key, value)| parts(key) + parts(value)).sum(),
+        _ => 0,
+    }
+}
 
 /// What an agent saw and did in some runs.
 #[derive(Clone, Debug)]
@@ -21,18 +38,35 @@ pub struct Episodes {
     episodes: Datum,
     /// Where each step's `seen` and action are written, if they come from a file.
     places: Vec<[Span; 2]>,
+    bytes: usize,
 }
 
 impl Episodes {
     /// Episodes as programs hold them: a vector of vectors of `[seen action]` pairs. That is checked when they are used.
     pub fn new(episodes: Datum) -> Episodes {
-        Episodes { episodes, places: Vec::new() }
+        Episodes { episodes, places: Vec::new(), bytes: 0 }
     }
 
     /// Reads a table with the columns `episode`, `seen` and `action`, and a row for each decision. Cells are EDN, and an
     /// episode's rows are adjacent and in order. A fault in the episodes will point at its cell.
     pub fn from_csv(source: &Arc<Source>) -> Result<Episodes> {
+        Episodes::parse(source, Budget::default())
+    }
+
+    /// As [`Episodes::from_csv`], for the file at `path`, within the limit on memory and until `watcher` asks for a stop.
+    pub fn read(path: &Path, limits: Limits, watcher: &dyn Watcher) -> Result<Episodes> {
+        let budget = Budget { bytes: limits.max_memory, watcher };
+        Episodes::parse(&read_within(path, budget)?, budget)
+    }
+
+    /// About the memory that they take, if they come from a file.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn parse(source: &Arc<Source>, budget: Budget) -> Result<Episodes> {
         let table = Table::new(source)?;
+        let mut bytes = source.text().len();
         let [episode, seen, action] = [table.column("episode")?, table.column("seen")?, table.column("action")?];
         let (mut episodes, mut places) = (Vec::<Vec<Datum>>::new(), Vec::new());
         let mut numbers: FxHashMap<String, usize> = FxHashMap::default();
@@ -63,7 +97,8 @@ impl Episodes {
             let step = Datum::vector([row.edn(seen)?, row.edn(action)?]);
             episodes.last_mut().into_iter().for_each(|steps| steps.push(step.clone()));
             places.push([row.span(seen), row.span(action)]);
-            Ok(())
+            bytes += BYTES_PER_DECISION + parts(&step) * BYTES_PER_PART;
+            budget.check(source.name(), bytes)
         })?;
         // A damaged number would cut its episode in two.
         if let Some(stray) = stray.filter(|_| 2 * numbered > places.len()) {
@@ -73,7 +108,7 @@ impl Episodes {
         if episodes.is_empty() {
             return Err(Fault::new(format!("{} has a header but no decisions", source.name())));
         }
-        Ok(Episodes { episodes: Datum::vector(episodes.into_iter().map(Datum::vector)), places })
+        Ok(Episodes { episodes: Datum::vector(episodes.into_iter().map(Datum::vector)), places, bytes })
     }
 
     pub(super) fn adopt(&self, heap: &mut Heap) -> Result<Demonstrations<'_>> {

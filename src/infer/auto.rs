@@ -15,13 +15,14 @@ use crate::vm::Pause;
 /// The runs from the prior that look for a continuous draw, before any time goes into enumerating.
 const PILOT_RUNS: usize = 2;
 const FIRST_BUDGET: usize = 2000;
+pub const FOR_STREAM: &str = "a stream is read once, and the marginal filter takes any program";
 const FITS: &str = "every draw is discrete, and the states fit the budget";
 const SUMS_OUT: &str = "every draw is discrete, and the tables that sum them out are small enough";
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let mut rng = random::stream(job.options.seed, &[random::PILOT]);
     let (backend, reason) = if job.server.stream().is_some() {
-        (Backend::Marginal, "a stream is read once, and the marginal filter takes any program".into())
+        (Backend::Marginal, FOR_STREAM.into())
     } else if meets_continuous_draw(job, &mut rng)? {
         for_continuous(job, &mut rng)?
     } else {

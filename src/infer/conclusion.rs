@@ -27,8 +27,7 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
         report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[random::DRAWS]))?);
     }
-    let is_too_few = |count: f64, share: f64| count < LEAST_ESS.min(share * size as f64);
-    let filtering = population.history.goal == Goal::Filtering;
+    let filtering = population.history.goal == Goal::Filtering || job.options.lag.is_some();
     let is_online = filtering && job.server.stream().is_some();
     // Few ancestors matter only if the run keeps an early draw, such as a fixed parameter. Finding that out takes a
     // pilot run, so it is asked last.
@@ -36,27 +35,43 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
         let bounds_ess = !filtering && job.call.is_none();
         // Any long stream leaves few ancestors, so an online filter is not judged by them.
         let is_few =
-            if bounds_ess { 2 * count < size } else { is_too_few(count as f64, COLLAPSED_SHARE) && !is_online };
+            if bounds_ess { 2 * count < size } else { is_too_few(count as f64, COLLAPSED_SHARE, size) && !is_online };
         is_few && !report.is_one_of_many && keeps_early_draw(job)
     });
     // Particles that look distinct at the end may share what they drew at the start.
     report.most_ess = few_ancestors.filter(|_| !filtering).map(|count| count as f64);
     population.report(report)?;
-    let Diagnostics { particles, mixes_steps, .. } = population.diagnostics;
-    let least_distinct = particles.and_then(|particles| particles.least_distinct);
-
-    let least_ess = if filtering { LEAST_FILTERING_ESS } else { LEAST_ESS };
-    if let Some(ess) = weights_ess.filter(|&ess| ess < least_ess && is_too_few(ess, COLLAPSED_SHARE)) {
-        report.warn(Warning::ParticlesCollapsed { particles: size, ess, is_online });
-    } else if let Some(ancestors) = few_ancestors.filter(|&count| is_too_few(count as f64, COLLAPSED_SHARE)) {
-        report.warn(Warning::FewAncestors { ancestors });
-    } else if let Some((ess, prediction)) = least_distinct.filter(|&(ess, _)| is_too_few(ess, DISTINCT_SHARE)) {
-        report.warn(Warning::FewDistinctParticles { prediction, ess, filtering });
-    }
-    if mixes_steps {
-        report.warn(Warning::UnalignedRuns);
-    }
+    warnings(job, &population.diagnostics, size, few_ancestors).for_each(|warning| report.warn(warning));
     Ok(())
+}
+
+/// The reasons to distrust a population of this `size`. It has `few_ancestors` only if that matters.
+pub fn warnings(
+    job: &Job,
+    diagnostics: &Diagnostics,
+    size: usize,
+    few_ancestors: Option<usize>,
+) -> impl Iterator<Item = Warning> + use<> {
+    let filtering = job.options.filtering || job.options.lag.is_some();
+    let of_particles = diagnostics.particles.as_ref().and_then(|particles| {
+        let least_ess = if filtering { LEAST_FILTERING_ESS } else { LEAST_ESS };
+        if let Some(ess) = particles.least_ess.filter(|&ess| ess < least_ess && is_too_few(ess, COLLAPSED_SHARE, size))
+        {
+            let is_online = filtering && job.server.stream().is_some();
+            return Some(Warning::ParticlesCollapsed { particles: size, ess, is_online });
+        }
+        if let Some(ancestors) = few_ancestors.filter(|&count| is_too_few(count as f64, COLLAPSED_SHARE, size)) {
+            return Some(Warning::FewAncestors { ancestors });
+        }
+        let (ess, prediction) = particles.least_distinct.as_ref()?;
+        let warning = || Warning::FewDistinctParticles { prediction: prediction.clone(), ess: *ess, filtering };
+        is_too_few(*ess, DISTINCT_SHARE, size).then(warning)
+    });
+    of_particles.into_iter().chain(diagnostics.mixes_steps.then_some(Warning::UnalignedRuns))
+}
+
+fn is_too_few(count: f64, share: f64, size: usize) -> bool {
+    count < LEAST_ESS.min(share * size as f64)
 }
 
 /// Whether a run depends to its end on something that it drew early. A stream allows no pilot run, so it is taken to.

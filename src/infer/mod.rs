@@ -16,6 +16,7 @@ mod marginal;
 mod mcmc;
 mod mh;
 mod nuts;
+mod online;
 mod pgibbs;
 mod pimh;
 mod population;
@@ -37,6 +38,7 @@ pub use gradient::{LogDensity, NotDifferentiable, log_density};
 pub use importance::weighted_draws;
 pub use job::{Job, Report, recorded_label, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
+pub use online::{Online, SavedFilter, Turn};
 pub use predictive::{check, finish_from_prior, take_choices};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
@@ -63,17 +65,16 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     if !is_population || draws {
         check_memory(job, job.options.samples.unwrap_or(0).saturating_mul(size_of::<Datum>()))?;
     }
+    if Online::is_for(job)? {
+        return online::run(job, report);
+    }
     let whole_runs = |run: fn(&Job, &mut Report) -> Result<()>, report| {
         if filtering { prefix::run(job, report, run) } else { run(job, report) }
     };
     match backend {
         Backend::Auto | Backend::Marginal if best => marginal::best(job, report),
         _ if best => Err(Fault::new("--best needs --backend marginal")),
-        _ if filtering && draws => {
-            let fault =
-                Fault::new("--draws gives whole runs, but --filtering gives each prediction a posterior of its own");
-            Err(fault.help("leave out one of the two, or run once with each"))
-        }
+        _ if filtering && draws => Err(draws_of_filter()),
         Backend::Auto => return auto::run(job, report),
         Backend::Marginal => marginal::run(job, report),
         Backend::Smc => smc::run(job, report),
@@ -86,6 +87,11 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     }?;
     report.answer.backend = if best { Backend::Marginal } else { backend };
     Ok(())
+}
+
+fn draws_of_filter() -> Fault {
+    Fault::new("--draws gives whole runs, but --filtering gives each prediction a posterior of its own")
+        .help("leave out one of the two, or run once with each")
 }
 
 /// The fault that starts with `what_needs`. Its help starts with `advice`, and ends with the flag.

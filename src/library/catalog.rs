@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Builtin, GROUPS, Takes, builtin_named, prelude};
+use super::{Builtin, GROUPS, Operator, Role, Takes, builtin_named, prelude};
 use crate::datum::{Datum, Symbol};
 use crate::fault::Result;
 use crate::source::Source;
@@ -91,6 +91,22 @@ pub fn lookup(name: Symbol) -> Result<Option<Entry>> {
     let name = name.name().strip_prefix("java.lang.").unwrap_or(name.name());
     let bare = name.split_once('/').map(|(_, bare)| bare).filter(|_| !FALSE_FRIENDS.contains(&name));
     entry(name).or_else(|| entry(bare?)).transpose()
+}
+
+/// Whether the library's function called `name` declares `role`.
+pub fn has_role(name: Symbol, role: Role) -> bool {
+    match lookup(name) {
+        Ok(Some(Entry::Builtin(number))) => super::registry()[number].role == Some(role),
+        Ok(Some(Entry::Lambda(function))) => {
+            prelude::definitions().get(function.name.name()).is_some_and(|definition| definition.has_role(role))
+        }
+        _ => false,
+    }
+}
+
+/// Whether `name` is that of the built-in which is `operator`.
+pub fn is_operator(name: Symbol, operator: Operator) -> bool {
+    matches!(lookup(name), Ok(Some(Entry::Builtin(number))) if number == operator.number())
 }
 
 fn entry(name: &str) -> Option<Result<Entry>> {
@@ -212,7 +228,7 @@ mod tests {
 
     #[test]
     fn the_prelude_parses_and_uses_only_known_names() {
-        let intrinsics = "%sample %observe %factor %condition %predict %decide %feature %apply %catch %throw %await \
+        let intrinsics = "%sample %observe %factor %condition %predict %decide %feature %apply %catch %throw \
                           %gather %gathered %fused %any-order";
         let mut unknown = std::collections::BTreeSet::new();
         for definition in prelude::definitions().values() {

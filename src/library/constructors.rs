@@ -27,6 +27,7 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         order: super::Order::MayMatter,
         purity: Purity::Pure,
         operator: None,
+        role: None,
         fused: None,
         cost: Cost::Small,
         inspects: inspects::EVERYTHING,

@@ -1,6 +1,6 @@
 //! Policies and the weights behind them. The work is done above the library, by `decide`.
 
-use super::{Context, Request, builtins};
+use super::{Context, Request, Role, builtins};
 use crate::fault::Result;
 use crate::value::Value;
 
@@ -44,7 +44,7 @@ builtins! {
     /// map from each feature to its weight. In `options`, `:horizon` bounds the number of decisions, `:discount` scales
     /// each later step, and `:backup` is `:causal`, `:optimal` or `:latent-crf`.
     #[example("(let [shopper (fn [] (feature :price (decide :shop [3 5])))] (soft-value (soft-policy shopper {:price -1} {:backup :optimal})))" => "-3.0")]
-    Effect "soft-policy"(cx, agent: Value, weights: Value, options: Option<Value>) {
+    Effect "soft-policy"(cx, agent: Value, weights: Value, options: Option<Value>) [role: Some(Role::NestsFirst)] {
         serve(cx, PolicyRequest::SoftPolicy, &[agent, weights, options.unwrap_or_default()])
     }
 
@@ -110,7 +110,7 @@ builtins! {
     /// one that the data determine; `:init`, weights to
     /// start from; and `:fixed`, weights to hold.
     #[example("(let [shopper (fn [] (feature :price (decide :shop [3 4])))] (format \"%.4f\" (:price (learn-weights shopper [[[:shop 3]] [[:shop 3]] [[:shop 4]]] {:l2 0}))))" => "\"-0.6931\"")]
-    Effect "learn-weights"(cx, agent: Value, episodes: Value, options: Option<Value>) {
+    Effect "learn-weights"(cx, agent: Value, episodes: Value, options: Option<Value>) [role: Some(Role::NestsFirst)] {
         serve(cx, PolicyRequest::LearnWeights, &[agent, episodes, options.unwrap_or_default()])
     }
 

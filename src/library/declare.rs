@@ -1,7 +1,7 @@
 //! How a built-in is declared. Its arity, argument errors, documentation, tests and optimisations all come from the one
 //! entry.
 
-use super::properties::{Cost, Expansion, Inspects, Order, PullBack, Purity, inspects};
+use super::properties::{Cost, Expansion, Inspects, Order, PullBack, Purity, Role, inspects};
 use super::{Context, Operator};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
@@ -24,6 +24,7 @@ pub struct Builtin {
     pub moves_numbers: bool,
     pub order: Order,
     pub operator: Option<Operator>,
+    pub role: Option<Role>,
     /// The function of the prelude that stands in for it on a list that a loop draws, and folds the list in that loop.
     pub fused: Option<&'static str>,
     /// The caller has checked the number of arguments.
@@ -53,6 +54,7 @@ impl Builtin {
         moves_numbers: false,
         order: Order::MayMatter,
         operator: None,
+        role: None,
         fused: None,
         run: |_, _| Ok(Value::NIL),
     };

@@ -44,19 +44,20 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 
 pub use arithmetic::{ADD, DIVIDE, GREATER, LESSER, MULTIPLY, NEGATE, SUBTRACT};
-pub use catalog::{Doc, Entry, documentation, lookup, names};
+pub use catalog::{Doc, Entry, documentation, has_role, is_operator, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub use decisions::{PolicyRequest, Question};
 pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Takes};
 pub use operator::Operator;
-pub use properties::{Arithmetic, Cost, Expansion, Order, Purity, Strictness, ZeroDivisor, inspects};
+pub use prelude::definition_around;
+pub use properties::{Arithmetic, Cost, Expansion, Order, Purity, Role, Strictness, ZeroDivisor, inspects};
 pub use records::Record;
 pub use sealing::sealed;
 pub use special::LOG_ADD;
 pub use state::{reachable_cells, with_empty_tables};
-pub use store::{count_gensym, emptied_store, next_gensym};
-pub use stream::Stream;
+pub use store::{GENSYM_COUNT, count_gensym, emptied_store, next_gensym};
+pub use stream::{RowSource, Stream};
 
 use crate::value::{Tag, Value};
 
@@ -87,7 +88,6 @@ const GROUPS: &[(&str, &[Builtin])] = &[
     ("Matrices", matrices::BUILTINS),
     ("Decisions", decisions::BUILTINS),
     ("Randomness and state", state::BUILTINS),
-    ("Data", stream::BUILTINS),
     ("Models and queries", queries::BUILTINS),
     ("Models and queries", failures::BUILTINS),
 ];

@@ -26,6 +26,51 @@ impl Purity {
     }
 }
 
+/// What a function means to the top level of a program, which decides from this what belongs to each run.
+///
+/// A function of the prelude declares each as metadata before its name, as in `(defn ^:observes factor ...)`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Samples,
+    /// It draws, and in a `def` that makes up data.
+    MakesUp,
+    /// It uses the store, or the content of an atom.
+    HasState,
+    MakesAtom,
+    ChangesAtom,
+    Observes,
+    /// It observes, and in the first Anglican gave the log density too.
+    GaveDensity,
+    Predicts,
+    /// Its first argument, or its second, is a query or an agent, whose draws are not the run's own.
+    NestsFirst,
+    NestsSecond,
+    /// It gives a function that runs a query.
+    Conditions,
+    /// It makes a function of its arguments, and calls none of them.
+    Combines,
+}
+
+impl Role {
+    /// As the prelude writes it.
+    pub(super) fn metadata(self) -> &'static str {
+        match self {
+            Role::Samples => "^:samples",
+            Role::MakesUp => "^:makes-up",
+            Role::HasState => "^:has-state",
+            Role::MakesAtom => "^:makes-atom",
+            Role::ChangesAtom => "^:changes-atom",
+            Role::Observes => "^:observes",
+            Role::GaveDensity => "^:gave-density",
+            Role::Predicts => "^:predicts",
+            Role::NestsFirst => "^:nests-first",
+            Role::NestsSecond => "^:nests-second",
+            Role::Conditions => "^:conditions",
+            Role::Combines => "^:combines",
+        }
+    }
+}
+
 /// How the time of a call depends on its arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cost {

@@ -3,11 +3,11 @@
 use super::associative::{assoc_in, get_in};
 use super::printing::plain_text;
 use super::text::symbol_called;
-use super::{Context, Strictness, builtins};
+use super::{Context, Role, Strictness, builtins};
 use crate::value::{Heap, Value};
 
 /// The store's key for the count of `gensym`. No program can write it.
-const GENSYM_COUNT: Value = Value::raw(0);
+pub const GENSYM_COUNT: Value = Value::raw(0);
 
 /// `store` as a query starts with it: empty, but that `gensym` goes on from where the top level left off.
 pub fn emptied_store(heap: &mut Heap, store: Value) -> Value {
@@ -30,6 +30,7 @@ builtins! {
     /// Puts the last argument in this run's store, under the path of keys before it, and gives it.
     #[example("(do (store :seen :door 2) (retrieve :seen))" => "{:door 2}")]
     Writes "store"(cx, key: Value, value: Value, more: &[Value]) [
+        role: Some(Role::HasState),
         inspects: |arguments, index| if index + 1 == arguments.len() { Strictness::Lazy } else { Strictness::Deep }
     ] {
         let mut path: crate::value::Items = [key, value].into_iter().chain(more.iter().copied()).collect();
@@ -40,7 +41,7 @@ builtins! {
 
     /// What this run has stored under a path of keys, or nil.
     #[example("(retrieve :never-stored)" => "nil")]
-    Effect "retrieve"(cx, keys: &[Value]) {
+    Effect "retrieve"(cx, keys: &[Value]) [role: Some(Role::HasState)] {
         if keys.is_empty() {
             return Ok(cx.heap.remove(cx.state.store, GENSYM_COUNT));
         }

@@ -2,69 +2,157 @@
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 
-use super::builtins;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, FaultKind, Result};
 use crate::value::{PackedValue, Value};
 
-/// A source of rows, read forward only and as late as can be, with the rows that runs may still ask for.
+/// Gives the next row, or none at the end. It may break off a wait for one, and is then asked again.
+pub type RowSource = Box<dyn FnMut() -> Result<Poll<Option<PackedValue>>> + Send>;
+
+/// What a row takes besides its cells.
+const BYTES_PER_ROW: usize = 2 * size_of::<PackedValue>();
+
+/// Rows that are read forward only and as late as can be, with those that runs may still ask for.
 pub struct Stream(Mutex<Window>);
 
+#[derive(Default)]
 struct Window {
-    source: Box<dyn Iterator<Item = Result<PackedValue>> + Send>,
+    /// None if the host pushes the rows.
+    source: Option<RowSource>,
     rows: VecDeque<PackedValue>,
+    bytes: usize,
     /// The number of the first row that is kept.
     first: u64,
+    /// Whether no row will follow those that are kept.
+    has_ended: bool,
+    /// How many rows the runs can see, where the end counts as one. A filter that goes back sees fewer than have arrived.
+    shown: u64,
     /// One more than the last row that a run has asked for.
     wanted: u64,
-    ended: bool,
 }
 
 impl Stream {
-    pub fn new(source: Box<dyn Iterator<Item = Result<PackedValue>> + Send>) -> Stream {
-        Stream(Mutex::new(Window { source, rows: VecDeque::new(), first: 0, wanted: 0, ended: false }))
+    pub fn new(source: Option<RowSource>) -> Stream {
+        Stream(Mutex::new(Window { source, ..Window::default() }))
     }
 
     fn window(&self) -> MutexGuard<'_, Window> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Reads the rows that runs are waiting for. It blocks until they have arrived.
+    /// Lends `read` the row with this `number`, or none if the stream ends before it. It is pending until it is shown.
+    #[inline]
+    pub fn with_row<T>(&self, number: u64, read: impl FnOnce(Option<&PackedValue>) -> T) -> Result<Poll<T>> {
+        let mut window = self.window();
+        let Some(offset) = number.checked_sub(window.first) else {
+            let fault = Fault::new(format!("row {} of the stream is gone: a stream is read forward only", number + 1));
+            return Err(fault.help("keep the rows that you need in a variable, or pass the data as a file"));
+        };
+        if number < window.shown {
+            return Ok(Poll::Ready(read(window.rows.get(offset as usize))));
+        }
+        window.wanted = window.wanted.max(number + 1);
+        Ok(Poll::Pending)
+    }
+
+    /// Shows the rows that runs are waiting for. It blocks until they have arrived.
     pub fn fetch(&self) -> Result<()> {
         let mut window = self.window();
-        while !window.ended && window.first + (window.rows.len() as u64) < window.wanted {
-            match window.source.next() {
-                Some(row) => window.rows.push_back(row?),
-                None => window.ended = true,
+        while window.shown < window.wanted {
+            if window.show_next()?.is_pending() && window.source.is_none() {
+                let fault = Fault::of_kind(FaultKind::Starved, "an inner query needs a row that has not arrived");
+                return Err(fault.help("read the rows in the outer query, and hand them to the inner one"));
             }
         }
         Ok(())
     }
 
+    /// Shows the next row or the end, unless it has yet to arrive, and says how many are now shown.
+    pub fn show_next(&self) -> Result<Poll<u64>> {
+        self.window().show_next()
+    }
+
+    pub fn shown(&self) -> u64 {
+        self.window().shown
+    }
+
+    /// Hides all but the first `rows`, so that runs wait for the others again.
+    pub fn rewind(&self, rows: u64) {
+        let mut window = self.window();
+        (window.shown, window.wanted) = (rows, rows);
+    }
+
+    pub fn push(&self, row: PackedValue) {
+        self.window().push(row);
+    }
+
+    /// Ends the stream after the rows that have arrived.
+    pub fn end(&self) {
+        self.window().has_ended = true;
+    }
+
+    /// The number of rows, once it has ended.
+    pub fn length(&self) -> Option<u64> {
+        let window = self.window();
+        window.has_ended.then(|| window.arrived())
+    }
+
+    /// Takes the rows before `first` to have gone by, and `rows` to have followed them.
+    pub fn restore(&self, first: u64, rows: Vec<PackedValue>) {
+        let mut window = self.window();
+        *window = Window { source: window.source.take(), first, ..Window::default() };
+        rows.into_iter().for_each(|row| window.push(row));
+    }
+
+    /// The rows with these `numbers`, which are all kept.
+    pub fn rows(&self, numbers: std::ops::Range<u64>) -> Vec<PackedValue> {
+        let window = self.window();
+        numbers.filter_map(|number| window.rows.get(number.checked_sub(window.first)? as usize).cloned()).collect()
+    }
+
+    /// The first row that is kept.
+    pub fn first(&self) -> u64 {
+        self.window().first
+    }
+
+    /// The memory that the rows which are kept take.
+    pub fn bytes(&self) -> usize {
+        self.window().bytes
+    }
+
     /// Drops the rows before `row`.
     pub fn forget_before(&self, row: u64) {
-        let mut window = self.window();
+        let window = &mut *self.window();
         let dropped = row.saturating_sub(window.first).min(window.rows.len() as u64);
-        window.rows.drain(..dropped as usize);
+        window.bytes -= window.rows.drain(..dropped as usize).map(|row| bytes_of(&row)).sum::<usize>();
         window.first += dropped;
     }
 }
 
-builtins! {
-    /// A cons of the stream's next row and the rest of it, nil at its end, or false if the row is not read yet.
-    Effect "%stream-row"(cx, stream: Value) {
-        let Some(mut window) = cx.server.stream().map(Stream::window) else { return Ok(Value::NIL) };
-        let Some(offset) = stream.bits().checked_sub(window.first) else {
-            let fault = Fault::new(format!("row {} of the stream is gone: a stream is read forward only", stream.bits() + 1));
-            return Err(fault.help("keep the rows that you need in a variable, or pass the data as a file"));
-        };
-        window.wanted = window.wanted.max(stream.bits() + 1);
-        match window.rows.get(offset as usize) {
-            Some(row) => {
-                let row = cx.heap.unpack(row);
-                cx.heap.cons(row, Value::stream(stream.bits() + 1))
-            }
-            None => Ok(if window.ended { Value::NIL } else { Value::FALSE }),
-        }
+impl Window {
+    fn arrived(&self) -> u64 {
+        self.first + self.rows.len() as u64
     }
+
+    fn push(&mut self, row: PackedValue) {
+        self.bytes += bytes_of(&row);
+        self.rows.push_back(row);
+    }
+
+    fn show_next(&mut self) -> Result<Poll<u64>> {
+        if self.shown == self.arrived() && !self.has_ended {
+            match self.source.as_mut().map_or(Ok(Poll::Pending), |source| source())? {
+                Poll::Ready(Some(row)) => self.push(row),
+                Poll::Ready(None) => self.has_ended = true,
+                Poll::Pending => return Ok(Poll::Pending),
+            }
+        }
+        self.shown += 1;
+        Ok(Poll::Ready(self.shown))
+    }
+}
+
+fn bytes_of(row: &PackedValue) -> usize {
+    BYTES_PER_ROW + row.size() * Value::BYTES
 }

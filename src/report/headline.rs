@@ -32,7 +32,8 @@ pub fn inference(answer: &Answer) -> String {
         (_, true) => "Exact",
         _ => "Approximate",
     };
-    format!("{quality} {subject}{}, by {}", scope(answer), answer.backend)
+    let lag = answer.lag.map(|lag| format!(" with a lag of {}", counted(lag, "row"))).unwrap_or_default();
+    format!("{quality} {subject}{lag}{}, by {}", scope(answer), answer.backend)
 }
 
 /// The words that follow a noun to say which query ran, and whether on made-up data.

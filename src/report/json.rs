@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::ser::Formatter;
 
-use crate::{Answer, Datum, Element, Prediction, Probabilities, Summary, Wording};
+use crate::{Answer, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
     [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
@@ -64,6 +64,7 @@ impl Serialize for Answer {
         for (key, holds) in [("filtering", self.filtering), ("best", self.best), ("interrupted", self.interrupted)] {
             optional(&mut map, key, holds.then_some(true))?;
         }
+        optional(&mut map, "lag", self.lag)?;
         map.serialize_entry("seed", &self.seed)?;
         map.serialize_entry("seconds", &self.seconds)?;
         map.serialize_entry("log_evidence", &self.log_evidence)?;
@@ -92,12 +93,30 @@ impl Serialize for Answer {
 
 impl Serialize for Prediction {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("label", &Edn(&self.label))?;
-        map.serialize_entry("index", &self.index)?;
-        map.serialize_entry("mass", &self.mass)?;
-        summary(map, self)
+        summary(named(serializer, self)?, self)
     }
+}
+
+/// A prediction on a stream, which serialises with the status that its filter had when it was made.
+pub struct WithStatus<'a>(pub &'a Prediction, pub &'a Status);
+
+impl Serialize for WithStatus<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (mut map, Status { exact, log_evidence, warnings, .. }) = (named(serializer, self.0)?, self.1);
+        map.serialize_entry("exact", exact)?;
+        map.serialize_entry("log_evidence", log_evidence)?;
+        optional(&mut map, "warnings", (!warnings.is_empty()).then(|| Wording::CommandLine.sentences(warnings)))?;
+        summary(map, self.0)
+    }
+}
+
+#[inline]
+fn named<S: Serializer>(serializer: S, prediction: &Prediction) -> Result<S::SerializeMap, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    map.serialize_entry("label", &Edn(&prediction.label))?;
+    map.serialize_entry("index", &prediction.index)?;
+    map.serialize_entry("mass", &prediction.mass)?;
+    Ok(map)
 }
 
 impl Serialize for Element {

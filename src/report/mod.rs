@@ -35,7 +35,7 @@ pub use draws::{write_checked_draws, write_draws};
 pub use headline::made_up;
 #[cfg(feature = "cli")]
 pub use html::{write_answer_page, write_comparison_page};
-pub use json::{Edn, write_json, write_json_line};
+pub use json::{Edn, WithStatus, write_json, write_json_line};
 pub use long_csv::write_csv;
 pub use simulation::write_simulation;
 #[cfg(feature = "cli")]

@@ -1,6 +1,9 @@
 //! Evaluates top-level forms and prepares queries. It ties the compiler, the backends and the host together.
 
+mod coroutine;
 mod decisions;
+mod filter;
+mod identity;
 mod lineage;
 mod model;
 mod queries;
@@ -11,6 +14,8 @@ mod warnings;
 
 use std::sync::Arc;
 
+pub use filter::Filter;
+pub use identity::Identity;
 pub use model::Model;
 
 use self::server::{Execution, Resources};
@@ -20,12 +25,12 @@ use crate::data::{Budget, Tape};
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
 use crate::infer;
-use crate::library::{RunState, Stream};
+use crate::library::{RowSource, RunState, Stream};
 use crate::options::Options;
 use crate::random::Rng;
 use crate::shortcut::{Shortcut, Shortcuts};
 use crate::syntax::ir::Lambda;
-use crate::value::{Heap, PackedValue, Value};
+use crate::value::{Heap, Value};
 use crate::vm::Executable;
 
 /// A function of the host's.
@@ -180,13 +185,15 @@ impl Runtime {
     }
 
     /// The sequence of `rows`, which are read as runs come to need them. There is one stream at a time.
-    pub fn open_stream(&mut self, rows: Box<dyn Iterator<Item = Result<PackedValue>> + Send>) -> Value {
+    ///
+    /// With none, they are pushed to the [`Runtime::stream`].
+    pub fn open_stream(&mut self, rows: Option<RowSource>) -> Value {
         (self.resources.stream, self.world.lazy) = (Some(Arc::new(Stream::new(rows))), true);
         Value::stream(0)
     }
 
-    pub fn has_stream(&self) -> bool {
-        self.resources.stream.is_some()
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        self.resources.stream.as_ref()
     }
 
     pub fn set_file_reader(&mut self, reader: Option<FileReader>) {
@@ -198,12 +205,14 @@ impl Runtime {
         let mut recipe = recipe(self.library(symbol!("%run"))?, &[query, argument], options);
         // A stream cannot be read again, so its model gets no first try without the orders of maps.
         recipe.keeps_order = self.resources.stream.is_some();
+        recipe.names_variables = self.resources.stream.is_some();
         let state = self.state_for_queries();
         let code = Executable::compile(&mut self.world, &recipe)?;
         Ok(Model::new(self.world.clone(), recipe, code, state, self.resources.clone()))
     }
 
-    fn library(&mut self, name: Symbol) -> Result<Value> {
+    /// A function that the prelude is known to have.
+    pub fn library(&mut self, name: Symbol) -> Result<Value> {
         Ok(self.world.library(name)?.expect("the prelude defines it"))
     }
 }
@@ -218,5 +227,6 @@ fn recipe(function: Value, arguments: &[Value], options: &Options) -> Recipe {
         observing: Observing::Weighs,
         records_draws: false,
         keeps_order: true,
+        names_variables: false,
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use super::Controls;
 use super::second_try::TakesOnce;
 use super::server::{Execution, Resources};
+use super::{Controls, Identity};
 use crate::answer::{Answer, Checks, MadeUp, Watcher};
 use crate::compile::{Observing, Recipe, World};
 use crate::datum::{Datum, Symbol};
@@ -13,7 +13,7 @@ use crate::infer::{self, Driver, Job, LogDensity, Report};
 use crate::library::RunState;
 use crate::options::{Backend, Options, Predictive};
 use crate::random;
-use crate::vm::{Executable, Fixed};
+use crate::vm::Executable;
 
 /// The runs that a simulation tries before it gives up on a `condition`.
 const SIMULATION_TRIES: usize = 100_000;
@@ -24,14 +24,15 @@ pub struct Model {
     recipe: Recipe,
     code: Executable,
     state: RunState,
-    resources: Resources,
+    pub(super) resources: Resources,
+    pub(crate) identity: Identity,
     pub(crate) query: Option<Symbol>,
     pub(crate) made_up: Vec<MadeUp>,
 }
 
 impl Model {
     pub(super) fn new(world: World, recipe: Recipe, code: Executable, state: RunState, resources: Resources) -> Model {
-        Model { world, recipe, code, state, resources, query: None, made_up: Vec::new() }
+        Model { world, recipe, code, state, resources, identity: Identity::default(), query: None, made_up: Vec::new() }
     }
 
     /// The made-up data that it rests on, which was drawn as it was compiled.
@@ -116,28 +117,43 @@ impl Model {
             self.with_job(Recipe { keeps_order, ..recipe.clone() }, options, watcher, |job, execution| {
                 let mut report = Report::default();
                 infer::run(&job.given(values), &mut report)?;
-                report.answer.exact &= execution.is_exact();
-                report.answer.shortcuts = execution.shortcuts.list();
-                report.answer.warnings.extend(execution.warnings.list());
+                execution.complete(&mut report.answer);
                 Ok(report)
             })
         };
-        let mut report = match attempt(self.recipe.keeps_order) {
+        let report = match attempt(self.recipe.keeps_order) {
             Err(fault) if fault.kind == FaultKind::Unordered => {
                 watcher.start_again();
                 attempt(true)
             }
             outcome => outcome,
         }?;
+        Ok(self.answer(report, options, watcher, started))
+    }
+
+    /// The answer of an inference that `started` then.
+    pub(super) fn answer(
+        &self,
+        mut report: Report,
+        options: &Options,
+        watcher: &dyn Watcher,
+        started: Instant,
+    ) -> Answer {
         report.finish(options, watcher);
         let mut answer = report.answer;
         answer.warnings.extend(crate::answer::nan_warning(&answer.predictions));
         answer.seed = options.seed;
         answer.query = self.query;
         answer.made_up = self.made_up.clone();
-        (answer.filtering, answer.best) = (options.filtering && !options.best, options.best);
+        (answer.filtering, answer.best) = ((options.filtering || options.lag.is_some()) && !options.best, options.best);
+        answer.lag = options.lag;
         answer.seconds = started.elapsed().as_secs_f64();
-        Ok(answer)
+        answer
+    }
+
+    /// What a checkpoint knows it by.
+    pub(super) fn digest(&self, options: &Options) -> String {
+        self.identity.digest(&self.world.heap(), &self.made_up, &options.only)
     }
 
     /// One run from the prior, in which each `observe` draws its value. It gives each prediction's label or `observe`'s
@@ -176,8 +192,9 @@ impl Model {
         self.with_job(self.recipe(options), options, &(), |job, _| infer::log_density(job, draws))
     }
 
-    fn recipe(&self, options: &Options) -> Recipe {
-        super::recipe(self.recipe.function, &self.recipe.arguments, options)
+    pub(super) fn recipe(&self, options: &Options) -> Recipe {
+        let recipe = super::recipe(self.recipe.function, &self.recipe.arguments, options);
+        Recipe { names_variables: self.recipe.names_variables, ..recipe }
     }
 
     fn with_job<T>(
@@ -187,18 +204,30 @@ impl Model {
         watcher: &dyn Watcher,
         work: impl FnOnce(&Job, &Execution) -> Result<T>,
     ) -> Result<T> {
-        let mut recompiled = None;
-        if !recipe.compiles_as(&self.recipe) {
-            let mut world = self.world.clone();
-            let code = Executable::compile(&mut world, &recipe)?;
-            recompiled = Some((world, code));
+        let recompiled = self.recompiled(&recipe)?;
+        let execution = self.execution(&recompiled, Controls { options, watcher });
+        execution.with_job(|job| work(job, &execution))
+    }
+
+    /// The code of `recipe`, unless that is the model's own.
+    pub(super) fn recompiled(&self, recipe: &Recipe) -> Result<Option<(World, Executable)>> {
+        if recipe.compiles_as(&self.recipe) {
+            return Ok(None);
         }
+        let mut world = self.world.clone();
+        let code = Executable::compile(&mut world, recipe)?;
+        Ok(Some((world, code)))
+    }
+
+    pub(super) fn execution<'a>(
+        &'a self,
+        recompiled: &'a Option<(World, Executable)>,
+        controls: Controls<'a>,
+    ) -> Execution<'a> {
         let (world, code) = recompiled.as_ref().map_or((&self.world, &self.code), |(world, code)| (world, code));
-        let mut execution =
-            Execution::new(code, &world.constants, self.state, &self.resources, Controls { options, watcher });
+        let mut execution = Execution::new(code, &world.constants, self.state, &self.resources, controls);
         execution.is_model = true;
-        let fixed = Fixed { values: &options.fixed, constants: &options.fixed };
-        execution.with_job(|job| work(&Job { fixed, ..*job }, &execution))
+        execution
     }
 }
 

@@ -8,7 +8,7 @@ use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::warnings::InnerWarnings;
 use super::{Controls, FileReader, HostFunction};
-use crate::answer::{Silent, Wording};
+use crate::answer::{Answer, Silent, Wording};
 use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
@@ -46,6 +46,19 @@ pub struct Execution<'a> {
     approximated: AtomicBool,
 }
 
+/// What the job of a program's own call borrows, besides its execution and its server.
+pub(super) struct Means {
+    options: Options,
+    workers: Workers,
+    lineage: Lineage<'static>,
+}
+
+impl Means {
+    pub fn server<'a>(&'a self, execution: &'a Execution<'a>) -> RequestServer<'a> {
+        RequestServer { execution, depth: 0, lineage: &self.lineage }
+    }
+}
+
 /// The server of the runs at one depth of nesting.
 pub(super) struct RequestServer<'a> {
     pub execution: &'a Execution<'a>,
@@ -79,32 +92,26 @@ impl<'a> Execution<'a> {
 
     /// Calls `work` with the job of running the program's own call.
     pub fn with_job<T>(&self, work: impl FnOnce(&Job) -> Result<T>) -> Result<T> {
-        let Controls { options, watcher } = self.controls;
+        let means = self.means();
+        work(&means.server(self).job(&means))
+    }
+
+    pub(super) fn means(&self) -> Means {
+        let mut options = self.controls.options.clone();
         // The data has its share of the memory.
-        let options = &mut options.clone();
         options.limits.max_memory = options.limits.max_memory.saturating_sub(self.constants.bytes());
-        let (server, workers) = (
-            &RequestServer { execution: self, depth: 0, lineage: &Lineage::default() },
-            &Workers::new(options.threads),
-        );
-        work(&Job {
-            code: self.code,
-            constants: self.constants,
-            server,
-            state: self.state,
-            call: None,
-            cut: None,
-            fixed: Fixed::default(),
-            predicts: true,
-            options,
-            watcher,
-            workers,
-            shortcuts: &self.shortcuts,
-        })
+        Means { workers: Workers::new(options.threads), lineage: Lineage::default(), options }
     }
 
     pub fn is_exact(&self) -> bool {
         !self.approximated.load(Ordering::Relaxed)
+    }
+
+    /// Adds to the `answer` of its inference what only it knows.
+    pub(super) fn complete(&self, answer: &mut Answer) {
+        answer.exact &= self.is_exact();
+        answer.shortcuts = self.shortcuts.list();
+        answer.warnings.extend(self.warnings.list());
     }
 
     /// Tells the watcher of inner queries' warnings, where there is no answer to carry them.
@@ -128,6 +135,28 @@ impl<'a> Execution<'a> {
 }
 
 impl RequestServer<'_> {
+    /// The job of running the program's own call.
+    pub fn job<'a>(&'a self, means: &'a Means) -> Job<'a> {
+        let Execution { code, constants, state, ref shortcuts, controls, .. } = *self.execution;
+        let (options, watcher, workers) = (&means.options, controls.watcher, &means.workers);
+        let given = &means.options.fixed;
+        let fixed = if self.execution.is_model { Fixed { values: given, constants: given } } else { Fixed::default() };
+        Job {
+            code,
+            constants,
+            server: self,
+            state,
+            call: None,
+            cut: None,
+            fixed,
+            predicts: true,
+            options,
+            watcher,
+            workers,
+            shortcuts,
+        }
+    }
+
     /// Packs the call of `closure` for an inner inference, with the cells that it can reach and no `mem` table filled.
     pub fn pack_call(&self, heap: &mut Heap, cells: Value, closure: Value, arguments: &[Value]) -> PackedValue {
         let mut call = Items::from_slice(&[Value::NIL, closure]);
@@ -208,7 +237,8 @@ impl Server for RequestServer<'_> {
                     .as_ref()
                     .ok_or_else(|| Fault::new("this host does not let programs read files"))?;
                 let Controls { options, watcher } = self.execution.controls;
-                let budget = Budget { bytes: options.limits.max_memory, watcher };
+                let held = self.execution.constants.bytes() + context.heap.top() * Value::BYTES;
+                let budget = Budget { bytes: options.limits.max_memory.saturating_sub(held), watcher };
                 reader(&context.heap.text(path).unwrap_or_default(), budget)?.into_value(&mut context.heap, budget)
             }
             _ => Err(Fault::new(format!("{request:?} is not served"))),

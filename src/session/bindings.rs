@@ -1,6 +1,7 @@
 //! Values that a host or a flag gives to names. Each replaces every top-level `def` of its name.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -9,6 +10,7 @@ use super::Session;
 use super::program::{Program, Step, is_in_library};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result, nearest};
+use crate::runtime::Identity;
 use crate::source::{Source, Span};
 use crate::syntax::Role;
 use crate::value::{FileNotes, PackedValue, Value};
@@ -104,8 +106,8 @@ impl Session {
 
     /// Gives `name` a sequence whose rows are read as the program asks for them, forward only.
     pub fn bind_stream(&mut self, name: &str, rows: impl Iterator<Item = Result<Datum>> + Send + 'static) {
-        let rows = rows.map(|row| row.map(|row| PackedValue::of(|heap| heap.adopt(&row))));
-        let value = self.runtime.open_stream(Box::new(rows));
+        let mut rows = rows.map(|row| row.map(|row| PackedValue::of(|heap| heap.adopt(&row))));
+        let value = self.runtime.open_stream(Some(Box::new(move || rows.next().transpose().map(Poll::Ready))));
         self.bind_value(name, value);
     }
 
@@ -113,6 +115,15 @@ impl Session {
         self.runtime.define(Symbol::new(name), value);
         Arc::make_mut(&mut self.earlier).remove(&Symbol::new(name));
         self.bindings.insert(Symbol::new(name), Binding { waiting: None, used: false });
+    }
+
+    /// What a checkpoint knows the model of these `steps` by.
+    pub(super) fn identity(&self, steps: &[Arc<Step>], query: Option<Symbol>) -> Identity {
+        let waiting = self.bindings.values().filter_map(|binding| binding.waiting.as_ref());
+        let earlier = self.earlier.iter().filter(|(name, _)| !self.bindings.contains_key(*name));
+        let forms = steps.iter().chain(waiting).chain(earlier.map(|(_, earlier)| &earlier.step));
+        let inputs = self.bindings.keys().filter_map(|&name| Some((name, self.runtime.global(name)?)));
+        Identity { forms: forms.map(|step| step.statement.span.clone()).collect(), query, inputs: inputs.collect() }
     }
 
     /// The fault for a binding that nothing evaluated so far has had a use for, which is most likely a slip.

@@ -56,7 +56,7 @@ impl Session {
         // Macros use hidden names, some of which only the compiler knows.
         let is_missing = |name: Symbol| !name.name().starts_with('%') && !is_in_library(name);
         let mut unknown = Vec::new();
-        if step.globals().any(is_unknown) || step.library.iter().copied().any(is_missing) {
+        if step.thunk.is_ok() && (step.globals().any(is_unknown) || step.library.iter().copied().any(is_missing)) {
             step.walk(|expr| match expr.kind {
                 ExprKind::Global(name) if is_unknown(name) => unknown.push((name, &expr.span)),
                 ExprKind::Library(name) if is_missing(name) => unknown.push((name, &expr.span)),

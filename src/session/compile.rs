@@ -8,8 +8,10 @@ use super::effects::Analysis;
 use super::program::{Program, Step, is_in_library};
 use super::start::{Origin, Start, ambiguous_def};
 use super::{Evaluated, Session};
-use crate::datum::{Symbol, symbol};
+use crate::datum::Symbol;
 use crate::fault::{Fault, Result, nearest};
+use crate::library::Role::{ChangesAtom, MakesAtom};
+use crate::library::has_role;
 use crate::runtime::Model;
 use crate::source::{Source, Span};
 use crate::syntax::{Role, RunPart, one_run};
@@ -43,12 +45,18 @@ impl Session {
         }
         session.files.detach();
         session.name_program(source);
-        let Some(query) = chosen_query(&self.program(steps.clone()), query)? else {
-            let program = session.with_bindings(steps, &[]);
-            session.unused_binding_in(&program, &[]).map_or(Ok(()), Err)?;
-            return session.whole_model(&program, &Span::new(source, 0..0));
+        let query = chosen_query(&self.program(steps.clone()), query)?;
+        let identity = session.identity(&steps, query.as_ref().and_then(|query| query.name()));
+        let mut model = match query {
+            Some(query) => session.query_model(steps, &query, Origin::File)?,
+            None => {
+                let program = session.with_bindings(steps, &[]);
+                session.unused_binding_in(&program, &[]).map_or(Ok(()), Err)?;
+                session.whole_model(&program, &Span::new(source, 0..0))?
+            }
         };
-        session.query_model(steps, &query, Origin::File)
+        model.identity = identity;
+        Ok(model)
     }
 
     /// The model of `query`, after those of `steps` that it needs.
@@ -229,13 +237,12 @@ pub(super) fn chosen_query(program: &Program, wanted: Option<&str>) -> Result<Op
 fn needed_with_changes(program: &Program, mut roots: Vec<usize>) -> Vec<bool> {
     let needed = program.needed_by(roots.clone());
     let atoms: Vec<_> = (0..needed.len())
-        .filter(|&time| needed[time] && program.steps[time].reads.contains(&symbol!("atom")))
+        .filter(|&time| needed[time] && program.steps[time].reads.iter().any(|&name| has_role(name, MakesAtom)))
         .collect();
     if atoms.is_empty() {
         return needed;
     }
-    let changes =
-        |step: &Step| !step.statement.is_query() && (step.uses(symbol!("swap!")) || step.uses(symbol!("reset!")));
+    let changes = |step: &Step| !step.statement.is_query() && step.globals().any(|name| has_role(name, ChangesAtom));
     roots.extend(program.may_need(changes).into_iter().filter(|&time| !program.is_inert(time)).filter(|&time| {
         let reached = program.needed_by([time]);
         atoms.iter().any(|&atom| reached[atom])

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::{Names, Program, Step};
 use crate::datum::Symbol;
-use crate::library::{self, Entry};
+use crate::library::{self, Entry, Operator, Role as Does, has_role, is_operator};
 use crate::syntax::Role;
 use crate::syntax::ir::{Expr, ExprKind, Lambda};
 
@@ -24,13 +24,12 @@ pub struct Effects {
 
 impl Effects {
     fn of_library(name: Symbol) -> Effects {
-        let is_among = |names: &[&str]| names.contains(&name.name());
         Effects {
-            samples: is_among(&["sample"]),
+            samples: has_role(name, Does::Samples),
             makes_up: makes_up(name),
-            has_state: is_among(&["store", "retrieve", "swap!", "reset!", "deref"]),
-            observes: is_among(&["observe", "factor", "condition"]),
-            predicts: is_among(&["predict"]),
+            has_state: has_role(name, Does::HasState),
+            observes: has_role(name, Does::Observes),
+            predicts: has_role(name, Does::Predicts),
         }
     }
 
@@ -67,16 +66,25 @@ pub struct Analysis {
     pub is_random: bool,
 }
 
-/// Whether `name` is `sample*`, or a function of the prelude that draws by it or draws a seed.
+/// Whether `name` is declared to make up data, or is a function of the prelude that calls one which is.
 fn makes_up(name: Symbol) -> bool {
-    let is_draw = |name: &Symbol| matches!(name.name(), "sample*" | "%seed-dist");
+    let is_draw = |name: &Symbol| has_role(*name, Does::MakesUp);
     let draws = |function: &Lambda| function.arities.iter().any(|arity| exposed_in(&arity.body).iter().any(is_draw));
     is_draw(&name) || matches!(library::lookup(name), Ok(Some(Entry::Lambda(function))) if draws(&function))
 }
 
 /// The name of a global or of the library's.
-fn name_of(expr: &Expr) -> Option<Symbol> {
+pub fn name_of(expr: &Expr) -> Option<Symbol> {
     if let ExprKind::Global(name) | ExprKind::Library(name) = expr.kind { Some(name) } else { None }
+}
+
+/// Whether `expr` names a function that the library declares with `role`.
+fn names_role(expr: &Expr, role: Does) -> bool {
+    name_of(expr).is_some_and(|name| has_role(name, role))
+}
+
+fn names_operator(expr: &Expr, operator: Operator) -> bool {
+    name_of(expr).is_some_and(|name| is_operator(name, operator))
 }
 
 /// The names in `body`, but for those in the queries and agents that it holds, whose draws are not the run's own.
@@ -90,31 +98,27 @@ pub fn exposed_in(body: &Expr) -> Names {
         if let ExprKind::Call(callee, arguments) = &expr.kind {
             inner.extend(inner_code(callee, arguments).into_iter().map(std::ptr::from_ref));
         }
-        !matches!(&expr.kind, ExprKind::Lambda(function) if function.name.name() == "query")
+        !expr.is_query()
     });
     names
 }
 
 /// The parts of a call that only an inner query, an agent or a distribution runs.
 fn inner_code<'a>(callee: &Expr, arguments: &'a [Expr]) -> Vec<&'a Expr> {
-    let code = match (name_of(callee).map(Symbol::name), &callee.kind) {
-        (Some("conditional" | "infer" | "soft-policy" | "learn-weights"), _) => arguments.first(),
-        (Some("doquery"), _) => arguments.get(1),
+    let code = match &callee.kind {
+        _ if names_role(callee, Does::NestsFirst) => arguments.first(),
+        _ if names_role(callee, Does::NestsSecond) => arguments.get(1),
         // A distribution's methods draw nothing until something samples from it.
-        (Some("%record"), _) => return Vec::from_iter(arguments.last()),
-        (_, ExprKind::Call(maker, _)) if name_of(maker).is_some_and(|name| name.name() == "conditional") => None,
+        _ if names_operator(callee, Operator::Record) => return Vec::from_iter(arguments.last()),
+        ExprKind::Call(maker, _) if names_role(maker, Does::Conditions) => None,
         _ => return Vec::new(),
     };
     // A function that is handed to the query is called only there.
     let handed = arguments.iter().flat_map(|argument| match &argument.kind {
-        ExprKind::Call(maker, items) if is_vector(maker) => &items[..],
+        ExprKind::Call(maker, items) if names_operator(maker, Operator::Vector) => &items[..],
         _ => std::slice::from_ref(argument),
     });
     code.into_iter().chain(handed.filter(|expr| is_plain(expr))).collect()
-}
-
-fn is_vector(maker: &Expr) -> bool {
-    name_of(maker).is_some_and(|name| name.name() == "vector")
 }
 
 /// Whether evaluating it calls nothing.
@@ -123,20 +127,10 @@ fn is_plain(expr: &Expr) -> bool {
 }
 
 impl Step {
-    /// Whether its whole form is one `observe`, `factor` or `condition`.
-    pub fn is_evidence(&self) -> bool {
-        let observes = |callee: &Expr| name_of(callee).is_some_and(|name| Effects::of_library(name).observes);
-        let is_evidence = |body: &Expr| matches!(&body.kind, ExprKind::Call(callee, _) if observes(callee));
-        self.thunk.as_ref().is_ok_and(|thunk| thunk.arities.iter().any(|arity| is_evidence(&arity.body)))
-    }
-
     /// Whether it only names a function, or makes one of others as `partial` does, and so calls none of them.
     fn only_combines(&self) -> bool {
         self.thunk.as_ref().is_ok_and(|thunk| match &thunk.arities[0].body.kind {
-            ExprKind::Call(callee, arguments) => {
-                name_of(callee).is_some_and(|name| ["partial", "comp"].contains(&name.name()))
-                    && arguments.iter().all(is_plain)
-            }
+            ExprKind::Call(callee, arguments) => names_role(callee, Does::Combines) && arguments.iter().all(is_plain),
             _ => is_plain(&thunk.arities[0].body),
         })
     }
@@ -172,7 +166,7 @@ impl Program {
     /// Whether the step only defines a function or a query.
     pub fn is_inert(&self, index: usize) -> bool {
         let step = &self.steps[index];
-        step.name().is_some() && (step.function().is_some() || step.statement.is_query())
+        step.name().is_some() && (step.function().is_some() || step.statement.is_query() || step.is_broken_definition())
     }
 
     fn analysis_at(&self, time: usize, analyses: &[Analysis], of_library: &mut FxHashMap<Symbol, Effects>) -> Analysis {

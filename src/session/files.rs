@@ -71,12 +71,12 @@ impl Session {
         Ok(value)
     }
 
-    /// Binds rows of CSV as a stream, with the checks of [`Session::bind_data`].
+    /// Binds rows of CSV or JSON Lines as a stream, with the checks of [`Session::bind_data`].
     pub fn bind_rows(&mut self, name: &str, mut rows: Rows) {
         rows.stop_with(self.watcher.clone());
         let rows = Arc::new(Mutex::new(rows));
         self.files.streams.push(rows.clone());
-        let stream = self.runtime.open_stream(Box::new(std::iter::from_fn(move || locked(&rows).next_marked())));
+        let stream = self.runtime.open_stream(Some(Box::new(move || locked(&rows).next_marked())));
         self.bind_value(name, stream);
     }
 

@@ -17,6 +17,8 @@ pub type Names = IndexSet<Symbol, FxBuildHasher>;
 pub struct Step {
     pub statement: Statement,
     pub thunk: Result<Arc<Lambda>>,
+    /// The same, or else what it would be if Verger had every library. It shows what a step that faults was meant to do.
+    pub outline: Option<Arc<Lambda>>,
     /// The globals that it reads as it is evaluated.
     pub reads: Names,
     /// The globals that its functions read, whenever they are called.
@@ -30,13 +32,14 @@ pub struct Step {
 impl Step {
     pub fn new(statement: Statement) -> Arc<Step> {
         let thunk = statement.thunk();
+        let outline = thunk.clone().or_else(|_| statement.lenient_thunk()).ok();
         let (mut reads, mut defers, mut library) = (Names::default(), Names::default(), Names::default());
         let mut note = |kind: &ExprKind, globals: &mut Names| match *kind {
             ExprKind::Global(name) => drop(globals.insert(name)),
             ExprKind::Library(name) => drop(library.insert(name)),
             _ => {}
         };
-        if let Ok(thunk) = &thunk {
+        if let Some(thunk) = &outline {
             thunk.arities[0].body.descend(&mut |expr| {
                 let is_function = matches!(expr.kind, ExprKind::Lambda(_));
                 if is_function {
@@ -46,9 +49,15 @@ impl Step {
                 !is_function
             });
         }
-        let exposed =
-            thunk.as_ref().map(|thunk| super::effects::exposed_in(&thunk.arities[0].body)).unwrap_or_default();
-        Arc::new(Step { statement, thunk, reads, defers, library, exposed })
+        // A malformed form may be meant to use any name in it.
+        if outline.is_none() && !statement.is_query() {
+            if statement.name.is_some() { &mut defers } else { &mut reads }.extend(statement.symbols());
+        }
+        let exposed = match &outline {
+            Some(thunk) => super::effects::exposed_in(&thunk.arities[0].body),
+            None => reads.iter().chain(&defers).copied().collect(),
+        };
+        Arc::new(Step { statement, thunk, outline, reads, defers, library, exposed })
     }
 
     pub fn name(&self) -> Option<Symbol> {
@@ -70,6 +79,13 @@ impl Step {
         self.thunk.as_ref().ok()?.as_function()
     }
 
+    /// Whether it is a definition that faults, and was not plainly meant to evaluate anything.
+    pub fn is_broken_definition(&self) -> bool {
+        self.name().is_some()
+            && self.thunk.is_err()
+            && self.outline.as_ref().is_none_or(|code| code.as_function().is_some())
+    }
+
     pub fn globals(&self) -> impl Iterator<Item = Symbol> {
         self.reads.iter().chain(&self.defers).copied()
     }
@@ -88,7 +104,7 @@ impl Step {
     }
 
     pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Expr)) {
-        self.thunk.iter().for_each(|thunk| thunk.arities[0].body.walk(&mut visit));
+        self.outline.iter().for_each(|thunk| thunk.arities[0].body.walk(&mut visit));
     }
 }
 

@@ -67,18 +67,18 @@ impl Session {
     /// Whether a step observes or predicts, given that its code could and that it uses no random name.
     ///
     /// A definition often only builds a function that would, and an old worksheet calls `observe` for a density to
-    /// plot. So these are tried. Evidence that stands alone is no plot, and so its fault has to be met.
+    /// plot. So these are tried. One that faults belongs to the model, where its fault is met, unless it is such a plot.
     fn reports(&self, program: &Program, time: usize) -> bool {
         let is_named = program.steps[time].name().is_some();
         match program.is_worksheet(time) {
-            true => !is_named && self.trial(program, time).unwrap_or_else(|| program.steps[time].is_evidence()),
+            true => !is_named && self.trial(program, time).unwrap_or_else(|| !self.passes_over_plot(program, time)),
             // A trial would use up the rows of a stream.
-            false => !is_named || self.runtime.has_stream() || self.trial(program, time).unwrap_or(true),
+            false => !is_named || self.runtime.stream().is_some() || self.trial(program, time).unwrap_or(true),
         }
     }
 
     /// Whether the step observes or predicts in one evaluation, if that meets no fault.
-    fn trial(&self, program: &Program, time: usize) -> Option<bool> {
+    pub(super) fn trial(&self, program: &Program, time: usize) -> Option<bool> {
         let needed = program.needed_by([time]);
         let times = || (0..program.steps.len()).filter(|&time| needed[time]);
         if times().any(|time| self.faults(program, time).next().is_some()) {

@@ -52,6 +52,8 @@ pub struct Lambda {
     pub span: Span,
     /// The variables of the enclosing function that it uses, and no others: each one keeps runs apart.
     pub captures: Vec<Variable>,
+    /// What it calls each of them.
+    pub capture_names: Vec<Symbol>,
     pub arities: Vec<Arity>,
 }
 
@@ -61,8 +63,8 @@ pub struct Arity {
     pub required: usize,
     /// Whether local `required` takes any further arguments as a list, or nil if there are none.
     pub variadic: bool,
-    /// The number of locals, parameters included.
-    pub locals: usize,
+    /// The name of each local, parameters included.
+    pub locals: Vec<Symbol>,
     pub body: Expr,
 }
 
@@ -91,6 +93,11 @@ impl Drop for Expr {
 }
 
 impl Expr {
+    /// Whether it is the function that a `query` form makes.
+    pub fn is_query(&self) -> bool {
+        matches!(&self.kind, ExprKind::Lambda(function) if function.name.name() == "query")
+    }
+
     /// Gives `name` to this expression, if it is a new function that has none.
     pub(super) fn name_function(&mut self, name: Symbol) {
         if let ExprKind::Lambda(lambda) = &mut self.kind

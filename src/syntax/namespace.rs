@@ -14,6 +14,8 @@ use crate::fault::{Fault, Result};
 pub struct Namespace {
     /// In the prelude, no name is the user's.
     library: bool,
+    /// Whether a name in a namespace that Verger lacks is one more global, and no fault.
+    pub(super) is_lenient: bool,
     /// Short names of namespaces.
     aliases: FxHashMap<&'static str, &'static str>,
     /// Plain names that stand for others.
@@ -60,6 +62,8 @@ impl Namespace {
             Ok(Target::Library(Symbol::new(short)))
         } else if is_provided(namespace) {
             Ok(Target::Library(Symbol::new(&format!("{namespace}/{short}"))))
+        } else if self.is_lenient {
+            Ok(Target::Global(written))
         } else {
             Err(Fault::new(format!("`{written}` is in the namespace `{namespace}`, which Verger does not have")).help(
                 match self.aliases.contains_key(prefix) || prefix.contains('.') {

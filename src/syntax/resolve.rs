@@ -53,7 +53,8 @@ impl Resolver {
         resolver.scope.enter_function();
         let body = resolve(&mut resolver)?;
         let arities = vec![Arity { required: 0, variadic: false, locals: resolver.scope.finish_arity(), body }];
-        Ok(Arc::new(Lambda { name: symbol!("the top level"), span: span.clone(), captures: Vec::new(), arities }))
+        let (name, span) = (symbol!("the top level"), span.clone());
+        Ok(Arc::new(Lambda { name, span, captures: Vec::new(), capture_names: Vec::new(), arities }))
     }
 
     pub fn resolve(&mut self, form: &Form, position: Position) -> Result<Expr> {
@@ -128,7 +129,7 @@ impl Resolver {
             },
         };
         match binding.clone() {
-            Binding::Variable(depth, variable) => expr(ExprKind::Variable(self.scope.reach(depth, variable))),
+            Binding::Variable(depth, variable) => expr(ExprKind::Variable(self.scope.reach(name, depth, variable))),
             Binding::Alias(form) => self.resolve(&form.moved_to(span), Position::Inner),
         }
     }

@@ -27,7 +27,7 @@ pub struct RunPart<'a> {
 pub fn one_run(parts: &[RunPart], late: &[Symbol], has_result: bool, span: &Span) -> Result<Arc<Lambda>> {
     let at = Build(span);
     let mut query = Resolver::thunk(&Arc::default(), span, |resolver| {
-        let _argument = resolver.scope.new_local();
+        resolver.scope.new_local(Symbol::new("argument"));
         let mut steps = Vec::new();
         for &name in late {
             let (cell, content) = (cell_of(name, at), resolver.fresh.name(at));

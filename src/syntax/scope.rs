@@ -1,6 +1,6 @@
 //! The local names in force, and what each function captures.
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::form::Form;
@@ -27,9 +27,9 @@ pub enum Binding {
 
 #[derive(Default)]
 struct Function {
-    captures: IndexSet<Variable, FxBuildHasher>,
+    captures: IndexMap<Variable, Symbol, FxBuildHasher>,
     /// Of the arity being resolved.
-    locals: usize,
+    locals: Vec<Symbol>,
 }
 
 impl Scope {
@@ -47,15 +47,20 @@ impl Scope {
     }
 
     pub fn bind_local(&mut self, name: Symbol) -> Local {
-        let local = self.new_local();
+        let local = self.new_local(name);
         self.bind_variable(name, Variable::Local(local));
         local
     }
 
-    pub fn new_local(&mut self) -> Local {
+    pub fn new_local(&mut self, name: Symbol) -> Local {
         let function = self.functions.last_mut().expect("every form is resolved inside a function");
-        function.locals += 1;
-        function.locals - 1
+        function.locals.push(name);
+        function.locals.len() - 1
+    }
+
+    /// A new local with the name of `local`.
+    pub fn copy_local(&mut self, local: Local) -> Local {
+        self.new_local(self.functions[self.functions.len() - 1].locals[local])
     }
 
     /// A point to [`Scope::unwind`] to.
@@ -70,22 +75,22 @@ impl Scope {
     }
 
     /// A variable of the function at `depth`, as the innermost function sees it. Each between them captures it.
-    pub fn reach(&mut self, depth: usize, variable: Variable) -> Variable {
+    pub fn reach(&mut self, name: Symbol, depth: usize, variable: Variable) -> Variable {
         let inner = self.functions[depth + 1..].iter_mut();
-        inner.fold(variable, |variable, function| Variable::Captured(function.captures.insert_full(variable).0))
+        inner.fold(variable, |variable, function| Variable::Captured(function.captures.insert_full(variable, name).0))
     }
 
     pub fn enter_function(&mut self) {
         self.functions.push(Function::default());
     }
 
-    /// Gives the number of locals that the arity used.
-    pub fn finish_arity(&mut self) -> usize {
-        self.functions.last_mut().map_or(0, |function| std::mem::take(&mut function.locals))
+    /// Gives the names of the locals that the arity used.
+    pub fn finish_arity(&mut self) -> Vec<Symbol> {
+        self.functions.last_mut().map(|function| std::mem::take(&mut function.locals)).unwrap_or_default()
     }
 
-    /// Gives the function's captures.
-    pub fn leave_function(&mut self) -> Vec<Variable> {
-        self.functions.pop().into_iter().flat_map(|function| function.captures).collect()
+    /// Gives the function's captures, and their names.
+    pub fn leave_function(&mut self) -> (Vec<Variable>, Vec<Symbol>) {
+        self.functions.pop().into_iter().flat_map(|function| function.captures).unzip()
     }
 }

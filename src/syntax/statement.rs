@@ -52,6 +52,13 @@ impl Statement {
         })
     }
 
+    /// As [`Statement::thunk`], where a name from a library that Verger lacks is an unknown global.
+    pub fn lenient_thunk(&self) -> Result<Arc<Lambda>> {
+        let mut lenient = self.clone();
+        Arc::make_mut(&mut lenient.namespace).is_lenient = true;
+        lenient.thunk()
+    }
+
     /// The same value, under another name.
     pub fn defining(&self, name: Symbol) -> Statement {
         Statement { role: Role::Argument, name: Some(name), ..self.clone() }

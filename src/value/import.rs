@@ -261,11 +261,16 @@ pub struct PackedValue {
 }
 
 impl PackedValue {
-    /// The value that `build` allocates, which uses no constant.
+    /// The value that `build` allocates, which uses no constant. It is packed as it was built, so it is quick, and is no
+    /// key to find an identical value by.
     pub fn of(build: impl FnOnce(&mut Heap) -> Value) -> PackedValue {
         let mut heap = Heap::over(Store::none(), Store::none());
+        heap.young.cells.reserve(8);
         let value = build(&mut heap);
-        heap.pack_whole(value)
+        heap.push(value);
+        PackedValue {
+            cells: heap.young.cells.into_iter().map(|cell| Identity::of_words(cell.head, cell.bits)).collect(),
+        }
     }
 
     /// The number of cells.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::machine::{Machine, Pause, STEPS_PER_CHOICE, Waiting};
+use super::machine::{Evidence, Machine, Pause, STEPS_PER_CHOICE, Waiting};
 use super::op::{NO_BRANCH, Op, Operands, Outcomes};
 use super::plain::predicted;
 use crate::compile::{Join, Slot};
@@ -241,9 +241,8 @@ impl Machine<'_> {
                 }
                 Op::Observe { to, dist, value } => {
                     let dist = read!(dist);
-                    let Some(family) = dist::family(dist).filter(|_| !self.mode.tracing && !self.mode.agent) else {
-                        break Ok(None);
-                    };
+                    let is_plain = !self.mode.tracing && !self.mode.agent && self.mode.evidence == Evidence::All;
+                    let Some(family) = dist::family(dist).filter(|_| is_plain) else { break Ok(None) };
                     let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
                     if !log_density.is_finite() {
                         if !family.could_observe(read!(value)) {

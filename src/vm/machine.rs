@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::fixed::Fixed;
 use super::memo::Memo;
 use super::op::{COUNTED_SITES, Executable};
-use crate::compile::{Instruction, Join, Register, Slot};
+use crate::compile::{Instruction, Join, Kind, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
@@ -60,6 +60,28 @@ pub struct Mode {
     pub decided: Option<usize>,
     /// Whether the run may hold symbolic values.
     pub tracing: bool,
+    pub evidence: Evidence,
+}
+
+/// The evidence that weighs a run. It passes over the rest.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Evidence {
+    #[default]
+    All,
+    Conditions,
+    None,
+}
+
+impl Evidence {
+    /// False only for an instruction that is evidence, and is to be passed over.
+    #[inline]
+    pub(super) fn includes(self, kind: &Kind) -> bool {
+        match self {
+            Evidence::All => true,
+            Evidence::Conditions => !matches!(kind, Kind::Observe | Kind::Factor),
+            Evidence::None => !matches!(kind, Kind::Observe | Kind::Factor | Kind::Condition),
+        }
+    }
 }
 
 /// The label of a run's own value. No program can write it.

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::machine::{Counters, Death, Machine, Pause};
+use super::machine::{Counters, Death, Evidence, Machine, Pause};
 use crate::compile::Kind;
 use crate::shortcut::Shortcut;
 use crate::value::{Identity, Value};
@@ -59,7 +59,7 @@ impl Machine<'_> {
     pub(super) fn recall(&mut self) -> Option<Pause> {
         let (pc, instructions) = (self.pc, &self.code.program.instructions);
         self.pc += 1;
-        if self.mode.tracing || self.mode.agent {
+        if self.mode.tracing || self.mode.agent || self.mode.evidence != Evidence::All {
             return None;
         }
         let (memo, stack) = (&mut self.memory.memo, &self.memory.stack);

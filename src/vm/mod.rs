@@ -14,11 +14,12 @@ mod op;
 mod place;
 mod plain;
 mod regions;
+mod stream;
 mod suspend;
 mod symbolic;
 
 pub use fixed::Fixed;
-pub use machine::{Counters, Death, Machine, Mode, Pause, Predicted, RESULT, Scratch};
+pub use machine::{Counters, Death, Evidence, Machine, Mode, Pause, Predicted, RESULT, Scratch};
 pub use op::Executable;
 pub use place::{Contexts, Place, Stop};
 pub use regions::Regions;

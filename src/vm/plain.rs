@@ -17,7 +17,14 @@ impl Machine<'_> {
             Kind::Loop(head, join) => return self.go_round(head, join, self.pc),
             // Every recursion waits at one place, after the bodies of all functions.
             Kind::Enter(join) => return self.go_round(self.pc + 1, join, usize::MAX),
+            ref kind if !self.mode.evidence.includes(kind) => self.give(Value::NIL),
             ref kind => {
+                if let (&Kind::Builtin(builtin), &[operand]) = (kind, &self.instruction().operands[..])
+                    && self.read(operand).is(Tag::Stream)
+                    && let Some((stream, operator)) = self.stream_for(builtin)
+                {
+                    return self.read_stream(stream, operator, self.read(operand));
+                }
                 if matches!(kind, Kind::Call { .. } | Kind::Invoke { .. }) {
                     self.keep_house()?;
                 }
@@ -112,10 +119,6 @@ impl Machine<'_> {
                 return Err(Fault::new("`decide` has a meaning only inside an agent").help(help));
             }
             (Kind::Feature, &[name, amount]) if self.mode.agent => self.count_feature(name, amount)?,
-            (Kind::Await, _) => {
-                self.pc += 1;
-                return Ok(Some(Pause::Await));
-            }
             (Kind::Remember, result) => {
                 self.remember(Some(Ok(result.first().copied().unwrap_or_default())));
                 Value::NIL

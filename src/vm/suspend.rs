@@ -52,6 +52,21 @@ impl Heap<'_> {
         let state = &self.cells(run)[run.width() - STATE_CELLS..];
         RunState { store: state[0], cells: state[1], counts: state[2] }
     }
+
+    /// The values of a frame's live registers, in their order. In the top frame, the run's state follows them.
+    pub fn registers(&self, frame: Value) -> &[Value] {
+        &self.cells(frame)[1..]
+    }
+
+    /// A frame that waits for the call at `pc`. With a `state`, it is the top one of a run that is about to do `pc`.
+    pub fn frame(&mut self, caller: Value, pc: usize, registers: &[Value], state: Option<RunState>) -> Value {
+        let start = self.top();
+        self.push(caller);
+        self.extend(registers.iter().copied());
+        self.extend(state.into_iter().flat_map(|state| [state.store, state.cells, state.counts]));
+        let resume = if state.is_some() { Resume::Before } else { Resume::Across };
+        self.finish(Tag::Frame, start).with_extra(2 * pc + resume as usize)
+    }
 }
 
 impl Executable {

@@ -34,6 +34,7 @@ mod reference;
 mod repl;
 mod rounding;
 mod saved;
+mod service;
 mod singular;
 mod studies;
 mod support;

@@ -142,6 +142,9 @@ fn code_around_a_query_stays_out_of_its_model() {
         "(def models {:a (fn [] (model))}) (defquery q [] ((:a models)))",
         "(def spare (sample (normal 0 1))) (defquery q [] (model))",
         "(ns old) (exp (observe (normal 0 1) 0)) (plot/plot #(observe (normal 0 1) %) [0 1]) (defquery q [] (model))",
+        "(defn broken [y] (let [z] (observe (flip 0.5) y))) (defn shown [y] (io/show (observe (flip 0.5) y))) (defquery q [] (model))",
+        "(ns old) (reduce + (map #(observe (normal 0 1) %) [1 2])) (defquery q [] (model))",
+        "(ns old) (defn score [x] (observe (normal 0 1) x)) (histogram (map score [1 2])) (defquery q [] (model))",
     ] {
         assert_exact(&answer(&format!("{model} {around}")), RAIN_GIVEN_WET, 0.22, around);
     }
@@ -283,7 +286,19 @@ fn a_sessions_own_definitions_draw_in_the_model_or_are_named_as_made_up() {
 
 #[test]
 fn evidence_that_faults_in_a_worksheet_is_an_error() {
-    let program = "(ns demo)\n(observe (flip 0.5 0.2) true)\n(defquery q [] (sample (flip 0.5)))";
-    let outcome = call(program, "run model.ppl", "");
-    assert!(outcome.status == Some(1) && outcome.stderr.contains("model.ppl:2:"), "{outcome:?}");
+    for evidence in [
+        "(observe (flip 0.5 0.2) true)",
+        "(doseq [y [true]] (observe (flip 0.5 0.2) y))",
+        "(dorun (map #(observe (flip 0.5 0.2) %) [true]))",
+        "(doseq [y] (observe (flip 0.5) y))",
+        "(defn watch [y] (let [z] (observe (flip 0.5) y))) (watch true)",
+        "(for [y tosses] (observe (flip 0.5) y))",
+        "(doseq [y [true]] (observe (flip 0.5) y) (plot/plot y))",
+        "(defn watch [y] (observe (flip 0.5) y)) (let [] (watch true) (exp (watch true)))",
+        "(plot/plot (map #(condition (inc %)) [true]))",
+    ] {
+        let program = format!("(ns demo)\n{evidence}\n(defquery q [] (sample (flip 0.5)))");
+        let outcome = call(&program, "run model.ppl", "");
+        assert!(outcome.status == Some(1) && outcome.stderr.contains("model.ppl:2:"), "{evidence}: {outcome:?}");
+    }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use clap::{Args, ValueHint};
 use serde_json::{Value, json};
-use verger::data::read_source;
 use verger::report::figures::{counted, duration, rounded, significant};
 use verger::report::{self, Align, Columns, Look, Tone, shorten, write_json};
 use verger::{Datum, Episodes, Fault, Fit, Learning, Objective, Result, Score, Source, Wording};
@@ -68,8 +67,15 @@ impl Learn {
     }
 
     fn learn(&self, monitor: &Arc<Monitor>) -> Outcome<Learnt> {
-        let read = |path: Option<&Path>| path.map(|path| Episodes::from_csv(&read_source(path)?)).transpose();
-        let (episodes, test) = (read(self.episodes.as_deref())?, read(self.test.as_deref())?);
+        // Each file, and then the script, has the memory that those before it leave.
+        let mut options = self.script.engine.options();
+        let mut read = |path: &Path| {
+            let episodes = Episodes::read(path, options.limits, &**monitor)?;
+            options.limits.max_memory -= episodes.bytes();
+            Ok::<_, Fault>(episodes)
+        };
+        let episodes = self.episodes.as_deref().map(&mut read).transpose()?;
+        let test = self.test.as_deref().map(read).transpose()?;
         let given = |flag, text: &Option<String>| {
             text.as_ref().map_or(Ok(Datum::map([])), |text| weights::read(flag, text).map(|given| given.weights))
         };
@@ -77,7 +83,7 @@ impl Learn {
         let learning =
             Learning { planning: self.agent.planning(), objective: self.objective, l2: self.l2, init, fixed };
 
-        let mut script = self.agent.load(&self.script, monitor)?;
+        let mut script = self.agent.load(&self.script.inputs, &options, monitor)?;
         let episodes = match episodes {
             Some(episodes) => episodes,
             None if script.session.defines("demonstrations") => {

@@ -11,7 +11,7 @@ use std::time::Instant;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, ValueHint};
 use verger::data::read_source;
-use verger::{Backup, Datum, Fault, Planning, Session, Source};
+use verger::{Backup, Datum, Fault, Options, Planning, Session, Source};
 
 pub use learn::Learn;
 pub use policy::Show;
@@ -82,9 +82,9 @@ impl AgentFlags {
         Planning { horizon: self.horizon, discount: self.discount.unwrap_or(1.0), backup: self.backup }
     }
 
-    fn load(&self, flags: &ScriptFlags, monitor: &Arc<Monitor>) -> Outcome<Script> {
+    fn load(&self, inputs: &Inputs, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Script> {
         let source = read_source(&self.file)?;
-        let mut session = flags.inputs.session(&flags.engine.options(), monitor)?;
+        let mut session = inputs.session(options, monitor)?;
         let start = Instant::now();
         session.load(&source)?;
         if self.agent.is_none() && !session.defines("agent") {

@@ -49,9 +49,10 @@ impl Show {
     pub fn execute(self) -> Outcome {
         let given = weights::read("--weights", &self.weights)?;
         let monitor = Arc::new(Monitor::new());
-        let planned = self.agent.load(&self.script, &monitor).and_then(|mut script| {
-            Ok((script.session.policy(&script.agent, &given.weights, self.agent.planning())?, script))
-        });
+        let planned =
+            self.agent.load(&self.script.inputs, &self.script.engine.options(), &monitor).and_then(|mut script| {
+                Ok((script.session.policy(&script.agent, &given.weights, self.agent.planning())?, script))
+            });
         monitor.finish()?;
         let (policy, script) = planned?;
         let policy = self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?;

@@ -43,6 +43,14 @@ impl OutputFile {
         Ok(file)
     }
 
+    /// Has each write give the name to a new file, so that no reader and no kill ever meets a part of one.
+    pub fn replaced(self) -> Outcome<OutputFile> {
+        if !matches!(self.way, Way::Replace | Way::Overwrite) {
+            return Err(Failure::Usage(format!("{} cannot be replaced: name a plain file", self.name.display())));
+        }
+        Ok(OutputFile { way: Way::Replace, ..self })
+    }
+
     /// Checks that it is none of `inputs`.
     pub fn spare(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Outcome<&OutputFile> {
         let is_device = fs::metadata(&self.name).is_ok_and(|found| !found.is_file());

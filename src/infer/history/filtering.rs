@@ -6,7 +6,7 @@ use super::labels::{Labels, Slot};
 use super::tally::Entry;
 use crate::value::{Heap, Roots, Value};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct OpenTallies {
     tallies: BTreeMap<Slot, OpenTally>,
     /// The maps of counts of the runs that have ended since the tallies were last closed.
@@ -15,6 +15,7 @@ pub struct OpenTallies {
     has_ended: bool,
 }
 
+#[derive(Clone)]
 pub struct OpenTally {
     /// Their weights are logs.
     pub entries: Vec<Entry>,
@@ -28,6 +29,15 @@ impl OpenTallies {
         // A run that had made this prediction would have opened its tally, which cannot have closed since.
         let is_missed = self.has_ended && slot != Slot::RESULT;
         &mut self.tallies.entry(slot).or_insert(OpenTally { entries: Vec::new(), is_missed }).entries
+    }
+
+    /// Tallies as [`OpenTallies::iter`] gave them, after some run `has_ended` or none has.
+    pub fn of(tallies: impl IntoIterator<Item = (Slot, OpenTally)>, has_ended: bool) -> OpenTallies {
+        OpenTallies { tallies: tallies.into_iter().collect(), ended: Vec::new(), has_ended }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Slot, &OpenTally)> {
+        self.tallies.iter()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -93,9 +93,14 @@ impl Labels {
         &self.all[slot.label as usize]
     }
 
+    /// The label of `slot`, as a value of the store.
+    pub fn handle(&self, slot: Slot) -> Value {
+        self.handles[slot.label as usize]
+    }
+
     /// Whether a run whose map of predictions is `counts` has made the one of `slot`.
     pub fn is_past(&self, heap: &Heap, counts: Value, slot: Slot) -> bool {
-        let count = heap.lookup(counts, self.handles[slot.label as usize]).and_then(Value::as_int);
+        let count = heap.lookup(counts, self.handle(slot)).and_then(Value::as_int);
         count.is_some_and(|count| count > i64::from(slot.index))
     }
 

@@ -11,7 +11,7 @@ mod tally;
 mod transitions;
 mod trellis;
 
-pub use self::filtering::OpenTallies;
+pub use self::filtering::{OpenTallies, OpenTally};
 pub use self::labels::{DRAW, Labels, RESULT, Slot};
 pub use self::sampling::Path;
 pub use self::smoothing::reach;

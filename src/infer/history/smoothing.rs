@@ -100,6 +100,7 @@ impl Trellis {
     fn smooth_on<S: Scale>(&self, tallier: &mut Tallier, mut take: impl FnMut(Tally)) -> Result<()> {
         let masses = self.pass_backward::<S>();
         let mut sources = self.sources::<S>(&masses);
+        sources.retain(|(slot, _)| tallier.wants(*slot));
         sources.sort_by_key(|(slot, _)| (slot.index, slot.label));
         let mut entries = Vec::new();
         for sources in sources.chunk_by(|a, b| a.0 == b.0) {

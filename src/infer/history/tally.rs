@@ -29,6 +29,10 @@ pub struct Tallier<'a> {
     ess_bound: Option<f64>,
     /// Whether tallies keep the outcomes that are too improbable for a double.
     pub keeps_logs: bool,
+    /// Under a lag, maps of counts: of runs that are past the predictions which have been reported, and of runs that are
+    /// past those which are due. Either list may be empty, and then sets no bound.
+    pub reported: &'a [Value],
+    pub due: &'a [Value],
     exporter: Exporter,
     /// The values of the last dense tally, and the same as data if they are rising numbers.
     support: &'a [Value],
@@ -37,7 +41,23 @@ pub struct Tallier<'a> {
 
 impl<'a> Tallier<'a> {
     pub fn new(heap: &'a Heap<'a>, labels: &'a Labels, ess_bound: Option<f64>, keeps_logs: bool) -> Tallier<'a> {
-        Tallier { heap, labels, ess_bound, keeps_logs, exporter: Exporter::default(), support: &[], numbers: None }
+        Tallier {
+            heap,
+            labels,
+            ess_bound,
+            keeps_logs,
+            reported: &[],
+            due: &[],
+            exporter: Exporter::default(),
+            support: &[],
+            numbers: None,
+        }
+    }
+
+    /// Whether the prediction of `slot` is to be tallied now.
+    pub fn wants(&self, slot: Slot) -> bool {
+        let are_past = |all: &[Value]| all.iter().all(|&counts| self.labels.is_past(self.heap, counts, slot));
+        are_past(self.due) && (self.reported.is_empty() || !are_past(self.reported))
     }
 
     fn named(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::labels::Slot;
 use super::transitions::Transitions;
 use crate::math::exp;
@@ -259,6 +261,28 @@ impl Trellis {
         self.add_bundle(Bundle::Layer(Layer { slot, parents, values, children: children.start }));
     }
 
+    /// Does `work`, and then takes back the edges that it has added, which may bear no notes.
+    pub fn provisionally<T>(&mut self, work: impl FnOnce(&mut Trellis) -> T) -> T {
+        let edges = self.edges.len();
+        let result = work(self);
+        self.edges.truncate(edges);
+        result
+    }
+
+    /// Drops the probabilities that no mixture has. Any table of them is stale afterwards.
+    pub fn drop_unused_probabilities(&mut self) {
+        let (old, mut moved) = (std::mem::take(&mut self.probabilities), FxHashMap::default());
+        for (_, bundle) in &mut self.bundles {
+            let Bundle::Mixture(Mixture { members, children, .. }) = bundle else { continue };
+            for start in members.iter_mut().map(|member| &mut member.probabilities) {
+                *start = *moved.entry(*start).or_insert_with(|| {
+                    self.probabilities.extend(&old[*start as usize..][..children.len()]);
+                    (self.probabilities.len() - children.len()) as u32
+                });
+            }
+        }
+    }
+
     pub(super) fn backward(&self) -> Backward {
         Backward { edges: self.edges.len(), notes: self.notes.len(), bundles: self.bundles.len() }
     }
@@ -304,9 +328,13 @@ impl Trellis {
     }
 
     /// Drops the history that no node offered by `roots` descends from, and gives those nodes their new numbers.
-    pub fn drop_dead(&mut self, mut roots: impl FnMut(&mut dyn FnMut(&mut Node))) {
-        let is_live = self.ancestry(&mut roots);
-        let numbers = places_kept(is_live.iter().copied());
+    ///
+    /// The nodes before `first` go too, and what descends from them then starts with no history.
+    pub fn drop_dead(&mut self, first: Node, mut roots: impl FnMut(&mut dyn FnMut(&mut Node))) {
+        let (mut is_live, forgotten) = (self.ancestry(&mut roots), END as usize + 1..first.max(END + 1) as usize);
+        is_live[forgotten.clone()].fill(false);
+        let mut numbers = places_kept(is_live.iter().copied());
+        numbers[forgotten].fill(NO_HISTORY);
         let renumber = |node: &mut Node| *node = numbers[*node as usize];
         let edge_numbers = places_kept(self.edges.iter().map(|edge| is_live[edge.child as usize]));
         self.notes.retain_mut(|note| {

@@ -1,5 +1,6 @@
 //! Expanding: following one state through every outcome of its draws, as far as the next place where it may meet others.
 
+use super::few_states;
 use super::state::State;
 use super::tails::Tails;
 use crate::compile::Join;
@@ -28,6 +29,8 @@ pub struct Expansion<'e> {
     /// Whether the state is an agent's that has just been given its action.
     pub has_just_decided: bool,
     pub tails: &'e Tails,
+    /// Whether the states are so few that they may go to the next row of a stream together.
+    pub are_few: bool,
 }
 
 /// What a state has done since it last waited. Each draw that it makes without waiting multiplies the states unseen.
@@ -61,6 +64,11 @@ impl Advance<State> for Expansion<'_> {
             Some(dist) => self.enumerate(worker, None, &state, dist, Since::OneDraw),
             None => self.follow(worker, Some(known).filter(|_| self.has_just_decided), state, Since::Nothing),
         }
+    }
+
+    #[inline]
+    fn advance_together(&self, worker: &mut Worker<State>, states: &[Run<State>]) -> bool {
+        self.are_few && few_states::take_row(worker, states)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::batch::Batch;
 use super::expand::{Expansion, NonMergingSites};
+use super::few_states;
 use super::forecast::Forecast;
 use super::prune::{Budget, Overflow, SLACK};
 use super::state::State;
@@ -17,29 +18,36 @@ use crate::random;
 use crate::shortcut::Shortcut;
 
 /// A sweep that has lost every run is made again with deeper tails only while it has done less work than this.
-const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
+pub const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
 /// Work counts against a limit only after this many advances, so that one long computation is not done twice.
 const LEAST_ADVANCES: u64 = 4;
 
 pub struct Filter<'a> {
     pub population: Population<'a, State>,
     pub budget: Budget,
-    tails: Tails,
+    pub tails: Tails,
     forecast: Forecast,
     /// The shortcuts.
-    batch: Batch,
+    pub batch: Batch,
     non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
+    /// Whether the states are few, and have just been shown a row.
+    are_few: bool,
 }
 
 impl<'a> Filter<'a> {
     /// Runs from `first` until every state has ended. If it fails as too large, the states are all in the schedule.
     pub fn sweep(&mut self, first: Run<State>, seed: u64, listener: &mut Option<Listener>) -> Result<(), Failure> {
         self.restart(seed);
-        let mut states = vec![first];
+        self.go_on(vec![first], listener)
+    }
+
+    /// As [`Filter::sweep`], from `states` that are all there are. With a feed, it goes as far as the next row.
+    pub fn go_on(&mut self, mut states: Vec<Run<State>>, listener: &mut Option<Listener>) -> Result<(), Failure> {
         loop {
             self.expand(&mut states)?;
-            let Some(bucket) = self.merge(&mut states, listener)? else { return Ok(()) };
+            // Merging: the successors that wait at the next place, with the weights of equal ones summed.
+            let Some(bucket) = self.population.next(&mut states, listener)? else { return Ok(()) };
             let mut outcome = self.prune(bucket, &mut states);
             if outcome.is_ok() && !self.tails.has_cut && self.batch.is_due(&self.population, &states) {
                 self.batch.advance(&mut self.population, (bucket, &mut states), &mut self.budget, listener)?;
@@ -49,7 +57,7 @@ impl<'a> Filter<'a> {
                 states.into_iter().for_each(|state| self.population.put_back(bucket, state));
                 return outcome;
             }
-            if let Some(listener) = listener.as_mut().filter(|_| self.tails.may_deepen(self.population.job)) {
+            if let Some(listener) = listener.as_mut().filter(|_| self.tails.may_deepen()) {
                 listener.is_provisional = true;
             }
         }
@@ -65,6 +73,7 @@ impl<'a> Filter<'a> {
             non_merging_sites: self.non_merging_sites.at(population.progress.advances),
             has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
             tails: &self.tails,
+            are_few: std::mem::take(&mut self.are_few),
         };
         let most = self.budget.states.saturating_mul(SLACK);
         let (count, work) = (states.len(), population.work);
@@ -80,29 +89,6 @@ impl<'a> Filter<'a> {
         })?;
         self.batch.thrift.note_machine(count, population.work - work);
         Ok(())
-    }
-
-    /// Takes the successors that wait at the next place, with the weights of equal ones summed, and gives their bucket.
-    ///
-    /// A stream's cut cannot be deepened, so the answer for a step is held back until it is seen to lie clear of that.
-    fn merge(
-        &mut self,
-        states: &mut Vec<Run<State>>,
-        listener: &mut Option<Listener>,
-    ) -> Result<Option<usize>, Failure> {
-        let (job, schedule) = (self.population.job, &self.population.schedule);
-        let ends_step = |&bucket: &usize| matches!(schedule.buckets[bucket].stop, Stop::Join(Join::Step, _));
-        let is_checked = self.tails.has_cut && job.server.stream().is_some() && job.goal() == Goal::Filtering;
-        let step = schedule.waiting().last().copied().filter(|bucket| is_checked && ends_step(bucket));
-        let (Some(step), Some(Listener { report, is_provisional: false })) = (step, listener.as_mut()) else {
-            return Ok(self.population.next(states, listener)?);
-        };
-        let bucket = self.population.next(states, &mut Some(Listener { report, is_provisional: true }))?;
-        if bucket.is_some() {
-            self.tails.check_step(states, self.population.schedule.buckets[step].rounds.left)?;
-        }
-        report.offer(job.watcher);
-        Ok(bucket)
     }
 
     /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.
@@ -189,10 +175,25 @@ impl<'a> Filter<'a> {
             forecast: Forecast::new(job),
             non_merging_sites: NonMergingSites::default(),
             sum_product: SumProduct::default(),
+            are_few: false,
         }
     }
 
-    fn restart(&mut self, seed: u64) {
+    /// Readies the filter for so many `states` to take a row of a stream.
+    ///
+    /// It forgets where runs have not merged, so that a filter which is restarted here sums in the same order.
+    pub fn begin_row(&mut self, states: usize) {
+        self.non_merging_sites = NonMergingSites::default();
+        self.tails.begin_row();
+        self.batch.begin_row();
+        self.are_few = few_states::applies(&self.population, states, self.budget.states) && !self.tails.has_cut;
+        if self.are_few {
+            let counts = &mut self.population.diagnostics.states;
+            counts.between_steps = counts.between_steps.max(states);
+        }
+    }
+
+    pub fn restart(&mut self, seed: u64) {
         self.population.restart(seed);
         self.budget.rng = random::stream(seed, &[]);
         self.non_merging_sites = NonMergingSites::default();
@@ -215,7 +216,7 @@ impl<'a> Filter<'a> {
                 }
                 // Particles are about to take over, and would never get beyond the cut.
                 Err(Failure::TooLarge(Excess::Continuous))
-                    if self.tails.may_deepen(job) && self.tails.matter_so_far(&self.population) =>
+                    if self.tails.may_deepen() && self.tails.matter_so_far(&self.population) =>
                 {
                     self.tails.deepen();
                     report.start_again();
@@ -227,7 +228,7 @@ impl<'a> Filter<'a> {
             if report.answer.interrupted || !had_no_run && !self.tails.matter(&self.population) {
                 return Ok(());
             }
-            if !self.tails.may_deepen(job) || had_no_run && self.population.work > MOST_WORK_FOR_NO_RUN {
+            if !self.tails.may_deepen() || had_no_run && self.population.work > MOST_WORK_FOR_NO_RUN {
                 report.warn(Warning::Truncated);
                 return Ok(());
             }

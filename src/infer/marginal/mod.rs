@@ -6,6 +6,7 @@
 mod agent;
 mod batch;
 mod expand;
+mod few_states;
 mod filter;
 mod forecast;
 mod prune;
@@ -15,15 +16,17 @@ mod tails;
 mod trials;
 
 pub use self::agent::{Ending, Features, Pending, RunId, Stepper};
-use self::filter::Filter;
+pub use self::batch::Thrift;
+pub use self::filter::{Filter, MOST_WORK_FOR_NO_RUN};
 pub use self::forecast::least_states;
-use self::prune::Overflow;
-pub use self::prune::SLACK;
+pub use self::prune::{Overflow, SLACK};
+pub use self::state::State;
+pub use self::tails::Tails;
 pub use self::trials::exactly_or;
 use super::conclusion::conclude;
 use super::history::Goal;
 use super::job::{Job, Report};
-use super::population::{Excess, Failure, Listener, Members, Population};
+use super::population::{Diagnostics, Excess, Failure, Listener, Members, Population};
 use super::smc::Sweep;
 use crate::answer::Warning;
 use crate::fault::{Fault, Result};
@@ -45,7 +48,7 @@ fn filter(job: &Job, report: &mut Report) -> Result<()> {
         Ok(()) => report_states(filter.population, report),
         Err(Failure::TooLarge(excess)) if excess != Excess::Memory => {
             let mut sweep = Sweep::from_states(filter.population, budget(job), excess)?;
-            sweep.resume(&mut Some(Listener { report, is_provisional: false }))?;
+            sweep.go_on(Vec::new(), &mut Some(Listener { report, is_provisional: false }))?;
             report_states(sweep.population, report)
         }
         Err(failure) => Err(failure.into_fault()),
@@ -97,22 +100,29 @@ fn filter_for_best(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn report_states<M: Members>(population: Population<M>, report: &mut Report) -> Result<()> {
+pub fn report_states<M: Members>(population: Population<M>, report: &mut Report) -> Result<()> {
     let (diagnostics, budget) = (&population.diagnostics, budget(population.job));
     if population.log_evidence() == f64::NEG_INFINITY {
         report.answer.exact = diagnostics.is_exact();
-        if diagnostics.is_exact() {
-            return Err(population.latest_death.impossible());
-        }
-        let help = "it is impossible, or the budget is too small: try more --particles";
-        return Err(population.latest_death.fault("no run that the filter kept satisfies the evidence", help));
+        return Err(extinction(&population));
     }
     let effort = &mut report.answer.effort;
     effort.particles = Some(budget);
     effort.peak_states = Some(diagnostics.states.peak());
     effort.mass_pruned = diagnostics.states.mass_pruned;
-    if let Some(share) = effort.mass_pruned.filter(|&share| share > 0.5) {
-        report.warn(Warning::MassPruned { share });
-    }
+    pruning_warning(diagnostics).into_iter().for_each(|warning| report.warn(warning));
     conclude(population, budget, report)
+}
+
+/// The fault of a filter whose runs have all died.
+pub fn extinction<M: Members>(population: &Population<M>) -> Fault {
+    if population.diagnostics.is_exact() {
+        return population.latest_death.impossible();
+    }
+    let help = "it is impossible, or the budget is too small: try more --particles";
+    population.latest_death.fault("no run that the filter kept satisfies the evidence", help)
+}
+
+pub fn pruning_warning(diagnostics: &Diagnostics) -> Option<Warning> {
+    diagnostics.states.mass_pruned.filter(|&share| share > 0.5).map(|share| Warning::MassPruned { share })
 }

@@ -6,9 +6,8 @@
 use super::prune::{log_weights, reweigh, thin};
 use super::state::State;
 use crate::dist::{self, Outcome, Support, UNDERFLOW};
-use crate::fault::{Fault, FaultKind, Result};
+use crate::fault::Result;
 use crate::infer::history::Goal;
-use crate::infer::job::Job;
 use crate::infer::population::{NEGLIGIBLE, Population, Run};
 use crate::infer::weights::LogSum;
 use crate::math::{Scaled, log_sum_exp};
@@ -31,7 +30,7 @@ const EDGE_ROUNDS: u64 = 8;
 
 pub struct Tails {
     /// How many times as deep the cuts are as at first.
-    depth: u64,
+    pub depth: u64,
     /// Of the present sweep: whether anything has been cut, and whether that mattered at some step of a filter.
     pub has_cut: bool,
     mattered: bool,
@@ -70,19 +69,22 @@ impl Tails {
         (self.has_cut, self.mattered) = (false, false);
     }
 
-    /// A stream cannot be read again.
-    pub fn may_deepen(&self, job: &Job) -> bool {
-        self.has_cut && self.depth < DEEPEST && job.server.stream().is_none()
+    /// On a stream, each row is judged on its own.
+    pub fn begin_row(&mut self) {
+        self.mattered = false;
+    }
+
+    pub fn may_deepen(&self) -> bool {
+        self.has_cut && self.depth < DEEPEST
     }
 
     pub fn deepen(&mut self) {
         self.depth *= DEEPENING;
     }
 
-    /// Whether the posterior of a sweep that has ended reaches a cut.
+    /// Whether the posterior of a sweep that has ended, or that waits for a row, reaches a cut.
     pub fn matter(&self, population: &Population<State>) -> bool {
-        let log_share = population.diagnostics.states.at_cut.log() - population.log_evidence();
-        self.has_cut && (self.mattered || log_share > LOG_SHARE_THAT_MATTERS)
+        self.has_cut && (self.mattered || log_share_of_sweep(population) > LOG_SHARE_THAT_MATTERS)
     }
 
     /// Whether that of the states which wait in `population` does.
@@ -90,16 +92,14 @@ impl Tails {
         self.has_cut && (self.mattered || log_share_at_cut(population.schedule.runs()) > LOG_SHARE_THAT_MATTERS)
     }
 
-    /// Fails if the `states` that end a step lie at a cut, and what has `left` their loop does not outweigh them.
-    pub fn check_step(&self, states: &[Run<State>], left: LogSum) -> Result<()> {
-        if log_share_at_cut(states.iter()) <= LOG_SHARE_THAT_SPOILS
-            || log_sum_exp(&log_weights(states)) < left.log() + LOG_SHARE_THAT_SPOILS
-        {
-            return Ok(());
-        }
-        let message = "the evidence pulls the posterior past the cut in an endless support or loop";
-        Err(Fault::of_kind(FaultKind::Limit, message)
-            .help("a stream cannot be read again with a deeper cut: read the rows from a file, or widen the prior"))
+    /// Whether so much of it lies there that it is plainly wrong.
+    pub fn spoil(population: &Population<State>) -> bool {
+        log_share_of_sweep(population) > LOG_SHARE_THAT_SPOILS
+    }
+
+    /// Whether no evidence to come can make a cut that these `states` have passed matter, since it weighs each as a whole.
+    pub fn are_behind(states: &[Run<State>]) -> bool {
+        states.iter().all(|state| f64::from(state.members.log_share_at_cut) <= LOG_SHARE_THAT_MATTERS)
     }
 
     /// The most outcomes that are followed, if the support is discrete.
@@ -174,6 +174,12 @@ impl Tails {
             population.diagnostics.is_truncated = true;
         }
     }
+}
+
+fn log_share_of_sweep(population: &Population<State>) -> f64 {
+    let mut at_cut = population.diagnostics.states.at_cut;
+    population.waiting().iter().for_each(|state| at_cut.add(state.members.at_cut(state.log_weight)));
+    at_cut.log() - population.log_evidence_so_far()
 }
 
 fn log_share_at_cut<'s>(states: impl Iterator<Item = &'s Run<State>>) -> f64 {

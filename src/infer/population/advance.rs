@@ -29,6 +29,12 @@ const GRACE: Duration = Duration::from_millis(500);
 /// What an algorithm does with one run: it takes it as far as the next place where it may meet others.
 pub trait Advance<M: Members>: Sync {
     fn advance(&self, worker: &mut Worker<M>, scratch: &mut M::Scratch, run: Run<M>) -> Result<()>;
+
+    /// Advances all the runs of a chunk at once, if it can. If not, it leaves no trace, and each is advanced alone.
+    #[inline]
+    fn advance_together(&self, _worker: &mut Worker<M>, _runs: &[Run<M>]) -> bool {
+        false
+    }
 }
 
 /// All that the workers of a wave of chunks read. Meanwhile the population has a staging arena in place of its store.
@@ -146,7 +152,10 @@ impl<M: Members> Wave<'_, M> {
         self.workspaces[thread].with_machine(job, &self.store, |mut machine, scratch| {
             machine.mode = self.mode;
             let mut worker = Worker { job, machine, rng, outbox: posted, goal, home };
-            let outcome = worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run));
+            let outcome = match algorithm.advance_together(&mut worker, runs) {
+                true => Ok(()),
+                false => worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run)),
+            };
             (worker.machine, outcome)
         })?;
         Ok((thread, outbox))

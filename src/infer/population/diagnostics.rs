@@ -12,7 +12,7 @@ use crate::infer::weights::LogSum;
 /// The steps after which a filter is taken to have got over a loss of particles.
 const RECENT_STEPS: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Diagnostics {
     pub states: StateCounts,
     /// None unless runs have been drawn at random.
@@ -23,7 +23,7 @@ pub struct Diagnostics {
     pub mixes_steps: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StateCounts {
     /// The greatest share of a bucket's weight that lay in pruned states, if any was pruned.
     pub mass_pruned: Option<f64>,
@@ -35,7 +35,7 @@ pub struct StateCounts {
     pub at_cut: LogSum,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Degeneracy {
     pub has_resampled: bool,
     /// The least effective sample size that the particles had, and the last few.
@@ -52,6 +52,20 @@ pub struct Degeneracy {
 impl Diagnostics {
     pub fn is_exact(&self) -> bool {
         self.particles.is_none() && !self.is_truncated && self.states.mass_pruned.is_none()
+    }
+
+    /// Moves the worst figures so far to `other`, where they are worse than its own, and starts to gather them anew.
+    pub fn move_extremes(&mut self, other: &mut Diagnostics) {
+        if let Some(pruned) = &mut self.states.mass_pruned {
+            let worst = other.states.mass_pruned.get_or_insert(0.0);
+            *worst = worst.max(std::mem::take(pruned));
+        }
+        if let Some(own) = &mut self.particles {
+            let worst = other.particles.get_or_insert_default();
+            worst.least_ess = own.least_ess.take().into_iter().chain(worst.least_ess).reduce(f64::min);
+            let distinct = worst.least_distinct.take().into_iter().chain(own.least_distinct.take());
+            worst.least_distinct = distinct.min_by(|a, b| a.0.total_cmp(&b.0));
+        }
     }
 
     /// The most that a prediction's effective sample size can be, if it has one: copies that resampling made add nothing.

@@ -11,7 +11,7 @@ use super::run::{Members, Next, Run};
 use super::schedule::Position;
 use super::worker::{Arrival, Outbox};
 use crate::fault::Result;
-use crate::infer::history::{END, Entry, Goal, NO_HISTORY, RowValues, Slot};
+use crate::infer::history::{END, Entry, Goal, NO_HISTORY, RowValues, Slot, Trellis};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Value};
 use crate::vm::{Predicted, Stop};
@@ -157,12 +157,18 @@ impl<M: Members> Population<'_, M> {
         }
         progress.evidence.add(run.log_weight);
         progress.ended += run.members.rows().filter(|rows| !rows.nodes.is_empty()).map_or(1, |rows| rows.nodes.len());
-        match run.members.rows().filter(|rows| !rows.nodes.is_empty()) {
-            None => trellis.link(run.node, END, run.log_weight, run.members.ess(), notes),
-            Some(rows) => {
-                for (&node, log_weight) in rows.nodes.iter().zip(&rows.log_weights).filter(|row| *row.0 != NO_HISTORY) {
-                    trellis.link(node, END, run.log_weight - rows.log_total + log_weight, 1.0, &[]);
-                }
+        link_to_end(trellis, run, notes);
+    }
+}
+
+/// Adds the last edge of `run`, or that of each of its rows.
+#[inline]
+pub(super) fn link_to_end<M: Members>(trellis: &mut Trellis, run: &Run<M>, notes: &[(Slot, Value)]) {
+    match run.members.rows().filter(|rows| !rows.nodes.is_empty()) {
+        None => trellis.link(run.node, END, run.log_weight, run.members.ess(), notes),
+        Some(rows) => {
+            for (&node, log_weight) in rows.nodes.iter().zip(&rows.log_weights).filter(|row| *row.0 != NO_HISTORY) {
+                trellis.link(node, END, run.log_weight - rows.log_total + log_weight, 1.0, &[]);
             }
         }
     }

@@ -5,6 +5,7 @@
 
 mod advance;
 mod diagnostics;
+mod feed;
 mod intake;
 mod memory;
 mod merge;
@@ -17,6 +18,7 @@ use std::fmt;
 
 pub use self::advance::Advance;
 pub use self::diagnostics::Diagnostics;
+pub use self::feed::{Feed, Snapshot, Tuning};
 pub use self::memory::Home;
 use self::memory::Memory;
 pub use self::readout::Listener;
@@ -30,8 +32,9 @@ use super::out_of_memory;
 use super::weights::LogSum;
 use crate::compile::Join;
 use crate::fault::{Fault, Result};
+use crate::library::Stream;
 use crate::random;
-use crate::value::{Heap, Holds, Store, Tag, Value};
+use crate::value::{Heap, Store, Value};
 pub use crate::vm::Stop;
 use crate::vm::{Machine, Mode, Regions};
 
@@ -41,8 +44,6 @@ const LEAST_TRELLIS_GROWTH: usize = 1 << 26;
 pub const NEGLIGIBLE: f64 = -27.6;
 /// What each value of one prediction takes while it is tallied and summarised.
 const BYTES_PER_TALLIED: usize = 96;
-/// How many rows of a stream are read between two searches for those that no run holds.
-const ROWS_BETWEEN_SEARCHES: u64 = 256;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
 pub const PROBE_AFTER_ROUNDS: u64 = 1024;
 const PROBE_AFTER_RUNS: u64 = 1 << 19;
@@ -57,6 +58,8 @@ pub struct Population<'a, M: Members> {
     pub memory: Memory<M>,
     /// Values of the store that the owner holds. Collection moves them.
     pub pinned: Vec<Value>,
+    /// With this, a sweep pauses whenever its runs wait for a row, and the owner reads that.
+    pub feed: Option<Feed<M>>,
     /// Of the present sweep.
     pub progress: Progress,
     pub diagnostics: Diagnostics,
@@ -83,9 +86,9 @@ pub struct Progress {
     pub merged: u64,
     /// The runs and rows that have ended.
     ended: usize,
-    rows_read: u64,
-    /// The size of the trellis after it was last collected.
+    /// The size of the trellis after it was last collected, and that of its tables of probabilities.
     trellis_bytes: usize,
+    table_size: usize,
 }
 
 /// Why a sweep has no answer.
@@ -138,6 +141,7 @@ impl<'a, M: Members> Population<'a, M> {
             history: History::new(goal),
             memory: Memory::new(job, Store::for_runs()),
             pinned: Vec::new(),
+            feed: None,
             progress: Progress::default(),
             diagnostics: Diagnostics::default(),
             latest_death: LatestDeath::default(),
@@ -167,7 +171,8 @@ impl<'a, M: Members> Population<'a, M> {
         self.progress.evidence.log()
     }
 
-    /// Moves the runs that go next to `runs`, and gives the number of their bucket. There is none once the sweep is over.
+    /// Moves the runs that go next to `runs`, and gives the number of their bucket. There is none once the sweep is over,
+    /// or has paused for its feed.
     ///
     /// A `listener` gets a filter's predictions as they become final, and the answer so far after a call to stop.
     pub fn next(&mut self, runs: &mut Vec<Run<M>>, listener: &mut Option<Listener>) -> Result<Option<usize>> {
@@ -180,6 +185,10 @@ impl<'a, M: Members> Population<'a, M> {
         if let (Some(listener), Stop::Join(Join::Step, _) | Stop::Await) = (&mut *listener, stop) {
             self.job.watcher.advance(u64::from(stop != Stop::Await), None, "steps");
             self.report_final(runs, listener)?;
+        }
+        if let (Some(feed), Stop::Await) = (&mut self.feed, stop) {
+            std::mem::swap(&mut feed.waiting, runs);
+            return Ok(None);
         }
         if self.job.watcher.should_stop() {
             listener.as_mut().ok_or_else(Fault::interrupted)?.report.answer.interrupted = true;
@@ -224,10 +233,22 @@ impl<'a, M: Members> Population<'a, M> {
                 convert(runs),
             ));
         }
+        let feed = self.feed.map(|feed| feed.convert(&mut convert));
         let Population { job, mode, history, memory, pinned, progress, diagnostics, latest_death, work, .. } = self;
         let (schedule, memory) = (Schedule::default(), Memory::new(job, memory.store));
-        let mut converted =
-            Population { job, mode, schedule, history, memory, pinned, progress, diagnostics, latest_death, work };
+        let mut converted = Population {
+            job,
+            mode,
+            schedule,
+            history,
+            memory,
+            pinned,
+            feed,
+            progress,
+            diagnostics,
+            latest_death,
+            work,
+        };
         for (stop, place, runs) in waiting {
             let number = converted.schedule.bucket_with(stop, place);
             runs.into_iter().for_each(|run| converted.put_back(number, run));
@@ -269,38 +290,26 @@ impl<'a, M: Members> Population<'a, M> {
     }
 
     /// Reads the row that `runs` wait for, which are all the runs there are.
-    fn read_row(&mut self, runs: &mut [Run<M>]) -> Result<()> {
-        let Some(stream) = self.job.server.stream() else { return Ok(()) };
-        self.progress.rows_read += 1;
-        // An inner query or a chain's sweep is not the last to read the stream.
-        let is_last_reader = self.history.goal == Goal::Filtering && self.job.call.is_none();
-        if is_last_reader && self.progress.rows_read.is_multiple_of(ROWS_BETWEEN_SEARCHES) {
-            let (heap, mut earliest) = (self.heap(), u64::MAX);
-            for run in runs.iter() {
-                heap.search(run.frozen, Holds::Cell, |part| {
-                    if part.is(Tag::Stream) {
-                        earliest = earliest.min(part.bits());
-                    }
-                });
-            }
-            stream.forget_before(earliest);
-        }
+    fn read_row(&self, runs: &mut [Run<M>]) -> Result<()> {
         runs.iter_mut().for_each(|run| run.counters = run.counters.renewed());
-        stream.fetch()
+        self.job.server.stream().map_or(Ok(()), Stream::fetch)
     }
 
     /// Collects whatever is due. The live runs are `runs` and those in the schedule.
     pub fn collect(&mut self, runs: &mut (impl Held + ?Sized)) -> Result<()> {
-        let Population { job, schedule, history, memory, pinned, progress, .. } = self;
-        // A filter has no trellis, but its tables of probabilities pile up there.
-        let tables = if history.goal == Goal::Filtering { history.trellis.probabilities.len() } else { 0 };
+        let Population { job, schedule, history, memory, pinned, feed, progress, .. } = self;
+        // A filter keeps no history or a short one, but its tables of probabilities pile up in the trellis.
+        let forgets = history.goal == Goal::Filtering || feed.is_some();
+        let tables =
+            if forgets { history.trellis.probabilities.len().saturating_sub(3 * progress.table_size) } else { 0 };
         let is_store_due = memory.is_store_due(tables);
         // Most particles leave no descendant, and what they predicted need not be copied.
         let holds_garbage = is_store_due && self.diagnostics.particles.is_some() && history.trellis.has_stored_value;
         let least_growth = job.options.nursery.map_or(LEAST_TRELLIS_GROWTH, |cells| cells * Value::BYTES);
         if holds_garbage || history.trellis.bytes() > 3 * progress.trellis_bytes + least_growth {
             schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.seal(&mut history.trellis));
-            history.trellis.drop_dead(|visit| {
+            history.trellis.drop_dead(NO_HISTORY, |visit| {
+                feed.iter_mut().for_each(|feed| feed.visit_nodes(visit));
                 schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.runs_mut().visit_nodes(visit));
                 runs.visit_nodes(visit);
                 visit(&mut progress.best);
@@ -309,7 +318,7 @@ impl<'a, M: Members> Population<'a, M> {
         }
         let runs = (schedule, runs);
         match memory.home {
-            Home::Store if is_store_due => memory.collect_store(job, (runs, (&mut *history, pinned))),
+            Home::Store if is_store_due => memory.collect_store(job, (runs, (&mut *history, (pinned, feed)))),
             Home::Store => {}
             Home::Nursery => {
                 memory.collect_nursery_if_due(job, runs)?;
@@ -318,8 +327,9 @@ impl<'a, M: Members> Population<'a, M> {
                 }
             }
         }
-        if is_store_due && history.trellis.is_empty() {
-            history.trellis.probabilities.clear();
+        if is_store_due && (forgets || history.trellis.is_empty()) {
+            history.trellis.drop_unused_probabilities();
+            progress.table_size = history.trellis.probabilities.len();
         }
         Ok(())
     }

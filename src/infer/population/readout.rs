@@ -69,6 +69,7 @@ impl<M: Members> Population<'_, M> {
         }
         let (heap, history) = (Heap::over(self.job.constants, &self.memory.store), &mut self.history);
         let mut tallier = Tallier::new(&heap, &history.labels, self.diagnostics.ess_bound(history.goal), keeps_logs);
+        tallier.reported = self.feed.as_ref().map_or(&[], |feed| &feed.reported);
         if history.goal == Goal::BestRun {
             // Nothing is left to chance.
             for (slot, value) in history.sample(1, &mut crate::random::stream(0, &[])).concat() {

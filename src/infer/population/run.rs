@@ -44,7 +44,7 @@ pub struct Rows {
 }
 
 /// What one run of a population stands for: a state of the marginal filter, or some particles.
-pub trait Members: Default + Send + Sync + Sized {
+pub trait Members: Clone + Default + Send + Sync + Sized {
     /// The memory that one thread advances them with.
     type Scratch: Default + Send + Roots;
 

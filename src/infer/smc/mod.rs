@@ -12,6 +12,8 @@ mod sweep;
 
 use rand::RngExt;
 
+pub use self::block::Block;
+pub use self::cohort::Cohort;
 pub use self::conditional::Reference;
 pub use self::sweep::{Resampling, Sweep};
 use super::MOST_WORK_TO_START;
@@ -36,14 +38,21 @@ const CHEAP_SEARCH: u64 = 250_000;
 const SECOND_SEARCH: usize = 16;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    let particles = job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1);
-    let mut sweep = Sweep::new(job, job.goal(), particles);
+    let mut sweep = Sweep::new(job, job.goal(), particles(job));
     sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: false }))?;
+    report_particles(sweep, report)
+}
+
+pub fn particles(job: &Job) -> usize {
+    job.options.particles.unwrap_or(DEFAULT_PARTICLES).max(1)
+}
+
+pub fn report_particles(sweep: Sweep, report: &mut Report) -> Result<()> {
     if !sweep.has_survivors() {
         return Err(sweep.extinction());
     }
-    report.answer.effort.particles = Some(particles);
-    conclude(sweep.population, particles, report)
+    report.answer.effort.particles = Some(sweep.size);
+    conclude(sweep.population, sweep.size, report)
 }
 
 /// As many draws as particles from each of some sweeps, with the sweep's evidence as their weight.

@@ -50,10 +50,10 @@ pub struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    /// Goes on with `cohorts` until every particle has ended.
-    fn finish(&mut self, mut cohorts: Vec<Run<Cohort>>, listener: &mut Option<Listener>) -> Result<(), Failure> {
+    /// Goes on with `cohorts` until every particle has ended or, with a feed, waits for a row.
+    pub fn go_on(&mut self, mut cohorts: Vec<Run<Cohort>>, listener: &mut Option<Listener>) -> Result<()> {
         loop {
-            self.propagate_and_weight(&mut cohorts)?;
+            self.propagate_and_weight(&mut cohorts).map_err(Failure::into_fault)?;
             let Some(bucket) = self.population.next(&mut cohorts, listener)? else { break };
             if self.align(bucket, &mut cohorts) {
                 if let Some(reference) = &mut self.reference {
@@ -187,8 +187,9 @@ impl<'a> Sweep<'a> {
 
     fn note_final_ess(&mut self) {
         let (log_evidence, dead) = (self.population.log_evidence(), self.population.progress.dead);
+        let is_over = self.population.waiting().is_empty();
         let particles = self.population.diagnostics.particles.get_or_insert_default();
-        if particles.ended > 0 {
+        if particles.ended > 0 && is_over {
             particles.note_ess(exp(2.0 * log_evidence - particles.squares.log()), particles.ended + dead, self.size);
         }
     }
@@ -199,7 +200,7 @@ impl<'a> Sweep<'a> {
 
     fn of(population: Population<'a, Cohort>, size: usize) -> Sweep<'a> {
         Sweep {
-            runs_ahead: false,
+            runs_ahead: population.job.allows(Shortcut::RunAhead),
             rng: random::stream(population.progress.seed, &[random::RESAMPLING]),
             population,
             size,
@@ -233,14 +234,18 @@ impl<'a> Sweep<'a> {
         Ok(Sweep::of(population, size))
     }
 
-    /// Goes on from [`Sweep::from_states`].
-    pub fn resume(&mut self, listener: &mut Option<Listener>) -> Result<()> {
-        self.runs_ahead = self.population.job.allows(Shortcut::RunAhead);
-        self.finish(Vec::new(), listener).map_err(Failure::into_fault)
-    }
-
     /// Runs the query from start to end.
     pub fn run(&mut self, seed: u64, listener: &mut Option<Listener>) -> Result<()> {
+        // A short sweep may never ask the watcher itself.
+        if listener.is_none() && self.population.job.watcher.should_stop() {
+            return Err(Fault::interrupted());
+        }
+        let first = self.restart(seed)?;
+        self.go_on(vec![first], listener)
+    }
+
+    /// Forgets the last sweep, and gives the particles of the next before they start.
+    pub fn restart(&mut self, seed: u64) -> Result<Run<Cohort>> {
         let job = self.population.job;
         if self.size > MOST_PARTICLES {
             return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_PARTICLES} particles")));
@@ -248,18 +253,13 @@ impl<'a> Sweep<'a> {
         if self.size * BYTES_PER_PARTICLE > job.options.limits.max_memory {
             return Err(too_many_particles());
         }
-        // A short sweep may never ask the watcher itself.
-        if listener.is_none() && job.watcher.should_stop() {
-            return Err(Fault::interrupted());
-        }
         self.population.restart(seed);
         self.population.diagnostics.particles.get_or_insert_default();
         self.rng = random::stream(seed, &[random::RESAMPLING]);
         self.runs_ahead = job.allows(Shortcut::RunAhead);
         let retained = self.reference.as_ref().map(|_| Retained { row: 0, drawn: 0 });
         // As if they had met evidence, so that they wait before their first draw.
-        let first = Run { has_observed: true, ..Run::at_start(Cohort { retained, ..Cohort::of(self.size as u32) }) };
-        self.finish(vec![first], listener).map_err(Failure::into_fault)
+        Ok(Run { has_observed: true, ..Run::at_start(Cohort { retained, ..Cohort::of(self.size as u32) }) })
     }
 
     /// Readies a sweep that has been run for many more like it. Unless merging paid, its runs stay where they are made.

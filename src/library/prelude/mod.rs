@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::Role;
 use crate::fault::Result;
 use crate::source::{Source, Span};
 use crate::syntax::ir::Lambda;
@@ -37,6 +38,11 @@ impl Definition {
     pub fn lambda(&self) -> Result<Arc<Lambda>> {
         self.parsed.get_or_init(|| crate::syntax::library_function(&self.span)).clone()
     }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        let words = self.span.text().split_ascii_whitespace().skip(1);
+        words.take_while(|word| is_metadata(word)).any(|word| word == role.metadata())
+    }
 }
 
 /// Every definition by its name, in the order of the files.
@@ -46,6 +52,13 @@ pub fn definitions() -> &'static IndexMap<&'static str, Definition, FxBuildHashe
     &ALL
 }
 
+/// The name and the text of the definition that `span` lies in.
+pub fn definition_around(span: &Span) -> Option<(&'static str, &'static Span)> {
+    let holds =
+        |outer: &Span| Arc::ptr_eq(outer.source(), span.source()) && outer.range().contains(&span.range().start);
+    definitions().iter().map(|(&name, definition)| (name, &definition.span)).find(|(_, outer)| holds(outer))
+}
+
 fn scan(group: &'static str, text: &'static str) -> impl Iterator<Item = (&'static str, Definition)> {
     let source = Source::library("prelude", text);
     let mut starts = text.match_indices('\n').map(|(newline, _)| newline + 1).filter(|&at| text[at..].starts_with('('));
@@ -53,7 +66,11 @@ fn scan(group: &'static str, text: &'static str) -> impl Iterator<Item = (&'stat
     std::iter::from_fn(move || {
         let start = std::mem::replace(&mut next, starts.next())?;
         let span = Span::new(&source, start..next.unwrap_or(text.len()));
-        let name = text[start..].split_ascii_whitespace().nth(1)?;
+        let name = text[start..].split_ascii_whitespace().skip(1).find(|word| !is_metadata(word))?;
         Some((name, Definition { group, span, parsed: OnceLock::new() }))
     })
+}
+
+fn is_metadata(word: &str) -> bool {
+    word.starts_with('^')
 }

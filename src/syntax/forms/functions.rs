@@ -63,8 +63,9 @@ fn function(resolver: &mut Resolver, used: Use, _: Position) -> Result<Expr> {
     }
     resolver.scope.unwind(mark);
     resolver.recur_target = outer_target;
-    let (name, captures) = (name.unwrap_or(symbol!("fn")), resolver.scope.leave_function());
-    Ok(used.expr(ExprKind::Lambda(Arc::new(Lambda { name, span: used.form.span.clone(), captures, arities }))))
+    let (name, span) = (name.unwrap_or(symbol!("fn")), used.form.span.clone());
+    let (captures, capture_names) = resolver.scope.leave_function();
+    Ok(used.expr(ExprKind::Lambda(Arc::new(Lambda { name, span, captures, capture_names, arities }))))
 }
 
 fn arity(resolver: &mut Resolver, used: Use, parameters: &Form, body: &[Form]) -> Result<Arity> {
@@ -86,7 +87,7 @@ fn arity(resolver: &mut Resolver, used: Use, parameters: &Form, body: &[Form]) -
     resolver.recur_target = Some(RecurTarget { count, used: false, span: parameters.span.clone() });
     let mut body = resolver.resolve(&at.bind(destructured, with_conditions(used, body)), Position::Tail)?;
     if resolver.recur_target.take().is_some_and(|target| target.used) {
-        let copies: Vec<_> = (0..count).map(|_| resolver.scope.new_local()).collect();
+        let copies: Vec<_> = (0..count).map(|parameter| resolver.scope.copy_local(parameter)).collect();
         rename_parameters(&mut body, &copies);
         let initial = (0..count).map(|parameter| used.expr(ExprKind::Variable(Variable::Local(parameter))));
         body = used.expr(ExprKind::Loop(copies.into_iter().zip(initial).collect(), Box::new(body)));

@@ -129,15 +129,3 @@ fn a_long_stream_is_warned_of_a_worn_parameter_and_not_of_its_ancestry() {
     assert_eq!(warnings("x"), []);
     assert!(matches!(warnings("offset")[..], [verger::Warning::FewDistinctParticles { .. }]));
 }
-
-#[test]
-fn a_row_that_pulls_the_posterior_past_a_cut_is_refused_before_it_is_answered() {
-    let folder = tempfile::tempdir().unwrap();
-    let program = "(defquery q [rows]
-                     (doseq [row rows] (let [n (sample (poisson 3))] (observe (normal n 1) (:y row)) (predict :n n))))";
-    std::fs::write(folder.path().join("counts.ppl"), program).unwrap();
-    let words = "run counts.ppl --data rows=- --filtering --format jsonl".split(' ');
-    let outcome = finish(Command::new(VERGER).args(words).current_dir(folder.path()), "y\n2\n100\n300\n2\n");
-    assert!(outcome.status == Some(1) && outcome.stderr.contains("past the cut"), "{outcome:?}");
-    assert_eq!(outcome.stdout.lines().count(), 2, "{outcome:?}");
-}

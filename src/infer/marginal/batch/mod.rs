@@ -13,7 +13,7 @@ mod thrift;
 use self::round::{Merged, Round};
 use self::states::{PackedStates, Waiting, add_runs};
 use self::successors::Buffers;
-use self::thrift::Thrift;
+pub use self::thrift::Thrift;
 use super::prune::{Budget, Pruned};
 use super::state::State;
 use super::tails::Endurance;
@@ -24,7 +24,7 @@ use crate::math::Scaled;
 use crate::random;
 use crate::shortcut::Shortcut;
 use crate::unions::{Arenas, Attempt, GiveUp, Terms, Unions, Weights};
-use crate::vm::Stop;
+use crate::vm::{Evidence, Stop};
 
 #[derive(Default)]
 pub struct Batch {
@@ -46,12 +46,18 @@ fn has_passed_fixed(population: &Population<State>, states: &[Run<State>]) -> bo
 }
 
 impl Batch {
+    /// The loop over a stream ends with its rows, and so is never one to cut.
+    pub fn begin_row(&mut self) {
+        self.endurance = Endurance::default();
+    }
+
     /// Whether it is to be tried on `states`, which have just been taken from the schedule.
     pub fn is_due(&self, population: &Population<State>, states: &[Run<State>]) -> bool {
         let job = population.job;
         self.thrift.is_due(job, states.len(), population.work)
             && job.allows(Shortcut::Unions)
             && !population.mode.agent
+            && population.mode.evidence == Evidence::All
             && job.cut.is_none()
             && (job.fixed.values.is_empty() || has_passed_fixed(population, states))
             && !self.endurance.may_be_cut()

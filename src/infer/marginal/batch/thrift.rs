@@ -1,6 +1,7 @@
 //! Whether unions cost less than the machine. It goes by counted work, so one seed always gives the same answer.
 
 use crate::infer::job::Job;
+use crate::infer::population::Tuning;
 
 /// With fewer states than this, a step on unions costs more than all of them would on the machine.
 const LEAST_STATES: usize = 16;
@@ -22,6 +23,18 @@ pub struct Thrift {
 }
 
 impl Thrift {
+    /// What it has learnt, for a filter that is restarted to make the same choices, and so to round alike.
+    pub fn tuning(&self, total_work: u64) -> Tuning {
+        let (work, crowd) = self.retry_at.unwrap_or_default();
+        [self.recent_work, self.recent_states, self.credit, work.saturating_sub(total_work), crowd as u64]
+    }
+
+    /// One with this `tuning`, for a machine that has done no work yet.
+    pub fn tuned(tuning: Tuning) -> Thrift {
+        let [recent_work, recent_states, credit, work, crowd] = tuning.map(|figure| figure.min(1 << 56));
+        Thrift { recent_work, recent_states, credit, retry_at: (crowd > 0).then_some((work, crowd as usize)) }
+    }
+
     /// Takes in that the machine has expanded so many `states`.
     pub fn note_machine(&mut self, states: usize, work: u64) {
         self.recent_work = self.recent_work / 2 + 16 * work;
