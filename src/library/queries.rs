@@ -1,6 +1,6 @@
 //! What the prelude's `infer`, `conditional` and `doquery` ask of the backends.
 
-use super::{Context, Request, builtins};
+use super::{Context, Operator, Request, builtins};
 use crate::fault::Result;
 use crate::value::Value;
 
@@ -14,7 +14,7 @@ fn ask(cx: &mut Context, request: Request, arguments: &[Value]) -> Result<Value>
 
 builtins! {
     /// The answer of `infer`. Without a seed it is nil, unless it is exact.
-    Effect "%infer"(cx, query: Value, arguments: Value, options: Value, seed: Value) {
+    Effect "%infer"(cx, query: Value, arguments: Value, options: Value, seed: Value) [operator: Some(Operator::Infer)] {
         ask(cx, Request::Infer, &[query, arguments, options, seed])
     }
 

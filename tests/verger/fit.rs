@@ -105,13 +105,18 @@ fn hidden_states_are_summed_out_and_then_smoothed() {
 }
 
 #[test]
-fn an_inner_query_is_differenced() {
+fn an_inner_query_has_a_gradient_or_is_differenced() {
     let inner = "(defquery chain [low high stay]
       (reduce (fn [was y] (let [up (if (sample (flip stay)) was (not was))] (observe (normal (if up high low) 1) y) up))
               true ys))";
     let outer = REGIMES.split("(reduce").next().unwrap().to_owned()
         + "(factor (:log-evidence (infer chain [low high stay])))))";
-    assert_estimates(&fit(&format!("{READINGS} {inner} {outer}")), &REGIMES_FITTED, 1e-3);
+    let folder = Folder::with(&format!("{READINGS} {inner} {outer}"));
+    for (flags, method) in [("", "l-bfgs"), (" --disable elimination", "l-bfgs-differences")] {
+        let answer = folder.json(&format!("fit model.ppl --seed 1{flags}"));
+        assert_eq!(answer["method"], method);
+        assert_estimates(&answer, &REGIMES_FITTED, 1e-3);
+    }
 }
 
 #[test]

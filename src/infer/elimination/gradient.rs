@@ -10,6 +10,7 @@ use indexmap::IndexSet;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::inner::reads_predictions;
 use super::kernel::Reduction;
 use super::messages::{Messages, Tree};
 use super::network::{Factor, Potentials, Role};
@@ -19,7 +20,7 @@ use super::{Effort, Solver, UNRIVALLED_COST};
 use crate::answer::Elimination;
 use crate::fault::Result;
 use crate::graph::tape::Operation;
-use crate::graph::{NodeId, Op, Type};
+use crate::graph::{NodeId, Op, Type, unboxed};
 use crate::infer::history::{Goal, RESULT, Slot};
 use crate::infer::job::Job;
 use crate::infer::mcmc::TracedRun;
@@ -33,14 +34,16 @@ use crate::vm::{Machine, Predicted};
 /// An independent sum over no more joint outcomes than this becomes nodes.
 const LARGEST_SPELT_OUT: usize = 256;
 
+/// For some real inputs of a graph, the operation on their arguments that gives the input and then its derivatives.
+pub type Operations = FxHashMap<NodeId, Arc<dyn Operation>>;
+
 /// A run whose graph has only the draws that are not summed out.
 pub struct Summed<'a> {
     /// It holds the values of the graph.
     pub machine: Machine<'a>,
     /// Its outputs are those that [`Recovery`] reads.
     pub run: TracedRun,
-    /// The term of the log density that the graph lacks, with the nodes that it reads.
-    pub rest: Option<(Arc<dyn Operation>, Vec<NodeId>)>,
+    pub operations: Operations,
     pub recovery: Recovery,
 }
 
@@ -88,7 +91,7 @@ pub fn sum_out<'a>(
     if !job.allows(Shortcut::Elimination) {
         return Ok(None);
     }
-    let solver = Solver { job, goal: Goal::Smoothing, effort: Effort::Gradient };
+    let solver = Solver::for_gradient(job);
     let mut recording = solver.recording();
     recording.machine.mode.predicts = true;
     let Some(parameters) = parameters(&mut recording.machine)? else { return Ok(None) };
@@ -101,36 +104,31 @@ pub fn sum_out<'a>(
 }
 
 impl<'a> Solver<'a> {
+    fn for_gradient(job: &'a Job<'a>) -> Solver<'a> {
+        Solver { job, goal: Goal::Smoothing, effort: Effort::Gradient }
+    }
+
     fn sum_out(self, mut recording: Recording<'a>) -> Attempt<Summed<'a>> {
         recording.run()?;
         recording.machine.mode.tracing = false;
-        self.rule_out_faults(&mut recording)?;
-        let factors = recording.needed(|_, role| matches!(role, Role::Weight(_)));
-        let (small, large) = part_by_size(&factors, &recording.finite.tables().sizes);
-        let (small, plan) = (self.plan(&recording, &small, false)?, self.plan(&recording, &large, false)?);
-        if factors.is_empty() || plan.cost > UNRIVALLED_COST + recording.earned_cost(&large) {
+        recording.sum_factors()?;
+        if recording.largest_table == 0 {
             return Err(Obstacle::Unsupported);
         }
-        let size = Elimination { draws: recording.draws, largest_table: plan.largest.max(small.largest) };
+        let size = Elimination { draws: recording.draws, largest_table: recording.largest_table };
         let is_asked = |role| matches!(role, Role::Query(query) if recording.outputs[query as usize].slot.is_some());
         let asks = recording.network.factors.iter().any(|factor| is_asked(factor.role));
         let factors = recording.needed(|_, role| is_asked(role) || asks && matches!(role, Role::Weight(_)));
         let with_queries = self.plan(&recording, &factors, false)?;
-
-        spell_out(&mut recording, &small).ok_or(Obstacle::Unsupported)?;
-        let mut inputs = Places::default();
-        let sum = Sum::new(&recording, plan, &mut inputs);
-        let (tracer, cx) = (&mut recording.finite.tracer, &mut recording.machine.cx);
-        tracer.weigh(cx, Value::float(recording.log_weight)).ok_or(Obstacle::Unsupported)?;
-        let nodes: Option<Vec<NodeId>> = inputs.iter().map(|input| tracer.real(cx, input.value())).collect();
-        let nodes = nodes.ok_or(Obstacle::Unsupported)?;
-        let rest = (!sum.plan.steps.is_empty()).then(|| (Arc::new(sum) as Arc<dyn Operation>, nodes));
-
         let mut outputs = Places::default();
         let sum = Sum::new(&recording, with_queries, &mut outputs);
         let recovery = Recovery { size, sum, predictions: predictions(&mut recording, &mut outputs) };
-        let Recording { mut machine, finite, .. } = recording;
+        let Recording { mut machine, finite, terms, operations, inner_predictions, .. } = recording;
         let (mut tracer, mut predictions) = (finite.tracer, Vec::new());
+        for term in terms {
+            let node = tracer.real(&mut machine.cx, term).ok_or(Obstacle::Unsupported)?;
+            tracer.push(Op::Weight, Type::Real, &[node], tracer.graph.value(node));
+        }
         let end = tracer.graph.ids().end;
         for (output, position) in outputs.into_iter().zip(0..) {
             let node = tracer.operand(&mut machine.cx, output.value()).ok_or(Obstacle::Unsupported)?;
@@ -138,8 +136,44 @@ impl<'a> Solver<'a> {
             tracer.push(Op::Output(position), Type::Any, &[node], value);
             predictions.push(Predicted { label: Value::NIL, index: 0, value, log_weight: 0.0 });
         }
+        if reads_predictions(&tracer.graph, inner_predictions) {
+            return Err(Obstacle::Unsupported);
+        }
         machine.pin();
-        Ok(Summed { machine, run: TracedRun { graph: tracer.graph, end, predictions }, rest, recovery })
+        Ok(Summed { machine, run: TracedRun { graph: tracer.graph, end, predictions }, operations, recovery })
+    }
+}
+
+impl Recording<'_> {
+    /// Adds the log of the sum over the variables, and all the other evidence, to the terms.
+    pub(super) fn sum_factors(&mut self) -> Attempt {
+        let solver = Solver::for_gradient(self.job);
+        // Planning takes time for every variable so far, and there may be many inner queries.
+        self.finite.tabulator.spend(self.finite.tables().sizes.len() / 4)?;
+        solver.rule_out_faults(self)?;
+        let factors = self.needed(|_, role| matches!(role, Role::Weight(_)));
+        let (small, large) = part_by_size(&factors, &self.finite.tables().sizes);
+        let (small, plan) = (solver.plan(self, &small, false)?, solver.plan(self, &large, false)?);
+        if plan.cost > UNRIVALLED_COST + self.earned_cost(&large) {
+            return Err(Obstacle::Unsupported);
+        }
+        self.largest_table = self.largest_table.max(plan.largest).max(small.largest);
+        self.terms.push(Value::float(self.log_weight));
+        spell_out(self, &small).ok_or(Obstacle::Unsupported)?;
+        if plan.steps.is_empty() {
+            return Ok(());
+        }
+        let mut inputs = Places::default();
+        let sum = Sum::new(self, plan, &mut inputs);
+        let (tracer, cx) = (&mut self.finite.tracer, &mut self.machine.cx);
+        let nodes: Option<Vec<NodeId>> = inputs.iter().map(|input| tracer.real(cx, input.value())).collect();
+        let nodes = nodes.ok_or(Obstacle::Unsupported)?;
+        let present = |place: u32| unboxed(tracer.graph.value(nodes[place as usize]));
+        let log_sum = sum.with_messages(present, |_, _, log_sum| log_sum).ok_or(Obstacle::Unsupported)?;
+        let node = tracer.push(Op::Input, Type::Real, &nodes, Value::float(log_sum));
+        self.operations.insert(node, Arc::new(sum));
+        self.terms.push(Value::symbolic(node));
+        Ok(())
     }
 }
 
@@ -155,7 +189,7 @@ fn part_by_size<'f>(factors: &[&'f Factor], sizes: &[u32]) -> (Vec<&'f Factor>, 
     factors.iter().partition(|factor| outcomes[parts[factor.scope[0] as usize] as usize] <= LARGEST_SPELT_OUT)
 }
 
-/// Does `plan` on logs, with a node for each sum and product, and weighs the run by what it comes to.
+/// Does `plan` on logs, with a node for each sum and product, and adds what it comes to to the terms.
 fn spell_out(recording: &mut Recording, plan: &Plan) -> Option<()> {
     let (zero, impossible) = (Value::float(0.0), Value::float(f64::NEG_INFINITY));
     let mut messages: Vec<Vec<Value>> = Vec::with_capacity(plan.steps.len());
@@ -182,8 +216,8 @@ fn spell_out(recording: &mut Recording, plan: &Plan) -> Option<()> {
         }
         messages.push(message);
     }
-    let (tracer, cx) = (&mut recording.finite.tracer, &mut recording.machine.cx);
-    plan.roots.iter().try_for_each(|&root| tracer.weigh(cx, messages[root as usize][0]))
+    recording.terms.extend(plan.roots.iter().map(|&root| messages[root as usize][0]));
+    Some(())
 }
 
 /// The predictions of the recording, whose labels and cases it adds to `outputs`.

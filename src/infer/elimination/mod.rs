@@ -5,6 +5,7 @@
 //! Where there can be none, nothing has been reported, and the marginal filter takes over.
 
 mod gradient;
+mod inner;
 mod kernel;
 mod messages;
 mod network;
@@ -14,7 +15,7 @@ mod plan;
 mod readout;
 mod recording;
 
-pub use self::gradient::{Recovery, Summed, sum_out};
+pub use self::gradient::{Operations, Recovery, Summed, sum_out};
 use self::kernel::Reduction;
 use self::messages::{Messages, Tree};
 use self::network::{Factor, Role};

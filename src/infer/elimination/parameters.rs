@@ -5,13 +5,14 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::recording::Recording;
+use crate::compile::Kind;
 use crate::dist::{self, Support};
 use crate::fault::Result;
 use crate::graph::Type;
 use crate::infer::forward::{self, unrepeatable};
 use crate::infer::job::Job;
 use crate::infer::start::{RADIUS, tame_draw};
-use crate::library::SUBTRACT;
+use crate::library::{Operator, SUBTRACT};
 use crate::random::{self, Rng};
 use crate::tracer::finite::{Attempt, Obstacle, is_finite};
 use crate::value::{PackedValue, Tag, Value};
@@ -27,7 +28,7 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// Those of the run that makes `draws`, unless it makes no finite draw. The machine keeps their values.
+    /// Those of the run that makes `draws`, unless it has nothing to sum out. The machine keeps their values.
     pub fn of(
         job: &Job,
         machine: &mut Machine,
@@ -47,6 +48,13 @@ impl Parameters {
             }
             machine.give(value);
         }
+        let infer = Operator::Infer.number();
+        has_finite |= job
+            .code
+            .program
+            .instructions
+            .iter()
+            .any(|one| matches!(one.kind, Kind::Builtin(number) if number == infer));
         let rng = random::stream(job.options.seed, &[random::PILOT]);
         Ok(has_finite.then_some(Parameters { values, are_fixed_in_number, drawn: 0, rng }))
     }
@@ -79,13 +87,14 @@ impl Recording<'_> {
             return Ok(false);
         }
         let (present, support) = supports[0];
+        let is_inner = self.is_inner;
         let is_plain = self.finite.is_alone() && !is_finite(dist);
         let Recording { parameters: Some(parameters), machine, finite, .. } = self else {
             return Err(Obstacle::Unsupported);
         };
         let has_one_support = supports.len() == cases.len() && supports.iter().all(|other| other.1 == support);
         let is_fixed = machine.would_fix(present) && machine.cx.heap.holds_symbolic(dist);
-        if !has_one_support || is_fixed || parameters.are_fixed_in_number && !is_plain {
+        if !has_one_support || is_fixed || is_inner || parameters.are_fixed_in_number && !is_plain {
             return Err(Obstacle::Unsupported);
         }
         let (pc, cx) = (machine.pc(), &mut machine.cx);

@@ -3,11 +3,13 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::gradient::Operations;
 use super::network::{Factor, Network, Role};
 pub use super::parameters::Parameters;
 use crate::compile::Kind;
 use crate::dist::{self, Outcome, ScalarFamily, Support};
 use crate::fault::{Fault, FaultKind};
+use crate::graph::NodeId;
 use crate::infer::forward::LatestDeath;
 use crate::infer::history::{Labels, Slot};
 use crate::infer::job::Job;
@@ -71,7 +73,7 @@ struct Columns {
 }
 
 pub struct Recording<'a> {
-    job: &'a Job<'a>,
+    pub job: &'a Job<'a>,
     pub machine: Machine<'a>,
     pub finite: FiniteTracer,
     pub network: Network,
@@ -87,6 +89,13 @@ pub struct Recording<'a> {
     /// With these, a draw that is not finite is a node of the graph. Each potential that depends on one has its entries.
     pub(super) parameters: Option<Parameters>,
     varying: FxHashMap<u32, Vec<Value>>,
+    /// The real nodes of the evidence that depends on such draws alone, and the operations that some of those stand for.
+    pub(super) terms: Vec<Value>,
+    pub(super) operations: Operations,
+    pub(super) largest_table: usize,
+    /// Whether an inner query is being traced, and the node that stands for the predictions of any.
+    pub(super) is_inner: bool,
+    pub(super) inner_predictions: Option<NodeId>,
     allowance: Allowance,
     /// Whether a draw that a run does not make must weigh nothing in its greatest outcome too, and not only in its sum.
     is_for_best: bool,
@@ -119,6 +128,11 @@ impl<'a> Recording<'a> {
             fatal_factor: usize::MAX,
             parameters: None,
             varying: FxHashMap::default(),
+            terms: Vec::new(),
+            operations: Operations::default(),
+            largest_table: 0,
+            is_inner: false,
+            inner_predictions: None,
             allowance,
             is_for_best,
             free_outcomes: FREE_OUTCOMES,
@@ -158,6 +172,10 @@ impl<'a> Recording<'a> {
     pub fn run(&mut self) -> Attempt {
         self.job.start(&mut self.machine)?;
         self.machine.mode.tracing = true;
+        self.follow_paths()
+    }
+
+    pub(super) fn follow_paths(&mut self) -> Attempt {
         loop {
             let pause = self.advance()?;
             self.take_effects()?;
@@ -168,11 +186,14 @@ impl<'a> Recording<'a> {
                     Effect::None => true,
                     Effect::Draw(dist) => self.draw(dist).map(|()| true)?,
                     Effect::Evidence => self.evidence()?,
+                    Effect::Infer => self.infer().map(|()| true)?,
                     Effect::Prediction => self.predict_at_finite_index().map(|()| true)?,
                 },
                 Ok(Some(Pause::Dead(death))) => self.die(death)?,
                 Ok(Some(Pause::Done(value))) => {
-                    self.predict(Slot::RESULT, value, Value::TRUE)?;
+                    if !self.is_inner {
+                        self.predict(Slot::RESULT, value, Value::TRUE)?;
+                    }
                     self.finite.end_path(&mut self.machine, false)?
                 }
                 Err(fault) if matches!(fault.kind, FaultKind::Program | FaultKind::Impossible) => {
@@ -231,7 +252,7 @@ impl<'a> Recording<'a> {
 
     /// Adds the factors of the variables and the faults that the tracer has come upon.
     #[inline(always)]
-    fn take_definitions(&mut self) -> Attempt {
+    pub(super) fn take_definitions(&mut self) -> Attempt {
         let has_none = self.finite.tables().definitions.is_empty() && self.finite.faults.is_empty();
         if has_none { Ok(()) } else { self.add_definitions() }
     }
@@ -452,7 +473,7 @@ impl<'a> Recording<'a> {
             return Ok(());
         }
         if !is_finite(log_weight) {
-            self.finite.tracer.weigh(&mut self.machine.cx, log_weight).ok_or(Obstacle::Unsupported)?;
+            self.terms.push(log_weight);
             return self.earn(0);
         }
         let potential = self.weights.get(&table_of(log_weight)).copied().unwrap_or_else(|| {

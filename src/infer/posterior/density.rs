@@ -9,9 +9,9 @@ use super::readout::Readout;
 use super::transforms::Coordinates;
 use crate::dist;
 use crate::fault::Result;
-use crate::graph::tape::{Lowering, Operation, Place, Real, Tape};
+use crate::graph::tape::{Lowering, Place, Real, Tape};
 use crate::graph::{Graph, NodeId, Op, Type};
-use crate::infer::elimination::{self, Parameters, Recovery, Summed};
+use crate::infer::elimination::{self, Operations, Parameters, Recovery, Summed};
 use crate::infer::job::Job;
 use crate::infer::mcmc::{TracedRun, trace_by_entries};
 use crate::library::Context;
@@ -43,6 +43,7 @@ pub struct Density {
 /// The terms of the log density, in the making.
 struct Terms<'g> {
     coordinates: Coordinates<'g>,
+    operations: &'g Operations,
     priors: Vec<Real>,
     evidence: Vec<Real>,
     /// The nodes that no gradient can follow.
@@ -68,8 +69,8 @@ impl Density {
     /// As [`Density::of`], but with the finite draws summed out if that leaves a density which holds for every run.
     pub fn summed_or_held(job: &Job, draws: &PackedValue, purpose: Purpose) -> Result<Option<Arc<Density>>> {
         let parameters = |machine: &mut Machine| Parameters::of(job, machine, draws, purpose == Purpose::Mode);
-        if let Some(Summed { mut machine, run, rest, recovery }) = elimination::sum_out(job, parameters)? {
-            let density = Density::with_term(job, &mut machine.cx, run, rest, purpose, &[]);
+        if let Some(Summed { mut machine, run, operations, recovery }) = elimination::sum_out(job, parameters)? {
+            let density = Density::with_operations(job, &mut machine.cx, run, &operations, purpose, &[]);
             if density.is_whole() {
                 job.shortcuts.note(Shortcut::Elimination);
                 return Ok(Some(Arc::new(Density { recovery: Some(recovery), ..density })));
@@ -79,39 +80,35 @@ impl Density {
     }
 
     pub(super) fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose, held: &[usize]) -> Density {
-        Density::with_term(job, cx, run, None, purpose, held)
+        Density::with_operations(job, cx, run, &Operations::default(), purpose, held)
     }
 
-    /// `term` is evidence that the graph lacks: an operation on some nodes, which gives it and then its derivatives.
-    fn with_term(
+    fn with_operations(
         job: &Job,
         cx: &mut Context,
         run: TracedRun,
-        term: Option<(Arc<dyn Operation>, Vec<NodeId>)>,
+        operations: &Operations,
         purpose: Purpose,
         held: &[usize],
     ) -> Density {
         let graph = &run.graph;
-        let is_needed = needed(graph, term.as_ref().map_or(&[], |term| &term.1), purpose);
+        let is_needed = needed(graph, operations, purpose);
         let mut is_held = vec![false; graph.nodes.len()];
         let draws: Vec<NodeId> = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Draw(_))).collect();
         held.iter().for_each(|&number| is_held[draws[number] as usize] = true);
         let terms = loop {
-            let terms = Terms::of(cx, graph, purpose, &is_needed, &mut is_held);
+            let terms = Terms::of(cx, graph, operations, purpose, &is_needed, &mut is_held);
             if terms.failures.is_empty() {
                 break terms;
             }
             hold_sources(graph, terms.failures, &mut is_held);
         };
-        let Terms { coordinates, priors, mut evidence, .. } = terms;
+        let Terms { coordinates, priors, evidence, .. } = terms;
         let Coordinates { mut lowering, start, limits, effects, mut kept, .. } = coordinates;
-        if let Some((operation, nodes)) = term {
-            let mut real = |&node: &NodeId| lowering.real(&cx.heap, lowering.shadow(node)).expect("the node is real");
-            let inputs: Vec<Real> = nodes.iter().map(&mut real).collect();
-            evidence.push(lowering.builder.operation(operation, &inputs, 1 + inputs.len())[0]);
-        }
-        let shadows: Vec<Value> = draws.iter().map(|&node| lowering.shadow(node)).collect();
         let readout = Readout::plan(&run, &is_needed);
+        let shadows: Vec<Value> = readout.inputs().map(|node| lowering.shadow(node)).collect();
+        let results = readout.inputs().filter(|node| operations.contains_key(node));
+        kept.extend(results.filter_map(|node| lowering.real(&cx.heap, lowering.shadow(node))));
         let work = 100 * graph.nodes.len() as u64;
         let Lowering { builder, guards, may_jump, .. } = lowering;
         // The graph is far larger than the tape, and need not be in memory beside it.
@@ -147,10 +144,10 @@ impl Density {
     }
 }
 
-/// For each node, whether the evidence or the run's course depends on it. More evidence reads the `inputs`.
-fn needed(graph: &Graph, inputs: &[NodeId], purpose: Purpose) -> Vec<bool> {
+/// For each node, whether the evidence or the run's course depends on it.
+fn needed(graph: &Graph, operations: &Operations, purpose: Purpose) -> Vec<bool> {
     let mut is_needed = vec![false; graph.nodes.len()];
-    inputs.iter().for_each(|&node| is_needed[node as usize] = true);
+    operations.keys().for_each(|&node| is_needed[node as usize] = true);
     for node in graph.ids().rev() {
         is_needed[node as usize] |= match graph.node(node).op {
             Op::Weight | Op::Guard => true,
@@ -179,9 +176,17 @@ fn hold_sources(graph: &Graph, mut nodes: Vec<NodeId>, is_held: &mut [bool]) {
 }
 
 impl<'g> Terms<'g> {
-    fn of(cx: &mut Context, graph: &'g Graph, purpose: Purpose, is_needed: &[bool], is_held: &mut [bool]) -> Terms<'g> {
+    fn of(
+        cx: &mut Context,
+        graph: &'g Graph,
+        operations: &'g Operations,
+        purpose: Purpose,
+        is_needed: &[bool],
+        is_held: &mut [bool],
+    ) -> Terms<'g> {
         let coordinates = Coordinates::new(Lowering::new(graph), purpose);
-        let mut terms = Terms { coordinates, priors: Vec::new(), evidence: Vec::new(), failures: Vec::new() };
+        let mut terms =
+            Terms { coordinates, operations, priors: Vec::new(), evidence: Vec::new(), failures: Vec::new() };
         for node in graph.ids().filter(|&node| is_needed[node as usize]) {
             if terms.add(cx, graph, node, &mut is_held[node as usize]).is_none() {
                 terms.failures.push(node);
@@ -195,6 +200,14 @@ impl<'g> Terms<'g> {
         let lowering = &mut self.coordinates.lowering;
         match graph.node(node).op {
             Op::Weight => self.evidence.push(lowering.real(&cx.heap, lowering.shadow(graph.arguments(node)[0]))?),
+            Op::Input => {
+                let real = |&argument: &NodeId| lowering.real(&cx.heap, lowering.shadow(argument));
+                let inputs: Vec<Real> = graph.arguments(node).iter().map(real).collect::<Option<_>>()?;
+                let results =
+                    lowering.builder.operation(self.operations.get(&node)?.clone(), &inputs, 1 + inputs.len());
+                let shadow = lowering.double(results[0]);
+                lowering.define(node, shadow);
+            }
             Op::Draw(_) => {
                 let heap = &mut cx.heap;
                 let (dist, present) =

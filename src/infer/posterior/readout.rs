@@ -25,14 +25,21 @@ pub struct Plan {
     graph: Graph,
     draws: Vec<NodeId>,
     outputs: Vec<(NodeId, usize)>,
+    /// Each input, and the node of the traced graph that it stands for.
+    inputs: Vec<(NodeId, NodeId)>,
 }
 
 impl Plan {
-    /// `shadows` has one for each draw, whose leaves number the tape's slots.
+    /// The nodes of the traced graph whose values it takes from the tape.
+    pub fn inputs(&self) -> impl Iterator<Item = NodeId> {
+        self.inputs.iter().map(|input| input.1)
+    }
+
+    /// `shadows` has one for each input, whose leaves number the tape's slots.
     pub fn finish(self, heap: &mut Heap, shadows: &[Value]) -> Readout {
-        let Plan { mut graph, draws, outputs } = self;
+        let Plan { mut graph, draws, outputs, inputs } = self;
         let mut sources = std::mem::take(&mut graph.values);
-        draws.iter().zip(shadows).for_each(|(&node, &shadow)| sources[node as usize] = shadow);
+        inputs.iter().zip(shadows).for_each(|(&(node, _), &shadow)| sources[node as usize] = shadow);
         let sources = heap.vector(&sources);
         Readout { graph, draws, outputs, sources: heap.pack(sources) }
     }
@@ -42,7 +49,8 @@ impl Readout {
     /// It also has whatever may fault and is not needed by the density, so that such a fault shows in a draw that is kept.
     pub fn plan(run: &TracedRun, is_in_density: &[bool]) -> Plan {
         let traced = &run.graph;
-        let is_input = |node: NodeId| matches!(traced.node(node).op, Op::Draw(_)) && is_in_density[node as usize];
+        let is_input =
+            |node: NodeId| matches!(traced.node(node).op, Op::Draw(_) | Op::Input) && is_in_density[node as usize];
         let mut is_wanted = vec![false; traced.nodes.len()];
         for node in traced.ids().rev() {
             is_wanted[node as usize] |= matches!(traced.node(node).op, Op::Draw(_) | Op::Output(_))
@@ -51,7 +59,7 @@ impl Readout {
                 traced.arguments(node).iter().for_each(|&argument| is_wanted[argument as usize] = true);
             }
         }
-        let mut plan = Plan { graph: Graph::default(), draws: Vec::new(), outputs: Vec::new() };
+        let mut plan = Plan { graph: Graph::default(), draws: Vec::new(), outputs: Vec::new(), inputs: Vec::new() };
         let mut numbers = vec![0; traced.nodes.len()];
         for node in traced.ids().filter(|&node| is_wanted[node as usize]) {
             let (op, ty) = (traced.node(node).op, traced.node(node).ty);
@@ -66,6 +74,7 @@ impl Readout {
                 false => plan.graph.push(op, ty, &arguments, source),
             };
             numbers[node as usize] = own;
+            plan.inputs.extend(is_input(node).then_some((own, node)));
             match op {
                 Op::Draw(_) => plan.draws.push(own),
                 Op::Output(position) => plan.outputs.push((own, run.predictions[position as usize].index)),

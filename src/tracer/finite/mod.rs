@@ -19,7 +19,6 @@ use super::{Axis, Tracer};
 use crate::compile::Kind;
 use crate::dist;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::graph::{Op, Type};
 use crate::library::{Context, Operator};
 use crate::value::{Identity, Tag, Value};
 use crate::vm::Machine;
@@ -78,9 +77,10 @@ pub enum Effect {
     None,
     /// To draw from this distribution, and give the machine the result.
     Draw(Value),
-    /// To do this instruction, which is evidence or a prediction.
+    /// To do this instruction, which is evidence, a prediction, or an `infer` whose arguments hold nodes alone.
     Evidence,
     Prediction,
+    Infer,
 }
 
 pub struct FiniteTracer {
@@ -172,6 +172,12 @@ impl FiniteTracer {
             _ => match machine.called_builtin(&operands) {
                 Some((builtin, _)) if builtin.operator == Some(Operator::MemKey) => {
                     return self.split(machine, true).map(|()| Effect::None);
+                }
+                Some((builtin, arguments))
+                    if builtin.operator == Some(Operator::Infer)
+                        && !arguments.iter().any(|&argument| tabulation::holds_finite(&machine.cx.heap, argument)) =>
+                {
+                    return Ok(Effect::Infer);
                 }
                 Some((builtin, arguments)) if !builtin.purity.has_effect() => {
                     self.call(&mut machine.cx, builtin, &arguments).map(Some)
@@ -291,13 +297,6 @@ impl Tracer {
     /// The log density of `value` under a case of a distribution, as a double or a real node.
     pub fn log_density_of_case(&mut self, cx: &mut Context, dist: Value, value: Value) -> Option<Value> {
         log_density(self, cx, dist, value).ok()
-    }
-
-    /// Weighs the run by a double or a real node.
-    pub fn weigh(&mut self, cx: &mut Context, log_weight: Value) -> Option<()> {
-        let node = self.real(cx, log_weight)?;
-        self.push(Op::Weight, Type::Real, &[node], self.graph.value(node));
-        Some(())
     }
 }
 

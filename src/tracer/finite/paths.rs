@@ -44,6 +44,9 @@ struct Path {
     cases: Option<Cases>,
 }
 
+/// A run that waits for an inner query.
+pub struct Suspended(Path);
+
 /// The cases of an operand that have yet to be run.
 #[derive(Clone, Copy)]
 struct Cases {
@@ -157,6 +160,15 @@ impl FiniteTracer {
         }
         self.paths.effects += u64::from(matches!(kind, Kind::Throw) || kind.purity() == Purity::Writes);
         Ok(false)
+    }
+
+    /// Sets the running path aside, which must be alone, so that the machine can run an inner query.
+    pub fn suspend(&mut self, machine: &mut Machine) -> Suspended {
+        Suspended(self.paths.suspended(machine, Value::TRUE))
+    }
+
+    pub fn resume(&mut self, machine: &mut Machine, Suspended(path): Suspended) {
+        self.paths.resume(machine, path);
     }
 
     /// Notes that the running path has weighed or predicted.

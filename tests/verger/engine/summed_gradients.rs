@@ -53,6 +53,33 @@ fn a_chain_gives_its_parameter_and_its_states() {
 }
 
 #[test]
+fn the_evidence_of_inner_queries_may_be_weighed_and_predicted() {
+    let series =
+        [[1.5, 0.5, -1.0, -2.0, 0.0, 1.0, 1.0, 2.0, 0.5, -1.0], [-1.0, -1.0, -0.5, 2.0, 1.0, 1.0, 0.0, 1.0, 1.5, 1.0]];
+    let answer = sampled(&format!(
+        "(defquery chain [stay ys]
+           (reduce (fn [was y]
+                     (let [up (sample (flip (if was stay (- 1 stay))))] (observe (normal (if up 1 -1) 1) y) (predict :up up) up))
+                   true ys))
+         (defquery q []
+           (let [stay (sample (beta 1 1)), evidence (sum (for [ys {series:?}] (:log-evidence (infer chain [stay ys]))))]
+             (factor evidence)
+             (predict :evidence evidence)
+             stay))"
+    ));
+    let of_series = |stay: f64, ys: &[f64; 10]| {
+        let step = |was: [f64; 2], &y: &f64| {
+            [0, 1].map(|up| (stay * was[up] + (1.0 - stay) * was[1 - up]) * normal(y, 2.0 * up as f64 - 1.0, 1.0))
+        };
+        ys.iter().fold([0.0, 1.0], step).iter().sum::<f64>()
+    };
+    let weight = |stay: f64| of_series(stay, &series[0]) * of_series(stay, &series[1]);
+    let total = |of: &dyn Fn(f64) -> f64| (0..2000).map(|cell| of((f64::from(cell) + 0.5) / 2000.0)).sum::<f64>();
+    assert_near(&answer, "result", total(&|stay| stay * weight(stay)) / total(&weight));
+    assert_near(&answer, ":evidence", total(&|stay| weight(stay).ln() * weight(stay)) / total(&weight));
+}
+
+#[test]
 fn a_draw_may_be_made_in_some_runs_only() {
     let answer = sampled(
         "(defquery q []
