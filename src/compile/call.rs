@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::emit::{Emitter, Goal, Known, Scope, Shape};
-use super::instruction::{Kind, Origin, Slot};
+use super::instruction::{Kind, Origin, Slot, Stretch};
 use super::program::{Observing, drawn_label};
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
@@ -135,6 +135,13 @@ impl Emitter<'_, '_> {
             self.go_round(&own, &arguments, origin);
             return Ok(Known::NIL);
         }
+        let is_new = !lambda.span.is_library() && !self.open.contains(&function);
+        if !tail && is_new && self.compilation.allows(Shortcut::Memo) {
+            self.effect(Kind::Recall(Stretch::Pure), &[], origin);
+            let value = self.value(Kind::Call { function, tail }, &slots(&arguments), origin);
+            self.effect(Kind::Remember(Stretch::Pure), &[], origin);
+            return Ok(self.deliver(value, goal, origin));
+        }
         Ok(self.transfer(Kind::Call { function, tail }, &slots(&arguments), origin, goal))
     }
 
@@ -218,6 +225,7 @@ impl Emitter<'_, '_> {
                 self.effect(Kind::Caught, &operands[..1], origin);
                 value
             }
+            Intrinsic::Memoized => self.memoized(&arguments, origin),
             Intrinsic::Apply => {
                 if let Some(fold) = self.fold_for_apply(&arguments)? {
                     return self.call(fold, arguments, origin, goal);
@@ -265,6 +273,20 @@ impl Emitter<'_, '_> {
         self.call(stand_in, arguments, origin, goal)
     }
 
+    /// Takes a function and a list of arguments. Gives the result of the call, and whether all runs will have that again.
+    fn memoized(&mut self, arguments: &[Known], origin: &Arc<Origin>) -> Known {
+        let is_allowed = self.compilation.allows(Shortcut::Memo);
+        if is_allowed {
+            self.effect(Kind::Recall(Stretch::Memoized), &slots(arguments), origin);
+        }
+        let value = self.invoke(arguments[0].clone(), &arguments[1..], true, origin, Goal::Use);
+        let is_shared = match is_allowed {
+            true => self.value(Kind::Remember(Stretch::Memoized), &[value.slot], origin),
+            false => self.constant(Value::FALSE),
+        };
+        self.collection(Tag::Vector, vec![value, is_shared], origin)
+    }
+
     /// A call of the built-in that is `operator`.
     pub fn operate(&mut self, operator: Operator, arguments: Vec<Known>, origin: &Arc<Origin>) -> Known {
         self.builtin(operator.number(), arguments, origin)
@@ -283,6 +305,7 @@ enum Intrinsic {
     Observe,
     Predict,
     Catch,
+    Memoized,
     Apply,
     Gather,
     Identity,
@@ -305,6 +328,7 @@ impl Intrinsic {
             "%observe" => Intrinsic::Observe,
             "%predict" => Intrinsic::Predict,
             "%catch" => Intrinsic::Catch,
+            "%memoized" => Intrinsic::Memoized,
             "%apply" => Intrinsic::Apply,
             "%any-order" => Intrinsic::AnyOrder,
             "%gather" => Intrinsic::Gather,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::activation::Activation;
 use super::fusion::{Fusion, Maker};
-use super::instruction::{Instruction, Join, Kind, Origin, Register, Slot};
+use super::instruction::{Instruction, Join, Kind, Origin, Register, Slot, Stretch};
 use super::lookups::Lookups;
 use super::reach::Compilation;
 use crate::datum::Symbol;
@@ -163,16 +163,16 @@ impl<'a, 'w> Emitter<'a, 'w> {
     /// Emits a function's body with a mark before each of its steps and at its end, for `memo` to choose among.
     fn marked(&mut self, mut body: &Expr, scope: &mut Scope, goal: Goal) -> Result<Known> {
         let origin = scope.origin(&body.span, &[]);
-        self.effect(Kind::Recall, &[], &origin);
+        self.effect(Kind::Recall(Stretch::Pure), &[], &origin);
         while let ExprKind::Let(steps, last) = &body.kind {
             for step in steps {
                 self.bind(step, scope)?;
-                self.effect(Kind::Recall, &[], &origin);
+                self.effect(Kind::Recall(Stretch::Pure), &[], &origin);
             }
             body = last;
         }
         let value = self.expression(body, scope, Goal::Use)?;
-        self.effect(Kind::Remember, &[], &origin);
+        self.effect(Kind::Remember(Stretch::Pure), &[], &origin);
         Ok(self.deliver(value, goal, &origin))
     }
 
@@ -382,7 +382,8 @@ impl<'a, 'w> Emitter<'a, 'w> {
     }
 
     pub fn push(&mut self, kind: Kind, target: Option<Register>, operands: &[Slot], origin: &Arc<Origin>) {
-        let is_control = kind.destination().is_some() || matches!(kind, Kind::Recall | Kind::Remember);
+        let is_control =
+            kind.destination().is_some() || matches!(kind, Kind::Recall(Stretch::Pure) | Kind::Remember(Stretch::Pure));
         if kind.purity().has_effect() && !is_control {
             self.lookups.forget_all();
         }

@@ -108,10 +108,10 @@ pub enum Kind {
     Caught,
     /// `tag value`
     Throw,
-    /// `inputs...`: skips past the next `Remember`, if what the code between does with these inputs is known.
-    Recall,
-    /// `result`, if the code since the last `Recall` has one.
-    Remember,
+    /// `inputs...`: skips past its `Remember`, if what the code between does with these inputs is known. They nest.
+    Recall(Stretch),
+    /// `result`, if the code since its `Recall` has one. A target gets whether that code's outcome is remembered.
+    Remember(Stretch),
     /// `fault`: starts code that was moved earlier, and jumps to its end unless the operand is nil. A fault in that code
     /// goes to the same register, which is the target too.
     Attempt(usize),
@@ -121,6 +121,17 @@ pub enum Kind {
     /// kept for their faults.
     Discard,
     Fail(Fault),
+}
+
+/// A kind of code whose outcome is remembered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stretch {
+    /// It is remembered where it turns out to have no effect, and for as long as that pays.
+    Pure,
+    /// The same, for a function that the program has memoized, whatever it costs.
+    Memoized,
+    /// It calls nothing, and has no effect but to weigh evidence.
+    Weighing,
 }
 
 /// Whether runs wait for each other at a back edge.
@@ -172,7 +183,7 @@ impl Kind {
 
     /// Whether it has no effect, but perhaps to jump forward or to fault.
     pub fn only_computes(&self) -> bool {
-        matches!(self, Kind::Jump(_) | Kind::Branch(_) | Kind::Recall | Kind::Remember)
+        matches!(self, Kind::Jump(_) | Kind::Branch(_) | Kind::Recall(Stretch::Pure) | Kind::Remember(Stretch::Pure))
             || matches!(self.purity(), Purity::Pure | Purity::Total)
     }
 

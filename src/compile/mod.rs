@@ -25,6 +25,6 @@ mod tidy;
 mod world;
 
 pub use activation::{Activation, Holder};
-pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot};
+pub use instruction::{Instruction, Join, Kind, Origin, Register, Slot, Stretch};
 pub use program::{Helper, Observing, Program, Recipe, drawn_label, observed_label};
 pub use world::World;

@@ -14,6 +14,7 @@ use num_traits::ToPrimitive;
 
 pub use entries::Entries;
 pub(crate) use order::{Rank, order_numbers};
+pub(crate) use print::Printer;
 pub use symbol::Symbol;
 pub(crate) use symbol::symbol;
 

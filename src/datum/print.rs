@@ -1,32 +1,78 @@
 //! Data as EDN.
 
 use std::fmt::{self, Display, Formatter, Write};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use super::Datum;
 
+/// The longest text of a part that is kept. A longer one is mostly made of parts that are.
+const LONGEST_SHARED: usize = 256;
+
 impl Display for Datum {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        match self {
-            Datum::Nil => out.write_str("nil"),
-            Datum::Bool(truth) => write!(out, "{truth}"),
-            Datum::Int(number) => write!(out, "{number}"),
-            Datum::Rational(number) if number.is_integer() => write!(out, "{number}N"),
-            Datum::Rational(number) => write!(out, "{number}"),
-            Datum::Float(number) => write_float(out, *number),
-            Datum::Char(letter) => write_char(out, *letter),
-            Datum::Str(text) => write_string(out, text),
-            Datum::Keyword(name) => out.write_char(':').and_then(|()| write_name(out, name.name())),
-            Datum::Symbol(name) => write_name(out, name.name()),
-            Datum::List(items) => write_parts(out, ["(", " ", ")"], items, Datum::fmt),
-            Datum::Vector(items) => write_parts(out, ["[", " ", "]"], items, Datum::fmt),
-            Datum::Set(items) => write_parts(out, ["#{", " ", "}"], items, Datum::fmt),
-            Datum::Map(entries) => write_parts(out, ["{", ", ", "}"], entries, |(key, value), out| {
-                key.fmt(out)?;
-                out.write_char(' ')?;
-                value.fmt(out)
-            }),
-            Datum::Opaque(opaque) => out.write_str(&opaque.text),
+        write_datum(out, self, &mut |out, part| part.fmt(out))
+    }
+}
+
+/// Prints many data that share most of their parts, as the states of a filter do. It prints each of those once.
+#[derive(Default)]
+pub struct Printer<'d> {
+    /// By the address of its items, and whether it is a vector.
+    shared: FxHashMap<(*const (), bool), String>,
+    /// No address is used again while the data last.
+    data: PhantomData<&'d Datum>,
+}
+
+impl<'d> Printer<'d> {
+    pub fn print(&mut self, datum: &'d Datum, text: &mut String) -> fmt::Result {
+        write_datum(text, datum, &mut |text, part| self.print_part(part, text))
+    }
+
+    fn print_part(&mut self, part: &'d Datum, text: &mut String) -> fmt::Result {
+        let address = match part {
+            Datum::List(items) | Datum::Vector(items) if Arc::strong_count(items) > 2 => items.as_ptr().cast(),
+            Datum::Map(entries) if entries.is_shared() => entries.as_ptr().cast(),
+            _ => return self.print(part, text),
+        };
+        let (key, start) = ((address, matches!(part, Datum::Vector(_))), text.len());
+        if let Some(known) = self.shared.get(&key) {
+            return text.write_str(known);
         }
+        self.print(part, text)?;
+        self.shared.extend((text.len() - start <= LONGEST_SHARED).then(|| (key, text[start..].to_owned())));
+        Ok(())
+    }
+}
+
+/// `write_part` writes each item, key and value of a collection.
+fn write_datum<'d, W: Write>(
+    out: &mut W,
+    datum: &'d Datum,
+    write_part: &mut dyn FnMut(&mut W, &'d Datum) -> fmt::Result,
+) -> fmt::Result {
+    match datum {
+        Datum::Nil => out.write_str("nil"),
+        Datum::Bool(truth) => write!(out, "{truth}"),
+        Datum::Int(number) => write!(out, "{number}"),
+        Datum::Rational(number) if number.is_integer() => write!(out, "{number}N"),
+        Datum::Rational(number) => write!(out, "{number}"),
+        Datum::Float(number) => write_float(out, *number),
+        Datum::Char(letter) => write_char(out, *letter),
+        Datum::Str(text) => write_string(out, text),
+        Datum::Keyword(name) => out.write_char(':').and_then(|()| write_name(out, name.name())),
+        Datum::Symbol(name) => write_name(out, name.name()),
+        Datum::List(items) => write_parts(out, ["(", " ", ")"], items, write_part),
+        Datum::Vector(items) => write_parts(out, ["[", " ", "]"], items, write_part),
+        Datum::Set(items) => write_parts(out, ["#{", " ", "}"], items, write_part),
+        Datum::Map(entries) => write_parts(out, ["{", ", ", "}"], entries, |out, (key, value)| {
+            write_part(out, key)?;
+            out.write_char(' ')?;
+            write_part(out, value)
+        }),
+        Datum::Opaque(opaque) => out.write_str(&opaque.text),
     }
 }
 
@@ -36,24 +82,24 @@ impl fmt::Debug for Datum {
     }
 }
 
-fn write_parts<T>(
-    out: &mut Formatter,
+fn write_parts<'d, W: Write, T>(
+    out: &mut W,
     [open, between, close]: [&str; 3],
-    parts: &[T],
-    write: impl Fn(&T, &mut Formatter) -> fmt::Result,
+    parts: &'d [T],
+    mut write: impl FnMut(&mut W, &'d T) -> fmt::Result,
 ) -> fmt::Result {
     out.write_str(open)?;
     for (index, part) in parts.iter().enumerate() {
         if index > 0 {
             out.write_str(between)?;
         }
-        write(part, out)?;
+        write(out, part)?;
     }
     out.write_str(close)
 }
 
 /// The shortest digits that read back as `number`, with an exponent where Clojure would use one.
-fn write_float(out: &mut Formatter, number: f64) -> fmt::Result {
+fn write_float(out: &mut impl Write, number: f64) -> fmt::Result {
     if number.is_nan() {
         out.write_str("##NaN")
     } else if number.is_infinite() {
@@ -66,7 +112,7 @@ fn write_float(out: &mut Formatter, number: f64) -> fmt::Result {
     }
 }
 
-fn write_char(out: &mut Formatter, letter: char) -> fmt::Result {
+fn write_char(out: &mut impl Write, letter: char) -> fmt::Result {
     match letter {
         ' ' => out.write_str("\\space"),
         '\n' => out.write_str("\\newline"),
@@ -78,7 +124,7 @@ fn write_char(out: &mut Formatter, letter: char) -> fmt::Result {
 }
 
 /// A name may be made from any text, which must not steer a terminal or start a line.
-fn write_name(out: &mut Formatter, name: &str) -> fmt::Result {
+fn write_name(out: &mut impl Write, name: &str) -> fmt::Result {
     if name.bytes().all(|byte| byte.is_ascii_graphic()) {
         return out.write_str(name);
     }
@@ -88,7 +134,7 @@ fn write_name(out: &mut Formatter, name: &str) -> fmt::Result {
     })
 }
 
-fn write_string(out: &mut Formatter, text: &str) -> fmt::Result {
+fn write_string(out: &mut impl Write, text: &str) -> fmt::Result {
     out.write_char('"')?;
     for letter in text.chars() {
         match letter {

@@ -28,6 +28,12 @@ fn members(cx: &mut Context, of: Value, other: Value, inside: bool) -> Scratch {
     cx.heap.entries(of).into_iter().filter(|&member| cx.heap.lookup(other, member).is_some() == inside).collect()
 }
 
+/// The set of `members`, which come from other sets and are distinct.
+fn set_of(cx: &mut Context, mut members: Scratch) -> Result<Value> {
+    cx.heap.reserve(2 * members.len())?;
+    Ok(cx.heap.set_of_distinct(&mut members))
+}
+
 /// Combines sets from the left. `combine` is also given the smaller and the larger of the two.
 fn fold_sets(
     cx: &mut Context,
@@ -42,7 +48,10 @@ fn fold_sets(
 }
 
 fn is_subset(cx: &mut Context, Set(part): Set, Set(whole): Set) -> Value {
-    Value::bool(part.entry_count() <= whole.entry_count() && members(cx, part, whole, false).is_empty())
+    cx.steps += part.entry_count() as u64;
+    let are_inside = |members: &[Value]| members.iter().all(|&member| cx.heap.lookup(whole, member).is_some());
+    let is_inside = || cx.heap.flat_items(part).map_or_else(|| are_inside(&cx.heap.entries(part)), are_inside);
+    Value::bool(part.entry_count() <= whole.entry_count() && is_inside())
 }
 
 builtins! {
@@ -57,7 +66,11 @@ builtins! {
     #[example("(clojure.set/union #{1} #{2})" => "#{1 2}")]
     Pure "union"(cx, set: Option<Set>, more: &[Value]) [operator: Some(Operator::Union)] {
         fold_sets(cx, set.unwrap_or(Set(Value::EMPTY_SET)), more, |cx, _, [smaller, larger]| {
-            extend_table(cx, larger, &cx.heap.entries(smaller))
+            let added = members(cx, smaller, larger, false);
+            match cx.heap.flat_items(larger) {
+                Some(own) if added.len() > 2 => set_of(cx, own.iter().copied().chain(added).collect()),
+                _ => extend_table(cx, larger, &added),
+            }
         })
     }
 
@@ -66,7 +79,7 @@ builtins! {
     Pure "intersection"(cx, set: Set, more: &[Value]) [operator: Some(Operator::Intersection)] {
         fold_sets(cx, set, more, |cx, _, [smaller, larger]| {
             let shared = members(cx, smaller, larger, true);
-            extend_table(cx, Value::EMPTY_SET, &shared)
+            set_of(cx, shared)
         })
     }
 
@@ -78,7 +91,7 @@ builtins! {
                 return without(cx, left, &cx.heap.entries(right));
             }
             let kept = members(cx, left, right, false);
-            extend_table(cx, Value::EMPTY_SET, &kept)
+            set_of(cx, kept)
         })
     }
 

@@ -42,6 +42,16 @@ fn set(cx: &mut Context, cell: Value, content: Value) {
     cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
 }
 
+fn content(cx: &Context, cell: Value) -> Result<Value> {
+    if cell.is(Tag::Node) {
+        return Ok(cx.heap.cells(cell)[0]);
+    }
+    cx.heap.lookup(cx.state.cells, cell).ok_or_else(|| {
+        Fault::new("this uses a `mem` function, an atom or a lazy sequence of an inner query's run, which has ended")
+            .help("return it as the query's value, or predict the values themselves")
+    })
+}
+
 fn replace(cx: &mut Context, cell: Value, content: Value) -> Result<Value> {
     if cell.is(Tag::Node) {
         let fault = Fault::new("an inner query made this `mem` function, atom or lazy sequence, and its run has ended");
@@ -78,15 +88,10 @@ builtins! {
     }
 
     /// The content of `cell`.
-    Effect "%cell-get"(cx, cell: Value) {
-        if cell.is(Tag::Node) {
-            return Ok(cx.heap.cells(cell)[0]);
-        }
-        cx.heap.lookup(cx.state.cells, cell).ok_or_else(|| {
-            Fault::new("this uses a `mem` function, an atom or a lazy sequence of an inner query's run, which has ended")
-                .help("return it as the query's value, or predict the values themselves")
-        })
-    }
+    Effect "%cell-get"(cx, cell: Value) { content(cx, cell) }
+
+    /// The same, of the table of a memoized function. While that is nil, to read it is no effect.
+    Effect "%memoized-table"(cx, cell: Value) [operator: Some(Operator::MemoizedTable)] { content(cx, cell) }
 
     /// Puts `content` in the cell of a `mem` function or a lazy sequence, and gives it.
     Effect "%cell-set"(cx, cell: Value, content: Value) [inspects: CELL_ONLY] { replace(cx, cell, content) }

@@ -41,7 +41,11 @@ impl Scaled {
             return Scaled::ZERO;
         }
         let scale = (log / LOG_UNIT).round();
-        Scaled { scale: scale as i32, fraction: exp((log - scale * LOG_UNIT).clamp(-LOG_UNIT, LOG_UNIT)) }.in_bounds()
+        Scaled {
+            scale: (scale as i32).max(i32::MIN + 2),
+            fraction: exp((log - scale * LOG_UNIT).clamp(-LOG_UNIT, LOG_UNIT)),
+        }
+        .in_bounds()
     }
 
     /// Whether it is positive, and so far from the ends of the range that it cannot have met them.
@@ -63,6 +67,9 @@ impl Scaled {
     /// The nearest double.
     #[inline]
     pub fn plain(self) -> f64 {
+        if self.scale == 0 {
+            return self.fraction;
+        }
         let unit = if self.scale < 0 { UNIT.recip() } else { UNIT };
         (0..self.scale.unsigned_abs().min(6)).fold(self.fraction, |number, _| number * unit)
     }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 use serde_json::ser::Formatter;
 
+use crate::datum::Printer;
 use crate::{Answer, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
@@ -180,9 +181,15 @@ impl Serialize for Distribution<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         #[derive(serde::Serialize)]
         struct Row<'a> {
-            value: Edn<'a>,
+            value: &'a str,
             probability: f64,
         }
-        serializer.collect_seq(self.0.iter().map(|row| Row { value: Edn(row.0), probability: row.1 }))
+        let (mut rows, mut printer, mut text) = (serializer.serialize_seq(None)?, Printer::default(), String::new());
+        for (value, probability) in self.0 {
+            text.clear();
+            printer.print(value, &mut text).map_err(S::Error::custom)?;
+            rows.serialize_element(&Row { value: &text, probability })?;
+        }
+        rows.end()
     }
 }

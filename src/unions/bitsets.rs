@@ -1,6 +1,6 @@
 //! Sets of states, with one bit for each. They lie in one arena, which is emptied when the states are merged.
 
-use std::ops::Not;
+use std::ops::{Not, Range};
 
 /// The number of intersections that are remembered, each in the place that its operands hash to.
 const REMEMBERED: usize = 1 << 10;
@@ -217,6 +217,20 @@ impl Bitsets {
 
     pub fn count(&self, bits: Bits) -> usize {
         self.words(bits).iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// Visits each word of the key of each state in `blocks` of 64, counted from the first. `planes` are the keys' bits.
+    #[inline]
+    pub fn for_each_key_word(&self, planes: &[Bits], blocks: Range<usize>, mut visit: impl FnMut(usize, usize, u64)) {
+        for (word, planes) in planes.chunks(64).enumerate() {
+            let planes: Vec<Words> = planes.iter().map(|&plane| self.words(plane)).collect();
+            for block in blocks.clone() {
+                let mut square = [0; 64];
+                square.iter_mut().zip(&planes).for_each(|(row, plane)| *row = plane.at(block));
+                transpose(&mut square);
+                (64 * (block - blocks.start)..).zip(square).for_each(|(state, bits)| visit(state, word, bits));
+            }
+        }
     }
 
     /// Visits the states that are in both.

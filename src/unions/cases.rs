@@ -1,10 +1,17 @@
 //! Applies a built-in to each case of its arguments. The built-in itself does the work, so it needs to know nothing of
 //! unions. It is given only what some live run would give it, so a fault here is a real one.
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
 use super::nodes::{Kind, Part, Parts};
-use super::{Attempt, GiveUp, Mask, Unions, deeper};
+use super::{Attempt, Bits, Decoder, GiveUp, Mask, Packer, Unions, deeper};
 use crate::library::{self, Builtin, Operator, Strictness};
 use crate::value::{Items, Value};
+
+/// A value with more bits than this may have so many cases that a pass over the states is the quicker way to find them.
+const MOST_BITS_BY_PART: usize = 8;
 
 /// Some runs, and the cells that have been chosen for them so far.
 type Choices<T> = Vec<(Mask, Vec<T>)>;
@@ -115,6 +122,8 @@ impl Unions<'_, '_> {
                 let mut parts = self.nodes.copy_of_parts(value);
                 if kind.is_sequence() {
                     parts = self.compact(&parts)?;
+                } else {
+                    self.sort_by_key(&mut parts);
                 }
                 let mut choices: Choices<Part> = vec![(self.path, Vec::new())];
                 for part in parts {
@@ -127,6 +136,39 @@ impl Unions<'_, '_> {
 
     /// The values that runs have for `value`, with nothing symbolic in them.
     pub(super) fn concrete_cases(&mut self, value: Value) -> Attempt<Parts> {
+        let is_flat = self.nodes.cases(value).iter().all(|case| !self.heap().holds_symbolic(case.value));
+        if is_flat {
+            return Ok(self.live_cases(value));
+        }
+        self.cases_by_key(value)?.map_or_else(|| self.cases_by_part(value), Ok)
+    }
+
+    /// The same, by the distinct keys of the states, if `value` has many unions and none depends on a draw.
+    fn cases_by_key(&mut self, value: Value) -> Attempt<Option<Parts>> {
+        let (path, states, mut packer) = (self.path, self.masks.states_of(self.path), Packer::default());
+        let packed = packer.pack(self, value, Mask::of(states))?;
+        self.path = path;
+        let planes: Option<Vec<Bits>> = packer.planes.iter().map(|plane| plane.plain()).collect();
+        let Some(planes) = planes.filter(|planes| planes.len() > MOST_BITS_BY_PART) else { return Ok(None) };
+        let (words, width) = (planes.len().div_ceil(64), self.masks.bitsets.width());
+        self.spend(64 * width * (10 + 3 * words))?;
+        let mut keys = vec![0; 64 * width * words];
+        self.masks.bitsets.for_each_key_word(&planes, 0..width, |state, word, bits| keys[state * words + word] = bits);
+        let mut alike = IndexMap::<&[u64], SmallVec<[Mask; 4]>, FxBuildHasher>::default();
+        self.masks.bitsets.for_each(states, states, |state| {
+            alike.entry(&keys[state * words..][..words]).or_default().push(Mask::single(state));
+        });
+        self.spend(alike.len() * (width / 2 + 5 * planes.len()))?;
+        let (mut cases, mut decoder) = (Parts::with_capacity(alike.len()), Decoder::new(&packer.layout));
+        for (key, states) in alike {
+            cases.push(Part::new(self.masks.any(&states), decoder.decode(self.machine, packed, key)?));
+            self.spend(0)?;
+        }
+        Ok(Some(cases))
+    }
+
+    /// The same, by parting the runs among the cases of each union in turn.
+    fn cases_by_part(&mut self, value: Value) -> Attempt<Parts> {
         if !self.heap().holds_symbolic(value) {
             return Ok(self.nodes.cases(value));
         }
@@ -134,12 +176,12 @@ impl Unions<'_, '_> {
             if value.is_symbolic() {
                 let surfaces = self.surfaces(value)?;
                 let is_concrete = surfaces.iter().all(|case| !self.heap().holds_symbolic(case.value));
-                return if is_concrete { Ok(surfaces) } else { self.refine(&surfaces, Self::concrete_cases) };
+                return if is_concrete { Ok(surfaces) } else { self.refine(&surfaces, Self::cases_by_part) };
             }
             let mut choices: Choices<Value> = vec![(self.path, Vec::new())];
             for cell in self.heap().live_cells(value) {
                 let options: Vec<_> =
-                    self.concrete_cases(cell)?.iter().map(|case| (case.guard, Some(case.value))).collect();
+                    self.cases_by_part(cell)?.iter().map(|case| (case.guard, Some(case.value))).collect();
                 self.extend_choices(&mut choices, &options)?;
             }
             Ok(choices.iter().map(|(guard, cells)| Part::new(*guard, self.heap_mut().rebuilt(value, cells))).collect())

@@ -2,7 +2,7 @@
 
 use super::nodes::{Kind, Part};
 use super::{Attempt, GiveUp, Mask, Thread, Unions};
-use crate::compile::{self, Join, Kind::*};
+use crate::compile::{self, Join, Kind::*, Stretch};
 use crate::library::{self, Operator};
 use crate::value::{Items, Tag, Value};
 use crate::vm::{Pause, RESULT, Stop};
@@ -93,6 +93,10 @@ impl Unions<'_, '_> {
                     return Ok(outcome);
                 }
             }
+            &Recall(stretch @ (Stretch::Pure | Stretch::Memoized)) => {
+                return self.enter_stretch(stretch).map(|()| Outcome::GoesOn);
+            }
+            Remember(_) => self.leave_stretch(),
             compile::Kind::Attempt(_) if self.machine.operands()[0].is_symbolic() => return Err(GiveUp),
             _ => {}
         }

@@ -5,10 +5,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::bitsets::transpose;
 use super::nodes::{Kind, Part};
-use super::{Attempt, Bits, GiveUp, Mask, Unions, deeper, transpose};
-use crate::library::{self, Context};
-use crate::value::{Heap, Holds, Identity, Items, Roots, Value};
+use super::{Attempt, Bits, GiveUp, Mask, Unions, deeper};
+use crate::value::{Heap, Holds, Identity, Roots, Value};
 
 /// Some bits of a key, which lie in one word.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -111,6 +111,8 @@ impl Packer {
             _ => {
                 if kind.is_sequence() {
                     parts = unions.compact(&parts)?;
+                } else {
+                    unions.sort_by_key(&mut parts);
                 }
                 for part in &parts {
                     let value = self.pack_part(unions, part, within)?;
@@ -186,29 +188,11 @@ impl Layout {
         self.nodes.truncate(size);
     }
 
-    /// What a packed value is in the run that has `key`.
-    pub fn decode(&self, cx: &mut Context, value: Value, key: &[u64]) -> crate::fault::Result<Value> {
-        if !value.may_hold(Holds::Symbolic) {
-            return Ok(value);
-        }
-        let Some(node) = value.as_node() else {
-            let mut cells = cx.heap.live_cells(value);
-            deeper(|| cells.iter_mut().try_for_each(|cell| self.decode(cx, *cell, key).map(|own| *cell = own)))?;
-            return Ok(cx.heap.rebuilt(value, &cells));
-        };
+    /// The parts of a node that the run with `key` has, each with its key if it is in a map.
+    pub(super) fn parts_in(&self, node: u32, key: &[u64]) -> (Kind, impl Iterator<Item = [Value; 2]>) {
         let (kind, parts) = &self.nodes[node as usize];
-        if *kind == Kind::Union {
-            return self.decode(cx, parts[parts[0].field.read(key)].value, key);
-        }
-        let mut cells = Items::new();
-        for part in parts.iter().filter(|part| part.field.read(key) == part.code) {
-            cells.extend(kind.is_map().then_some(part.key));
-            cells.push(deeper(|| self.decode(cx, part.value, key))?);
-        }
-        match *kind {
-            Kind::Choice(constructor) => (library::registry()[constructor].run)(cx, &cells),
-            _ => Ok(kind.assemble(&mut cx.heap, &cells)),
-        }
+        let parts = if *kind == Kind::Union { &parts[parts[0].field.read(key)..][..1] } else { parts };
+        (*kind, parts.iter().filter(|part| part.field.read(key) == part.code).map(|part| [part.key, part.value]))
     }
 }
 

@@ -217,9 +217,7 @@ impl Masks {
     fn any_with_singles(&mut self, masks: &[Mask]) -> Mask {
         let states = masks.iter().filter(|mask| mask.is_single()).map(|mask| (mask.0 & !SINGLE) as usize);
         let singles = self.bitsets.build(|words| states.for_each(|state| words[state / 64] |= 1 << (state % 64)));
-        let others: Vec<Mask> = masks.iter().copied().filter(|mask| !mask.is_single()).collect();
-        let others = self.any(&others);
-        self.or(others, Mask::of(singles))
+        masks.iter().filter(|mask| !mask.is_single()).fold(Mask::of(singles), |union, &other| self.or(union, other))
     }
 
     fn any_of_many(&mut self, masks: &[Mask]) -> Mask {
@@ -273,6 +271,16 @@ impl Masks {
             }
             None => self.alive.iter().zip(self.by_branch(mask)).any(meets),
         }
+    }
+
+    /// The states that have a live run in `mask`.
+    pub fn states_of(&mut self, mask: Mask) -> Bits {
+        if let Some(bits) = mask.plain() {
+            return self.bitsets.and(bits, self.alive_anywhere);
+        }
+        let mut states: Vec<Bits> = self.by_branch(mask).collect();
+        states.iter_mut().zip(&self.alive).for_each(|(own, &alive)| *own = self.bitsets.and(*own, alive));
+        self.bitsets.any(&mut states)
     }
 
     /// Whether some live run in `mask` has drawn.

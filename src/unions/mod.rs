@@ -11,6 +11,7 @@
 mod bitsets;
 mod cases;
 mod choices;
+mod decode;
 mod equality;
 mod evaluate;
 mod layout;
@@ -19,15 +20,18 @@ mod nodes;
 mod rules;
 mod select;
 mod sequences;
+mod stretches;
 mod tables;
 mod threads;
 mod weights;
 
-pub use self::bitsets::{Bits, ones, transpose};
+pub use self::bitsets::{Bits, ones};
+pub use self::decode::Decoder;
 pub use self::evaluate::Due;
 pub use self::layout::{Field, Layout, Packer, Unpacker};
 pub use self::masks::{Mask, Masks};
 use self::nodes::Nodes;
+use self::stretches::Stretches;
 use self::tables::Keys;
 pub use self::threads::Thread;
 use self::threads::Threads;
@@ -35,7 +39,7 @@ pub use self::weights::Weights;
 use crate::compile::Join;
 use crate::fault::Fault;
 use crate::value::{Heap, Value};
-use crate::vm::Machine;
+use crate::vm::{Contexts, Machine};
 
 /// The machine must take over.
 pub struct GiveUp;
@@ -66,6 +70,15 @@ pub struct Arenas {
     masks: Masks,
     nodes: Nodes,
     keys: Keys,
+    stretches: Stretches,
+    contexts: Contexts,
+}
+
+impl Arenas {
+    /// To be called when the store may have been collected.
+    pub fn forget_frames(&mut self) {
+        self.contexts.forget_frames();
+    }
 }
 
 /// An evaluation, from one merge of the states to the next.
@@ -83,6 +96,8 @@ pub struct Unions<'u, 'm> {
     threads: Threads,
     nodes: Nodes,
     keys: Keys,
+    stretches: Stretches,
+    contexts: Contexts,
     terms: Terms,
     /// What has been done outside `masks`.
     work: u64,
@@ -91,10 +106,11 @@ pub struct Unions<'u, 'm> {
 impl<'u, 'm> Unions<'u, 'm> {
     /// An evaluation for as many states as there are `weights`. It has no threads yet.
     pub fn new(machine: &'u mut Machine<'m>, arenas: Arenas, weights: Weights, terms: Terms) -> Self {
-        let Arenas { mut masks, mut nodes, mut keys } = arenas;
+        let Arenas { mut masks, mut nodes, mut keys, mut stretches, contexts } = arenas;
         masks.reset(weights.of_states.len());
         nodes.clear();
         keys.clear();
+        machine.swap_memo(&mut stretches.memo);
         machine.mode.tracing = true;
         machine.mode.joins = Some(Join::Quiet);
         Unions {
@@ -108,13 +124,18 @@ impl<'u, 'm> Unions<'u, 'm> {
             threads: Threads::default(),
             nodes,
             keys,
+            stretches,
+            contexts,
             terms,
             work: 0,
         }
     }
 
-    pub fn into_arenas(self) -> Arenas {
-        Arenas { masks: self.masks, nodes: self.nodes, keys: self.keys }
+    pub fn into_arenas(mut self) -> Arenas {
+        self.stretches.note_end(self.work());
+        self.machine.swap_memo(&mut self.stretches.memo);
+        let Unions { masks, nodes, keys, stretches, contexts, .. } = self;
+        Arenas { masks, nodes, keys, stretches, contexts }
     }
 
     /// All that has been done, in about nanoseconds.

@@ -178,20 +178,20 @@ impl Unions<'_, '_> {
 
     /// The collection of all of `parts`, whatever their guards.
     pub(super) fn ordinary(&mut self, kind: Kind, parts: &[Part]) -> Value {
-        let cells: Items = match kind.is_map() {
+        let mut cells: Items = match kind.is_map() {
             true => parts.iter().flat_map(|part| [self.keys.value(part.key), part.value]).collect(),
             false => parts.iter().map(|part| part.value).collect(),
         };
-        kind.assemble(self.heap_mut(), &cells)
+        kind.assemble(self.heap_mut(), &mut cells)
     }
 }
 
 impl Kind {
     /// A collection of this kind, from its items or its `[key, value, ...]`.
-    pub(super) fn assemble(self, heap: &mut crate::value::Heap, cells: &[Value]) -> Value {
+    pub(super) fn assemble(self, heap: &mut crate::value::Heap, cells: &mut [Value]) -> Value {
         match self {
             Kind::Vector => heap.vector(cells),
-            Kind::Set => heap.set(cells),
+            Kind::Set => heap.set_of_distinct(cells),
             Kind::Map => heap.map(cells),
             Kind::SortedMap => heap.sorted_map(cells),
             Kind::List | Kind::Union | Kind::Choice(_) => heap.list(cells),

@@ -257,11 +257,16 @@ impl Unions<'_, '_> {
         Ok(self.collection(Kind::Map, entries))
     }
 
+    /// Puts the `entries` of a table in the order that an ordinary one has.
+    pub(super) fn sort_by_key(&mut self, entries: &mut [Part]) {
+        self.work += 50 * entries.len() as u64;
+        entries.sort_by(|a, b| self.heap().order(self.keys.value(a.key), self.keys.value(b.key)));
+    }
+
     /// The members or the `[key value]` pairs of a table's node, sorted by key.
     pub(super) fn listing(&mut self, table: Value) -> Vec<Part> {
         let mut entries = self.nodes.copy_of_parts(table);
-        self.work += 50 * entries.len() as u64;
-        entries.sort_unstable_by(|a, b| self.heap().order(self.keys.value(a.key), self.keys.value(b.key)));
+        self.sort_by_key(&mut entries);
         if self.nodes.kind(table) != Some(Kind::Set) {
             for entry in &mut entries {
                 let pair = [self.keys.value(entry.key), entry.value];

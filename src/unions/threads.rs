@@ -6,7 +6,7 @@
 use super::nodes::{Part, Parts};
 use super::{Attempt, GiveUp, Mask, Unions};
 use crate::value::{Roots, Tag, Value};
-use crate::vm::{Contexts, Counters, Place, Resume, Stop};
+use crate::vm::{Counters, Place, Resume, Stop};
 
 #[derive(Clone, Copy)]
 pub struct Thread {
@@ -34,7 +34,6 @@ impl Roots for Thread {
 pub struct Threads {
     /// The one to go next is last.
     waiting: Vec<(Place, Thread)>,
-    contexts: Contexts,
     /// Of the thread that is running.
     pub has_observed: bool,
     /// Whether it may have come to the place of one that waits, at or after this instruction. It is worked out when needed.
@@ -50,8 +49,8 @@ impl Unions<'_, '_> {
     fn place(&mut self, thread: &Thread) -> Place {
         let Some(stop) = thread.stop else { return Place::from_slice(&[u32::MAX; 3]) };
         let (program, heap) = (&self.machine.code.program, &self.machine.cx.heap);
-        let context = self.threads.contexts.number(program, heap, heap.caller(thread.frozen), true);
-        self.threads.contexts.place(program, context, thread.frozen.frame_pc(), stop)
+        let context = self.contexts.number(program, heap, heap.caller(thread.frozen), false);
+        self.contexts.place(program, context, thread.frozen.frame_pc(), stop)
     }
 
     pub fn wait(&mut self, thread: Thread) {
@@ -87,8 +86,8 @@ impl Unions<'_, '_> {
         let Some((next, _)) = self.threads.waiting.last() else { return usize::MAX };
         let caller = self.machine.freeze_callers();
         self.machine.pin();
-        let (program, contexts) = (&self.machine.code.program, &mut self.threads.contexts);
-        let context = contexts.number(program, &self.machine.cx.heap, caller, true);
+        let (program, contexts) = (&self.machine.code.program, &mut self.contexts);
+        let context = contexts.number(program, &self.machine.cx.heap, caller, false);
         let own = contexts.place(program, context, self.machine.pc(), Stop::Parted);
         let callers = &own[..own.len() - 1];
         match next.strip_prefix(callers) {

@@ -2,6 +2,8 @@
 //!
 //! The contents alone fix the shape. A set lists its members sorted, and `key_order.rs` has the order of a map.
 
+use std::cmp::Ordering;
+
 use super::{FLAT, Heap, Items, STORED, Tag, Value};
 
 const WAYS: usize = 16;
@@ -56,6 +58,12 @@ impl Heap<'_> {
 
     pub fn set(&mut self, members: &[Value]) -> Value {
         self.table::<1>(Value::EMPTY_SET, members)
+    }
+
+    /// As [`Heap::set`], for `members` of which no two are equal. It is quickest if they are sorted.
+    pub fn set_of_distinct(&mut self, members: &mut [Value]) -> Value {
+        members.sort_by(|&a, &b| self.order(a, b));
+        self.arrange(Value::EMPTY_SET, members, 0)
     }
 
     /// The set of the items of a flat collection, if they are atoms and it is flat too.
@@ -210,12 +218,35 @@ impl Heap<'_> {
     #[inline]
     fn position(&self, flat: Value, key: Value) -> Option<usize> {
         let cells = self.contents(flat);
+        if key.is(Tag::Vector) && cells.len() > 4 {
+            return self.position_of_tuple(cells, flat.stride(), key);
+        }
+        self.scan_for(cells, flat.stride(), key)
+    }
+
+    /// A binary search. It may miss a file's 1.0 for a 1, since those are equal but do not tie.
+    fn position_of_tuple(&self, cells: &[Value], stride: usize, key: Value) -> Option<usize> {
+        let (mut low, mut high) = (0, cells.len() / stride);
+        while low < high {
+            let middle = (low + high) / 2;
+            match self.order(cells[middle * stride], key) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Greater => high = middle,
+                Ordering::Equal => return Some(middle * stride),
+            }
+        }
+        let is_of_names = self.cells(key).iter().all(|cell| cell.is_atom() && !cell.is_number());
+        if is_of_names { None } else { self.scan_for(cells, stride, key) }
+    }
+
+    #[inline]
+    fn scan_for(&self, cells: &[Value], stride: usize, key: Value) -> Option<usize> {
         let mut cell = 0;
         while let Some(&candidate) = cells.get(cell) {
             if self.equal(key, candidate) {
                 return Some(cell);
             }
-            cell += flat.stride();
+            cell += stride;
         }
         None
     }

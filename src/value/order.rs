@@ -24,7 +24,7 @@ fn mix(hash: u64, word: u64) -> u64 {
 /// The order of the commonest pairs.
 #[inline(always)]
 fn order_at_once(a: Value, b: Value) -> Option<Ordering> {
-    if a.is(Tag::Keyword) && b.is(Tag::Keyword) {
+    if a.is(Tag::Keyword) && b.is(Tag::Keyword) || a.is(Tag::Symbol) && b.is(Tag::Symbol) {
         Some(Symbol(a.bits).cmp(&Symbol(b.bits)))
     } else if let (Some(a), Some(b)) = (a.as_int(), b.as_int()) {
         Some(a.cmp(&b))
@@ -93,7 +93,23 @@ impl Heap<'_> {
     /// A total order whose ties are [`Heap::equal`], but that it ignores marks.
     #[inline(always)]
     pub fn order(&self, a: Value, b: Value) -> Ordering {
-        order_at_once(a, b).unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
+        order_at_once(a, b).unwrap_or_else(|| self.order_others(a, b))
+    }
+
+    /// Tuples of names and integers, such as facts, are the commonest keys after those themselves.
+    fn order_others(&self, a: Value, b: Value) -> Ordering {
+        let of_tuples = || {
+            let (ours, theirs) = (self.cells(a), self.cells(b));
+            let mut orders = ours.iter().zip(theirs).map(|(&our, &their)| order_at_once(our, their));
+            match ours.len().cmp(&theirs.len()) {
+                Ordering::Equal => {
+                    orders.find(|&order| order != Some(Ordering::Equal)).unwrap_or(Some(Ordering::Equal))
+                }
+                by_length => Some(by_length),
+            }
+        };
+        let order = (a.is(Tag::Vector) && b.is(Tag::Vector)).then(of_tuples).flatten();
+        order.unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
     }
 
     fn order_below(&self, a: Value, b: Value, depth: usize, ties: &mut Ties) -> Ordering {

@@ -2,24 +2,36 @@
 
 use super::{Heap, Identity, Value};
 
-/// The most cells in a key.
-const LONGEST: usize = 96;
+/// The most cells that are spelt out for one value.
+const LONGEST: usize = 2048;
 
 impl Heap<'_> {
     /// Adds `value` to `key`, and says whether it fitted. A part that `lasts` stands for itself, as every constant must,
     /// and any other goes by its cells.
     #[inline(always)]
     pub fn spell(&self, value: Value, lasts: impl Fn(Value) -> bool + Copy, key: &mut Vec<Identity>) -> bool {
-        key.push(if lasts(value) { value.identity() } else { value.shape() });
-        lasts(value) || key.len() + value.width() <= LONGEST && self.spell_cells(value, lasts, key)
+        self.spell_within(value, lasts, key, key.len() + LONGEST)
     }
 
-    fn spell_cells(&self, value: Value, lasts: impl Fn(Value) -> bool + Copy, key: &mut Vec<Identity>) -> bool {
-        for &cell in self.cells(value) {
-            if !self.spell(cell, lasts, key) {
-                return false;
-            }
-        }
-        true
+    #[inline(always)]
+    fn spell_within(
+        &self,
+        value: Value,
+        lasts: impl Fn(Value) -> bool + Copy,
+        key: &mut Vec<Identity>,
+        most: usize,
+    ) -> bool {
+        key.push(if lasts(value) { value.identity() } else { value.shape() });
+        lasts(value) || key.len() + value.width() <= most && self.spell_cells(value, lasts, key, most)
+    }
+
+    fn spell_cells(
+        &self,
+        value: Value,
+        lasts: impl Fn(Value) -> bool + Copy,
+        key: &mut Vec<Identity>,
+        most: usize,
+    ) -> bool {
+        self.cells(value).iter().all(|&cell| self.spell_within(cell, lasts, key, most))
     }
 }

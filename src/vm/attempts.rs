@@ -16,6 +16,7 @@ impl Machine<'_> {
             Kind::Attempt(end) if end > pc => Some(start..end),
             _ => None,
         })?;
+        self.abandon_stretches();
         let (kept, end) = (program.instructions[attempt.start].target?, attempt.end);
         let cells: Items = [Value::int(pc as i64)].into_iter().chain(operands.iter().copied()).collect();
         let (call, mut stack) = (self.cx.heap.alloc(Tag::List, &cells), self.memory.stack.slots());

@@ -4,7 +4,7 @@ use super::machine::{Machine, Pause, Waiting};
 use crate::compile::{Helper, Kind};
 use crate::datum::Symbol;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::library::{self, Operator};
+use crate::library::{self, Builtin, Operator};
 use crate::value::{Items, Tag, Value};
 
 impl Machine<'_> {
@@ -22,7 +22,6 @@ impl Machine<'_> {
             self.memory.calls.push(Waiting { pc: self.pc as u32, target, base: self.base });
         }
         self.memory.stack.slots().fill(base, arguments);
-        self.remember(None);
         self.cx.steps += 1;
         (self.pc, self.base) = (self.code.entry(function), base);
         Ok(())
@@ -51,12 +50,21 @@ impl Machine<'_> {
             let counts = (fewest..=most.unwrap_or(fewest)).map(|count| (count, most.is_none()));
             return Err(Fault::wrong_count(declared.name, counts, arguments.len()));
         }
-        match (declared.run)(&mut self.cx, arguments) {
+        match self.call_builtin(declared, arguments) {
             Ok(value) => self.give(value),
             Err(fault) if fault.kind == FaultKind::Unforced => return self.retry(builtin, arguments, fault),
             Err(fault) => return Err(super::blame::named(fault, declared.name).without_argument()),
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn call_builtin(&mut self, builtin: &Builtin, arguments: &[Value]) -> Result<Value> {
+        let result = (builtin.run)(&mut self.cx, arguments);
+        if builtin.purity.has_effect() {
+            self.memory.memo.note_effect_of(builtin, &result);
+        }
+        result
     }
 
     pub(super) fn call_closure(&mut self, closure: Value, arguments: &[Value], tail: bool) -> Result<()> {
@@ -92,6 +100,7 @@ impl Machine<'_> {
     /// Has the prelude force what a built-in met, and call it again.
     pub(super) fn retry(&mut self, builtin: usize, arguments: &[Value], fault: Fault) -> Result<()> {
         let helper = self.code.program.helper(Helper::Retry).ok_or(fault)?;
+        self.abandon_stretches();
         let builtin = Value::builtin(Symbol::new(library::registry()[builtin].name), builtin);
         let arguments = self.cx.heap.list(arguments);
         self.call_closure(helper, &[builtin, arguments], false)

@@ -96,7 +96,8 @@ impl Machine<'_> {
                 }
                 Op::Builtin { .. } if self.mode.tracing => break Ok(None),
                 Op::Builtin { to, number, arguments } => {
-                    let run = code.builtins[number as usize].run;
+                    let builtin = code.builtins[number as usize];
+                    let run = builtin.run;
                     let result = match *pool(arguments) {
                         [a] => run(cx, &[read!(a)]),
                         [a, b] => run(cx, &[read!(a), read!(b)]),
@@ -106,6 +107,9 @@ impl Machine<'_> {
                             run(cx, &memory.arguments)
                         }
                     };
+                    if builtin.purity.has_effect() {
+                        memory.memo.note_effect_of(builtin, &result);
+                    }
                     match result {
                         Ok(value) => _ = write!(to, Some(value)),
                         Err(fault) => break Err(fault),
@@ -169,6 +173,7 @@ impl Machine<'_> {
                     test!(to, compare(read!(a), Value::int(b.into())).map(|order| holds(outcomes, order)), otherwise);
                 }
                 Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() && !self.mode.tracing => {
+                    memory.memo.note_effect();
                     memory.predictions.push(predicted(cx, read!(label), read!(value), self.log_weight));
                     pc += 1;
                 }
@@ -212,6 +217,9 @@ impl Machine<'_> {
                     Some(truth) => pc = branch(truth, pc + 1, otherwise),
                     None => break Ok(None),
                 },
+                Op::Recall { site } if !self.mode.tracing && memory.memo.rests(site as usize) => pc += 1,
+                Op::Remember if !self.mode.tracing && !memory.memo.ends_at(pc, base) => pc += 1,
+                Op::Recall { .. } | Op::Remember => break Ok(None),
                 Op::Attempt { fault } if read!(fault).is_nil() => pc += 1,
                 Op::Attempt { .. } => break Ok(None),
                 Op::Loop { head, join: Join::No } => {
@@ -219,7 +227,7 @@ impl Machine<'_> {
                     pc = head as usize;
                 }
                 Op::Loop { head, join } => {
-                    if self.mode.joins.is_some_and(|least| join >= least) {
+                    if self.mode.joins.is_some_and(|least| join >= least) || !memory.memo.is_idle() {
                         break Ok(None);
                     }
                     count_step!();
@@ -235,6 +243,7 @@ impl Machine<'_> {
                 }
                 Op::Sample { dist } => {
                     let dist = read!(dist);
+                    memory.memo.note_effect();
                     cx.steps += STEPS_PER_CHOICE;
                     let is_plain = !self.mode.tracing && self.fixed.values.is_empty();
                     break Ok((dist.is(Tag::Dist) && is_plain).then_some(Pause::Draw(dist)));

@@ -158,6 +158,8 @@ pub struct Machine<'a> {
     pub observed: bool,
     /// The rounds of loops and recursions that may draw, since the same time or since a backend took them.
     pub rounds: u32,
+    /// The steps so far that depend on what the machine happens to remember, and so on the number of threads.
+    pub unsteady_steps: u64,
     /// The values below this place in the nursery are the backend's, and collection leaves them where they are.
     pub(super) floor: usize,
     /// Where the innermost region starts.
@@ -204,6 +206,7 @@ impl<'a> Machine<'a> {
             log_weight: 0.0,
             observed: false,
             rounds: 0,
+            unsteady_steps: 0,
             floor: top,
             region: 0,
             pc: 0,
@@ -241,7 +244,7 @@ impl<'a> Machine<'a> {
     pub(super) fn reset(&mut self, counters: Counters) {
         self.memory.calls.clear();
         self.memory.predictions.clear();
-        self.memory.memo.open = None;
+        self.memory.memo.note_effect();
         self.base = self.code.bottom();
         (self.log_weight, self.observed, self.rounds) = (0.0, false, 0);
         (self.cx.steps, self.visits) = (counters.steps, counters.visits);
@@ -354,7 +357,7 @@ impl<'a> Machine<'a> {
 
     #[inline]
     pub(super) fn travel(&mut self, distance: Counters) {
-        self.cx.steps += distance.steps;
+        self.cx.steps = self.cx.steps.saturating_add(distance.steps);
         self.visits = std::array::from_fn(|site| self.visits[site].saturating_add(distance.visits[site]));
     }
 
@@ -396,6 +399,7 @@ impl<'a> Machine<'a> {
         });
         let live = cx.heap.top() - self.floor;
         cx.steps += allocated as u64 / 8;
+        self.unsteady_steps = self.unsteady_steps.wrapping_add(allocated as u64 / 8);
         // Without room to double, nearly all the time would go to collecting.
         cx.heap.reserve(live + self.base)?;
         let due = self.nursery_size.max(2 * (live + memory.calls.len() + memory.predictions.len()));

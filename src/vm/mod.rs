@@ -20,6 +20,7 @@ mod symbolic;
 
 pub use fixed::Fixed;
 pub use machine::{Counters, Death, Evidence, Machine, Mode, Pause, Predicted, RESULT, Scratch};
+pub use memo::Memo;
 pub use op::Executable;
 pub use place::{Contexts, Place, Stop};
 pub use regions::Regions;

@@ -1,6 +1,6 @@
 //! The compact form of each instruction, for the fast loop.
 
-use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, World, drawn_label};
+use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, Stretch, World, drawn_label};
 use crate::datum::Symbol;
 use crate::fault::Result;
 use crate::library::{self, Builtin, Operator};
@@ -21,6 +21,8 @@ pub struct Executable {
     pub(super) largest_frame: usize,
     /// The first few instructions that weigh evidence and may run more than once.
     pub(super) counted_sites: Vec<usize>,
+    /// Each `Recall` with its `Remember`, in order.
+    stretches: Vec<(usize, usize)>,
 }
 
 /// A part of [`Executable::operands`].
@@ -205,6 +207,11 @@ pub enum Op {
         test: Slot,
         otherwise: u32,
     },
+    /// The ends of a pure stretch, while it is not looked up.
+    Recall {
+        site: u32,
+    },
+    Remember,
     Attempt {
         fault: Slot,
     },
@@ -240,6 +247,21 @@ pub enum Op {
 
 pub const NO_BRANCH: u32 = u32::MAX;
 
+fn stretches(instructions: &[Instruction]) -> Vec<(usize, usize)> {
+    let (mut all, mut open) = (Vec::new(), Vec::new());
+    for (pc, instruction) in instructions.iter().enumerate() {
+        match instruction.kind {
+            Kind::Recall(_) => {
+                open.push(all.len());
+                all.push((pc, pc));
+            }
+            Kind::Remember(_) => open.pop().into_iter().for_each(|number| all[number].1 = pc),
+            _ => {}
+        }
+    }
+    all
+}
+
 impl Executable {
     pub fn compile(world: &mut World, recipe: &Recipe) -> Result<Executable> {
         let program = Program::compile(world, recipe)?;
@@ -252,6 +274,7 @@ impl Executable {
             builtins: library::registry(),
             largest_frame: program.functions.iter().map(|function| function.registers).max().unwrap_or(0),
             counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES - 1).collect(),
+            stretches: stretches(&program.instructions),
             program,
         };
         if !recipe.shortcuts.has(Shortcut::FastOps) {
@@ -269,6 +292,12 @@ impl Executable {
     #[inline(always)]
     pub(super) fn bottom(&self) -> usize {
         self.program.constants.len()
+    }
+
+    /// The number and the end of the stretch that starts at instruction `pc`.
+    pub(super) fn stretch_at(&self, pc: usize) -> (usize, usize) {
+        let number = self.stretches.partition_point(|stretch| stretch.0 < pc);
+        (number, self.stretches[number].1)
     }
 
     /// Where a call of `function` starts: after its first instruction, unless that is a join.
@@ -314,6 +343,8 @@ impl Executable {
                 _ => Op::Jump { to: next as u32 },
             },
             (Kind::Branch(otherwise), &[test]) => Op::Branch { test, otherwise: otherwise as u32 },
+            (Kind::Recall(Stretch::Pure), _) => Op::Recall { site: self.stretch_at(pc).0 as u32 },
+            (Kind::Remember(Stretch::Pure), _) => Op::Remember,
             (Kind::Attempt(_), &[fault]) => Op::Attempt { fault },
             (Kind::Loop(head, join), _) => Op::Loop { head: head as u32, join },
             (Kind::Enter(join), _) => Op::Loop { head: pc as u32 + 1, join },

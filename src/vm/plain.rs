@@ -13,7 +13,7 @@ impl Machine<'_> {
     pub fn step(&mut self) -> Result<Option<Pause>> {
         match self.instruction().kind {
             Kind::Jump(to) => self.pc = to,
-            Kind::Recall => return Ok(self.recall()),
+            Kind::Recall(stretch) => return Ok(self.recall(stretch)),
             Kind::Loop(head, join) => return self.go_round(head, join, self.pc),
             // Every recursion waits at one place, after the bodies of all functions.
             Kind::Enter(join) => return self.go_round(self.pc + 1, join, usize::MAX),
@@ -41,6 +41,10 @@ impl Machine<'_> {
     fn go_round(&mut self, head: usize, join: Join, place: usize) -> Result<Option<Pause>> {
         self.keep_house()?;
         self.cx.steps += 1;
+        let join = if join == Join::No || self.is_in_memoized_call() { Join::No } else { join };
+        if join != Join::No {
+            self.abandon_stretches();
+        }
         self.rounds = self.rounds.wrapping_add(u32::from(join != Join::No));
         self.pc = head;
         Ok(self.mode.joins.is_some_and(|least| join >= least).then_some(Pause::Join { join, place }))
@@ -52,6 +56,14 @@ impl Machine<'_> {
     }
 
     fn execute(&mut self, operands: &[Value]) -> Result<Option<Pause>> {
+        match self.instruction().kind {
+            Kind::Sample | Kind::Predict | Kind::Decide | Kind::Feature | Kind::Throw => self.memory.memo.note_effect(),
+            // Evidence that is not heeded leaves no other trace.
+            Kind::Observe | Kind::Factor | Kind::Condition if self.mode.evidence != super::Evidence::All => {
+                self.memory.memo.note_effect();
+            }
+            _ => {}
+        }
         if let (Kind::Sample, &[dist]) = (&self.instruction().kind, operands)
             && dist.is(Tag::Dist)
             && self.would_fix(dist)
@@ -71,7 +83,7 @@ impl Machine<'_> {
                 heap.finish_closure(lambda, start)
             }
             (Kind::Capture(index), &[closure]) => heap.cells(closure)[index + 1],
-            (&Kind::Builtin(number), arguments) => (library::registry()[number].run)(&mut self.cx, arguments)?,
+            (&Kind::Builtin(number), arguments) => self.call_builtin(library::registry()[number], arguments)?,
             (&Kind::Branch(otherwise), &[test]) => {
                 self.pc = if self.truth(test)? { self.pc + 1 } else { otherwise };
                 return Ok(None);
@@ -119,10 +131,7 @@ impl Machine<'_> {
                 return Err(Fault::new("`decide` has a meaning only inside an agent").help(help));
             }
             (Kind::Feature, &[name, amount]) if self.mode.agent => self.count_feature(name, amount)?,
-            (Kind::Remember, result) => {
-                self.remember(Some(Ok(result.first().copied().unwrap_or_default())));
-                Value::NIL
-            }
+            (Kind::Remember(_), result) => Value::bool(self.remember(result.first().copied().unwrap_or_default())),
             (Kind::Fail(fault), _) => return Err(fault.clone()),
             (Kind::Predict | Kind::Feature | Kind::Caught | Kind::Discard, _) => Value::NIL,
             (kind, _) => {
@@ -160,6 +169,7 @@ impl Machine<'_> {
 
     /// Hands a draw or an observation to the methods of a `defdist`.
     fn ask_record(&mut self, helper: Helper, arguments: &[Value]) -> Result<()> {
+        self.abandon_stretches();
         match self.code.program.helper(helper).filter(|_| arguments[0].is(Tag::Record)) {
             Some(helper) => self.call_closure(helper, arguments, false),
             None => Err(self.cx.heap.wrong("a distribution", arguments[0]).argument(0)),
@@ -186,7 +196,7 @@ impl Machine<'_> {
         if log_weight > f64::NEG_INFINITY {
             return Ok(None);
         }
-        self.remember(Some(Err(death)));
+        self.leave_stretches(Some(death));
         Ok(Some(Pause::Dead(death)))
     }
 

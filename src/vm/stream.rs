@@ -19,7 +19,7 @@ impl<'a> Machine<'a> {
     /// Calls `operator` on the `rows` of `stream` that the run has yet to read.
     pub(super) fn read_stream(&mut self, stream: &Stream, operator: Operator, rows: Value) -> Result<Option<Pause>> {
         // Whether a run waits here does not follow from its values.
-        self.remember(None);
+        self.abandon_stretches();
         let heap = &mut self.cx.heap;
         let result = stream.with_row(rows.bits(), |row| match (operator, row) {
             (Operator::IsEmpty, row) => Value::bool(row.is_none()),

@@ -76,7 +76,7 @@ impl<'a> Filter<'a> {
             are_few: std::mem::take(&mut self.are_few),
         };
         let most = self.budget.states.saturating_mul(SLACK);
-        let (count, work) = (states.len(), population.work);
+        let (count, work) = (states.len(), population.progress.steady_work);
         population.advance(states, &expansion, |population, _| {
             // A bucket may not outgrow its bound by far while it fills.
             let is_crowded = |&bucket: &usize| population.schedule.buckets[bucket].merger.runs().len() / 2 > most;
@@ -87,14 +87,16 @@ impl<'a> Filter<'a> {
             states.into_iter().for_each(|state| population.put_back(bucket, state));
             Ok(())
         })?;
-        self.batch.thrift.note_machine(count, population.work - work);
+        self.batch.thrift.note_machine(count, population.progress.steady_work - work);
         Ok(())
     }
 
     /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.
     fn prune(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
         let population = &mut self.population;
-        if population.work + self.batch.work > self.budget.work && population.progress.advances > LEAST_ADVANCES {
+        if population.progress.steady_work + self.batch.work > self.budget.work
+            && population.progress.advances > LEAST_ADVANCES
+        {
             return Err(Failure::TooLarge(Excess::States));
         }
         let stop = population.schedule.buckets[bucket].stop;

@@ -1,11 +1,13 @@
 //! Pruning: keeping the states to a budget, so that each weight keeps its expected value and the evidence stays unbiased.
 
+use std::cmp::Reverse;
+
 use rand::RngExt;
 
 use super::state::State;
 use crate::infer::history::Goal;
 use crate::infer::population::{Diagnostics, Excess, Failure, Population, Run};
-use crate::math::Scaled;
+use crate::math::{Scaled, greatest};
 use crate::random::Rng;
 
 /// Inside a step a bucket may hold this many times the budget, since most of its states are about to meet evidence.
@@ -45,19 +47,26 @@ impl Pruned {
     }
 }
 
+/// The places of the weights that stay, each with its new weight.
+pub type Survivors = Vec<(u32, Scaled)>;
+
 impl Budget {
-    /// Leaves `most` of the `weights`, which are more than that, above zero.
-    pub fn prune(&mut self, weights: &mut [&mut Scaled], most: usize, goal: Goal) -> Pruned {
+    /// Picks `most` of the `weights`, which are more than that.
+    pub fn prune(
+        &mut self,
+        weights: impl Iterator<Item = Scaled> + Clone,
+        most: usize,
+        goal: Goal,
+    ) -> (Survivors, Pruned) {
         if self.overflow == Overflow::GiveUp {
-            return Pruned::TooMany;
+            return (Vec::new(), Pruned::TooMany);
         }
-        let mut sorted: Vec<Scaled> = weights.iter().map(|weight| **weight).collect();
-        sorted.select_nth_unstable_by_key(most - 1, |weight| std::cmp::Reverse(weight.rank()));
+        let (heaviest, others) = heaviest(weights.clone(), most);
         if goal == Goal::BestRun {
-            keep_heaviest(weights, sorted[most - 1], most);
-            return Pruned::Share(0.0);
+            return (keep_heaviest(weights, &heaviest), Pruned::Share(0.0));
         }
-        Pruned::Share(thin(weights, optimal_threshold(&mut sorted, most), &mut self.rng))
+        let (survivors, dropped) = thin(weights, optimal_threshold(&heaviest, others), &mut self.rng);
+        (survivors, Pruned::Share(dropped))
     }
 
     /// Leaves at most `most` of the `states`.
@@ -70,10 +79,13 @@ impl Budget {
         if states.len() <= most {
             return Ok(());
         }
+        if self.overflow == Overflow::GiveUp {
+            return Err(Failure::TooLarge(Excess::States));
+        }
         population.diagnostics.note_misalignment(states);
-        let pruned = reweigh(states, |weights, _| self.prune(weights, most, population.history.goal));
-        pruned.note(&mut population.diagnostics);
-        if pruned == Pruned::TooMany { Err(Failure::TooLarge(Excess::States)) } else { Ok(()) }
+        let goal = population.history.goal;
+        select(states, |weights, _| self.prune(weights.iter().copied(), most, goal)).note(&mut population.diagnostics);
+        Ok(())
     }
 }
 
@@ -81,72 +93,90 @@ pub fn log_weights(states: &[Run<State>]) -> Vec<f64> {
     states.iter().map(|state| state.log_weight).collect()
 }
 
-/// Lets `change` alter the weights of `states`, and drops those that it leaves none. It gets them with the log of their unit.
-pub fn reweigh<T>(states: &mut Vec<Run<State>>, change: impl FnOnce(&mut [&mut Scaled], f64) -> T) -> T {
-    let log_unit = crate::math::greatest(&log_weights(states));
-    let before: Vec<Scaled> = states.iter().map(|state| Scaled::of_log(state.log_weight - log_unit)).collect();
-    let mut after = before.clone();
-    let result = change(&mut after.iter_mut().collect::<Vec<_>>(), log_unit);
-    for ((state, before), after) in states.iter_mut().zip(before).zip(after) {
-        if after != before {
-            state.log_weight = after.ln() + log_unit;
+/// Keeps the `states` that `pick` does. It gets their weights, and the log of their unit.
+pub fn select<T>(states: &mut Vec<Run<State>>, pick: impl FnOnce(&[Scaled], f64) -> (Survivors, T)) -> T {
+    let log_unit = greatest(&log_weights(states));
+    let weights: Vec<Scaled> = states.iter().map(|state| Scaled::of_log(state.log_weight - log_unit)).collect();
+    let (survivors, result) = pick(&weights, log_unit);
+    for (kept, &(place, weight)) in survivors.iter().enumerate() {
+        states.swap(kept, place as usize);
+        if weight != weights[place as usize] {
+            states[kept].log_weight = weight.ln() + log_unit;
         }
     }
-    states.retain(|state| state.log_weight > f64::NEG_INFINITY);
+    states.truncate(survivors.len());
     result
 }
 
-/// The weight at which [`thin`] leaves `most` states: optimal resampling (Fearnhead and Clifford 2003).
-///
-/// The heaviest so many of `weights` come first.
-fn optimal_threshold(weights: &mut [Scaled], most: usize) -> Scaled {
-    weights[..most].sort_unstable_by_key(|weight| std::cmp::Reverse(weight.rank()));
+/// The `most` greatest of `weights`, falling, and the sum of the others.
+fn heaviest(weights: impl Iterator<Item = Scaled>, most: usize) -> (Vec<Scaled>, Scaled) {
+    let (mut candidates, mut others) = (Vec::with_capacity(2 * most), Scaled::ZERO);
+    // Gives the least that stays.
+    let halve = |candidates: &mut Vec<Scaled>, others: &mut Scaled| {
+        candidates.select_nth_unstable_by_key(most - 1, |weight| Reverse(weight.rank()));
+        *others += candidates.drain(most..).sum();
+        candidates[most - 1]
+    };
+    let mut least = Scaled::ZERO;
+    weights.for_each(|weight| {
+        if weight <= least {
+            others += weight;
+            return;
+        }
+        candidates.push(weight);
+        if candidates.len() == 2 * most {
+            least = halve(&mut candidates, &mut others);
+        }
+    });
+    halve(&mut candidates, &mut others);
+    candidates.sort_unstable_by_key(|weight| Reverse(weight.rank()));
+    (candidates, others)
+}
+
+/// The weight at which [`thin`] leaves as many states as are `heaviest`: optimal resampling (Fearnhead and Clifford 2003).
+fn optimal_threshold(heaviest: &[Scaled], mut light: Scaled) -> Scaled {
     // The threshold shares what is under it equally among the places that the heavier states leave.
-    let mut light: Scaled = weights[most..].iter().copied().sum();
     let mut threshold = Scaled::ZERO;
-    for kept in (0..most).rev() {
-        light += weights[kept];
-        threshold = light / Scaled::of((most - kept) as f64);
-        if kept == 0 || weights[kept - 1] >= threshold {
+    for kept in (0..heaviest.len()).rev() {
+        light += heaviest[kept];
+        threshold = light / Scaled::of((heaviest.len() - kept) as f64);
+        if kept == 0 || heaviest[kept - 1] >= threshold {
             break;
         }
     }
     threshold
 }
 
-/// Raises each weight under `threshold` to it or makes it zero, systematically and without bias.
+/// Raises each weight under `threshold` to it or drops it, systematically and without bias.
 ///
-/// Gives the share of the total that lay in those which became zero.
-pub fn thin(weights: &mut [&mut Scaled], threshold: Scaled, rng: &mut Rng) -> f64 {
-    let mut owed = rng.random::<f64>();
-    let (mut heavy, mut light, mut dropped) = (Scaled::ZERO, 0.0, 0.0);
-    for weight in weights {
-        if **weight >= threshold {
-            heavy += **weight;
-            continue;
-        }
-        let chance = (**weight / threshold).plain();
-        light += chance;
-        owed += chance;
-        if owed < 1.0 {
-            dropped += chance;
-            **weight = Scaled::ZERO;
+/// Gives the share of the total that was dropped, too.
+pub fn thin(weights: impl Iterator<Item = Scaled>, threshold: Scaled, rng: &mut Rng) -> (Survivors, f64) {
+    let (mut owed, unit) = (rng.random::<f64>(), Scaled::ONE / threshold);
+    let (mut survivors, mut total, mut dropped) = (Vec::new(), 0.0, 0.0);
+    weights.enumerate().for_each(|(place, weight)| {
+        let chance = (weight * unit).plain();
+        total += chance;
+        if weight >= threshold {
+            survivors.push((place as u32, weight));
+        } else if owed + chance >= 1.0 {
+            owed += chance - 1.0;
+            survivors.push((place as u32, threshold));
         } else {
-            owed -= 1.0;
-            **weight = threshold;
+            owed += chance;
+            dropped += chance;
         }
-    }
-    dropped / (light + (heavy / threshold).plain()).max(f64::MIN_POSITIVE)
+    });
+    (survivors, dropped / total.max(f64::MIN_POSITIVE))
 }
 
-/// A beam search, for the best run. `least` is the lightest of the `most` that stay.
-fn keep_heaviest(weights: &mut [&mut Scaled], least: Scaled, most: usize) {
-    let mut ties = most - weights.iter().filter(|weight| ***weight > least).count();
-    for weight in weights {
-        let is_kept_tie = **weight == least && ties > 0;
+/// A beam search, for the best run.
+fn keep_heaviest(weights: impl Iterator<Item = Scaled>, heaviest: &[Scaled]) -> Survivors {
+    let least = heaviest[heaviest.len() - 1];
+    let mut ties = heaviest.iter().filter(|&&weight| weight == least).count();
+    let stays = |&(_, weight): &(u32, Scaled)| {
+        let is_kept_tie = weight == least && ties > 0;
         ties -= usize::from(is_kept_tie);
-        if !is_kept_tie && **weight <= least {
-            **weight = Scaled::ZERO;
-        }
-    }
+        is_kept_tie || weight > least
+    };
+    (0..).zip(weights).filter(stays).collect()
 }

@@ -3,7 +3,7 @@
 //! The evidence may pull the posterior out there. So the states at the edge of a cut are marked, and if they turn out to
 //! matter, the sweep is made again with deeper tails.
 
-use super::prune::{log_weights, reweigh, thin};
+use super::prune::{log_weights, select, thin};
 use super::state::State;
 use crate::dist::{self, Outcome, Support, UNDERFLOW};
 use crate::fault::Result;
@@ -169,7 +169,9 @@ impl Tails {
         }
         states.iter_mut().for_each(|state| state.members = State::AT_CUT);
         if is_long(0) && weight(states) < threshold {
-            reweigh(states, |weights, log_unit| thin(weights, Scaled::of_log(threshold - log_unit), rng));
+            select(states, |weights, log_unit| {
+                thin(weights.iter().copied(), Scaled::of_log(threshold - log_unit), rng)
+            });
             self.has_cut = true;
             population.diagnostics.is_truncated = true;
         }

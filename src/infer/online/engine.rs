@@ -172,7 +172,7 @@ impl<'a> Engine<'a> {
 
     pub fn tuning(&self) -> Tuning {
         let Engine::States(filter) = self else { return Tuning::default() };
-        filter.batch.thrift.tuning(filter.population.work)
+        filter.batch.thrift.tuning(filter.population.progress.steady_work)
     }
 
     /// Has the next rows start with the first cuts, so that one far row does not slow all that follow it.

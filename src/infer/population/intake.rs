@@ -22,6 +22,7 @@ impl<M: Members> Population<'_, M> {
     /// Values go to a staging arena of the store, where they cannot be read yet. So each is read before it goes.
     pub(super) fn take_in(&mut self, outbox: &mut Outbox<M>, posted: &Heap, frames: &Heap) -> Result<()> {
         self.work += take(&mut outbox.work);
+        self.progress.steady_work += take(&mut outbox.steady_work);
         self.progress.dead += take(&mut outbox.dead);
         self.latest_death.merge(take(&mut outbox.latest_death));
         let mut entries = outbox.entries.drain(..);

@@ -74,6 +74,8 @@ pub struct Progress {
     pub seed: u64,
     /// How many buckets have been advanced.
     pub advances: u64,
+    /// The work of that, in about nanoseconds, counted so that it is the same on any number of threads.
+    pub steady_work: u64,
     /// The total weight of the finished runs, and the node of the most probable one.
     evidence: LogSum,
     best: Node,

@@ -32,6 +32,7 @@ pub struct Outbox<M> {
     pub dead: u64,
     pub latest_death: LatestDeath,
     pub work: u64,
+    pub steady_work: u64,
 }
 
 pub struct Filtered {
@@ -73,6 +74,7 @@ impl<M: Members> Worker<'_, M> {
         let counted = |worker: &mut Self| {
             let outcome = work(worker);
             worker.outbox.work += cost + worker.machine.allocated() as u64;
+            worker.outbox.steady_work += cost;
             outcome
         };
         self.region_unless(counted, |_| is_kept)
@@ -117,7 +119,9 @@ impl<M: Members> Worker<'_, M> {
         let machine = &mut self.machine;
         run.log_weight += std::mem::take(&mut machine.log_weight);
         run.has_observed |= std::mem::take(&mut machine.observed);
-        self.outbox.work += machine.cx.steps.saturating_sub(run.counters.steps);
+        let steps = machine.cx.steps.saturating_sub(run.counters.steps);
+        self.outbox.work += steps;
+        self.outbox.steady_work += 2 * steps.saturating_sub(std::mem::take(&mut machine.unsteady_steps));
         run.counters = machine.counters();
     }
 

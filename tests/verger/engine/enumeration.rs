@@ -299,7 +299,7 @@ impl Machine {
             }
             ("store", [key, value]) => self.store.insert(key.clone(), value.clone()).map_or(NIL, |_| NIL),
             ("retrieve", [key]) => self.store.get(key).cloned().unwrap_or(NIL),
-            ("mem", [inner]) => self.function(Function::Memoised(inner.clone(), BTreeMap::new())),
+            ("mem" | "memoize", [inner]) => self.function(Function::Memoised(inner.clone(), BTreeMap::new())),
             ("comp", [outer, inner]) => self.function(Function::Composed(outer.clone(), inner.clone())),
             ("partial", [inner, first]) => self.function(Function::Partial(inner.clone(), first.clone())),
             ("throw", [_, value]) => return Err(Jump::Throw(value.clone())),

@@ -105,6 +105,7 @@ const FUNCTIONS: &[&str] = &[
     "(fn [ x ] I>x (do E I ))",
     "(mem (fn [ x ] I>x I ))",
     "(mem F )",
+    "(memoize F )",
     "(if B F F )",
     "(comp F F )",
     "(let [ x (atom 0)] (fn [ y ] I>y (swap! x (fn [ z ] (mod (+ y z ) 3)))))",

@@ -12,6 +12,7 @@ mod inner;
 mod limits;
 mod map_order;
 mod markov_chains;
+mod memo;
 mod merging;
 mod paths;
 mod pooling;

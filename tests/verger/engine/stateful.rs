@@ -27,6 +27,8 @@ const GRAMMAR: &[(&str, &[&str], &[&str])] = &[
             "(let [[x y] [ I I ]] (max y I ))",
             "(reduce (fn [n x] I ) I C )",
             "(min 2 (depth Q ))",
+            "(total C )",
+            "(remembered-total C )",
             "((:effect (nth rules (mod I 3))) I )",
             "((if B inc (fn [x] I )) (mod I 2))",
             "(get-in {:a {:b V }} [:a :b I ] 1)",
@@ -165,7 +167,9 @@ const GRAMMAR: &[(&str, &[&str], &[&str])] = &[
 
 const HELPERS: &str = "(def rules [{:needs #{0}, :effect identity} {:needs #{1 2}, :effect (constantly 2)}
                                    {:needs #{}, :effect (fn [x] (mod (inc x) 3))}])
-(defn depth [xs] (if (empty? xs) 0 (inc (depth (rest xs)))))";
+(defn depth [xs] (if (empty? xs) 0 (inc (depth (rest xs)))))
+(defn total [xs] (mod (reduce + 0 xs) 3))
+(def remembered-total (memoize total))";
 
 /// What a step may do. Sequences are kept short.
 const CHANGES: &[&str] = &["n I", "v (vec (take 3 V ))", "l (take 2 L )", "s S", "m M", "x I", "_ E"];

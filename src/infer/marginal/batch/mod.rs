@@ -23,7 +23,7 @@ use crate::infer::population::{Excess, Failure, Listener, PROBE_AFTER_ROUNDS, PR
 use crate::math::Scaled;
 use crate::random;
 use crate::shortcut::Shortcut;
-use crate::unions::{Arenas, Attempt, GiveUp, Terms, Unions, Weights};
+use crate::unions::{Arenas, Attempt, Decoder, GiveUp, Terms, Unions, Weights};
 use crate::vm::{Evidence, Stop};
 
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Batch {
     /// Whether a run that went ahead alone has shown that the program can end.
     can_end: bool,
     arenas: Arenas,
+    /// How often the store had been collected when those were last used.
+    collections: u64,
     buffers: Buffers,
     /// That of all its rounds.
     pub work: u64,
@@ -54,7 +56,7 @@ impl Batch {
     /// Whether it is to be tried on `states`, which have just been taken from the schedule.
     pub fn is_due(&self, population: &Population<State>, states: &[Run<State>]) -> bool {
         let job = population.job;
-        self.thrift.is_due(job, states.len(), population.work)
+        self.thrift.is_due(job, states.len(), population.progress.steady_work)
             && job.allows(Shortcut::Unions)
             && !population.mode.agent
             && population.mode.evidence == Evidence::All
@@ -82,7 +84,7 @@ impl Batch {
         let runs = || waiting.iter().flat_map(|own| &own.1);
         let weights = runs().map(|run| Scaled::of_log(run.log_weight)).collect();
         let nodes: Vec<Node> = runs().map(|run| run.node).collect();
-        self.thrift.start(population.job);
+        self.thrift.start(population.job, nodes.len());
         let Ok(mut merged) = self.round(population, budget, weights, &nodes, |unions| add_runs(unions, &waiting))
         else {
             *states = waiting.remove(0).1;
@@ -101,6 +103,9 @@ impl Batch {
                 || packed.weights.is_empty()
                 || self.endurance.may_be_cut()
                 || population.job.watcher.should_stop();
+            if waits_for_row {
+                self.thrift.note_hand_over(packed.weights.len(), population.progress.steady_work);
+            }
             let next = match waits_for_row || must_stop {
                 true => Err(GiveUp),
                 false => self
@@ -129,6 +134,9 @@ impl Batch {
             most_work: self.thrift.allowance(job, states),
             most_bytes: job.options.limits.max_memory / 4,
         };
+        if std::mem::replace(&mut self.collections, population.memory.collections) != self.collections {
+            self.arenas.forget_frames();
+        }
         let (merged, work) = population.with_machine(|machine, _, _| {
             let mut unions = Unions::new(machine, std::mem::take(&mut self.arenas), Weights::of(weights), terms);
             let merged = start(&mut unions).and_then(|()| {
@@ -141,7 +149,7 @@ impl Batch {
         self.work += work;
         match merged {
             Ok(_) => self.thrift.note_round(states, work),
-            Err(GiveUp) => self.thrift.note_failure(states, work, population.work),
+            Err(GiveUp) => self.thrift.note_failure(states, work, population.progress.steady_work),
         }
         merged
     }
@@ -198,7 +206,7 @@ impl Batch {
         let Some(leader) = is_due.then(|| states.leader()).flatten() else { return Ok(()) };
         let mut rng = random::stream(population.progress.seed, &[advances, random::PILOT]);
         self.can_end = population.with_machine(|machine, _, _| {
-            let run = states.run(machine, leader)?;
+            let run = states.run(machine, &mut Decoder::new(&states.layout), leader)?;
             machine.thaw(run.frozen, run.counters);
             forward::probe_termination(machine, PROBE_RETRIES, &mut rng)
         })?;

@@ -10,7 +10,7 @@ use crate::infer::history::{Entry, NO_NOTE, Slot, Transition, Transitions};
 use crate::infer::marginal::state::State;
 use crate::infer::population::Population;
 use crate::math::Scaled;
-use crate::unions::{Attempt, Layout, Unions};
+use crate::unions::{Attempt, Decoder, Layout, Unions};
 use crate::value::{Nursery, Roots, Value};
 use crate::vm::{Predicted, Regions};
 
@@ -73,17 +73,19 @@ impl Combinations {
         packed: &[Value],
         posted: &mut Nursery,
     ) -> Attempt<Predictions> {
+        let Some(words) = self.keys.first().map(Key::len) else { return Ok(Predictions::default()) };
         let combinations = vec![NO_NOTE; self.keys.len() * packed.len()];
         let mut predictions = Predictions { count: packed.len(), combinations, ..Predictions::default() };
+        let mut decoder = Decoder::new(layout);
         for (turn, &prediction) in packed.iter().enumerate() {
-            let mut fields = Key::from_elem(0, self.keys.first().map_or(0, Key::len));
+            let mut fields = Key::from_elem(0, words);
             layout.mark_fields(&unions.machine.cx.heap, prediction, &mut fields);
             let (mut keys, mut notes) = (IndexSet::<Key, FxBuildHasher>::default(), Vec::new());
             for (number, key) in self.keys.iter().enumerate() {
                 let (own, is_new) = keys.insert_full(key.iter().zip(&fields).map(|(word, mask)| word & mask).collect());
                 if is_new {
                     let made = unions.machine.region(|machine| -> Result<_> {
-                        let made = layout.decode(&mut machine.cx, prediction, key)?;
+                        let made = decoder.decode(machine, prediction, key)?;
                         let Some(&[label, index, value]) = machine.cx.heap.flat_items(made) else { return Ok(None) };
                         let mut made = Predicted { label, index: index.bits() as usize, value, log_weight: 0.0 };
                         machine.post(posted, &mut made);

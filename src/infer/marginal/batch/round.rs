@@ -59,16 +59,10 @@ impl Round<'_, '_, '_> {
         let has_history = !self.unions.predictions.is_empty() || self.nodes.iter().any(|&node| node != NO_HISTORY);
         let keeps_edges = has_history && self.goal != Goal::Filtering;
         let (sums, mut combinations, packed) = self.merge(&mut packer, keeps_edges)?;
-        for partition in &sums.partitions {
-            states.keys.extend_from_slice(&partition.keys);
-            states.weights.extend_from_slice(&partition.weights);
-        }
-
         let first = &mut states.threads[0];
         let ends_step =
             matches!(first.stop, Some(Stop::Join(Join::Step, _))) && std::mem::take(&mut first.has_observed);
-        let (count, pruned) = self.prune(&mut states, ends_step)?;
-        let children = states.drop_weightless()?;
+        let (count, pruned, children) = self.prune(&sums, &mut states, ends_step)?;
 
         let mut edges = keeps_edges.then(|| self.edges(&sums, &children, &combinations));
         edges.iter_mut().for_each(|edges| combinations.retain_those_of(edges));
@@ -135,34 +129,56 @@ impl Round<'_, '_, '_> {
         Ok((sums, combinations, packed))
     }
 
-    /// Leaves no weight to the states that are pruned. Those of other threads have seen other evidence, and do not compete.
-    fn prune(&mut self, states: &mut PackedStates, ends_step: bool) -> Attempt<(usize, Pruned)> {
+    /// Puts the sums that survive in `states`. Gives how many were in the first thread, and the numbers of those that survive.
+    ///
+    /// The states of other threads have seen other evidence, and do not compete.
+    fn prune(&mut self, sums: &Sums, states: &mut PackedStates, ends_step: bool) -> Attempt<(usize, Pruned, Vec<u32>)> {
         let most = if ends_step { self.budget.states } else { self.budget.states.saturating_mul(SLACK) };
-        let is_first = |key: &[u64]| states.thread_field.read(key) == 0;
-        let count = match states.threads.len() {
-            1 => states.weights.len(),
-            _ => states.keys.chunks_exact(states.words).filter(|key| is_first(key)).count(),
-        };
-        match states.threads[0].stop {
-            _ if count <= most => return Ok((count, Pruned::Nothing)),
+        let (field, words) = (states.thread_field, states.words);
+        let all = sums.partitions.iter().flat_map(|own| own.keys.chunks_exact(words).zip(own.weights.iter().copied()));
+        let competes = |key: &[u64]| field.width == 0 || field.read(key) == 0;
+        let competing = all.clone().filter(|sum| competes(sum.0)).map(|sum| sum.1);
+        let count = competing.clone().count();
+        let (survivors, pruned) = match states.threads[0].stop {
             // The machine turns to particles in a recursion, and keeps all runs that have ended.
-            Some(Stop::Join(_, usize::MAX)) if !ends_step => return Err(GiveUp),
-            None => return Ok((count, Pruned::Nothing)),
-            Some(_) => {}
+            Some(Stop::Join(_, usize::MAX)) if count > most && !ends_step => return Err(GiveUp),
+            Some(_) if count > most => self.budget.prune(competing, most, self.goal),
+            _ => (Vec::new(), Pruned::Nothing),
+        };
+        let (mut survivors, mut place, mut numbers) = (survivors.into_iter().peekable(), 0, Vec::new());
+        all.enumerate().for_each(|(number, (key, mut weight))| {
+            if pruned != Pruned::Nothing && competes(key) {
+                place += 1;
+                let Some(survivor) = survivors.next_if(|survivor| survivor.0 + 1 == place) else { return };
+                weight = survivor.1;
+            }
+            states.keys.extend(key.iter().copied());
+            states.weights.push(weight);
+            numbers.push(number as u32);
+        });
+        if states.weights.iter().all(|weight| weight.is_ordinary()) {
+            Ok((count, pruned, numbers))
+        } else {
+            Err(GiveUp)
         }
-        let keys = states.keys.chunks_exact(states.words);
-        let mut own: Vec<&mut Scaled> =
-            states.weights.iter_mut().zip(keys).filter(|own| is_first(own.1)).map(|own| own.0).collect();
-        Ok((count, self.budget.prune(&mut own, most, self.goal)))
     }
 
-    fn edges(&self, sums: &Sums, children: &[Option<Node>], combinations: &Combinations) -> Vec<Vec<Transition>> {
-        let mut left = children;
-        let own = sums.partitions.iter().map(|partition| left.split_off(..partition.weights.len()).unwrap_or_default());
+    /// The edges into the `survivors`, which are numbered through all partitions.
+    fn edges(&self, sums: &Sums, survivors: &[u32], combinations: &Combinations) -> Vec<Vec<Transition>> {
+        let mut end = 0;
+        let ranges = sums.partitions.iter().map(|partition| {
+            end += partition.weights.len();
+            end - partition.weights.len()..end
+        });
         let (nodes, numbers) = (self.nodes, &combinations.numbers);
-        self.job
-            .workers
-            .map(own.enumerate().collect(), |(number, own)| sums.edges(number, nodes, own, &numbers[number]))
+        self.job.workers.map(ranges.enumerate().collect(), |(number, range)| {
+            let first = survivors.partition_point(|&survivor| (survivor as usize) < range.start);
+            let mut children = vec![None; range.len()];
+            let own = survivors[first..].iter().take_while(|&&survivor| (survivor as usize) < range.end);
+            own.zip(first as Node..)
+                .for_each(|(&survivor, child)| children[survivor as usize - range.start] = Some(child));
+            sums.edges(number, nodes, &children, &numbers[number])
+        })
     }
 }
 

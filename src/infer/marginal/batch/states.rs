@@ -5,7 +5,7 @@ use crate::infer::history::Node;
 use crate::infer::marginal::state::State;
 use crate::infer::population::{Held, Next, Population, Run};
 use crate::math::Scaled;
-use crate::unions::{Attempt, Field, GiveUp, Layout, Mask, Thread, Unions, Unpacker};
+use crate::unions::{Attempt, Decoder, Field, GiveUp, Layout, Mask, Thread, Unions, Unpacker};
 use crate::value::{Nursery, Roots, Value};
 use crate::vm::{Machine, Regions, Stop};
 
@@ -73,36 +73,13 @@ impl PackedStates {
     }
 
     /// One state, in the nursery of `machine`.
-    pub fn run(&self, machine: &mut Machine, state: usize) -> Result<Run<State>> {
+    pub fn run(&self, machine: &mut Machine, decoder: &mut Decoder, state: usize) -> Result<Run<State>> {
         let Thread { frozen, dist, counters, has_observed, .. } = *self.thread_of(state);
-        let frozen = self.layout.decode(&mut machine.cx, frozen, self.key(state))?;
-        let dist = self.layout.decode(&mut machine.cx, dist, self.key(state))?;
+        let frozen = decoder.decode(machine, frozen, self.key(state))?;
+        let dist = decoder.decode(machine, dist, self.key(state))?;
         let next = if dist.is_nil() { Next::Resume } else { Next::Draw(dist) };
         let (log_weight, node) = (self.weights[state].ln(), self.nodes[state]);
         Ok(Run { frozen, next, log_weight, node, counters, has_observed, members: State::default() })
-    }
-
-    /// Drops the states that pruning has left no weight, and gives the new number of each that stays.
-    pub fn drop_weightless(&mut self) -> Attempt<Vec<Option<Node>>> {
-        let (mut numbers, mut kept) = (Vec::with_capacity(self.weights.len()), 0);
-        for state in 0..self.weights.len() {
-            let (weight, words) = (self.weights[state], self.words);
-            numbers.push((weight != Scaled::ZERO).then_some(kept as Node));
-            if weight == Scaled::ZERO {
-                continue;
-            }
-            if !weight.is_ordinary() {
-                return Err(GiveUp);
-            }
-            if kept < state {
-                self.weights[kept] = weight;
-                self.keys.copy_within(state * words..(state + 1) * words, kept * words);
-            }
-            kept += 1;
-        }
-        self.weights.truncate(kept);
-        self.keys.truncate(kept * self.words);
-        Ok(numbers)
     }
 
     /// The number of a state whose thread is the first, if there is one.
@@ -119,11 +96,12 @@ impl PackedStates {
         }
         let (gone, kept): (Vec<usize>, Vec<usize>) =
             (0..self.weights.len()).partition(|&state| leaving(self.thread_of(state)));
+        let mut decoder = Decoder::new(&self.layout);
         for states in gone.chunks(CHUNK) {
             let mut posted = Nursery::default();
             let mut runs = population.with_machine(|machine, _, _| {
                 let mut post = |machine: &mut Machine, state| {
-                    self.run(machine, state).map(|mut run| {
+                    self.run(machine, &mut decoder, state).map(|mut run| {
                         machine.post(&mut posted, &mut run);
                         run
                     })

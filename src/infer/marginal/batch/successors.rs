@@ -10,7 +10,7 @@ use hashbrown::HashTable;
 use crate::infer::history::{Goal, Node, Share, Transition};
 use crate::infer::workers::Workers;
 use crate::math::Scaled;
-use crate::unions::{Attempt, Bits, Field, GiveUp, Mask, Masks, ones, transpose};
+use crate::unions::{Attempt, Bits, Field, GiveUp, Mask, Masks, ones};
 
 /// About how many records a chunk of states makes, and how many a partition takes.
 const CHUNK: usize = 1 << 14;
@@ -141,16 +141,8 @@ impl Runs<'_> {
     /// The keys in the root of the states in `blocks`, which have 64 each.
     fn root_keys<const N: usize>(&self, blocks: Range<usize>) -> Vec<[u64; N]> {
         let mut keys = vec![[0; N]; 64 * blocks.len()];
-        for (word, planes) in self.planes.chunks(64).enumerate() {
-            let planes: Vec<_> =
-                planes.iter().map(|&plane| self.masks.bitsets.words(self.masks.common(plane))).collect();
-            for (block, keys) in blocks.clone().zip(keys.chunks_exact_mut(64)) {
-                let mut square = [0; 64];
-                square.iter_mut().zip(&planes).for_each(|(row, plane)| *row = plane.at(block));
-                transpose(&mut square);
-                keys.iter_mut().zip(square).for_each(|(key, own)| key[word] = own);
-            }
-        }
+        let planes: Vec<Bits> = self.planes.iter().map(|&plane| self.masks.common(plane)).collect();
+        self.masks.bitsets.for_each_key_word(&planes, blocks, |state, word, bits| keys[state][word] = bits);
         keys
     }
 

@@ -6,10 +6,12 @@ use crate::infer::population::Tuning;
 /// With fewer states than this, a step on unions costs more than all of them would on the machine.
 const LEAST_STATES: usize = 16;
 /// What the first rounds may lose, in about nanoseconds, since a population mostly grows fast.
-const STAKE: u64 = 1_000_000;
+const STAKE: u64 = 3_000_000;
 /// After a failure, the machine does this many times its work, or the states grow so much, before the next try.
 const PATIENCE: u64 = 24;
-const GROWTH: usize = 4;
+const GROWTH: usize = 3;
+/// What it costs to give one state back to the machine.
+const WORK_PER_HAND_OVER: u64 = 600;
 
 #[derive(Default)]
 pub struct Thrift {
@@ -46,10 +48,13 @@ impl Thrift {
         job.options.forces_unions && states > 0 || states >= LEAST_STATES && is_worth_a_try
     }
 
-    /// An inner query may be one of thousands, so it stakes nothing.
-    pub(super) fn start(&mut self, job: &Job) {
-        if self.retry_at.is_none() && job.call.is_none() {
+    /// The stake is for the first try, and for a population that has grown since the last. An inner query may be one of
+    /// thousands, so it stakes nothing.
+    pub(super) fn start(&mut self, job: &Job, states: usize) {
+        let is_first = self.retry_at.is_none() && self.credit == 0;
+        if job.call.is_none() && (is_first || self.retry_at.is_some_and(|retry| states >= retry.1)) {
             self.credit = self.credit.max(STAKE);
+            self.retry_at = self.retry_at.map(|_| (0, states.saturating_mul(GROWTH)));
         }
     }
 
@@ -67,10 +72,17 @@ impl Thrift {
         self.credit = (self.credit - self.credit / 16 + self.estimate(states)).saturating_sub(work);
     }
 
-    /// The states that go back to the machine cost about as much as expanding them.
+    /// Takes in that so many `states` go back to the machine to wait for a row, as they will at each.
+    pub(super) fn note_hand_over(&mut self, states: usize, total_work: u64) {
+        match self.credit.checked_sub(WORK_PER_HAND_OVER * states as u64).filter(|&left| left > 0) {
+            Some(left) => self.credit = left,
+            None => self.note_failure(states, STAKE, total_work),
+        }
+    }
+
     pub(super) fn note_failure(&mut self, states: usize, work: u64, total_work: u64) {
         self.credit = 0;
-        self.retry_at =
-            Some((total_work + PATIENCE * (work + self.estimate(states) / 2), states.saturating_mul(GROWTH)));
+        let crowd = self.retry_at.map_or(0, |retry| retry.1).max(states.saturating_mul(GROWTH));
+        self.retry_at = Some((total_work + PATIENCE * (work + WORK_PER_HAND_OVER * states as u64), crowd));
     }
 }
