@@ -308,7 +308,10 @@ impl<'a, M: Members> Population<'a, M> {
         // Most particles leave no descendant, and what they predicted need not be copied.
         let holds_garbage = is_store_due && self.diagnostics.particles.is_some() && history.trellis.has_stored_value;
         let least_growth = job.options.nursery.map_or(LEAST_TRELLIS_GROWTH, |cells| cells * Value::BYTES);
-        if holds_garbage || history.trellis.bytes() > 3 * progress.trellis_bytes + least_growth {
+        // Near the limit it cannot wait to triple.
+        let halfway =
+            progress.trellis_bytes.midpoint(job.options.limits.max_memory).max(progress.trellis_bytes / 8 * 9);
+        if holds_garbage || history.trellis.bytes() > halfway.min(3 * progress.trellis_bytes + least_growth) {
             schedule.buckets.iter_mut().for_each(|bucket| bucket.merger.seal(&mut history.trellis));
             history.trellis.drop_dead(NO_HISTORY, |visit| {
                 feed.iter_mut().for_each(|feed| feed.visit_nodes(visit));
