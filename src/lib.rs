@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
 mod answer;
+mod belief;
 mod compare;
 mod compile;
 pub mod data;
@@ -30,9 +31,9 @@ mod vm;
 mod waiting;
 
 pub use answer::{
-    Affected, Answer, ChainFit, Checks, Draw, Effort, Element, Elimination, Estimate, InnerQuery, LabelCheck, Loo,
-    MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic, Status, Summary,
-    Warning, Watcher, WeightMap, Wording,
+    Affected, Answer, ChainFit, Checks, Component, Conjugate, Draw, Effort, Element, Elimination, Estimate, InnerQuery,
+    LabelCheck, Loo, MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic,
+    Status, Summary, Warning, Watcher, WeightMap, Wording,
 };
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};

@@ -49,6 +49,8 @@ shortcuts! {
     Unions "unions"
     /// Taking the few states of a filter from one row of a stream to the next in one pass.
     FewStates "few-states"
+    /// Keeping Gaussian, beta, gamma and Dirichlet draws as beliefs, which evidence updates, in place of drawing them.
+    Beliefs "beliefs"
     /// Resuming an MH proposal near its change, and stopping where it meets the old run.
     Rejoin "rejoin"
     /// Working an MH proposal out on the graph of the run, and recomputing only what it changes.

@@ -6,6 +6,7 @@ mod convergence;
 mod estimate;
 mod grouping;
 mod loo;
+mod mixture;
 mod observation;
 mod pool;
 mod prediction;
@@ -26,10 +27,13 @@ pub use checks::{Checks, LabelCheck, Statistic};
 pub use convergence::ChainFit;
 pub use estimate::{Estimate, Method};
 pub use loo::{Loo, PointwiseLoo};
+pub use mixture::{Component, Conjugate};
+pub(crate) use mixture::{Joint, Neighbourhood, group, merge_components};
 pub use observation::{Observation, Replicates};
 pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
+pub(crate) use sample::DEEPEST_ELEMENT;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
 pub(crate) use warnings::{chain_warnings, nan_warning, trajectory_warnings};
@@ -140,6 +144,8 @@ pub struct Effort {
     pub peak_states: Option<usize>,
     /// The greatest share of one step's probability that lay in states which were pruned.
     pub mass_pruned: Option<f64>,
+    /// The families whose draws were kept as beliefs, and so were summed out unless something else looked at them.
+    pub beliefs: Vec<Conjugate>,
     /// What variable elimination summed out.
     pub elimination: Option<Elimination>,
 }

@@ -1,8 +1,10 @@
 //! The posterior of one prediction, summarised. It holds no raw draws.
 
+use std::borrow::Cow;
 use std::ops::Deref;
 
 use super::convergence::ChainFit;
+use super::mixture::{self, Component};
 use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::sample::{number, summarise};
@@ -41,7 +43,8 @@ pub struct Element {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Each value with its probability. It is missing where more than 100 sampled values differ and hold doubles.
+    /// Each value with its probability. It is missing where more than 100 sampled values differ and hold doubles, and
+    /// where a continuous number was summed out.
     pub distribution: Option<Probabilities>,
     /// The mean of numbers or booleans.
     pub mean: Option<f64>,
@@ -61,9 +64,18 @@ pub struct Summary {
     /// For each chain of numbers, some evenly spaced draws. NaN stands where a run made no prediction.
     pub trace: Vec<Vec<f64>>,
     pub(super) fit: Option<ChainFit>,
-    pub(super) grid: Option<Grid>,
+    pub(super) shape: Option<Shape>,
     /// The values whose probabilities are too small for doubles, with their logs.
     pub(super) faint: Box<[(Datum, f64)]>,
+}
+
+/// How numbers that are not listed are spread.
+#[derive(Clone, Debug)]
+pub(super) enum Shape {
+    Grid(Grid),
+    /// With the summary's mean and sd.
+    Normal,
+    Mixture(Box<[Component]>),
 }
 
 impl Prediction {
@@ -126,12 +138,29 @@ impl Summary {
         rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| row.0)
     }
 
+    /// The terms of the posterior's mixture, if it is that of a number which was summed out.
+    pub fn components(&self) -> Option<Cow<'_, [Component]>> {
+        match self.shape.as_ref()? {
+            Shape::Grid(_) => None,
+            Shape::Normal => Some(vec![Component::normal(self.mean?, self.sd?)].into()),
+            Shape::Mixture(components) => Some(components[..].into()),
+        }
+    }
+
+    /// The density at `x`, if there are [`Summary::components`]. A value that is certain in some runs adds none.
+    pub fn density(&self, x: f64) -> Option<f64> {
+        Some(mixture::density(&self.components()?, x))
+    }
+
     /// The least number with at least `share` of the probability at or below it, given that the value is not NaN.
     ///
-    /// Without a distribution it is exact at each multiple of 0.005, and interpolated between them.
+    /// Of sampled doubles it is exact at each multiple of 0.005, and interpolated between them.
     pub fn quantile(&self, share: f64) -> Option<f64> {
-        if let Some(grid) = &self.grid {
-            return Some(grid.quantile(share));
+        match &self.shape {
+            Some(Shape::Grid(grid)) => return Some(grid.quantile(share)),
+            Some(Shape::Normal) => return Some(mixture::quantile(&[Component::normal(self.mean?, self.sd?)], share)),
+            Some(Shape::Mixture(components)) => return Some(mixture::quantile(components, share)),
+            None => {}
         }
         let rows = self.numbers()?.iter().filter(|row| !number(row.0).is_some_and(f64::is_nan));
         let whole = if self.nan_share > 0.0 { rows.clone().map(|row| row.1).sum() } else { 1.0 };
@@ -143,10 +172,12 @@ impl Summary {
         reached.or(rows.clone().next_back()).map_or(Some(f64::NAN), |row| number(row.0))
     }
 
-    /// The probability of a number no greater than `limit`. Without a distribution it is within 0.005.
+    /// The probability of a number no greater than `limit`. Of sampled doubles it is within 0.005.
     pub fn cumulative(&self, limit: f64) -> Option<f64> {
-        if let Some(grid) = &self.grid {
-            return Some((1.0 - self.nan_share) * grid.cumulative(limit));
+        match &self.shape {
+            Some(Shape::Grid(grid)) => return Some((1.0 - self.nan_share) * grid.cumulative(limit)),
+            Some(_) => return Some(mixture::cumulative(&self.components()?, limit)),
+            None => {}
         }
         let within = self.numbers()?.iter().take_while(|row| number(row.0).is_some_and(|value| value <= limit));
         Some(within.fold(0.0, |total, row| total + row.1))

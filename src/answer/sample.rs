@@ -5,7 +5,8 @@ use rustc_hash::FxBuildHasher;
 
 use super::convergence::{ChainFit, Series};
 use super::grouping::{self, Groups};
-use super::prediction::{Element, Summary};
+use super::mixture::{self, Component, Conjugate};
+use super::prediction::{Element, Shape, Summary};
 use super::probabilities::Probabilities;
 use super::quantiles::Grid;
 use super::tally::Values;
@@ -20,7 +21,7 @@ pub(super) const MOST_LISTED: usize = 100;
 pub(super) const CATEGORIES_JUDGED: usize = 4;
 const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
-pub(super) const DEEPEST_ELEMENT: usize = 4;
+pub const DEEPEST_ELEMENT: usize = 4;
 
 struct Sample {
     values: Vec<(Datum, f64)>,
@@ -50,6 +51,23 @@ pub(super) fn summarise(values: Values, exact: bool) -> Summary {
             Summary { faint: logs.into(), ..summary }
         }
         Values::Numbers(distribution) => describe(Some(distribution), &[]),
+        Values::Mixture { components, ess, .. } => {
+            let (mean, sd, shape) = match components[..] {
+                [Component { family: Conjugate::Normal, shift, scale, .. }] => (shift, scale, Shape::Normal),
+                _ => {
+                    let moments = mixture::moments(&components);
+                    (moments.mean, moments.variance.sqrt(), Shape::Mixture(components.into_boxed_slice()))
+                }
+            };
+            let ess = ess.filter(|_| !exact);
+            let mcse = ess.filter(|&ess| ess >= 2.0).map(|ess| sd / ess.sqrt());
+            Summary { mean: Some(mean), sd: Some(sd), shape: Some(shape), ess, mcse, ..Summary::default() }
+        }
+        Values::Parts { parts, ess, .. } => {
+            let element = |(key, mass, values)| Element { key, mass, summary: summarise(values, exact) };
+            let elements = parts.into_iter().map(element).collect();
+            Summary { elements, ess: ess.filter(|_| !exact), ..Summary::default() }
+        }
         Values::Chains(chains) => Sample::of_chains(chains).summarise_at(exact, 0),
     }
 }
@@ -222,7 +240,7 @@ pub(super) fn describe(distribution: Option<Probabilities>, values: &[(Datum, f6
         0.0 => Grid::of(values),
         _ => Grid::of(&values.iter().filter(|row| !is_nan(&row.0)).cloned().collect::<Vec<_>>()),
     });
-    Summary { distribution, mean, sd, nan_share, grid, ..Summary::default() }
+    Summary { distribution, mean, sd, nan_share, shape: grid.map(Shape::Grid), ..Summary::default() }
 }
 
 /// The mean and standard deviation of values with their probabilities, if they are all numbers or all booleans.

@@ -2,10 +2,14 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
+use super::mixture::{Component, Joint};
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
+use crate::dist::{self, Family};
 use crate::math::{ln, log_add, log_sum_exp};
+use crate::value::{Heap, Value};
 
 /// The values of one label at one index.
 #[derive(Clone, Debug)]
@@ -39,12 +43,55 @@ pub enum Values {
     },
     /// An exact distribution of numbers.
     Numbers(Probabilities),
+    /// A number whose distribution has a closed form.
+    Mixture {
+        /// Their weights sum to 1.
+        components: SmallVec<[Component; 1]>,
+        /// The effective sample size, unless nothing was sampled or pruned.
+        ess: Option<f64>,
+        /// Whether some stand for several, whose mean and variance they have.
+        has_merged: bool,
+    },
+    /// A collection that holds such numbers.
+    Parts {
+        /// Each key, with the probability that the whole has it.
+        parts: Vec<(Datum, f64, Values)>,
+        /// The components of the whole, with their weights, if an inner query has found them.
+        joint: Vec<(Joint, f64)>,
+        /// The effective sample size, unless nothing was sampled or pruned.
+        ess: Option<f64>,
+    },
     /// For each chain, each value in turn with the number of draws that it holds for. Runs that made no such prediction
     /// have none. The chains are equally long.
     Chains(Vec<Vec<(Option<Datum>, usize)>>),
 }
 
 impl Values {
+    /// Whether they are in closed form, and not listed.
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self, Values::Mixture { .. } | Values::Parts { .. })
+    }
+
+    /// Values in closed form as a built-in distribution, if one is the same.
+    pub(crate) fn closed_form(&self, heap: &mut Heap) -> Option<Value> {
+        let (parts, weights): (Vec<Option<Value>>, Vec<f64>) = match self {
+            Values::Mixture { components, has_merged: false, .. } => {
+                components.iter().map(|component| (component.distribution(heap), component.weight)).unzip()
+            }
+            Values::Parts { joint, .. } => {
+                joint.iter().map(|(joint, weight)| (joint.distribution(heap), *weight)).unzip()
+            }
+            _ => return None,
+        };
+        match &parts.into_iter().collect::<Option<Vec<Value>>>()?[..] {
+            [only] => Some(*only),
+            parts => {
+                let arguments = [dist::arrays::vector_value(heap, &weights), heap.vector(parts)];
+                dist::Mixture::build(heap, &arguments).ok()
+            }
+        }
+    }
+
     /// Each distinct value, in order, with the log of its probability. A program may go on to list a map, so equal
     /// ones that were written in different orders stay apart.
     pub(crate) fn log_probabilities(self) -> Vec<(Datum, f64)> {
@@ -58,6 +105,7 @@ impl Values {
         match self {
             Values::Weighted { values, .. } | Values::Logs { values, .. } => values.into_iter().for_each(add),
             Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
+            Values::Mixture { .. } | Values::Parts { .. } => {}
             Values::Chains(chains) => {
                 chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);
             }

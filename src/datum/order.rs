@@ -91,8 +91,14 @@ impl PartialOrd for Datum {
 }
 
 impl PartialEq for Datum {
+    #[inline]
     fn eq(&self, other: &Datum) -> bool {
-        self.cmp(other).is_eq()
+        // Labels are compared for each prediction, and are mostly names.
+        match (self, other) {
+            (Datum::Keyword(a), Datum::Keyword(b)) | (Datum::Symbol(a), Datum::Symbol(b)) => a == b,
+            (Datum::Keyword(_), Datum::Symbol(_)) => false,
+            _ => self.cmp(other).is_eq(),
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 use rand::RngExt;
 
 use super::arrays::vector_value;
+use super::conjugacy::{Likelihood, Spread};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::scored_number;
@@ -205,6 +206,10 @@ impl Family for Categorical {
         Some(Listed::Pairs)
     }
 
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Choice)
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let table = tabulate(&Categorical, heap, arguments[0], |heap, pair| {
             let [value, weight] = match pair.is(Tag::Vector) && pair.width() == 2 {
@@ -333,6 +338,10 @@ impl Family for Discrete {
         Some(Listed::Weights)
     }
 
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Index)
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         if arguments[0].is_map() || arguments[0].is_set() {
             let fault = heap.wrong("a sequence of weights", arguments[0]).argument(0);
@@ -431,6 +440,10 @@ impl Family for UniformChoice {
 impl Family for Dirac {
     fn listed(&self) -> Option<Listed> {
         Some(Listed::Only)
+    }
+
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Gaussian(Spread::Absent))
     }
 
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {

@@ -4,6 +4,7 @@ use std::f64::consts::{LN_2, PI};
 
 use rand::RngExt;
 
+use super::conjugacy::{Likelihood, Prior, Spread};
 use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{half, shifted, standard_exponential, standard_normal, student_factor, unit};
 use super::scalar::{Parameters, scalar_families};
@@ -42,6 +43,7 @@ scalar_families! {
     /// The Gaussian distribution. `sd` is the standard deviation, not the variance.
     #[example("(observe* (normal 0 1) 2)" => "-2.9189385332046727")]
     Normal "normal"(mean: Finite, sd: Positive) -> Reals {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Gaussian(Spread::Sd)) }
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([mean, ..]: Parameters) -> f64 { mean }
         fn variance([_, sd, _]: Parameters) -> f64 { sd * sd }
@@ -68,6 +70,9 @@ scalar_families! {
     /// Every double from `min` to `max` alike, with both ends included.
     #[example("(exp (observe* (uniform-continuous 2 6) 3))" => "0.25")]
     UniformContinuous "uniform-continuous"(min: Finite, max: Finite) -> Reals {
+        fn prior([min, max, _]: Parameters) -> Option<Prior> {
+            Some(Prior::Beta { shapes: [1.0, 1.0], range: [min, max] })
+        }
         fn validate([min, max, _]: Parameters) -> Result<(), &'static str> {
             match max - min {
                 ..=0.0 => Err("min below max"),

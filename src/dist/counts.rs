@@ -3,6 +3,7 @@
 use rand::RngExt;
 
 use super::ScalarFamily;
+use super::conjugacy::Likelihood;
 use super::domain::LARGEST;
 use super::family::UNDERFLOW;
 use super::family::Variable::{self, Parameter, Point};
@@ -43,6 +44,7 @@ scalar_families! {
     /// True with probability `p`, and otherwise false.
     #[example("(sample* (flip 1))" => "true")]
     Flip "flip"(p: Probability) -> Booleans {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Trial) }
         fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
         fn expectation([p, ..]: Parameters) -> f64 { p }
         fn sample([p, ..]: Parameters, rng: &mut Rng) -> f64 { f64::from(unit(rng) < p) }
@@ -60,6 +62,7 @@ scalar_families! {
     /// 1 with probability `p`, and otherwise 0.
     #[example("(sample* (bernoulli 1))" => "1")]
     Bernoulli "bernoulli"(p: Probability) -> Bits {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Trial) }
         fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
         fn expectation([p, ..]: Parameters) -> f64 { p }
         fn sample(parameters: Parameters, rng: &mut Rng) -> f64 { Flip::sample(parameters, rng) }
@@ -91,6 +94,9 @@ scalar_families! {
     /// The number of successes in `n` trials, each with probability `p`.
     #[example("(mean (binomial 10 0.25))" => "2.5")]
     Binomial "binomial"(n: Count, p: Probability) -> Integers {
+        fn likelihood() -> Option<Likelihood> {
+            Some(Likelihood::Chance { parameter: 1, counts: |[n, ..], x| [x, n - x] })
+        }
         fn range([n, p, _]: Parameters) -> (f64, f64) { (if p == 1.0 { n } else { 0.0 }, if p == 0.0 { p } else { n }) }
         fn expectation([n, p, _]: Parameters) -> f64 { n * p }
         fn sample([n, p, _]: Parameters, rng: &mut Rng) -> f64 { samplers::binomial(n, p, rng) }
@@ -108,6 +114,7 @@ scalar_families! {
     /// The number of events, where they come independently and `lambda` of them are expected.
     #[example("(observe* (poisson 3) 0)" => "-3.0")]
     Poisson "poisson"(lambda: NonNegative) -> Integers {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Rate { parameter: 0, counts: |_, x| [x, 1.0] }) }
         fn range([lambda, ..]: Parameters) -> (f64, f64) { counts(lambda == 0.0) }
         fn likely([lambda, ..]: Parameters) -> (f64, f64) { bernstein(lambda, lambda, 1.0 / 3.0) }
         fn expectation([lambda, ..]: Parameters) -> f64 { lambda }
@@ -124,6 +131,7 @@ scalar_families! {
     /// The number of failures before the first success, where each trial succeeds with probability `p`.
     #[example("(mean (geometric 0.25))" => "3.0")]
     Geometric "geometric"(p: Chance) -> Integers {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Chance { parameter: 0, counts: |_, x| [1.0, x] }) }
         fn range([p, ..]: Parameters) -> (f64, f64) { counts(p == 1.0) }
         fn likely([p, ..]: Parameters) -> (f64, f64) { bernstein(0.0, 0.0, -1.0 / ln_1p(-p)) }
         fn expectation([p, ..]: Parameters) -> f64 { (1.0 - p) / p }
@@ -141,6 +149,7 @@ scalar_families! {
     /// whole. `negative-binomial-2` takes a mean instead.
     #[example("(mean (negative-binomial 2 0.25))" => "6.0")]
     NegativeBinomial "negative-binomial"(r: Shape, p: Chance) -> Integers {
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Chance { parameter: 1, counts: |[r, ..], x| [r, x] }) }
         fn range([_, p, _]: Parameters) -> (f64, f64) { counts(p == 1.0) }
         fn likely([r, p, _]: Parameters) -> (f64, f64) { bernstein(r * (1.0 - p) / p, r * (1.0 - p) / p / p, 1.0 / p) }
         fn expectation([r, p, _]: Parameters) -> f64 { r * (1.0 - p) / p }

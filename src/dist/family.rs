@@ -4,6 +4,7 @@ use nalgebra::DMatrix;
 
 use super::DECLARATIONS;
 use super::arrays::{Numbers, read_matrix};
+use super::conjugacy::{Likelihood, Prior};
 use super::declare::Declared;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::tails::Tails;
@@ -76,6 +77,16 @@ pub trait Family: Declared {
 
     /// Where its centre lies, if it is a family of vectors that one argument only shifts.
     fn centre(&self) -> Option<Centre> {
+        None
+    }
+
+    /// `dist` as a conjugate prior with counts, if it is one.
+    fn prior(&self, _heap: &Heap, _dist: Value) -> Option<Prior> {
+        None
+    }
+
+    /// How its density depends on the parameter that has a conjugate prior, if one has.
+    fn likelihood(&self) -> Option<Likelihood> {
         None
     }
 

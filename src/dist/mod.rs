@@ -6,6 +6,7 @@
 pub mod arrays;
 mod categories;
 mod choices;
+mod conjugacy;
 mod continuous;
 mod correlations;
 mod counts;
@@ -27,16 +28,20 @@ mod tests;
 mod truncated;
 
 pub use choices::{categorical, choice_among};
+pub use conjugacy::{Likelihood, Prior, Spread};
 pub use continuous::{Cauchy, Laplace, Normal, ShiftedStudent};
 pub use cumulative::Cumulative;
-pub use declare::{DECLARATIONS, Declared, number_of};
+pub use declare::{DECLARATIONS, Declaration, Declared, number_of};
 pub use domain::is_whole;
 pub use family::{
     Centre, Composite, Family, Listed, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
 };
+pub use mixture::Mixture;
 pub use multivariate::{Mvn, MvnCholesky, mvn};
-pub use positive::LogNormal;
+pub use positive::{Beta, Gamma, LogNormal};
+pub use proportions::{Dirichlet, dirichlet_log_density, draw_shares};
 pub use samplers::standard_exponential;
+pub use singular::semidefinite_factor;
 pub use truncated::Truncated;
 
 pub use crate::math::Column;

@@ -10,6 +10,7 @@ use nalgebra::{Cholesky, DMatrix, DVector};
 use super::arrays::{
     Numbers, cholesky_factor, is_cholesky_factor, make_definite, matrix_value, read_matrix, read_numbers, vector_value,
 };
+use super::conjugacy::{Likelihood, Spread};
 use super::continuous::{student_constant, student_log_term, student_partial_by_nu, student_variance};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::Domain;
@@ -197,6 +198,10 @@ fn gaussian_log_density(family: &dyn Family, heap: &mut Heap, dist: Value, value
 }
 
 impl Family for Mvn {
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Gaussian(Spread::Covariance))
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let (centre, covariance) = read_centre_and_matrix(heap, arguments)?;
         let dimensions = centre.len() as f64;
@@ -247,6 +252,10 @@ impl Family for Mvn {
 
 /// Its derived cells are those of an `mvn`.
 impl Family for MvnCholesky {
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Gaussian(Spread::Factor))
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let (centre, factor) = read_centre_and_matrix(heap, arguments)?;
         if !is_cholesky_factor(&factor) {

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, LN_2};
 
+use super::conjugacy::{Likelihood, Prior};
 use super::continuous::{Cauchy, Normal};
 use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{self, half, positive, standard_exponential, standard_normal};
@@ -23,6 +24,8 @@ scalar_families! {
     /// The waiting time between events that come at `rate`. Its mean is 1 / rate.
     #[example("(mean (exponential 4))" => "0.25")]
     Exponential "exponential"(rate: Positive) -> Reals {
+        fn prior([rate, ..]: Parameters) -> Option<Prior> { Some(Prior::Gamma { shape: 1.0, rate }) }
+        fn likelihood() -> Option<Likelihood> { Some(Likelihood::Rate { parameter: 0, counts: |_, x| [1.0, x] }) }
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([rate, ..]: Parameters) -> f64 { 1.0 / rate }
         fn variance([rate, ..]: Parameters) -> f64 { 1.0 / rate / rate }
@@ -40,6 +43,10 @@ scalar_families! {
     /// The gamma distribution. It takes a rate, not a scale: its mean is shape / rate.
     #[example("(mean (gamma 3 2))" => "1.5")]
     Gamma "gamma"(shape: Shape, rate: Positive) -> Reals {
+        fn prior([shape, rate, _]: Parameters) -> Option<Prior> { Some(Prior::Gamma { shape, rate }) }
+        fn likelihood() -> Option<Likelihood> {
+            Some(Likelihood::Rate { parameter: 1, counts: |[shape, ..], x| [shape, x] })
+        }
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([shape, rate, _]: Parameters) -> f64 { shape / rate }
         fn variance([shape, rate, _]: Parameters) -> f64 { shape / rate / rate }
@@ -61,6 +68,7 @@ scalar_families! {
     /// The sum of the squares of `nu` standard normal draws.
     #[example("(mean (chi-squared 5))" => "5.0")]
     ChiSquared "chi-squared"(nu: Shape) -> Reals {
+        fn prior([nu, ..]: Parameters) -> Option<Prior> { Some(Prior::Gamma { shape: half(nu), rate: 0.5 }) }
         fn range(_: Parameters) -> (f64, f64) { HALF_LINE }
         fn expectation([nu, ..]: Parameters) -> f64 { nu }
         fn variance([nu, ..]: Parameters) -> f64 { 2.0 * nu }
@@ -203,6 +211,9 @@ scalar_families! {
     /// A probability, as if after `alpha` successes and `beta` failures. Its mean is alpha / (alpha + beta).
     #[example("(mean (beta 1 3))" => "0.25")]
     Beta "beta"(alpha: Shape, beta: Shape) -> Reals {
+        fn prior([alpha, beta, _]: Parameters) -> Option<Prior> {
+            Some(Prior::Beta { shapes: [alpha, beta], range: [0.0, 1.0] })
+        }
         fn range(_: Parameters) -> (f64, f64) { (0.0, 1.0) }
         fn expectation([alpha, beta, _]: Parameters) -> f64 { alpha / (alpha + beta) }
         fn variance([alpha, beta, _]: Parameters) -> f64 {

@@ -1,6 +1,7 @@
 //! Distributions on the ways to share out a whole: proportions that sum to 1, and counts that sum to n.
 
 use super::arrays::{Numbers, read_sequence, vector_value};
+use super::conjugacy::{Likelihood, Prior};
 use super::declare::{Declared, families, hide, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::scored_numbers;
@@ -39,8 +40,29 @@ fn numbers_from(heap: &Heap, dist: Value, start: usize) -> Numbers {
     heap.cells(dist)[start..].iter().copied().map(number_in).collect()
 }
 
+/// Replaces the alphas of a Dirichlet distribution by a draw from it.
+pub fn draw_shares(shares: &mut [f64], rng: &mut Rng) {
+    shares.iter_mut().for_each(|share| *share = samplers::log_gamma(*share, rng));
+    // The logs of tiny shapes are so large that adding the log of their sum would be lost in rounding.
+    let greatest = shares.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    shares.iter_mut().for_each(|share| *share -= greatest);
+    let log_total = log_sum_exp(shares);
+    shares.iter_mut().for_each(|share| *share = samplers::positive(exp(*share - log_total)));
+}
+
+/// The density of independent gamma variables, given that their sum is 1.
+pub fn dirichlet_log_density(alphas: &[f64], point: &[f64]) -> f64 {
+    let total: f64 = alphas.iter().sum();
+    let term = |(&alpha, &share)| gamma_constant(alpha) + gamma_rest::<Standard>(alpha, total, share);
+    alphas.iter().zip(point).map(term).sum::<f64>() - gamma_constant(total)
+}
+
 /// The cells are `[name, vector, alphas...]`.
 impl Family for Dirichlet {
+    fn prior(&self, heap: &Heap, dist: Value) -> Option<Prior> {
+        Some(Prior::Dirichlet(numbers_from(heap, dist, 2)))
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let (alphas, _) =
             read_entries(heap, arguments[0], Domain::Shape, "alpha").map_err(|fault| fault.argument(0))?;
@@ -51,25 +73,17 @@ impl Family for Dirichlet {
 
     fn draw(&self, heap: &mut Heap, dist: Value, rng: &mut Rng) -> Value {
         let mut shares = numbers_from(heap, dist, 2);
-        shares.iter_mut().for_each(|share| *share = samplers::log_gamma(*share, rng));
-        // The logs of tiny shapes are so large that adding the log of their sum would be lost in rounding.
-        let greatest = shares.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        shares.iter_mut().for_each(|share| *share -= greatest);
-        let log_total = log_sum_exp(&shares);
-        shares.iter_mut().for_each(|share| *share = samplers::positive(exp(*share - log_total)));
+        draw_shares(&mut shares, rng);
         vector_value(heap, &shares)
     }
 
-    /// The density of independent gamma variables, given that their sum is 1.
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
         let alphas = numbers_from(heap, dist, 2);
         let point = scored_numbers(self, heap, value, alphas.len())?;
         if point.iter().any(|&share| share < 0.0) || (point.iter().sum::<f64>() - 1.0).abs() > SUM_TOLERANCE {
             return Ok(f64::NEG_INFINITY);
         }
-        let total: f64 = alphas.iter().sum();
-        let term = |(&alpha, &share)| gamma_constant(alpha) + gamma_rest::<Standard>(alpha, total, share);
-        let log_density = alphas.iter().zip(&point).map(term).sum::<f64>() - gamma_constant(total);
+        let log_density = dirichlet_log_density(&alphas, &point);
         // At a corner, one factor may be infinite and another zero.
         Ok(if log_density.is_nan() { f64::NEG_INFINITY } else { log_density })
     }
@@ -126,6 +140,10 @@ fn counts_value(heap: &mut Heap, counts: &[f64]) -> Value {
 
 /// The cells are `[name, n, weights, probabilities...]`.
 impl Family for Multinomial {
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Tally { parameter: 1 })
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let trials = Domain::Count.read(heap, arguments[0], "n").map_err(|fault| fault.argument(0))?;
         let (weights, total) =

@@ -1,6 +1,7 @@
 //! Families whose parameters and values are single numbers. Each is written once, as functions of doubles, and both
 //! [`Family`] and [`ScalarFamily`] follow from that.
 
+use super::conjugacy::{Likelihood, Prior};
 use super::declare::{Declared, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::{UNDERFLOW, scored_number};
@@ -41,6 +42,16 @@ pub trait Scalar: Signature {
     /// As [`Family::stands_for_flat`].
     fn is_stand_in() -> bool {
         false
+    }
+
+    /// As [`Family::prior`].
+    fn prior(_: Parameters) -> Option<Prior> {
+        None
+    }
+
+    /// As [`Family::likelihood`].
+    fn likelihood() -> Option<Likelihood> {
+        None
     }
 
     /// Checks the parameters together, if each is right alone. The error says what they need, as in "min below max".
@@ -226,6 +237,14 @@ impl<S: Scalar> Family for S {
             Values::Booleans => value.as_bool().is_some() || value.is_nil(),
             _ => value.is_number(),
         }
+    }
+
+    fn prior(&self, heap: &Heap, dist: Value) -> Option<Prior> {
+        <S as Scalar>::prior(parameters_of::<S>(heap, dist))
+    }
+
+    fn likelihood(&self) -> Option<Likelihood> {
+        <S as Scalar>::likelihood()
     }
 
     fn stands_for_flat(&self) -> bool {

@@ -5,6 +5,7 @@
 use nalgebra::{DMatrix, DVector};
 
 use super::arrays::{Numbers, is_symmetric, vector_value};
+use super::conjugacy::{Likelihood, Spread};
 use super::declare::{Declared, families, hide, number_in};
 use super::family::scored_numbers;
 use super::multivariate::{Mvn, read_centre_and_matrix};
@@ -91,7 +92,7 @@ impl<'a> Subspace<'a> {
 }
 
 /// The factor of `covariance`, if that is symmetric and positive semidefinite.
-fn semidefinite_factor(covariance: &DMatrix<f64>) -> Option<PivotedCholesky> {
+pub fn semidefinite_factor(covariance: &DMatrix<f64>) -> Option<PivotedCholesky> {
     let variance = |index: usize| covariance[(index, index)];
     let lost = LOST_VARIANCE * covariance.nrows() as f64;
     let factor =
@@ -105,6 +106,10 @@ fn semidefinite_factor(covariance: &DMatrix<f64>) -> Option<PivotedCholesky> {
 }
 
 impl Family for SingularMvn {
+    fn likelihood(&self) -> Option<Likelihood> {
+        Some(Likelihood::Gaussian(Spread::Covariance))
+    }
+
     fn build(heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let (centre, covariance) = read_centre_and_matrix(heap, arguments)?;
         let factor = semidefinite_factor(&covariance).ok_or_else(|| {

@@ -2,14 +2,16 @@
 
 use super::forward;
 use super::job::{Job, Report};
-use super::marginal::{self, SLACK, least_states};
+use super::marginal::{self, SLACK, Shortfall, Survey, least_states};
 use super::population::Excess;
+use super::smc;
 use super::structure::{Dependencies, Structure};
 use crate::compile::{Join, Kind};
 use crate::dist;
 use crate::fault::{FaultKind, Result};
 use crate::options::{Backend, Options};
 use crate::random::{self, Rng};
+use crate::shortcut::Shortcut;
 use crate::vm::Pause;
 
 /// The runs from the prior that look for a continuous draw, before any time goes into enumerating.
@@ -24,11 +26,12 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let (backend, reason) = if job.server.stream().is_some() {
         (Backend::Marginal, FOR_STREAM.into())
     } else if meets_continuous_draw(job, &mut rng)? {
-        for_continuous(job, &mut rng)?
+        let Some(chosen) = try_beliefs(job, report, &mut rng)? else { return Ok(()) };
+        chosen
     } else {
         let mut attempt = report.blank();
         match marginal::exactly_or(job, job.goal(), &mut attempt, |report| enumerate(job, report, &mut rng))? {
-            Some(Excess::Continuous) => for_continuous(job, &mut rng)?,
+            Some(Excess::Continuous | Excess::Beliefs) => for_continuous(job, &mut rng)?,
             Some(reason) if !has(job, is_evidence) => {
                 (Backend::Importance, format!("{reason}, and there is no evidence"))
             }
@@ -81,6 +84,46 @@ fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Answers by beliefs if they make the answer exact, or do better than a sampler would. Otherwise it gives the sampler.
+fn try_beliefs(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<(Backend, String)>> {
+    if !job.allows(Shortcut::Beliefs) {
+        return for_continuous(job, rng).map(Some);
+    }
+    let mut attempt = report.blank();
+    let mut reason = "every continuous draw is linear and Gaussian, or conjugate";
+    let shortfall =
+        marginal::sum_out_beliefs(job, &mut attempt).inspect_err(|_| report.answer.exact = attempt.answer.exact)?;
+    if let Some(Shortfall { excess, has_delayed, mut survey }) = shortfall {
+        let mut survey = || *survey.get_or_insert_with(|| Survey::of(job));
+        let may_pay = excess != Excess::Beliefs && has(job, is_evidence);
+        let is_drawn_last = |survey: Survey| survey.pays() && survey.has_sampled && !survey.observes_after_sampling;
+        let states = if may_pay && has_delayed && excess != Excess::States && is_drawn_last(survey()) {
+            reason = "beliefs take in all the evidence, and are then drawn from";
+            job.options.samples.unwrap_or(survey().states())
+        } else {
+            let sampler = for_continuous(job, rng)?;
+            if !(may_pay && sampler.0 == Backend::Smc && survey().pays()) {
+                return Ok(Some(sampler));
+            }
+            // Particles with beliefs cost far more than plain ones, so they are for where those fail.
+            attempt = report.blank();
+            if survey().has_sampled && smc::run_provisionally(job, &mut attempt)? {
+                *report = attempt;
+                (report.answer.backend, report.answer.reason) = (Backend::Smc, Some(sampler.1));
+                return Ok(None);
+            }
+            reason = "the evidence comes step by step, and beliefs sum out some of the draws";
+            survey().states()
+        };
+        let options = Options { particles: job.options.particles.or(Some(states)), ..job.options.clone() };
+        marginal::run(&Job { options: &options, ..*job }, report)?;
+    } else {
+        *report = attempt;
+    }
+    (report.answer.backend, report.answer.reason) = (Backend::Marginal, Some(reason.into()));
+    Ok(None)
 }
 
 fn for_continuous(job: &Job, rng: &mut Rng) -> Result<(Backend, String)> {

@@ -200,11 +200,10 @@ impl Report {
             Some(Digested::Summarised(_)) if self.repeats > 0 => self.repeats -= 1,
             Some(Digested::Summarised(mut prediction)) => {
                 let mut recent = self.answer.predictions.iter().rev().take(self.labels.len().min(8));
-                recent
-                    .find(|one| one.label == prediction.label)
-                    .into_iter()
-                    .for_each(|one| prediction.share_values(one));
-                self.labels.insert(prediction.label.clone());
+                match recent.find(|one| one.label == prediction.label) {
+                    Some(earlier) => prediction.share_values(earlier),
+                    None => _ = self.labels.insert(prediction.label.clone()),
+                }
                 self.answer.predictions.push(prediction);
             }
             None => {}
@@ -259,9 +258,12 @@ impl Report {
         for draw in self.answer.draws.iter_mut().flatten() {
             draw.predictions.pop_if(|last| !is_asked_for(options, &last.0));
         }
-        self.sort_from(self.offered);
+        let offered = self.offered;
+        self.sort_from(offered);
         self.offer(watcher);
-        self.sort_from(0);
+        if offered > 0 {
+            self.sort_from(0);
+        }
     }
 
     fn sort_from(&mut self, first: usize) {
@@ -280,7 +282,7 @@ fn is_always_nil(values: &Values) -> bool {
         Values::Weighted { values, .. } | Values::Logs { values, .. } => {
             values.iter().all(|value| matches!(value.0, Datum::Nil))
         }
-        Values::Numbers(_) => false,
+        Values::Numbers(_) | Values::Mixture { .. } | Values::Parts { .. } => false,
         Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }
 }

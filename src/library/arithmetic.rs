@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use num_rational::BigRational;
 use num_traits::{Signed, Zero};
 
-use super::{Context, Cost, Expansion, Operator, Order, ZeroDivisor, builtins};
+use super::{Context, Cost, Expansion, Linearity, Operator, Order, ZeroDivisor, builtins};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::{Primitive, primitive};
 use crate::value::{Heap, Value};
@@ -250,6 +250,7 @@ builtins! {
     /// The sum. One double among the numbers makes it a double, and an integer past 64 bits is an error.
     #[example("(+ 1 2 1/2)" => "7/2")]
     Pure "+"(cx, numbers: &[Value]) [
+        linearity: Linearity::Joint,
         operator: Some(Operator::Add),
         cost: Cost::Small,
         expansion: Expansion::binary(&ADD, None, ZeroDivisor::Never),
@@ -261,6 +262,7 @@ builtins! {
     /// `x` less the others, or `x` negated if it is alone.
     #[example("(- 10 1 2)" => "7")]
     Pure "-"(cx, x: Value, more: &[Value]) [
+        linearity: Linearity::Joint,
         operator: Some(Operator::Subtract),
         cost: Cost::Small,
         expansion: Expansion::binary(&SUBTRACT, Some(&NEGATE), ZeroDivisor::Never)
@@ -271,6 +273,7 @@ builtins! {
     /// The product.
     #[example("(* 2 3 0.5)" => "3.0")]
     Pure "*"(cx, numbers: &[Value]) [
+        linearity: Linearity::Each,
         operator: Some(Operator::Multiply),
         cost: Cost::Small,
         expansion: Expansion::binary(&MULTIPLY, None, ZeroDivisor::Never),
@@ -282,6 +285,7 @@ builtins! {
     /// `x` divided by the others, or its reciprocal if it is alone. Integers give an exact ratio.
     #[example("[(/ 7 2) (/ 7 2.0)]" => "[7/2 3.5]")]
     Pure "/"(cx, x: Value, more: &[Value]) [
+        linearity: Linearity::Only(0),
         operator: Some(Operator::Divide),
         cost: Cost::Small,
         expansion: Expansion::binary(&DIVIDE, Some(&RECIPROCAL), ZeroDivisor::IfExact)
@@ -304,6 +308,7 @@ builtins! {
     /// One more than `x`.
     #[example("(inc 1)" => "2")]
     Pure "inc"(cx, x: Value) [
+        linearity: Linearity::Joint,
         operator: Some(Operator::Inc),
         cost: Cost::Small,
         expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0]))
@@ -314,6 +319,7 @@ builtins! {
     /// One less than `x`.
     #[example("(dec 1/2)" => "-1/2")]
     Pure "dec"(cx, x: Value) [
+        linearity: Linearity::Joint,
         operator: Some(Operator::Dec),
         cost: Cost::Small,
         expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0]))

@@ -31,6 +31,7 @@ const fn constructor<const SLOT: usize>() -> Builtin {
         fused: None,
         cost: Cost::Small,
         inspects: inspects::EVERYTHING,
+        linearity: super::Linearity::Nonlinear,
         expansion: Expansion::Constructor(declaration.family),
         pull_back: None,
         moves_numbers: false,

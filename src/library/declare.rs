@@ -1,7 +1,7 @@
 //! How a built-in is declared. Its arity, argument errors, documentation, tests and optimisations all come from the one
 //! entry.
 
-use super::properties::{Cost, Expansion, Inspects, Order, PullBack, Purity, Role, inspects};
+use super::properties::{Cost, Expansion, Inspects, Linearity, Order, PullBack, Purity, Role, inspects};
 use super::{Context, Operator};
 use crate::fault::Result;
 use crate::value::{Heap, Value};
@@ -22,6 +22,7 @@ pub struct Builtin {
     pub pull_back: Option<PullBack>,
     /// Whether it only picks numbers out of an array that is its first argument, or measures that.
     pub moves_numbers: bool,
+    pub linearity: Linearity,
     pub order: Order,
     pub operator: Option<Operator>,
     pub role: Option<Role>,
@@ -52,6 +53,7 @@ impl Builtin {
         expansion: Expansion::Opaque,
         pull_back: None,
         moves_numbers: false,
+        linearity: Linearity::Nonlinear,
         order: Order::MayMatter,
         operator: None,
         role: None,

@@ -4,7 +4,7 @@ use nalgebra::{DMatrix, DVector, Dyn, LU};
 
 use super::arithmetic::{ADD, DIVIDE, MULTIPLY, SUBTRACT};
 use super::array::{Array, MOST_DIMENSIONS, Shape, room_for};
-use super::{Argument, Context, Cost, Expansion, builtins, pull_backs};
+use super::{Argument, Context, Cost, Expansion, Linearity, builtins, pull_backs};
 use crate::datum::symbol;
 use crate::dist::arrays::{cholesky_factor, matrix_value, read_matrix, read_numbers, read_sequence, vector_value};
 use crate::dist::is_whole;
@@ -153,15 +153,19 @@ fn length(heap: &Heap, array: Value) -> Result<Value> {
 builtins! {
     /// Nested sequences of numbers, as nested vectors of doubles.
     #[example("(matrix '((1 2) (3 4)))" => "[[1.0 2.0] [3.0 4.0]]")]
-    Pure "matrix"(cx, a: Array) [expansion: Expansion::Rearrangement] { a.value(&mut cx.heap) }
+    Pure "matrix"(cx, a: Array) [linearity: Linearity::Joint, expansion: Expansion::Rearrangement] {
+        a.value(&mut cx.heap)
+    }
 
     /// The elements of `a` in one vector, row after row.
     #[example("(to-vector [[1 2] [3 4]])" => "[1.0 2.0 3.0 4.0]")]
-    Pure "to-vector"(cx, a: Array) [expansion: Expansion::Rearrangement] { Ok(vector_value(&mut cx.heap, &a.numbers)) }
+    Pure "to-vector"(cx, a: Array) [linearity: Linearity::Joint, expansion: Expansion::Rearrangement] {
+        Ok(vector_value(&mut cx.heap, &a.numbers))
+    }
 
     /// The first elements of `a`, laid out in `shape`.
     #[example("(reshape [1 2 3 4] [2 2])" => "[[1.0 2.0] [3.0 4.0]]")]
-    Pure "reshape"(cx, a: Array, shape: Items) [pull_back: Some(pull_backs::reshape)] {
+    Pure "reshape"(cx, a: Array, shape: Items) [linearity: Linearity::Only(0), pull_back: Some(pull_backs::reshape)] {
         let lengths = shape.iter().map(|&length| Ok(Size::read(&mut cx.heap, length, "a length")?.0));
         let shape = joined(&lengths.collect::<Result<Shape>>().map_err(|fault| fault.argument(1))?, &[])?;
         let size = room_for(&cx.heap, &shape)?;
@@ -191,14 +195,14 @@ builtins! {
 
     /// The matrix with the vector `v` on its diagonal, and zeros elsewhere.
     #[example("(diagonal-matrix [2 3])" => "[[2.0 0.0] [0.0 3.0]]")]
-    Pure "diagonal-matrix"(cx, v: Value) [pull_back: Some(pull_backs::diagonal_matrix)] {
+    Pure "diagonal-matrix"(cx, v: Value) [linearity: Linearity::Joint, pull_back: Some(pull_backs::diagonal_matrix)] {
         let v = read_numbers(&mut cx.heap, v)?;
         build(&mut cx.heap, v.len(), v.len(), |row, column| if row == column { v[row] } else { 0.0 })
     }
 
     /// The length of each axis, or nil for a number.
     #[example("(shape [[1 2 3] [4 5 6]])" => "[2 3]")]
-    Pure "shape"(cx, a: Array) {
+    Pure "shape"(cx, a: Array) [linearity: Linearity::Joint] {
         let lengths: Items = a.shape.iter().map(|&length| Value::int(length as i64)).collect();
         Ok(if lengths.is_empty() { Value::NIL } else { cx.heap.vector(&lengths) })
     }
@@ -216,7 +220,7 @@ builtins! {
 
     /// The number of elements.
     #[example("(ecount [[1 2] [3 4]])" => "4")]
-    Pure "ecount"(_, a: Array) { Ok(Value::int(a.numbers.len() as i64)) }
+    Pure "ecount"(_, a: Array) [linearity: Linearity::Joint] { Ok(Value::int(a.numbers.len() as i64)) }
 
     /// The element at the indices, one for each axis.
     #[example("(mget [[1 2] [3 4]] 1 0)" => "3")]
@@ -241,14 +245,14 @@ builtins! {
 
     /// The vector on the main diagonal.
     #[example("(diagonal [[1 2] [3 4]])" => "[1.0 4.0]")]
-    Pure "diagonal"(cx, m: Value) [pull_back: Some(pull_backs::diagonal)] {
+    Pure "diagonal"(cx, m: Value) [linearity: Linearity::Joint, pull_back: Some(pull_backs::diagonal)] {
         let m = read_matrix(&mut cx.heap, m)?;
         Ok(vector_value(&mut cx.heap, (0..m.nrows().min(m.ncols())).map(|index| &m[(index, index)])))
     }
 
     /// The matrix whose rows are the columns of `a`. A vector stays as it is.
     #[example("(transpose [[1 2]])" => "[[1.0] [2.0]]")]
-    Pure "transpose"(cx, a: Array) [expansion: Expansion::Rearrangement] {
+    Pure "transpose"(cx, a: Array) [linearity: Linearity::Joint, expansion: Expansion::Rearrangement] {
         match a.shape[..] {
             [] | [_] => a.value(&mut cx.heap),
             [rows, columns] => build(&mut cx.heap, columns, rows, |column, row| a.numbers[row * columns + column]),
@@ -258,41 +262,55 @@ builtins! {
 
     /// The sum by element. A number or a row is repeated to fit.
     #[example("(add [[1 2] [3 4]] [10 20])" => "[[11.0 22.0] [13.0 24.0]]")]
-    Pure "add"(cx, a: Array, more: &[Value]) [cost: Cost::Small, expansion: Expansion::Elementwise(&ADD)] {
+    Pure "add"(cx, a: Array, more: &[Value]) [
+        linearity: Linearity::Joint, cost: Cost::Small, expansion: Expansion::Elementwise(&ADD)
+    ] {
         by_element(cx, a, more, |a, b| a + b)
     }
 
     /// The difference by element, or with one argument its negative.
     #[example("(sub [1 2] 1)" => "[0.0 1.0]")]
-    Pure "sub"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&SUBTRACT)] {
+    Pure "sub"(cx, a: Array, more: &[Value]) [
+        linearity: Linearity::Joint, expansion: Expansion::Elementwise(&SUBTRACT)
+    ] {
         by_element(cx, if more.is_empty() { a.map(|x| -x) } else { a }, more, |a, b| a - b)
     }
 
     /// The product by element. `mmul` is the matrix product.
     #[example("(mul [1 2] [3 4])" => "[3.0 8.0]")]
-    Pure "mul"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&MULTIPLY)] {
+    Pure "mul"(cx, a: Array, more: &[Value]) [
+        linearity: Linearity::Each, expansion: Expansion::Elementwise(&MULTIPLY)
+    ] {
         by_element(cx, a, more, |a, b| a * b)
     }
 
     /// The quotient by element, or with one argument one over each.
     #[example("(div [1 2] 4)" => "[0.25 0.5]")]
-    Pure "div"(cx, a: Array, more: &[Value]) [expansion: Expansion::Elementwise(&DIVIDE)] {
+    Pure "div"(cx, a: Array, more: &[Value]) [
+        linearity: Linearity::Only(0), expansion: Expansion::Elementwise(&DIVIDE)
+    ] {
         by_element(cx, if more.is_empty() { a.map(f64::recip) } else { a }, more, |a, b| a / b)
     }
 
     /// The matrix product of numbers, vectors and matrices. Two vectors give their dot product.
     #[example("(mmul [[1 2] [3 4]] [1 -1])" => "[-1.0 -1.0]")]
-    Pure "mmul"(cx, a: Array, more: &[Value]) [pull_back: Some(pull_backs::product), expansion: Expansion::Product] { fold(cx, a, more, product) }
+    Pure "mmul"(cx, a: Array, more: &[Value]) [
+        linearity: Linearity::Each, pull_back: Some(pull_backs::product), expansion: Expansion::Product
+    ] {
+        fold(cx, a, more, product)
+    }
 
     /// The dot product.
     #[example("(dot [1 2 3] [4 5 6])" => "32.0")]
-    Pure "dot"(cx, a: Array, b: Array) [cost: Cost::Small, expansion: Expansion::Product] {
+    Pure "dot"(cx, a: Array, b: Array) [linearity: Linearity::Each, cost: Cost::Small, expansion: Expansion::Product] {
         product(cx, a, b)?.value(&mut cx.heap)
     }
 
     /// The table of each element of `a` times each of `b`.
     #[example("(outer-product [1 2] [3 4])" => "[[3.0 4.0] [6.0 8.0]]")]
-    Pure "outer-product"(cx, a: Array, b: Array) [pull_back: Some(pull_backs::outer_product)] {
+    Pure "outer-product"(cx, a: Array, b: Array) [
+        linearity: Linearity::Each, pull_back: Some(pull_backs::outer_product)
+    ] {
         let shape = joined(&a.shape, &b.shape)?;
         room_for(&cx.heap, &shape)?;
         Array::new(&shape, a.numbers.iter().flat_map(|x| b.numbers.iter().map(move |y| x * y))).value(&mut cx.heap)
@@ -300,7 +318,9 @@ builtins! {
 
     /// The sum of all the elements.
     #[example("(esum [[1 2] [3 4]])" => "10.0")]
-    Pure "esum"(_, a: Array) [pull_back: Some(pull_backs::sum)] { Ok(Value::float(a.numbers.iter().fold(0.0, |sum, x| sum + x))) }
+    Pure "esum"(_, a: Array) [linearity: Linearity::Joint, pull_back: Some(pull_backs::sum)] {
+        Ok(Value::float(a.numbers.iter().fold(0.0, |sum, x| sum + x)))
+    }
 
     /// The length of a vector, or the Frobenius norm of a matrix.
     #[example("(norm [3 4])" => "5.0")]
@@ -308,7 +328,9 @@ builtins! {
 
     /// The sum of the diagonal.
     #[example("(trace [[1 2] [3 4]])" => "5.0")]
-    Pure "trace"(_, m: Square) [pull_back: Some(pull_backs::diagonal)] { Ok(Value::float(m.0.trace())) }
+    Pure "trace"(_, m: Square) [linearity: Linearity::Joint, pull_back: Some(pull_backs::diagonal)] {
+        Ok(Value::float(m.0.trace()))
+    }
 
     /// The determinant.
     #[example("(det [[1 2] [3 4]])" => "-2.0")]
@@ -324,7 +346,7 @@ builtins! {
 
     /// The vector or matrix x for which `(mmul m x)` is `b`, or nil if `m` is singular.
     #[example("(solve [[2 0] [0 4]] [1 1])" => "[0.5 0.25]")]
-    Pure "solve"(cx, m: Square, b: Array) [pull_back: Some(pull_backs::solve)] {
+    Pure "solve"(cx, m: Square, b: Array) [linearity: Linearity::Only(1), pull_back: Some(pull_backs::solve)] {
         let rows = m.0.nrows();
         if b.shape.first() != Some(&rows) {
             return Err(Array::from_matrix(&m.0).mismatch(&b));

@@ -6,7 +6,7 @@ use num_rational::BigRational;
 use num_traits::{FromPrimitive, ToPrimitive};
 
 use super::arithmetic::exact;
-use super::{Cost, Expansion, Operator, builtins, inspects};
+use super::{Cost, Expansion, Linearity, Operator, builtins, inspects};
 use crate::fault::Result;
 use crate::math::primitive;
 use crate::value::{Heap, Tag, Value};
@@ -104,6 +104,7 @@ builtins! {
     /// `x` as a double.
     #[example("(double 1/4)" => "0.25")]
     Pure "double"(_, x: f64) [
+        linearity: Linearity::Joint,
         cost: Cost::Small,
         expansion: Expansion::Real(&primitive!((x) -> _ = x, derivative: [1.0]))
     ] {

@@ -89,6 +89,18 @@ pub enum Order {
     Ignores,
 }
 
+/// The arguments in whose numbers a built-in's result is linear, but for a constant. Beliefs pass through such a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Linearity {
+    Nonlinear,
+    /// All of them together, as in a sum.
+    Joint,
+    /// Any one while the others are fixed, as in a product.
+    Each,
+    /// The one with this index, where there are several.
+    Only(usize),
+}
+
 /// How much of an argument a built-in inspects. The rest it only moves about, so that part may be symbolic.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {

@@ -2,7 +2,7 @@
 
 use super::array::{Array, room_for};
 use super::gather::forced;
-use super::{Argument, Context, Order, builtins};
+use super::{Argument, Context, Linearity, Order, builtins};
 use crate::dist::{self, Cumulative, Family, Outcome};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
@@ -205,7 +205,9 @@ builtins! {
     /// The mean of a distribution or of a sequence. Vectors are averaged by element, and true counts as 1.
     #[example("(mean [1 2 6])" => "3.0")]
     #[example("(mean (categorical {0 3, 4 1}))" => "1.0")]
-    Pure "mean"(cx, xs: Value) [pull_back: Some(super::pull_backs::mean), fused: Some("%drawn-mean"), order: Order::Ignores] {
+    Pure "mean"(cx, xs: Value) [
+        linearity: Linearity::Joint, pull_back: Some(super::pull_backs::mean), fused: Some("%drawn-mean"), order: Order::Ignores
+    ] {
         let heap = &mut cx.heap;
         if let Some(mean) = dist::family(xs).and_then(|family| family.mean(heap, xs)) {
             return Ok(mean);

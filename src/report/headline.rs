@@ -1,7 +1,7 @@
 //! What an answer says about itself, in words.
 
 use super::figures::{count, counted, duration, rounded, significant};
-use crate::{Answer, Backend, Estimate, MadeUp, Method, Predictive};
+use crate::{Answer, Backend, Conjugate, Estimate, MadeUp, Method, Predictive};
 
 const MOST_NAMES: usize = 4;
 /// Searches whose log posteriors differ by less than this have found one mode.
@@ -59,6 +59,14 @@ pub fn choice(answer: &Answer) -> Option<String> {
     Some(format!("chosen because {}", answer.reason.as_ref().filter(|_| answer.estimate.is_none())?))
 }
 
+/// Which draws were kept as beliefs.
+fn beliefs(families: &[Conjugate], is_exact: bool) -> Option<String> {
+    let (last, others) = families.split_last()?;
+    let others = Vec::from_iter(others.iter().map(|family| family.name())).join(", ");
+    let names = if others.is_empty() { last.name().to_owned() } else { format!("{others} and {}", last.name()) };
+    Some(format!("{names} draws {} as beliefs", if is_exact { "summed out" } else { "kept" }))
+}
+
 /// The evidence, the work done and the time taken.
 pub fn facts(answer: &Answer) -> Vec<String> {
     let effort = &answer.effort;
@@ -92,6 +100,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         effort.ancestors.map(|ancestors| counted(ancestors, "surviving ancestor")),
         effort.elimination.map(|done| format!("{} summed out by a junction tree", counted(done.draws, "draw"))),
         effort.elimination.map(|done| format!("largest table {}", count(done.largest_table))),
+        beliefs(&effort.beliefs, answer.exact),
         effort.peak_states.map(|states| format!("at most {}", counted(states, "state"))),
         effort.mass_pruned.filter(|&mass| mass > 0.0).map(|mass| format!("up to {}% of a step pruned", percent(mass))),
         (!answer.exact || estimate.is_some()).then(|| format!("seed {}", answer.seed)),

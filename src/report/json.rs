@@ -6,10 +6,12 @@ use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 use serde_json::ser::Formatter;
 
 use crate::datum::Printer;
-use crate::{Answer, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
+use crate::{Answer, Conjugate, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
     [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
+/// The density of a mixture is given at the ends of so many equal steps.
+const CURVE_STEPS: usize = 40;
 
 /// Writes one JSON document, such as an [`Answer`], with each item of its outermost arrays on a line.
 pub fn write_json(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
@@ -84,6 +86,8 @@ impl Serialize for Answer {
         optional(&mut map, "peak_states", effort.peak_states)?;
         optional(&mut map, "mass_pruned", effort.mass_pruned)?;
         optional(&mut map, "elimination", effort.elimination)?;
+        let beliefs = Vec::from_iter(effort.beliefs.iter().map(|family| family.name()));
+        optional(&mut map, "beliefs", Some(beliefs).filter(|beliefs| !beliefs.is_empty()))?;
         map.serialize_entry("shortcuts", &Vec::from_iter(self.shortcuts.iter().map(|shortcut| shortcut.name())))?;
         map.serialize_entry("warnings", &Wording::CommandLine.sentences(&self.warnings))?;
         map.serialize_entry("predictions", &self.predictions)?;
@@ -135,6 +139,7 @@ fn summary<M: SerializeMap>(mut map: M, summary: &Summary) -> Result<M::Ok, M::E
     optional(&mut map, "sd", summary.sd)?;
     optional(&mut map, "nan_share", Some(summary.nan_share).filter(|&share| share > 0.0))?;
     optional(&mut map, "quantiles", summary.is_numeric().then_some(Quantiles(summary)))?;
+    optional(&mut map, "density", summary.components().map(|_| Density(summary)))?;
     if summary.ess.is_some() || summary.fit().is_some() {
         map.serialize_entry("ess", &summary.ess)?;
         map.serialize_entry("mcse", &summary.mcse)?;
@@ -172,6 +177,36 @@ struct Quantiles<'a>(&'a Summary);
 impl Serialize for Quantiles<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(QUANTILES.map(|(key, share)| (key, self.0.quantile(share))))
+    }
+}
+
+/// A family with its parameters, or for a mixture some points of its curve.
+struct Density<'a>(&'a Summary);
+
+impl Serialize for Density<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        let components = self.0.components().unwrap_or_default();
+        let [only] = &components[..] else {
+            let [low, high] = [0.001, 0.999].map(|share| self.0.quantile(share).unwrap_or(f64::NAN));
+            let points = (0..=CURVE_STEPS).map(|step| low + (high - low) * step as f64 / CURVE_STEPS as f64);
+            map.serialize_entry("family", "mixture")?;
+            map.serialize_entry("components", &components.len())?;
+            map.serialize_entry("x", &Vec::from_iter(points.clone()))?;
+            map.serialize_entry("y", &Vec::from_iter(points.map(|x| self.0.density(x))))?;
+            return map.end();
+        };
+        let is_normal = only.family == Conjugate::Normal;
+        let arguments = if is_normal { [only.shift, only.scale] } else { only.parameters };
+        map.serialize_entry("family", only.family.name())?;
+        for (name, argument) in only.family.parameters().iter().zip(arguments) {
+            map.serialize_entry(name, &argument)?;
+        }
+        if !is_normal && !only.is_standard() {
+            map.serialize_entry("shift", &only.shift)?;
+            map.serialize_entry("scale", &only.scale)?;
+        }
+        map.end()
     }
 }
 

@@ -295,6 +295,9 @@ fn as_map(heap: &mut Heap, report: Report, options: &Options) -> Result<Value> {
 }
 
 fn as_distribution(heap: &mut Heap, values: Values) -> Result<Value> {
+    if let Some(dist) = values.closed_form(heap) {
+        return Ok(dist);
+    }
     let rows = values.log_probabilities();
     heap.reserve(4 * rows.len())?;
     let outcome = |(value, log_probability): (Datum, f64)| Outcome { value: heap.adopt(&value), log_probability };

@@ -46,6 +46,21 @@ impl Machine<'_> {
             && dist::family_of(dist).support(&self.cx.heap, dist).is_continuous()
     }
 
+    /// Whether the continuous draw that the run is at has no fixed value. It is then counted, and has to be made.
+    #[inline]
+    pub fn leaves_to_chance(&mut self) -> bool {
+        if self.fixed.are_past(&self.cx.heap, self.cx.state.counts) {
+            return true;
+        }
+        let place = count_in(&self.cx.heap, self.cx.state.counts);
+        let is_free = self.fixed.values[place] == Datum::Nil;
+        if is_free {
+            self.cx.state.counts =
+                self.cx.heap.map_insert(self.cx.state.counts, counter(), Value::int(place as i64 + 1));
+        }
+        is_free
+    }
+
     /// Does such a draw.
     #[cold]
     pub(super) fn draw_fixed(&mut self, dist: Value) -> Result<Option<Pause>> {

@@ -75,7 +75,7 @@ pub enum Evidence {
 impl Evidence {
     /// False only for an instruction that is evidence, and is to be passed over.
     #[inline]
-    pub(super) fn includes(self, kind: &Kind) -> bool {
+    pub fn includes(self, kind: &Kind) -> bool {
         match self {
             Evidence::All => true,
             Evidence::Conditions => !matches!(kind, Kind::Observe | Kind::Factor),
@@ -266,6 +266,12 @@ impl<'a> Machine<'a> {
                 Err(fault) => self.recover(fault)?,
             }
         }
+    }
+
+    /// Runs until the next pause, or as far as an instruction that is left for [`Machine::step`].
+    #[inline]
+    pub fn run_to_step(&mut self) -> Result<Option<Pause>> {
+        self.run_fast().or_else(|fault| self.recover(fault).map(|()| None))
     }
 
     /// Does one instruction of what [`Machine::run`] would.

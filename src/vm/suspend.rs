@@ -67,6 +67,11 @@ impl Heap<'_> {
         let resume = if state.is_some() { Resume::Before } else { Resume::Across };
         self.finish(Tag::Frame, start).with_extra(2 * pc + resume as usize)
     }
+
+    /// A frozen run with another store.
+    pub fn with_store(&mut self, run: Value, store: Value) -> Value {
+        self.with_cell(run, run.width() - STATE_CELLS, store)
+    }
 }
 
 impl Executable {
@@ -134,6 +139,12 @@ impl Machine<'_> {
     #[inline]
     pub fn thaw(&mut self, run: Value, counters: Counters) {
         self.reset(counters);
+        self.take_up(run);
+    }
+
+    /// Goes on with `run` in place of the machine's own, which has just been frozen. Its evidence and predictions stay.
+    #[inline]
+    pub fn take_up(&mut self, run: Value) {
         self.thaw_frame(run);
         self.cx.state = self.cx.heap.state_of(run);
     }

@@ -41,10 +41,21 @@ impl Heap<'_> {
     /// As [`Heap::substitute`], where `known` is given each symbolic value whole.
     #[inline]
     pub fn replace_symbolic(&mut self, value: Value, known: &mut impl FnMut(Value) -> Value) -> Value {
+        self.replace_symbolic_by(value, known, Heap::rebuilt)
+    }
+
+    /// The same, with each part that changes made anew by `rebuild`, from its old self and its new cells.
+    #[inline]
+    pub fn replace_symbolic_by(
+        &mut self,
+        value: Value,
+        known: &mut impl FnMut(Value) -> Value,
+        rebuild: impl Fn(&mut Self, Value, &[Value]) -> Value + Copy,
+    ) -> Value {
         if value.is_symbolic() {
             return known(value);
         }
-        self.substitute_shared(value, known, &mut Default::default(), &mut 32)
+        self.substitute_shared(value, known, rebuild, &mut Default::default(), &mut 32)
     }
 
     /// Whether a call of `builtin` would inspect a symbolic value.
@@ -65,6 +76,7 @@ impl Heap<'_> {
         &mut self,
         value: Value,
         known: &mut impl FnMut(Value) -> Value,
+        rebuild: impl Fn(&mut Self, Value, &[Value]) -> Value + Copy,
         done: &mut rustc_hash::FxHashMap<crate::value::Identity, Value>,
         unshared: &mut usize,
     ) -> Value {
@@ -83,10 +95,10 @@ impl Heap<'_> {
         let mut cells = self.live_cells(value);
         let dropped = if value.is(Tag::List) { value.extra() } else { 0 };
         stacker::maybe_grow(64 << 10, 4 << 20, || {
-            cells.iter_mut().for_each(|cell| *cell = self.substitute_shared(*cell, known, done, unshared));
+            cells.iter_mut().for_each(|cell| *cell = self.substitute_shared(*cell, known, rebuild, done, unshared));
         });
         let unchanged = cells.iter().zip(self.cells(value)).skip(dropped).all(|(new, old)| new.same(*old));
-        let result = if unchanged && dropped == 0 { value } else { self.rebuilt(value, &cells) };
+        let result = if unchanged && dropped == 0 { value } else { rebuild(self, value, &cells) };
         if *unshared == 0 {
             done.insert(value.identity(), result);
         }

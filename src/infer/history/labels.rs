@@ -10,8 +10,9 @@ use crate::options::Options;
 use crate::value::{Heap, Identity, Roots, Tag, Value};
 pub use crate::vm::RESULT;
 
-/// The label of a run's draws, where they are kept. Like [`RESULT`], it is the number of its slot's label.
-pub const DRAW: Value = Value::raw(Slot::DRAW.label as u64);
+/// The label of a run's draws where they are kept, or of their links where they are delayed. Like [`RESULT`], it is the
+/// number of its slot's label.
+pub const DRAW: Value = crate::belief::LINK;
 
 /// A label, by number, and an index.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +33,8 @@ pub struct Labels {
     handles: Vec<Value>,
     /// For each, whether resampling may have left copies of one continuous draw among its values.
     has_copies: Vec<bool>,
+    /// Whether particles may have merged, so that an entry says nothing of how many it stands for.
+    pub merges_particles: bool,
     /// None for a label that is not asked for.
     numbers: FxHashMap<Identity, Option<u32>>,
 }
@@ -39,7 +42,13 @@ pub struct Labels {
 impl Default for Labels {
     fn default() -> Labels {
         let all = IndexSet::from_iter([result_label()]);
-        Labels { all, handles: vec![RESULT], has_copies: vec![false], numbers: FxHashMap::default() }
+        Labels {
+            all,
+            handles: vec![RESULT],
+            has_copies: vec![false],
+            merges_particles: false,
+            numbers: FxHashMap::default(),
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod filtering;
 mod labels;
+mod marginals;
 mod sampling;
 mod smoothing;
 mod tally;
@@ -13,6 +14,7 @@ mod trellis;
 
 pub use self::filtering::{OpenTallies, OpenTally};
 pub use self::labels::{DRAW, Labels, RESULT, Slot};
+pub use self::marginals::draw_beliefs;
 pub use self::sampling::Path;
 pub use self::smoothing::reach;
 pub use self::tally::{Entry, Tallier};

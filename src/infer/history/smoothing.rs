@@ -11,6 +11,7 @@ use super::trellis::{Bundle, END, Layer, Mixture, Part, Trellis};
 use crate::answer::Tally;
 use crate::fault::Result;
 use crate::math::{self, exp, exp_each, ln_each, log_add};
+use crate::value::Value;
 
 /// How probabilities are held: as they are, or as logs, which is slower and loses no outcome to underflow.
 trait Scale {
@@ -84,6 +85,8 @@ struct Masses {
     of_notes: Vec<f64>,
     /// By the number of a bundle of transitions: the mass of each of its notes, and its effective number of edges.
     of_transitions: FxHashMap<usize, Vec<(f64, f64)>>,
+    /// What stands in for the value of each note, if any holds a symbolic value.
+    stand_ins: Vec<Value>,
     /// Scratch space.
     ratios: Vec<f64>,
     weights: Vec<f64>,
@@ -98,7 +101,9 @@ impl Trellis {
     }
 
     fn smooth_on<S: Scale>(&self, tallier: &mut Tallier, mut take: impl FnMut(Tally)) -> Result<()> {
-        let masses = self.pass_backward::<S>();
+        let mut masses = self.pass_backward::<S>();
+        let mass = |node: usize| if S::IS_LOG { exp(masses.of_nodes[node]) } else { masses.of_nodes[node] };
+        masses.stand_ins = self.smooth_beliefs(mass, tallier);
         let mut sources = self.sources::<S>(&masses);
         sources.retain(|(slot, _)| tallier.wants(*slot));
         sources.sort_by_key(|(slot, _)| (slot.index, slot.label));
@@ -186,8 +191,12 @@ impl Trellis {
         match *source {
             Source::Notes(ref notes) => {
                 let notes = notes.start as usize..notes.end as usize;
-                let weighed = self.notes[notes.clone()].iter().zip(&masses.of_notes[notes]);
-                let all = weighed.map(|(note, &weight)| Entry { value: note.value, weight, ess: note.ess.into() });
+                let weighed = self.notes[notes.clone()].iter().zip(&masses.of_notes[notes.clone()]);
+                let all = weighed.zip(notes).map(|((note, &weight), place)| Entry {
+                    value: masses.stand_ins.get(place).copied().unwrap_or(note.value),
+                    weight,
+                    ess: note.ess.into(),
+                });
                 entries.extend(all.filter(is_possible));
             }
             Source::Transitions(bundle, ref notes) => {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::labels::{Labels, Slot};
+use super::marginals::Marginals;
 use crate::answer::{Probabilities, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
@@ -23,7 +24,7 @@ pub struct Entry {
 }
 
 pub struct Tallier<'a> {
-    heap: &'a Heap<'a>,
+    pub(super) heap: &'a Heap<'a>,
     labels: &'a Labels,
     /// The most that an effective sample size can be, or none if nothing was sampled or pruned.
     ess_bound: Option<f64>,
@@ -34,6 +35,7 @@ pub struct Tallier<'a> {
     pub reported: &'a [Value],
     pub due: &'a [Value],
     exporter: Exporter,
+    pub(super) marginals: Marginals,
     /// The values of the last dense tally, and the same as data if they are rising numbers.
     support: &'a [Value],
     numbers: Option<Arc<[Datum]>>,
@@ -49,6 +51,7 @@ impl<'a> Tallier<'a> {
             reported: &[],
             due: &[],
             exporter: Exporter::default(),
+            marginals: Marginals::default(),
             support: &[],
             numbers: None,
         }
@@ -60,20 +63,31 @@ impl<'a> Tallier<'a> {
         are_past(self.due) && (self.reported.is_empty() || !are_past(self.reported))
     }
 
+    pub(super) fn is_exact(&self) -> bool {
+        self.ess_bound.is_none()
+    }
+
     fn named(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {
         Tally { label: self.labels.label(slot).clone(), index: slot.index as usize, mass, values }
     }
 
     pub fn tally(&mut self, slot: Slot, mass: Option<f64>, entries: &[Entry]) -> Result<Tally> {
         let ess = self.ess_bound.map(|bound| match self.labels.has_copies(slot) {
-            true => distinct_particles(self.heap, entries).min(bound),
-            false => effective_size(entries.iter().map(|entry| (entry.weight, entry.ess))).min(bound),
+            _ if self.labels.merges_particles && !entries.iter().any(|entry| is_drawn(entry.value)) => bound,
+            has_copies if has_copies || self.labels.merges_particles => {
+                distinct_particles(self.heap, entries).min(bound)
+            }
+            _ => effective_size(entries.iter().map(|entry| (entry.weight, entry.ess))).min(bound),
         });
         let of_one_kind = match entries.first().map(|entry| entry.value.tag()) {
             Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
             Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),
             _ => None,
         };
+        if of_one_kind.is_none() && entries.iter().any(|entry| self.heap.holds_symbolic(entry.value)) {
+            let values = self.believed(entries, ess)?;
+            return Ok(self.named(slot, mass, values));
+        }
         let mut values = of_one_kind.map_or_else(|| self.exported(entries), Ok)?;
         values.retain(|row| row.1 > 0.0);
         Ok(self.named(slot, mass, Values::Weighted { values, ess }))
@@ -86,7 +100,9 @@ impl<'a> Tallier<'a> {
         exponentiate(&mut weights);
         entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
         let mut tally = self.tally(slot, mass, entries)?;
-        if let (Some(log_weights), &Values::Weighted { ess, .. }) = (log_weights, &tally.values) {
+        if let (Some(log_weights), &Values::Weighted { ess, .. }) = (log_weights, &tally.values)
+            && !entries.iter().any(|entry| self.heap.holds_symbolic(entry.value))
+        {
             let possible = entries.iter().zip(log_weights).filter(|(_, log_weight)| *log_weight > f64::NEG_INFINITY);
             let values =
                 possible.map(|(entry, log_weight)| Ok((self.exporter.export(self.heap, entry.value)?, log_weight)));
@@ -112,7 +128,7 @@ impl<'a> Tallier<'a> {
         Some(self.named(slot, mass, Values::Numbers(Probabilities::new(numbers, masses))))
     }
 
-    fn exported(&mut self, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {
+    pub(super) fn exported(&mut self, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {
         let mut values = Vec::with_capacity(entries.len().min(1024));
         // A large value is exported once, however many edges carry it.
         let mut compound: IndexMap<Identity, f64, FxBuildHasher> = IndexMap::default();
@@ -136,6 +152,11 @@ fn of_one_kind(entries: &[Entry], tag: Tag, datum: impl Fn(u64) -> Datum) -> Opt
     entries.iter().all(|entry| entry.value.is(tag)).then(rows)
 }
 
+/// Particles that differ may share a round number, such as the 0.0 of `(max 0.0 x)`, but never any other double.
+fn is_drawn(value: Value) -> bool {
+    value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x)
+}
+
 /// The effective sample size. Resampling leaves copies of a continuous draw side by side, and they count once.
 ///
 /// A collection counts as its first, its middle or its last item does, whichever has the least variety.
@@ -151,8 +172,6 @@ fn distinct_particles(heap: &Heap, entries: &[Entry]) -> f64 {
         }
         value
     };
-    // Particles that differ may share a round number, such as the 0.0 of `(max 0.0 x)`, but never any other double.
-    let is_drawn = |value: Value| value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x);
     let size = |half: usize| {
         let are_copies =
             |a: &Entry, b: &Entry| item(a.value, half).same(item(b.value, half)) && is_drawn(item(a.value, half));

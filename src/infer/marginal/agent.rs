@@ -72,6 +72,7 @@ impl<'a> Stepper<'a> {
         let budget = (job.options.limits.max_memory / BYTES_PER_BUDGET).max(LEAST_BUDGET);
         // Each way for a step to end is the result of a run, which a filter tallies with its weight.
         let mut filter = Filter::new(job, Goal::Filtering, budget, Overflow::GiveUp);
+        filter.delay.is_on = false;
         filter.population.mode = Mode { agent: true, ..Mode::default() };
         Stepper { filter, known: Known::default() }
     }

@@ -1,8 +1,10 @@
 //! Expanding: following one state through every outcome of its draws, as far as the next place where it may meet others.
 
+use super::delay::Delay;
 use super::few_states;
 use super::state::State;
 use super::tails::Tails;
+use crate::belief::{self, Beliefs};
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
 use crate::fault::{Fault, Result};
@@ -31,6 +33,7 @@ pub struct Expansion<'e> {
     pub tails: &'e Tails,
     /// Whether the states are so few that they may go to the next row of a stream together.
     pub are_few: bool,
+    pub delay: &'e Delay,
 }
 
 /// What a state has done since it last waited. Each draw that it makes without waiting multiplies the states unseen.
@@ -56,11 +59,17 @@ pub struct Continuations {
     spelling: Vec<Identity>,
     /// None of these values is young.
     known: Vec<(Value, Value)>,
+    /// The memory for the beliefs of a state.
+    beliefs: Box<Beliefs>,
 }
 
 impl Advance<State> for Expansion<'_> {
     fn advance(&self, worker: &mut Worker<State>, known: &mut Continuations, mut state: Run<State>) -> Result<()> {
+        let holds_beliefs = self.delay.has_delayed() && belief::is_held(&worker.machine.cx.heap, state.frozen);
         match worker.resume(&mut state)? {
+            dist if holds_beliefs || self.delay.log_particle.is_some() => {
+                self.resume_beliefs(worker, &mut known.beliefs, state, dist)
+            }
             Some(dist) => self.enumerate(worker, None, &state, dist, Since::OneDraw),
             None => self.follow(worker, Some(known).filter(|_| self.has_just_decided), state, Since::Nothing),
         }
@@ -96,6 +105,11 @@ impl Expansion<'_> {
                         let value = forward::draw(&mut worker.machine, dist, &mut worker.rng);
                         worker.machine.give(value);
                         continue;
+                    }
+                    Support::Interval(..) | Support::Simplex | Support::Vectors | Support::Other
+                        if self.delay.is_on && Beliefs::may_delay(&worker.machine.cx.heap, dist) =>
+                    {
+                        return self.begin_beliefs(worker, state, dist, since != Since::Nothing);
                     }
                     support => return self.draw(worker, known, state, dist, support, since),
                 },
@@ -248,6 +262,8 @@ impl Continuations {
 
 impl Roots for Continuations {
     fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {
-        *self = Continuations::default();
+        self.run.clear();
+        self.spelling.clear();
+        self.known.clear();
     }
 }

@@ -1,6 +1,7 @@
 //! The marginal filter's loop: expand the states, merge their successors, and prune those to the budget.
 
 use super::batch::Batch;
+use super::delay::Delay;
 use super::expand::{Expansion, NonMergingSites};
 use super::few_states;
 use super::forecast::Forecast;
@@ -29,6 +30,7 @@ pub struct Filter<'a> {
     forecast: Forecast,
     /// The shortcuts.
     pub batch: Batch,
+    pub delay: Delay,
     non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
     /// Whether the states are few, and have just been shown a row.
@@ -46,10 +48,11 @@ impl<'a> Filter<'a> {
     pub fn go_on(&mut self, mut states: Vec<Run<State>>, listener: &mut Option<Listener>) -> Result<(), Failure> {
         loop {
             self.expand(&mut states)?;
+            self.delay.check(&mut self.population)?;
             // Merging: the successors that wait at the next place, with the weights of equal ones summed.
             let Some(bucket) = self.population.next(&mut states, listener)? else { return Ok(()) };
             let mut outcome = self.prune(bucket, &mut states);
-            if outcome.is_ok() && !self.tails.has_cut && self.batch.is_due(&self.population, &states) {
+            if outcome.is_ok() && self.is_plain() && self.batch.is_due(&self.population, &states) {
                 self.batch.advance(&mut self.population, (bucket, &mut states), &mut self.budget, listener)?;
             }
             outcome = outcome.and_then(|()| self.sum_over_draws(bucket, &mut states));
@@ -63,6 +66,11 @@ impl<'a> Filter<'a> {
         }
     }
 
+    /// Whether the states are clear of cuts, hold no beliefs and are no particles, as the shortcuts for many or few need.
+    fn is_plain(&self) -> bool {
+        !self.tails.has_cut && !self.delay.has_delayed() && !self.delay.has_sampled
+    }
+
     /// Follows each state through every outcome of its draws, as far as the next place where it may meet others.
     fn expand(&mut self, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
         let population = &mut self.population;
@@ -74,6 +82,7 @@ impl<'a> Filter<'a> {
             has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
             tails: &self.tails,
             are_few: std::mem::take(&mut self.are_few),
+            delay: &self.delay,
         };
         let most = self.budget.states.saturating_mul(SLACK);
         let (count, work) = (states.len(), population.progress.steady_work);
@@ -100,6 +109,7 @@ impl<'a> Filter<'a> {
             return Err(Failure::TooLarge(Excess::States));
         }
         let stop = population.schedule.buckets[bucket].stop;
+        self.delay.review(population, (stop, states), &mut self.budget)?;
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && states.iter().any(|state| state.has_observed);
         if let Stop::Join(..) = stop {
             self.tails.cut_loop(population, bucket, states, ends_step, &mut self.budget.rng);
@@ -113,7 +123,7 @@ impl<'a> Filter<'a> {
         let most = self.budget.states.saturating_mul(SLACK);
         // Pruned states would branch again and again in a recursion, where particles die out.
         let is_recursion = matches!(stop, Stop::Join(_, usize::MAX)) && population.history.goal != Goal::BestRun;
-        if is_recursion && states.len() > most {
+        if is_recursion && states.len() > most && !self.delay.has_delayed() {
             self.budget.prune_runs(population, states, self.budget.states)?;
             return Err(Failure::TooLarge(Excess::States));
         }
@@ -122,16 +132,22 @@ impl<'a> Filter<'a> {
 
     /// If the states wait at draws that can be enumerated, merges their outcomes before each is followed.
     fn sum_over_draws(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
-        if self.population.schedule.buckets[bucket].stop != Stop::Draw || states.is_empty() {
+        if self.population.schedule.buckets[bucket].stop != Stop::Draw
+            || states.is_empty()
+            || self.delay.log_particle.is_some()
+        {
             return Ok(());
         }
         self.sum_product.survey(states);
-        self.check_outcomes(states)?;
+        let outcome = self.check_outcomes(states);
         let population = &mut self.population;
+        if let Err(Failure::TooLarge(excess)) = outcome {
+            return self.delay.sample(population, states, &mut self.budget, excess);
+        }
         if self.sum_product.are_apart(states) {
             let has_merged = population.schedule.buckets[bucket].has_merged;
             self.non_merging_sites.note(states, has_merged, population.progress.advances);
-        } else if population.job.allows(Shortcut::SumProduct) {
+        } else if population.job.allows(Shortcut::SumProduct) && !self.delay.has_delayed() {
             self.sum_product.sum(population, states);
         }
         Ok(())
@@ -175,6 +191,7 @@ impl<'a> Filter<'a> {
             batch: Batch::default(),
             tails: Tails::default(),
             forecast: Forecast::new(job),
+            delay: Delay::new(job),
             non_merging_sites: NonMergingSites::default(),
             sum_product: SumProduct::default(),
             are_few: false,
@@ -188,7 +205,7 @@ impl<'a> Filter<'a> {
         self.non_merging_sites = NonMergingSites::default();
         self.tails.begin_row();
         self.batch.begin_row();
-        self.are_few = few_states::applies(&self.population, states, self.budget.states) && !self.tails.has_cut;
+        self.are_few = few_states::applies(&self.population, states, self.budget.states) && self.is_plain();
         if self.are_few {
             let counts = &mut self.population.diagnostics.states;
             counts.between_steps = counts.between_steps.max(states);
@@ -197,6 +214,7 @@ impl<'a> Filter<'a> {
 
     pub fn restart(&mut self, seed: u64) {
         self.population.restart(seed);
+        self.delay.restart();
         self.budget.rng = random::stream(seed, &[]);
         self.non_merging_sites = NonMergingSites::default();
         self.batch = Batch::default();

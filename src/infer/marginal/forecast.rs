@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::filter::room;
 use super::state::State;
+use crate::belief::Beliefs;
 use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::fault::Result;
@@ -51,6 +52,7 @@ impl Forecast {
         let mut rng = random::stream(population.progress.seed, &[population.progress.advances, random::FORECAST]);
         let start = |machine: &mut Machine, rng: &mut Rng| {
             states.choose(rng).into_iter().for_each(|state| machine.thaw(state.frozen, state.counters));
+            Beliefs::draw_if_held(machine, rng);
             Ok(())
         };
         let least = population.with_machine(|machine, _, _| {

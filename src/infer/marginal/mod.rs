@@ -5,6 +5,8 @@
 
 mod agent;
 mod batch;
+mod believe;
+mod delay;
 mod expand;
 mod few_states;
 mod filter;
@@ -12,6 +14,7 @@ mod forecast;
 mod prune;
 mod state;
 mod sum_product;
+mod survey;
 mod tails;
 mod trials;
 
@@ -21,6 +24,7 @@ pub use self::filter::{Filter, MOST_WORK_FOR_NO_RUN};
 pub use self::forecast::least_states;
 pub use self::prune::{Overflow, SLACK};
 pub use self::state::State;
+pub use self::survey::Survey;
 pub use self::tails::Tails;
 pub use self::trials::exactly_or;
 use super::conclusion::conclude;
@@ -31,6 +35,8 @@ use super::smc::Sweep;
 use crate::answer::Warning;
 use crate::fault::{Fault, Result};
 use crate::options::Options;
+use crate::shortcut::Shortcut;
+use crate::value::{Heap, Store};
 
 pub const DEFAULT_BUDGET: usize = 100_000;
 
@@ -45,14 +51,28 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 fn filter(job: &Job, report: &mut Report) -> Result<()> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::Prune);
     match filter.run(report) {
-        Ok(()) => report_states(filter.population, report),
+        Ok(()) => match report_filter(filter, report)? {
+            Some(_) => run_without_beliefs(job, report),
+            None => Ok(()),
+        },
+        Err(Failure::TooLarge(_)) if filter.delay.has_delayed() && filter.delay.may_give_way => {
+            drop(filter);
+            run_without_beliefs(job, report)
+        }
         Err(Failure::TooLarge(excess)) if excess != Excess::Memory => {
             let mut sweep = Sweep::from_states(filter.population, budget(job), excess)?;
             sweep.go_on(Vec::new(), &mut Some(Listener { report, is_provisional: false }))?;
-            report_states(sweep.population, report)
+            report_states(sweep.population, budget(job), report)
         }
         Err(failure) => Err(failure.into_fault()),
     }
+}
+
+fn run_without_beliefs(job: &Job, report: &mut Report) -> Result<()> {
+    let mut options = job.options.clone();
+    options.disabled.push(Shortcut::Beliefs);
+    report.start_again();
+    filter(&Job { options: &options, ..*job }, report)
 }
 
 /// Gives up as soon as a run would be sampled or pruned, and says why.
@@ -64,10 +84,32 @@ pub fn run_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Exces
 pub fn filter_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Excess>> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
     match filter.run(report) {
-        Ok(()) => report_states(filter.population, report).map(|()| None),
+        Ok(()) => report_filter(filter, report),
         Err(Failure::TooLarge(excess)) => Ok(Some(excess)),
         Err(Failure::Fault(fault)) => Err(fault),
     }
+}
+
+/// Why beliefs have not made an answer exact.
+pub struct Shortfall {
+    pub excess: Excess,
+    pub has_delayed: bool,
+    /// If one was made.
+    pub survey: Option<Survey>,
+}
+
+/// As [`run_unless_sampled`], for a program that is known to have a continuous draw.
+pub fn sum_out_beliefs(job: &Job, report: &mut Report) -> Result<Option<Shortfall>> {
+    let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
+    filter.delay.is_expected = true;
+    let outcome = filter.run(report);
+    let (has_delayed, survey) = (filter.delay.has_delayed(), filter.delay.survey);
+    let excess = match outcome {
+        Ok(()) => report_filter(filter, report)?.map(|_| Excess::Beliefs),
+        Err(Failure::TooLarge(excess)) => Some(excess),
+        Err(Failure::Fault(fault)) => return Err(fault),
+    };
+    Ok(excess.map(|excess| Shortfall { excess, has_delayed, survey }))
 }
 
 /// The single most probable run: the same pass, with the greatest weight in place of each sum (Viterbi 1967).
@@ -81,13 +123,13 @@ fn if_pruned(report: &Report) -> Option<Excess> {
 
 fn filter_for_best(job: &Job, report: &mut Report) -> Result<()> {
     // The evidence takes a pass of its own, in which nothing is predicted.
-    let mut summed = Report::of_tallies();
-    let options = Options { filtering: true, draws: false, ..job.options.clone() };
+    let mut summed = Report::default();
+    let options = Options { filtering: true, draws: false, best: false, ..job.options.clone() };
     filter(&Job { options: &options, predicts: false, watcher: &(), ..*job }, &mut summed)?;
     let mut filter = Filter::new(job, Goal::BestRun, budget(job), Overflow::Prune);
     filter.run(report).map_err(|failure| match failure {
         Failure::TooLarge(excess) if excess != Excess::Memory => {
-            Fault::new(format!("--best needs every draw to be discrete and narrow, but {excess}"))
+            Fault::new(format!("--best needs every draw to be discrete and narrow, or to stay a belief, but {excess}"))
         }
         failure => failure.into_fault(),
     })?;
@@ -100,8 +142,19 @@ fn filter_for_best(job: &Job, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-pub fn report_states<M: Members>(population: Population<M>, report: &mut Report) -> Result<()> {
-    let (diagnostics, budget) = (&population.diagnostics, budget(population.job));
+/// Reports a sweep that has ended, unless it is an inner query's, and no built-in distribution is one of its posteriors.
+pub fn report_filter(mut filter: Filter, report: &mut Report) -> Result<Option<Excess>> {
+    let wants_distributions = !filter.population.job.options.draws;
+    filter.delay.report(&mut filter.population, report);
+    let budget = filter.delay.size.unwrap_or(budget(filter.population.job));
+    report_states(filter.population, budget, report)?;
+    let mut heap = Heap::over(Store::none(), Store::none());
+    let mut closed = report.tallies.iter().flatten().filter(|tally| wants_distributions && tally.values.is_closed());
+    Ok(closed.any(|tally| heap.region(|heap| tally.values.closed_form(heap).is_none())).then_some(Excess::Continuous))
+}
+
+pub fn report_states<M: Members>(population: Population<M>, budget: usize, report: &mut Report) -> Result<()> {
+    let diagnostics = &population.diagnostics;
     if population.log_evidence() == f64::NEG_INFINITY {
         report.answer.exact = diagnostics.is_exact();
         return Err(extinction(&population));

@@ -57,6 +57,10 @@ impl Members for State {
     #[inline]
     fn note_end(&self, log_weight: f64, diagnostics: &mut Diagnostics) {
         diagnostics.states.ended += 1;
+        if let Some(particles) = &mut diagnostics.particles {
+            particles.ended += 1;
+            particles.squares.add(2.0 * log_weight);
+        }
         diagnostics.states.at_cut.add(self.at_cut(log_weight));
     }
 }

@@ -5,7 +5,7 @@
 
 use super::filter::Filter;
 use super::prune::Overflow;
-use super::{budget, report_states};
+use super::{budget, report_filter};
 use crate::fault::{FaultKind, Result};
 use crate::infer::elimination::{self, Effort, Verdict};
 use crate::infer::history::Goal;
@@ -70,11 +70,16 @@ fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Repo
     let mut attempt = report.blank();
     match filter.run(&mut attempt) {
         Ok(()) if goal != Goal::BestRun && (filter.population.diagnostics.is_exact() || attempt.answer.interrupted) => {
+            let reported = report_filter(filter, &mut attempt);
+            if matches!(reported, Ok(Some(_))) {
+                return Ok(Trial::Settled);
+            }
             *report = attempt;
-            report_states(filter.population, report).map(|()| Trial::Answered)
+            reported.map(|_| Trial::Answered)
         }
         Err(Failure::Fault(fault)) if fault.kind != FaultKind::Impossible => Err(fault),
         Ok(()) | Err(Failure::Fault(_) | Failure::TooLarge(Excess::Continuous)) => Ok(Trial::Settled),
+        Err(Failure::TooLarge(_)) if filter.delay.has_delayed() => Ok(Trial::Settled),
         Err(Failure::TooLarge(_)) => Ok(Trial::Outgrown),
     }
 }

@@ -1,6 +1,7 @@
 //! The algorithm under a filter on a stream, and whether what it has made of a row can stand.
 
 use super::checkpoint::{self, SavedFilter};
+use crate::belief;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::history::Goal;
 use crate::infer::job::{Job, Report};
@@ -45,8 +46,8 @@ pub enum Verdict {
     Sound,
     /// A little of the posterior lies at a cut that cannot be deepened.
     NearCut,
-    /// The cuts are now deeper, and the rows since this snapshot have to be taken again.
-    Deeper {
+    /// The cuts are now deeper, or beliefs have given way, and the rows since this snapshot have to be taken again.
+    Again {
         snapshot: usize,
     },
     /// Every run has died. Without the row's evidence, the rows since this snapshot have to be taken again.
@@ -98,6 +99,7 @@ impl<'a> Engine<'a> {
         if let Engine::States(filter) = self {
             let states = begin_row(&mut filter.population, evidence);
             filter.begin_row(states.len());
+            filter.delay.may_give_way = filter.population.feed().snapshots[0].is_start();
             match filter.go_on(states, listener) {
                 Ok(()) if listener.iter().any(|listener| listener.report.answer.interrupted) => {
                     return Ok(Verdict::Sound);
@@ -105,6 +107,11 @@ impl<'a> Engine<'a> {
                 Ok(()) => return judge(filter, search),
                 // The evidence is then as good as impossible.
                 Err(Failure::TooLarge(_)) if search.is_under_way => return Ok(give_up(filter, search)),
+                Err(Failure::TooLarge(_)) if filter.delay.has_delayed() && filter.delay.may_give_way => {
+                    filter.delay.turn_off();
+                    filter.budget.states = size(filter.population.job);
+                    return Ok(Verdict::Again { snapshot: 0 });
+                }
                 Err(Failure::TooLarge(excess)) if excess != Excess::Memory => {
                     // Particles would never get beyond the cut.
                     if excess == Excess::Continuous
@@ -151,7 +158,17 @@ impl<'a> Engine<'a> {
             snapshot.is_clear = Tails::are_behind(&snapshot.runs);
             filter.batch.thrift = Thrift::tuned(snapshot.tuning);
             filter.tails.has_cut = snapshot.diagnostics.is_truncated;
-            if wants_particles {
+            let heap = filter.population.heap();
+            let runs = filter.population.feed.iter().flat_map(|feed| &feed.snapshots[0].runs);
+            let holds_beliefs = runs.into_iter().any(|run| belief::is_held(&heap, run.frozen));
+            drop(heap);
+            if holds_beliefs && wants_particles {
+                return Err(
+                    saved.unusable(Fault::new("it holds beliefs, which only --backend marginal can go on from"))
+                );
+            } else if holds_beliefs {
+                filter.delay.expect_beliefs();
+            } else if wants_particles {
                 engine.hand_over(Excess::States)?;
             }
         }
@@ -168,6 +185,11 @@ impl<'a> Engine<'a> {
     pub fn is_clear_of_cuts(&self) -> bool {
         let Engine::States(filter) = self else { return true };
         !filter.tails.has_cut || Tails::are_behind(filter.population.waiting())
+    }
+
+    /// Whether its states have held beliefs, which the first row may show to be of no use.
+    pub fn has_delayed(&self) -> bool {
+        matches!(self, Engine::States(filter) if filter.delay.has_delayed())
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -194,8 +216,11 @@ impl<'a> Engine<'a> {
         let is_smc = self.job().options.backend == Backend::Smc;
         match self {
             Engine::Particles(sweep) if is_smc => smc::report_particles(*sweep, report),
-            Engine::Particles(sweep) => marginal::report_states(sweep.population, report),
-            Engine::States(filter) => marginal::report_states(filter.population, report),
+            Engine::Particles(sweep) => {
+                let size = size(sweep.population.job);
+                marginal::report_states(sweep.population, size, report)
+            }
+            Engine::States(filter) => marginal::report_filter(*filter, report).map(drop),
         }
     }
 }
@@ -249,7 +274,7 @@ fn judge(filter: &mut Filter, search: &mut Search) -> Result<Verdict> {
 fn deepen(filter: &mut Filter) -> Option<Verdict> {
     let snapshot = filter.population.feed().clear_of_cuts().filter(|_| filter.tails.may_deepen())?;
     filter.tails.deepen();
-    Some(Verdict::Deeper { snapshot })
+    Some(Verdict::Again { snapshot })
 }
 
 /// Takes a row to be impossible, and the cuts back to where they were.

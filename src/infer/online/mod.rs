@@ -145,7 +145,7 @@ impl<'a> Online<'a> {
                 report.answer.predictions.truncate(given);
             }
             let snapshot = match verdict? {
-                Verdict::Deeper { snapshot } => snapshot,
+                Verdict::Again { snapshot } => snapshot,
                 Verdict::Impossible { snapshot } => self.skip(shown, evidence, is_repeat).map(|()| snapshot)?,
                 verdict => {
                     self.has_ended = with_population!(&self.engine, population => population.waiting().is_empty());
@@ -201,15 +201,18 @@ impl<'a> Online<'a> {
             return Ok(());
         }
         let (is_clear, tuning, is_new) = (self.engine.is_clear_of_cuts(), self.engine.tuning(), report.is_some());
+        let keeps_start = row == self.first_row && self.engine.has_delayed();
         with_population!(&mut self.engine, population => {
             population.take_snapshot(row, is_clear, tuning);
             if let Some(due) = options.lag.and_then(|lag| row.checked_sub(lag as u64)) {
                 population.report_lagged(due, report)?;
             }
             let (work, most_bytes) = (population.work, MOST_BYTES_FOR_CUTS.min(options.limits.max_memory / 8));
-            population.feed().drop_old(|clear| {
-                !is_new || work - clear.work <= MOST_WORK_FOR_CUTS && stream.bytes() <= most_bytes
-            });
+            if !keeps_start {
+                population.feed().drop_old(|clear| {
+                    !is_new || work - clear.work <= MOST_WORK_FOR_CUTS && stream.bytes() <= most_bytes
+                });
+            }
             if let Some(feed) = population.feed.as_ref().filter(|_| row.is_multiple_of(ROWS_BETWEEN_SEARCHES)) {
                 let oldest = &feed.snapshots[0];
                 stream.forget_before(oldest.first_row(&population.heap()));

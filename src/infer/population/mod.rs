@@ -30,6 +30,7 @@ use super::history::{END, Goal, History, NO_HISTORY, Node};
 use super::job::Job;
 use super::out_of_memory;
 use super::weights::LogSum;
+use crate::belief::Beliefs;
 use crate::compile::Join;
 use crate::fault::{Fault, Result};
 use crate::library::Stream;
@@ -106,6 +107,7 @@ pub enum Excess {
     States,
     Outcomes,
     Continuous,
+    Beliefs,
 }
 
 impl From<Fault> for Failure {
@@ -130,6 +132,7 @@ impl fmt::Display for Excess {
             Excess::States => "the states outgrow the budget",
             Excess::Outcomes => "a draw has too many outcomes",
             Excess::Continuous => "a draw is continuous",
+            Excess::Beliefs => "a belief is over too many numbers",
         })
     }
 }
@@ -280,6 +283,7 @@ impl<'a, M: Members> Population<'a, M> {
             let can_end = self.with_machine(|machine, _, _| {
                 let run = runs[0].members.first_alone(&mut machine.cx.heap, &runs[0]);
                 machine.thaw(run.frozen, run.counters);
+                Beliefs::draw_if_held(machine, &mut rng);
                 if let Next::Draw(dist) = run.next {
                     let value = forward::draw(machine, dist, &mut rng);
                     machine.give(value);

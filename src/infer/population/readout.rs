@@ -5,7 +5,7 @@ use super::run::{Members, Run};
 use crate::answer::{Draw, Tally};
 use crate::datum::Datum;
 use crate::fault::Result;
-use crate::infer::history::{Goal, Slot, Tallier};
+use crate::infer::history::{Goal, Slot, Tallier, draw_beliefs};
 use crate::infer::job::Report;
 use crate::random::Rng;
 use crate::value::{Exporter, Heap, Value};
@@ -67,12 +67,17 @@ impl<M: Members> Population<'_, M> {
         if self.history.goal == Goal::Filtering {
             return self.close_tallies(&[], keeps_logs, take);
         }
-        let (heap, history) = (Heap::over(self.job.constants, &self.memory.store), &mut self.history);
+        let (mut heap, history) = (Heap::over(self.job.constants, &self.memory.store), &mut self.history);
+        let mut best = Vec::new();
+        if history.goal == Goal::BestRun {
+            // Nothing is left to chance.
+            best = history.sample(1, &mut crate::random::stream(0, &[])).concat();
+            draw_beliefs(&mut heap, &mut best, None);
+        }
         let mut tallier = Tallier::new(&heap, &history.labels, self.diagnostics.ess_bound(history.goal), keeps_logs);
         tallier.reported = self.feed.as_ref().map_or(&[], |feed| &feed.reported);
         if history.goal == Goal::BestRun {
-            // Nothing is left to chance.
-            for (slot, value) in history.sample(1, &mut crate::random::stream(0, &[])).concat() {
+            for (slot, value) in best.into_iter().filter(|(slot, _)| *slot != Slot::DRAW) {
                 take(tallier.certain(slot, value)?);
             }
             return Ok(());
@@ -100,7 +105,7 @@ impl<M: Members> Population<'_, M> {
 
     /// Independent runs from the posterior that the sweep has found.
     pub fn draws(&self, count: usize, rng: &mut Rng) -> Result<Vec<Draw>> {
-        let (heap, mut exporter) = (self.heap(), Exporter::default());
+        let (mut heap, mut exporter) = (self.heap(), Exporter::default());
         // One run shows how much they all need.
         let mut paths = self.history.sample(count.min(1), rng);
         let length = paths.first().map_or(0, Vec::len);
@@ -108,6 +113,8 @@ impl<M: Members> Population<'_, M> {
         if count > 1 {
             paths.extend(self.history.sample(count - 1, rng));
         }
+        let is_best = self.history.goal == Goal::BestRun;
+        paths.iter_mut().for_each(|path| draw_beliefs(&mut heap, path, (!is_best).then_some(&mut *rng)));
         paths.into_iter().map(|path| self.draw_of(&heap, &mut exporter, &path)).collect()
     }
 

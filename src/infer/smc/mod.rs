@@ -24,7 +24,7 @@ use super::job::{Job, Report};
 use super::population::{Home, Listener};
 use super::weights::{effective_size, exponentiate};
 use crate::answer::Draw;
-use crate::fault::Result;
+use crate::fault::{FaultKind, Result};
 use crate::random::{self, Rng};
 use crate::value::PackedValue;
 
@@ -38,8 +38,20 @@ const CHEAP_SEARCH: u64 = 250_000;
 const SECOND_SEARCH: usize = 16;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    sweep_once(job, report, false)
+}
+
+/// The same, but nothing goes to the watcher. It says whether the particles have survived, and given no cause for a warning.
+pub fn run_provisionally(job: &Job, report: &mut Report) -> Result<bool> {
+    match sweep_once(job, report, true) {
+        Err(fault) if fault.kind == FaultKind::Impossible => Ok(false),
+        outcome => outcome.map(|()| report.answer.warnings.is_empty() || report.answer.interrupted),
+    }
+}
+
+fn sweep_once(job: &Job, report: &mut Report, is_provisional: bool) -> Result<()> {
     let mut sweep = Sweep::new(job, job.goal(), particles(job));
-    sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: false }))?;
+    sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional }))?;
     report_particles(sweep, report)
 }
 

@@ -14,6 +14,8 @@ const MOST_VALUES: usize = 12;
 const MOST_ELEMENTS: usize = 12;
 /// A longer series is thinned in a band, and averaged in a heat map.
 const MOST_STEPS: usize = 200;
+/// A density in closed form is drawn as so many straight lines.
+const CURVE_STEPS: usize = 120;
 const WIDEST_LABEL: usize = 24;
 
 /// Another estimate of a posterior, to draw over it.
@@ -40,7 +42,7 @@ pub(super) fn of_label(steps: &[Prediction]) -> Vec<Chart> {
     charts
 }
 
-/// Bars or a histogram, which are grey if other estimates are drawn over them.
+/// Bars, a histogram or a density, which are grey if other estimates are drawn over them.
 pub(super) fn posterior(name: &str, summary: &Summary, overlays: &[Overlay]) -> Option<Chart> {
     let colour = if overlays.is_empty() { BLUE } else { GREY };
     let histogram = (!suits_bars(summary, MOST_VALUES)).then(|| histogram(name, summary, colour, overlays));
@@ -82,10 +84,22 @@ fn histogram(name: &str, summary: &Summary, colour: Colour, overlays: &[Overlay]
         Some(bins.edges.windows(2).zip(bins.heights(summary)?).map(point).collect())
     };
     let own = density(summary)?;
-    let peak = own.iter().map(|point| point.1).fold(0.0, f64::max);
+    let (low, high) = (bins.edges[0], bins.edges[bins.edges.len() - 1]);
+    let points = (0..=CURVE_STEPS).map(|step| low + (high - low) * step as f64 / CURVE_STEPS as f64);
+    let curve: Option<Vec<Point>> = points.map(|x| Some((x, summary.density(x)?))).collect();
+    let tallest = |points: &[Point]| points.iter().map(|point| point.1).fold(0.0, f64::max);
+    // A density may have a pole, and leaves out any value that has a probability of its own.
+    let curve = curve.filter(|curve| (0.9..3.0).contains(&(tallest(curve) / tallest(&own))));
+    let peak = tallest(curve.as_ref().unwrap_or(&own));
     let block = |(edges, point): (&[f64], &Point)| Mark::Block([(edges[0], 0.0), (edges[1], point.1)], colour, 0.55);
     let lines = overlays.iter().filter_map(|(_, colour, other)| Some(Mark::Line(density(other)?, *colour)));
-    let marks = bins.edges.windows(2).zip(&own).map(block).chain(lines).collect();
+    let shapes = match curve {
+        Some(curve) => {
+            vec![Mark::Area([&curve[..], &[(high, 0.0), (low, 0.0)]].concat(), colour, 0.3), Mark::Line(curve, colour)]
+        }
+        None => bins.edges.windows(2).zip(&own).map(block).collect(),
+    };
+    let marks = shapes.into_iter().chain(lines).collect();
     let height = Axis::linear("density", [0.0, peak * if overlays.is_empty() { 1.05 } else { 1.4 }]);
     Some(Chart { marks, ..Chart::new(name, Axis::linear("", bins.edges.iter().copied()), height) })
 }

@@ -7,7 +7,7 @@ use verger::{Answer, Backend, FaultKind, Limits, Model, Options, Session, Shortc
 use super::{compile, infer, mean_and_error, named, on};
 use crate::support::root;
 
-const COIN: &str = "(let [bias (sample (uniform-continuous 0 1))] (observe (binomial 5 bias) 4) bias)";
+const COIN: &str = "(let [bias (sample (uniform-continuous 0 1))] (observe (binomial 5 (min bias 1)) 4) bias)";
 const DICE: &str =
     "(let [a (sample (uniform-discrete 1 7)), b (sample (uniform-discrete 1 7))] (condition (> (+ a b) 8)) a)";
 
@@ -43,9 +43,11 @@ fn assert_chosen(model: &Model, backend: Backend) -> Answer {
 fn auto_chooses_by_what_the_program_does() {
     assert_chosen(&compile(DICE), Backend::Marginal);
     assert_chosen(&compile("(if (< 2 1) (sample (normal 0 1)) (sample (flip 0.5)))"), Backend::Marginal);
-    assert_chosen(&compile("(sample (normal 0 1))"), Backend::Importance);
+    assert_chosen(&compile("(sample (laplace 0 1))"), Backend::Importance);
     assert_near(&assert_chosen(&compile(COIN), Backend::Mh), "result", 5.0 / 7.0);
-    assert_chosen(&level(8), Backend::Smc);
+    assert_chosen(&level(8), Backend::Marginal);
+    let without_beliefs = Options { disabled: vec![Shortcut::Beliefs], ..on(Backend::Auto) };
+    assert_eq!(infer(&level(8), &without_beliefs).backend, Backend::Smc);
 }
 
 #[test]

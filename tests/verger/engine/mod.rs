@@ -1,5 +1,6 @@
 //! The inference engine, held to answers that are worked out without it.
 
+mod beliefs;
 mod calibration;
 mod choices;
 mod compiler;
@@ -10,6 +11,7 @@ mod generator;
 mod independence_sampler;
 mod inner;
 mod limits;
+mod linear_gaussian;
 mod map_order;
 mod markov_chains;
 mod memo;

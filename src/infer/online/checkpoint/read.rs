@@ -6,6 +6,7 @@ use serde_json::Value as Json;
 use super::places::{Frame, Places, capture_names};
 use super::values::{Reader, Variables, malformed};
 use super::{CELLS, COUNTS, Contents, OpenPrediction, STORE, SavedFilter, SavedMembers, SavedState};
+use crate::belief::{belief_in, is_sound};
 use crate::compile::{Holder, Program};
 use crate::fault::{Fault, Result};
 use crate::infer::history::{Entry, OpenTallies, OpenTally, RESULT};
@@ -103,6 +104,10 @@ fn read_states<M: SavedMembers>(reader: &mut Reader, program: &Program, contents
         let variables = Variables { own: Some(&state.variables), shared: Some(&contents.places[state.place].shared) };
         let mut own = StateReader { reader, program, variables, shared: &mut shared[state.place] };
         let frozen = own.run(frames)?;
+        let has_belief = belief_in(&reader.heap, reader.heap.state_of(frozen).store).is_some();
+        if !(if reader.columns.is_empty() { is_sound(&reader.heap, frozen) } else { !has_belief }) {
+            return Err(unsound());
+        }
         let members = M::restore(&state, number, std::mem::take(&mut reader.columns)).ok_or_else(unsound)?;
         runs.push(Run { frozen, log_weight: state.log_weight, ..Run::at_start(members) });
     }
@@ -123,7 +128,10 @@ impl<'s> StateReader<'s, '_> {
     fn run(&mut self, frames: &[Frame]) -> Result<Value> {
         let [store, cells, counts] = [STORE, CELLS, COUNTS].map(|name| {
             let json = self.variables.get(name).ok_or_else(|| lacks(name))?;
-            Some(self.value(json)?).filter(|value| value.is_map()).ok_or_else(|| malformed(json))
+            let value = self.value(json)?;
+            let has_belief = name == STORE && belief_in(&self.reader.heap, value).is_some();
+            let map = if has_belief { self.reader.heap.cells(value)[0] } else { value };
+            if map.is_map() { Ok(value) } else { Err(malformed(json)) }
         });
         let state = RunState { store: store?, cells: cells?, counts: counts? };
         let mut frozen = Value::NIL;

@@ -4,12 +4,14 @@
 //! else is an object whose one key says what it is.
 
 use rustc_hash::FxHashMap;
+use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
 use super::places::{capture_names, function_name};
+use crate::belief::PlainBelief;
 use crate::compile::Program;
 use crate::datum::{Datum, Symbol};
-use crate::dist::{self, DECLARATIONS};
+use crate::dist::{self, DECLARATIONS, Declaration};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::graph::{Type, unboxed};
 use crate::infer::smc::Block;
@@ -85,6 +87,10 @@ impl<'a> Writer<'a> {
                 let (ty, column) = &block.columns[value.bits() as usize];
                 json!({ "each_particle": self.all(column.iter().map(|&number| ty.boxed(number)))? })
             }
+            Tag::Symbolic => json!({ "believed": value.bits() }),
+            Tag::Node if let Some((store, belief)) = PlainBelief::beside(heap, value) => {
+                json!({ "with_belief": [self.write(store)?, belief] })
+            }
             Tag::Range => {
                 let first = heap.split(value)?.unwrap_or_default().0;
                 let count = heap.length(value);
@@ -123,7 +129,7 @@ impl<'a> Writer<'a> {
             Tag::Dist => {
                 let declared = &DECLARATIONS[value.extra()];
                 let arguments = Vec::from_iter(heap.cells(value)[1..].iter().copied().take(declared.parameters.len()));
-                if (declared.build)(heap, &arguments).is_err() {
+                if construct(heap, declared, &arguments).is_none() {
                     return Err(Fault::new(heap.describe(value)));
                 }
                 json!({ "distribution": [declared.name, self.all(arguments)?] })
@@ -152,6 +158,17 @@ impl<'a> Writer<'a> {
         let name = self.functions.entry(number).or_insert_with(|| function_name(lambda));
         json!({ "function": [name, Map::from_iter(capture_names(lambda).into_iter().zip(captures))] })
     }
+}
+
+/// The distribution with these arguments, if it takes them. It waits to be constructed while any is believed in.
+fn construct(heap: &mut Heap, declared: &Declaration, arguments: &[Value]) -> Option<Value> {
+    if declared.family.likelihood().is_none() || !arguments.iter().any(|&argument| heap.holds_symbolic(argument)) {
+        return (declared.build)(heap, arguments).ok();
+    }
+    let typical =
+        Vec::from_iter(arguments.iter().map(|&argument| heap.substitute(argument, &mut |_| Value::float(0.5))));
+    (declared.build)(heap, &typical).ok()?;
+    Some(declared.family.assemble(heap, arguments))
 }
 
 /// A reference to the variable called `name`.
@@ -261,6 +278,11 @@ impl<'a> Reader<'a> {
         Ok(match kind {
             "rows_after" => content.as_u64().filter(|&row| row <= self.rows).map(Value::stream),
             "cell" => content.as_u64().map(Value::cell),
+            "believed" => content.as_u64().and_then(|number| u32::try_from(number).ok()).map(Value::symbolic),
+            "with_belief" => {
+                let store = self.read(&content[0], variables)?;
+                PlainBelief::deserialize(&content[1]).ok().and_then(|belief| belief.attach(&mut self.heap, store))
+            }
             "gensym_count" => Some(GENSYM_COUNT),
             "from_data" => {
                 let number =
@@ -276,7 +298,7 @@ impl<'a> Reader<'a> {
                 let arguments = self.all(&content[1], variables)?;
                 let declared = content[0].as_str().and_then(dist::number_of).map(|number| &DECLARATIONS[number]);
                 let declared = declared.filter(|declared| declared.parameters.len() == arguments.len());
-                declared.and_then(|declared| (declared.build)(&mut self.heap, &arguments).ok())
+                declared.and_then(|declared| construct(&mut self.heap, declared, &arguments))
             }
             "map" | "sorted_map" | "unordered_map" => {
                 let mut cells = Vec::new();
