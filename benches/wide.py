@@ -61,6 +61,7 @@ class Workload:
 OFFICE = "../../programs/office.ppl --data readings=../../programs/data/office"
 SMC = "--backend smc --particles"
 MH = "--backend mh --chains 1 --warmup"
+NUTS = "--backend nuts --chains 1 --warmup"
 STREAM = "--data rows=- --filtering --format jsonl"
 
 WORKLOADS = (
@@ -74,6 +75,10 @@ WORKLOADS = (
     Workload("league", "run", f"league.ppl {MH} 10000 --samples 90000 --arg players={{n}}", "players", 50),
     Workload("hinge", "run", f"hinge.ppl {MH} 2000 --samples 8000 --arg size={{n}}", "rows", 1000),
     Workload("garch", "run", f"garch.ppl {MH} 2000 --samples 8000 --arg size={{n}}", "rows", 1000),
+    Workload("logistic-nuts", "run", f"logistic.ppl {NUTS} 150 --samples 150 --arg size={{n}}", "rows", 100_000),
+    Workload("hierarchy-nuts", "run", f"hierarchy.ppl {NUTS} 150 --samples 150 --arg groups={{n}}", "groups", 1000),
+    Workload("garch-nuts", "run", f"garch.ppl {NUTS} 400 --samples 1000 --arg size={{n}}", "rows", 1000),
+    Workload("kernel-nuts", "run", f"kernel.ppl {NUTS} 200 --samples 500 --arg size={{n}}", "points", 20),
     Workload("crp-mixture", "run", f"crp-mixture.ppl {MH} 1000 --samples 5000 --arg size={{n}}", "points", 100),
     Workload("crp-mixture-smc", "run", f"crp-mixture.ppl {SMC} 1000 --arg size={{n}}", "points", 100),
     Workload("topics", "run", f"topics.ppl {MH} 20000 --samples 200000 --arg size={{n}}", "documents", 100),

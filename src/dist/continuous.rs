@@ -57,11 +57,12 @@ scalar_families! {
             -0.5 * standard * standard
         }
         fn partial<M: Elementary>([mean, sd, _]: Parameters, x: f64, by: Variable) -> f64 {
-            let standard = (x - mean) / sd;
+            let inverse = 1.0 / sd;
+            let standard = (x - mean) * inverse;
             match by {
-                Parameter(0) => standard / sd,
-                Parameter(_) => (standard * standard - 1.0) / sd,
-                Point => -standard / sd,
+                Parameter(0) => standard * inverse,
+                Parameter(_) => (standard * standard - 1.0) * inverse,
+                Point => -standard * inverse,
             }
         }
         fn log_cdf([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }

@@ -23,7 +23,7 @@ const SUMS_OUT: &str = "every draw is discrete, and the tables that sum them out
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     let mut rng = random::stream(job.options.seed, &[random::PILOT]);
-    let (backend, reason) = if job.server.stream().is_some() {
+    let (backend, mut reason) = if job.server.stream().is_some() {
         (Backend::Marginal, FOR_STREAM.into())
     } else if meets_continuous_draw(job, &mut rng)? {
         let Some(chosen) = try_beliefs(job, report, &mut rng)? else { return Ok(()) };
@@ -31,7 +31,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     } else {
         let mut attempt = report.blank();
         match marginal::exactly_or(job, job.goal(), &mut attempt, |report| enumerate(job, report, &mut rng))? {
-            Some(Excess::Continuous | Excess::Beliefs) => for_continuous(job, &mut rng)?,
+            Some(Excess::Continuous | Excess::Beliefs) => for_continuous(job, report.is_one_of_many, &mut rng)?,
             Some(reason) if !has(job, is_evidence) => {
                 (Backend::Importance, format!("{reason}, and there is no evidence"))
             }
@@ -48,7 +48,15 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
             }
         }
     };
-    super::run(&Job { options: &Options { backend, ..job.options.clone() }, ..*job }, report)?;
+    let options_for = |backend| Options { backend, ..job.options.clone() };
+    if backend != Backend::Nuts {
+        super::run(&Job { options: &options_for(backend), ..*job }, report)?;
+    } else if super::nuts::run_if_suited(&Job { options: &options_for(backend), ..*job }, report)? {
+        report.answer.backend = backend;
+    } else {
+        super::run(&Job { options: &options_for(Backend::Mh), ..*job }, report)?;
+        reason += ", but a gradient cannot move them all";
+    }
     report.answer.reason = Some(reason);
     Ok(())
 }
@@ -89,7 +97,7 @@ fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
 /// Answers by beliefs if they make the answer exact, or do better than a sampler would. Otherwise it gives the sampler.
 fn try_beliefs(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<(Backend, String)>> {
     if !job.allows(Shortcut::Beliefs) {
-        return for_continuous(job, rng).map(Some);
+        return for_continuous(job, report.is_one_of_many, rng).map(Some);
     }
     let mut attempt = report.blank();
     let mut reason = "every continuous draw is linear and Gaussian, or conjugate";
@@ -103,7 +111,7 @@ fn try_beliefs(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<(
             reason = "beliefs take in all the evidence, and are then drawn from";
             job.options.samples.unwrap_or(survey().states())
         } else {
-            let sampler = for_continuous(job, rng)?;
+            let sampler = for_continuous(job, report.is_one_of_many, rng)?;
             if !(may_pay && sampler.0 == Backend::Smc && survey().pays()) {
                 return Ok(Some(sampler));
             }
@@ -126,18 +134,22 @@ fn try_beliefs(job: &Job, report: &mut Report, rng: &mut Rng) -> Result<Option<(
     Ok(None)
 }
 
-fn for_continuous(job: &Job, rng: &mut Rng) -> Result<(Backend, String)> {
+fn for_continuous(job: &Job, is_inner: bool, rng: &mut Rng) -> Result<(Backend, String)> {
     let chosen = if !has(job, is_evidence) {
         (Backend::Importance, "a draw is continuous, and there is no evidence")
     } else if job.options.filtering {
         (Backend::Smc, "a draw is continuous, and a filter is asked for")
+    } else if is_inner {
+        (Backend::Smc, "a draw is continuous, and the outer query may need the evidence")
     } else {
         let structure = match Dependencies::find(job, rng) {
             Err(fault) if fault.kind == FaultKind::Impossible => None,
             found => found?.map(|run| run.structure()),
         };
         match structure {
-            Some(Structure::Parameters) => (Backend::Mh, "there are continuous parameters that hold for the whole run"),
+            Some(Structure::Parameters) => {
+                (Backend::Nuts, "there are continuous parameters that hold for the whole run")
+            }
             Some(Structure::EvolvingState) => (Backend::Smc, "a continuous state evolves from step to step"),
             None if has(job, is_step) => (Backend::Smc, "a draw is continuous, and the evidence comes step by step"),
             None => (Backend::Mh, "a draw is continuous, and the draws come before the evidence"),

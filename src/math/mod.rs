@@ -1,5 +1,6 @@
 //! Numerical routines that know nothing of the language.
 
+mod aligned;
 mod cholesky;
 mod columns;
 mod elementary;
@@ -16,6 +17,7 @@ pub mod trigonometry;
 mod weights;
 mod ziggurat;
 
+pub use aligned::{Aligned, LINE};
 pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};

@@ -21,12 +21,19 @@ macro_rules! primitive {
         derivative: [$($partial:expr),+] $(, columns: $columns:expr)?
     ) => {{
         const ARITY: usize = [$(stringify!($argument)),+].len();
+        /// Works out only the partial with the index `BY`.
         #[inline(always)]
-        fn derivative(first: f64, second: f64, $result: f64) -> [f64; 2] {
-            #[allow(unused_variables)]
+        #[allow(unused_variables, unused_assignments)]
+        fn partial<const BY: usize>(first: f64, second: f64, $result: f64) -> f64 {
             let [$($argument,)+ ..] = [first, second];
-            let partials = [$($partial,)+ 0.0];
-            [partials[0], partials[1]]
+            let mut index = 0;
+            $(
+                if index == BY {
+                    return $partial;
+                }
+                index += 1;
+            )+
+            0.0
         }
         $crate::math::Primitive {
             arity: ARITY,
@@ -46,12 +53,12 @@ macro_rules! primitive {
                     );
                 }
             },
-            derivative,
+            derivative: |x, y, z| [partial::<0>(x, y, z), partial::<1>(x, y, z)],
             partials: |columns, by, partials| {
                 if by == 0 {
-                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| derivative(x, y, z)[0]);
+                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| partial::<0>(x, y, z));
                 } else if const { ARITY == 2 } {
-                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| derivative(x, y, z)[1]);
+                    $crate::math::fill_rows(columns, partials, #[inline(always)] |[x, y, z]| partial::<1>(x, y, z));
                 }
             },
         }

@@ -211,6 +211,7 @@ folders! {
     models_on_importance: "models", Some("importance");
     models_on_marginal: "models", Some("marginal");
     models_on_mh: "models", Some("mh");
+    models_on_nuts: "models", Some("nuts");
     models_on_pgibbs: "models", Some("pgibbs");
     models_on_pimh: "models", Some("pimh");
     models_on_rejection: "models", Some("rejection");

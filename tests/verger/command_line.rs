@@ -167,7 +167,7 @@ fn a_simulation_reads_back_as_data() {
 #[test]
 fn draws_are_equally_weighted_on_every_backend() {
     let folder = Folder::with(COIN);
-    for backend in ["rejection", "importance", "mh", "smc", "pimh", "pgibbs", "marginal"] {
+    for backend in ["rejection", "importance", "mh", "smc", "pimh", "pgibbs", "marginal", "nuts"] {
         folder.output(&format!("run model.ppl --backend {backend} --samples 4000 --seed 1 --draws draws.csv"));
         let draws = folder.read("draws.csv");
         assert!(draws.starts_with(".chain,.iteration,.draw,heads,result[down],result[up]\n1,1,1,"), "{backend}");

@@ -262,6 +262,14 @@ fn functions_of_whole_arrays_pass_derivatives_on() {
 fn plates_pass_derivatives_on() {
     check([
         ("(doseq [i (range 600)] (observe (normal (+ a (* b (sin i))) (exp c)) (cos i)))", ""),
+        // Long evidence is worked in sections, which share a recurrence and each have a few lone steps.
+        (
+            "(reduce (fn [x i] (observe (normal (+ x (* b (sin i))) (exp c)) (cos i))
+                               (when (zero? (mod i 500)) (observe (truncated (gamma (+ a (* 0.001 i)) b) p 4) c))
+                               (* p (+ x (sin i))))
+                     a (range 2600))",
+            "",
+        ),
         ("(doseq [i (range 300)] (observe (normal (dot [(nth [a b p] (mod i 3)) c] [1 (sin i)]) 2) (cos i)))", ""),
         ("(doseq [i (range 30)] (let [x (+ a (* 3 (sin i)))] (factor (if (> x 0) (sqrt x) (* b x)))))", ""),
         ("(doseq [i (range 60)] (observe (ordered-logistic (* a (sin i)) [p c b]) (mod i 4)))", ""),

@@ -2,7 +2,7 @@
 
 use super::builder::Formula;
 use super::lone::variable;
-use crate::math::{Column, add_scaled, fill_rows, long_dot, sum, update_rows};
+use crate::math::{Aligned, Column, add_scaled, fill_rows, long_dot, sum, update_rows};
 
 pub struct Batch {
     pub formula: Formula,
@@ -15,7 +15,7 @@ pub struct Batch {
 
 pub enum Operand {
     Constant(f64),
-    Constants(Vec<f64>),
+    Constants(Aligned),
     /// The slot that all rows read.
     Slot(usize),
     /// The slot that the first row reads. Each other row reads the next.

@@ -5,6 +5,10 @@ use crate::math::{Column, Primitive};
 
 /// `to` is the slot that it writes, and the other small numbers are those that it reads.
 pub enum Lone {
+    Constant {
+        to: u32,
+        value: f64,
+    },
     /// The first term of a sum.
     Linear {
         to: u32,
@@ -59,6 +63,7 @@ pub fn forward(steps: &[Lone], values: &mut [f64]) -> bool {
     for step in steps {
         let read = |slot: u32| values[slot as usize];
         let (to, value) = match *step {
+            Lone::Constant { to, value } => (to, value),
             Lone::Linear { to, offset, coefficient, a } => (to, offset + coefficient * read(a)),
             Lone::Product { to, offset, coefficient, a, b } => (to, offset + coefficient * read(a) * read(b)),
             Lone::AddLinear { to, coefficient, a } => (to, last + coefficient * read(a)),
@@ -87,6 +92,7 @@ pub fn backward(steps: &[Lone], values: &[f64], adjoints: &mut [f64]) {
     let read = |slot: u32| values[slot as usize];
     for step in steps.iter().rev() {
         match *step {
+            Lone::Constant { .. } => {}
             Lone::Linear { to, coefficient, a, .. } | Lone::AddLinear { to, coefficient, a } => {
                 adjoints[a as usize] += coefficient * adjoints[to as usize];
             }

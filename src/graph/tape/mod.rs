@@ -24,7 +24,7 @@ pub use self::lowering::{LOG, Lowering};
 pub use self::schedule::Places;
 use super::indices;
 use crate::library::Context;
-use crate::math::sum;
+use crate::math::{Aligned, sum};
 
 /// A function from many doubles to many, which has code of its own for its derivatives.
 pub trait Operation: Send + Sync {
@@ -57,8 +57,20 @@ pub struct Tape {
     steps_for_kept: usize,
     priors: Terms,
     evidence: Terms,
+    /// They come after the other steps, and all use the slots from `shared` on.
+    sections: Vec<Section>,
+    shared: usize,
     /// About the nanoseconds that a gradient takes.
     pub cost: u64,
+}
+
+/// Some of the evidence, with the steps that only it needs. Both its passes are done at once, while its doubles are in the
+/// processor's cache, so long data take no more time for each row than short.
+struct Section {
+    steps: Vec<Step>,
+    evidence: Terms,
+    /// The end of its slots.
+    end: usize,
 }
 
 /// A constant and some runs of slots, to be added up.
@@ -98,18 +110,19 @@ pub enum Place {
 
 /// The memory in which one thread works a tape.
 pub struct Workspace {
-    pub values: Vec<f64>,
+    pub values: Aligned,
     /// The derivative of the log density by each slot.
-    adjoints: Vec<f64>,
-    scratch: Vec<f64>,
+    adjoints: Aligned,
+    scratch: Aligned,
 }
 
 impl Tape {
     pub fn workspace(&self) -> Workspace {
+        let [values, adjoints] = [(); 2].map(|()| Aligned::of(&self.initial));
         Workspace {
-            values: self.initial.clone(),
-            adjoints: vec![0.0; self.initial.len()],
-            scratch: vec![0.0; schedule::TILE_ROWS.min(self.initial.len())],
+            values,
+            adjoints,
+            scratch: Aligned::of(&self.initial[..schedule::TILE_ROWS.min(self.initial.len())]),
         }
     }
 
@@ -118,7 +131,8 @@ impl Tape {
     }
 
     pub fn has_batches(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Batch(_)))
+        let of_sections = self.sections.iter().flat_map(|section| &section.steps);
+        self.steps.iter().chain(of_sections).any(|step| matches!(step, Step::Batch(_)))
     }
 
     /// Whether some double that has been worked out is so large that a product of two such would overflow.
@@ -128,10 +142,21 @@ impl Tape {
 
     /// Works out every slot from the inputs. Gives the logs of the priors and of the evidence, unless a step has failed.
     pub fn forward(&self, cx: &mut Context, space: &mut Workspace) -> Option<[f64; 2]> {
-        let values = &mut space.values[..];
-        // The steps after a failure still give the doubles that do not depend on it.
-        let is_sound = self.steps.iter().fold(true, |is_sound, step| step.forward(cx, values) & is_sound);
-        is_sound.then(|| [self.priors.total(values), self.evidence.total(values)])
+        let (values, adjoints, scratch) = (&mut *space.values, &mut *space.adjoints, &mut *space.scratch);
+        forward(&self.steps, cx, values)?;
+        let mut evidence = self.evidence.total(values);
+        adjoints[..self.shared].fill(0.0);
+        for section in &self.sections {
+            forward(&section.steps, cx, values)?;
+            evidence += section.evidence.total(values);
+            if !evidence.is_finite() {
+                break;
+            }
+            adjoints[self.shared..section.end].fill(0.0);
+            section.evidence.seed(adjoints);
+            backward(&section.steps, cx, values, adjoints, scratch);
+        }
+        Some([self.priors.total(values), evidence])
     }
 
     /// Works out the doubles that were to be kept.
@@ -142,17 +167,22 @@ impl Tape {
     }
 
     /// After [`Tape::forward`], gives the gradient of the sum of its two results by the coordinates.
-    pub fn backward<'s>(&self, cx: &mut Context, space: &'s mut Workspace) -> Option<&'s [f64]> {
+    pub fn backward<'s>(&self, cx: &mut Context, space: &'s mut Workspace) -> &'s [f64] {
         let Workspace { values, adjoints, scratch } = space;
-        adjoints.fill(0.0);
-        for slots in self.priors.slots.iter().chain(&self.evidence.slots) {
-            adjoints[indices(slots)].iter_mut().for_each(|adjoint| *adjoint += 1.0);
-        }
-        for step in self.steps.iter().rev() {
-            step.backward(cx, values, adjoints, scratch)?;
-        }
-        Some(&adjoints[self.inputs(Input::Coordinate)])
+        self.priors.seed(adjoints);
+        self.evidence.seed(adjoints);
+        backward(&self.steps, cx, values, adjoints, scratch);
+        &adjoints[self.inputs(Input::Coordinate)]
     }
+}
+
+/// None if a step has failed. The later ones still give the doubles that do not depend on it.
+fn forward(steps: &[Step], cx: &mut Context, values: &mut [f64]) -> Option<()> {
+    steps.iter().fold(true, |is_sound, step| step.forward(cx, values) & is_sound).then_some(())
+}
+
+fn backward(steps: &[Step], cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) {
+    steps.iter().rev().for_each(|step| step.backward(cx, values, adjoints, scratch));
 }
 
 impl Workspace {
@@ -174,6 +204,13 @@ impl Workspace {
 }
 
 impl Terms {
+    /// Adds the derivative of their sum to `adjoints`.
+    fn seed(&self, adjoints: &mut [f64]) {
+        for slots in &self.slots {
+            adjoints[indices(slots)].iter_mut().for_each(|adjoint| *adjoint += 1.0);
+        }
+    }
+
     fn total(&self, values: &[f64]) -> f64 {
         let part = |slots: &Range<u32>| match &values[indices(slots)] {
             few if few.len() < 16 => few.iter().sum(),
@@ -214,7 +251,7 @@ impl Step {
     }
 
     #[inline]
-    fn backward(&self, cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) -> Option<()> {
+    fn backward(&self, cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) {
         match self {
             Step::Lone(steps) => lone::backward(steps, values, adjoints),
             Step::Batch(batch) => batch.backward(values, adjoints, scratch),
@@ -234,10 +271,12 @@ impl Step {
                 let (earlier, own) = adjoints[..results.end as usize].split_at_mut(results.start as usize);
                 if *is_active && own.iter().any(|&adjoint| adjoint != 0.0) {
                     let partials = &mut earlier[indices(inputs)];
-                    operation.backward(cx, &values[indices(inputs)], &values[indices(results)], own, partials)?;
+                    let (inputs, results) = (&values[indices(inputs)], &values[indices(results)]);
+                    if operation.backward(cx, inputs, results, own, partials).is_none() {
+                        partials.fill(f64::NAN);
+                    }
                 }
             }
         }
-        Some(())
     }
 }

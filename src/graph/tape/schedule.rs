@@ -12,12 +12,17 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::batch::{Batch, Operand};
 use super::builder::{Builder, Formula, Input, Real};
 use super::lone::Lone;
-use super::{Place, Step, Tape, Terms};
+use super::{Place, Section, Step, Tape, Terms};
+use crate::math::{Aligned, LINE};
 
 /// Fewer rows than this are quicker one by one.
 const LEAST_ROWS: usize = 8;
 /// The most rows of a batch. Its columns stay in the processor's first cache.
 pub const TILE_ROWS: usize = 1024;
+/// Evidence with more than twice this many terms is worked in sections of this many.
+const SECTION_TERMS: usize = 1024;
+/// The section of the nodes that are not for one section alone.
+const SHARED: u32 = 0;
 /// Rows that read from a few places are parted by those, if the parts are this long on average.
 const MOST_PARTS: usize = 32;
 const LEAST_PART_ROWS: usize = 64;
@@ -30,6 +35,13 @@ pub struct Places {
     slots: Vec<u32>,
 }
 
+/// A node, after its section, its level and its shape.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Member {
+    key: [u32; 3],
+    node: u32,
+}
+
 struct Layout {
     builder: Builder,
     steps: Vec<Step>,
@@ -37,6 +49,9 @@ struct Layout {
     /// For each node so far, its slot and the first node of the batches that it is among.
     slots: Vec<u32>,
     origins: Vec<u32>,
+    /// Whether the slots that are taken now are those of a section, which keep nothing from one use to the next.
+    is_in_section: bool,
+    may_batch: bool,
     cost: usize,
 }
 
@@ -54,34 +69,62 @@ impl Builder {
     pub fn finish(mut self, priors: &[Real], evidence: &[Real], kept: &[Real], may_batch: bool) -> (Tape, Places) {
         let mut uses = self.uses(priors.iter().chain(evidence).chain(kept));
         self.merge_sums(&mut uses);
-        let order = self.order(&uses);
-        let count = self.nodes.len();
-        let mut layout = Layout {
-            builder: self,
-            steps: Vec::new(),
-            initial: Vec::new(),
-            slots: uses,
-            origins: (0..count as u32).collect(),
-            cost: 0,
-        };
-        let inputs = [Input::Coordinate, Input::Precision, Input::Shift].map(|kind| layout.inputs(kind));
-        let mut is_kept = vec![false; count];
+        let sections = self.sections(priors.iter().chain(kept), evidence, &uses);
+        let order = self.order(&uses, &sections);
+        let mut is_kept = vec![false; self.nodes.len()];
         kept.iter().filter_map(|real| real.node()).for_each(|node| is_kept[node] = true);
+        let origins = (0..self.nodes.len() as u32).collect();
+        let (steps, initial) = Default::default();
+        let mut layout =
+            Layout { builder: self, steps, initial, slots: uses, origins, is_in_section: false, may_batch, cost: 0 };
+        let inputs = [Input::Coordinate, Input::Precision, Input::Shift].map(|kind| layout.inputs(kind));
+
+        let (shared, own) = order.split_at(order.partition_point(|member| member.key[0] == SHARED));
         let mut steps_for_kept = 0;
-        for group in order.chunk_by(|a, b| a.0 == b.0) {
-            if may_batch && group.len() >= LEAST_ROWS {
-                layout.group(group.iter().map(|member| member.1 as usize).collect());
-            } else {
-                group.iter().for_each(|member| layout.lone(member.1 as usize));
-            }
-            if group.iter().any(|member| is_kept[member.1 as usize]) {
+        for group in shared.chunk_by(|a, b| a.key == b.key) {
+            layout.group(group);
+            if group.iter().any(|member| is_kept[member.node as usize]) {
                 steps_for_kept = layout.steps.len();
             }
         }
-        let [priors, evidence] = [priors, evidence].map(|terms| layout.terms(terms));
-        let Layout { builder, steps, initial, slots, cost, .. } = layout;
+        let is_shared = |real: &&Real| real.node().is_none_or(|node| sections[node] == SHARED);
+        let (priors, shared_evidence) = (layout.terms(priors.iter()), layout.terms(evidence.iter().filter(is_shared)));
+        let (steps, shared) = (std::mem::take(&mut layout.steps), layout.initial.len());
+        let section = |members: &[Member]| {
+            let terms = evidence.chunks(SECTION_TERMS).nth(members[0].key[0] as usize - 1).unwrap_or_default();
+            layout.section(members, shared, terms.iter().filter(|real| !is_shared(real)))
+        };
+        let sections: Vec<Section> = own.chunk_by(|a, b| a.key[0] == b.key[0]).map(section).collect();
+
+        let Layout { builder, mut initial, slots, cost, .. } = layout;
+        initial.resize(sections.iter().map(|section| section.end).fold(shared, usize::max), 0.0);
         let cost = (cost + initial.len() / 4) as u64;
-        (Tape { steps, initial, inputs, steps_for_kept, priors, evidence, cost }, Places { builder, slots })
+        let tape =
+            Tape { steps, initial, inputs, steps_for_kept, priors, evidence: shared_evidence, sections, shared, cost };
+        (tape, Places { builder, slots })
+    }
+
+    /// For each node that has `uses`, the one section of the `evidence` that it leads to, from 1, or else [`SHARED`].
+    fn sections<'r>(&self, shared: impl Iterator<Item = &'r Real>, evidence: &[Real], uses: &[u32]) -> Vec<u32> {
+        if evidence.len() <= 2 * SECTION_TERMS {
+            return vec![SHARED; self.nodes.len()];
+        }
+        let mut sections = vec![u32::MAX; self.nodes.len()];
+        let claim = |known: &mut u32, section: u32| {
+            *known = if *known == u32::MAX || *known == section { section } else { SHARED }
+        };
+        shared.filter_map(|real| real.node()).for_each(|node| sections[node] = SHARED);
+        for (terms, section) in evidence.chunks(SECTION_TERMS).zip(1..) {
+            terms.iter().filter_map(|real| real.node()).for_each(|node| claim(&mut sections[node], section));
+        }
+        for node in (0..self.nodes.len()).rev().filter(|&node| uses[node] > 0) {
+            if matches!(self.nodes[node].formula, Formula::Input(_)) {
+                sections[node] = SHARED;
+            }
+            let section = sections[node];
+            self.operand_nodes(node).for_each(|operand| claim(&mut sections[operand], section));
+        }
+        sections
     }
 
     fn operand_nodes(&self, node: usize) -> impl Iterator<Item = usize> {
@@ -143,11 +186,11 @@ impl Builder {
         if offset == 0.0 { 0.0 } else { scale * offset }
     }
 
-    /// The nodes that have `uses`, each after its level and its shape, in order.
-    fn order(&self, uses: &[u32]) -> Vec<([u32; 2], u32)> {
+    /// The nodes that have `uses`, in order.
+    fn order(&self, uses: &[u32], sections: &[u32]) -> Vec<Member> {
         let is_step = |&node: &usize| uses[node] > 0 && !matches!(self.nodes[node].formula, Formula::Input(_));
         let mut shapes: FxHashMap<Vec<usize>, u32> = FxHashMap::default();
-        let mut sizes: FxHashMap<[u32; 2], usize> = FxHashMap::default();
+        let mut sizes: FxHashMap<[u32; 3], usize> = FxHashMap::default();
         let mut levels = vec![0; self.nodes.len()];
         let (mut order, mut shape) = (Vec::new(), Vec::new());
         for node in (0..self.nodes.len()).filter(is_step) {
@@ -156,16 +199,21 @@ impl Builder {
                 shapes.insert(shape.clone(), shapes.len() as u32);
                 shapes.len() as u32 - 1
             });
-            levels[node] = 1 + self.operand_nodes(node).map(|operand| levels[operand]).max().unwrap_or(0);
-            *sizes.entry([levels[node], number]).or_default() += 1;
-            order.push(([levels[node], number], node as u32));
+            // What is shared is all done before any section.
+            let own = self.operand_nodes(node).filter(|&operand| sections[operand] == sections[node]);
+            levels[node] = 1 + own.map(|operand| levels[operand]).max().unwrap_or(0);
+            let key = [sections[node], levels[node], number];
+            *sizes.entry(key).or_default() += 1;
+            order.push(Member { key, node: node as u32 });
         }
         levels.fill(u32::MAX);
-        for (key, node) in order.iter_mut().rev() {
+        for Member { key, node } in order.iter_mut().rev() {
             if sizes[key] < LEAST_ROWS {
-                key[0] = levels[*node as usize];
+                key[1] = levels[*node as usize];
             }
-            self.operand_nodes(*node as usize).for_each(|operand| levels[operand] = levels[operand].min(key[0] - 1));
+            for operand in self.operand_nodes(*node as usize).filter(|&operand| sections[operand] == key[0]) {
+                levels[operand] = levels[operand].min(key[1] - 1);
+            }
         }
         order.sort_unstable();
         order
@@ -191,8 +239,23 @@ impl Builder {
 impl Layout {
     /// Takes so many slots, and gives the first.
     fn allocate(&mut self, count: usize) -> u32 {
-        self.initial.resize(self.initial.len() + count, 0.0);
-        (self.initial.len() - count) as u32
+        let first = self.initial.len().next_multiple_of(if count >= 2 * LINE { LINE } else { 1 });
+        self.initial.resize(first + count, 0.0);
+        first as u32
+    }
+
+    /// Lays out the `members` of one section, whose slots begin at `first`.
+    fn section<'r>(
+        &mut self,
+        members: &[Member],
+        first: usize,
+        evidence: impl Iterator<Item = &'r Real> + Clone,
+    ) -> Section {
+        self.is_in_section = true;
+        members.chunk_by(|a, b| a.key == b.key).for_each(|group| self.group(group));
+        let end = self.initial.len();
+        self.initial.truncate(first);
+        Section { steps: std::mem::take(&mut self.steps), evidence: self.terms(evidence), end }
     }
 
     fn inputs(&mut self, kind: Input) -> Range<usize> {
@@ -207,10 +270,13 @@ impl Layout {
 
     /// The slot of a node, or a new one that holds a constant.
     fn slot(&mut self, real: Real) -> u32 {
-        real.node().map(|node| self.slots[node]).unwrap_or_else(|| {
-            self.initial.extend(self.builder.known(real));
-            self.initial.len() as u32 - 1
-        })
+        let Some(value) = self.builder.known(real) else { return self.slots[real.node().unwrap_or_default()] };
+        let to = self.allocate(1);
+        if self.is_in_section {
+            self.push_lone(Lone::Constant { to, value }, 1);
+        }
+        self.initial[to as usize] = value;
+        to
     }
 
     fn operand(&self, node: usize, index: usize) -> Real {
@@ -293,12 +359,16 @@ impl Layout {
     }
 
     /// Lays out nodes that have one level and one shape.
-    fn group(&mut self, nodes: Vec<usize>) {
-        let first = &self.builder.nodes[nodes[0]];
-        if matches!(first.formula, Formula::Operation(_) | Formula::Result) {
-            return nodes.into_iter().for_each(|node| self.lone(node));
+    fn group(&mut self, members: &[Member]) {
+        let nodes = members.iter().map(|member| member.node as usize);
+        let first = &self.builder.nodes[members[0].node as usize];
+        if !self.may_batch
+            || members.len() < LEAST_ROWS
+            || matches!(first.formula, Formula::Operation(_) | Formula::Result)
+        {
+            return nodes.for_each(|node| self.lone(node));
         }
-        let mut parts = vec![nodes];
+        let mut parts = vec![nodes.collect()];
         for index in 0..first.operands.len() {
             parts = parts.into_iter().flat_map(|part| self.parted(part, index)).collect();
         }
@@ -346,7 +416,7 @@ impl Layout {
         let reals = nodes.iter().map(|&node| self.operand(node, index));
         if let Some(numbers) = reals.clone().map(|real| self.builder.known(real)).collect::<Option<Vec<f64>>>() {
             let is_shared = numbers.iter().all(|number| number.to_bits() == numbers[0].to_bits());
-            return if is_shared { Operand::Constant(numbers[0]) } else { Operand::Constants(numbers) };
+            return if is_shared { Operand::Constant(numbers[0]) } else { Operand::Constants(Aligned::of(&numbers)) };
         }
         let from: Vec<u32> = reals.filter_map(Real::node).map(|node| self.slots[node]).collect();
         let runs: Vec<_> = from.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u32)).collect();
@@ -363,9 +433,9 @@ impl Layout {
         Operand::Slots(first as usize)
     }
 
-    fn terms(&self, reals: &[Real]) -> Terms {
-        let constant = reals.iter().filter_map(|&real| self.builder.known(real)).sum();
-        let mut slots: Vec<u32> = reals.iter().filter_map(|real| real.node()).map(|node| self.slots[node]).collect();
+    fn terms<'r>(&self, reals: impl Iterator<Item = &'r Real> + Clone) -> Terms {
+        let constant = reals.clone().filter_map(|&real| self.builder.known(real)).sum();
+        let mut slots: Vec<u32> = reals.filter_map(|real| real.node()).map(|node| self.slots[node]).collect();
         slots.sort_unstable();
         let run = |run: &[u32]| run[0]..run[0] + run.len() as u32;
         let slots: Vec<_> = slots.chunk_by(|a, b| a + 1 == *b).map(run).collect();

@@ -21,6 +21,8 @@ const MOST_CHAINS: usize = 1 << 12;
 /// the machine's steps, or until this many steps lie between two kept draws.
 const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
+/// They also start again with smaller steps, this many times, as soon as too many trajectories have diverged.
+pub const MOST_RETRIES: usize = 2;
 /// How much work passes between two looks at the watcher.
 const WORK_BETWEEN_LOOKS: u64 = 1 << 16;
 
@@ -41,10 +43,8 @@ pub trait Chain: Send {
     /// Hears that so many steps of warm-up come next.
     fn begin_warmup(&mut self, _steps: usize) {}
 
-    /// Resolves to take more care from the next warm-up on, since its trajectories diverge. False if it cannot.
-    fn take_smaller_steps(&mut self) -> bool {
-        false
-    }
+    /// Resolves to take more care from the next warm-up on, since its trajectories diverge.
+    fn take_smaller_steps(&mut self) {}
 
     /// Adds its own figures to those of the other chains.
     fn add_effort(&self, _effort: &mut Effort) {}
@@ -71,6 +71,14 @@ enum Task {
     Draw { count: usize, thinning: usize },
 }
 
+#[derive(PartialEq, Eq)]
+enum Ending {
+    Finished,
+    /// The caller has asked for a stop.
+    Stopped,
+    Diverged,
+}
+
 /// Runs the chains that `start` makes.
 pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) -> Result<C> + Sync) -> Result<()> {
     let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
@@ -92,14 +100,23 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
     let length = samples.div_ceil(chains);
     let mut warmup =
         job.options.warmup.unwrap_or_else(|| walkers.iter().map(|walker| walker.chain.warmup()).max().unwrap_or(0));
-    let (mut thinning, mut has_answer) = (1, false);
+    let is_open_ended = job.options.samples.is_none() && !report.is_one_of_many;
+    let (mut thinning, mut retries) = (1, 0);
     loop {
-        let stopped = round(job, &mut walkers, warmup, length, thinning)?;
+        let may_retry = is_open_ended && retries < MOST_RETRIES;
+        let stopped = match round(job, &mut walkers, warmup, length, thinning, may_retry)? {
+            Ending::Diverged => {
+                walkers.iter_mut().for_each(|walker| walker.chain.take_smaller_steps());
+                retries += 1;
+                continue;
+            }
+            ending => ending == Ending::Stopped,
+        };
         let drawn = walkers.iter().map(|walker| walker.record.length).min().unwrap_or(0);
         if drawn < length.min(4) {
             // What an earlier round found is the answer so far.
             report.answer.interrupted = true;
-            return if has_answer { Ok(()) } else { Err(Fault::interrupted()) };
+            return if thinning > 1 { Ok(()) } else { Err(Fault::interrupted()) };
         }
         *report = report.blank();
         conclude(job, &mut walkers, drawn, report);
@@ -108,15 +125,10 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
         let predictions = summaries.as_ref().unwrap_or(&report.answer.predictions);
         let mut warnings = chain_warnings(predictions, chains);
         warnings.extend(trajectory_warnings(&report.answer.effort, drawn * chains * thinning));
-        let diverges = warnings.iter().any(|warning| matches!(warning, Warning::Divergences { .. }));
         let has_settled = is_settled(predictions, chains, thinning);
-        (report.answer.warnings, has_answer) = (warnings, true);
+        report.answer.warnings = warnings;
         let work: u64 = walkers.iter().map(|walker| walker.chain.work()).sum();
-        let is_open_ended = job.options.samples.is_none() && !report.is_one_of_many;
         let may_go_on = is_open_ended && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
-        if may_go_on && diverges && walkers.iter_mut().all(|walker| walker.chain.take_smaller_steps()) {
-            continue;
-        }
         if !may_go_on || has_settled {
             return Ok(());
         }
@@ -133,14 +145,15 @@ fn is_settled(predictions: &[Prediction], chains: usize, thinning: usize) -> boo
     is_stuck || fits.all(|fit| !fit.disagrees() && !fit.is_scant(chains))
 }
 
-/// Warms up and draws, in slices, so that all chains have come about as far if they are stopped. Says if they were.
+/// Warms up and draws, in slices, so that all chains have come about as far if they are stopped.
 fn round<C: Chain>(
     job: &Job,
     walkers: &mut [Walker<C>],
     warmup: usize,
     length: usize,
     thinning: usize,
-) -> Result<bool> {
+    may_retry: bool,
+) -> Result<Ending> {
     let total = job.options.samples.map(|_| (walkers.len() * warmup.saturating_add(length)) as u64);
     let all = |walkers: &mut [Walker<C>], task: Task| -> Result<bool> {
         let outcomes = job.workers.map(walkers.iter_mut().collect(), |walker| walker.perform(job, task, total));
@@ -154,21 +167,27 @@ fn round<C: Chain>(
         walker.chain.begin_warmup(warmup);
     }
     if all(walkers, Task::Tune(warmup))? {
-        return Ok(true);
+        return Ok(Ending::Stopped);
     }
     walkers.iter_mut().for_each(|walker| (walker.steps, walker.accepted) = (0, 0));
     let mut drawn = 0;
     while drawn < length {
         let count = (drawn / 2).max(8).min(length - drawn);
         if all(walkers, Task::Draw { count, thinning })? {
-            return Ok(true);
+            return Ok(Ending::Stopped);
         }
         drawn += count;
+        let mut effort = Effort::default();
+        walkers.iter().for_each(|walker| walker.chain.add_effort(&mut effort));
+        let mut warnings = trajectory_warnings(&effort, walkers.len() * length * thinning);
+        if may_retry && warnings.any(|warning| matches!(warning, Warning::Divergences { .. })) {
+            return Ok(Ending::Diverged);
+        }
         // Summarising one prediction takes a value for each draw.
         let bytes = |record: &Record| 64 * (record.changes + drawn) + record.sweeps.as_ref().map_or(0, |all| all.bytes);
         super::check_memory(job, walkers.iter().map(|walker| bytes(&walker.record)).sum())?;
     }
-    Ok(false)
+    Ok(Ending::Finished)
 }
 
 impl<C: Chain> Walker<C> {

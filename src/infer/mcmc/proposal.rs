@@ -6,6 +6,10 @@ use crate::dist::{self, Family, Support};
 use crate::random::Rng;
 use crate::value::{Heap, Roots, Value};
 
+/// A move that costs one prior this much of its log density is refused before the program goes on with such a value, on which
+/// a loop might never end.
+const HOPELESS: f64 = -1e6;
+
 /// A draw of the chain's run.
 #[derive(Clone, Copy, Default)]
 pub struct Site {
@@ -110,7 +114,7 @@ impl Site {
             let change = log_density - self.log_density;
             self.value = value;
             self.log_density = log_density;
-            return log_density.is_finite().then_some(change);
+            return (log_density.is_finite() && change > HOPELESS).then_some(change);
         }
         self.value = self.family().draw(heap, self.dist, rng);
         self.log_density = self.score(heap, self.value)?;

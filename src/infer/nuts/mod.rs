@@ -8,6 +8,7 @@ mod sampler;
 mod starts;
 mod trajectory;
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
@@ -28,7 +29,7 @@ use crate::random::{self, Rng};
 
 const WARMUP: usize = 400;
 /// The acceptance that the step size is tuned for, at first and after each time that trajectories have diverged.
-const TARGETS: [f64; 3] = [0.8, 0.95, 0.99];
+const TARGETS: [f64; 1 + chain::MOST_RETRIES] = [0.81, 0.94, 0.99];
 /// `mh` moves this many doubles together, and does better than a gradient that does not tell the whole story.
 const MOST_FOR_MH: usize = 24;
 /// The steps between two rounds of `mh`, where the run's course could change but has not been seen to.
@@ -122,7 +123,7 @@ fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Resu
             let mut posterior = Posterior::new(job, density.clone());
             let point = match starts.choose(rng) {
                 Some(start) => Point::at(&mut posterior, start.clone())?,
-                None => starts::scattered(&mut posterior, rng)?,
+                None => starts::approach(&mut posterior, rng)?,
             };
             if let Some(point) = point {
                 return Ok(Nuts::new(job, Place::Point(posterior, point), None, rng));
@@ -198,14 +199,16 @@ impl<'a> Nuts<'a> {
         if point.position.is_empty() {
             return Ok(true);
         }
+        // The kernels of `mh` need the values of the draws that such a density has summed out.
+        let may_mix = posterior.density.recovery.is_none();
         let sampler = match self.samplers.entry(posterior.density.layout()) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => place.insert(Sampler::new(posterior, point, rng)?),
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Sampler::new(posterior, point, rng)?),
         };
         let transition = sampler.step(posterior, point, is_warming_up.then_some(self.warmup), rng)?;
         if !is_warming_up {
             self.statistics.note(&transition, self.period.is_some());
-        } else if transition.end == End::Outside && 2 * self.warmup.left < self.warmup.length {
+        } else if may_mix && transition.end == End::Outside && 2 * self.warmup.left < self.warmup.length {
             self.walls_in_warmup += 1;
             self.period = if self.walls_in_warmup >= WALLS_TO_MIX { Some(1) } else { self.period };
         }
@@ -275,9 +278,9 @@ impl Chain for Nuts<'_> {
         self.statistics = Statistics::default();
     }
 
-    fn take_smaller_steps(&mut self) -> bool {
-        let next = TARGETS.into_iter().find(|&target| target > self.warmup.target);
-        next.map(|target| self.warmup.target = target).is_some()
+    fn take_smaller_steps(&mut self) {
+        self.warmup.target =
+            TARGETS.into_iter().find(|&target| target > self.warmup.target).unwrap_or(self.warmup.target);
     }
 
     fn add_effort(&self, effort: &mut Effort) {

@@ -3,10 +3,12 @@
 //! Warm-up goes in windows that start very short, since a few gradients already give the scales. Each ends with a new
 //! centring and a new metric, and the last part tunes only the step size.
 
+use std::f64::consts::LN_2;
+
 use rand::RngExt;
 
 use super::metric::Metric;
-use super::trajectory::{Point, Settings, Trajectory, Transition};
+use super::trajectory::{End, Point, Settings, Trajectory, Transition};
 use crate::fault::Result;
 use crate::infer::posterior::{Centring, Posterior};
 use crate::math::{exp, ln};
@@ -16,6 +18,8 @@ pub const MOST_DEPTH: usize = 10;
 /// Long trajectories are wasted on a poor metric, so the limit starts here and rises with each window.
 const FIRST_DEPTH: usize = 5;
 const FIRST_WINDOW: usize = 10;
+/// The log density varies by about the root of the dimension. A point is far below another by so many times that.
+const FAR_BELOW: f64 = 10.0;
 /// The share of warm-up that is left for the step size.
 const LAST_SHARE: f64 = 0.15;
 /// The step size varies by this share, so that no trajectory keeps coming back to where it began.
@@ -96,7 +100,13 @@ impl Sampler {
         let settings = Settings { metric: &self.metric, step_size, most_depth, is_lenient: warmup.is_some() };
         let transition = self.trajectory.transition(posterior, settings, current, rng)?;
         if let Some(warmup) = warmup {
-            self.step_size.update(transition.acceptance, warmup.target);
+            // Divergences are too rare to be seen in warm-up, but near misses are not. A jump is no such thing.
+            let is_warning = transition.is_strained && !posterior.density.may_jump;
+            self.step_size.update(transition.acceptance - f64::from(is_warning), warmup.target);
+            // On the way down from a poor start, the steps may be too short by many orders of magnitude.
+            if transition.end == End::Depth && transition.acceptance > warmup.target.midpoint(1.0).max(0.99) {
+                self.step_size.log += LN_2;
+            }
             if self.note(current, warmup) {
                 self.end_window(posterior, current, rng)?;
             }
@@ -117,6 +127,10 @@ impl Sampler {
 
     fn end_window(&mut self, posterior: &mut Posterior, current: &mut Point, rng: &mut Rng) -> Result<()> {
         let mut points = std::mem::take(&mut self.window);
+        // Points that the chain has since risen far above say nothing of where it is now.
+        let floor = current.log_density - FAR_BELOW * (1.0 + (current.position.len() as f64).sqrt());
+        let stale = points[..points.len() / 2].iter().rposition(|point| point.log_density < floor);
+        points.drain(..stale.map_or(0, |last| last + 1));
         if let Some(centring) = posterior.fit_centring(points.iter().map(|point| &point.position[..]))? {
             let positions = points.iter_mut().chain([&mut *current]).map(|point| &mut point.position[..]);
             posterior.recentre(&centring, positions);

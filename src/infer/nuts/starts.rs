@@ -2,7 +2,8 @@
 //!
 //! A model with few parameters, such as a differential equation, often has minor modes that hold nothing of the posterior
 //! and that a chain never leaves. So several scattered points climb to their modes, and the chains start from any that is
-//! not far below the highest. With many parameters a mode is no typical point, and the chains only scatter.
+//! not far below the highest. With many parameters a mode is no typical point, so each chain climbs by itself, and
+//! only for as long as it is far below the posterior.
 
 use rand::RngExt;
 
@@ -22,11 +23,14 @@ const MOST_WORK: u64 = 200_000_000;
 const MOST_STEPS: usize = 200;
 const PATIENCE: usize = 6;
 const LEAST_GAIN: f64 = 0.05;
+/// The same with many parameters, where the gain is for each of them. A typical point lies a half for each below the mode.
+const MOST_STEPS_ALONE: usize = 60;
+const LEAST_GAIN_ALONE: f64 = 0.25;
 /// A mode whose log density is lower than the highest by this, and a little more for each dimension, is minor.
 const MINOR: f64 = 7.0;
 
 /// A point near the density's own start, or that one if no other has a finite height.
-pub fn scattered(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> {
+fn scattered(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> {
     let start = posterior.density.start.clone();
     for radius in (0..24).map(|attempt| RADIUS * 0.7_f64.powi(attempt)) {
         let position = start.iter().map(|start| start + rng.random_range(-radius..radius)).collect();
@@ -35,6 +39,13 @@ pub fn scattered(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Poin
         }
     }
     Point::at(posterior, start)
+}
+
+/// A start for a chain that has no mode to start from.
+pub fn approach(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> {
+    let Some(start) = scattered(posterior, rng)? else { return Ok(None) };
+    let top = climb(posterior, &start.position, MOST_STEPS_ALONE, LEAST_GAIN_ALONE * start.position.len() as f64)?;
+    Ok(Point::at(posterior, top.at)?.or(Some(start)))
 }
 
 /// The ends of the climbs that have not ended in a minor mode. There are none if the density is too large.
@@ -48,21 +59,21 @@ pub fn modes(posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> 
             break;
         }
         let Some(start) = scattered(posterior, rng)? else { break };
-        let top = climb(posterior, &start.position)?;
+        let top = climb(posterior, &start.position, MOST_STEPS, LEAST_GAIN)?;
         best = best.min(top.value);
         tops.push(top);
     }
     Ok(tops.into_iter().filter(|top| is_major(top, best)).map(|top| top.at).collect())
 }
 
-fn climb(posterior: &mut Posterior, start: &[f64]) -> Result<minimise::Point> {
+fn climb(posterior: &mut Posterior, start: &[f64], most_steps: usize, least_gain: f64) -> Result<minimise::Point> {
     let mut surface = Depth(posterior);
     let start = surface.point(start);
     let mut values = Vec::new();
     let mut goes_on = |point: &minimise::Point| {
         values.push(point.value);
-        let has_stalled = values.len() > PATIENCE && values[values.len() - 1 - PATIENCE] - point.value < LEAST_GAIN;
-        Ok(!has_stalled && values.len() < MOST_STEPS)
+        let has_stalled = values.len() > PATIENCE && values[values.len() - 1 - PATIENCE] - point.value < least_gain;
+        Ok(!has_stalled && values.len() < most_steps)
     };
     let scales = vec![1.0; start.at.len()];
     Ok(minimise(&mut surface, start, &scales, &mut goes_on)?.point)
@@ -78,5 +89,9 @@ impl Surface for Depth<'_, '_> {
             _ => (f64::INFINITY, vec![0.0; at.len()]),
         };
         minimise::Point { at: at.to_vec(), value, gradient }
+    }
+
+    fn has_plateaus(&self) -> bool {
+        true
     }
 }

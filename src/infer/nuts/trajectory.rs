@@ -12,6 +12,8 @@ use crate::random::Rng;
 
 /// A trajectory whose energy has risen by this has diverged.
 const DIVERGENCE: f64 = 1000.0;
+/// One whose energy has risen by this has met a stiff place, and nearly diverged.
+const STRAIN: f64 = 6.0;
 /// A place on the way to a fault that is this much lower than the chain's holds nothing of the posterior.
 const NEGLIGIBLE: f64 = 20.0;
 const BISECTIONS: usize = 16;
@@ -50,6 +52,7 @@ pub enum End {
 pub struct Transition {
     pub end: End,
     pub has_moved: bool,
+    pub is_strained: bool,
     pub depth: usize,
     /// The mean probability with which a plain Hamiltonian move would have accepted each step.
     pub acceptance: f64,
@@ -94,6 +97,7 @@ struct Tally {
     acceptances: f64,
     tree_weight: f64,
     candidate_energy: f64,
+    is_strained: bool,
 }
 
 impl Point {
@@ -154,9 +158,22 @@ impl Trajectory {
     ) -> Result<Transition> {
         self.begin(settings, current, rng);
         let start_energy = self.edges[0].energy();
-        let mut tally = Tally { start_energy, steps: 0, acceptances: 0.0, tree_weight: 0.0, candidate_energy: 0.0 };
-        let mut found =
-            Transition { end: End::Depth, has_moved: false, depth: 0, acceptance: 0.0, energy: start_energy };
+        let mut tally = Tally {
+            start_energy,
+            steps: 0,
+            acceptances: 0.0,
+            tree_weight: 0.0,
+            candidate_energy: 0.0,
+            is_strained: false,
+        };
+        let mut found = Transition {
+            end: End::Depth,
+            has_moved: false,
+            is_strained: false,
+            depth: 0,
+            acceptance: 0.0,
+            energy: start_energy,
+        };
         let (mut weight, mut last_side) = (1.0, 0);
         while found.depth < settings.most_depth {
             let side = usize::from(rng.random::<bool>());
@@ -180,7 +197,11 @@ impl Trajectory {
                 break;
             }
         }
-        Ok(Transition { acceptance: tally.acceptances / tally.steps.max(1) as f64, ..found })
+        Ok(Transition {
+            acceptance: tally.acceptances / tally.steps.max(1) as f64,
+            is_strained: tally.is_strained,
+            ..found
+        })
     }
 
     fn begin(&mut self, settings: Settings, current: &Point, rng: &mut Rng) {
@@ -223,6 +244,7 @@ impl Trajectory {
             let end = end.or((rise.is_nan() || rise > DIVERGENCE).then_some(End::Divergence));
             // No step size avoids a wall, so that says nothing of it.
             tally.steps += usize::from(!matches!(end, Some(End::Boundary | End::Outside)));
+            tally.is_strained |= end.map_or(rise > STRAIN, |end| end == End::Divergence);
             if end.is_some() {
                 return Ok(end);
             }

@@ -101,22 +101,18 @@ impl<'a> Posterior<'a> {
         let keeps_course = guards.iter().all(|&(place, expected)| self.space.value(place) == expected);
         let log_likelihood = sums.map_or(f64::NAN, |[_, evidence]| evidence);
         let log_density = sums.map_or(f64::NAN, |[priors, _]| priors + log_likelihood);
-        if sums.is_some() && !keeps_course {
+        let is_within_limits = limits.iter().all(|(coordinate, range)| range.contains(&point[*coordinate]));
+        if sums.is_some() && !keeps_course || log_density.is_finite() && !is_within_limits {
             return Ok(Height::Outside);
         } else if log_density == f64::NEG_INFINITY {
             return Ok(Height::Impossible);
         } else if !log_density.is_finite() {
-            return if tape.has_overflowed(&self.space) { Ok(Height::Refused) } else { self.ask_program() };
-        } else if limits.iter().any(|(coordinate, range)| !range.contains(&point[*coordinate])) {
-            return Ok(Height::Outside);
+            let has_overflowed = !is_within_limits || tape.has_overflowed(&self.space);
+            return if has_overflowed { Ok(Height::Refused) } else { self.ask_program() };
         }
-        match tape.backward(&mut self.machine.cx, &mut self.space) {
-            Some(found) if found.iter().fold(true, |all, partial| all & partial.is_finite()) => {
-                gradient.copy_from_slice(found);
-                Ok(Height::Finite { log_density, log_likelihood })
-            }
-            _ => Ok(Height::Refused),
-        }
+        gradient.copy_from_slice(tape.backward(&mut self.machine.cx, &mut self.space));
+        let is_finite = gradient.iter().fold(true, |all, partial| all & partial.is_finite());
+        Ok(if is_finite { Height::Finite { log_density, log_likelihood } } else { Height::Refused })
     }
 
     /// As [`Posterior::evaluate`], for a point that may be far from the posterior, where a fault only refuses it.

@@ -10,9 +10,9 @@ use super::{SAMPLERS, compile, infer, mean_and_error, on, on_the_filter};
 
 const TRIALS: usize = 240;
 /// The draws that the truth is ranked among.
-const RIVALS: usize = 7;
+pub const RIVALS: usize = 7;
 /// A chi-square with 7 degrees of freedom passes this once in 10,000 times.
-const CHI_SQUARE_LIMIT: f64 = 29.9;
+pub const CHI_SQUARE_LIMIT: f64 = 29.9;
 
 /// The number of draws, their supports and the number of observations all vary from run to run.
 const MODEL: &str = "
@@ -31,7 +31,7 @@ const MODEL: &str = "
     (predict :level level)
     (predict :misfit (abs (- level (last readings))))))";
 
-fn normal(rng: &mut StdRng) -> f64 {
+pub fn normal(rng: &mut StdRng) -> f64 {
     (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * rng.random::<f64>()).cos()
 }
 
@@ -58,6 +58,7 @@ fn the_truth_has_a_uniform_rank_on_every_sampler() {
             let (samples, particles, warmup) = match backend {
                 Backend::Rejection => (RIVALS, 0, 0),
                 Backend::Mh => (300 * RIVALS, 0, 500),
+                Backend::Nuts => (20 * RIVALS, 0, 60),
                 Backend::Pimh | Backend::Pgibbs => (20 * RIVALS, 8, 30),
                 _ => (1400, 1400, 0),
             };

@@ -44,7 +44,7 @@ fn auto_chooses_by_what_the_program_does() {
     assert_chosen(&compile(DICE), Backend::Marginal);
     assert_chosen(&compile("(if (< 2 1) (sample (normal 0 1)) (sample (flip 0.5)))"), Backend::Marginal);
     assert_chosen(&compile("(sample (laplace 0 1))"), Backend::Importance);
-    assert_near(&assert_chosen(&compile(COIN), Backend::Mh), "result", 5.0 / 7.0);
+    assert_near(&assert_chosen(&compile(COIN), Backend::Nuts), "result", 5.0 / 7.0);
     assert_chosen(&level(8), Backend::Marginal);
     let without_beliefs = Options { disabled: vec![Shortcut::Beliefs], ..on(Backend::Auto) };
     assert_eq!(infer(&level(8), &without_beliefs).backend, Backend::Smc);
@@ -106,7 +106,7 @@ fn eight_schools_converges_in_either_form() {
                (predict :tau tau))",
             schools.map(<[f64; 2]>::from)
         ));
-        let answer = assert_chosen(&model, Backend::Mh);
+        let answer = assert_chosen(&model, Backend::Nuts);
         assert_near(&answer, ":mu", sums[1] / sums[0]);
         assert_near(&answer, ":tau", sums[2] / sums[0]);
     }
@@ -126,7 +126,7 @@ fn a_regression_converges_wherever_its_inputs_lie() {
                (predict :a a)
                (predict :b b))"
         ));
-        let answer = assert_chosen(&model, Backend::Mh);
+        let answer = assert_chosen(&model, Backend::Nuts);
         assert_near(&answer, ":a", middle - slope * offset);
         assert_near(&answer, ":b", slope);
     }

@@ -8,6 +8,7 @@ mod elimination;
 mod enumeration;
 mod fusion;
 mod generator;
+mod hamiltonian;
 mod independence_sampler;
 mod inner;
 mod limits;
@@ -29,8 +30,8 @@ mod unions;
 
 use verger::{Answer, Backend, Model, Options, Prediction, Session, Shortcut, Source};
 
-const SAMPLERS: [Backend; 6] =
-    [Backend::Rejection, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pimh, Backend::Pgibbs];
+const SAMPLERS: [Backend; 7] =
+    [Backend::Rejection, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pimh, Backend::Pgibbs, Backend::Nuts];
 
 fn compile(text: &str) -> Model {
     let compiled = Session::new(Options::default()).compile(&Source::new("model.ppl", text), None);

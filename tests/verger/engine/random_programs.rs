@@ -297,7 +297,7 @@ fn the_samplers_agree_with_the_enumeration() {
         for (backend, filtering) in SAMPLERS.into_iter().flat_map(|backend| [(backend, false), (backend, true)]) {
             let (samples, particles) = match backend {
                 Backend::Mh => (20_000, 0),
-                Backend::Pimh | Backend::Pgibbs => (2000, 3),
+                Backend::Pimh | Backend::Pgibbs | Backend::Nuts => (2000, 3),
                 _ => (4000, 4000),
             };
             // These make one inference for each prediction of a filter.
