@@ -192,7 +192,7 @@ fn an_answer_names_the_made_up_data_that_it_rests_on() {
         ("(def c (atom 0))\n(swap! c + (rand))\n(defquery q [] @c)", &["line 2"]),
         ("(def z (:log-evidence (infer (query [] (sample (flip 0.5))) []))) (defquery q [] z)", &[]),
         (
-            "(def d ((conditional (query [] (sample (normal 0 1))) :importance :samples 9))) (defquery q [] (mean d))",
+            "(def d ((conditional (query [] (sample (laplace 0 1))) :importance :samples 9))) (defquery q [] (mean d))",
             &["d"],
         ),
     ] {

@@ -32,7 +32,7 @@ pub fn terms(job: &Job) -> Terms {
     let room = (job.options.limits.max_memory / 64).min(1 << 25);
     let most = if job.server.stream().is_some() { MOST_STREAMED_GAUSSIANS } else { MOST_GAUSSIANS };
     Terms {
-        filters: job.options.filtering && !job.options.best,
+        filters: job.options.filtering && job.options.lag.is_none() && !job.options.best,
         is_joint: job.options.draws || job.call.is_some(),
         draws_at_once: false,
         most_gaussians: most.min((room / 2).isqrt()),

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use verger::{Answer, Backend, Conjugate, Datum, FaultKind, Limits, Options, Session, Shortcut, Source};
+use verger::{Answer, Backend, Conjugate, Datum, FaultKind, Limits, Options, Prediction, Session, Shortcut, Source};
 
 use super::{compile, infer, named, on};
 
@@ -157,6 +157,33 @@ fn a_stream_stays_exact_in_constant_memory() {
     assert_close(last[0].elements[1].mean, 40_000.0 / 20_001.0);
     let answer = filter.finish().unwrap();
     assert!(answer.exact && answer.effort.beliefs == [Conjugate::Normal, Conjugate::Beta]);
+}
+
+#[test]
+fn a_lagged_filter_smooths_and_goes_on_from_a_checkpoint() {
+    let text = "(defquery track [rows]
+                  (let [p (sample (beta 1 1))]
+                    (reduce (fn [[x v] y]
+                              (let [v (sample (normal v 0.1)), x (sample (normal (+ x v) (if (sample (flip p)) 0.5 2)))]
+                                (observe (normal x 1) y)
+                                (predict :all [x v p])
+                                [x v]))
+                            [0 0] rows)))";
+    let figures =
+        |prediction: &Prediction| Vec::from_iter(prediction.elements.iter().flat_map(|own| [own.mean, own.sd]));
+    for lag in [0, 2] {
+        let options = Options { filtering: true, lag: (lag > 0).then_some(lag), ..on(Backend::Auto) };
+        let start = || Session::new(options.clone()).filter(&Source::new("track.ppl", text), None, "rows").unwrap();
+        let (mut first, mut second) = (start(), start());
+        (0..4).for_each(|y| _ = first.step(&y).unwrap());
+        second.restore(&first.save().unwrap()).unwrap();
+        let whole = exact(&format!("{text} (def rows (range 5))"));
+        for mut filter in [first, second] {
+            let pairs = figures(&filter.step(&4).unwrap()[0]).into_iter().zip(figures(&whole.predictions[4 - lag]));
+            assert_eq!(pairs.map(|(got, want)| assert_close(got, want.unwrap())).count(), 6);
+            assert!(filter.status().exact);
+        }
+    }
 }
 
 #[test]
