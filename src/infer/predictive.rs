@@ -13,22 +13,32 @@ use crate::compile::{Helper, drawn_label, observed_label};
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, Result};
-use crate::options::Predictive;
+use crate::options::{Options, Predictive};
 use crate::random::{self, Rng};
 use crate::value::Value;
 use crate::vm::{Death, Machine, Pause, Regions};
 
-/// Unless the joint draws are kept too, no more than this many of them are used.
-const MOST_DRAWS: usize = 4000;
+/// Unless the joint draws are kept too, no more than so many are used for replicates alone, or for cross-validation.
+const MOST_REPLICATED: usize = 1000;
+const MOST_SCORED: usize = 4000;
 /// The runs that share a stream of random numbers, and a thread.
 const BLOCK: usize = 32;
 
 /// The observations of each label, by index.
 type Table = IndexMap<Datum, Vec<Observation>, FxBuildHasher>;
 
-/// Takes the recorded draws out of each of `draws`, and gives them. Unless `keeps_all`, a long list is thinned.
-pub fn take_choices(draws: &mut [Draw], keeps_all: bool) -> Vec<Vec<Datum>> {
-    let stride = if keeps_all { 1 } else { draws.len().div_ceil(MOST_DRAWS).max(1) };
+/// The most joint draws that the checks use.
+pub fn most_draws(options: &Options) -> usize {
+    match (options.draws, options.loo) {
+        (true, _) => usize::MAX,
+        (_, true) => MOST_SCORED,
+        _ => MOST_REPLICATED,
+    }
+}
+
+/// Takes the recorded draws out of `draws`, and gives them. If there are more than `most`, some are passed over.
+pub fn take_choices(draws: &mut [Draw], most: usize) -> Vec<Vec<Datum>> {
+    let stride = draws.len().div_ceil(most).max(1);
     let label = recorded_label();
     let choices = |draw: &mut Draw| draw.predictions.extract_if(.., |one| one.0 == label).map(|one| one.1).collect();
     draws.iter_mut().step_by(stride).map(choices).collect()

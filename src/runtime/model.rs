@@ -80,7 +80,7 @@ impl Model {
             }
             answer => answer?,
         };
-        fitted.complete(&mut answer);
+        fitted.complete(options, &mut answer);
         answer.seconds = started.elapsed().as_secs_f64();
         Ok(answer)
     }
@@ -99,7 +99,7 @@ impl Model {
         let observing = if is_prior { Observing::Nothing } else { Observing::Weighs };
         let recipe = Recipe { observing, records_draws: true, ..self.recipe(options) };
         let mut answer = self.infer_by(recipe.clone(), values, &Options { backend, ..recording(options) }, watcher)?;
-        let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), options.draws);
+        let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), infer::most_draws(options));
         answer.draws.take_if(|_| !options.draws);
         let replaying = Recipe { observing: Observing::Reports, ..recipe };
         match self.with_job(replaying, options, watcher, |job, _| infer::check(&job.given(values), &choices)) {

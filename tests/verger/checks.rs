@@ -18,7 +18,13 @@ fn checks(program: &str, options: Options) -> Checks {
 }
 
 fn asking(predictive: Predictive) -> Options {
-    Options { predictive: Some(predictive), loo: predictive == Predictive::Posterior, seed: 1, ..Options::default() }
+    Options {
+        predictive: Some(predictive),
+        loo: predictive == Predictive::Posterior,
+        draws: true,
+        seed: 1,
+        ..Options::default()
+    }
 }
 
 /// The mean and the variance of the replicates of one observation.

@@ -29,23 +29,29 @@ const RUNS_FOR_ERRORS: usize = 512;
 const RUNS_PER_COORDINATE: usize = 16;
 
 /// The mean log density of some runs, as a function of the parameters.
-struct Runs<'a>(Vec<Traced<'a>>);
+struct Runs<'a> {
+    traced: Vec<Traced<'a>>,
+    /// The filter's estimate of the log posterior where it drew them.
+    log_density: f64,
+}
 
 impl<'a> Runs<'a> {
     /// So many from the posterior, given the parameters at `point`.
     fn draw(problem: &mut Problem<'a>, point: &[f64], count: usize) -> Result<Runs<'a>> {
         let sampling = problem.sampling(count);
         let problem = &*problem;
-        let choices = take_choices(&mut problem.filter(point, Some(sampling))?.draws.unwrap_or_default(), true);
+        let answer = problem.filter(point, Some(sampling))?;
+        let choices = take_choices(&mut answer.draws.unwrap_or_default(), usize::MAX);
         let trace = |choices: Vec<_>| {
             Traced::new(problem, draws_of_run(problem.recording, &choices)?, Purpose::Joint)?.ok_or_else(unsuited)
         };
-        problem.job.workers.map(choices, trace).into_iter().collect::<Result<_>>().map(Runs)
+        let traced = problem.job.workers.map(choices, trace).into_iter().collect::<Result<_>>()?;
+        Ok(Runs { traced, log_density: answer.log_evidence.unwrap_or(f64::NAN) })
     }
 
     fn slopes(&mut self, problem: &Problem<'a>, point: &[f64]) -> Result<Option<Vec<Slope>>> {
         problem.count_pass()?;
-        problem.job.workers.map(self.0.iter_mut().collect(), |run| run.slope(problem, point)).into_iter().collect()
+        problem.job.workers.map(self.traced.iter_mut().collect(), |run| run.slope(problem, point)).into_iter().collect()
     }
 }
 
@@ -67,48 +73,49 @@ impl<'a> Objective<'a> for Runs<'a> {
     }
 
     fn fork(&self, problem: &Problem<'a>) -> Self {
-        Runs(self.0.iter().map(|run| run.fork(problem)).collect())
+        Runs { traced: self.traced.iter().map(|run| run.fork(problem)).collect(), ..*self }
     }
 }
 
 /// While EM makes headway, each round goes on the way that the last one went. One that turns back shows that the noise
 /// of the runs now matters (Kesten 1958), and their number doubles.
 pub fn climb(problem: &mut Problem, start: &[f64]) -> Result<Peak> {
-    let most_runs = problem.job.options.samples.unwrap_or(LAST_RUNS);
     let mut peak = Peak { point: start.to_vec(), log_density: f64::NAN, iterations: 0, verdict: Verdict::Unfinished };
+    match iterate(problem, &mut peak) {
+        Err(fault) if fault.kind == FaultKind::Interrupted && peak.iterations > 0 => Ok(peak),
+        outcome => outcome.map(|()| peak),
+    }
+}
+
+/// Keeps `peak` at the last point where the filter has run.
+fn iterate(problem: &mut Problem, peak: &mut Peak) -> Result<()> {
+    let most_runs = problem.job.options.samples.unwrap_or(LAST_RUNS);
     let mut count = FIRST_RUNS.min(most_runs);
+    let mut point = peak.point.clone();
     let mut last_step = None::<Vec<f64>>;
     let mut turns = 0;
     let mut settled: Vec<DVector<f64>> = Vec::new();
     while turns < LAST_TURNS && peak.iterations < MOST_ROUNDS {
-        let (next, gradient) = match round(problem, &peak.point, count) {
-            Err(fault) if fault.kind == FaultKind::Interrupted && peak.iterations > 0 => return Ok(peak),
-            outcome => outcome?,
-        };
-        let has_turned = last_step.is_some_and(|step| dot(&step, &gradient) < 1e-3 * LITTLE_GAIN);
-        last_step = Some(next.iter().zip(&peak.point).map(|(next, now)| next - now).collect());
-        peak.point = next;
+        let mut runs = Runs::draw(problem, &point, count)?;
+        (peak.point, peak.log_density) = (point, runs.log_density);
         peak.iterations += 1;
+        let gradient = runs.at(problem, &peak.point)?.ok_or_else(unsuited)?.gradient;
+        let has_turned = last_step.is_some_and(|step| dot(&step, &gradient) < 1e-3 * LITTLE_GAIN);
+        point = climb_until(problem, &mut runs, &peak.point, LITTLE_GAIN)?.point;
+        last_step = Some(point.iter().zip(&peak.point).map(|(next, now)| next - now).collect());
         if count == most_runs {
             turns += usize::from(has_turned);
-            settled.extend((turns > 0).then(|| DVector::from_column_slice(&peak.point)));
+            settled.extend((turns > 0).then(|| DVector::from_column_slice(&point)));
         } else if has_turned {
             count = most_runs.min(2 * count);
         }
     }
     if turns == LAST_TURNS {
-        peak.point = (settled.iter().sum::<DVector<f64>>() / settled.len() as f64).data.into();
-        peak.verdict = Verdict::Maximum;
+        let mean: Vec<f64> = (settled.iter().sum::<DVector<f64>>() / settled.len() as f64).data.into();
+        peak.log_density = problem.filter(&mean, None)?.log_evidence.unwrap_or(f64::NAN);
+        (peak.point, peak.verdict) = (mean, Verdict::Maximum);
     }
-    peak.log_density = problem.filter(&peak.point, None)?.log_evidence.unwrap_or(f64::NAN);
-    Ok(peak)
-}
-
-/// The next point, and the gradient at this one.
-fn round(problem: &mut Problem, point: &[f64], count: usize) -> Result<(Vec<f64>, Vec<f64>)> {
-    let mut runs = Runs::draw(problem, point, count)?;
-    let gradient = runs.at(problem, point)?.ok_or_else(unsuited)?.gradient;
-    Ok((climb_until(problem, &mut runs, point, LITTLE_GAIN)?.point, gradient))
+    Ok(())
 }
 
 /// The information of whole runs, less the variance of their gradients (Louis 1982).

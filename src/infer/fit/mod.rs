@@ -15,13 +15,16 @@ mod roles;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use indexmap::IndexSet;
+
 use self::ascent::{Peak, Verdict, climb, polish};
 use self::errors::Errors;
 use self::objectives::{Differences, Traced};
 use self::problem::Problem;
+use super::forward::Reported;
 use super::job::Job;
 use super::posterior::Purpose;
-use crate::answer::{Answer, Estimate, Method, Warning};
+use crate::answer::{Answer, Estimate, Method, Prediction, Tally, Values, Warning};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::options::Options;
@@ -38,6 +41,8 @@ pub struct Fitted {
     pub interrupted: bool,
     warning: Option<Warning>,
     errors: Errors,
+    /// The predictions that follow from the parameters alone.
+    reported: Vec<Reported>,
 }
 
 /// One search from one start.
@@ -140,7 +145,8 @@ impl<'a> Search<'a> {
             evaluations: 0,
             restarts: Vec::new(),
         };
-        Ok(Fitted { estimate, interrupted, warning, errors })
+        let reported = problem.chart.reader(problem.job).read(&peak.point)?.1;
+        Ok(Fitted { estimate, interrupted, warning, errors, reported })
     }
 }
 
@@ -155,7 +161,17 @@ fn with_fixed(fixed: &[Datum], found: Vec<Datum>) -> Vec<Datum> {
 
 impl Fitted {
     /// Makes `answer`, which takes these parameters as given, that of the fit.
-    pub fn complete(self, answer: &mut Answer) {
+    pub fn complete(self, options: &Options, answer: &mut Answer) {
+        if answer.interrupted && answer.predictions.is_empty() {
+            let certain = |Reported { label, index, value, .. }| {
+                let values = Values::Weighted { values: vec![(value, 1.0)], ess: None };
+                Prediction::summarise(Tally { label, index, mass: Some(1.0), values }, true)
+            };
+            let wanted = self.reported.into_iter().filter(|one| one.value != Datum::Nil && options.reports(&one.label));
+            let mut labels = IndexSet::new();
+            answer.predictions = wanted.map(certain).collect();
+            answer.predictions.sort_by_cached_key(|one| labels.insert_full(one.label.clone()).0);
+        }
         let of_errors = self.errors.attach(&mut answer.predictions);
         answer.warnings.splice(0..0, self.warning.into_iter().chain(of_errors));
         answer.interrupted |= self.interrupted;
