@@ -138,7 +138,7 @@ impl Wording {
                     .unwrap_or_default()
             ),
             Warning::Unidentified { predictions } => format!(
-                "other values of {predictions} fit the data as well, so there is no standard error; drop a parameter that \
+                "other values of {predictions} fit the data about as well, so there is no standard error; drop a parameter that \
                  others can stand in for, or give it a proper prior"
             ),
             Warning::TooManyParameters { count, most } => {

@@ -57,24 +57,29 @@ pub fn max_product(weights: &[f64], matrix: &[f64], bests: &mut [f64]) {
 /// Adds to `sums` each row of `matrix` times its weight.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
+    let mut start = 0;
+    add_strips::<16>(weights, matrix, sums, &mut start);
+    add_strips::<8>(weights, matrix, sums, &mut start);
+    add_strips::<4>(weights, matrix, sums, &mut start);
+    add_strips::<2>(weights, matrix, sums, &mut start);
+    add_strips::<1>(weights, matrix, sums, &mut start);
+}
+
+/// Does as many columns from `start` on as fill strips of `N`. A strip stays in registers while every row is added to it.
+#[inline(always)]
+fn add_strips<const N: usize>(weights: &[f64], matrix: &[f64], sums: &mut [f64], start: &mut usize) {
     let width = sums.len();
-    // A strip of the sums stays in registers while every row is added to it.
-    let (strips, rest) = sums.as_chunks_mut::<16>();
-    for (number, strip) in strips.iter_mut().enumerate() {
+    while let Some(strip) = sums[*start..].first_chunk_mut::<N>() {
         let mut held = *strip;
-        for (weight, row) in weights.iter().zip(matrix.chunks_exact(width)) {
-            let entries = &row[16 * number..][..16];
-            for at in 0..16 {
+        for (row, weight) in weights.iter().enumerate() {
+            let first = row * width + *start;
+            let Some(entries) = matrix.get(first..first + N) else { break };
+            for at in 0..N {
                 held[at] += weight * entries[at];
             }
         }
         *strip = held;
-    }
-    for (weight, row) in
-        weights.iter().zip(matrix.chunks_exact(width)).take(if rest.is_empty() { 0 } else { usize::MAX })
-    {
-        let entries = &row[width - rest.len()..];
-        rest.iter_mut().zip(entries).for_each(|(sum, entry)| *sum += weight * entry);
+        *start += N;
     }
 }
 

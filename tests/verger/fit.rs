@@ -138,6 +138,26 @@ fn a_pruned_filter_fits_by_monte_carlo_em() {
     assert_estimates(&answer, &REGIMES_FITTED, 0.25);
 }
 
+/// The figures are from the likelihood of statsmodels' local level model, maximised by SciPy.
+#[test]
+fn the_states_of_a_gaussian_series_are_summed_out_however_they_are_written() {
+    for step in ["(sample (normal level drift))", "(+ level (* drift (sample (normal 0 1))))"] {
+        let answer = fit(&format!(
+            "(def ys (map + (reductions + (map #(* 0.5 (sin (* % % 1.0))) (range 80)))
+                            (map #(* 1.2 (sin (* % % % 0.7))) (range 80))))
+             (defquery q []
+               (let [start (sample (normal 0 10)) noise (sample (half-flat)) drift (sample (half-flat))]
+                 (predict :noise noise)
+                 (predict :drift drift)
+                 (reduce (fn [level y] (observe (normal level noise) y) {step}) start ys)
+                 nil))"
+        ));
+        assert_estimates(&answer, &[(0.85283837, 0.0777021), (0.24158616, 0.07105386)], 1e-3);
+        assert_near(&answer["log_likelihood"], -114.31647136, 1e-6);
+        assert!(answer["parameters"][0].is_null(), "{answer}");
+    }
+}
+
 #[test]
 fn parameters_may_be_drawn_among_the_hidden_draws() {
     // Each group is 3 of 4 reports, of a coin that is reported rightly 9 times in 10.

@@ -385,13 +385,25 @@ fn dot(x: &[f64], y: &[f64]) -> f64 {
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 fn add_outer_product(factor: f64, x: &[f64], y: &[f64], sums: &mut [f64]) {
-    let (blocks, rest) = y.as_chunks::<4>();
-    for (x, row) in x.iter().zip(sums.chunks_exact_mut(y.len())) {
-        let (x, (row_blocks, row_rest)) = (factor * x, row.as_chunks_mut::<4>());
-        for (sums, y) in row_blocks.iter_mut().zip(blocks) {
-            *sums = std::array::from_fn(|at| sums[at] + x * y[at]);
+    let mut start = 0;
+    add_outer_strips::<8>(factor, [x, y], sums, &mut start);
+    add_outer_strips::<4>(factor, [x, y], sums, &mut start);
+    add_outer_strips::<2>(factor, [x, y], sums, &mut start);
+    add_outer_strips::<1>(factor, [x, y], sums, &mut start);
+}
+
+/// Does as many columns from `start` on as fill strips of `N`, each of which is one vector.
+#[inline(always)]
+fn add_outer_strips<const N: usize>(factor: f64, [x, y]: [&[f64]; 2], sums: &mut [f64], start: &mut usize) {
+    while let Some(&strip) = y[*start..].first_chunk::<N>() {
+        for (row, x) in x.iter().enumerate() {
+            let first = row * y.len() + *start;
+            let (x, sums) = (factor * x, &mut sums[first..first + N]);
+            for at in 0..N {
+                sums[at] += x * strip[at];
+            }
         }
-        row_rest.iter_mut().zip(rest).for_each(|(sum, y)| *sum += x * y);
+        *start += N;
     }
 }
 

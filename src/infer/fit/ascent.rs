@@ -8,7 +8,7 @@ use crate::math::dot;
 use crate::math::minimise::{Point, Surface, minimise};
 
 /// L-BFGS has stalled when it gains no more than this in so many steps.
-const STALL_GAIN: f64 = 1e-6;
+const STALL_GAIN: f64 = 1e-5;
 const STALL_STEPS: usize = 10;
 /// A point is a maximum if Newton's method expects to gain less than this, which puts it within a seventieth of a
 /// standard error of one.

@@ -15,6 +15,11 @@ const LEEWAY: f64 = 100.0;
 /// The first step that is tried, and the longest, as shares of the coordinate's size.
 const FIRST_STEP: f64 = 1e-6;
 const LONGEST_STEP: f64 = 1e-3;
+/// A share has vanished if its root is below the first, and it costs the log density less than the second.
+const VANISHED_ROOT: f64 = 1e-4;
+const VANISHED_COST: f64 = 1e-5;
+/// Sampled runs cannot tell a greater share of missing information than this from all of it.
+const MOST_MISSING: f64 = 0.9;
 /// A combination of the coordinates is fixed if no flat direction makes up more of it than this.
 const INVOLVED: f64 = 1e-2;
 
@@ -28,6 +33,8 @@ pub struct Curvature {
     noise: f64,
     /// The directions that have no more, each of length 1.
     flat: Vec<Vec<f64>>,
+    /// The directions in which it is only known to be small, each as long as its standard deviation at least is.
+    vague: Vec<DVector<f64>>,
 }
 
 impl Curvature {
@@ -53,7 +60,34 @@ impl Curvature {
         let factor = PivotedCholesky::of(&matrix.symmetric_part(), |_| noise);
         let direction = |dependent| DVector::from(factor.null_vector(dependent)).normalize().data.into();
         let flat = factor.dependents().into_iter().map(direction).collect();
-        Curvature { scales, steps, factor, noise, flat }
+        Curvature { scales, steps, factor, noise, flat, vague: Vec::new() }
+    }
+
+    /// The `complete` information of whole runs, less what is `missing` with their hidden draws, which has been sampled.
+    pub fn of_difference(
+        complete: DMatrix<f64>,
+        missing: &DMatrix<f64>,
+        steps: Vec<f64>,
+        gradient: &[f64],
+    ) -> Curvature {
+        let whole = Curvature::of(complete.clone(), steps, gradient);
+        let scales = DMatrix::from_diagonal(&whole.scales.clone().into());
+        let parts = (&scales * complete.symmetric_part() * &scales).symmetric_eigen();
+        let lengths = parts.eigenvalues.map(|value| if value > whole.noise { value.sqrt().recip() } else { 0.0 });
+        // Along these axes the complete information is 1.
+        let axes = scales * parts.eigenvectors * DMatrix::from_diagonal(&lengths);
+        let shares = (axes.transpose() * missing * &axes).symmetric_eigen();
+        let mut observed = &complete - missing;
+        let mut vague = Vec::new();
+        for (&share, direction) in shares.eigenvalues.iter().zip(shares.eigenvectors.column_iter()) {
+            if share > MOST_MISSING {
+                let direction = &axes * direction;
+                let slopes = &complete * &direction;
+                observed += &slopes * slopes.transpose() * (share - MOST_MISSING);
+                vague.push(direction / (1.0 - MOST_MISSING).sqrt());
+            }
+        }
+        Curvature { vague, ..Curvature::of(observed, whole.steps, gradient) }
     }
 
     fn scaled(&self, vector: &[f64]) -> Vec<f64> {
@@ -76,8 +110,12 @@ impl Curvature {
         self.flat.iter().any(|direction| dot(direction, &gradient).abs() > 0.01)
     }
 
-    /// Whether a function that has these `slopes` stays the same along every flat direction.
-    pub fn fixes(&self, slopes: &[f64]) -> bool {
+    /// Whether a function that has these `slopes` stays the same along every flat direction, and owes less than half of
+    /// its `variance` to the vague ones.
+    pub fn fixes(&self, slopes: &[f64], variance: f64) -> bool {
+        if self.vague.iter().map(|direction| dot(direction.as_slice(), slopes).powi(2)).sum::<f64>() > 0.5 * variance {
+            return false;
+        }
         let slopes = self.scaled(slopes);
         let length = dot(&slopes, &slopes).sqrt();
         self.flat.iter().all(|direction| dot(direction, &slopes).abs() <= INVOLVED * length)
@@ -101,7 +139,20 @@ pub fn differences<'a>(
     let Some((columns, steps)) = columns.map(|columns| columns.into_iter().unzip::<_, _, Vec<_>, _>()) else {
         return Ok(None);
     };
-    Ok(Some((DMatrix::from_columns(&columns), steps)))
+    let mut matrix = DMatrix::from_columns(&columns);
+    for index in (0..point.len()).filter(|&index| has_vanished(problem, point, gradient, index)) {
+        let own = matrix[(index, index)];
+        matrix.row_mut(index).fill(0.0);
+        matrix[(index, index)] = own;
+    }
+    Ok(Some((matrix, steps)))
+}
+
+/// Whether a coordinate is the root of a share that has all but reached 0. The density is even in it, so its gradient
+/// gives its curvature, and it is independent of the others.
+fn has_vanished(problem: &Problem, point: &[f64], gradient: &[f64], index: usize) -> bool {
+    let is_falling = (f64::MIN_POSITIVE..VANISHED_COST).contains(&(-gradient[index] * point[index]));
+    problem.chart.is_root(index) && point[index].abs() < VANISHED_ROOT && is_falling
 }
 
 fn column<'a>(
@@ -111,6 +162,11 @@ fn column<'a>(
     gradient: &[f64],
     index: usize,
 ) -> Result<Option<(DVector<f64>, f64)>> {
+    if has_vanished(problem, point, gradient, index) {
+        let mut column = DVector::zeros(point.len());
+        column[index] = -gradient[index] / point[index];
+        return Ok(Some((column, FIRST_STEP)));
+    }
     let mut beside = |step: f64| -> Result<Option<DVector<f64>>> {
         let mut moved = point.to_vec();
         moved[index] += step;

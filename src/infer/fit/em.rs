@@ -137,5 +137,5 @@ pub fn information(problem: &mut Problem, point: &[f64]) -> Result<Option<Curvat
     let mean = gradients.column_mean();
     gradients.column_iter_mut().for_each(|mut gradient| gradient -= &mean);
     let missing = &gradients * gradients.transpose() / (gradients.ncols() - 1) as f64;
-    Ok(Some(Curvature::of(complete - missing, steps, mean.as_slice())))
+    Ok(Some(Curvature::of_difference(complete, &missing, steps, mean.as_slice())))
 }

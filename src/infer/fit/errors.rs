@@ -147,7 +147,7 @@ impl Error {
             Error::AtEdge
         } else if 2.0 * error < bend {
             Error::Stationary
-        } else if !curvature.fixes(slopes) {
+        } else if !curvature.fixes(slopes, error * error) {
             Error::Unidentified
         } else if error.is_normal() {
             Error::Standard(error)

@@ -35,6 +35,11 @@ impl Chart {
         density.held.is_empty().then(|| Chart { start: density.start.clone(), density: Arc::new(density) })
     }
 
+    /// Whether a coordinate counts only by its square.
+    pub fn is_root(&self, coordinate: usize) -> bool {
+        self.density.roots.binary_search(&coordinate).is_ok()
+    }
+
     pub fn reader<'a>(&self, job: &'a Job<'a>) -> ChartReader<'a> {
         ChartReader(Posterior::new(job, self.density.clone()))
     }

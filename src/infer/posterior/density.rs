@@ -34,6 +34,8 @@ pub struct Density {
     pub(super) guards: Vec<(Place, f64)>,
     /// The coordinates whose draws would round to a bound beyond some range.
     pub(super) limits: Vec<(usize, Range<f64>)>,
+    /// The coordinates that count only by their squares, in order.
+    pub(super) roots: Vec<usize>,
     pub(super) effects: Vec<Effect<Place>>,
     pub(super) readout: Readout,
     /// If its finite draws are summed out, what draws them again. The readout then numbers only the others.
@@ -104,7 +106,7 @@ impl Density {
             hold_sources(graph, terms.failures, &mut is_held);
         };
         let Terms { coordinates, priors, evidence, .. } = terms;
-        let Coordinates { mut lowering, start, limits, effects, mut kept, .. } = coordinates;
+        let Coordinates { mut lowering, start, limits, roots, effects, mut kept, .. } = coordinates;
         let readout = Readout::plan(&run, &is_needed);
         let shadows: Vec<Value> = readout.inputs().map(|node| lowering.shadow(node)).collect();
         let results = readout.inputs().filter(|node| operations.contains_key(node));
@@ -127,6 +129,7 @@ impl Density {
             tape,
             guards: guards.into_iter().map(|(real, expected)| (places.of(real), expected)).collect(),
             limits,
+            roots,
             effects: effects.into_iter().map(|effect| effect.placed(&places)).collect(),
             readout: readout.finish(&mut cx.heap, &shadows),
             recovery: None,

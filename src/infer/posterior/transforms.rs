@@ -39,6 +39,8 @@ pub struct Coordinates<'g> {
     /// The value of each at the traced run.
     pub start: Vec<f64>,
     pub limits: Vec<(usize, Range<f64>)>,
+    /// The coordinates that count only by their squares.
+    pub roots: Vec<usize>,
     pub effects: Vec<Effect<Real>>,
     pub log_jacobians: Vec<Real>,
     /// The doubles that are read from outside the tape.
@@ -47,8 +49,8 @@ pub struct Coordinates<'g> {
 
 impl<'g> Coordinates<'g> {
     pub fn new(lowering: Lowering<'g>, purpose: Purpose) -> Coordinates<'g> {
-        let (start, limits, effects, log_jacobians, kept) = Default::default();
-        Coordinates { lowering, purpose, start, limits, effects, log_jacobians, kept }
+        let (start, limits, roots, effects, log_jacobians, kept) = Default::default();
+        Coordinates { lowering, purpose, start, limits, roots, effects, log_jacobians, kept }
     }
 
     /// Adds those of a draw from the shadow `dist`, which is `present` now and has given `value`. Gives the draw's shadow
@@ -215,6 +217,7 @@ impl<'g> Coordinates<'g> {
     /// As the shares of the coordinates' squares. A mode often has some at 0, which is an ordinary point here, and counts
     /// give every coordinate the same curvature.
     fn squares(&mut self, now: &[f64]) -> Vec<Real> {
+        self.roots.extend(self.start.len()..self.start.len() + now.len());
         let roots: Vec<Real> = now.iter().map(|share| self.free(share.sqrt())).collect();
         let builder = &mut self.lowering.builder;
         let squares: Vec<Real> = roots.iter().map(|&root| builder.product(root, root)).collect();
