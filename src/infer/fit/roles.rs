@@ -33,7 +33,7 @@ impl Roles {
         let weights: Vec<NodeId> = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Weight)).collect();
         let guards = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Guard));
         let is_needed = ancestors(graph, weights.iter().copied().chain(guards.clone()));
-        let is_state = states(graph, &draws, sites, &weights);
+        let is_state = states(graph, &draws, sites, &weights, &is_needed);
         let is_random = descendants(graph, draws.iter().copied());
         // A run that took another course might use what this one does not. With a prior of its own, it can do no harm.
         let has_other_courses = guards.count() > 0;
@@ -45,7 +45,7 @@ impl Roles {
         let continuous = (0..draws.len()).filter(|&number| sites[number].support.is_continuous());
         for (place, number) in continuous.enumerate() {
             let node = draws[number];
-            roles.has_states |= is_state[node as usize] && is_needed[node as usize];
+            roles.has_states |= is_state[node as usize];
             if !is_state[node as usize] && (is_needed[node as usize] || may_be_needed(node)) {
                 roles.parameters.push(number);
                 roles.places.push(place);
@@ -55,10 +55,10 @@ impl Roles {
     }
 }
 
-/// For each node, whether it is a state of a series.
-fn states(graph: &Graph, draws: &[NodeId], sites: &[Site], weights: &[NodeId]) -> Vec<bool> {
+/// For each node, whether it is a state of a series that the evidence needs.
+fn states(graph: &Graph, draws: &[NodeId], sites: &[Site], weights: &[NodeId], is_needed: &[bool]) -> Vec<bool> {
     let mut by_place: IndexMap<[usize; 2], Vec<NodeId>> = IndexMap::new();
-    for (&node, site) in draws.iter().zip(sites) {
+    for (&node, site) in draws.iter().zip(sites).filter(|draw| is_needed[*draw.0 as usize]) {
         if matches!(site.support, Support::Vectors | Support::Interval(f64::NEG_INFINITY, f64::INFINITY)) {
             by_place.entry(site.place).or_default().push(node);
         }
