@@ -63,7 +63,9 @@ fn options_for(bytes: &[u8]) -> Options {
     let choice = bytes.iter().fold(0_usize, |hash, &byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     let one_in_four = |place: usize| (choice >> (3 + 2 * place)).is_multiple_of(4);
     Options {
-        backend: Backend::ALL.get(choice % 8).copied().unwrap_or_default(),
+        backend: Some(Backend::ALL[choice % 8])
+            .filter(|&backend| backend != Backend::Nuts || one_in_four(8))
+            .unwrap_or_default(),
         samples: Some(8),
         chains: Some(2),
         warmup: Some(4),
