@@ -109,6 +109,6 @@ fn leaves_range(graph: &Graph, node: NodeId) -> bool {
         let is_large = arguments.clone().any(|size| size > LARGE_POWER);
         (is_large || own > 0.0) && arguments.all(|size| size > 0.0 && size < f64::INFINITY)
     } else {
-        own < TINY || own > HUGE
+        !own.is_nan() && !(TINY..=HUGE).contains(&own)
     }
 }

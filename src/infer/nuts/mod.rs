@@ -42,6 +42,7 @@ const MOVES_PER_SITE: usize = 2;
 const MOST_LAYOUTS: usize = 32;
 
 /// Where a chain is. Only one of the two is up to date at a time.
+#[allow(clippy::large_enum_variant, reason = "a chain has only one")]
 enum Place<'a> {
     Point(Posterior<'a>, Point),
     Run(State<'a>),
