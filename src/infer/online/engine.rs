@@ -99,7 +99,8 @@ impl<'a> Engine<'a> {
         if let Engine::States(filter) = self {
             let states = begin_row(&mut filter.population, evidence);
             filter.begin_row(states.len());
-            filter.delay.may_give_way = filter.population.feed().snapshots[0].is_start();
+            let oldest = &filter.population.feed().snapshots[0];
+            filter.delay.may_give_way = oldest.is_start() || oldest.rows == 0 && !oldest_holds_beliefs(filter);
             match filter.go_on(states, listener) {
                 Ok(()) if listener.iter().any(|listener| listener.report.answer.interrupted) => {
                     return Ok(Verdict::Sound);
@@ -158,10 +159,7 @@ impl<'a> Engine<'a> {
             snapshot.is_clear = Tails::are_behind(&snapshot.runs);
             filter.batch.thrift = Thrift::tuned(snapshot.tuning);
             filter.tails.has_cut = snapshot.diagnostics.is_truncated;
-            let heap = filter.population.heap();
-            let runs = filter.population.feed.iter().flat_map(|feed| &feed.snapshots[0].runs);
-            let holds_beliefs = runs.into_iter().any(|run| belief::is_held(&heap, run.frozen));
-            drop(heap);
+            let holds_beliefs = oldest_holds_beliefs(filter);
             if holds_beliefs && wants_particles {
                 return Err(
                     saved.unusable(Fault::new("it holds beliefs, which only --backend marginal can go on from"))
@@ -284,4 +282,11 @@ fn give_up(filter: &mut Filter, search: &mut Search) -> Verdict {
     (search.is_under_way, search.has_failed) = (false, true);
     (filter.tails.depth, filter.budget.overflow) = (search.depth, Overflow::Prune);
     Verdict::Impossible { snapshot }
+}
+
+/// Whether any run in the oldest snapshot does.
+fn oldest_holds_beliefs(filter: &Filter) -> bool {
+    let mut runs = filter.population.feed.iter().flat_map(|feed| &feed.snapshots[0].runs);
+    let heap = filter.population.heap();
+    runs.any(|run| belief::is_held(&heap, run.frozen))
 }

@@ -160,6 +160,22 @@ fn a_stream_stays_exact_in_constant_memory() {
 }
 
 #[test]
+fn a_stream_that_gains_nothing_from_beliefs_gives_them_up() {
+    for start in ["0.0", "(sample (normal 0 1))"] {
+        let text = format!(
+            "(defquery swings [rows]
+               (reduce (fn [h y] (let [h (sample (normal h 0.3))] (observe (normal 0 (exp h)) y) (predict :h h) h))
+                       {start} rows))"
+        );
+        let session = Session::new(Options { particles: Some(200), ..on(Backend::Auto) });
+        let mut filter = session.filter(&Source::new("swings.ppl", &text), None, "rows").unwrap();
+        (0..3).for_each(|_| assert_eq!(filter.step(&1).unwrap().len(), 1));
+        let answer = filter.finish().unwrap();
+        assert!(answer.effort.beliefs.is_empty() && answer.shortcuts.contains(&Shortcut::Lanes), "{start}");
+    }
+}
+
+#[test]
 fn a_lagged_filter_smooths_and_goes_on_from_a_checkpoint() {
     let text = "(defquery track [rows]
                   (let [p (sample (beta 1 1))]
