@@ -153,7 +153,10 @@ impl<'a> Solver<'a> {
         let thrift = if self.job.call.is_some() && self.effort == Effort::Slight { INNER_THRIFT } else { 1 };
         let (work, bulk) = (WORK[level] / thrift, BULK[level] / thrift);
         let allowance = Allowance { work, bulk, rows, entries: ENTRIES[level].min(bytes / 64), bytes };
-        Recording::new(self.job, allowance, self.goal == Goal::BestRun)
+        let mut recording = Recording::new(self.job, allowance, self.goal == Goal::BestRun);
+        // If that ends in a table that is too wide, the next effort does without.
+        recording.finite.postpones_any_choice = self.effort == Effort::Slight;
+        recording
     }
 
     /// A plan within the limits. With `is_filter`, it takes the factors in their order.

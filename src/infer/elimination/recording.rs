@@ -293,9 +293,8 @@ impl<'a> Recording<'a> {
 
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.finite.tabulator.bytes()
+        self.finite.bytes()
             + self.network.bytes()
-            + self.finite.tracer.graph.size() * 64
             + self.machine.pinned() * Value::BYTES
             + size_of_val(&self.outputs[..])
             + (self.transitions.len() + self.weights.len() + self.columns.len()) * 64

@@ -5,6 +5,7 @@
 
 use smallvec::SmallVec;
 
+use super::pending::FEW_PARTS;
 use super::tabulation::holds_finite;
 use super::{Attempt, FiniteTracer, Function, is_finite, refused};
 use crate::fault::Result;
@@ -15,6 +16,15 @@ use crate::value::{Items, Tag, Value};
 impl FiniteTracer {
     #[inline]
     pub(super) fn call(&mut self, cx: &mut Context, builtin: &'static Builtin, arguments: &[Value]) -> Attempt<Value> {
+        self.call_on_log(cx, builtin, arguments)?.map_or_else(|| self.call_now(cx, builtin, arguments), Ok)
+    }
+
+    pub(super) fn call_now(
+        &mut self,
+        cx: &mut Context,
+        builtin: &'static Builtin,
+        arguments: &[Value],
+    ) -> Attempt<Value> {
         match (builtin.expansion, builtin.operator, arguments) {
             (
                 Expansion::Arithmetic(Arithmetic { binary: Some(_), .. }) | Expansion::Extreme(_),
@@ -45,11 +55,18 @@ impl FiniteTracer {
             {
                 keys.into_iter().try_fold(root, |holder, key| {
                     let arguments: Items = [holder, key].into_iter().chain(default.iter().copied()).collect();
-                    self.call_at_once(cx, Operator::Get.builtin(), &arguments)
+                    self.call(cx, Operator::Get.builtin(), &arguments)
                 })
             }
             (_, Some(Operator::AssocIn), &[root, path, value]) if let Some(keys) = keys_into(cx, root, path) => {
                 self.assoc_in(cx, root, &keys, value)
+            }
+            // A long vector stays one of finite values, however many of its items are set at random.
+            (_, Some(Operator::Assoc), &[vector, index, _])
+                if is_finite(index) && vector.is_vector() && cx.heap.vector_count(vector) > FEW_PARTS =>
+            {
+                let result = self.call_at_once(cx, builtin, arguments)?;
+                if is_finite(result) { self.unnested(cx, result) } else { Ok(result) }
             }
             _ => self.call_at_once(cx, builtin, arguments),
         }
@@ -64,9 +81,8 @@ impl FiniteTracer {
             Strictness::Deep => true,
         };
         let name = Value::int(std::ptr::from_ref(builtin).addr() as i64);
-        let compute = |cx: &mut Context, row: &[Value]| call_on_cases(&mut self.tracer, cx, builtin, row);
-        let tabulated = self.tabulator.tabulate(cx, name, arguments, is_read, compute)?;
-        self.fault_if(cx, tabulated.faults)?;
+        let tabulated =
+            self.tabulate(cx, name, arguments, is_read, |tracer, cx, row| call_on_cases(tracer, cx, builtin, row))?;
         if tabulated.is_nested { self.unnested(cx, tabulated.value) } else { Ok(tabulated.value) }
     }
 
@@ -109,10 +125,10 @@ impl FiniteTracer {
 
     fn assoc_in(&mut self, cx: &mut Context, holder: Value, keys: &[Value], mut value: Value) -> Attempt<Value> {
         if keys.len() > 1 {
-            let inner = self.call_at_once(cx, Operator::Get.builtin(), &[holder, keys[0], Value::NIL])?;
+            let inner = self.call(cx, Operator::Get.builtin(), &[holder, keys[0], Value::NIL])?;
             value = self.assoc_in(cx, inner, &keys[1..], value)?;
         }
-        self.call_at_once(cx, Operator::Assoc.builtin(), &[holder, keys[0], value])
+        self.call(cx, Operator::Assoc.builtin(), &[holder, keys[0], value])
     }
 
     /// A sequence of finite atoms of one kind, sorted an item at a time. That has far fewer cases than they have orders.

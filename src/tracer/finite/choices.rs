@@ -47,6 +47,9 @@ impl FiniteTracer {
         if is_finite(test) && matches!(self.tables().cases(test), [a, b] if a.is(Tag::Bool) && b.is(Tag::Bool)) {
             return Ok(test);
         }
+        if self.is_surely_there(test) {
+            return Ok(Value::TRUE);
+        }
         self.map(cx, Function::Truth, &[test], |tracer, cx, row| match row[0] {
             test if test.is_symbolic() => {
                 tracer.boolean(cx, test).map(|node| tracer.value_of(node)).ok_or_else(refused)
@@ -84,6 +87,11 @@ impl FiniteTracer {
             if let Some(merged) = self.by_parts(cx, test, yes, no, false)? {
                 return Ok(merged);
             }
+        }
+        if (yes.is_young() || no.is_young() || !self.pending.is_empty())
+            && let Some(pending) = self.select_by_log(cx, test, [yes, no])?
+        {
+            return Ok(pending);
         }
         self.select_whole(cx, test, yes, no)
     }

@@ -7,20 +7,22 @@
 mod calls;
 mod choices;
 mod paths;
+mod pending;
 mod tables;
 mod tabulation;
 
 use rustc_hash::FxHashMap;
 
 use self::paths::Paths;
+use self::pending::Pending;
 pub use self::tables::{Scope, Shape, Tables, Variable, is_finite, table_of};
-use self::tabulation::Tabulator;
+use self::tabulation::{Tabulated, Tabulator};
 use super::{Axis, Tracer};
 use crate::compile::Kind;
 use crate::dist;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, Operator};
-use crate::value::{Identity, Tag, Value};
+use crate::value::{Identity, Items, Tag, Value};
 use crate::vm::Machine;
 
 /// Why a trace has stopped.
@@ -88,6 +90,9 @@ pub struct FiniteTracer {
     pub tracer: Tracer,
     pub tabulator: Tabulator,
     paths: Paths,
+    pending: Pending,
+    /// Whether a choice between any two large collections may be pending. If not, the paths that hold them stay apart.
+    pub postpones_any_choice: bool,
     /// Booleans that hold in the runs which fault, until the backend takes them. The trace is right only if none can.
     pub faults: Vec<Value>,
     /// The results that had no fault. Each step of a chain does the same to the same tables.
@@ -122,6 +127,8 @@ impl FiniteTracer {
             tracer: Tracer::new(Axis::Run),
             tabulator: Tabulator::default(),
             paths: Paths::new(shares_memory),
+            pending: Pending::default(),
+            postpones_any_choice: false,
             faults: Vec::new(),
             results: FxHashMap::default(),
         }
@@ -130,6 +137,11 @@ impl FiniteTracer {
     #[inline]
     pub fn tables(&self) -> &Tables {
         &self.tabulator.tables
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.tabulator.bytes() + self.pending.bytes() + self.tracer.graph.size() * 64
     }
 
     /// Traces the instruction at which the machine has paused for a symbolic value.
@@ -216,10 +228,29 @@ impl FiniteTracer {
         operands: &[Value],
         compute: impl Fn(&mut Tracer, &mut Context, &[Value]) -> Result<Value>,
     ) -> Attempt<Value> {
-        let compute = |cx: &mut Context, row: &[Value]| compute(&mut self.tracer, cx, row);
-        let tabulated = self.tabulator.tabulate(cx, function.name(), operands, |_| true, compute)?;
+        Ok(self.tabulate(cx, function.name(), operands, |_| true, compute)?.value)
+    }
+
+    /// As [`Tabulator::tabulate`], for any operands. It notes the faults.
+    #[inline]
+    fn tabulate(
+        &mut self,
+        cx: &mut Context,
+        name: Value,
+        operands: &[Value],
+        is_read: impl Fn(usize) -> bool,
+        compute: impl Fn(&mut Tracer, &mut Context, &[Value]) -> Result<Value>,
+    ) -> Attempt<Tabulated> {
+        let mut resolved = Items::new();
+        for (index, &operand) in operands.iter().enumerate().take(if self.pending.is_empty() { 0 } else { usize::MAX })
+        {
+            resolved.push(if is_read(index) { self.resolved(cx, operand)? } else { operand });
+        }
+        let operands = if resolved.is_empty() { operands } else { &resolved };
+        let tabulated =
+            self.tabulator.tabulate(cx, name, operands, is_read, |cx, row| compute(&mut self.tracer, cx, row))?;
         self.fault_if(cx, tabulated.faults)?;
-        Ok(tabulated.value)
+        Ok(tabulated)
     }
 
     /// What `compute` gives for each case of `finite`. No other call may have the same `name`.
@@ -237,7 +268,7 @@ impl FiniteTracer {
     #[inline]
     pub fn flattened(&mut self, cx: &mut Context, value: Value) -> Attempt<Value> {
         if !value.is_young() {
-            return Ok(value);
+            return if self.pending.is_empty() { Ok(value) } else { self.resolved(cx, value) };
         }
         self.map(cx, Function::Flatten, &[value], |_, _, row| Ok(row[0]))
     }

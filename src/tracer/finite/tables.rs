@@ -144,6 +144,15 @@ impl Tables {
         }
     }
 
+    /// A new value that stands for a collection with no table yet. No other finite value has one case.
+    pub(super) fn placeholder(&mut self) -> Value {
+        let (case, pick) = (self.cases.len(), self.picks.len());
+        self.cases.push(Value::EMPTY_SET);
+        self.picks.push(0);
+        self.tables.push(Table { cases: case..case + 1, picks: pick..pick + 1, tags: 0 });
+        self.placed(Shape::Table(self.tables.len() as u32 - 1, 0), &[])
+    }
+
     /// A new variable, for a result of [`Tables::of_outcomes`].
     #[inline]
     pub fn variable(&mut self, outcomes: Shape) -> Value {

@@ -154,6 +154,9 @@ impl Tabulator {
     #[inline]
     fn spell(&mut self, heap: &Heap, value: Value, parts: &mut Parts) -> Attempt<bool> {
         if is_finite(value) {
+            if self.tables.cases(value).len() == 1 {
+                return Err(Obstacle::Unsupported);
+            }
             let place = parts.iter().position(|part| part.same(value)).unwrap_or_else(|| {
                 parts.push(value);
                 parts.len() - 1

@@ -35,6 +35,10 @@ fn kept_draws_are_counted_in_any_spelling() {
         "(sum (flatten (partition 4 bits)))",
         "(let [n (atom 0)] (doseq [coin coins] (when coin (swap! n inc))) @n)",
         "(get-in (reduce #(update-in %1 [:seen %2] inc) {:seen [0 0]} bits) [:seen 1])",
+        "(count (set (filter coins (range 40))))",
+        "(count (reduce #(if (coins %2) (assoc %1 %2 :up) %1) {} (range 40)))",
+        "(let [up (set (filter coins (range 40)))] (count (filter up (range 40))))",
+        "(get (frequencies coins) true 0)",
         "(sum (vals (into {} (map-indexed vector bits))))",
     ] {
         let text = format!(
@@ -47,6 +51,30 @@ fn kept_draws_are_counted_in_any_spelling() {
         assert_near(answer.log_evidence.unwrap(), binomial(40, 12, 0.2).ln(), count);
         assert_near(named(&answer, "result").mean.unwrap(), 0.3, count);
     }
+}
+
+#[test]
+fn runs_may_keep_different_members() {
+    let coins = "(mapv (fn [_] (sample (flip 0.9))) (range 40))";
+    for (heads, is_wanted) in [
+        ("(count (take-while identity coins))", "(= 5 heads)"),
+        ("(first (remove coins (range 40)))", "(= 5 heads)"),
+        ("(set (filter coins (range 40)))", "(and (every? heads (range 5)) (not (contains? heads 5)))"),
+    ] {
+        let text = format!("(defquery q [] (let [coins {coins}, heads {heads}] (condition {is_wanted}) (coins 39)))");
+        let answer = eliminated(&text, &on(Backend::Auto));
+        assert_near(answer.log_evidence.unwrap(), (0.9_f64.powi(5) * 0.1).ln(), heads);
+    }
+}
+
+#[test]
+fn vectors_of_two_lengths_are_gone_through_apart() {
+    let text = "(defquery q []
+                  (let [is-long (sample (flip 0.5)), draw (fn [n] (mapv (fn [_] (sample (flip 0.5))) (range n)))
+                        coins (if is-long (draw 30) (draw 29))]
+                    (doseq [coin coins] (condition (or coin (sample (flip 0.5)))))
+                    is-long))";
+    assert_near(named(&eliminated(text, &on(Backend::Auto)), "result").mean.unwrap(), 0.75 / 1.75, text);
 }
 
 /// A chain whose links each agree with probability e^J / (e^J + 1) has a correlation of tanh(J/2) along each.

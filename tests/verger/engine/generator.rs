@@ -255,6 +255,56 @@ pub fn collections(bytes: &[u8]) -> String {
     format!("{HELPERS}\n(defquery kept [] (let [kept {kept}] {body}))")
 }
 
+/// The ways to make a collection of some of the numbers below 9, `@` deciding on each, and what to ask of it.
+const GATHERERS: &[(&str, &[&str])] = &[
+    ("(set (filter (fn [x] @) (range 9)))", OF_SETS),
+    ("(reduce (fn [s x] (if @ (conj s x) (disj s (- x 6)))) #{} (range 9))", OF_SETS),
+    ("(reduce (fn [s x] (if @ (conj s (if (s 0) x (- 9 x))) s)) #{} (range 9))", OF_SETS),
+    ("(set (mapv identity (mapv (fn [x] (if @ x 0)) (range 9))))", OF_SETS),
+    ("(reduce (fn [m x] (if @ (assoc m x (count m)) (dissoc m (- x 7)))) {} (range 9))", OF_MAPS),
+    (
+        "(let [m (zipmap (range 8) (mapv (fn [x] (if @ x 1)) (range 8))) x 8] (if @ (assoc m 8 2) (dissoc m 3)))",
+        OF_MAPS,
+    ),
+    ("(let [xs (mapv (fn [x] (if @ (mod x 4) 7)) (range 9))] (assoc (frequencies xs) 8 (nth xs 2)))", OF_MAPS),
+    ("(filterv (fn [x] @) (range 9))", OF_SEQUENCES),
+    ("(reduce (fn [xs x] (if @ (conj xs x) xs)) nil (range 9))", OF_SEQUENCES),
+    ("(reduce (fn [xs x] (if @ (conj xs (count xs)) (conj (conj xs x) 1))) [] (range 9))", OF_SEQUENCES),
+    ("(take-while pos? (mapv (fn [x] (if @ 0 (inc x))) (range 9)))", OF_SEQUENCES),
+    ("(reduce (fn [xs x] (assoc xs (if @ x (inc x)) x)) (vec (repeat 10 0)) (range 9))", OF_SEQUENCES),
+];
+const OF_SETS: &[&str] =
+    &["(kept K )", "(contains? kept K )", "(get kept K :no)", "(count kept)", "(empty? kept)", "(sum kept)"];
+const OF_MAPS: &[&str] =
+    &["(kept K )", "(contains? kept K )", "(get kept K :no)", "(count kept)", "(empty? kept)", "(keys kept)"];
+const OF_SEQUENCES: &[&str] = &[
+    "(first kept)",
+    "(last kept)",
+    "(count kept)",
+    "(empty? kept)",
+    "(peek (vec kept))",
+    "((set kept) K )",
+    "(second kept)",
+];
+
+/// A program whose runs keep different members in a collection.
+pub fn gathered(bytes: &[u8]) -> String {
+    let mut generator = Generator { bytes: bytes.iter(), scope: Vec::new(), names: 0 };
+    let (gatherer, questions) = GATHERERS[generator.choose(GATHERERS.len())];
+    let kept = gatherer.replace('@', "(sample (flip (/ (inc x) 11)))");
+    let [first, second, third] = [(); 3].map(|()| {
+        let key = ["1", "3", "7", "8", "key"][generator.choose(5)];
+        questions[generator.choose(questions.len())].replace('K', key)
+    });
+    format!(
+        "(defquery gathered []
+           (let [kept {kept}, key (if (= 2 (count kept)) 6 8)]
+             (observe (flip (if (contains? #{{true 1 7 8}} {first}) 0.9 0.3)) true)
+             (predict :second [{second}])
+             [{third}]))"
+    )
+}
+
 /// The program with a start that changes no answer, but has more states than the filter's first trial allows.
 pub fn widened(program: &str) -> String {
     let start = "(let [wide (sample (uniform-discrete 0 20))]

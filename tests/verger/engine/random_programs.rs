@@ -211,6 +211,23 @@ fn elimination_equals_the_enumeration_of_draws_in_collections() {
     check_elimination(4, generator::collections);
 }
 
+/// These have too many runs to enumerate.
+#[test]
+fn elimination_equals_the_filter_on_collections_with_random_members() {
+    let (programs, eliminated) = (Cell::new(0), Cell::new(0));
+    for_programs(4, generator::gathered, |text| {
+        let model = compile(text);
+        let [fast, plain] = [vec![], vec![Shortcut::Elimination]]
+            .map(|disabled| infer(&model, &Options { nursery: Some(8), disabled, ..on(Backend::Marginal) }));
+        prop_assert!((fast.log_evidence.unwrap() - plain.log_evidence.unwrap()).abs() < ROUNDING);
+        prop_assert!(fast.exact && are_equal(&reported(&fast), &reported(&plain)));
+        programs.set(programs.get() + 1);
+        eliminated.set(eliminated.get() + usize::from(fast.effort.elimination.is_some()));
+        Ok(())
+    });
+    assert!(5 * eliminated.get() >= 2 * programs.get(), "only {eliminated:?} of {programs:?} took elimination");
+}
+
 #[test]
 fn elimination_equals_the_enumeration_of_folds() {
     check_elimination(6, generator::folds);
