@@ -18,7 +18,7 @@ use crate::math::{ln, standard_normal};
 use crate::random::Rng;
 
 /// Its weight, where the block is the whole run.
-const WEIGHT: f64 = 1.1;
+const WEIGHT: f64 = 1.43;
 /// The first fit comes after this many steps for each site. After a failure, the next waits four times as long.
 const STEPS_BEFORE_FIT: usize = 16;
 /// Warm-up judges a fit on this many proposals at a time, and drops it if too few are accepted.
