@@ -132,8 +132,15 @@ impl<'a, const WIDTH: usize> Table<'a, WIDTH> {
     /// The index of a row, which never has weight 0.
     #[inline]
     fn draw(&self, rng: &mut Rng) -> usize {
-        let target = (unit(rng) * self.total()).min(self.total().next_down());
-        self.0.partition_point(|row| number_in(row[1]) <= target)
+        let target = Some(unit(rng) * self.total()).filter(|&target| target < self.total());
+        let target = target.unwrap_or_else(|| self.total().next_down());
+        let is_passed = |row: &[Value; WIDTH]| number_in(row[1]) <= target;
+        match self.0 {
+            [_] => 0,
+            [first, _] => usize::from(is_passed(first)),
+            [first, second, _] => usize::from(is_passed(first)) + usize::from(is_passed(second)),
+            rows => rows.partition_point(is_passed),
+        }
     }
 
     fn list(&self, outcomes: &mut Vec<Outcome>, value: impl Fn(usize) -> Value) {

@@ -227,11 +227,17 @@ impl Machine<'_> {
                     pc = head as usize;
                 }
                 Op::Loop { head, join } => {
-                    if self.mode.joins.is_some_and(|least| join >= least) || !memory.memo.is_idle() {
+                    let pauses = self.mode.joins.is_some_and(|least| join >= least);
+                    if pauses && self.mode.tracing || !memory.memo.is_idle() {
                         break Ok(None);
                     }
                     count_step!();
+                    // Only the entry to a recursion goes forward.
+                    let place = if head as usize > pc { usize::MAX } else { pc };
                     (pc, self.rounds) = (head as usize, self.rounds.wrapping_add(1));
+                    if pauses {
+                        break Ok(Some(Pause::Join { join, place }));
+                    }
                 }
                 Op::Call { to, entry, frame, arguments } => call!(to, entry, frame, pool(arguments)),
                 Op::CallOnOne { to, entry, frame, argument } => call!(to, entry, frame, [argument]),

@@ -47,7 +47,11 @@ impl History {
         let mut backward = trellis.backward();
         while let Some(part) = backward.next(trellis) {
             match part {
-                Part::Edge(edge, _) if !walks.is_visited[edge.child as usize] => {}
+                Part::Edge(edge, _) if !walks.is_visited[edge.child as usize] => {
+                    if count == 1 {
+                        backward.skip_to(trellis, |edge| walks.is_visited[edge.child as usize]);
+                    }
+                }
                 Part::Edge(edge, notes) => {
                     for (_, walk) in walks.leave(edge.child, || trellis.share(edge.log_weight, edge.child)) {
                         let notes = trellis.notes[notes.clone()].iter().rev();

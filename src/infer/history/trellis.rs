@@ -125,6 +125,13 @@ impl RowValues {
 }
 
 impl Backward {
+    /// Passes over the edges that come next, as far as a bundle or one that `is_wanted`.
+    pub fn skip_to(&mut self, trellis: &Trellis, is_wanted: impl Fn(&Edge) -> bool) {
+        let least = self.bundles.checked_sub(1).map_or(0, |last| trellis.bundles[last].0.min(self.edges));
+        self.edges = trellis.edges[least..self.edges].iter().rposition(is_wanted).map_or(least, |at| least + at + 1);
+        self.notes = trellis.notes[..self.notes].partition_point(|note| (note.edge as usize) < self.edges);
+    }
+
     #[inline(always)]
     pub fn next(&mut self, trellis: &Trellis) -> Option<Part> {
         if self.bundles > 0 && trellis.bundles[self.bundles - 1].0 >= self.edges {

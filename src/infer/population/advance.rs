@@ -86,6 +86,25 @@ impl<'a, M: Members> Population<'a, M> {
         outcome
     }
 
+    /// As [`Population::advance`], for runs that live in the nursery. `advance` may park them in the population itself.
+    pub fn advance_in_place(
+        &mut self,
+        runs: &mut Vec<Run<M>>,
+        mut advance: impl FnMut(&mut Worker<M>, &mut M::Scratch, &mut Self, &mut Run<M>) -> Result<()>,
+    ) -> Result<(), Failure> {
+        self.collect(runs.as_mut_slice())?;
+        self.progress.advances += 1;
+        let outcome = self.in_wave(|population, wave| {
+            let posted = wave.with_worker(0, 0, |worker, scratch| {
+                worker.machine.pin();
+                runs.iter_mut().try_for_each(|run| advance(worker, scratch, population, run))
+            });
+            wave.deliver(posted?, population)
+        });
+        runs.clear();
+        outcome
+    }
+
     fn in_chunks(
         &mut self,
         mut waiting: &mut [Run<M>],
@@ -144,6 +163,19 @@ impl<'a, M: Members> Population<'a, M> {
 
 impl<M: Members> Wave<'_, M> {
     fn work(&self, thread: usize, chunk: u64, runs: &mut [Run<M>], algorithm: &impl Advance<M>) -> Result<Posted<M>> {
+        self.with_worker(thread, chunk, |worker, scratch| match algorithm.advance_together(worker, runs) {
+            true => Ok(()),
+            false => worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run)),
+        })
+    }
+
+    #[inline(always)]
+    fn with_worker(
+        &self,
+        thread: usize,
+        chunk: u64,
+        work: impl FnOnce(&mut Worker<M>, &mut M::Scratch) -> Result<()>,
+    ) -> Result<Posted<M>> {
         let Wave { job, goal, home, .. } = *self;
         let mut outbox = self.workspaces[thread].outbox();
         outbox.latest_death = self.latest_death.bar();
@@ -152,10 +184,7 @@ impl<M: Members> Wave<'_, M> {
         self.workspaces[thread].with_machine(job, &self.store, |mut machine, scratch| {
             machine.mode = self.mode;
             let mut worker = Worker { job, machine, rng, outbox: posted, goal, home };
-            let outcome = match algorithm.advance_together(&mut worker, runs) {
-                true => Ok(()),
-                false => worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run)),
-            };
+            let outcome = work(&mut worker, scratch);
             (worker.machine, outcome)
         })?;
         Ok((thread, outbox))

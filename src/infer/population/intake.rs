@@ -9,12 +9,12 @@ use super::Population;
 use super::memory::Home;
 use super::run::{Members, Next, Run};
 use super::schedule::Position;
-use super::worker::{Arrival, Outbox};
+use super::worker::{Arrival, Outbox, WORK_PER_RUN, Worker};
 use crate::fault::Result;
 use crate::infer::history::{END, Entry, Goal, NO_HISTORY, RowValues, Slot, Trellis};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Value};
-use crate::vm::{Predicted, Stop};
+use crate::vm::{Predicted, Resume, Stop};
 
 impl<M: Members> Population<'_, M> {
     /// Empties `outbox`, whose young values are in `posted`, but for the frames of its runs, which are in `frames`.
@@ -142,6 +142,33 @@ impl<M: Members> Population<'_, M> {
         bucket.has_merged |= has_merged;
         self.progress.parked += 1;
         self.progress.merged += u64::from(has_merged);
+    }
+
+    /// Has the run of `worker`'s machine wait in the nursery, with the members of `run`. No prediction of it may be young.
+    #[inline(always)]
+    pub fn park_resident(&mut self, worker: &mut Worker<M>, run: &mut Run<M>, stop: Stop) -> Result<()> {
+        let machine = &mut worker.machine;
+        let (frozen, counters) = (machine.freeze(Resume::Before), machine.counters());
+        machine.pin();
+        self.work += WORK_PER_RUN + counters.steps - run.counters.steps;
+        let (log_weight, has_observed) = (run.log_weight + machine.log_weight, machine.observed);
+        let (heap, _, predictions) = machine.parts();
+        let mut node = run.node;
+        for predicted in predictions.iter() {
+            let Some(slot) = self.slot(heap, predicted.label, predicted.index, run.members.is_unique())? else {
+                continue;
+            };
+            let trellis = &mut self.history.trellis;
+            let parent = std::mem::replace(&mut node, trellis.node(log_weight));
+            trellis.link(parent, node, log_weight, run.members.ess(), &[(slot, predicted.value)]);
+        }
+        let position = Position { caller: heap.caller(frozen), pc: frozen.frame_pc(), stop };
+        let number = self.schedule.bucket_for(&self.job.code.program, heap, position, true);
+        self.schedule.note_leaving(Some(number), log_weight);
+        let members = take(&mut run.members);
+        let run = Run { frozen, next: Next::Resume, log_weight, node, counters, has_observed, members };
+        self.schedule.buckets[number].merger.add(run, &[], &mut self.history, false);
+        Ok(())
     }
 
     /// Takes in a run that has ended, and has predicted `notes` since its node.

@@ -24,7 +24,7 @@ use self::memory::Memory;
 pub use self::readout::Listener;
 pub use self::run::{Held, Members, Next, Rows, Run};
 pub use self::schedule::{Position, Rounds, Schedule};
-pub use self::worker::{WORK_PER_BRANCH, Worker};
+pub use self::worker::{WORK_PER_BRANCH, WORK_PER_RUN, Worker};
 use super::forward::{self, LatestDeath};
 use super::history::{END, Goal, History, NO_HISTORY, Node};
 use super::job::Job;

@@ -67,7 +67,7 @@ pub struct Schedule<M> {
 
 impl<M: Members> Schedule<M> {
     /// The number of the bucket for a run that is about to be added. Young frames are remembered only if they `last`.
-    #[inline]
+    #[inline(always)]
     pub fn bucket_for(&mut self, program: &Program, heap: &Heap, position: Position, last: bool) -> usize {
         let key = (position.caller.identity(), position.pc, position.stop);
         let number = match self.last {
@@ -81,6 +81,7 @@ impl<M: Members> Schedule<M> {
         self.open(number)
     }
 
+    #[inline(never)]
     fn find_bucket(&mut self, program: &Program, heap: &Heap, position: Position, last: bool) -> usize {
         let Position { caller, pc, stop } = position;
         let context = self.contexts.number(program, heap, caller, last);
@@ -109,15 +110,19 @@ impl<M: Members> Schedule<M> {
     #[inline(always)]
     pub fn open(&mut self, number: usize) -> usize {
         if self.buckets[number].merger.runs().is_empty() {
-            let place = &self.buckets[number].place;
-            if let Err(turn) = self.waiting.binary_search_by(|&other| place.cmp(&self.buckets[other].place)) {
-                self.waiting.insert(turn, number);
-            }
-            if let Some(spare) = self.spare.take() {
-                self.buckets[number].merger = spare;
-            }
+            self.open_empty(number);
         }
         number
+    }
+
+    fn open_empty(&mut self, number: usize) {
+        let place = &self.buckets[number].place;
+        if let Err(turn) = self.waiting.binary_search_by(|&other| place.cmp(&self.buckets[other].place)) {
+            self.waiting.insert(turn, number);
+        }
+        if let Some(spare) = self.spare.take() {
+            self.buckets[number].merger = spare;
+        }
     }
 
     /// The number of the bucket that is to go next.

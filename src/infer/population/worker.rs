@@ -15,7 +15,7 @@ use crate::value::{Nursery, Value};
 use crate::vm::{Death, Machine, Predicted, Regions, Resume, Stop};
 
 /// The cost of taking up a run, and that of each branch of it, in about the machine's steps.
-const WORK_PER_RUN: u64 = 150;
+pub const WORK_PER_RUN: u64 = 150;
 pub const WORK_PER_BRANCH: u64 = 100;
 
 /// What a worker hands over. Its young values lie in `cells`.
@@ -161,6 +161,12 @@ impl<M: Members> Worker<'_, M> {
     pub fn predict(&mut self, label: Value, value: Value) {
         let log_weight = self.machine.log_weight;
         self.machine.predictions().push(Predicted { label, index: 0, value, log_weight });
+    }
+
+    /// Whether the machine's run has predicted something that would have to be posted.
+    #[inline(always)]
+    pub fn has_young_prediction(&mut self) -> bool {
+        self.machine.predictions().iter().any(|predicted| predicted.label.is_young() || predicted.value.is_young())
     }
 
     /// Where the machine's run would wait for this reason.

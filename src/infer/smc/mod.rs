@@ -8,6 +8,7 @@ mod cohort;
 mod conditional;
 mod lanes;
 mod propagate;
+mod resident;
 mod sweep;
 
 use rand::RngExt;

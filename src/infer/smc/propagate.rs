@@ -42,7 +42,7 @@ pub struct Allocator {
     pub weights: Vec<f64>,
     pub systematic: Systematic,
     /// Each value that is drawn, with its number of particles.
-    groups: Vec<(Value, u32)>,
+    pub groups: Vec<(Value, u32)>,
     places: FxHashMap<Identity, usize>,
 }
 
@@ -90,34 +90,46 @@ impl Propagation<'_> {
         &self,
         worker: &mut Worker<Cohort>,
         allocator: Option<&mut Allocator>,
+        run: Run<Cohort>,
+        passed: Option<Position>,
+    ) -> Result<()> {
+        // Particles that will not merge wait only to be resampled.
+        let join = if may_merge(worker, &run) && run.members.count > 1 { Join::Quiet } else { Join::Step };
+        (worker.machine.mode.joins, worker.machine.mode.tracing) = (Some(join), false);
+        let pause = worker.machine.run()?;
+        self.follow_from(worker, allocator, run, passed, pause)
+    }
+
+    /// The same, for a machine that has come to `pause`.
+    #[inline(always)]
+    pub fn follow_from(
+        &self,
+        worker: &mut Worker<Cohort>,
+        allocator: Option<&mut Allocator>,
         mut run: Run<Cohort>,
         mut passed: Option<Position>,
+        mut pause: Pause,
     ) -> Result<()> {
-        let may_merge = worker.home == Home::Store && !run.members.is_unique();
-        // Particles that will not merge wait only to be resampled.
-        worker.machine.mode.joins = Some(if may_merge && run.members.count > 1 { Join::Quiet } else { Join::Step });
-        worker.machine.mode.tracing = false;
+        let may_merge = may_merge(worker, &run);
         loop {
-            let pause = worker.machine.run()?;
             // The machine has added up the log likelihood of the evidence that the run has met.
             worker.weigh(&mut run);
-            if !may_merge && self.runs_past(worker, &run, pause, &mut passed) {
-                continue;
-            }
-            let (Pause::Draw(dist), None, false) = (pause, passed, run.has_observed) else {
-                self.stop(worker, run, pause, passed);
-                return Ok(());
-            };
-            let support = dist::family_of(dist).support(&worker.machine.cx.heap, dist);
-            if run.members.count == 1 {
+            if may_merge || !self.runs_past(worker, &run, pause, &mut passed) {
+                let (Pause::Draw(dist), None, false) = (pause, passed, run.has_observed) else {
+                    self.stop(worker, run, pause, passed);
+                    return Ok(());
+                };
+                let support = dist::family_of(dist).support(&worker.machine.cx.heap, dist);
+                if run.members.count > 1 {
+                    if let Some(allocator) = allocator.filter(|_| support.count().is_some()) {
+                        return self.allocate(worker, allocator, &run, dist, support);
+                    }
+                    self.stop(worker, run, pause, None);
+                    return Ok(());
+                }
                 self.draw_alone(worker, &mut run.members, dist, support)?;
-                continue;
             }
-            if let Some(allocator) = allocator.filter(|_| support.count().is_some()) {
-                return self.allocate(worker, allocator, &run, dist, support);
-            }
-            self.stop(worker, run, pause, None);
-            return Ok(());
+            pause = worker.machine.run()?;
         }
     }
 
@@ -227,6 +239,11 @@ impl Propagation<'_> {
     }
 }
 
+#[inline(always)]
+fn may_merge(worker: &Worker<Cohort>, run: &Run<Cohort>) -> bool {
+    worker.home == Home::Store && !run.members.is_unique()
+}
+
 /// Each of these sets the groups of `count` particles, of which one draws the `retained` value, and says which group has it.
 impl Allocator {
     fn systematically(
@@ -265,7 +282,7 @@ impl Allocator {
         Ok(retained_group)
     }
 
-    fn independently(
+    pub fn independently(
         &mut self,
         worker: &mut Worker<Cohort>,
         dist: Value,

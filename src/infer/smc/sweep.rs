@@ -77,6 +77,11 @@ impl<'a> Sweep<'a> {
             runs_ahead: self.runs_ahead,
             whole_block: self.size.min(BLOCK_ROWS) / 2,
         };
+        if propagation.are_resident(&self.population) {
+            return self.population.advance_in_place(cohorts, |worker, scratch, population, cohort| {
+                propagation.advance_resident(worker, scratch, population, cohort)
+            });
+        }
         // Particles that are too many to merge show by the first few whether they will all fit.
         let are_many =
             2 * cohorts.iter().filter(|cohort| 2 * cohort.members.count as usize >= BLOCK_ROWS).count() > cohorts.len();
