@@ -9,9 +9,37 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
 
+/// So few booleans or keywords are grouped by comparing each with all.
+const MOST_COMPARED: usize = 8;
+
 /// The distribution of `values`, unless they hold doubles and more than `most` differ.
 pub(super) fn distribution(values: &[(Datum, f64)], most: Option<usize>) -> Option<Probabilities> {
+    let is_small = |row: &(Datum, f64)| matches!(row.0, Datum::Bool(_) | Datum::Keyword(_)) && row.1 > 0.0;
+    if values.len() <= MOST_COMPARED && values.iter().all(is_small) {
+        return Some(of_few(values));
+    }
     of_small_integers(values).or_else(|| Some(Groups::of(values, most)?.distribution(values)))
+}
+
+fn of_few(values: &[(Datum, f64)]) -> Probabilities {
+    let mut rows: Vec<(Datum, f64)> = Vec::with_capacity(values.len());
+    for (value, weight) in values {
+        match rows.iter_mut().find(|row| row.0 == *value) {
+            Some(row) => row.1 += weight,
+            None => rows.push((value.clone(), *weight)),
+        }
+    }
+    in_order(rows)
+}
+
+/// Numbers rise, and anything else goes from the most probable.
+fn in_order(mut rows: Vec<(Datum, f64)>) -> Probabilities {
+    if rows.iter().all(|row| row.0.as_f64().is_some()) {
+        rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    } else {
+        rows.sort_by(|a, b| b.1.total_cmp(&a.1));
+    }
+    Probabilities::of_rows(rows)
 }
 
 /// Integers that lie close together are counted in place, with no hashing or sorting.
@@ -81,13 +109,7 @@ impl Groups {
     }
 
     pub(super) fn distribution(&self, values: &[(Datum, f64)]) -> Probabilities {
-        let mut rows: Vec<_> = self.members.iter().map(|&(row, weight)| (values[row].0.clone(), weight)).collect();
-        if rows.iter().all(|row| row.0.as_f64().is_some()) {
-            rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        } else {
-            rows.sort_by(|a, b| b.1.total_cmp(&a.1));
-        }
-        Probabilities::of_rows(rows)
+        in_order(self.members.iter().map(|&(row, weight)| (values[row].0.clone(), weight)).collect())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::mem::discriminant;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,9 +68,13 @@ impl StreamFlags {
 
     /// The checkpoint to start from, if there is one.
     pub fn saved(&self) -> Outcome<Option<SavedFilter>> {
+        let Some(path) = self.checkpoint.as_deref().filter(|path| path.is_file()) else { return Ok(None) };
         // An empty file is what `mktemp` leaves, and is never a checkpoint that was cut short.
-        let has_contents = |path: &&Path| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
-        Ok(self.checkpoint.as_deref().filter(has_contents).map(SavedFilter::read).transpose()?)
+        if path.metadata().is_ok_and(|found| found.len() == 0) {
+            terminal::note("note: the checkpoint is an empty file, so the filter starts with row 1\n");
+            return Ok(None);
+        }
+        Ok(Some(SavedFilter::read(path)?))
     }
 }
 

@@ -170,16 +170,16 @@ impl Rows {
                 Poll::Ready(false) => return Ok(Poll::Ready(None)),
                 Poll::Ready(true) => {}
             }
-            match &mut self.reader {
-                Reader::Table(body) if !self.lines.line.is_empty() => {
-                    if body.read(&self.lines)? {
-                        break Poll::Ready(Some(of_table(body)?));
-                    }
-                }
-                Reader::Json(reader) if !self.lines.line.trim().is_empty() => {
-                    break Poll::Ready(Some(of_json(reader, &self.lines.excerpt())?));
-                }
-                _ => {}
+            if let Reader::Table(body) = &mut self.reader
+                && !self.lines.line.is_empty()
+                && body.read(&self.lines)?
+            {
+                break Poll::Ready(Some(of_table(body)?));
+            }
+            if let Reader::Json(reader) = &mut self.reader
+                && !self.lines.line.trim().is_empty()
+            {
+                break Poll::Ready(Some(of_json(reader, &self.lines.excerpt())?));
             }
         };
         self.failed = false;

@@ -117,6 +117,20 @@ fn data_counts_against_the_limit_on_memory() {
 }
 
 #[test]
+fn files_that_each_fit_the_limit_on_memory_may_not_fit_it_together() {
+    let table = format!("y\n{}", String::from_iter((0..20_000).map(|row| format!("{row}.5\n"))));
+    let walks = format!("episode,seen,action\n{}", String::from_iter((0..40_000).map(|row| format!("{row},0,1\n"))));
+    let agent = "(defn agent [] (feature :x (decide 0 [1 2])))";
+    let folder = folder_with(&[("a.csv", &table), ("walks.csv", &walks), ("m.ppl", agent)]);
+    let reads = |times| format!("eval '(count (concat {}))'", "(read-data \"a.csv\") ".repeat(times));
+    assert_eq!(shell(&folder, &format!("verger {} --max-memory 4M", reads(1))).status, Some(0));
+    for command in [reads(6), "learn m.ppl --episodes walks.csv".into()] {
+        let outcome = shell(&folder, &format!("verger {command} --max-memory 4M"));
+        assert!(outcome.status == Some(1) && outcome.stderr.contains(".csv needs more memory"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn a_table_of_numbers_takes_about_fifty_bytes_a_cell() {
     const CELLS: usize = 1_000_000;
     for width in [1, 2, 10] {

@@ -15,7 +15,7 @@ pub use self::checkpoint::SavedFilter;
 use self::engine::{Engine, Verdict, with_population};
 use super::history::Goal;
 use super::job::{Job, Report};
-use super::population::{Diagnostics, Tuning};
+use super::population::{Diagnostics, Listener, Tuning};
 use super::{auto, conclusion, draws_of_filter, marginal};
 use crate::answer::{Status, Warning, nan_warning};
 use crate::fault::{Fault, Result};
@@ -196,6 +196,12 @@ impl<'a> Online<'a> {
     /// There is no `report` for a row that is taken again.
     fn keep_row(&mut self, row: u64, report: Option<&mut Report>) -> Result<()> {
         let (options, stream) = (self.job.options, self.stream);
+        // The row that a program ends on has its predictions like any other.
+        if self.has_ended && options.lag.is_none() && stream.length().is_none() {
+            let Some(report) = report else { return Ok(()) };
+            let listener = &mut Listener { report, is_provisional: true };
+            return with_population!(&mut self.engine, population => population.report_past(&[], listener));
+        }
         // A smoother has its whole history, and so can go back only to the start.
         if self.has_ended || !options.filtering && options.lag.is_none() {
             return Ok(());
