@@ -10,6 +10,7 @@ pub const DRAWS: u64 = u64::MAX;
 pub const PILOT: u64 = u64::MAX - 1;
 pub const FORECAST: u64 = u64::MAX - 2;
 pub const REPLICATES: u64 = u64::MAX - 16;
+pub const REPEATS: u64 = u64::MAX - 32;
 pub const RESAMPLING: u64 = u64::MAX - 3;
 
 /// A seed for one part of the work, such as `[chain]` or `[bucket, chunk]`.

@@ -1,5 +1,6 @@
 //! The answer of an inference, as data.
 
+mod ancestry;
 mod autocovariance;
 mod checks;
 mod convergence;
@@ -13,6 +14,7 @@ mod prediction;
 mod probabilities;
 mod quantiles;
 mod sample;
+mod spread;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -21,6 +23,7 @@ mod wording;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use ancestry::{Ancestry, FAMILIES, GENERATIONS};
 #[cfg(feature = "cli")]
 pub(crate) use checks::replicated_numbers;
 pub use checks::{Checks, LabelCheck, Statistic};
@@ -34,6 +37,7 @@ pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub(crate) use sample::DEEPEST_ELEMENT;
+pub(crate) use spread::Spread;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
 pub(crate) use warnings::{chain_warnings, nan_warning, trajectory_warnings};
@@ -72,6 +76,8 @@ pub struct Answer {
     pub seconds: f64,
     /// The log of the probability of the observations. Chains may have none.
     pub log_evidence: Option<f64>,
+    /// Its Monte Carlo standard error, for weighted runs, particles and pruned states.
+    pub log_evidence_mcse: Option<f64>,
     /// How much was done, and how well it went.
     pub effort: Effort,
     /// The shortcuts that did some work.

@@ -108,6 +108,15 @@ impl Summary {
         self.fit
     }
 
+    /// The least effective sample size of itself and its usual elements, of those that have more than one value.
+    pub(crate) fn least_ess(&self) -> Option<f64> {
+        if self.elements.is_empty() {
+            return self.ess.filter(|_| self.distribution.as_ref().is_none_or(|rows| rows.values().len() > 1));
+        }
+        let usual = self.elements.iter().filter(|element| element.mass > 0.5);
+        usual.filter_map(|element| element.least_ess()).reduce(f64::min)
+    }
+
     /// Whether every value is a number.
     pub fn is_numeric(&self) -> bool {
         // Values that have a mean are all booleans if the first is.

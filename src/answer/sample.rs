@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::ancestry::{Ancestry, Families};
 use super::convergence::{ChainFit, Series};
 use super::grouping::{self, Groups};
 use super::mixture::{self, Component, Conjugate};
@@ -30,6 +31,7 @@ struct Sample {
 
 enum Origin {
     Weighted { ess: Option<f64> },
+    Particles { ancestries: Vec<Option<Ancestry>>, ess: f64 },
     Chains(Stretches),
 }
 
@@ -43,6 +45,9 @@ struct Stretches {
 pub(super) fn summarise(values: Values, exact: bool) -> Summary {
     match values {
         Values::Weighted { values, ess } => Sample { values, origin: Origin::Weighted { ess } }.summarise_at(exact, 0),
+        Values::Particles { values, ancestries, ess } => {
+            Sample { values, origin: Origin::Particles { ancestries, ess } }.summarise_at(exact, 0)
+        }
         Values::Logs { ess, .. } => {
             let mut logs = values.log_probabilities();
             let weighted = logs.iter().map(|(value, log)| (value.clone(), exp(*log))).filter(|row| row.1 > 0.0);
@@ -89,10 +94,45 @@ impl Sample {
     fn summarise_at(self, exact: bool, depth: usize) -> Summary {
         let mut summary = match self.origin {
             Origin::Weighted { ess } => summarise_weighted(self.values, ess.filter(|_| !exact), exact, depth),
+            Origin::Particles { ref ancestries, ess } => self.summarise_particles(ancestries, ess, depth),
             Origin::Chains(ref stretches) => self.summarise_chains(stretches, depth),
         };
         // One draw has no spread, which does not make it certain.
         summary.mcse.take_if(|_| summary.ess.is_some_and(|ess| ess < 2.0));
+        summary
+    }
+
+    /// `unrelated` is the effective sample size that the weights alone suggest.
+    fn summarise_particles(&self, ancestries: &[Option<Ancestry>], unrelated: f64, depth: usize) -> Summary {
+        let mut summary = describe(grouping::distribution(&self.values, Some(MOST_LISTED)), &self.values);
+        if summary.mean.is_none() && depth < DEEPEST_ELEMENT && summary.distribution.as_ref().is_none_or(hold_numbers) {
+            summary.elements = self.elements(false, depth);
+        }
+        let scale = total(&self.values).recip();
+        let families = |deviation: &dyn Fn(&Datum) -> f64| {
+            let rows = self.values.iter().zip(ancestries);
+            Families::of(rows.map(|((value, weight), &ancestry)| (ancestry, weight * scale, deviation(value))))
+        };
+        let worth = |standardised: &dyn Fn(&Datum) -> f64| families(standardised).variance(unrelated.recip()).recip();
+        let ess = match (summary.distribution.as_ref().map(Probabilities::values), summary.mean.zip(summary.sd)) {
+            // Nothing tells a double that is certain from one draw that every particle has inherited.
+            (Some([Datum::Float(_)]), _) => families(&|_| 0.0).few_first_ancestors(),
+            (Some([_]), _) => None,
+            (_, Some((mean, sd))) => Some(worth(&|value| (number(value).unwrap_or(mean) - mean) / sd)),
+            _ if !summary.elements.is_empty() => {
+                let usual = summary.elements.iter().filter(|element| element.mass > 0.5);
+                usual.filter_map(|element| element.ess).reduce(f64::min)
+            }
+            _ => {
+                let categories = summary.distribution.iter().flatten().take(CATEGORIES_JUDGED);
+                let of_category = |(category, chance): (&Datum, f64)| {
+                    worth(&|value| (f64::from(value == category) - chance) / (chance * (1.0 - chance)).sqrt())
+                };
+                categories.map(of_category).reduce(f64::min)
+            }
+        };
+        summary.ess = Some(ess.map_or(unrelated, |ess| ess.max(1.0).min(unrelated)));
+        summary.mcse = standard_error(&summary);
         summary
     }
 
@@ -146,8 +186,12 @@ impl Sample {
                     parts.entry(key.clone()).or_insert_with(|| self.empty())
                 };
                 sample.values.push((part.clone(), *weight));
-                if let (Origin::Chains(own), Origin::Chains(whole)) = (&mut sample.origin, &self.origin) {
-                    own.starts.push(whole.starts[row]);
+                match (&mut sample.origin, &self.origin) {
+                    (Origin::Chains(own), Origin::Chains(whole)) => own.starts.push(whole.starts[row]),
+                    (Origin::Particles { ancestries: own, .. }, Origin::Particles { ancestries, .. }) => {
+                        own.push(ancestries[row]);
+                    }
+                    _ => {}
                 }
                 entries += 1;
             };
@@ -160,7 +204,7 @@ impl Sample {
         let whole = total(&self.values);
         let summarise = |(key, mut part): (Datum, Sample)| {
             let mass = total(&part.values) / whole;
-            if let Origin::Weighted { ess: Some(ess) } = &mut part.origin {
+            if let Origin::Weighted { ess: Some(ess) } | Origin::Particles { ess, .. } = &mut part.origin {
                 *ess *= mass;
             }
             Element { key, mass, summary: part.summarise_at(exact, depth + 1) }
@@ -171,6 +215,7 @@ impl Sample {
     fn empty(&self) -> Sample {
         let origin = match self.origin {
             Origin::Weighted { ess } => Origin::Weighted { ess },
+            Origin::Particles { ess, .. } => Origin::Particles { ancestries: Vec::new(), ess },
             Origin::Chains(Stretches { chains, length, .. }) => {
                 Origin::Chains(Stretches { starts: Vec::new(), chains, length })
             }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
+use super::ancestry::Ancestry;
 use super::mixture::{Component, Joint};
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
@@ -33,6 +34,15 @@ pub enum Values {
         values: Vec<(Datum, f64)>,
         /// The effective sample size, unless nothing was sampled or pruned.
         ess: Option<f64>,
+    },
+    /// As [`Values::Weighted`], for particles that may be related.
+    Particles {
+        /// Each value with its weight.
+        values: Vec<(Datum, f64)>,
+        /// That of each, if it has made a continuous draw.
+        ancestries: Vec<Option<Ancestry>>,
+        /// The effective sample size that they would have if none were related.
+        ess: f64,
     },
     /// As [`Values::Weighted`], for weights that lie too far apart to be doubles.
     Logs {
@@ -103,7 +113,9 @@ impl Values {
             totals.entry((value, orders)).and_modify(combine).or_insert(weight);
         };
         match self {
-            Values::Weighted { values, .. } | Values::Logs { values, .. } => values.into_iter().for_each(add),
+            Values::Weighted { values, .. } | Values::Particles { values, .. } | Values::Logs { values, .. } => {
+                values.into_iter().for_each(add)
+            }
             Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
             Values::Mixture { .. } | Values::Parts { .. } => {}
             Values::Chains(chains) => {

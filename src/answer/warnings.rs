@@ -15,12 +15,17 @@ use crate::datum::Datum;
 pub enum Warning {
     /// The weights of so many independent `runs` have a small effective sample size.
     RunsCollapsed { runs: usize, ess: f64 },
-    /// At one step, so had the weights of the particles. `is_online` means that the data is a stream.
-    ParticlesCollapsed { particles: usize, ess: f64, is_online: bool },
+    /// At one `step` of the evidence, so had the weights of the particles. If the data is a stream, it `is_online`, and
+    /// the step is a row. Both count from 1.
+    ParticlesCollapsed { particles: usize, ess: f64, step: u64, is_online: bool },
+    /// By that step, the evidence had favoured the outermost particles for so long that few recent `ancestors` were left.
+    DataLost { ancestors: f64, step: u64, is_online: bool },
     /// All particles descend from a few of the first, and the run keeps something that it drew early.
     FewAncestors { ancestors: usize },
     /// A prediction rests on few distinct particles.
     FewDistinctParticles { prediction: String, ess: f64, filtering: bool },
+    /// Repeats of the inference show that a prediction is worth few independent draws.
+    RepeatsDisagree { prediction: String, ess: f64 },
     /// Runs that had met unequal amounts of evidence were resampled or pruned together.
     UnalignedRuns,
     /// This share of one step's probability lay in states that were pruned.

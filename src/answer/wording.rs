@@ -32,6 +32,8 @@ impl Wording {
         let option = |name| self.option("Options", name);
         let particles = option("particles");
         let mh = self.backend(Backend::Mh);
+        let place = |step: u64, is_online: bool| format!("{} {step}", if is_online { "row" } else { "step" });
+        let or_chains = |is_online: bool| if is_online { String::new() } else { format!(", or {mh}") };
         match warning {
             Warning::RunsCollapsed { runs, ess } => format!(
                 "the weights have collapsed: {runs} runs count for only {ess:.1}. Try {} or {}, or more {}",
@@ -39,13 +41,23 @@ impl Wording {
                 self.choice("Backend", Backend::Mh.name()),
                 self.samples()
             ),
-            Warning::ParticlesCollapsed { particles: count, ess, is_online } => {
-                let others = if *is_online { String::new() } else { format!(", or {mh}") };
-                format!(
-                    "the weights collapsed: at one step {count} particles counted for only {ess:.1}. \
-                     Try more {particles}{others}"
-                )
-            }
+            Warning::ParticlesCollapsed { particles: count, ess, step, is_online } => format!(
+                "the weights collapsed: at {} {count} particles counted for only {ess:.1}. Try more {particles}{}",
+                place(*step, *is_online) + ",",
+                or_chains(*is_online)
+            ),
+            Warning::DataLost { ancestors, step, is_online } => format!(
+                "the particles had lost the data by {}: they descend from about {ancestors:.0} recent ones, as when the \
+                 data move faster than the model expects, so the answer may be further off than its errors say. Allow \
+                 for jumps in the model, or try far more {particles}{}",
+                place(*step, *is_online),
+                or_chains(*is_online)
+            ),
+            Warning::RepeatsDisagree { prediction, ess } => format!(
+                "repeats with other seeds disagree about {prediction}, so its estimate is worth only {ess:.0} independent \
+                 draws. Try more {particles} or, for a sampled `conditional`, more {}",
+                self.samples()
+            ),
             Warning::FewAncestors { ancestors } => format!(
                 "all particles descend from {ancestors} of the first, so what was drawn early, such as a fixed \
                  parameter, is unreliable. Try more {particles}, or {mh}"
@@ -245,8 +257,7 @@ impl Wording {
     fn other_backends(self) -> String {
         let compare = if self == Wording::Host { "Model::compare" } else { "verger compare" };
         let backend = if self == Wording::Doquery { "algorithm".into() } else { self.option("Options", "backend") };
-        let [smc, marginal] = [Backend::Smc, Backend::Marginal].map(|backend| self.choice("Backend", backend.name()));
-        format!("`{compare}` shows whether another {backend}, such as {smc} or {marginal}, does better")
+        format!("`{compare}` shows whether another {backend} does better")
     }
 
     /// The option `name`, which for a host is a field of the struct `owner`.

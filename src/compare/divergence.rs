@@ -56,6 +56,23 @@ fn paired(truth: &Summary, estimate: &Summary) -> Option<Vec<(f64, f64)>> {
     Some(truth.binned(&edges)?.into_iter().zip(estimate.binned(&edges)?).collect())
 }
 
+/// The squared error of the mean or of the likeliest value's probability, over the posterior's variance. For n independent
+/// draws it is 1/n on average. A collection has the mean of its elements', and what is certain has none.
+pub(super) fn squared_error(truth: &Summary, estimate: &Summary) -> Option<f64> {
+    let error = if let Some((mean, sd)) = truth.mean.zip(truth.sd) {
+        ((estimate.mean? - mean) / sd).powi(2)
+    } else if truth.elements.is_empty() {
+        let (p, q) = truth.mode().and_then(|mode| truth.probability(mode).zip(estimate.probability(mode)))?;
+        (q - p).powi(2) / (p * (1.0 - p))
+    } else {
+        let parts = truth.elements.iter().zip(&estimate.elements).filter(|(own, other)| own.key == other.key);
+        let errors: Vec<f64> = parts.filter_map(|(own, other)| squared_error(own, other)).collect();
+        errors.iter().sum::<f64>() / errors.len() as f64
+    };
+    let is_certain = truth.distribution.as_ref().is_some_and(|rows| rows.values().len() == 1);
+    (error.is_finite() && !is_certain).then_some(error)
+}
+
 /// How many standard errors, as the two reckon their own, lie between their means or their likeliest values.
 /// Where the estimate claims no effective size, as a chain that never moved does not, it is taken at `size`.
 pub(super) fn surprise(truth: &Summary, estimate: &Summary, size: f64) -> f64 {

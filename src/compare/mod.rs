@@ -82,7 +82,8 @@ pub struct Row {
     pub jsd_by_step: Vec<f64>,
     /// The mean of the repeats' log evidence.
     pub log_evidence: Option<f64>,
-    /// The least effective sample size of any prediction, for each second.
+    /// The independent draws that would be as near to the reference, for each second. There is no figure for a row that is
+    /// far nearer than its size in such draws would be.
     pub ess_per_second: Option<f64>,
     /// The warnings of the first repeat that had any.
     pub warnings: Vec<Warning>,

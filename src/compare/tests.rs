@@ -98,3 +98,27 @@ fn a_biased_backend_is_called_out_and_not_recommended() {
     assert_near(disagreement.standard_errors, 20.0, 0.01);
     assert_eq!(comparison.recommended().unwrap().options.backend, Backend::Smc);
 }
+
+#[test]
+fn a_row_loses_nothing_by_a_warning() {
+    let mut comparison = compare_coins(&[Backend::Mh, Backend::Smc], |_, _| Ok(0.5));
+    comparison.rows = [(Backend::Mh, 0.034, 0.7), (Backend::Smc, 0.005, 0.464)]
+        .map(|(backend, jsd, seconds)| Row {
+            options: Options { backend, ..Options::default() },
+            mean_jsd: Some(jsd),
+            seconds: Some(seconds),
+            warnings: Vec::from_iter((backend == Backend::Smc).then_some(Warning::UnalignedRuns)),
+            ..Row::default()
+        })
+        .into();
+    assert_eq!(comparison.recommended().unwrap().options.backend, Backend::Smc);
+}
+
+#[test]
+fn the_effective_size_is_measured_and_not_claimed() {
+    // One flip of the two is a fifth of its sd off, so the mean squared error is 0.02 of the variance at any size.
+    let biased = compare_coins(&[Backend::Mh], |_, _| Ok(0.6));
+    biased.rows.iter().for_each(|row| assert_near(row.ess_per_second.unwrap() * row.seconds.unwrap(), 50.0, 1e-6));
+    let shared_out = compare_coins(&[Backend::Smc], |_, size| Ok(0.5 + 0.5 / size as f64));
+    assert!(shared_out.rows.iter().all(|row| row.ess_per_second.is_none()));
+}

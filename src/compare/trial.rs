@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::divergence::{divergence, surprise};
+use super::divergence::{divergence, squared_error, surprise};
 use super::{Comparison, Disagreement, Problem, Row};
 use crate::answer::{Answer, Watcher};
 use crate::fault::{FaultKind, Result};
@@ -17,6 +17,8 @@ use crate::random::derive;
 /// An estimate disagrees with the reference beyond this many standard errors, which chance rarely reaches even among
 /// thousands of predictions.
 const MOST_SURPRISE: f64 = 5.0;
+/// A row that is worth so many times its size shares its particles out and hardly samples, so it has no rate of draws.
+const MOST_WORTH: f64 = 30.0;
 const LEAST_SWEEPS: usize = 10;
 
 /// Runs one inference.
@@ -92,7 +94,8 @@ struct Score {
     /// For each of the reference's predictions.
     divergences: Vec<f64>,
     log_evidence: Option<f64>,
-    least_ess: Option<f64>,
+    /// Averaged over the predictions, in units of their posterior variances.
+    squared_error: Option<f64>,
     worst: Option<Disagreement>,
 }
 
@@ -142,9 +145,10 @@ fn score(reference: &Answer, answer: &Answer, size: usize) -> Score {
             worst = Some(Disagreement { prediction: truth.name(), standard_errors: errors });
         }
     }
-    let least_ess =
-        answer.predictions.iter().filter_map(|each| Some(each.ess? / each.mass.unwrap_or(1.0))).reduce(f64::min);
-    Score { seconds: answer.seconds, divergences, log_evidence: answer.log_evidence, least_ess, worst }
+    let usual = reference.predictions.iter().filter(|truth| truth.mass.is_none_or(|mass| mass > 0.5));
+    let squared_error =
+        mean(usual.filter_map(|truth| squared_error(truth, estimates.get(&(&truth.label, truth.index))?)));
+    Score { seconds: answer.seconds, divergences, log_evidence: answer.log_evidence, squared_error, worst }
 }
 
 fn summarise(row: &mut Row, reference: &Answer, mut scores: Vec<Score>, failed: usize) {
@@ -152,7 +156,8 @@ fn summarise(row: &mut Row, reference: &Answer, mut scores: Vec<Score>, failed: 
     let seconds = scores[(scores.len() - 1) / 2].seconds;
     row.seconds = Some(seconds);
     row.log_evidence = mean(scores.iter().filter_map(|score| score.log_evidence));
-    row.ess_per_second = mean(scores.iter().filter_map(|score| score.least_ess)).map(|ess| ess / seconds);
+    let (ess, size) = (mean(scores.iter().filter_map(|score| score.squared_error)).map(f64::recip), row.size as f64);
+    row.ess_per_second = ess.filter(|&ess| !row.exact && ess < MOST_WORTH * size).map(|ess| ess.min(size) / seconds);
 
     // A repeat that gave no answer is as far off as any can be.
     let means = scores.iter().map(|score| mean(score.divergences.iter().copied()).unwrap_or(0.0));

@@ -22,23 +22,31 @@ impl Comparison {
     }
 
     /// The row to use: an exact one, or else the fastest of those that are about as accurate as the best.
-    /// Rows with a problem, a warning or a disagreement count only if all have one.
+    ///
+    /// It goes by the error that was measured, so a backend loses nothing by warning of one. A row that is not sound
+    /// counts only if none is, or if it is both faster and more accurate than the choice.
     pub fn recommended(&self) -> Option<&Row> {
         if let Some(exact) = self.rows.iter().find(|row| row.exact) {
             return Some(exact);
         }
-        let any_sound = self.rows.iter().any(|row| self.is_sound(row));
-        let eligible = self.rows.iter().filter(|row| !any_sound || self.is_sound(row));
-        let measured: Vec<_> = eligible.filter_map(|row| Some((row, row.mean_jsd?, row.seconds?))).collect();
-        let best = measured.iter().map(|row| row.1).reduce(f64::min)?;
-        let enough = if any_sound { (2.0 * best).max(NEGLIGIBLE) } else { best };
-        measured.into_iter().filter(|row| row.1 <= enough).min_by(|a, b| a.2.total_cmp(&b.2)).map(|row| row.0)
+        let measured = || self.rows.iter().filter(|row| row.mean_jsd.is_some() && row.seconds.is_some());
+        let jsd = |row: &Row| row.mean_jsd.unwrap_or(f64::INFINITY);
+        let seconds = |row: &Row| row.seconds.unwrap_or(f64::INFINITY);
+        let sound = || measured().filter(|row| self.is_sound(row));
+        let Some(best) = sound().map(jsd).reduce(f64::min) else {
+            return measured().min_by(|a, b| jsd(a).total_cmp(&jsd(b)));
+        };
+        let enough = (2.0 * best).max(NEGLIGIBLE);
+        let choice = sound().filter(|row| jsd(row) <= enough).min_by(|a, b| seconds(a).total_cmp(&seconds(b)))?;
+        let better =
+            measured().filter(|row| row.problem.is_none() && jsd(row) < jsd(choice) && seconds(row) < seconds(choice));
+        better.min_by(|a, b| jsd(a).total_cmp(&jsd(b))).or(Some(choice))
     }
 
-    /// Whether a row is within epsilon, and nothing casts doubt on it.
+    /// Whether a row is within epsilon, with no problem, and with no error that its own figures hide.
     pub fn is_sound(&self, row: &Row) -> bool {
         let is_near = row.mean_jsd.is_some_and(|jsd| jsd <= self.epsilon);
-        is_near && row.problem.is_none() && row.warnings.is_empty() && row.disagreement.is_none()
+        is_near && row.problem.is_none() && (row.disagreement.is_none() || !row.warnings.is_empty())
     }
 
     /// The largest row of each backend that gave an answer.

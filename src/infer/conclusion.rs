@@ -1,7 +1,7 @@
 //! The answer of a population that has run to its end, for `smc` and `marginal`, with any reasons to distrust it.
 
 use super::history::Goal;
-use super::job::{Job, Report};
+use super::job::{Doubt, Job, Report};
 use super::population::{Diagnostics, Members, Population};
 use super::{DEFAULT_SAMPLES, LEAST_ESS, structure::Dependencies};
 use crate::answer::Warning;
@@ -14,6 +14,8 @@ const COLLAPSED_SHARE: f64 = 0.05;
 const DISTINCT_SHARE: f64 = 0.5;
 /// A filter recovers from a step with poor weights, so it may have fewer effective particles there than [`LEAST_ESS`].
 const LEAST_FILTERING_ESS: f64 = 25.0;
+/// About the nanoseconds that a state takes in a step of the marginal filter, whichever way that is taken.
+const WORK_PER_STATE: u64 = 500;
 
 /// Reports a sweep that has survivors.
 pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: &mut Report) -> Result<()> {
@@ -23,6 +25,13 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     let ancestors = particles.map(|particles| particles.ancestors.len()).filter(|&count| count > 0);
     (report.answer.effort.weights_ess, report.answer.effort.ancestors) = (weights_ess, ancestors);
     (report.answer.exact, report.answer.log_evidence) = (diagnostics.is_exact(), Some(population.log_evidence()));
+    let error = particles
+        .filter(|_| population.history.is_traced)
+        .map(|particles| particles.evidence_error(population.log_evidence(), size));
+    report.answer.log_evidence_mcse = error.filter(|error| error.is_finite());
+    let work =
+        population.progress.steady_work.max((diagnostics.states.prunings * WORK_PER_STATE).saturating_mul(size as u64));
+    report.doubt = diagnostics.needs_repeats().then_some(Doubt { size, work });
     if job.options.draws {
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
         report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[random::DRAWS]))?);
@@ -32,40 +41,48 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     // Few ancestors matter only if the run keeps an early draw, such as a fixed parameter. Finding that out takes a
     // pilot run, so it is asked last.
     let few_ancestors = ancestors.filter(|&count| {
-        let bounds_ess = !filtering && job.call.is_none();
         // Any long stream leaves few ancestors, so an online filter is not judged by them.
-        let is_few =
-            if bounds_ess { 2 * count < size } else { is_too_few(count as f64, COLLAPSED_SHARE, size) && !is_online };
-        is_few && !report.is_one_of_many && keeps_early_draw(job)
+        is_too_few(count as f64, COLLAPSED_SHARE, size) && !is_online && !report.is_one_of_many && keeps_early_draw(job)
     });
-    // Particles that look distinct at the end may share what they drew at the start.
-    report.most_ess = few_ancestors.filter(|_| !filtering).map(|count| count as f64);
     population.report(report)?;
-    warnings(job, &population.diagnostics, size, few_ancestors).for_each(|warning| report.warn(warning));
+    let thinnest = report.thinnest.take();
+    warnings(job, &population.diagnostics, size, few_ancestors, thinnest).for_each(|warning| report.warn(warning));
     Ok(())
 }
 
 /// The reasons to distrust a population of this `size`. It has `few_ancestors` only if that matters.
+/// The `thinnest` prediction is the one that its ancestry shows to be worth least.
 pub fn warnings(
     job: &Job,
     diagnostics: &Diagnostics,
     size: usize,
     few_ancestors: Option<usize>,
+    thinnest: Option<(f64, String)>,
 ) -> impl Iterator<Item = Warning> + use<> {
     let filtering = job.options.filtering || job.options.lag.is_some();
+    let is_online = filtering && job.server.stream().is_some();
     let of_particles = diagnostics.particles.as_ref().and_then(|particles| {
         let least_ess = if filtering { LEAST_FILTERING_ESS } else { LEAST_ESS };
         if let Some(ess) = particles.least_ess.filter(|&ess| ess < least_ess && is_too_few(ess, COLLAPSED_SHARE, size))
         {
-            let is_online = filtering && job.server.stream().is_some();
-            return Some(Warning::ParticlesCollapsed { particles: size, ess, is_online });
+            return Some(Warning::ParticlesCollapsed {
+                particles: size,
+                ess,
+                step: particles.least_step.max(1),
+                is_online,
+            });
         }
-        if let Some(ancestors) = few_ancestors.filter(|&count| is_too_few(count as f64, COLLAPSED_SHARE, size)) {
+        if let Some(ancestors) = few_ancestors {
             return Some(Warning::FewAncestors { ancestors });
         }
-        let (ess, prediction) = particles.least_distinct.as_ref()?;
-        let warning = || Warning::FewDistinctParticles { prediction: prediction.clone(), ess: *ess, filtering };
-        is_too_few(*ess, DISTINCT_SHARE, size).then(warning)
+        if let Some((ancestors, step)) = particles.lost {
+            return Some(Warning::DataLost { ancestors, step, is_online });
+        }
+        // An estimate from ancestry is noisy, and the least of many is too low, so it has further to fall.
+        let by_ancestry = thinnest.filter(|(ess, _)| is_too_few(*ess, COLLAPSED_SHARE, size));
+        let by_weights = || particles.least_distinct.clone().filter(|(ess, _)| is_too_few(*ess, DISTINCT_SHARE, size));
+        let (ess, prediction) = by_ancestry.or_else(by_weights)?;
+        Some(Warning::FewDistinctParticles { prediction, ess, filtering })
     });
     of_particles.into_iter().chain(diagnostics.mixes_steps.then_some(Warning::UnalignedRuns))
 }

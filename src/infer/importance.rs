@@ -37,8 +37,10 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         let mut rng = random::stream(job.options.seed, &[random::DRAWS]);
         let mut systematic = Systematic::default();
         systematic.draw(&weights, weights.len() as u32, None, &mut rng);
+        // Copies stay side by side, so that a tool which takes the draws for a chain finds what they are worth.
+        // A random start makes each row a draw from the posterior, the first too.
         let mut parents = systematic.parents();
-        rand::seq::SliceRandom::shuffle(parents.as_mut_slice(), &mut rng);
+        parents.rotate_left(rand::RngExt::random_range(&mut rng, 0..weights.len()));
         report.answer.draws = Some(parents.iter().map(|&parent| draws[parent as usize].clone()).collect());
     }
     tallies.report(job, report);
@@ -96,6 +98,7 @@ fn weigh(report: &mut Report, mut log_weights: Vec<f64>) -> Vec<f64> {
 
 fn note_weights(report: &mut Report, runs: usize, ess: f64) {
     (report.answer.effort.samples, report.answer.effort.weights_ess) = (Some(runs), Some(ess));
+    report.answer.log_evidence_mcse = Some((1.0 / ess - 1.0 / runs as f64).max(0.0).sqrt());
     warn_of_collapse(report, runs, ess);
 }
 

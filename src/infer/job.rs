@@ -112,8 +112,10 @@ pub struct Report {
     pub tallies: Option<Vec<Tally>>,
     /// The labels, in the order in which they were first met.
     pub labels: IndexSet<Datum, FxBuildHasher>,
-    /// A bound on the effective size of any weighted tally.
-    pub most_ess: Option<f64>,
+    /// The least effective sample size of any prediction that most runs make, and its name.
+    pub thinnest: Option<(f64, String)>,
+    /// Set if only repeats of the inference can show its errors.
+    pub doubt: Option<Doubt>,
     /// Whether each run of an outer query makes an inference like this, so that pilot runs and longer chains cost too much.
     pub is_one_of_many: bool,
     /// How many of the answer's predictions the watcher has seen and given back.
@@ -121,6 +123,15 @@ pub struct Report {
     /// How many it has seen in all, and how many of those are about to come again.
     seen: usize,
     repeats: usize,
+}
+
+/// What the repeats of an inference need to know of it.
+#[derive(Clone, Copy)]
+pub struct Doubt {
+    /// Its particles or states.
+    pub size: usize,
+    /// In about nanoseconds.
+    pub work: u64,
 }
 
 enum Digested {
@@ -177,17 +188,12 @@ impl Report {
     }
 
     #[inline]
-    fn digest(&self, job: &Job, mut tally: Tally) -> Option<Digested> {
+    fn digest(&self, job: &Job, tally: Tally) -> Option<Digested> {
         if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) || tally.label == recorded_label() {
             return None;
         }
         if self.tallies.is_some() {
             return Some(Digested::Whole(tally));
-        }
-        if let (Values::Weighted { ess: Some(ess), .. } | Values::Logs { ess: Some(ess), .. }, Some(most)) =
-            (&mut tally.values, self.most_ess)
-        {
-            *ess = ess.min(most);
         }
         (is_asked_for(job.options, &tally.label) && !(tally.label == result_label() && is_always_nil(&tally.values)))
             .then(|| Digested::Summarised(Prediction::summarise(tally, self.answer.exact)))
@@ -199,6 +205,7 @@ impl Report {
             Some(Digested::Whole(tally)) => self.tallies.get_or_insert_default().push(tally),
             Some(Digested::Summarised(_)) if self.repeats > 0 => self.repeats -= 1,
             Some(Digested::Summarised(mut prediction)) => {
+                note_if_thinner(&mut self.thinnest, &prediction);
                 let mut recent = self.answer.predictions.iter().rev().take(self.labels.len().min(8));
                 match recent.find(|one| one.label == prediction.label) {
                     Some(earlier) => prediction.share_values(earlier),
@@ -208,6 +215,13 @@ impl Report {
             }
             None => {}
         }
+    }
+
+    /// As [`Report::thinnest`], for the predictions from the `first` on.
+    pub fn thinnest_of(&self, first: usize) -> Option<(f64, String)> {
+        let mut thinnest = None;
+        self.answer.predictions[first..].iter().for_each(|prediction| note_if_thinner(&mut thinnest, prediction));
+        thinnest
     }
 
     /// Drops all but the query's value, and gives the label, index and mass of each prediction dropped.
@@ -273,13 +287,24 @@ impl Report {
     }
 }
 
+#[inline]
+fn note_if_thinner(thinnest: &mut Option<(f64, String)>, prediction: &Prediction) {
+    if prediction.ess.is_some()
+        && prediction.mass.is_some_and(|mass| mass > 0.5)
+        && let Some(ess) = prediction.least_ess()
+        && thinnest.as_ref().is_none_or(|thinnest| ess < thinnest.0)
+    {
+        *thinnest = Some((ess, prediction.name()));
+    }
+}
+
 fn is_asked_for(options: &Options, label: &Datum) -> bool {
     options.reports(label) || *label == result_label() && options.only.contains(&Datum::keyword("result"))
 }
 
 fn is_always_nil(values: &Values) -> bool {
     match values {
-        Values::Weighted { values, .. } | Values::Logs { values, .. } => {
+        Values::Weighted { values, .. } | Values::Particles { values, .. } | Values::Logs { values, .. } => {
             values.iter().all(|value| matches!(value.0, Datum::Nil))
         }
         Values::Numbers(_) | Values::Mixture { .. } | Values::Parts { .. } => false,

@@ -36,7 +36,7 @@ pub use fit::fit;
 pub use forward::{LatestDeath, as_draw, export, finish};
 pub use gradient::{LogDensity, NotDifferentiable, log_density};
 pub use importance::weighted_draws;
-pub use job::{Job, Report, recorded_label, result_label};
+pub use job::{Doubt, Job, Report, recorded_label, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
 pub use online::{Online, SavedFilter, Turn};
 pub use predictive::{check, finish_from_prior, most_draws, take_choices};
@@ -48,7 +48,7 @@ use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::options::{Backend, Options, Unit};
 
-const DEFAULT_SAMPLES: usize = 10_000;
+pub const DEFAULT_SAMPLES: usize = 10_000;
 /// An answer that rests on fewer effective draws than this gets a warning.
 const LEAST_ESS: f64 = 100.0;
 

@@ -82,13 +82,17 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         let as_good = estimate.restarts.iter().filter(|&&other| other > best - SAME_HEIGHT).count();
         format!("reached from {as_good} of {} starts", estimate.restarts.len())
     };
+    let error = answer.log_evidence_mcse.filter(|&error| error >= 0.005);
+    let error = error.map(|error| format!(" ± {}", rounded(error, 0.01))).unwrap_or_default();
     let facts = [
         made_up(&answer.made_up),
         estimate.map(|estimate| format!("log likelihood {}", evidence(estimate.log_likelihood))),
         estimate.map(|estimate| format!("log posterior {}", evidence(estimate.log_posterior))),
         estimate.filter(|estimate| estimate.restarts.len() > 1).map(restarts),
         estimate.map(|estimate| counted(estimate.evaluations, "evaluation")),
-        answer.log_evidence.map(|log| format!("log evidence {}", evidence(if log.abs() < 1e-12 { 0.0 } else { log }))),
+        answer
+            .log_evidence
+            .map(|log| format!("log evidence {}{error}", evidence(if log.abs() < 1e-12 { 0.0 } else { log }))),
         effort.samples.map(draws),
         effort.particles.filter(|_| answer.backend != Backend::Marginal).map(|size| counted(size, "particle")),
         effort.acceptance.filter(|_| effort.gradients.is_none()).map(|share| format!("{}% accepted", percent(share))),

@@ -71,6 +71,7 @@ impl Serialize for Answer {
         map.serialize_entry("seed", &self.seed)?;
         map.serialize_entry("seconds", &self.seconds)?;
         map.serialize_entry("log_evidence", &self.log_evidence)?;
+        optional(&mut map, "log_evidence_mcse", self.log_evidence_mcse)?;
         optional(&mut map, "samples", effort.samples)?;
         optional(&mut map, "chains", effort.chains)?;
         optional(&mut map, "particles", effort.particles)?;

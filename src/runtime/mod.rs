@@ -7,6 +7,7 @@ mod identity;
 mod lineage;
 mod model;
 mod queries;
+mod repeats;
 mod requested;
 mod second_try;
 mod server;

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::second_try::TakesOnce;
 use super::server::{Execution, Resources};
-use super::{Controls, Identity};
-use crate::answer::{Answer, Checks, MadeUp, Watcher};
+use super::{Controls, Identity, repeats};
+use crate::answer::{Answer, Checks, MadeUp, Silent, Watcher};
 use crate::compile::{Observing, Recipe, World};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
@@ -113,13 +113,24 @@ impl Model {
 
     fn infer_by(&self, recipe: Recipe, values: &[Datum], options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
+        let inner_scale = repeats::inner_scale(options);
         let attempt = |keeps_order| {
-            self.with_job(Recipe { keeps_order, ..recipe.clone() }, options, watcher, |job, execution| {
-                let mut report = Report::default();
-                infer::run(&job.given(values), &mut report)?;
+            let recompiled = self.recompiled(&Recipe { keeps_order, ..recipe.clone() })?;
+            let run = |options: &Options, watcher: &dyn Watcher, shrink: usize| {
+                let (mut execution, mut report) =
+                    (self.execution(&recompiled, Controls { options, watcher }), Report::default());
+                execution.inner_scale = inner_scale / shrink as f64;
+                execution.with_job(|job| infer::run(&job.given(values), &mut report))?;
                 execution.complete(&mut report.answer);
-                Ok(report)
-            })
+                Ok::<_, Fault>((report, execution.has_sampled_inner.into_inner()))
+            };
+            let (mut report, has_sampled_inner) = run(options, watcher, 1)?;
+            // A stream can be read only once.
+            if self.resources.stream.is_none() {
+                let repeat = |options: &Options, shrink| Ok(run(options, &Silent(watcher), shrink)?.0.answer);
+                repeats::widen(&mut report.answer, options, report.doubt, has_sampled_inner, repeat);
+            }
+            Ok::<_, Fault>(report)
         };
         let report = match attempt(self.recipe.keeps_order) {
             Err(fault) if fault.kind == FaultKind::Unordered => {

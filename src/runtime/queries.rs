@@ -1,6 +1,7 @@
 //! Inference from inside the language: `infer`, `conditional` and `doquery`.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use indexmap::IndexMap;
@@ -13,7 +14,7 @@ use crate::answer::{Draw, InnerQuery, Values};
 use crate::datum::{Datum, symbol};
 use crate::dist::{self, Outcome};
 use crate::fault::{Fault, FaultKind, Result};
-use crate::infer::{self, Job, Report, result_label};
+use crate::infer::{self, DEFAULT_SAMPLES, Job, Report, result_label};
 use crate::library::{self, Context, Server};
 use crate::options::{Backend, Options};
 use crate::random;
@@ -179,7 +180,9 @@ impl RequestServer<'_> {
                 report = Report::of_tallies();
                 options.seed =
                     random::derive(self.execution.seed(), &[FxBuildHasher.hash_one(heap.describe(argument))]);
+                self.scale_to_outer(&mut options);
                 self.with_inner_job(call, lineage, &options, |job| infer::run(job, &mut report))?;
+                self.execution.has_sampled_inner.fetch_or(!report.answer.exact, Ordering::Relaxed);
             }
             if !report.answer.exact {
                 self.execution.note_approximation();
@@ -188,6 +191,20 @@ impl RequestServer<'_> {
             let result = report.tallies.into_iter().flatten().find(|tally| tally.label == result_label());
             as_distribution(heap, result.ok_or_else(Fault::interrupted)?.values)
         })
+    }
+
+    fn scale_to_outer(&self, inner: &mut Options) {
+        let factor = self.execution.inner_scale;
+        if factor == 1.0 {
+            return;
+        }
+        let scaled = |size: Option<usize>, usual| Some((size.unwrap_or(usual) as f64 * factor).ceil() as usize);
+        inner.samples = scaled(inner.samples, DEFAULT_SAMPLES);
+        match inner.backend {
+            Backend::Marginal => inner.particles = scaled(inner.particles, infer::DEFAULT_BUDGET),
+            Backend::Smc | Backend::Auto => inner.particles = scaled(inner.particles, DEFAULT_SAMPLES),
+            _ => {}
+        }
     }
 
     /// Each batch of a chain is a chain of its own, warmed up, so that a batch depends on its seed and number alone.

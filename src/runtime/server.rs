@@ -44,6 +44,10 @@ pub struct Execution<'a> {
     pub(super) is_model: bool,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
     approximated: AtomicBool,
+    /// Set once a `conditional` has been sampled. All the runs share its error.
+    pub(super) has_sampled_inner: AtomicBool,
+    /// What the sizes of such a `conditional` are multiplied by.
+    pub(super) inner_scale: f64,
 }
 
 /// What the job of a program's own call borrows, besides its execution and its server.
@@ -87,6 +91,8 @@ impl<'a> Execution<'a> {
             shortcuts,
             is_model,
             approximated,
+            has_sampled_inner: AtomicBool::new(false),
+            inner_scale: 1.0,
         }
     }
 

@@ -77,7 +77,7 @@ impl<'r> Tallies<'r> {
         let Some(slot) = output.slot else { return Ok(None) };
         let (cases, picks) = self.tables.rows(&output.value);
         let rows = picks.iter().zip(posterior.numbers);
-        let entries = rows.map(|(&pick, &weight)| Entry { value: cases[pick as usize], weight, ess: 1.0 });
+        let entries = rows.map(|(&pick, &weight)| Entry::new(cases[pick as usize], weight, 1.0));
         if output.is_guarded {
             let logs = Vec::from_iter((0..picks.len()).map(|row| posterior.log(row)));
             let log_total = log_sum_exp(&logs);

@@ -175,7 +175,7 @@ impl Fitted {
         let of_errors = self.errors.attach(&mut answer.predictions);
         answer.warnings.splice(0..0, self.warning.into_iter().chain(of_errors));
         answer.interrupted |= self.interrupted;
-        answer.log_evidence = None;
+        (answer.log_evidence, answer.log_evidence_mcse) = (None, None);
         answer.estimate = Some(self.estimate);
     }
 }

@@ -35,6 +35,8 @@ pub struct Labels {
     has_copies: Vec<bool>,
     /// Whether particles may have merged, so that an entry says nothing of how many it stands for.
     pub merges_particles: bool,
+    /// Such particles have no ancestry, and on a stream no repeats either, so equal doubles may be one draw.
+    pub counts_equal_doubles_once: bool,
     /// None for a label that is not asked for.
     numbers: FxHashMap<Identity, Option<u32>>,
 }
@@ -47,6 +49,7 @@ impl Default for Labels {
             handles: vec![RESULT],
             has_copies: vec![false],
             merges_particles: false,
+            counts_equal_doubles_once: false,
             numbers: FxHashMap::default(),
         }
     }

@@ -191,7 +191,7 @@ impl Tallier<'_> {
         let heap = self.heap;
         if !pieces.iter().any(|piece| heap.holds_symbolic(piece.value)) {
             let entries: Vec<_> =
-                pieces.iter().map(|&Piece { value, weight, .. }| Entry { value, weight, ess: 1.0 }).collect();
+                pieces.iter().map(|&Piece { value, weight, .. }| Entry::new(value, weight, 1.0)).collect();
             return Ok(Values::Weighted { values: self.exported(&entries)?, ess });
         }
         if pieces.iter().all(|piece| kind(piece.value) == NUMBER) {

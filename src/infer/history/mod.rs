@@ -39,11 +39,19 @@ pub struct History {
     /// A filter uses the first of these, and the other goals the second.
     pub open: OpenTallies,
     pub trellis: Trellis,
+    /// Whether the ancestries of particles are kept up, to tell the errors of the answer.
+    pub is_traced: bool,
 }
 
 impl History {
     pub fn new(goal: Goal) -> History {
-        History { goal, labels: Labels::default(), open: OpenTallies::default(), trellis: Trellis::default() }
+        History {
+            goal,
+            labels: Labels::default(),
+            open: OpenTallies::default(),
+            trellis: Trellis::default(),
+            is_traced: false,
+        }
     }
 }
 

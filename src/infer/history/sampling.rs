@@ -10,6 +10,7 @@ use super::History;
 use super::labels::Slot;
 use super::transitions::Transitions;
 use super::trellis::{Bundle, END, Layer, Mixture, NO_HISTORY, Node, Part, Trellis};
+use crate::answer::Ancestry;
 use crate::random::Rng;
 use crate::value::Value;
 
@@ -30,17 +31,21 @@ struct Walks<'r> {
     /// For each node, whether any walk has come to it. Most have none.
     is_visited: Vec<bool>,
     paths: Vec<Path>,
+    /// For each walk, the ancestry and the node of the last prediction on its path that has an ancestry.
+    origins: Vec<Option<(Ancestry, Node)>>,
     rng: &'r mut Rng,
 }
 
 impl History {
-    /// `count` independent runs.
+    /// `count` independent runs. Those of related particles come side by side, so that a tool which takes them for a chain
+    /// finds what they are worth.
     pub fn sample(&self, count: usize, rng: &mut Rng) -> Vec<Path> {
         let trellis = &self.trellis;
         let mut walks = Walks {
             waiting: FxHashMap::default(),
             is_visited: vec![false; trellis.totals.len()],
             paths: vec![Vec::new(); count],
+            origins: vec![None; count],
             rng,
         };
         (0..count).for_each(|walk| walks.arrive(END, walk));
@@ -54,6 +59,8 @@ impl History {
                 }
                 Part::Edge(edge, notes) => {
                     for (_, walk) in walks.leave(edge.child, || trellis.share(edge.log_weight, edge.child)) {
+                        let ancestry = notes.clone().next().and_then(|note| *trellis.ancestries.get(note)?);
+                        walks.note_origin(walk, ancestry, edge.parent);
                         let notes = trellis.notes[notes.clone()].iter().rev();
                         walks.paths[walk].extend(notes.map(|note| (note.slot, note.value)));
                         walks.arrive(edge.parent, walk);
@@ -67,11 +74,22 @@ impl History {
             }
         }
         walks.paths.iter_mut().for_each(|path| path.reverse());
-        walks.paths
+        if walks.origins.iter().all(Option::is_none) {
+            return walks.paths;
+        }
+        let mut paths: Vec<_> = walks.origins.into_iter().zip(walks.paths).collect();
+        paths.sort_by_cached_key(|(origin, _)| origin.unwrap_or_else(|| (Ancestry::new(walks.rng.random()), END)));
+        // A random start makes each place hold a draw from the posterior, the first too.
+        paths.rotate_left(walks.rng.random_range(0..count));
+        paths.into_iter().map(|(_, path)| path).collect()
     }
 }
 
 impl Walks<'_> {
+    fn note_origin(&mut self, walk: usize, ancestry: Option<Ancestry>, node: Node) {
+        self.origins[walk] = self.origins[walk].or(ancestry.map(|ancestry| (ancestry, node)));
+    }
+
     fn arrive(&mut self, node: Node, walk: usize) {
         if node != NO_HISTORY {
             self.is_visited[node as usize] = true;
@@ -106,6 +124,7 @@ impl Walks<'_> {
                 continue;
             }
             for (_, walk) in self.leave(child, || 1.0) {
+                self.note_origin(walk, layer.ancestries.get(row).copied(), child);
                 self.paths[walk].push((layer.slot, layer.values.at(row)));
                 self.arrive(layer.parents[row], walk);
             }

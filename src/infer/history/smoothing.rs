@@ -191,11 +191,11 @@ impl Trellis {
         match *source {
             Source::Notes(ref notes) => {
                 let notes = notes.start as usize..notes.end as usize;
-                let weighed = self.notes[notes.clone()].iter().zip(&masses.of_notes[notes.clone()]);
-                let all = weighed.zip(notes).map(|((note, &weight), place)| Entry {
-                    value: masses.stand_ins.get(place).copied().unwrap_or(note.value),
-                    weight,
-                    ess: note.ess.into(),
+                let all = notes.map(|place| Entry {
+                    value: masses.stand_ins.get(place).copied().unwrap_or(self.notes[place].value),
+                    weight: masses.of_notes[place],
+                    ess: self.notes[place].ess.into(),
+                    ancestry: self.ancestries.get(place).copied().flatten(),
                 });
                 entries.extend(all.filter(is_possible));
             }
@@ -204,14 +204,18 @@ impl Trellis {
                 let notes = notes.start as usize..notes.end as usize;
                 let weighed =
                     transitions.notes[notes.clone()].iter().zip(&masses.of_transitions[&(bundle as usize)][notes]);
-                entries.extend(
-                    weighed.map(|(note, &(weight, ess))| Entry { value: note.1, weight, ess }).filter(is_possible),
-                );
+                entries
+                    .extend(weighed.map(|(note, &(weight, ess))| Entry::new(note.1, weight, ess)).filter(is_possible));
             }
             Source::Layer(bundle) => {
                 let Bundle::Layer(layer) = &self.bundles[bundle as usize].1 else { return };
                 let weights = masses.of_nodes[layer.children as usize..][..layer.parents.len()].iter().enumerate();
-                let all = weights.map(|(row, &weight)| Entry { value: layer.values.at(row), weight, ess: 1.0 });
+                let all = weights.map(|(row, &weight)| Entry {
+                    value: layer.values.at(row),
+                    weight,
+                    ess: 1.0,
+                    ancestry: layer.ancestries.get(row).copied(),
+                });
                 entries.extend(all.filter(is_possible));
             }
         }

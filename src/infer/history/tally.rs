@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::labels::{Labels, Slot};
 use super::marginals::Marginals;
-use crate::answer::{Probabilities, Tally, Values};
+use crate::answer::{Ancestry, Probabilities, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::weights::{effective_size, exponentiate};
@@ -21,6 +21,15 @@ pub struct Entry {
     pub weight: f64,
     /// How many independent particles it is worth.
     pub ess: f64,
+    pub ancestry: Option<Ancestry>,
+}
+
+impl Entry {
+    /// One that has no known relatives.
+    #[inline]
+    pub fn new(value: Value, weight: f64, ess: f64) -> Entry {
+        Entry { value, weight, ess, ancestry: None }
+    }
 }
 
 pub struct Tallier<'a> {
@@ -72,13 +81,7 @@ impl<'a> Tallier<'a> {
     }
 
     pub fn tally(&mut self, slot: Slot, mass: Option<f64>, entries: &[Entry]) -> Result<Tally> {
-        let ess = self.ess_bound.map(|bound| match self.labels.has_copies(slot) {
-            _ if self.labels.merges_particles && !entries.iter().any(|entry| is_drawn(entry.value)) => bound,
-            has_copies if has_copies || self.labels.merges_particles => {
-                distinct_particles(self.heap, entries).min(bound)
-            }
-            _ => effective_size(entries.iter().map(|entry| (entry.weight, entry.ess))).min(bound),
-        });
+        let ess = self.ess_bound.map(|bound| self.unrelated_size(entries).min(bound));
         let of_one_kind = match entries.first().map(|entry| entry.value.tag()) {
             Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
             Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),
@@ -88,9 +91,49 @@ impl<'a> Tallier<'a> {
             let values = self.believed(entries, ess)?;
             return Ok(self.named(slot, mass, values));
         }
+        if let Some(ess) = ess.filter(|_| self.may_be_related(slot, entries)) {
+            let mut values = of_one_kind.map_or_else(|| self.exported_apart(entries), Ok)?;
+            values.retain(|row| row.1 > 0.0);
+            let mut ancestries = Vec::with_capacity(values.len());
+            ancestries.extend(entries.iter().filter(|entry| entry.weight > 0.0).map(|entry| entry.ancestry));
+            return Ok(self.named(slot, mass, Values::Particles { values, ancestries, ess }));
+        }
         let mut values = of_one_kind.map_or_else(|| self.exported(entries), Ok)?;
         values.retain(|row| row.1 > 0.0);
         Ok(self.named(slot, mass, Values::Weighted { values, ess }))
+    }
+
+    /// The effective sample size that the weights of `entries` suggest.
+    fn unrelated_size(&self, entries: &[Entry]) -> f64 {
+        if !self.labels.merges_particles {
+            return effective_size(entries.iter().map(|entry| (entry.weight, entry.ess)));
+        }
+        if !self.labels.counts_equal_doubles_once || !entries.iter().any(|entry| entry.value.is(Tag::Float)) {
+            return f64::INFINITY;
+        }
+        let copies = entries.chunk_by(|a, b| a.value.same(b.value));
+        effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), 1.0)))
+    }
+
+    /// Whether the ancestries of `entries` bear on their error. They do not where the program gave all one value, and an
+    /// outer query has no use for them.
+    fn may_be_related(&self, slot: Slot, entries: &[Entry]) -> bool {
+        !self.keeps_logs
+            && entries.iter().any(|entry| entry.ancestry.is_some())
+            && (self.labels.has_copies(slot) || entries.iter().any(|entry| !entry.value.same(entries[0].value)))
+    }
+
+    /// A row for each of `entries`. A large value is still exported once.
+    fn exported_apart(&mut self, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {
+        let mut values = Vec::with_capacity(entries.len());
+        for copies in entries.chunk_by(|a, b| a.value.identity() == b.value.identity()) {
+            if copies.iter().any(|entry| entry.weight > 0.0) {
+                let value = copies[0].value;
+                let datum = value.as_datum().map_or_else(|| self.exporter.export(self.heap, value), Ok)?;
+                values.extend(copies.iter().map(|entry| (datum.clone(), entry.weight)));
+            }
+        }
+        Ok(values)
     }
 
     /// As [`Tallier::tally`], for entries whose weights are logs. It leaves them as any numbers.
@@ -112,7 +155,7 @@ impl<'a> Tallier<'a> {
     }
 
     pub fn certain(&mut self, slot: Slot, value: Value) -> Result<Tally> {
-        self.tally(slot, Some(1.0), &[Entry { value, weight: 1.0, ess: 1.0 }])
+        self.tally(slot, Some(1.0), &[Entry::new(value, 1.0, 1.0)])
     }
 
     /// The tally of exact `masses`, if `values` are rising numbers and each is possible. Those need no sorting or grouping.
@@ -150,34 +193,4 @@ impl<'a> Tallier<'a> {
 fn of_one_kind(entries: &[Entry], tag: Tag, datum: impl Fn(u64) -> Datum) -> Option<Vec<(Datum, f64)>> {
     let rows = || entries.iter().map(|entry| (datum(entry.value.bits()), entry.weight)).collect();
     entries.iter().all(|entry| entry.value.is(tag)).then(rows)
-}
-
-/// Particles that differ may share a round number, such as the 0.0 of `(max 0.0 x)`, but never any other double.
-fn is_drawn(value: Value) -> bool {
-    value.as_float().is_some_and(|x| (x * 1e6).round() / 1e6 != x)
-}
-
-/// The effective sample size. Resampling leaves copies of a continuous draw side by side, and they count once.
-///
-/// A collection counts as its first, its middle or its last item does, whichever has the least variety.
-fn distinct_particles(heap: &Heap, entries: &[Entry]) -> f64 {
-    let item = |mut value: Value, half: usize| {
-        for _ in 0..8 {
-            if !value.is_compound() || heap.contents(value).is_empty() {
-                break;
-            }
-            let skip = usize::from(value.is(Tag::BigVector) || value.is(Tag::View));
-            let place = skip + (heap.contents(value).len() - 1 - skip) * half / 2;
-            value = heap.cells(value)[place | usize::from(value.is(Tag::Map))];
-        }
-        value
-    };
-    let size = |half: usize| {
-        let are_copies =
-            |a: &Entry, b: &Entry| item(a.value, half).same(item(b.value, half)) && is_drawn(item(a.value, half));
-        let copies = entries.chunk_by(are_copies);
-        effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), copies[0].ess)))
-    };
-    let halves = if entries.first().is_some_and(|entry| entry.value.is_compound()) { 0..3 } else { 0..1 };
-    halves.map(size).fold(f64::INFINITY, f64::min)
 }

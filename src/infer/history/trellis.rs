@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::labels::Slot;
 use super::transitions::Transitions;
+use crate::answer::Ancestry;
 use crate::math::exp;
 use crate::value::{Roots, Value};
 
@@ -24,6 +25,8 @@ pub struct Trellis {
     pub(super) edges: Vec<Edge>,
     /// In the order of their edges.
     pub(super) notes: Vec<Note>,
+    /// That of the particle which made each note, as far as the last that has one.
+    pub(super) ancestries: Vec<Option<Ancestry>>,
     /// Each with the number of edges that were there before it.
     pub(super) bundles: Vec<(usize, Bundle)>,
     bundle_bytes: usize,
@@ -78,6 +81,8 @@ pub struct Layer {
     pub slot: Slot,
     pub parents: Vec<Node>,
     pub values: RowValues,
+    /// That of each particle, or none at all.
+    pub ancestries: Vec<Ancestry>,
     /// The first of those nodes, which are consecutive.
     pub children: Node,
 }
@@ -153,7 +158,9 @@ impl Bundle {
             + match self {
                 Bundle::Mixture(mixture) => size_of_val(&mixture.members[..]) + size_of_val(&mixture.children[..]),
                 Bundle::Transitions(transitions) => transitions.bytes(),
-                Bundle::Layer(layer) => layer.parents.len() * (size_of::<Node>() + Value::BYTES),
+                Bundle::Layer(layer) => {
+                    layer.parents.len() * (size_of::<Node>() + Value::BYTES) + size_of_val(&layer.ancestries[..])
+                }
             }
     }
 }
@@ -164,6 +171,7 @@ impl Default for Trellis {
             totals: vec![0.0; END as usize + 1],
             edges: Vec::new(),
             notes: Vec::new(),
+            ancestries: Vec::new(),
             bundles: Vec::new(),
             bundle_bytes: 0,
             probabilities: Vec::new(),
@@ -178,6 +186,7 @@ impl Trellis {
         self.totals.truncate(END as usize + 1);
         self.edges.clear();
         self.notes.clear();
+        self.ancestries.clear();
         self.bundles.clear();
         self.bundle_bytes = 0;
     }
@@ -189,7 +198,7 @@ impl Trellis {
     pub fn bytes(&self) -> usize {
         // A pass over the edges and notes takes a number or so for each.
         32 * (self.edges.len() + self.notes.len())
-            + 8 * (self.totals.len() + self.probabilities.len())
+            + 8 * (self.totals.len() + self.probabilities.len() + self.ancestries.len())
             + self.bundle_bytes
     }
 
@@ -231,6 +240,12 @@ impl Trellis {
         }
     }
 
+    /// Has the notes from the `first` on be those of a particle with this `ancestry`.
+    pub fn trace(&mut self, first: u32, ancestry: Ancestry) {
+        self.ancestries.resize(first as usize, None);
+        self.ancestries.resize(self.notes.len(), Some(ancestry));
+    }
+
     /// A node whose whole history is that of `parent`, and then `notes`.
     #[inline]
     pub fn extend(&mut self, parent: Node, notes: &[(Slot, Value)]) -> Node {
@@ -261,11 +276,11 @@ impl Trellis {
     }
 
     /// Has each of `nodes` predict its value, and replaces it by the node that follows.
-    pub fn add_layer(&mut self, slot: Slot, nodes: &mut Vec<Node>, mut values: RowValues) {
+    pub fn add_layer(&mut self, slot: Slot, nodes: &mut Vec<Node>, mut values: RowValues, ancestries: Vec<Ancestry>) {
         self.has_stored_value |= values.boxed_mut().iter().any(|value| !value.is_constant());
         let children = self.nodes(nodes.len());
         let parents = std::mem::replace(nodes, children.clone().collect());
-        self.add_bundle(Bundle::Layer(Layer { slot, parents, values, children: children.start }));
+        self.add_bundle(Bundle::Layer(Layer { slot, parents, values, ancestries, children: children.start }));
     }
 
     /// Does `work`, and then takes back the edges that it has added, which may bear no notes.
@@ -344,6 +359,9 @@ impl Trellis {
         numbers[forgotten].fill(NO_HISTORY);
         let renumber = |node: &mut Node| *node = numbers[*node as usize];
         let edge_numbers = places_kept(self.edges.iter().map(|edge| is_live[edge.child as usize]));
+        let mut notes = self.notes.iter();
+        self.ancestries
+            .retain(|_| notes.next().is_some_and(|note| is_live[self.edges[note.edge as usize].child as usize]));
         self.notes.retain_mut(|note| {
             let stays = is_live[self.edges[note.edge as usize].child as usize];
             note.edge = edge_numbers[note.edge as usize];
@@ -357,6 +375,7 @@ impl Trellis {
                 Bundle::Layer(layer) => {
                     let stays = &is_live[layer.children as usize..];
                     retain(&mut layer.parents, stays);
+                    retain(&mut layer.ancestries, stays);
                     match &mut layer.values {
                         RowValues::Same(_) => {}
                         RowValues::Reals(numbers) => retain(numbers, stays),

@@ -176,5 +176,5 @@ impl<'a> Stepper<'a> {
 fn merged(entries: &[Entry]) -> Vec<Entry> {
     let mut sums: IndexMap<_, LogSum, FxBuildHasher> = IndexMap::with_capacity_and_hasher(entries.len(), FxBuildHasher);
     entries.iter().for_each(|entry| sums.entry(entry.value.identity()).or_default().add(entry.weight));
-    sums.into_iter().map(|(value, sum)| Entry { value: value.value(), weight: sum.log(), ess: 1.0 }).collect()
+    sums.into_iter().map(|(value, sum)| Entry::new(value.value(), sum.log(), 1.0)).collect()
 }

@@ -235,6 +235,7 @@ impl Delay {
             self.note_ess(population, states);
         } else {
             population.history.labels.merges_particles = true;
+            population.history.labels.counts_equal_doubles_once = population.job.server.stream().is_some();
             population.diagnostics.particles.get_or_insert_default().note_ess(size as f64, size as u64, size);
         }
         select(states, |weights, log_unit| {
@@ -249,6 +250,8 @@ impl Delay {
         exponentiate(&mut weights);
         let ess = effective_size(weights.into_iter().map(|weight| (weight, 1.0)));
         let particles = population.diagnostics.particles.get_or_insert_default();
+        particles.steps += 1;
+        particles.hold_beliefs = true;
         particles.note_ess(ess, states.len() as u64, self.size.unwrap_or(0));
     }
 

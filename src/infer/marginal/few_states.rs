@@ -54,7 +54,7 @@ pub fn take_row(worker: &mut Worker<State>, states: &[Run<State>]) -> bool {
             }
             for predicted in predictions {
                 let value = worker.post(predicted.value, true);
-                worker.outbox.entries.push(Entry { value, weight: predicted.log_weight, ess: 1.0 });
+                worker.outbox.entries.push(Entry::new(value, predicted.log_weight, 1.0));
                 worker.count_filtered(predicted, 1, false);
             }
             worker.machine.predictions().clear();

@@ -138,7 +138,7 @@ fn filter_for_best(job: &Job, report: &mut Report) -> Result<()> {
     }
     report.answer.effort = summed.answer.effort;
     conclude(filter.population, budget(job), report)?;
-    report.answer.log_evidence = summed.answer.log_evidence;
+    (report.answer.log_evidence, report.answer.log_evidence_mcse) = (summed.answer.log_evidence, None);
     Ok(())
 }
 

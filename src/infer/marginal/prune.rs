@@ -43,6 +43,7 @@ impl Pruned {
         if let Pruned::Share(share) = self {
             let greatest = diagnostics.states.mass_pruned.get_or_insert(0.0);
             *greatest = greatest.max(share);
+            diagnostics.states.prunings += 1;
         }
     }
 }

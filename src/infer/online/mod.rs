@@ -239,7 +239,9 @@ impl<'a> Online<'a> {
             (status.exact, status.log_evidence) = (population.diagnostics.is_exact(), population.log_evidence_so_far());
             if !status.exact {
                 standing.extend(marginal::pruning_warning(&population.diagnostics));
-                standing.extend(conclusion::warnings(job, &population.diagnostics, engine::size(job), None));
+                population.diagnostics.particles.iter_mut().for_each(|particles| particles.place_at(row));
+                let thinnest = report.thinnest_of(given);
+                standing.extend(conclusion::warnings(job, &population.diagnostics, engine::size(job), None, thinnest));
                 population.diagnostics.move_extremes(&mut self.extremes);
             }
         });

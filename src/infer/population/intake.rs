@@ -58,6 +58,9 @@ impl<M: Members> Population<'_, M> {
                     }
                 }
             }
+            let ancestry =
+                run.members.ancestries().first().copied().filter(|_| self.history.is_traced && !notes.is_empty());
+            let first_note = self.history.trellis.noted();
             match position {
                 Some(position) => self.park(posted, frames, run, position, &notes),
                 None => {
@@ -67,6 +70,9 @@ impl<M: Members> Population<'_, M> {
                     }
                     self.finish(&run, &notes);
                 }
+            }
+            if let Some(ancestry) = ancestry {
+                self.history.trellis.trace(first_note, ancestry);
             }
         }
         Ok(())
@@ -117,10 +123,11 @@ impl<M: Members> Population<'_, M> {
     ) -> Result<()> {
         let is_shared = matches!(values, RowValues::Same(_));
         let slot = self.slot(posted, predicted.label, predicted.index, !is_shared)?;
+        let ancestries = if self.history.is_traced { run.members.ancestries().to_vec() } else { Vec::new() };
         if let (Some(slot), Some(rows)) = (slot, run.members.rows_mut()) {
             values.boxed_mut().iter_mut().for_each(|value| *value = self.deliver(posted, *value, is_shared));
             rows.nodes.resize(rows.log_weights.len(), run.node);
-            self.history.trellis.add_layer(slot, &mut rows.nodes, values);
+            self.history.trellis.add_layer(slot, &mut rows.nodes, values, ancestries);
         }
         Ok(())
     }

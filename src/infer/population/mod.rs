@@ -6,6 +6,7 @@
 mod advance;
 mod diagnostics;
 mod feed;
+mod genealogy;
 mod intake;
 mod memory;
 mod merge;
@@ -17,8 +18,9 @@ mod worker;
 use std::fmt;
 
 pub use self::advance::Advance;
-pub use self::diagnostics::Diagnostics;
+pub use self::diagnostics::{Degeneracy, Diagnostics};
 pub use self::feed::{Feed, Snapshot, Tuning};
+pub use self::genealogy::FamilyWeights;
 pub use self::memory::Home;
 use self::memory::Memory;
 pub use self::readout::Listener;

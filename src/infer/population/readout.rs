@@ -44,7 +44,8 @@ impl<M: Members> Population<'_, M> {
         let (job, report) = (self.job, &mut *listener.report);
         report.answer.exact = self.diagnostics.is_exact();
         self.close_tallies(counts, report.keeps_logs(), |tally| report.add(job, tally))?;
-        if !listener.is_provisional {
+        // Repeats may yet raise their errors.
+        if !listener.is_provisional && (job.server.stream().is_some() || !self.diagnostics.needs_repeats()) {
             report.offer(job.watcher);
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A frozen run with its weight, and what it stands for.
 
 use super::diagnostics::Diagnostics;
+use crate::answer::Ancestry;
 use crate::infer::history::{NO_HISTORY, Node};
 use crate::infer::weights::LogSum;
 use crate::value::{Heap, Roots, Value};
@@ -63,6 +64,11 @@ pub trait Members: Clone + Default + Send + Sync + Sized {
     /// Whether it is as good as certain never to meet an equal run.
     fn is_unique(&self) -> bool {
         false
+    }
+
+    /// That of each row or, without rows, of all its particles. There is none before a continuous draw.
+    fn ancestries(&self) -> &[Ancestry] {
+        &[]
     }
 
     fn rows(&self) -> Option<&Rows> {

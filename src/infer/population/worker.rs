@@ -131,7 +131,12 @@ impl<M: Members> Worker<'_, M> {
             let predicted = self.machine.predictions()[number];
             let value = self.post(predicted.value, !is_unique);
             let weight = run.log_weight + predicted.log_weight;
-            self.outbox.entries.push(Entry { value, weight, ess: run.members.ess() });
+            self.outbox.entries.push(Entry {
+                value,
+                weight,
+                ess: run.members.ess(),
+                ancestry: run.members.ancestries().first().copied(),
+            });
             self.count_filtered(predicted, 1, is_unique);
         }
         self.machine.predictions().clear();

@@ -1,5 +1,6 @@
 //! Particles that differ only in doubles and booleans, as a structure of arrays.
 
+use crate::answer::Ancestry;
 use crate::graph::Type;
 use crate::infer::history::Node;
 use crate::infer::population::Rows;
@@ -14,7 +15,7 @@ pub const BLOCK_ROWS: usize = 2048;
 pub struct Block {
     pub columns: Vec<(Type, Vec<f64>)>,
     pub rows: Rows,
-    pub ancestors: Vec<u32>,
+    pub ancestors: Vec<Ancestry>,
     /// As of the last [`Block::reweigh`], as is the total of the rows.
     pub ess: f64,
     /// Whether the particles are to be resampled, to the cohort's number, before they go on.
@@ -23,7 +24,7 @@ pub struct Block {
 
 impl Block {
     /// Particles of equal weight, with no columns yet.
-    pub fn even(ancestors: Vec<u32>) -> Block {
+    pub fn even(ancestors: Vec<Ancestry>) -> Block {
         let count = ancestors.len();
         let rows = Rows { log_weights: vec![0.0; count], log_total: ln(count as f64), nodes: Vec::new() };
         Block { columns: Vec::new(), rows, ancestors, ess: count as f64, needs_resampling: false }

@@ -2,17 +2,18 @@
 
 use super::block::{BLOCK_ROWS, Block};
 use super::propagate::Scratch;
-use crate::infer::population::{Diagnostics, Members, Next, Rows, Run};
+use crate::answer::Ancestry;
+use crate::infer::population::{Diagnostics, FamilyWeights, Members, Next, Rows, Run};
 use crate::infer::weights::LogSum;
-use crate::math::ln;
+use crate::math::{exp_each, ln};
 use crate::value::Heap;
 
 #[derive(Clone, Default)]
 pub struct Cohort {
     /// The number of particles. Without a block, they are alike and share the weight equally.
     pub count: u32,
-    /// Once they have made a continuous draw, a name for the particle that they descend from.
-    pub ancestor: Option<u32>,
+    /// Once they have made a continuous draw, the names of the particles that they descend from.
+    pub ancestor: Option<Ancestry>,
     /// In conditional SMC, if one of them is the retained particle.
     pub retained: Option<Retained>,
     pub block: Option<Box<Block>>,
@@ -36,6 +37,21 @@ impl Cohort {
     pub fn part(&self, count: u32, among: bool) -> Cohort {
         Cohort { count, ancestor: self.ancestor, retained: self.retained.filter(|_| among), block: None }
     }
+
+    pub fn ancestries_mut(&mut self) -> &mut [Ancestry] {
+        self.block.as_mut().map_or(self.ancestor.as_mut_slice(), |block| &mut block.ancestors)
+    }
+
+    /// Adds its `log_weight` to the families of its particles.
+    pub fn weigh_families(&self, log_weight: f64, families: &mut FamilyWeights) {
+        if let Some(Block { rows, ancestors, .. }) = self.block.as_deref() {
+            let mut shares = Vec::from_iter(rows.log_weights.iter().map(|own| own - rows.log_total));
+            exp_each(&mut shares);
+            families.add(log_weight, ancestors.iter().copied().zip(shares));
+        } else if let Some(ancestry) = self.ancestor {
+            families.add(log_weight, [(ancestry, 1.0)].into_iter());
+        }
+    }
 }
 
 impl Members for Cohort {
@@ -57,6 +73,11 @@ impl Members for Cohort {
     #[inline]
     fn is_unique(&self) -> bool {
         self.ancestor.is_some() && self.block.is_none()
+    }
+
+    #[inline]
+    fn ancestries(&self) -> &[Ancestry] {
+        self.block.as_ref().map_or(self.ancestor.as_slice(), |block| &block.ancestors)
     }
 
     #[inline]
@@ -102,9 +123,10 @@ impl Members for Cohort {
         let particles = diagnostics.particles.get_or_insert_default();
         particles.ended += u64::from(self.count);
         particles.squares.add(2.0 * log_weight - ln(self.ess()));
-        match &self.block {
-            Some(block) => particles.ancestors.extend(block.ancestors.chunk_by(u32::eq).map(|copies| copies[0])),
-            None => particles.ancestors.extend(self.ancestor),
+        let families = self.ancestries().chunk_by(|a, b| a.first() == b.first());
+        particles.ancestors.extend(families.map(|family| family[0].first()));
+        if particles.genealogy.has_begun() {
+            self.weigh_families(log_weight, &mut particles.genealogy.ended);
         }
     }
 }

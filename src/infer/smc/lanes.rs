@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::block::{BLOCK_ROWS, Block};
 use super::cohort::{Cohort, Retained};
 use super::propagate::{Propagation, Scratch};
+use crate::answer::Ancestry;
 use crate::compile::{Join, Kind};
 use crate::dist;
 use crate::fault::{FaultKind, Result};
@@ -99,7 +100,8 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
     ) -> Result<()> {
         worker.job.shortcuts.note(Shortcut::Lanes);
         let Cohort { count, ancestor, retained, .. } = &mut run.members;
-        let block = Block::even((0..*count).map(|_| ancestor.unwrap_or_else(|| worker.rng.random())).collect());
+        let block =
+            Block::even((0..*count).map(|_| ancestor.unwrap_or_else(|| Ancestry::new(worker.rng.random()))).collect());
         retained.iter_mut().for_each(|retained| retained.row = worker.rng.random_range(0..*count));
         Lanes::new(propagation, worker, tracer, run, block).run(Some(dist))
     }
@@ -262,15 +264,23 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
                 let log_weight = self.run.log_weight + predicted.log_weight;
                 let values = self.post_rows(predicted.value);
                 let entries = &mut self.worker.outbox.entries;
-                if let RowValues::Same(value) = values {
-                    entries.push(Entry { value, weight: log_weight, ess: self.block.ess });
+                // Even a value that the whole block shares may be inherited, as when the block has parted over it.
+                if let RowValues::Same(value) = values
+                    && (value.is_nil() || self.worker.job.call.is_some())
+                {
+                    entries.push(Entry::new(value, log_weight, self.block.ess));
                     self.worker.count_filtered(predicted, 1, false);
                     continue;
                 }
-                let (scale, rows) =
-                    (log_weight - self.block.rows.log_total, self.block.rows.log_weights.iter().enumerate());
-                entries.extend(rows.map(|(row, own)| Entry { value: values.at(row), weight: scale + own, ess: 1.0 }));
-                self.worker.count_filtered(predicted, self.block.len(), true);
+                let scale = log_weight - self.block.rows.log_total;
+                let rows = self.block.rows.log_weights.iter().zip(&self.block.ancestors).enumerate();
+                entries.extend(rows.map(|(row, (own, &ancestry))| Entry {
+                    value: values.at(row),
+                    weight: scale + own,
+                    ess: 1.0,
+                    ancestry: Some(ancestry),
+                }));
+                self.worker.count_filtered(predicted, self.block.len(), !matches!(values, RowValues::Same(_)));
             }
         }
         self.worker.weigh(&mut self.run);

@@ -3,6 +3,7 @@
 //!
 //! `sweep` has the algorithm, which `pimh`, `pgibbs` and `importance` use too.
 
+mod ancestors;
 mod block;
 mod cohort;
 mod conditional;

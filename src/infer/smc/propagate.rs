@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::cohort::Cohort;
 use super::conditional::Reference;
 use super::lanes::{LEAST_LANES, Lanes};
+use crate::answer::Ancestry;
 use crate::compile::Join;
 use crate::dist::{self, Outcome, Support};
 use crate::fault::Result;
@@ -192,7 +193,7 @@ impl Propagation<'_> {
         support: Support,
     ) -> Result<()> {
         if support.count().is_none() {
-            particle.ancestor.get_or_insert_with(|| worker.rng.random());
+            particle.ancestor.get_or_insert_with(|| Ancestry::new(worker.rng.random()));
         }
         let retained = self.retained_draw(worker, particle)?;
         let value = retained.unwrap_or_else(|| forward::draw(&mut worker.machine, dist, &mut worker.rng));

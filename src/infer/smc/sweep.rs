@@ -2,6 +2,7 @@
 
 use rand::RngExt;
 
+use super::ancestors;
 use super::block::BLOCK_ROWS;
 use super::cohort::{Cohort, Retained};
 use super::conditional::Reference;
@@ -14,6 +15,7 @@ use crate::infer::population::{Excess, Failure, Home, Listener, Members, Next, P
 use crate::infer::too_many_particles;
 use crate::infer::weights::{Systematic, effective_size, exponentiate, ln_count};
 use crate::math::{exp, ln, log_sum_exp, sum};
+use crate::options::Unit;
 use crate::random::{self, Rng};
 use crate::shortcut::Shortcut;
 use crate::value::Value;
@@ -52,6 +54,10 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// Goes on with `cohorts` until every particle has ended or, with a feed, waits for a row.
     pub fn go_on(&mut self, mut cohorts: Vec<Run<Cohort>>, listener: &mut Option<Listener>) -> Result<()> {
+        // A chain of sweeps and an inner query have no use for the errors of one sweep.
+        let job = self.population.job;
+        let is_answer = job.call.is_none() && job.options.backend.unit() == Unit::Particles && !self.keeps_draws;
+        self.population.history.is_traced = is_answer && self.resampling == Resampling::Adaptive;
         loop {
             self.propagate_and_weight(&mut cohorts).map_err(Failure::into_fault)?;
             let Some(bucket) = self.population.next(&mut cohorts, listener)? else { break };
@@ -105,7 +111,7 @@ impl<'a> Sweep<'a> {
         if !has_observed || self.resampling == Resampling::Never {
             return;
         }
-        let Population { diagnostics, progress, .. } = &mut self.population;
+        let Population { diagnostics, progress, history, .. } = &mut self.population;
         let living: u64 = cohorts.iter().map(|cohort| u64::from(cohort.members.count)).sum();
         let count = (living + if progress.is_draining { 0 } else { progress.dead }).min(u32::MAX.into());
         self.weights.clear();
@@ -113,12 +119,26 @@ impl<'a> Sweep<'a> {
         let scale = exponentiate(&mut self.weights);
         let ess =
             effective_size(self.weights.iter().zip(&*cohorts).map(|(&weight, cohort)| (weight, cohort.members.ess())));
-        diagnostics.particles.get_or_insert_default().note_ess(ess, count, self.size);
-        if ess >= count as f64 / 2.0 {
+        let particles = diagnostics.particles.get_or_insert_default();
+        particles.note_ess(ess, count, self.size);
+        let is_due = ess < count as f64 / 2.0;
+        if history.is_traced {
+            let untraced = cohorts.iter().filter(|cohort| cohort.members.ancestries().is_empty()).count();
+            particles.untraced_noise +=
+                untraced as f64 / self.size as f64 * (count as f64 / self.size as f64).min(1.0) / ess;
+            if is_due {
+                // Those in other buckets are weighed apart.
+                particles.variance_by_steps +=
+                    (1.0 / ess - 1.0 / count as f64) * (count as f64 / self.size as f64).min(1.0);
+                ancestors::before_resampling(cohorts, scale + ln(sum(&self.weights)), progress.seed, particles);
+            }
+        }
+        particles.steps += 1;
+        if !is_due {
             return;
         }
+        particles.has_resampled = true;
         diagnostics.note_misalignment(cohorts);
-        diagnostics.particles.get_or_insert_default().has_resampled = true;
         progress.dead = 0;
         let retained = cohorts.iter().position(|cohort| cohort.members.retained.is_some());
         self.systematic.draw(&self.weights, count as u32, retained, &mut self.rng);

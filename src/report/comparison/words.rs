@@ -94,8 +94,10 @@ pub fn recommendation(comparison: &Comparison) -> String {
     let [backend, size, time, jsd, ..] = cells(row);
     if row.exact {
         format!("Use {backend}, which is exact here, in {time}:")
-    } else if comparison.is_sound(row) {
-        format!("Use {backend}, the fastest of the most accurate, with a mean JSD of {jsd} in {time}:")
+    } else if comparison.rows.iter().any(|row| comparison.is_sound(row)) {
+        let caveat =
+            if row.warnings.is_empty() && row.disagreement.is_none() { "" } else { ", but see its note above" };
+        format!("Use {backend}, the fastest of the most accurate, with a mean JSD of {jsd} in {time}{caveat}:")
     } else {
         format!(
             "No backend gave an answer to trust at these sizes. The nearest was {backend} at {size}, \

@@ -6,6 +6,7 @@ mod choices;
 mod compiler;
 mod elimination;
 mod enumeration;
+mod errors;
 mod fusion;
 mod generator;
 mod hamiltonian;

@@ -114,7 +114,7 @@ impl Predictions {
     pub fn tally(self, population: &mut Population<State>) -> Result<()> {
         for (predicted, [mass, squares]) in self.values.into_iter().zip(self.masses) {
             if let Some(slot) = population.stored_slot(predicted)? {
-                let entry = Entry { value: predicted.value, weight: mass.ln(), ess: (mass * mass / squares).plain() };
+                let entry = Entry::new(predicted.value, mass.ln(), (mass * mass / squares).plain());
                 population.history.open.entries(slot).push(entry);
             }
         }

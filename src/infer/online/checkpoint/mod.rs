@@ -19,7 +19,7 @@ use serde_json::{Map, Value as Json};
 use self::places::Site;
 pub use self::read::read;
 pub use self::write::write;
-use crate::answer::Status;
+use crate::answer::{Ancestry, Status};
 use crate::fault::{Fault, Result};
 use crate::graph::Type;
 use crate::infer::marginal::State;
@@ -120,6 +120,9 @@ pub struct SavedState {
     /// Where its particles differ in some doubles, the weight of each, on a scale of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     log_weights: Vec<f64>,
+    /// And the `ancestor` of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    ancestors: Vec<u32>,
     variables: Map<String, Json>,
 }
 
@@ -166,7 +169,9 @@ impl SavedMembers for Cohort {
 
     fn save(&self) -> SavedState {
         let log_weights = self.block().map(|block| block.rows.log_weights.clone()).unwrap_or_default();
-        SavedState { particles: Some(self.count), ancestor: self.ancestor, log_weights, ..SavedState::default() }
+        let ancestors = self.block().iter().flat_map(|block| &block.ancestors).map(|one| one.first()).collect();
+        let ancestor = self.ancestor.map(Ancestry::first);
+        SavedState { particles: Some(self.count), ancestor, log_weights, ancestors, ..SavedState::default() }
     }
 
     fn block(&self) -> Option<&Block> {
@@ -175,7 +180,11 @@ impl SavedMembers for Cohort {
 
     fn restore(state: &SavedState, number: usize, columns: Vec<(Type, Vec<f64>)>) -> Option<Cohort> {
         let count = state.particles.filter(|&count| count > 0)?;
-        let cohort = Cohort { ancestor: state.ancestor, ..Cohort::of(count) };
+        let ancestry = |first: Option<u32>, row: u32| {
+            let bits = crate::random::derive(number as u64, &[row.into()]);
+            first.map_or(Ancestry::new(bits), |first| Ancestry::with_first(first, bits))
+        };
+        let cohort = Cohort { ancestor: state.ancestor.map(|first| ancestry(Some(first), 0)), ..Cohort::of(count) };
         if state.log_weights.is_empty() {
             return columns.is_empty().then_some(cohort);
         }
@@ -183,7 +192,7 @@ impl SavedMembers for Cohort {
         if lengths.chain([state.log_weights.len()]).any(|length| length != count as usize) {
             return None;
         }
-        let ancestors = (0..count).map(|row| crate::random::derive(number as u64, &[row.into()]) as u32);
+        let ancestors = (0..count).map(|row| ancestry(state.ancestors.get(row as usize).copied(), row));
         let mut block = Block { columns, ..Block::even(ancestors.collect()) };
         block.rows.log_weights.clone_from(&state.log_weights);
         block.reweigh();

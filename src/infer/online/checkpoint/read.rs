@@ -64,7 +64,7 @@ pub fn read<M: SavedMembers>(
         let label = values.next().unwrap_or_default();
         let slot = population.history.labels.slot(job.options, label, &heap, label, prediction.index as usize)?;
         let entries =
-            prediction.values.iter().zip(&mut values).map(|(&(_, weight, ess), value)| Entry { value, weight, ess });
+            prediction.values.iter().zip(&mut values).map(|(&(_, weight, ess), value)| Entry::new(value, weight, ess));
         let tally = OpenTally { entries: entries.collect(), is_missed: prediction.is_missed };
         open.extend(slot.map(|slot| (slot, tally)));
     }

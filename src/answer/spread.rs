@@ -1,0 +1,122 @@
+//! The error of an answer, from how far independent repeats of its inference lie from it.
+
+use rustc_hash::FxHashMap;
+
+use super::prediction::Summary;
+use super::{Answer, Warning};
+
+/// An estimate that is worth fewer independent draws than this gets a warning, unless the size that was asked for is small.
+const LEAST_ESS: f64 = 25.0;
+const LEAST_SHARE_OF_SIZE: f64 = 0.125;
+
+/// What the repeats so far say of an answer.
+pub struct Spread {
+    evidence: Gaps,
+    /// In the order of the answer's.
+    predictions: Vec<Gaps>,
+}
+
+/// Sums over the repeats that have a figure.
+#[derive(Clone, Default)]
+struct Gaps {
+    count: f64,
+    /// Of their squared distances from the answer's figure, and of their posterior variances.
+    squares: f64,
+    variances: f64,
+    elements: Vec<Gaps>,
+}
+
+impl Spread {
+    pub fn new(answer: &Answer) -> Spread {
+        Spread { evidence: Gaps::default(), predictions: vec![Gaps::default(); answer.predictions.len()] }
+    }
+
+    pub fn add(&mut self, answer: &Answer, repeat: &Answer) {
+        if let Some((own, other)) = answer.log_evidence.zip(repeat.log_evidence) {
+            self.evidence.add_gap(other - own, 0.0);
+        }
+        let others: FxHashMap<_, _> = repeat.predictions.iter().map(|one| ((&one.label, one.index), one)).collect();
+        for (own, gaps) in answer.predictions.iter().zip(&mut self.predictions) {
+            if let Some(other) = others.get(&(&own.label, own.index)) {
+                gaps.add(own, other);
+            }
+        }
+    }
+
+    /// Raises the errors of `answer`, which has this `size`, to what repeats that were `shrink` times smaller show.
+    ///
+    /// Predictions that have no error are known to be exact, unless `doubts_all`.
+    pub fn widen(self, answer: &mut Answer, size: usize, shrink: usize, doubts_all: bool) {
+        if let Some(error) = self.evidence.error(shrink) {
+            answer.log_evidence_mcse = Some(error.max(answer.log_evidence_mcse.unwrap_or(0.0)));
+        }
+        let mut worst = (LEAST_ESS.min(LEAST_SHARE_OF_SIZE * size as f64), None);
+        for (own, gaps) in answer.predictions.iter_mut().zip(self.predictions) {
+            if own.ess.is_none() && !doubts_all {
+                continue;
+            }
+            let ess = gaps.widen(&mut own.summary, shrink);
+            if ess < worst.0 && own.mass.is_none_or(|mass| mass > 0.5) {
+                worst = (ess, Some(own.name()));
+            }
+        }
+        if let (ess, Some(prediction)) = worst {
+            answer.warnings.push(Warning::RepeatsDisagree { prediction, ess });
+        }
+    }
+}
+
+/// The mean of `summary` or, for categories, the probability that it gives to the mode of `own`; with the variance of a draw.
+fn figure(summary: &Summary, own: &Summary) -> Option<(f64, f64)> {
+    if own.mean.is_some() {
+        return Some((summary.mean?, summary.sd?.powi(2)));
+    }
+    let probability = summary.probability(own.mode().filter(|_| own.elements.is_empty())?)?;
+    Some((probability, probability * (1.0 - probability)))
+}
+
+impl Gaps {
+    fn add_gap(&mut self, gap: f64, variance: f64) {
+        if gap.is_finite() {
+            self.count += 1.0;
+            self.squares += gap * gap;
+            self.variances += variance;
+        }
+    }
+
+    fn add(&mut self, own: &Summary, other: &Summary) {
+        if let Some(((centre, _), (found, variance))) = figure(own, own).zip(figure(other, own)) {
+            let is_rounding = (found - centre).abs() <= 1e-11 * centre.abs();
+            self.add_gap(if is_rounding { 0.0 } else { found - centre }, variance);
+        }
+        self.elements.resize(own.elements.len(), Gaps::default());
+        for (element, gaps) in own.elements.iter().zip(&mut self.elements) {
+            if let Ok(place) = other.elements.binary_search_by(|other| other.key.cmp(&element.key)) {
+                gaps.add(element, &other.elements[place]);
+            }
+        }
+    }
+
+    /// A gap holds the answer's variance once, and that of a repeat, which is `shrink` times as great. It holds the bias of
+    /// small sizes too, which the repeats' own spread would hide.
+    fn error(&self, shrink: usize) -> Option<f64> {
+        (self.squares > 0.0).then(|| (self.squares / self.count / (shrink + 1) as f64).sqrt())
+    }
+
+    /// Gives the least effective sample size that the repeats show, of `summary` and its usual elements.
+    fn widen(self, summary: &mut Summary, shrink: usize) -> f64 {
+        let mut least = f64::INFINITY;
+        if let Some((error, (_, variance))) = self.error(shrink).zip(figure(summary, summary)) {
+            least = (variance.max(self.variances / self.count) / (error * error)).max(1.0);
+            summary.mcse = Some(error.max(summary.mcse.unwrap_or(0.0)));
+        }
+        for (element, gaps) in summary.elements.iter_mut().zip(self.elements) {
+            let ess = gaps.widen(&mut element.summary, shrink);
+            least = if element.mass > 0.5 { least.min(ess) } else { least };
+        }
+        if least.is_finite() {
+            summary.ess = Some(least.min(summary.ess.unwrap_or(least)));
+        }
+        least
+    }
+}

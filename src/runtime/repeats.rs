@@ -1,0 +1,62 @@
+//! Smaller repeats of an inference, where nothing within one run of it shows its error: where states were pruned, where
+//! particles merge and so have no ancestry, and where all the runs share one sampled `conditional`.
+
+use crate::answer::{Answer, Spread};
+use crate::fault::{FaultKind, Result};
+use crate::infer::{DEFAULT_SAMPLES, Doubt};
+use crate::options::{Backend, Options, Unit};
+use crate::random;
+use crate::shortcut::Shortcut;
+
+const REPEATS: usize = 8;
+/// The repeats are made small enough to take this much work in all, in about nanoseconds, or half as much as the answer.
+const FREE_WORK: u64 = 10_000_000;
+const MOST_SHRINK: usize = 2 * REPEATS;
+/// A repeat is no smaller than this.
+const LEAST_SIZE: usize = 16;
+
+/// How many times larger a sampled `conditional` is made under these outer `options`, so that the whole converges. It is a
+/// square root, since each outer run may have an inner query of its own (Rainforth et al. 2018).
+pub(super) fn inner_scale(options: &Options) -> f64 {
+    let particles = options.particles.filter(|_| options.backend == Backend::Smc);
+    (options.samples.max(particles).unwrap_or(0) as f64 / DEFAULT_SAMPLES as f64).max(1.0).sqrt()
+}
+
+/// Raises the errors of `answer` to what its repeats show. `infer` makes one, with inner queries so many times smaller.
+pub(super) fn widen(
+    answer: &mut Answer,
+    options: &Options,
+    doubt: Option<Doubt>,
+    has_sampled_inner: bool,
+    infer: impl Fn(&Options, usize) -> Result<Answer>,
+) {
+    let mut repeat = Options { backend: answer.backend, draws: false, ..options.clone() };
+    let is_population = answer.backend.unit() == Unit::Particles;
+    let size = if is_population { answer.effort.particles } else { options.samples.or(answer.effort.samples) };
+    let size = doubt.map(|doubt| doubt.size).or(size).unwrap_or(usize::MAX);
+    let wanted = match doubt {
+        _ if size < LEAST_SIZE || answer.interrupted || options.best => return,
+        _ if has_sampled_inner => REPEATS,
+        Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK).min(MOST_SHRINK as u64) as usize,
+        None => return,
+    };
+    let shrink = wanted.clamp(1, size / LEAST_SIZE);
+    if !is_population {
+        repeat.samples = Some(size / shrink);
+    } else if doubt.is_some() || answer.backend == Backend::Smc {
+        repeat.particles = Some(size / shrink);
+        repeat.disabled.push(Shortcut::Elimination);
+    }
+    let mut spread = Spread::new(answer);
+    for number in 0..REPEATS as u64 {
+        repeat.seed = random::derive(options.seed, &[random::REPEATS, number]);
+        match infer(&repeat, shrink) {
+            Ok(other) if other.interrupted => break,
+            Ok(other) => spread.add(answer, &other),
+            Err(fault) if fault.kind == FaultKind::Interrupted => break,
+            // A smaller population may die out where the answer's did not.
+            Err(_) => {}
+        }
+    }
+    spread.widen(answer, size, shrink, has_sampled_inner);
+}
