@@ -17,6 +17,8 @@ use crate::vm::Pause;
 /// The runs from the prior that look for a continuous draw, before any time goes into enumerating.
 const PILOT_RUNS: usize = 2;
 const FIRST_BUDGET: usize = 2000;
+/// The particles of a filter that each run of an outer query makes anew.
+const INNER_PARTICLES: usize = 500;
 pub const FOR_STREAM: &str = "a stream is read once, and the marginal filter takes any program";
 const FITS: &str = "every draw is discrete, and the states fit the budget";
 const SUMS_OUT: &str = "every draw is discrete, and the tables that sum them out are small enough";
@@ -48,7 +50,9 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
             }
         }
     };
-    let options_for = |backend| Options { backend, ..job.options.clone() };
+    let is_inner_filter = report.is_one_of_many && backend == Backend::Smc;
+    let particles = job.options.particles.or(is_inner_filter.then_some(INNER_PARTICLES));
+    let options_for = |backend| Options { backend, particles, ..job.options.clone() };
     if backend != Backend::Nuts {
         super::run(&Job { options: &options_for(backend), ..*job }, report)?;
     } else if super::nuts::run_if_suited(&Job { options: &options_for(backend), ..*job }, report)? {
