@@ -201,10 +201,11 @@ impl Tallier<'_> {
         let mut parts = IndexMap::<Datum, Vec<Piece>, FxBuildHasher>::default();
         for &piece in pieces.iter().filter(|_| depth < DEEPEST_ELEMENT) {
             let mut add = |key: Datum, value: Value| parts.entry(key).or_default().push(Piece { value, ..piece });
+            let fields = if piece.value.is(Tag::Record) { heap.cells(piece.value)[2] } else { piece.value };
             if is_mixed {
                 add(Datum::symbol(kind(piece.value)), piece.value);
-            } else if piece.value.is_map() {
-                for entry in heap.entries(piece.value).chunks(2) {
+            } else if fields.is_map() {
+                for entry in heap.entries(fields).chunks(2) {
                     add(heap.export(entry[0])?, entry[1]);
                 }
             } else if piece.value.is(Tag::Dist) {
@@ -256,7 +257,7 @@ fn kind(value: Value) -> &'static str {
         _ if value.is_symbolic() || value.is_number() => NUMBER,
         _ if value.is_sequential() => "vector",
         _ if value.is_map() => "map",
-        Tag::Dist => "distribution",
+        Tag::Dist | Tag::Record => "distribution",
         _ => "other",
     }
 }
