@@ -223,7 +223,9 @@ impl Lines {
         }
         self.flush()?;
         let sentence = |warning: &Warning| match warning {
-            Warning::RowsSkipped { .. } => Wording::CommandLine.sentence(warning),
+            Warning::RowsSkipped { .. } | Warning::ParticlesCollapsed { .. } | Warning::DataLost { .. } => {
+                Wording::CommandLine.sentence(warning)
+            }
             _ => format!("at row {}, {}", status.rows, Wording::CommandLine.sentence(warning)),
         };
         let sentences = Vec::from_iter(status.warnings.iter().map(sentence));

@@ -234,19 +234,20 @@ impl<'a> Online<'a> {
     /// Brings the status up to date with `row`, whose predictions are those of `report` after the first so many `given`.
     fn note_status(&mut self, row: u64, is_near_cut: bool, given: usize, report: &mut Report) {
         let (job, status) = (self.job, &mut self.status);
+        let last_row = self.stream.length().map_or(row, |length| length.min(row));
         let mut standing = Vec::from_iter(is_near_cut.then_some(Warning::Truncated));
         with_population!(&mut self.engine, population => {
             (status.exact, status.log_evidence) = (population.diagnostics.is_exact(), population.log_evidence_so_far());
             if !status.exact {
                 standing.extend(marginal::pruning_warning(&population.diagnostics));
-                population.diagnostics.particles.iter_mut().for_each(|particles| particles.place_at(row));
+                population.diagnostics.particles.iter_mut().for_each(|particles| particles.place_at(last_row));
                 let thinnest = report.thinnest_of(given);
                 standing.extend(conclusion::warnings(job, &population.diagnostics, engine::size(job), None, thinnest));
                 population.diagnostics.move_extremes(&mut self.extremes);
             }
         });
         if self.has_ended {
-            status.rows = self.stream.length().map_or(row, |length| length.min(row));
+            status.rows = last_row;
         } else {
             status.rows = row;
             self.last_wait = Status { warnings: Vec::new(), ..*status };
