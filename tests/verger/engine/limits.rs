@@ -47,7 +47,7 @@ fn particles_that_will_outgrow_the_memory_are_refused_after_a_few() {
 
 #[test]
 fn a_budget_of_any_size_leaves_a_continuous_draw_to_particles() {
-    assert_eq!(compile("(sample (normal 0 1))").infer(&unpruned(1 << 20), &()).unwrap_err().kind, FaultKind::Limit);
+    assert_eq!(compile("(sample (laplace 0 1))").infer(&unpruned(1 << 20), &()).unwrap_err().kind, FaultKind::Limit);
 }
 
 #[test]
