@@ -38,7 +38,8 @@ pub use answer::{
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
 pub use decide::{
-    Action, Backup, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy, Rule, Score,
+    Action, Backup, Covariance, Decision, Episodes, Expectation, Fit, Learning, Objective, Planning, Policy,
+    PolicyState, Rule, Score,
 };
 pub use fault::{Diagnostic, Fault, FaultKind, Result, nearest};
 pub use infer::{Advance, Checkpoint, Driver, LogDensity, NotDifferentiable, SavedFilter, Suspended, Turn};

@@ -90,6 +90,20 @@ impl Inputs {
         Ok(session)
     }
 
+    /// The files that the call names, and any that a string in the `program` or an argument could name.
+    pub fn files(&self, program: &Path, source: &Source) -> Vec<PathBuf> {
+        // Standard input may be a file too.
+        let data = self.data.iter().map(|(_, file)| if file == STDIN { "/dev/stdin" } else { file }.into());
+        let texts = self.arg.iter().map(|binding| binding.1.as_str()).chain([source.text()]);
+        let strings = texts.flat_map(|text| {
+            tokens(text)
+                .filter(|token| token.kind == TokenKind::String)
+                .map(|token| text[token.range].trim_matches('"'))
+        });
+        let folder = program.parent().unwrap_or(Path::new(""));
+        data.chain([program.to_owned()]).chain(strings.flat_map(|name| [folder.join(name), name.into()])).collect()
+    }
+
     pub fn streams(&self) -> bool {
         self.data.iter().any(|binding| binding.1 == STDIN)
     }
@@ -123,21 +137,7 @@ impl Program {
         let mut session = self.inputs.session(options, monitor)?;
         let start = Instant::now();
         let model = Arc::new(session.compile_and_clear(&source, self.query.as_deref())?);
-        Ok(Compiled { model, named_files: self.files(&source), source, start, session })
-    }
-
-    /// The files that the call names, and any that a string in the program or an argument could name.
-    fn files(&self, source: &Source) -> Vec<PathBuf> {
-        // Standard input may be a file too.
-        let data = self.inputs.data.iter().map(|(_, file)| if file == STDIN { "/dev/stdin" } else { file }.into());
-        let texts = self.inputs.arg.iter().map(|binding| binding.1.as_str()).chain([source.text()]);
-        let strings = texts.flat_map(|text| {
-            tokens(text)
-                .filter(|token| token.kind == TokenKind::String)
-                .map(|token| text[token.range].trim_matches('"'))
-        });
-        let folder = self.file.parent().unwrap_or(Path::new(""));
-        data.chain([self.file.clone()]).chain(strings.flat_map(|name| [folder.join(name), name.into()])).collect()
+        Ok(Compiled { model, named_files: self.inputs.files(&self.file, &source), source, start, session })
     }
 }
 

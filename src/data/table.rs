@@ -63,9 +63,10 @@ impl Table {
         Ok(table)
     }
 
-    /// The index of the column whose name is `name` in lower case.
+    /// The index of the column whose name gives the same keyword as `name`.
     pub fn column(&self, name: &str) -> Result<usize> {
-        self.keys.iter().position(|key| key.is_some_and(|key| key.name() == name)).ok_or_else(|| {
+        let wanted = layout::key_name(name);
+        self.keys.iter().position(|key| key.is_some_and(|key| key.name() == wanted)).ok_or_else(|| {
             Fault::new(format!("{} has no column named `{name}`", self.source.name()))
                 .at(&self.header)
                 .label("this is its header")

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::policy::{Cursor, Plan};
 use super::rows::Rows;
-use super::settings::{Learning, Objective};
+use super::settings::{Learning, Objective, brief};
 use crate::answer::Watcher;
 use crate::data::{Budget, Table, read_within};
 use crate::datum::Datum;
@@ -38,25 +39,34 @@ pub struct Episodes {
     episodes: Datum,
     /// Where each step's `seen` and action are written, if they come from a file.
     places: Vec<[Span; 2]>,
+    /// The goal of each episode, and where it is written.
+    goals: Option<Vec<Datum>>,
+    goal_places: Vec<Span>,
     bytes: usize,
 }
 
 impl Episodes {
     /// Episodes as programs hold them: a vector of vectors of `[seen action]` pairs. That is checked when they are used.
     pub fn new(episodes: Datum) -> Episodes {
-        Episodes { episodes, places: Vec::new(), bytes: 0 }
+        Episodes { episodes, places: Vec::new(), goals: None, goal_places: Vec::new(), bytes: 0 }
+    }
+
+    /// The same episodes, each with a goal: its run ends when the agent sees that. Nil stands for none.
+    pub fn with_goals(self, goals: Vec<Datum>) -> Episodes {
+        Episodes { goals: Some(goals), goal_places: Vec::new(), ..self }
     }
 
     /// Reads a table with the columns `episode`, `seen` and `action`, and a row for each decision. Cells are EDN, and an
     /// episode's rows are adjacent and in order. A fault in the episodes will point at its cell.
     pub fn from_csv(source: &Arc<Source>) -> Result<Episodes> {
-        Episodes::parse(source, Budget::default())
+        Episodes::parse(source, None, Budget::default())
     }
 
     /// As [`Episodes::from_csv`], for the file at `path`, within the limit on memory and until `watcher` asks for a stop.
-    pub fn read(path: &Path, limits: Limits, watcher: &dyn Watcher) -> Result<Episodes> {
+    /// Each episode's goal is in `goal_column`, if that is given.
+    pub fn read(path: &Path, goal_column: Option<&str>, limits: Limits, watcher: &dyn Watcher) -> Result<Episodes> {
         let budget = Budget { bytes: limits.max_memory, watcher };
-        Episodes::parse(&read_within(path, budget)?, budget)
+        Episodes::parse(&read_within(path, budget)?, goal_column, budget)
     }
 
     /// About the memory that they take, if they come from a file.
@@ -64,11 +74,13 @@ impl Episodes {
         self.bytes
     }
 
-    fn parse(source: &Arc<Source>, budget: Budget) -> Result<Episodes> {
+    fn parse(source: &Arc<Source>, goal_column: Option<&str>, budget: Budget) -> Result<Episodes> {
         let table = Table::new(source)?;
         let mut bytes = source.text().len();
         let [episode, seen, action] = [table.column("episode")?, table.column("seen")?, table.column("action")?];
         let (mut episodes, mut places) = (Vec::<Vec<Datum>>::new(), Vec::new());
+        let goal = goal_column.map(|name| table.column(name)).transpose()?;
+        let (mut goals, mut goal_places) = (Vec::new(), Vec::new());
         let mut numbers: FxHashMap<String, usize> = FxHashMap::default();
         let (mut numbered, mut stray) = (0, None);
         table.for_each_row(|row| {
@@ -94,6 +106,19 @@ impl Episodes {
                     episodes.push(Vec::new());
                 }
             }
+            match goal {
+                Some(goal) if goals.len() < episodes.len() => {
+                    goals.push(row.edn(goal)?);
+                    goal_places.push(row.span(goal));
+                }
+                Some(goal) if !row.text(goal).is_empty() && goals.last() != Some(&row.edn(goal)?) => {
+                    let first = goals.last().map(brief).unwrap_or_default();
+                    return Err(Fault::new(format!("episode {name} set out with another goal, {first}"))
+                        .at(&row.span(goal))
+                        .help("an episode has one goal: start a new episode where the goal changes"));
+                }
+                _ => {}
+            }
             let step = Datum::vector([row.edn(seen)?, row.edn(action)?]);
             episodes.last_mut().into_iter().for_each(|steps| steps.push(step.clone()));
             places.push([row.span(seen), row.span(action)]);
@@ -108,12 +133,15 @@ impl Episodes {
         if episodes.is_empty() {
             return Err(Fault::new(format!("{} has a header but no decisions", source.name())));
         }
-        Ok(Episodes { episodes: Datum::vector(episodes.into_iter().map(Datum::vector)), places, bytes })
+        let episodes = Datum::vector(episodes.into_iter().map(Datum::vector));
+        Ok(Episodes { episodes, places, goals: goal.map(|_| goals), goal_places, bytes })
     }
 
     pub(super) fn adopt(&self, heap: &mut Heap) -> Result<Demonstrations<'_>> {
         let episodes = heap.adopt(&self.episodes);
-        Ok(Demonstrations { places: &self.places, ..Demonstrations::read(heap, episodes)? })
+        let read = Demonstrations::read(heap, episodes)?;
+        Demonstrations { places: &self.places, goal_places: &self.goal_places, ..read }
+            .with_goals(self.goals.as_deref())
     }
 }
 
@@ -121,9 +149,12 @@ impl Episodes {
 pub struct Demonstrations<'a> {
     steps: Rows<[Value; 2]>,
     places: &'a [[Span; 2]],
+    /// One for each episode, or none at all.
+    goals: &'a [Datum],
+    goal_places: &'a [Span],
 }
 
-impl Demonstrations<'_> {
+impl<'a> Demonstrations<'a> {
     pub fn read(heap: &mut Heap, episodes: Value) -> Result<Self> {
         let mut steps = Rows::default();
         for (number, episode) in read_sequence(heap, episodes, "a vector of episodes")?.into_iter().enumerate() {
@@ -133,7 +164,31 @@ impl Demonstrations<'_> {
             }
             steps.close();
         }
-        Ok(Demonstrations { steps, places: &[] })
+        Ok(Demonstrations { steps, places: &[], goals: &[], goal_places: &[] })
+    }
+
+    pub fn with_goals(self, goals: Option<&'a [Datum]>) -> Result<Self> {
+        match goals {
+            Some(goals) if goals.len() != self.count() => {
+                let counts = format!("there are {} of them, and {} episodes", goals.len(), self.count());
+                Err(Fault::new(format!(":goals needs one goal for each episode, but {counts}")))
+            }
+            _ => Ok(Demonstrations { goals: goals.unwrap_or_default(), ..self }),
+        }
+    }
+
+    pub fn first_goal(&self) -> Option<&'a Datum> {
+        self.goals.iter().find(|goal| **goal != Datum::Nil)
+    }
+
+    /// The episodes that have each goal, or none.
+    pub fn by_goal(&self) -> IndexMap<Option<&Datum>, Vec<Episode<'_>>, FxBuildHasher> {
+        let mut groups: IndexMap<_, Vec<_>, _> = IndexMap::default();
+        for episode in self.iter() {
+            let goal = self.goals.get(episode.number).filter(|goal| **goal != Datum::Nil);
+            groups.entry(goal).or_default().push(episode);
+        }
+        groups
     }
 
     pub fn count(&self) -> usize {
@@ -150,22 +205,27 @@ impl Demonstrations<'_> {
     pub fn iter(&self) -> impl Iterator<Item = Episode<'_>> {
         (0..self.count()).map(|number| {
             let places = self.places.get(self.steps.span(number..number + 1)).unwrap_or_default();
-            Episode { number, steps: &self.steps[number], places }
+            Episode { number, steps: &self.steps[number], places, goal_place: self.goal_places.get(number) }
         })
     }
 
     /// The log probability of all the actions under `plan`, and how many a guess of the likeliest would miss.
     pub fn score(&self, heap: &mut Heap, plan: &dyn Plan, start: Cursor) -> Result<(f64, Option<f64>)> {
         let (mut log_likelihood, mut errors) = (0.0, Some(0.0));
-        for episode in self.iter() {
-            heap.region(|heap| {
-                episode.follow(start, |cursor, seen, action| {
-                    let step = plan.step(heap, cursor, seen, action)?;
-                    log_likelihood += step.log_probability;
-                    errors = errors.zip(step.error).map(|(errors, error)| errors + error);
-                    Ok(step.after)
-                })
-            })?;
+        for (goal, episodes) in self.by_goal() {
+            let own = self.first_goal().map(|_| plan.toward(goal)).transpose();
+            let own = own.map_err(|fault| episodes[0].at_goal(fault))?;
+            let plan = own.as_deref().unwrap_or(plan);
+            for episode in episodes {
+                heap.region(|heap| {
+                    episode.follow(start, |cursor, seen, action| {
+                        let step = plan.step(heap, cursor, seen, action)?;
+                        log_likelihood += step.log_probability;
+                        errors = errors.zip(step.error).map(|(errors, error)| errors + error);
+                        Ok(step.after)
+                    })
+                })?;
+            }
         }
         Ok((log_likelihood, errors))
     }
@@ -207,9 +267,16 @@ pub struct Episode<'a> {
     number: usize,
     steps: &'a [[Value; 2]],
     places: &'a [[Span; 2]],
+    goal_place: Option<&'a Span>,
 }
 
 impl Episode<'_> {
+    /// Blames its goal for `fault`.
+    pub fn at_goal(&self, fault: Fault) -> Fault {
+        let fault = fault.reworded(|message| format!("episode {}: {message}", self.number + 1)).blaming(2);
+        self.goal_place.into_iter().fold(fault, Fault::at)
+    }
+
     /// Folds `take` over the steps. Its faults blame argument 1 for a `seen`, and 2 for an action.
     #[inline]
     pub fn follow<T>(&self, start: T, mut take: impl FnMut(T, Value, Value) -> Result<T>) -> Result<T> {

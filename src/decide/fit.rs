@@ -6,7 +6,7 @@ use super::learn::{Estimate, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::planner::Planner;
 use super::policy::World;
 use super::settings::{Learning, Objective, spare_weights};
-use crate::answer::{Warning, Watcher, WeightMap};
+use crate::answer::{Warning, WeightMap};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
 use crate::value::{Heap, Value};
@@ -19,13 +19,15 @@ pub struct Fit {
     pub weights: Datum,
     /// The standard errors, with nil where a weight is fixed, or is undetermined and has no `l2` as its prior.
     pub standard_errors: Datum,
+    /// The covariance of the weights that have a standard error. There is none if more than 300 are learnt.
+    pub covariance: Option<Covariance>,
     /// The names of the weights that the data leave open, so that the penalty decides them. The warnings say why.
     pub undetermined: Vec<String>,
     /// The discounted features of an average episode.
     pub demonstrated_features: Datum,
     /// What the policy expects of those, from the same first `seen` and as far as the episodes go.
     pub expected_features: Datum,
-    /// The policy for the weights.
+    /// The policy for the weights, and for the first of any goals.
     pub policy: Policy,
     /// How well it predicts the episodes.
     pub score: Score,
@@ -41,24 +43,14 @@ pub struct Fit {
     pub warnings: Vec<Warning>,
 }
 
-/// The map of weights, and the warnings.
-pub fn learn_weights(
-    heap: &mut Heap,
-    world: &dyn World,
-    episodes: &Demonstrations,
-    learning: &Learning,
-    watcher: &dyn Watcher,
-) -> Result<(Datum, Vec<Warning>)> {
-    let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
-    let mut loss = world.loss(heap, episodes, learning)?;
-    let problem = Problem { learning, actions, watcher };
-    let mut estimate = estimate(&mut *loss, problem)?;
-    // A penalty that was asked for is meant to decide the undetermined weights, so they are not searched for.
-    let uncertainty = learning.l2.is_none().then(|| uncertainty(&mut *loss, problem, &mut estimate));
-    if estimate.interrupted {
-        return Err(Fault::interrupted());
-    }
-    Ok((weights_of(&*loss, &estimate, learning), warnings_of(world, &*loss, &estimate, uncertainty.as_ref(), learning)))
+/// How the errors of some weights vary together.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Covariance {
+    /// The name of the weight of each row and column.
+    pub names: Vec<String>,
+    /// The matrix.
+    pub rows: Vec<Vec<f64>>,
 }
 
 fn entries(map: &Datum) -> &[(Datum, Datum)] {
@@ -69,6 +61,16 @@ fn entries(map: &Datum) -> &[(Datum, Datum)] {
 fn weights_of(loss: &dyn Loss, estimate: &Estimate, learning: &Learning) -> Datum {
     let learnt = loss.map(&|index| estimate.weights[index].into());
     Datum::map(entries(&learnt).iter().chain(entries(&learning.fixed)).cloned())
+}
+
+fn errors_of(loss: &dyn Loss, uncertainty: &Uncertainty) -> Datum {
+    loss.map(&|index| uncertainty.standard_errors[index].map(Datum::Float).unwrap_or_default())
+}
+
+fn covariance_of(loss: &dyn Loss, uncertainty: &Uncertainty) -> Option<Covariance> {
+    let known = loss.weights().iter().zip(&uncertainty.standard_errors).filter(|(_, error)| error.is_some());
+    let names = known.map(|(weight, _)| weight.name.clone()).collect();
+    Some(Covariance { names, rows: uncertainty.covariance.clone()? })
 }
 
 fn warnings_of(
@@ -86,13 +88,42 @@ fn warnings_of(
 }
 
 impl Planner<'_> {
+    /// What `learn-weights` gives, and its warnings.
+    pub(super) fn weights(
+        &self,
+        heap: &mut Heap,
+        agent: Value,
+        episodes: &Demonstrations,
+        learning: &Learning,
+        with_errors: bool,
+    ) -> Result<(Datum, Vec<Warning>)> {
+        let entry = self.world(heap, agent, learning.planning, episodes.first_goal().is_some())?;
+        let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
+        let mut loss = entry.world.loss(heap, episodes, learning, self.capacity())?;
+        let problem = Problem { learning, actions, watcher: self.watcher };
+        let mut estimate = estimate(&mut *loss, problem)?;
+        // A penalty that was asked for is meant to decide the undetermined weights, so they are not searched for.
+        let uncertainty =
+            (with_errors || learning.l2.is_none()).then(|| uncertainty(&mut *loss, problem, &mut estimate));
+        if estimate.interrupted {
+            return Err(Fault::interrupted());
+        }
+        let mut warnings = warnings_of(&*entry.world, &*loss, &estimate, uncertainty.as_ref(), learning);
+        let weights = weights_of(&*loss, &estimate, learning);
+        let Some(uncertainty) = uncertainty.filter(|_| with_errors) else { return Ok((weights, warnings)) };
+        warnings.extend(uncertainty.needs_episodes.then_some(Warning::TooFewEpisodes));
+        let errors = errors_of(&*loss, &uncertainty);
+        Ok((Datum::map([(Datum::keyword("weights"), weights), (Datum::keyword("standard-errors"), errors)]), warnings))
+    }
+
     /// Learns the weights of `agent`, with their standard errors.
     pub fn fit(&self, heap: &mut Heap, agent: Value, episodes: &Episodes, learning: &Learning) -> Result<Fit> {
         learning.check()?;
         let demonstrations = episodes.adopt(heap)?;
         let (count, actions) = (demonstrations.count() as f64, demonstrations.actions()?);
-        let entry = self.world(heap, agent, learning.planning)?;
-        let mut loss = entry.world.loss(heap, &demonstrations, learning)?;
+        let goal = demonstrations.first_goal();
+        let entry = self.world(heap, agent, learning.planning, goal.is_some())?;
+        let mut loss = entry.world.loss(heap, &demonstrations, learning, self.capacity())?;
         let problem = Problem { learning, actions, watcher: self.watcher };
         let mut estimate = estimate(&mut *loss, problem)?;
         let uncertainty = uncertainty(&mut *loss, problem, &mut estimate);
@@ -105,11 +136,11 @@ impl Planner<'_> {
         let features = loss.evaluate(&estimate.weights).and_then(|_| loss.features()).map_err(|_| loss.diverges())?;
         let [demonstrated_features, expected_features] =
             features.map(|totals| loss.map(&|index| (totals[index] / loss.weights()[index].entries / count).into()));
-        let policy = self.policy(heap, agent, &weights, learning.planning)?;
+        let policy = self.policy(heap, agent, &weights, learning.planning, goal)?;
         Ok(Fit {
             weights,
-            standard_errors: loss
-                .map(&|index| uncertainty.standard_errors[index].map(Datum::Float).unwrap_or_default()),
+            standard_errors: errors_of(&*loss, &uncertainty),
+            covariance: covariance_of(&*loss, &uncertainty),
             undetermined: uncertainty
                 .undetermined
                 .all()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::episodes::Episodes;
 use super::planner::Planner;
-use super::policy::{Cursor, Plan, Rule};
+use super::policy::{Cursor, Plan, PolicyState, Rule};
 use super::settings::{Planning, spare_weights};
 use crate::answer::{Warning, WeightMap};
 use crate::datum::{Datum, symbol};
@@ -52,10 +52,17 @@ pub struct Expectation {
 }
 
 impl Planner<'_> {
-    /// The policy of `agent` for `weights`.
-    pub fn policy(&self, heap: &mut Heap, agent: Value, weights: &Datum, planning: Planning) -> Result<Policy> {
-        let entry = self.world(heap, agent, planning)?;
-        let (_, plan) = self.plan(&entry, weights, planning)?;
+    /// The policy of `agent` for `weights`, whose runs end at any `goal`.
+    pub fn policy(
+        &self,
+        heap: &mut Heap,
+        agent: Value,
+        weights: &Datum,
+        planning: Planning,
+        goal: Option<&Datum>,
+    ) -> Result<Policy> {
+        let entry = self.world(heap, agent, planning, goal.is_some())?;
+        let (_, plan) = self.plan(&entry, weights, planning, goal)?;
         let warning = spare_weights(WeightMap::Policy, weights, &entry.world.features());
         Ok(Policy { plan, beliefs: entry.world.beliefs(), warning, taken: 0, last: Datum::Nil })
     }
@@ -94,6 +101,16 @@ impl Policy {
         self.read(|heap, cursor| self.plan.rule(heap, cursor))
     }
 
+    /// The whole table: every decision that the rest of the run may come to, nearest first.
+    pub fn states(&self) -> Result<impl Iterator<Item = PolicyState>> {
+        self.read(|_, cursor| self.plan.states(cursor))
+    }
+
+    /// The policy for a whole run to another `goal`, with the same weights. This one must have a goal too.
+    pub fn toward(&self, goal: &Datum) -> Result<Policy> {
+        Ok(Policy { plan: self.plan.toward(Some(goal))?, taken: 0, last: Datum::Nil, ..self.clone() })
+    }
+
     /// The policy once the agent has seen `seen` and taken `action`.
     pub fn advance(&self, seen: &Datum, action: &Datum) -> Result<Policy> {
         self.after(&Datum::vector([Datum::vector([seen.clone(), action.clone()])]))
@@ -111,7 +128,7 @@ impl Policy {
         })
     }
 
-    /// Scores `episodes`, which may stop early.
+    /// Scores `episodes`, which may stop early. If they have goals, each is scored by the policy for its own.
     pub fn score(&self, episodes: &Episodes) -> Result<Score> {
         self.read(|heap, cursor| {
             let episodes = episodes.adopt(heap)?;

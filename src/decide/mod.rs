@@ -23,9 +23,9 @@ mod tests;
 
 pub use cache::Cache;
 pub use episodes::Episodes;
-pub use fit::Fit;
+pub use fit::{Covariance, Fit};
 pub use graph::Graph;
 pub use host::{Expectation, Policy, Score};
 pub use planner::{Planner, Runner};
-pub use policy::{Action, Decision, Rule};
+pub use policy::{Action, Decision, PolicyState, Rule};
 pub use settings::{Backup, Learning, Objective, Planning};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::cache::{Cache, Entry};
 use super::digest::{Content, Digest};
-use super::graph::Graph;
+use super::graph::{Graph, Scope};
+use super::learn::Capacity;
 use super::policy::{Beliefs, Linear, Plan, World};
-use super::settings::{Backup, Planning};
+use super::settings::Planning;
 use crate::answer::Watcher;
 use crate::datum::{Datum, symbol};
 use crate::fault::Result;
@@ -30,34 +31,65 @@ pub struct Planner<'a> {
     /// Differs whenever an agent's globals may have changed.
     pub definitions: u64,
     pub max_memory: usize,
+    pub threads: Option<usize>,
     pub watcher: &'a dyn Watcher,
     pub runner: &'a dyn Runner,
 }
 
 impl Planner<'_> {
-    /// The world of `agent`, which is explored once for each horizon, and apart for the latent CRF.
-    pub(super) fn world(&self, heap: &mut Heap, agent: Value, planning: Planning) -> Result<Arc<Entry>> {
-        planning.check()?;
-        let call = self.runner.call_of(heap, agent);
-        let key = Digest::of((&call, planning.horizon, planning.backup == Backup::LatentCrf, self.definitions));
-        self.cache.world_of(key, self.max_memory, || self.explore(heap, agent, &call, planning))
+    pub(super) fn capacity(&self) -> Capacity {
+        Capacity { threads: self.threads, max_memory: self.max_memory }
     }
 
-    fn explore(&self, heap: &mut Heap, agent: Value, call: &PackedValue, planning: Planning) -> Result<Box<dyn World>> {
+    /// The world of `agent`, which is explored once for each [`Scope`].
+    pub(super) fn world(
+        &self,
+        heap: &mut Heap,
+        agent: Value,
+        planning: Planning,
+        has_goals: bool,
+    ) -> Result<Arc<Entry>> {
+        planning.check()?;
+        let call = self.runner.call_of(heap, agent);
+        let key = Digest::of((&call, Scope::new(planning, has_goals), self.definitions));
+        self.cache.world_of(key, self.max_memory, || self.explore(heap, agent, &call, planning, has_goals))
+    }
+
+    fn explore(
+        &self,
+        heap: &mut Heap,
+        agent: Value,
+        call: &PackedValue,
+        planning: Planning,
+        has_goals: bool,
+    ) -> Result<Box<dyn World>> {
         if let Some(linear) = Record::of(heap, agent).filter(|record| record.is(symbol!("agent"))) {
-            return Ok(Box::new(Linear::new(&heap.export(linear.fields)?, planning, self.max_memory)?));
+            return Ok(Box::new(Linear::new(&heap.export(linear.fields)?, planning, has_goals, self.max_memory)?));
         }
         if !agent.is(Tag::Closure) {
             let fault = heap.wrong("an agent, which is a function of no arguments", agent).argument(0);
             return Err(fault.help("pass the function itself; `partial` gives it arguments"));
         }
-        let mut explore = |job: &Job| Graph::of(&mut Stepper::new(job), planning, self.max_memory, self.watcher);
+        let scope = Scope::new(planning, has_goals);
+        let mut explore = |job: &Job| Graph::of(&mut Stepper::new(job), scope, self.max_memory, self.watcher);
         Ok(Box::new(Beliefs::new(self.runner.with_job(call, &mut explore)?, heap)))
     }
 
     /// The policy for `weights` in the world of `entry`, with its digest.
-    pub(super) fn plan(&self, entry: &Entry, weights: &Datum, planning: Planning) -> Result<(Digest, Arc<dyn Plan>)> {
-        let digest = Digest::of((entry.digest, Content(weights), planning.discount.to_bits(), planning.backup));
-        Ok((digest, self.cache.plan_in(entry, digest, self.max_memory, || entry.world.solve(weights, planning))?))
+    pub(super) fn plan(
+        &self,
+        entry: &Entry,
+        weights: &Datum,
+        planning: Planning,
+        goal: Option<&Datum>,
+    ) -> Result<(Digest, Arc<dyn Plan>)> {
+        let digest = Digest::of((
+            entry.digest,
+            Content(weights),
+            planning.discount.to_bits(),
+            planning.backup,
+            goal.map(Content),
+        ));
+        Ok((digest, self.cache.plan_in(entry, digest, self.max_memory, || entry.world.solve(weights, planning, goal))?))
     }
 }

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use super::digest::Digest;
 use super::episodes::{Demonstrations, log_probability};
-use super::fit::learn_weights;
 use super::linear::System;
 use super::planner::Planner;
 use super::policy::{Cursor, Plan};
-use super::settings::{Learning, Planning};
+use super::settings::Requested;
 use crate::answer::Wording;
 use crate::datum::{Datum, symbol};
 use crate::fault::{Fault, Result};
@@ -23,18 +22,16 @@ impl Planner<'_> {
     pub fn serve(&self, request: PolicyRequest, heap: &mut Heap, arguments: &[Value]) -> Result<Value> {
         let options = |heap: &Heap| {
             let options = heap.export(arguments.get(2).copied().unwrap_or_default())?;
-            Learning::read(&options).map_err(|fault| fault.argument(2))
+            Requested::read(&options).map_err(|fault| fault.argument(2))
         };
         match request {
-            PolicyRequest::SoftPolicy => self.soft_policy(heap, arguments[0], arguments[1], options(heap)?.planning),
+            PolicyRequest::SoftPolicy => {
+                let requested = options(heap)?;
+                self.soft_policy(heap, arguments[0], arguments[1], requested)
+            }
             PolicyRequest::LearnWeights => {
-                let learning = options(heap)?;
-                learning.check().map_err(|fault| fault.argument(2))?;
-                let episodes = Demonstrations::read(heap, arguments[1]).map_err(|fault| fault.argument(1))?;
-                let entry = self.world(heap, arguments[0], learning.planning)?;
-                let (weights, warnings) = learn_weights(heap, &*entry.world, &episodes, &learning, self.watcher)?;
-                warnings.iter().for_each(|warning| self.watcher.print(&Wording::Program.line(warning)));
-                Ok(heap.adopt(&weights))
+                let requested = options(heap)?;
+                self.learn_weights(heap, arguments[0], arguments[1], requested)
             }
             PolicyRequest::LinearAgent => {
                 System::read(&heap.export(arguments[0])?).map_err(|fault| fault.argument(0))?;
@@ -49,19 +46,38 @@ impl Planner<'_> {
         }
     }
 
-    fn soft_policy(&self, heap: &mut Heap, agent: Value, weights: Value, planning: Planning) -> Result<Value> {
+    fn learn_weights(&self, heap: &mut Heap, agent: Value, episodes: Value, requested: Requested) -> Result<Value> {
+        let Requested { learning, goal, goals, errors } = requested;
+        learning.check().map_err(|fault| fault.argument(2))?;
+        let episodes = Demonstrations::read(heap, episodes).map_err(|fault| fault.argument(1))?;
+        let shared_goal = goal.map(|goal| vec![goal; episodes.count()]);
+        let goals = shared_goal.as_deref().or(goals.as_ref().and_then(Datum::as_slice));
+        let episodes = episodes.with_goals(goals).map_err(|fault| fault.argument(2))?;
+        let (learnt, warnings) = self.weights(heap, agent, &episodes, &learning, errors)?;
+        warnings.iter().for_each(|warning| self.watcher.print(&Wording::Program.line(warning)));
+        Ok(heap.adopt(&learnt))
+    }
+
+    fn soft_policy(&self, heap: &mut Heap, agent: Value, weights: Value, requested: Requested) -> Result<Value> {
+        if requested.goals.is_some() {
+            return Err(Fault::new("a policy has one :goal, and not :goals")
+                .help("make a policy for each")
+                .argument(2));
+        }
+        let (planning, goal) = (requested.learning.planning, requested.goal);
         let given = heap.export(weights)?;
-        let entry = self.world(heap, agent, planning)?;
-        let (digest, _) = self.plan(&entry, &given, planning).map_err(|fault| fault.argument(1))?;
+        let entry = self.world(heap, agent, planning, goal.is_some())?;
+        let (digest, _) = self.plan(&entry, &given, planning, goal.as_ref()).map_err(|fault| fault.argument(1))?;
         let [world_high, world_low] = entry.digest.0.map(Value::raw);
         let [plan_high, plan_low] = digest.0.map(Value::raw);
         let source = heap.alloc(Tag::Node, &[world_high, world_low, plan_high, plan_low, agent]);
-        let fields = [
+        let mut fields = vec![
             [Value::keyword(symbol!("weights")), weights],
             [Value::keyword(symbol!("horizon")), planning.horizon.map_or(Value::NIL, |count| Value::int(count as i64))],
             [Value::keyword(symbol!("discount")), Value::float(planning.discount)],
             [Value::keyword(symbol!("backup")), heap.adopt(&Datum::keyword(planning.backup.name()))],
         ];
+        fields.extend(goal.map(|goal| [Value::keyword(symbol!("goal")), heap.adopt(&goal)]));
         let fields = heap.map(fields.as_flattened());
         Ok(Policy { fields, source, cursor: Cursor::START }.value(heap))
     }
@@ -72,9 +88,10 @@ impl Planner<'_> {
         let ([world, plan], agent) = (policy.digests(heap), heap.cells(policy.source)[4]);
         let weights = heap.lookup(policy.fields, Value::keyword(symbol!("weights"))).unwrap_or_default();
         let options = heap.remove(policy.fields, Value::keyword(symbol!("weights")));
-        let planning = Learning::read(&heap.export(options)?)?.planning;
-        let entry = self.cache.world(world).map_or_else(|| self.world(heap, agent, planning), Ok)?;
-        match self.plan(&entry, &heap.export(weights)?, planning)? {
+        let Requested { learning, goal, .. } = Requested::read(&heap.export(options)?)?;
+        let explore = || self.world(heap, agent, learning.planning, goal.is_some());
+        let entry = self.cache.world(world).map_or_else(explore, Ok)?;
+        match self.plan(&entry, &heap.export(weights)?, learning.planning, goal.as_ref())? {
             (digest, tables) if digest == plan => Ok(tables),
             _ => {
                 Err(Fault::new("this policy, or a definition that its agent uses, has been changed since it was made")

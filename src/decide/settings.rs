@@ -120,16 +120,29 @@ impl Default for Learning {
     }
 }
 
-impl Learning {
-    /// The settings in a program's map of options, where nil stands for the default.
-    pub(super) fn read(options: &Datum) -> Result<Learning> {
-        const KEYS: [&str; 7] = ["horizon", "discount", "backup", "objective", "l2", "init", "fixed"];
+/// What a program's map of options says.
+#[derive(Default)]
+pub(super) struct Requested {
+    pub learning: Learning,
+    pub goal: Option<Datum>,
+    /// One for each episode.
+    pub goals: Option<Datum>,
+    /// Whether the weights come with their standard errors.
+    pub errors: bool,
+}
+
+impl Requested {
+    /// Nil stands for the default.
+    pub fn read(options: &Datum) -> Result<Requested> {
+        const KEYS: [&str; 10] =
+            ["horizon", "discount", "backup", "goal", "goals", "objective", "l2", "init", "fixed", "errors"];
         let entries = match options {
             Datum::Map(entries) => &entries[..],
             Datum::Nil => &[],
             _ => return Err(Fault::needs(format!("a map of options, but got {}", brief(options)))),
         };
-        let mut learning = Learning::default();
+        let mut requested = Requested::default();
+        let learning = &mut requested.learning;
         for (key, value) in entries {
             let Datum::Keyword(name) = key else {
                 return Err(Fault::new(format!("the option {key} is not a keyword")));
@@ -142,6 +155,11 @@ impl Learning {
                 ("horizon", &Datum::Int(count)) if count >= 0 => learning.planning.horizon = Some(count as usize),
                 ("horizon", _) => return Err(wrong("a whole number of decisions")),
                 ("discount", _) => learning.planning.discount = number()?,
+                ("goal", _) => requested.goal = Some(value.clone()),
+                ("goals", Datum::Vector(_) | Datum::List(_)) => requested.goals = Some(value.clone()),
+                ("goals", _) => return Err(wrong("a vector with a goal for each episode")),
+                ("errors", &Datum::Bool(wanted)) => requested.errors = wanted,
+                ("errors", _) => return Err(wrong("true or false")),
                 ("l2", _) => learning.l2 = Some(number()?),
                 ("init", _) => learning.init = value.clone(),
                 ("fixed", _) => learning.fixed = value.clone(),
@@ -150,9 +168,16 @@ impl Learning {
                 _ => return Err(wrong("a keyword")),
             }
         }
-        Ok(learning)
+        if requested.goal.is_some() && requested.goals.is_some() {
+            return Err(
+                Fault::new("there is both a :goal and :goals").help("give one goal for all, or one for each episode")
+            );
+        }
+        Ok(requested)
     }
+}
 
+impl Learning {
     pub(super) fn check(&self) -> Result<()> {
         self.planning.check()?;
         if let Some(l2) = self.l2.filter(|l2| !(0.0..f64::INFINITY).contains(l2)) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::graph::{Agent, Graph};
-use super::learn::{GraphLoss, Loss, Problem, Uncertainty, estimate, uncertainty};
+use super::graph::{Agent, Graph, Scope};
+use super::learn::{Capacity, GraphLoss, Group, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::linear::{LinearLoss, Regulator, System, stacked};
 use super::rows::Rows;
 use super::settings::{Backup, Learning, Objective, Planning};
@@ -31,8 +31,7 @@ impl Mdp {
     }
 
     fn graph(&self, horizon: Option<usize>) -> Graph {
-        Graph::of(&mut self.clone(), Planning { horizon, discount: 1.0, backup: Backup::LatentCrf }, 4 << 30, &())
-            .unwrap()
+        Graph::of(&mut self.clone(), Scope { horizon, has_outcomes: true, has_goals: false }, 4 << 30, &()).unwrap()
     }
 
     /// Two to six actions in each state, which cost about 2.5 under `WEIGHTS` and end the run now and then.
@@ -93,7 +92,7 @@ fn plannings() -> impl Iterator<Item = Planning> {
 }
 
 fn solved(graph: &Graph, weights: &[f64], planning: Planning) -> Option<Solution> {
-    let mut solution = Solution::new(graph, planning);
+    let mut solution = Solution::new(graph, planning, None);
     solution.solve(graph, weights).ok().map(|()| solution)
 }
 
@@ -129,9 +128,14 @@ fn walks(graph: &Graph) -> Rows<Choice> {
     walks
 }
 
+fn loss_of<'a>(graph: &'a Graph, episodes: Rows<Choice>, learning: &Learning) -> GraphLoss<'a> {
+    let capacity = Capacity { threads: Some(1), max_memory: 4 << 30 };
+    GraphLoss::new(graph, None, vec![Group::new(graph, None, episodes, learning)], learning, capacity).unwrap()
+}
+
 fn assert_gradient_is_exact(loss: &mut dyn Loss, weights: &[f64]) {
     let (value, gradient) = loss.evaluate(weights).unwrap();
-    assert_close(loss.episode_losses().iter().sum(), value, 1e-10);
+    assert_close(loss.episode_losses().unwrap().iter().sum(), value, 1e-10);
     for (index, &slope) in gradient.iter().enumerate() {
         let [above, below] = [1e-5, -1e-5].map(|step| {
             let mut moved = weights.to_vec();
@@ -190,7 +194,7 @@ fn the_gradients_of_both_objectives_are_exact() {
         let graph = mdp.graph(planning.horizon);
         for objective in [Objective::Likelihood, Objective::FeatureMatching] {
             let learning = Learning { planning, objective, ..Learning::default() };
-            assert_gradient_is_exact(&mut GraphLoss::new(&graph, walks(&graph), &learning).unwrap(), &WEIGHTS);
+            assert_gradient_is_exact(&mut loss_of(&graph, walks(&graph), &learning), &WEIGHTS);
         }
     }
 }
@@ -313,7 +317,7 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
         episodes.push(std::iter::repeat_n(0, stays).chain([1]).map(|pair| Choice { layer: 0, node: 0, pair }));
     }
     let learning = Learning { l2: Some(0.0), ..Learning::default() };
-    let mut loss = GraphLoss::new(&graph, episodes, &learning).unwrap();
+    let mut loss = loss_of(&graph, episodes, &learning);
     let problem = Problem { learning: &learning, actions: 8, watcher: &() };
     let mut found = estimate(&mut loss, problem).unwrap();
     let Uncertainty { standard_errors: errors, undetermined, .. } = uncertainty(&mut loss, problem, &mut found);
@@ -331,7 +335,7 @@ fn the_penalty_shares_a_weight_between_twin_features() {
     let learning = Learning { planning, l2: Some(0.1), ..Learning::default() };
     let episodes = walks(&graph);
     let problem = Problem { learning: &learning, actions: episodes.items().len(), watcher: &() };
-    let found = estimate(&mut GraphLoss::new(&graph, episodes, &learning).unwrap(), problem).unwrap();
+    let found = estimate(&mut loss_of(&graph, episodes, &learning), problem).unwrap();
     assert!(found.converged);
     assert_close(found.weights[1] / found.weights[0], 2.0, 1e-3);
 }

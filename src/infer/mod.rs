@@ -42,7 +42,7 @@ pub use online::{Online, SavedFilter, Turn};
 pub use predictive::{check, finish_from_prior, most_draws, take_choices};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
-pub use workers::Workers;
+pub use workers::{Shares, Workers};
 
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};

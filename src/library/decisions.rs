@@ -42,7 +42,7 @@ fn ask(cx: &mut Context, question: Question, arguments: &[Value]) -> Result<Valu
 builtins! {
     /// The maximum causal entropy policy of `agent`, a function of no arguments that calls `decide` and `feature`, for a
     /// map from each feature to its weight. In `options`, `:horizon` bounds the number of decisions, `:discount` scales
-    /// each later step, and `:backup` is `:causal`, `:optimal` or `:latent-crf`.
+    /// each later step, `:goal` ends a run when the agent sees it, and `:backup` is `:causal`, `:optimal` or `:latent-crf`.
     #[example("(let [shopper (fn [] (feature :price (decide :shop [3 5])))] (soft-value (soft-policy shopper {:price -1} {:backup :optimal})))" => "-3.0")]
     Effect "soft-policy"(cx, agent: Value, weights: Value, options: Option<Value>) [role: Some(Role::NestsFirst)] {
         serve(cx, PolicyRequest::SoftPolicy, &[agent, weights, options.unwrap_or_default()])
@@ -107,8 +107,8 @@ builtins! {
 
     /// The weights under which `agent` best explains `episodes`. `options` takes those of `soft-policy`; `:objective`,
     /// which is `:likelihood` or `:feature-matching`; `:l2`, the penalty on squared weights, by default too weak to move
-    /// one that the data determine; `:init`, weights to
-    /// start from; and `:fixed`, weights to hold.
+    /// one that the data determine; `:init`, weights to start from; `:fixed`, weights to hold; and `:goals`, one for each
+    /// episode. With `:errors true` it gives a map of the `:weights` and their `:standard-errors`.
     #[example("(let [shopper (fn [] (feature :price (decide :shop [3 4])))] (format \"%.4f\" (:price (learn-weights shopper [[[:shop 3]] [[:shop 3]] [[:shop 4]]] {:l2 0}))))" => "\"-0.6931\"")]
     Effect "learn-weights"(cx, agent: Value, episodes: Value, options: Option<Value>) [role: Some(Role::NestsFirst)] {
         serve(cx, PolicyRequest::LearnWeights, &[agent, episodes, options.unwrap_or_default()])

@@ -21,7 +21,7 @@ pub fn edn_cell(value: &Datum) -> String {
 }
 
 /// A number as pandas, R and spreadsheets read it. A missing one is empty.
-pub(super) fn number_cell(number: Option<f64>) -> String {
+pub fn number_cell(number: Option<f64>) -> String {
     match number {
         None => String::new(),
         Some(f64::INFINITY) => "Inf".to_owned(),

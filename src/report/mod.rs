@@ -26,7 +26,7 @@ mod table;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 
-pub use cells::{csv_error, edn_cell, text_cell};
+pub use cells::{csv_error, edn_cell, number_cell, text_cell};
 pub use comparison::{Case, write_comparison_csv, write_comparison_json, write_last_row};
 #[cfg(feature = "cli")]
 pub use comparison::{comparison_conclusion, comparison_progress, sweep_summary};
@@ -34,7 +34,7 @@ pub use draws::{write_checked_draws, write_draws};
 #[cfg(feature = "cli")]
 pub use headline::made_up;
 #[cfg(feature = "cli")]
-pub use html::{write_answer_page, write_comparison_page};
+pub use html::{LearntPage, LearntWeight, write_answer_page, write_comparison_page, write_weights_page};
 pub use json::{Edn, WithStatus, write_json, write_json_line};
 pub use long_csv::write_csv;
 pub use simulation::write_simulation;

@@ -49,7 +49,8 @@ impl AgentRunner<'_> {
     fn planner<'a>(&'a self, watcher: &'a dyn Watcher) -> Planner<'a> {
         let Execution { resources, controls, .. } = self.server.execution;
         let (cache, definitions) = (&*resources.plans.cache, resources.plans.definitions);
-        Planner { cache, definitions, max_memory: controls.options.limits.max_memory, watcher, runner: self }
+        let (max_memory, threads) = (controls.options.limits.max_memory, controls.options.threads);
+        Planner { cache, definitions, max_memory, threads, watcher, runner: self }
     }
 }
 

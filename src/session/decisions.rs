@@ -24,7 +24,22 @@ impl Session {
     /// ```
     pub fn policy(&mut self, agent: &Datum, weights: &Datum, planning: Planning) -> Result<Policy> {
         self.running(0, |runtime, _, controls| {
-            runtime.plan(agent, controls, |planner, heap, agent| planner.policy(heap, agent, weights, planning))
+            runtime.plan(agent, controls, |planner, heap, agent| planner.policy(heap, agent, weights, planning, None))
+        })
+    }
+
+    /// As [`Session::policy`], for runs that end when the agent sees `goal`. The agent is explored once for all goals.
+    pub fn policy_toward(
+        &mut self,
+        agent: &Datum,
+        weights: &Datum,
+        planning: Planning,
+        goal: &Datum,
+    ) -> Result<Policy> {
+        self.running(0, |runtime, _, controls| {
+            runtime.plan(agent, controls, |planner, heap, agent| {
+                planner.policy(heap, agent, weights, planning, Some(goal))
+            })
         })
     }
 

@@ -22,6 +22,7 @@ mod fit;
 mod fuzzing;
 #[cfg(unix)]
 mod gallery;
+mod goals;
 mod gradients;
 mod layers;
 mod learning;

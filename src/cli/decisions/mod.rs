@@ -1,6 +1,7 @@
 //! `verger learn` and `verger policy`, and what they share.
 
 mod learn;
+mod learnt;
 mod policy;
 mod weights;
 
@@ -9,12 +10,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum, ValueHint};
+use clap::{Args, ValueHint};
 use verger::data::read_source;
 use verger::{Backup, Datum, Fault, Options, Planning, Session, Source};
 
-pub use learn::Learn;
-pub use policy::Show;
+pub use learn::{Learn, LearnFlags};
+pub use policy::{PolicyFlags, Show};
+pub use weights::Given;
 
 use super::failure::Outcome;
 use super::flags::{EngineFlags, positive};
@@ -23,9 +25,6 @@ use super::monitor::Monitor;
 
 #[derive(Args)]
 struct AgentFlags {
-    /// The script that defines the agent, a .ppl file
-    #[arg(value_hint = ValueHint::FilePath)]
-    file: PathBuf,
     /// The agent: a function of no arguments, or a linear-agent [default: agent]
     #[arg(long, value_name = "EXPR")]
     agent: Option<String>,
@@ -38,24 +37,17 @@ struct AgentFlags {
     /// How values are backed up
     #[arg(long, value_name = "NAME", default_value = "causal", value_parser = named::<Backup>(Backup::NAMES))]
     backup: Backup,
-    /// The shape of the answer
-    #[arg(long, short, value_enum, default_value_t)]
-    format: Format,
 }
 
 #[derive(Args)]
 struct ScriptFlags {
+    /// The script that defines the agent, a .ppl file
+    #[arg(value_hint = ValueHint::FilePath)]
+    file: PathBuf,
     #[command(flatten)]
     inputs: Inputs,
     #[command(flatten)]
     engine: EngineFlags,
-}
-
-#[derive(ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
-enum Format {
-    #[default]
-    Table,
-    Json,
 }
 
 fn named<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
@@ -69,12 +61,22 @@ fn share(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }
 
-/// A script that has been run, with its agent.
-struct Script {
-    session: Session,
-    agent: Datum,
+/// A script that has been run, or the REPL's model.
+pub struct Script {
+    pub session: Session,
+    pub source: Arc<Source>,
     /// When the files had been read.
-    start: Instant,
+    pub start: Instant,
+}
+
+impl ScriptFlags {
+    fn load(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Script> {
+        let source = read_source(&self.file)?;
+        let mut session = self.inputs.session(options, monitor)?;
+        let start = Instant::now();
+        session.load(&source)?;
+        Ok(Script { session, source, start })
+    }
 }
 
 impl AgentFlags {
@@ -82,17 +84,13 @@ impl AgentFlags {
         Planning { horizon: self.horizon, discount: self.discount.unwrap_or(1.0), backup: self.backup }
     }
 
-    fn load(&self, inputs: &Inputs, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Script> {
-        let source = read_source(&self.file)?;
-        let mut session = inputs.session(options, monitor)?;
-        let start = Instant::now();
-        session.load(&source)?;
-        if self.agent.is_none() && !session.defines("agent") {
-            let fault = Fault::new(format!("{} does not define `agent`", source.name()));
+    fn agent_in(&self, script: &mut Script) -> Outcome<Datum> {
+        if self.agent.is_none() && !script.session.defines("agent") {
+            let fault = Fault::new(format!("{} does not define `agent`", script.source.name()));
             return Err(fault.help("say which function is the agent, with --agent").into());
         }
-        let agent = session.eval(&Source::new("--agent", self.agent.as_deref().unwrap_or("agent")))?;
-        session.unused_binding().map_or(Ok(()), Err)?;
-        Ok(Script { session, agent, start })
+        let agent = script.session.eval(&Source::new("--agent", self.agent.as_deref().unwrap_or("agent")))?;
+        script.session.unused_binding().map_or(Ok(()), Err)?;
+        Ok(agent)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use verger::report::figures::{counted, duration, probability, significant};
-use verger::report::{self, Align, Columns, Look, Tone, bar, csv_error, edn_cell, shorten, write_json};
+use verger::report::{self, Align, Columns, Look, Tone, bar, csv_error, edn_cell, number_cell, shorten, write_json};
 use verger::{Datum, Decision, Expectation, Fault, Policy, Result, Rule, Source, Span, Wording, read_datum};
 
-use super::{AgentFlags, Format, ScriptFlags, weights};
+use super::{AgentFlags, Given, Script, ScriptFlags, weights};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::flags::positive;
 use crate::cli::monitor::{Monitor, interrupted};
@@ -19,20 +19,48 @@ const MOST_DECISIONS: usize = 12;
 const MOST_ACTIONS: usize = 20;
 
 #[derive(Args)]
+#[command(mut_arg("weights", |weights| weights.required(true)))]
 pub struct Show {
+    #[command(flatten)]
+    flags: PolicyFlags,
+    #[command(flatten)]
+    script: ScriptFlags,
+}
+
+#[derive(Args)]
+pub struct PolicyFlags {
     #[command(flatten)]
     agent: AgentFlags,
     /// An EDN map from each feature to its weight, or a file of the JSON that `verger learn` writes
     #[arg(long, value_name = "W")]
-    weights: String,
+    weights: Option<String>,
+    /// End a run when the agent sees this
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    goal: Option<String>,
     /// Show the decision that follows these steps, such as '[[:start :test]]'
     #[arg(long, value_name = "EPISODE")]
     after: Option<String>,
     /// Write this many episodes instead, as the CSV that `verger learn` reads
     #[arg(long, value_name = "N", value_parser = positive, conflicts_with = "format")]
     sample: Option<usize>,
-    #[command(flatten)]
-    script: ScriptFlags,
+    /// The shape of the answer
+    #[arg(long, short, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    /// The whole policy, with a row for each action in each state
+    Csv,
+}
+
+/// A policy, with the value of its `--goal`.
+pub struct Planned {
+    policy: Policy,
+    goal: Option<Datum>,
 }
 
 /// All that is printed.
@@ -47,32 +75,52 @@ struct Shown {
 
 impl Show {
     pub fn execute(self) -> Outcome {
-        let given = weights::read("--weights", &self.weights)?;
+        let given = weights::read("--weights", self.flags.weights.as_deref().unwrap_or_default())?;
         let monitor = Arc::new(Monitor::new());
-        let planned =
-            self.agent.load(&self.script.inputs, &self.script.engine.options(), &monitor).and_then(|mut script| {
-                Ok((script.session.policy(&script.agent, &given.weights, self.agent.planning())?, script))
-            });
+        let script = self.script.load(&self.script.engine.options(), &monitor);
+        let planned = script.and_then(|mut script| Ok((self.flags.plan(&given, &mut script)?, script)));
         monitor.finish()?;
-        let (policy, script) = planned?;
-        let policy = self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?;
+        let (planned, script) = planned?;
+        self.flags.deliver(&planned, &given, &script, self.script.engine.seed.is_some())
+    }
+}
+
+impl PolicyFlags {
+    pub fn given(&self) -> Result<Option<Given>> {
+        self.weights.as_deref().map(|text| weights::read("--weights", text)).transpose()
+    }
+
+    pub fn plan(&self, given: &Given, script: &mut Script) -> Outcome<Planned> {
+        let source = self.goal.as_deref().map(|goal| Source::new("--goal", goal));
+        let goal = source.map(|source| script.session.eval(&source)).transpose()?;
+        let (agent, planning) = (self.agent.agent_in(script)?, self.agent.planning());
+        let policy = match &goal {
+            Some(goal) => script.session.policy_toward(&agent, &given.weights, planning, goal)?,
+            None => script.session.policy(&agent, &given.weights, planning)?,
+        };
+        Ok(Planned { policy: self.after.iter().try_fold(policy, |policy, steps| after(policy, steps))?, goal })
+    }
+
+    pub fn deliver(&self, planned: &Planned, given: &Given, script: &Script, is_seed_known: bool) -> Outcome {
+        let policy = &planned.policy;
         let mut warnings = self.forgotten_flags(&given.fit);
         warnings.extend(policy.warning().map(|warning| Wording::CommandLine.sentence(warning)));
-        if let Some(count) = self.sample {
-            let seed = script.session.options().seed;
+        if self.sample.is_some() || self.format == Format::Csv {
             warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}\n")));
-            if self.script.engine.seed.is_none() {
+            let Some(count) = self.sample else { return write_states(policy) };
+            let seed = script.session.options().seed;
+            if !is_seed_known {
                 terminal::note(&format!("--seed {seed} repeats these episodes\n"));
             }
-            return write_episodes(&policy, seed, count);
+            return write_episodes(planned, seed, count);
         }
         let (soft_value, expectation, rule) = (policy.soft_value()?, policy.expectation()?, policy.rule()?);
         let seconds = script.start.elapsed().as_secs_f64();
         let shown = Shown { soft_value, expectation, rule, beliefs: policy.beliefs(), seconds, warnings };
-        match self.agent.format {
-            Format::Json => terminal::write_out(|out| write_json(out, &shown.json())),
-            Format::Table => terminal::print(&shown.table(terminal::look())),
+        if self.format == Format::Json {
+            return terminal::write_out(|out| write_json(out, &shown.json()));
         }
+        terminal::print(&shown.table(terminal::look()))
     }
 
     /// Weights mean what they do only under the horizon and the discount with which they were learnt.
@@ -92,7 +140,28 @@ fn after(policy: Policy, steps: &str) -> Result<Policy> {
     policy.after(&episode).map_err(|fault: Fault| fault.at(&span))
 }
 
-fn write_episodes(policy: &Policy, seed: u64, count: usize) -> Outcome {
+fn write_states(policy: &Policy) -> Outcome {
+    let states = policy.states()?.take_while(|_| !interrupted());
+    terminal::write_out(|out| {
+        let mut table = csv::Writer::from_writer(out);
+        table.write_record(["step", "belief", "seen", "action", "probability", "q", "value"]).map_err(csv_error)?;
+        for state in states {
+            let step = state.step.map(|step| step.to_string()).unwrap_or_default();
+            let place = [step, state.belief.to_string(), edn_cell(&state.seen)];
+            for action in &state.actions {
+                let numbers = [action.probability, action.q, state.value].map(|number| number_cell(Some(number)));
+                table
+                    .write_record(place.iter().chain([&edn_cell(&action.value)]).chain(&numbers))
+                    .map_err(csv_error)?;
+            }
+        }
+        table.flush()
+    })?;
+    if interrupted() { Err(Failure::Interrupted) } else { Ok(()) }
+}
+
+fn write_episodes(planned: &Planned, seed: u64, count: usize) -> Outcome {
+    let (policy, goal) = (&planned.policy, planned.goal.as_ref().map(edn_cell));
     let (mut outcome, mut empty) = (Ok(()), 0);
     terminal::write_out(|out| {
         let mut table = csv::Writer::from_writer(out);
@@ -102,11 +171,13 @@ fn write_episodes(policy: &Policy, seed: u64, count: usize) -> Outcome {
                 .and_then(|steps| if interrupted() { Err(Failure::Interrupted) } else { Ok(steps) });
             let Ok(steps) = episode.map_err(|failure| outcome = Err(failure)) else { break };
             if number == 1 {
-                table.write_record(["episode", "seen", "action"]).map_err(csv_error)?;
+                let names = ["episode", "seen", "action"].into_iter().chain(goal.as_ref().map(|_| "goal"));
+                table.write_record(names).map_err(csv_error)?;
             }
             empty += usize::from(steps.is_empty());
             for (seen, action) in &steps {
-                table.write_record([number.to_string(), edn_cell(seen), edn_cell(action)]).map_err(csv_error)?;
+                let cells = [number.to_string(), edn_cell(seen), edn_cell(action)];
+                table.write_record(cells.iter().chain(&goal)).map_err(csv_error)?;
             }
         }
         table.flush()

@@ -7,6 +7,7 @@ use verger::data::read_source;
 use verger::{Datum, Fault, Result, Source, read_datum};
 
 /// What a flag such as `--weights` gives.
+#[derive(Clone)]
 pub struct Given {
     pub weights: Datum,
     /// The whole answer of `verger learn`, if they come from one.

@@ -46,6 +46,8 @@ impl Repl {
                 return self.run(&question, &checks, None, &given, &monitor, work);
             }
             Command::Compare { question, plan } => return self.compare(&question, &plan, &given, &monitor),
+            Command::Learn { flags } => return self.learn(flags, &monitor),
+            Command::Policy { flags } => return self.policy(&flags, &monitor),
             Command::Load { file } => return self.load(&expanded(&file)),
             Command::Reload => return self.reload(),
             Command::Data { name, file } => return self.define_data(&name, file),

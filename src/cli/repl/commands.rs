@@ -8,6 +8,7 @@ use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
 use verger::{Backend, Fault};
 
 use crate::cli::compare::PlanFlags;
+use crate::cli::decisions::{LearnFlags, PolicyFlags};
 use crate::cli::failure::Outcome;
 use crate::cli::flags::{BackendName, CheckFlags, Format, InferenceFlags, Restarts, positive};
 use crate::cli::inputs::Inputs;
@@ -53,6 +54,16 @@ pub enum Command {
         question: Question,
         #[command(flatten)]
         plan: PlanFlags,
+    },
+    /// Learn an agent's weights from its episodes; it takes the flags of `verger learn`
+    Learn {
+        #[command(flatten)]
+        flags: LearnFlags,
+    },
+    /// Show what an agent does, by default with the weights learnt last; it takes the flags of `verger policy`
+    Policy {
+        #[command(flatten)]
+        flags: PolicyFlags,
     },
     /// Enter a file's forms, in place of those that it gave before
     Load { file: PathBuf },

@@ -3,6 +3,7 @@
 mod actions;
 mod commands;
 mod completion;
+mod decisions;
 mod editor;
 mod files;
 mod help;
@@ -22,6 +23,7 @@ use clap::{Args, ValueHint};
 use verger::report::Tone;
 use verger::{Source, Symbol, Workbench};
 
+use super::decisions::Given;
 use super::failure::{Failure, Outcome};
 use super::flags::InferenceFlags;
 use super::inputs::Inputs;
@@ -55,6 +57,8 @@ struct Repl {
     loaded: Vec<PathBuf>,
     /// The files that `:save` has written, and so may write again.
     saved: Vec<PathBuf>,
+    /// What `:learn` found last.
+    learnt: Option<Given>,
     /// The number of the next line of input, for diagnostics.
     line: usize,
     failed: bool,
@@ -75,10 +79,21 @@ impl Start {
         if interactive {
             bench.preview(values::PREVIEW);
         }
-        let (loaded, saved) = Default::default();
+        let (loaded, saved, learnt) = Default::default();
         let bound = self.inputs.data.iter().map(|binding| binding.1.clone().into()).collect();
-        let mut repl =
-            Repl { bench, flags, interactive, easel, bound, loaded, saved, line: 1, failed: false, finished: false };
+        let mut repl = Repl {
+            bench,
+            flags,
+            interactive,
+            easel,
+            bound,
+            loaded,
+            saved,
+            learnt,
+            line: 1,
+            failed: false,
+            finished: false,
+        };
         let version = env!("CARGO_PKG_VERSION");
         repl.say(Tone::Faint, &format!("Verger {version} · :help shows how to start · Ctrl-D leaves"))?;
         for file in self.files {

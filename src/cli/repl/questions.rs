@@ -16,6 +16,12 @@ use crate::cli::inputs::bind_file;
 use crate::cli::monitor::Monitor;
 use crate::cli::run;
 
+impl Question {
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.inputs.data.iter().map(|binding| PathBuf::from(&binding.1))
+    }
+}
+
 impl Repl {
     pub(super) fn run(
         &self,
@@ -28,8 +34,8 @@ impl Repl {
     ) -> Outcome {
         let (model, flags) = self.pose(question, given)?;
         let options = Options { draws: draws.is_some(), ..checks.added_to(flags.options())? };
-        let page = self.output_file(question, &question.report, &draws)?;
-        let draws = self.output_file(question, &draws, &None)?;
+        let page = self.output_file(question.files().chain(draws.clone()), &question.report)?;
+        let draws = self.output_file(question.files(), &draws)?;
         run::tell_made_up(&model, question.format);
         let mut answer = self.answer_by(monitor, || work(&model, &options))?;
         answer.warnings.extend(flags.only.unmatched(&answer.predictions, ""));
@@ -47,7 +53,7 @@ impl Repl {
         let (model, mut flags) = self.pose(question, given)?;
         // The REPL's own setting of the backend is ignored, or it would give the reference in place of an exact answer.
         flags.backend = question.flags.backend;
-        let page = self.output_file(question, &question.report, &None)?;
+        let page = self.output_file(question.files(), &question.report)?;
         let command = format!(":run {}", question.query.as_deref().unwrap_or_default()).trim_end().into();
         let work = || compare(&model, &flags.options(), &plan.plan(), &[], command, question.format, monitor);
         let cases = [self.in_runs(monitor, work)?];
@@ -79,22 +85,20 @@ impl Repl {
         Ok((bench.model(question.query.as_deref())?, flags))
     }
 
-    /// The file at `path`, if that is neither `other` nor any file that the model comes from.
-    fn output_file(
+    /// The file at `path`, if that is none of `given`, nor any file that the model comes from.
+    pub(super) fn output_file(
         &self,
-        question: &Question,
+        given: impl Iterator<Item = PathBuf>,
         path: &Option<PathBuf>,
-        other: &Option<PathBuf>,
     ) -> Outcome<Option<OutputFile>> {
         let Some(path) = path else { return Ok(None) };
         let read = self.bench.listing().into_iter().flat_map(|line| line.files).map(|file| file.0);
-        let given = question.inputs.data.iter().map(|binding| PathBuf::from(&binding.1));
-        let known = [&self.bound, &self.loaded, &self.saved].into_iter().flatten().chain(other).cloned();
+        let known = [&self.bound, &self.loaded, &self.saved].into_iter().flatten().cloned();
         OutputFile::new(&expanded(path), read.chain(given).chain(known).map(|file| expanded(&file))).map(Some)
     }
 
     /// The model's text, for a page to show.
-    fn program(&self) -> Arc<Source> {
+    pub(super) fn program(&self) -> Arc<Source> {
         Source::new("the REPL's model", self.bench.to_program().0)
     }
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Count, END, Edge};
+use super::{Count, END, Edge, Scope};
 use crate::answer::Watcher;
 use crate::datum::Datum;
 use crate::decide::rows::Rows;
@@ -84,6 +84,8 @@ pub struct Draft {
     pub steps: Rows<Branch>,
     /// The step behind each pair, unless some belief holds more than one run.
     pub pair_steps: Option<Vec<u32>>,
+    /// Whether some node lies as deep as the horizon.
+    pub is_cut_short: bool,
 }
 
 impl Draft {
@@ -93,17 +95,13 @@ impl Draft {
     }
 }
 
-/// The nodes and pairs that `agent` can reach in `horizon` decisions.
-pub fn explore(
-    agent: &mut dyn Agent,
-    horizon: Option<usize>,
-    max_memory: usize,
-    watcher: &dyn Watcher,
-) -> Result<Draft> {
+/// The nodes and pairs that `agent` can reach within the horizon.
+pub fn explore(agent: &mut dyn Agent, scope: Scope, max_memory: usize, watcher: &dyn Watcher) -> Result<Draft> {
+    let Scope { horizon, has_goals, .. } = scope;
     let draft = Draft { pair_steps: Some(Vec::new()), ..Draft::default() };
     let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
     let mut explorer =
-        Explorer { agent, draft, runs, beliefs, known, step_counts, tallied: None, arrivals, counts, key };
+        Explorer { agent, has_goals, draft, runs, beliefs, known, step_counts, tallied: None, arrivals, counts, key };
     let start = explorer.record(start)?;
     explorer.add_pair(&[(start, 1.0)], horizon == Some(0))?;
 
@@ -134,7 +132,7 @@ pub fn explore(
             }
         }
     }
-    Ok(explorer.draft)
+    Ok(Draft { is_cut_short: horizon == Some(depth), ..explorer.draft })
 }
 
 fn too_many_beliefs(count: usize, depth: usize) -> Fault {
@@ -150,14 +148,16 @@ struct Run {
     menu: Option<u32>,
     /// What it saw and was offered when it was last reached, with the label of what it saw.
     met: Option<(Rc<Pending>, u32)>,
-    /// The node of the belief that gives it probability 1.
-    node: Option<u32>,
+    /// The first node of a belief that gives it probability 1, with the label that led there.
+    node: Option<(u32, u32)>,
     /// The step of its first option. Those of the others follow.
     first_step: Option<u32>,
 }
 
 struct Explorer<'a> {
     agent: &'a mut dyn Agent,
+    /// Whether equal beliefs are kept apart by what has just been seen, which may be a goal.
+    has_goals: bool,
     draft: Draft,
     runs: Vec<Run>,
     /// The runs of each node, with their probabilities.
@@ -302,10 +302,15 @@ impl Explorer<'_> {
         let members = group.iter().map(|&(_, run, probability)| (run, probability / total));
         let rounded = |probability: f64| (probability.to_bits() + (1 << (IGNORED_BITS - 1))) >> IGNORED_BITS;
         let fresh = self.beliefs.count() as u32;
-        let node = if let [(_, run, _)] = *group {
-            *self.runs[run as usize].node.get_or_insert(fresh)
+        let seen = if self.has_goals { group[0].0 } else { END };
+        let node = if let [(_, run, _)] = *group
+            && let (node, first_seen) = *self.runs[run as usize].node.get_or_insert((fresh, seen))
+            && first_seen == seen
+        {
+            node
         } else {
             self.key.clear();
+            self.key.push((seen, 0));
             self.key.extend(members.clone().map(|(run, probability)| (run, rounded(probability))));
             self.known
                 .get(&self.key[..])
@@ -339,9 +344,11 @@ fn number_of_datum(known: &mut Numbered<Datum>, datum: &Datum) -> u32 {
     known.get_index_of(datum).unwrap_or_else(|| known.insert_full(datum.clone()).0) as u32
 }
 
-/// One count for each feature in `counts`.
+/// One count for each feature in `counts`, unless it comes to nothing.
 fn summed(counts: &mut [Count]) -> impl Iterator<Item = Count> {
     counts.sort_by_key(|count| count.feature);
     let groups = counts.chunk_by(|a, b| a.feature == b.feature);
-    groups.map(|group| Count { feature: group[0].feature, amount: group.iter().map(|count| count.amount).sum() })
+    let sum =
+        |group: &[Count]| Count { feature: group[0].feature, amount: group.iter().map(|count| count.amount).sum() };
+    groups.map(sum).filter(|count| count.amount != 0.0)
 }

@@ -6,6 +6,7 @@
 //! SIMD lane.
 
 mod explore;
+mod goal;
 mod links;
 mod schedule;
 
@@ -14,6 +15,7 @@ use std::ops::Range;
 
 pub use explore::Agent;
 use explore::Draft;
+pub use goal::Goal;
 pub(crate) use links::with_links;
 pub use links::{Link, Links};
 pub use schedule::{Component, Schedule};
@@ -55,12 +57,31 @@ pub struct Outcome {
     pub tally: u32,
 }
 
+/// All that an exploration depends on, but the agent.
+#[derive(Clone, Copy, Hash)]
+pub struct Scope {
+    pub horizon: Option<usize>,
+    /// Whether the latent CRF will need the outcomes of each pair.
+    pub has_outcomes: bool,
+    pub has_goals: bool,
+}
+
+impl Scope {
+    pub fn new(planning: Planning, has_goals: bool) -> Scope {
+        Scope { horizon: planning.horizon, has_outcomes: planning.backup == Backup::LatentCrf, has_goals }
+    }
+}
+
 /// The end of a run is the node after the last, and what precedes the first decision is the pair after the last.
 pub struct Graph {
     /// Everything that is seen or chosen.
     pub labels: Vec<Datum>,
     pub features: Vec<Datum>,
     pub horizon: Option<usize>,
+    /// Whether the horizon kept some of the agent's beliefs from being found.
+    pub is_cut_short: bool,
+    /// Whether every edge into a node has the same label, so that a goal is a set of nodes.
+    pub has_goals: bool,
     pub schedule: Schedule,
     /// The options of each node, as labels.
     pub options: Rows<u32>,
@@ -79,10 +100,10 @@ pub struct Graph {
 
 impl Graph {
     /// Explores `agent` as far as the horizon.
-    pub fn of(agent: &mut dyn Agent, planning: Planning, max_memory: usize, watcher: &dyn Watcher) -> Result<Graph> {
-        let horizon = planning.horizon;
-        let mut draft = explore::explore(agent, horizon, max_memory, watcher)?;
-        if planning.backup != Backup::LatentCrf {
+    pub fn of(agent: &mut dyn Agent, scope: Scope, max_memory: usize, watcher: &dyn Watcher) -> Result<Graph> {
+        let horizon = scope.horizon;
+        let mut draft = explore::explore(agent, scope, max_memory, watcher)?;
+        if !scope.has_outcomes {
             (draft.pair_steps, draft.steps, draft.tallies) = Default::default();
         }
         let (schedule, order) = match horizon {
@@ -91,11 +112,11 @@ impl Graph {
             }
             None => schedule::components(&draft),
         };
-        Ok(Graph::arrange(draft, horizon, schedule, &order))
+        Ok(Graph::arrange(draft, scope, schedule, &order))
     }
 
     /// Lays out the nodes of `draft` in `order`.
-    fn arrange(mut draft: Draft, horizon: Option<usize>, schedule: Schedule, order: &[u32]) -> Graph {
+    fn arrange(mut draft: Draft, scope: Scope, schedule: Schedule, order: &[u32]) -> Graph {
         let mut places = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&node, place)| places[node as usize] = place);
         let place_of = |node: u32| places.get(node as usize).copied().unwrap_or(order.len() as u32);
@@ -103,7 +124,9 @@ impl Graph {
         let mut graph = Graph {
             labels: std::mem::take(&mut draft.labels).into_iter().collect(),
             features: std::mem::take(&mut draft.features).into_iter().collect(),
-            horizon,
+            horizon: scope.horizon,
+            is_cut_short: draft.is_cut_short,
+            has_goals: scope.has_goals,
             schedule,
             options: Rows::default(),
             first_quads: vec![0],
@@ -200,7 +223,7 @@ impl Graph {
     }
 
     fn write_to(&self, hasher: &mut impl Hasher) {
-        (self.horizon, &self.first_quads, self.options.items()).hash(hasher);
+        (self.horizon, self.has_goals, &self.first_quads, self.options.items()).hash(hasher);
         self.labels.iter().chain(&self.features).for_each(|name| Content(name).hash(hasher));
         let mut add = |high: u32, low: u32, number: f64| {
             hasher.write_u64(u64::from(high) << 32 | u64::from(low));

@@ -1,18 +1,20 @@
-//! Both objectives on a graph of beliefs.
-//!
-//! The likelihood's loss is Σ (V(b) - Q(b, a)) over the demonstrated steps. The dual is Σ over episodes of V(first node)
-//! minus the discounted utility of the pairs taken. One forward pass gives the gradient of either.
+//! The loss on a graph of beliefs: the sum over the groups of episodes that share a goal.
+
+use std::sync::Arc;
 
 use nalgebra::DMatrix;
 
+use super::group::Group;
+use super::routes::{Routes, Travelled};
+use super::{Capacity, Loss, Weight};
 use crate::datum::Datum;
-use crate::decide::graph::{END, Graph};
-use crate::decide::learn::{Loss, Weight};
-use crate::decide::rows::Rows;
+use crate::decide::graph::Graph;
 use crate::decide::settings::{Learning, Objective, brief, weight_in};
-use crate::decide::solve::{Choice, Divergence, Dynamics, Solution, Source, add_counts};
+use crate::decide::solve::Divergence;
+use crate::decide::solve::paths::Network;
 use crate::fault::{Fault, Result};
-use crate::math::{dot, pow};
+use crate::infer::{Shares, Workers};
+use crate::math::{add_scaled, dot};
 
 /// The most moves in the search for a finite start.
 const MOST_RETREATS: usize = 200;
@@ -20,64 +22,65 @@ const ENOUGH_EPISODES: usize = 8;
 
 pub struct GraphLoss<'a> {
     graph: &'a Graph,
-    episodes: Rows<Choice>,
+    groups: Vec<Group<'a>>,
+    routes: Option<Routes>,
     objective: Objective,
-    discount: f64,
     weights: Vec<Weight>,
-    solution: Solution,
-    /// The weights that were evaluated last.
-    latest: Vec<f64>,
-    /// Each distinct choice, with how often it was made.
-    choices: Vec<(Choice, f64)>,
-    /// Where the gradient's forward pass sets out from.
-    nodes: Vec<Source>,
-    pairs: Vec<Source>,
     /// The discounted features of all the episodes.
     demonstrated: Vec<f64>,
+    /// The weights that were evaluated last, with what the routes made of them if they were used.
+    latest: Vec<f64>,
+    travelled: Option<Travelled>,
+    workers: Workers,
+    /// The bytes that each group may keep between evaluations.
+    room: usize,
 }
 
 impl<'a> GraphLoss<'a> {
-    pub fn new(graph: &'a Graph, episodes: Rows<Choice>, learning: &Learning) -> Result<GraphLoss<'a>> {
-        let mut all = episodes.items().to_vec();
-        all.sort_unstable();
-        let choices: Vec<_> = all.chunk_by(PartialEq::eq).map(|same| (same[0], same.len() as f64)).collect();
-        let (nodes, pairs) = match learning.objective {
-            Objective::FeatureMatching => (first_nodes(&episodes), Vec::new()),
-            Objective::Likelihood => (choices.iter())
-                .map(|&(Choice { layer, node, pair }, runs)| {
-                    (Source { layer, at: node, runs }, Source { layer, at: pair, runs: -runs })
-                })
-                .unzip(),
-        };
-        let discount = learning.planning.discount;
+    /// `network` is the graph's own, if its values are sums over paths.
+    pub fn new(
+        graph: &'a Graph,
+        network: Option<&Arc<Network>>,
+        groups: Vec<Group<'a>>,
+        learning: &Learning,
+        capacity: Capacity,
+    ) -> Result<GraphLoss<'a>> {
         let [mut demonstrated, mut squares, mut counts] = [(); 3].map(|()| vec![0.0; graph.features.len()]);
-        for episode in episodes.each(0..episodes.count()) {
-            discounted(episode, discount)
-                .for_each(|(choice, share)| add_counts(&graph.counts[choice.pair], share, &mut counts));
-            for ((count, total), square) in counts.iter_mut().zip(&mut demonstrated).zip(&mut squares) {
-                (*total, *square, *count) = (*total + *count, *square + *count * *count, 0.0);
+        let (mut episodes, mut actions) = (0, 0);
+        for group in &groups {
+            for episode in group.each_episode() {
+                group.count(episode, &mut counts);
+                for ((count, total), square) in counts.iter_mut().zip(&mut demonstrated).zip(&mut squares) {
+                    (*total, *square, *count) = (*total + *count, *square + *count * *count, 0.0);
+                }
+                episodes += 1;
+                actions += episode.len();
             }
         }
-        let (mut weights, solution) = (weights_of(graph, learning)?, Solution::new(graph, learning.planning));
+        let mut weights = weights_of(graph, learning)?;
         // At the minimum the curvature is about the variance of the counts, which enough episodes show.
-        for (index, weight) in weights.iter_mut().enumerate().filter(|_| episodes.count() >= ENOUGH_EPISODES) {
-            let scatter = squares[index] - demonstrated[index].powi(2) / episodes.count() as f64;
-            weight.size = (scatter.max(0.0) / all.len() as f64).sqrt().max(weight.size / 5.0).min(weight.size * 10.0);
+        for (index, weight) in weights.iter_mut().enumerate().filter(|_| episodes >= ENOUGH_EPISODES) {
+            let scatter = squares[index] - demonstrated[index].powi(2) / episodes as f64;
+            weight.size = (scatter.max(0.0) / actions as f64).sqrt().max(weight.size / 5.0).min(weight.size * 10.0);
         }
-        let (objective, latest) = (learning.objective, Vec::new());
         Ok(GraphLoss {
             graph,
-            episodes,
-            objective,
-            discount,
+            routes: network.and_then(|network| Routes::of(graph, network, &groups)),
+            room: if groups.len() > 1 { capacity.max_memory / 2 / groups.len() } else { usize::MAX },
+            groups,
+            objective: learning.objective,
             weights,
-            solution,
-            latest,
-            choices,
-            nodes,
-            pairs,
             demonstrated,
+            latest: Vec::new(),
+            travelled: None,
+            workers: Workers::new(capacity.threads),
         })
+    }
+
+    /// The loss and its gradient, from the values and the expected features.
+    fn less_demonstrated(&self, values: f64, mut features: Vec<f64>) -> (f64, Vec<f64>) {
+        add_scaled(-1.0, &self.demonstrated, &mut features);
+        (values - dot(&self.latest, &self.demonstrated), features)
     }
 }
 
@@ -93,74 +96,71 @@ fn weights_of(graph: &Graph, learning: &Learning) -> Result<Vec<Weight>> {
     graph.features.iter().zip(squares).map(weight).collect()
 }
 
-fn first_nodes(episodes: &Rows<Choice>) -> Vec<Source> {
-    let firsts = episodes.each(0..episodes.count()).filter_map(<[Choice]>::first);
-    firsts.map(|first| Source { layer: 0, at: first.node, runs: 1.0 }).collect()
-}
-
-fn discounted(episode: &[Choice], discount: f64) -> impl Iterator<Item = (Choice, f64)> {
-    episode.iter().copied().zip(std::iter::successors(Some(1.0), move |share| Some(share * discount)))
-}
-
 impl Loss for GraphLoss<'_> {
     fn weights(&self) -> &[Weight] {
         &self.weights
     }
 
     fn evaluate(&mut self, weights: &[f64]) -> Result<(f64, Vec<f64>), Divergence> {
-        let (graph, solution) = (self.graph, &mut self.solution);
-        solution.solve(graph, weights)?;
         self.latest = weights.to_vec();
-        let mut gradient = solution.flow(graph, &self.nodes, &self.pairs, Dynamics::Assumed)?.features;
-        if self.objective == Objective::Likelihood {
-            let losses = self.choices.iter().map(|&(choice, times)| -times * solution.log_probability(graph, choice));
-            return Ok((losses.sum(), gradient));
+        self.travelled = None;
+        if let Some(routes) = &self.routes {
+            self.travelled = routes.travel(weights, &self.groups, &self.workers)?;
         }
-        gradient.iter_mut().zip(&self.demonstrated).for_each(|(expected, demonstrated)| *expected -= demonstrated);
-        let values: f64 = self.nodes.iter().map(|first| solution.node_value(0, first.at)).sum();
-        Ok((values - dot(weights, &self.demonstrated), gradient))
+        if let Some(Travelled { gains, expected, .. }) = &self.travelled {
+            return Ok(self.less_demonstrated(gains.iter().sum(), expected.clone()));
+        }
+        let (mut value, mut gradient) = (0.0, vec![0.0; weights.len()]);
+        let room = self.room;
+        let evaluate = |group: &mut Group| group.evaluate(weights, room);
+        self.workers.stream(self.groups.iter_mut().collect(), Shares::InTurn, evaluate, |part| {
+            let (loss, slopes) = part?;
+            value += loss;
+            add_scaled(1.0, &slopes, &mut gradient);
+            Ok(())
+        })?;
+        Ok(match self.objective {
+            Objective::Likelihood => (value, gradient),
+            Objective::FeatureMatching => self.less_demonstrated(value, gradient),
+        })
     }
 
     fn forget(&mut self) {
-        self.solution.forget();
+        self.groups.iter_mut().for_each(Group::forget);
     }
 
     fn information(&self) -> Option<DMatrix<f64>> {
-        let discount = if self.objective == Objective::Likelihood { 1.0 } else { self.discount };
-        let visit = |alike: &[(Choice, f64)]| {
-            let (Choice { layer, node, .. }, runs) = (alike[0].0, alike.iter().map(|choice| choice.1).sum::<f64>());
-            Source { layer, at: node, runs: runs * pow(discount, layer as f64) }
-        };
-        let visits = self.choices.chunk_by(|a, b| (a.0.layer, a.0.node) == (b.0.layer, b.0.node)).map(visit);
-        self.solution.information(self.graph, &visits.collect::<Vec<_>>())
+        if let Some((routes, travelled)) = self.routes.as_ref().zip(self.travelled.as_ref()) {
+            return routes.rough_curvature(travelled, &self.workers);
+        }
+        let parts = self.workers.map(self.groups.iter().collect(), Group::information);
+        parts.into_iter().reduce(|sum, part| Some(sum? + part?))?
     }
 
-    fn episode_losses(&self) -> Vec<f64> {
-        let utility = |(choice, share): (Choice, f64)| {
-            let counts = self.graph.counts[choice.pair].iter();
-            share * counts.map(|count| self.latest[count.feature as usize] * count.amount).sum::<f64>()
+    fn curvature(&self) -> Option<DMatrix<f64>> {
+        self.routes.as_ref()?.curvature(self.travelled.as_ref()?, &self.workers)
+    }
+
+    fn episode_losses(&self) -> Result<Vec<f64>, Divergence> {
+        let weights = &self.latest;
+        let Some(travelled) = &self.travelled else {
+            let parts = self.workers.map(self.groups.iter().collect(), |group| group.episode_losses(weights));
+            return Ok(parts.into_iter().collect::<Result<Vec<_>, _>>()?.concat());
         };
-        let loss = |episode: &[Choice]| match (self.objective, episode.first()) {
-            (Objective::FeatureMatching, Some(first)) => {
-                self.solution.node_value(0, first.node) - discounted(episode, self.discount).map(utility).sum::<f64>()
-            }
-            _ => episode.iter().map(|&choice| -self.solution.log_probability(self.graph, choice)).sum(),
-        };
-        self.episodes.each(0..self.episodes.count()).map(loss).collect()
+        let utilities =
+            self.groups.iter().flat_map(|group| group.each_episode().map(|episode| group.utility(episode, weights)));
+        Ok(travelled.gains.iter().zip(utilities).map(|(gain, utility)| gain - utility).collect())
     }
 
     fn features(&self) -> Result<[Vec<f64>; 2], Divergence> {
-        // What would have followed an episode that was cut off is taken away from what is expected.
-        let lasts = self
-            .episodes
-            .each(0..self.episodes.count())
-            .filter_map(|episode| discounted(episode, self.discount).last());
-        let cut = lasts.filter(|(last, _)| self.graph.edge_from(last.place(self.graph), END).is_none());
-        let mut cut: Vec<_> =
-            cut.map(|(last, share)| Source { layer: last.layer, at: last.pair, runs: -share }).collect();
-        cut.sort_by_key(|source| source.layer);
-        let mut expected = self.solution.flow(self.graph, &first_nodes(&self.episodes), &cut, Dynamics::True)?.features;
-        cut.iter().for_each(|last| add_counts(&self.graph.counts[last.at], -last.runs, &mut expected));
+        if let Some(travelled) = &self.travelled {
+            return Ok([self.demonstrated.clone(), travelled.expected.clone()]);
+        }
+        let weights = &self.latest;
+        let mut expected = vec![0.0; weights.len()];
+        for part in self.workers.map(self.groups.iter().collect(), |group| group.expected(weights)) {
+            add_scaled(1.0, &part?, &mut expected);
+        }
         Ok([self.demonstrated.clone(), expected])
     }
 

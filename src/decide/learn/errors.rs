@@ -1,6 +1,6 @@
 //! How well the data determine the weights.
 //!
-//! The curvature comes from central differences of the exact gradient. For the likelihood its inverse is the covariance
+//! The curvature comes from the loss, or else from central differences of its exact gradient. For the likelihood its inverse is the covariance
 //! of the weights. The dual is no log probability, so there the covariance is the sandwich of Huber (1967), with the
 //! covariance of the episodes' own gradients between two inverses.
 
@@ -21,11 +21,15 @@ const NO_CURVATURE: f64 = 1e-9;
 const CONFOUNDED: f64 = 1e-6;
 /// A weight takes part in a mixture if it makes up this share of it.
 const INVOLVED: f64 = 1e-3;
+/// The covariance of more weights than this would dwarf the rest of the answer.
+const MOST_COVARIED: usize = 300;
 
 /// What the curvature at an estimate says.
 pub struct Uncertainty {
     /// For each weight that has one.
     pub standard_errors: Vec<Option<f64>>,
+    /// Among the weights that have a standard error, in order.
+    pub covariance: Option<Vec<Vec<f64>>>,
     pub undetermined: Undetermined,
     /// Whether the standard errors are missing for want of episodes.
     pub needs_episodes: bool,
@@ -35,6 +39,7 @@ pub struct Uncertainty {
 pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimate) -> Uncertainty {
     let mut found = Uncertainty {
         standard_errors: vec![None; estimate.weights.len()],
+        covariance: None,
         undetermined: Undetermined { unbounded: estimate.unbounded.clone(), ..Undetermined::default() },
         needs_episodes: false,
     };
@@ -51,18 +56,31 @@ pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimat
     if !curvature.is_convex() {
         return found;
     }
-    let variances = match scores {
-        None => curvature.factor.inverse_diagonal(),
-        Some(scores) if scores.nrows() > scores.ncols() => {
-            curvature.sandwich(&scores, has_prior.then_some(&penalised.stiffness))
+    let size = penalised.free.len();
+    let shifts = match scores {
+        None => None,
+        Some(scores) if scores.nrows() > size => {
+            Some(curvature.shifts(&scores, has_prior.then_some(&penalised.stiffness)))
         }
         Some(_) => return Uncertainty { needs_episodes: true, ..found },
+    };
+    let variances = match &shifts {
+        None => curvature.factor.inverse_diagonal(),
+        Some(shifts) => shifts.row_iter().map(|shifts| shifts.norm_squared()).collect(),
     };
     for ((&index, scale), variance) in penalised.free.iter().zip(&penalised.scales).zip(variances) {
         found.standard_errors[index] = Some(variance.sqrt() / scale);
     }
     for index in found.undetermined.all().into_iter().filter(|_| !has_prior) {
         found.standard_errors[index] = None;
+    }
+    if size <= MOST_COVARIED {
+        let covariance = shifts.map_or_else(|| curvature.inverse(), |shifts| &shifts * shifts.transpose());
+        let known = || (0..size).filter(|&free| found.standard_errors[penalised.free[free]].is_some());
+        let entry = |row: usize, column: usize| {
+            covariance[(row.min(column), row.max(column))] / (penalised.scales[row] * penalised.scales[column])
+        };
+        found.covariance = Some(known().map(|row| known().map(|column| entry(row, column)).collect()).collect());
     }
     found
 }
@@ -75,6 +93,12 @@ fn differences(
 ) -> Option<(DMatrix<f64>, Option<DMatrix<f64>>)> {
     let centre = Some(penalised.position()).filter(|centre| !centre.is_empty() && !estimate.at_edge)?;
     let is_dual = problem.learning.objective == Objective::FeatureMatching;
+    if !is_dual && !estimate.interrupted {
+        penalised.evaluate(&centre).ok()?;
+        if let Some(curvature) = penalised.loss.curvature() {
+            return Some((penalised.with_penalty(&curvature), None));
+        }
+    }
     let (mut curvatures, mut scores) = (Vec::new(), Vec::new());
     for moved in 0..centre.len() {
         estimate.interrupted |= problem.watcher.should_stop();
@@ -85,7 +109,7 @@ fn differences(
             let mut at = centre.clone();
             at[moved] += step;
             let gradient = penalised.evaluate(&at).ok()?.gradient;
-            let losses = if is_dual { penalised.loss.episode_losses() } else { Vec::new() };
+            let losses = if is_dual { penalised.loss.episode_losses().ok()? } else { Vec::new() };
             Some((DVector::from(gradient), DVector::from(losses)))
         };
         let (above, below) = (beside(STEP)?, beside(-STEP)?);
@@ -145,21 +169,28 @@ impl Curvature {
         (silent, groups.into_iter().map(mixture).collect())
     }
 
-    /// The variances of the sandwich, given the episodes' gradients and the curvature of any prior.
-    fn sandwich(&self, scores: &DMatrix<f64>, prior: Option<&Vec<f64>>) -> Vec<f64> {
+    /// The column `free` of the inverse.
+    fn inverse_column(&self, free: usize) -> DVector<f64> {
+        let unit: Vec<f64> = (0..self.diagonal.len()).map(|other| f64::from(other == free)).collect();
+        self.factor.solve(&unit).into()
+    }
+
+    fn inverse(&self) -> DMatrix<f64> {
+        DMatrix::from_columns(&(0..self.diagonal.len()).map(|free| self.inverse_column(free)).collect::<Vec<_>>())
+    }
+
+    /// As columns, how far each episode's gradient and each weight's prior move the estimate. The sandwich is the sum of
+    /// their outer products.
+    fn shifts(&self, scores: &DMatrix<f64>, prior: Option<&Vec<f64>>) -> DMatrix<f64> {
         let (episodes, count) = scores.shape();
-        let mut variances = vec![0.0; count];
-        let mut add = |slopes: &[f64], times: f64| {
-            for (variance, shift) in variances.iter_mut().zip(self.factor.solve(slopes)) {
-                *variance += times * shift * shift;
-            }
-        };
+        let correction = (episodes as f64 / (episodes - count) as f64).sqrt();
+        let mut shifts = Vec::new();
         for score in scores.row_iter() {
-            add(score.transpose().as_slice(), episodes as f64 / (episodes - count) as f64);
+            shifts.push(DVector::from(self.factor.solve(score.transpose().as_slice())) * correction);
         }
-        for (free, &stiffness) in prior.into_iter().flatten().enumerate() {
-            add(&(0..count).map(|other| f64::from(other == free)).collect::<Vec<_>>(), stiffness);
+        for (free, stiffness) in prior.into_iter().flatten().enumerate() {
+            shifts.push(self.inverse_column(free) * stiffness.sqrt());
         }
-        variances
+        DMatrix::from_columns(&shifts)
     }
 }

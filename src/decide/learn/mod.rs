@@ -2,12 +2,15 @@
 
 mod beliefs;
 mod errors;
+mod group;
 mod penalised;
+mod routes;
 mod undetermined;
 mod vanishing;
 
 pub use beliefs::GraphLoss;
 pub use errors::{Uncertainty, uncertainty};
+pub use group::Group;
 use nalgebra::DMatrix;
 use penalised::{Penalty, descend};
 
@@ -32,8 +35,13 @@ pub trait Loss {
         None
     }
 
+    /// For the weights evaluated last, the second derivatives, if they cost less than differences of the gradient.
+    fn curvature(&self) -> Option<DMatrix<f64>> {
+        None
+    }
+
     /// Each episode's part of the value that was evaluated last.
-    fn episode_losses(&self) -> Vec<f64>;
+    fn episode_losses(&self) -> Result<Vec<f64>, Divergence>;
 
     /// For the weights evaluated last, the derivatives by each weight of the discounted utility that the episodes show,
     /// and of what the policy expects over the same stretches.
@@ -50,6 +58,13 @@ pub trait Loss {
 
     /// The fault for weights whose values have no limit.
     fn diverges(&self) -> Fault;
+}
+
+/// What a loss may use.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub threads: Option<usize>,
+    pub max_memory: usize,
 }
 
 /// One number to learn.

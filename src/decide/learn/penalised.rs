@@ -100,6 +100,13 @@ impl<'a> Penalised<'a> {
         Ok(Point { at: at.to_vec(), value: value + dot(&pulls, at) / 2.0, gradient })
     }
 
+    /// The second derivatives by the scaled weights, from those of the loss by all the weights.
+    pub fn with_penalty(&self, curvature: &DMatrix<f64>) -> DMatrix<f64> {
+        let free = curvature.select_rows(&self.free).select_columns(&self.free);
+        let scaled = free.map_with_location(|row, column, entry| entry / self.scales[row] / self.scales[column]);
+        scaled + DMatrix::from_diagonal(&self.stiffness.clone().into())
+    }
+
     /// Evaluates as `soft-policy` would. Near the edge of divergence, a solution that starts from the last reaches further.
     fn evaluate_afresh(&mut self, at: &[f64]) -> Option<Point> {
         self.loss.forget();
@@ -146,9 +153,7 @@ impl Surface for Penalised<'_> {
     }
 
     fn curvature(&self) -> Option<DMatrix<f64>> {
-        let information = self.loss.information()?.select_rows(&self.free).select_columns(&self.free);
-        let scaled = information.map_with_location(|row, column, entry| entry / self.scales[row] / self.scales[column]);
-        Some(scaled + DMatrix::from_diagonal(&self.stiffness.clone().into()))
+        self.loss.information().map(|information| self.with_penalty(&information))
     }
 }
 

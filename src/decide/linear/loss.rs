@@ -125,7 +125,7 @@ impl Loss for LinearLoss<'_> {
         Ok((losses.sum(), gradient))
     }
 
-    fn episode_losses(&self) -> Vec<f64> {
+    fn episode_losses(&self) -> Result<Vec<f64>, Divergence> {
         let stages = &self.regulator.stages;
         let loss = |episode: &Vec<DVector<f64>>| match (self.objective, episode.first()) {
             (Objective::FeatureMatching, Some(first)) => {
@@ -135,7 +135,7 @@ impl Loss for LinearLoss<'_> {
             }
             _ => episode.iter().zip(stages).map(|(step, stage)| -stage.log_probability(step)).sum(),
         };
-        self.episodes.iter().map(loss).collect()
+        Ok(self.episodes.iter().map(loss).collect())
     }
 
     fn features(&self) -> Result<[Vec<f64>; 2], Divergence> {

@@ -1,27 +1,31 @@
 //! Policies on a graph of beliefs, in terms of values.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{Action, Cursor, Decision, Plan, Rule, Step, World, past_horizon};
+use super::{Action, Cursor, Decision, Plan, PolicyState, Rule, Step, World, past_horizon, table};
 use crate::datum::{Datum, symbol};
 use crate::decide::digest::Digest;
 use crate::decide::episodes::Demonstrations;
-use crate::decide::graph::{END, Edge, Graph, Place};
-use crate::decide::learn::{GraphLoss, Loss};
+use crate::decide::graph::{END, Edge, Goal, Graph, Place};
+use crate::decide::learn::{Capacity, GraphLoss, Group, Loss};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Learning, Planning, brief, weight_in};
+use crate::decide::solve::paths::{Network, PathSums};
 use crate::decide::solve::{Choice, Divergence, Solution};
 use crate::dist::{Outcome, categorical, choice_among};
 use crate::fault::{Fault, Result, nearest};
 use crate::math::ln;
 use crate::value::{Heap, Value};
 
-/// A graph whose labels can be found from values.
+/// A graph whose labels can be found from values, with the goal that ends its runs.
 #[derive(Clone)]
-pub struct Beliefs(Arc<Labelled>);
+pub struct Beliefs {
+    shared: Arc<Labelled>,
+    goal: Option<Arc<Goal>>,
+}
 
 struct Labelled {
     graph: Graph,
@@ -30,6 +34,9 @@ struct Labelled {
     can_end: bool,
     /// For each label, the nodes at which it is seen.
     sightings: OnceLock<Vec<Sighting>>,
+    network: OnceLock<Option<Arc<Network>>>,
+    /// For the weights that were solved last, since other goals are likely to follow.
+    latest_sums: Mutex<Option<Arc<PathSums>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,11 +53,60 @@ impl Beliefs {
             let hash = with_value(heap, datum, |heap, value| heap.hash(value));
             hashes.insert_unique(hash, (hash, label), |entry| entry.0);
         }
-        Beliefs(Arc::new(Labelled { can_end: graph.can_end(), graph, hashes, sightings: OnceLock::new() }))
+        let (sightings, network, latest_sums) = Default::default();
+        let shared = Labelled { can_end: graph.can_end(), graph, hashes, sightings, network, latest_sums };
+        Beliefs { shared: Arc::new(shared), goal: None }
     }
 
     fn graph(&self) -> &Graph {
-        &self.0.graph
+        &self.shared.graph
+    }
+
+    fn toward(&self, goal: Option<&Datum>) -> Result<Beliefs> {
+        let goal = goal.map(|seen| Goal::of(self.graph(), seen)).transpose()?;
+        Ok(Beliefs { shared: self.shared.clone(), goal: goal.map(Arc::new) })
+    }
+
+    fn is_goal(&self, label: u32) -> bool {
+        self.goal.as_ref().is_some_and(|goal| goal.label == label)
+    }
+
+    /// What may be seen at the next decision.
+    fn onward(&self, place: Place) -> impl Iterator<Item = Edge> {
+        self.graph().edges_from(place).filter(|edge| edge.seen != END && !self.is_goal(edge.seen))
+    }
+
+    fn chance_of_ending(&self, place: Place) -> f64 {
+        self.graph().chance_of_ending(place, self.goal.as_deref())
+    }
+
+    /// The graph as a network, if its values are sums over paths.
+    fn network(&self, planning: Planning) -> Option<&Arc<Network>> {
+        let network = || self.shared.network.get_or_init(|| Network::of(self.graph()).map(Arc::new)).as_ref();
+        Network::suits(planning).then(network).flatten()
+    }
+
+    /// The values for `weights`, where sums over paths give them.
+    fn path_values(&self, weights: &[f64], planning: Planning) -> Result<Option<Vec<f64>>, Divergence> {
+        let goal = self.goal.as_deref();
+        let Some(network) = self.network(planning) else { return Ok(None) };
+        let Some(terminal) = network.terminal(goal) else { return Ok(None) };
+        let latest = || self.shared.latest_sums.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = latest().clone().filter(|sums| sums.weights == weights);
+        let sums = known.unwrap_or_else(|| Arc::new(network.weigh(weights)));
+        *latest() = Some(sums.clone());
+        Ok(if sums.are_finite(&[goal])? { sums.values(terminal, goal) } else { None })
+    }
+
+    /// `weights` is a map, and `numbers` has the weight of each feature.
+    fn tables(self, weights: Arc<[(Datum, Datum)]>, numbers: Arc<[f64]>, planning: Planning) -> Result<Arc<dyn Plan>> {
+        let mut solution = Solution::new(self.graph(), planning, self.goal.clone());
+        // Policy iteration then ends with its first backup, which gives the policy and checks the values.
+        if let Some(values) = self.path_values(&numbers, planning).map_err(diverges)? {
+            solution.start_from(values);
+        }
+        solution.solve(self.graph(), &numbers).map_err(diverges)?;
+        Ok(Arc::new(Tables { beliefs: self, solution, weights, numbers, planning }))
     }
 
     fn place(&self, cursor: Cursor) -> Place {
@@ -65,7 +121,7 @@ impl Beliefs {
         let hash = heap.hash(value);
         let mut is =
             |label: u32| with_value(heap, &self.graph().labels[label as usize], |heap, own| heap.equal(own, value));
-        self.0.hashes.find(hash, |entry| entry.0 == hash && is(entry.1)).map(|entry| entry.1)
+        self.shared.hashes.find(hash, |entry| entry.0 == hash && is(entry.1)).map(|entry| entry.1)
     }
 
     fn value_of(&self, heap: &mut Heap, label: u32) -> Value {
@@ -74,7 +130,8 @@ impl Beliefs {
 
     #[inline]
     fn edge(&self, heap: &mut Heap, place: Place, seen: Value) -> Result<Edge> {
-        let edge = self.label(heap, seen).and_then(|label| self.graph().edge_from(place, label));
+        let label = self.label(heap, seen).filter(|&label| !self.is_goal(label));
+        let edge = label.and_then(|label| self.graph().edge_from(place, label));
         edge.ok_or_else(|| self.cannot_see(heap, place, seen).argument(1))
     }
 
@@ -83,7 +140,7 @@ impl Beliefs {
     #[cold]
     fn later_node(&self, heap: &mut Heap, seen: Value, fault: Fault) -> Result<u32> {
         let graph = self.graph();
-        let sightings = self.0.sightings.get_or_init(|| {
+        let sightings = self.shared.sightings.get_or_init(|| {
             let mut sightings = vec![Sighting::Never; graph.labels.len()];
             for edge in graph.edges.items().iter().filter(|edge| edge.seen != END) {
                 let (known, here) = (&mut sightings[edge.seen as usize], Sighting::OnlyAt(edge.node));
@@ -93,6 +150,9 @@ impl Beliefs {
         });
         let reason = match self.label(heap, seen).map_or(Sighting::Never, |label| sightings[label as usize]) {
             Sighting::Never => return Err(fault),
+            Sighting::OnlyAt(node) if self.goal.as_ref().is_some_and(|goal| goal.ended[node as usize]) => {
+                return Err(fault);
+            }
             Sighting::OnlyAt(node) if graph.horizon.is_none() => return Ok(node),
             Sighting::OnlyAt(_) => "the time left",
             Sighting::AtSeveral => "what came before",
@@ -114,7 +174,7 @@ impl Beliefs {
     }
 
     #[cold]
-    fn cannot_see(&self, heap: &Heap, place: Place, seen: Value) -> Fault {
+    fn cannot_see(&self, heap: &mut Heap, place: Place, seen: Value) -> Fault {
         // A lazy value may turn out to be possible once it is forced.
         if let Err(fault) = heap.export(seen) {
             return fault;
@@ -122,9 +182,11 @@ impl Beliefs {
         if self.graph().horizon == Some(place.layer) {
             return past_horizon(heap, seen, place.layer);
         }
-        let possible: Vec<_> =
-            self.graph().edges_from(place).map(|edge| edge.seen).filter(|&seen| seen != END).collect();
+        let possible: Vec<_> = self.onward(place).map(|edge| edge.seen).collect();
         let cannot = format!("the agent cannot see {} here", heap.describe(seen));
+        if self.label(heap, seen).is_some_and(|label| self.is_goal(label)) {
+            return Fault::new(format!("{cannot}: that is its goal, where its run ends with no decision"));
+        }
         match possible.is_empty() {
             true => Fault::new(format!("{cannot}: its run has ended")),
             false => Fault::new(cannot).help(format!("it can see {}", self.listed(&possible))),
@@ -171,7 +233,7 @@ fn diverges(divergence: Divergence) -> Fault {
         None => "they pass every bound, as they do wherever a run can be unable to end",
     };
     Fault::new(format!("the agent's values diverge: {why}"))
-        .help("give a :horizon or a :discount below 1, or let runs end and make every cycle cost more")
+        .help("give a :horizon or a :discount below 1, or let runs end, as at a :goal, and make every cycle cost more")
 }
 
 impl World for Beliefs {
@@ -191,7 +253,7 @@ impl World for Beliefs {
         self.graph().features.clone()
     }
 
-    fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>> {
+    fn solve(&self, weights: &Datum, planning: Planning, goal: Option<&Datum>) -> Result<Arc<dyn Plan>> {
         self.check_backup(planning.backup)?;
         let Datum::Map(entries) = weights else {
             return Err(Fault::needs(format!("a map of weights, but got {}", brief(weights))));
@@ -207,25 +269,35 @@ impl World for Beliefs {
             )
         };
         let numbers = features.iter().map(|feature| weight_in(weights, feature)?.ok_or_else(|| missing(feature)));
-        let numbers: Vec<f64> = numbers.collect::<Result<_>>()?;
-        let mut solution = Solution::new(self.graph(), planning);
-        solution.solve(self.graph(), &numbers).map_err(diverges)?;
-        Ok(Arc::new(Tables { beliefs: self.clone(), solution, weights: entries[..].into() }))
+        let numbers = numbers.collect::<Result<_>>()?;
+        self.toward(goal).map_err(|fault| fault.argument(2))?.tables(entries[..].into(), numbers, planning)
     }
 
-    fn loss(&self, heap: &mut Heap, episodes: &Demonstrations, learning: &Learning) -> Result<Box<dyn Loss + '_>> {
+    fn loss(
+        &self,
+        heap: &mut Heap,
+        episodes: &Demonstrations,
+        learning: &Learning,
+        capacity: Capacity,
+    ) -> Result<Box<dyn Loss + '_>> {
         self.check_backup(learning.planning.backup)?;
-        let (graph, mut choices) = (self.graph(), Rows::default());
-        for episode in episodes.iter() {
-            let end = episode.follow(graph.beginning(), |place, seen, action| {
-                let choice = self.choice(heap, place, seen, action)?;
-                choices.add(choice);
-                Ok(choice.place(graph))
-            })?;
-            episode.check_whole(graph.edge_from(end, END).is_some(), learning)?;
-            choices.close();
+        let graph = self.graph();
+        let mut groups = Vec::new();
+        for (goal, episodes) in episodes.by_goal() {
+            let beliefs = self.toward(goal).map_err(|fault| episodes[0].at_goal(fault))?;
+            let mut choices = Rows::default();
+            for episode in episodes {
+                let end = episode.follow(graph.beginning(), |place, seen, action| {
+                    let choice = beliefs.choice(heap, place, seen, action)?;
+                    choices.add(choice);
+                    Ok(choice.place(graph))
+                })?;
+                episode.check_whole(beliefs.chance_of_ending(end) > 0.0, learning)?;
+                choices.close();
+            }
+            groups.push(Group::new(graph, beliefs.goal, choices, learning));
         }
-        Ok(Box::new(GraphLoss::new(graph, choices, learning)?))
+        Ok(Box::new(GraphLoss::new(graph, self.network(learning.planning), groups, learning, capacity)?))
     }
 }
 
@@ -233,6 +305,8 @@ struct Tables {
     beliefs: Beliefs,
     solution: Solution,
     weights: Arc<[(Datum, Datum)]>,
+    numbers: Arc<[f64]>,
+    planning: Planning,
 }
 
 impl Tables {
@@ -275,19 +349,20 @@ impl Plan for Tables {
     }
 
     fn seen_dist(&self, heap: &mut Heap, cursor: Cursor) -> Result<Value> {
-        let edges = self.beliefs.graph().edges_from(self.beliefs.place(cursor));
+        let place = self.beliefs.place(cursor);
+        let end = Some((END, self.beliefs.chance_of_ending(place))).filter(|end| end.1 > 0.0);
+        let labels = self.beliefs.onward(place).map(|edge| (edge.seen, edge.probability)).chain(end);
         let entries: SmallVec<[_; 8]> =
-            edges.map(|edge| (self.beliefs.value_of(heap, edge.seen), edge.probability)).collect();
+            labels.map(|(label, probability)| (self.beliefs.value_of(heap, label), probability)).collect();
         categorical(heap, &entries)
     }
 
     fn log_seen(&self, heap: &mut Heap, cursor: Cursor, seen: Option<Value>) -> Result<f64> {
         let place = self.beliefs.place(cursor);
-        let edge = match seen {
-            Some(seen) => Some(self.beliefs.edge(heap, place, seen)?),
-            None => self.beliefs.graph().edge_from(place, END),
-        };
-        Ok(ln(edge.map_or(0.0, |edge| edge.probability)))
+        Ok(ln(match seen {
+            Some(seen) => self.beliefs.edge(heap, place, seen)?.probability,
+            None => self.beliefs.chance_of_ending(place),
+        }))
     }
 
     fn action_dist(&self, heap: &mut Heap, cursor: Cursor, seen: Value) -> Result<Value> {
@@ -325,13 +400,28 @@ impl Plan for Tables {
     }
 
     fn rule(&self, _: &mut Heap, cursor: Cursor) -> Result<Rule> {
-        let edges = self.beliefs.graph().edges_from(self.beliefs.place(cursor)).filter(|edge| edge.seen != END);
+        let edges = self.beliefs.onward(self.beliefs.place(cursor));
         let mut decisions: Vec<_> = edges.map(|edge| self.decision(cursor.taken, edge)).collect();
         decisions.sort_by(|a, b| b.probability.total_cmp(&a.probability).then_with(|| a.seen.cmp(&b.seen)));
         Ok(Rule::Decisions(decisions))
     }
 
+    fn states(&self, cursor: Cursor) -> Result<Box<dyn Iterator<Item = PolicyState> + '_>> {
+        let graph = self.beliefs.graph();
+        let state = |(layer, edge): (usize, Edge)| {
+            let Decision { seen, actions, .. } = self.decision(layer, edge);
+            let belief = edge.node as usize;
+            let value = self.solution.node_value(layer, belief);
+            PolicyState { step: graph.horizon.map(|_| layer + 1), belief, seen, value, actions }
+        };
+        Ok(Box::new(table::decisions(graph, self.beliefs.goal.as_deref(), self.beliefs.place(cursor)).map(state)))
+    }
+
+    fn toward(&self, goal: Option<&Datum>) -> Result<Arc<dyn Plan>> {
+        self.beliefs.toward(goal)?.tables(self.weights.clone(), self.numbers.clone(), self.planning)
+    }
+
     fn can_end(&self) -> bool {
-        self.beliefs.0.can_end
+        self.beliefs.shared.can_end || self.beliefs.goal.is_some()
     }
 }

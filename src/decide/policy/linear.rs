@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use nalgebra::{DMatrix, DVector};
 
-use super::{Cursor, Plan, Rule, Step, World, past_horizon};
+use super::{Cursor, Plan, PolicyState, Rule, Step, World, past_horizon};
 use crate::datum::{Datum, symbol};
 use crate::decide::digest::Digest;
 use crate::decide::episodes::Demonstrations;
-use crate::decide::learn::Loss;
+use crate::decide::learn::{Capacity, Loss};
 use crate::decide::linear::{LinearLoss, Moments, Noise, Regulator, System, horizon_of, stacked, unbounded};
 use crate::decide::settings::{Learning, Planning};
 use crate::decide::solve::Dynamics;
 use crate::dist::arrays::{read_vector, vector_value};
 use crate::dist::{categorical, mvn};
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::math::ln;
 use crate::value::{Heap, Value};
 
@@ -27,7 +27,10 @@ pub struct Linear {
 
 impl Linear {
     /// `parts` is the map that `linear-agent` was given.
-    pub fn new(parts: &Datum, planning: Planning, max_memory: usize) -> Result<Linear> {
+    pub fn new(parts: &Datum, planning: Planning, has_goals: bool, max_memory: usize) -> Result<Linear> {
+        if has_goals {
+            return Err(no_goals());
+        }
         let system = System::read(parts)?;
         Ok(Linear { horizon: horizon_of(&system, planning, max_memory)?, system: Arc::new(system) })
     }
@@ -45,6 +48,10 @@ impl Linear {
         let action = vector_of(heap, action, "an action", self.system.controls()).map_err(|fault| fault.argument(2))?;
         Ok(stacked(&state, &action))
     }
+}
+
+fn no_goals() -> Fault {
+    Fault::new("a linear agent cannot have a goal").help("measure its state from the goal, so that :Q draws it there")
 }
 
 fn vector_of(heap: &mut Heap, value: Value, what: &str, size: usize) -> Result<DVector<f64>> {
@@ -74,12 +81,18 @@ impl World for Linear {
         self.system.blocks().map(|block| Datum::keyword(block.0)).into()
     }
 
-    fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>> {
+    fn solve(&self, weights: &Datum, planning: Planning, _: Option<&Datum>) -> Result<Arc<dyn Plan>> {
         let regulator = Regulator::solve(&self.system, &self.system.utility(weights)?, self.horizon, planning);
         Ok(Arc::new(Controller { world: self.clone(), regulator: regulator.map_err(unbounded)? }))
     }
 
-    fn loss(&self, heap: &mut Heap, episodes: &Demonstrations, learning: &Learning) -> Result<Box<dyn Loss + '_>> {
+    fn loss(
+        &self,
+        heap: &mut Heap,
+        episodes: &Demonstrations,
+        learning: &Learning,
+        _: Capacity,
+    ) -> Result<Box<dyn Loss + '_>> {
         let mut read = Vec::new();
         for episode in episodes.iter() {
             let steps = episode.follow(Vec::new(), |mut steps, seen, action| {
@@ -189,6 +202,14 @@ impl Plan for Controller {
         let none = DMatrix::zeros(stage.gain.nrows(), stage.gain.nrows());
         let covariance = rows(stage.softness.as_ref().map_or(&none, |softness| &softness.covariance));
         Ok(Rule::Linear { gain: rows(&stage.gain), covariance })
+    }
+
+    fn states(&self, _: Cursor) -> Result<Box<dyn Iterator<Item = PolicyState> + '_>> {
+        Err(Fault::new("a linear agent's states cannot be listed").help("its policy is a gain and a covariance"))
+    }
+
+    fn toward(&self, _: Option<&Datum>) -> Result<Arc<dyn Plan>> {
+        Err(no_goals())
     }
 
     fn can_end(&self) -> bool {

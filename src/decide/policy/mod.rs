@@ -2,6 +2,7 @@
 
 mod beliefs;
 mod linear;
+mod table;
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ pub use linear::Linear;
 
 use super::digest::Digest;
 use super::episodes::Demonstrations;
-use super::learn::Loss;
+use super::learn::{Capacity, Loss};
 use super::settings::{Learning, Planning};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
@@ -28,9 +29,15 @@ pub trait World: Send + Sync {
     /// The keys that its weights need.
     fn features(&self) -> Vec<Datum>;
 
-    fn solve(&self, weights: &Datum, planning: Planning) -> Result<Arc<dyn Plan>>;
+    fn solve(&self, weights: &Datum, planning: Planning, goal: Option<&Datum>) -> Result<Arc<dyn Plan>>;
 
-    fn loss(&self, heap: &mut Heap, episodes: &Demonstrations, learning: &Learning) -> Result<Box<dyn Loss + '_>>;
+    fn loss(
+        &self,
+        heap: &mut Heap,
+        episodes: &Demonstrations,
+        learning: &Learning,
+        capacity: Capacity,
+    ) -> Result<Box<dyn Loss + '_>>;
 }
 
 /// How far a run has come.
@@ -78,6 +85,22 @@ pub struct Action {
     pub q: f64,
 }
 
+/// One row of a policy's whole table: a decision that a run may come to.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PolicyState {
+    /// With a horizon, which decision of the run it is, from 1.
+    pub step: Option<usize>,
+    /// The number of the agent's belief, which tells apart the histories that end in the same `seen`.
+    pub belief: usize,
+    /// What the agent has just seen.
+    pub seen: Datum,
+    /// The soft value V.
+    pub value: f64,
+    /// Its options, likeliest first.
+    pub actions: Vec<Action>,
+}
+
 /// What a policy does at its next decision.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rule {
@@ -115,6 +138,12 @@ pub trait Plan: Send + Sync {
     fn step(&self, heap: &mut Heap, cursor: Cursor, seen: Value, action: Value) -> Result<Step>;
 
     fn rule(&self, heap: &mut Heap, cursor: Cursor) -> Result<Rule>;
+
+    /// Every decision that the rest of the run may come to, nearest first.
+    fn states(&self, cursor: Cursor) -> Result<Box<dyn Iterator<Item = PolicyState> + '_>>;
+
+    /// The policy for the same weights and another goal, or none.
+    fn toward(&self, goal: Option<&Datum>) -> Result<Arc<dyn Plan>>;
 
     /// Whether any run ends.
     fn can_end(&self) -> bool;

@@ -1,22 +1,24 @@
 //! Policies on a graph of beliefs (Ziebart, Bagnell and Dey 2010).
 //!
 //! `value_iteration` finds the values and the policy, with `policy_iteration` for cycles. `flow` is the forward pass,
-//! which gives the expected features.
+//! which gives the expected features. Where every move is sure, `paths` solves a linear system instead.
 
 mod chain;
 mod flow;
 mod information;
+pub mod paths;
 mod policy_iteration;
 mod quads;
 mod rewards;
 mod value_iteration;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 pub use flow::{Dynamics, Source, add_counts};
 use rewards::Rewards;
 
-use super::graph::{Graph, LANES, Place, Quad, Schedule};
+use super::graph::{Goal, Graph, LANES, Place, Quad, Schedule};
 use super::settings::{Backup, Planning};
 use crate::math::ln;
 
@@ -56,7 +58,7 @@ pub struct Gain {
 
 impl Solution {
     /// Tables for `graph`, which mean nothing until [`Solution::solve`] succeeds.
-    pub fn new(graph: &Graph, planning: Planning) -> Solution {
+    pub fn new(graph: &Graph, planning: Planning, goal: Option<Arc<Goal>>) -> Solution {
         let everything = 0..graph.nodes();
         let ranges = match &graph.schedule {
             Schedule::Layers(layers) => layers,
@@ -78,12 +80,17 @@ impl Solution {
         let layers = ranges.iter().map(layer).collect();
         let values = vec![0.0; values.end];
         let policy = vec![[0.0; LANES]; policy.end];
-        Solution { rewards: Rewards::new(graph, planning), layers, values, policy }
+        Solution { rewards: Rewards::new(graph, planning, goal), layers, values, policy }
     }
 
     /// Makes the next solution start from nothing.
     pub fn forget(&mut self) {
         self.values.fill(0.0);
+    }
+
+    /// Makes the next solution start from these `values`, one for each node. There must be no horizon.
+    pub fn start_from(&mut self, values: Vec<f64>) {
+        self.values = values;
     }
 
     /// V of `node` in `layer`, which is 0 where the run is over.

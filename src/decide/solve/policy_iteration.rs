@@ -40,7 +40,7 @@ pub fn solve(
     let nodes = &component.nodes;
     let undiscounted = bellman.rewards.discount == 1.0;
     let leak = if undiscounted { LEAK } else { 0.0 };
-    let endless = undiscounted && component.closed;
+    let endless = undiscounted && component.closed && bellman.rewards.ended(nodes).next().is_none();
     let mut last_residual = f64::INFINITY;
     let mut from_below = endless;
     steps.resize(nodes.len(), 0.0);
@@ -112,6 +112,7 @@ fn start_below(
         pairs.fill(0.0);
         pairs[..options].fill(1.0 / options as f64);
     }
+    bellman.end_runs(nodes, utilities, policy);
     induce_chain(bellman, nodes, policy, leak, chain);
     if chain.solve(Side::Values, utilities, 1e-13) {
         values[nodes.clone()].copy_from_slice(utilities);
@@ -156,9 +157,10 @@ pub fn induce_chain(bellman: &Bellman, nodes: &Range<usize>, policy: &[Quad], le
     let (graph, discount) = (bellman.graph, bellman.rewards.discount);
     let (mut policy, mut shares) = (policy.iter(), bellman.shares.iter());
     let outcomes = graph.outcomes.as_ref().filter(|_| !bellman.shares.is_empty());
+    let mut ended = bellman.rewards.ended(nodes).peekable();
     chain.clear();
     for node in nodes.clone() {
-        let mut leaving = leak + (1.0 - discount);
+        let mut leaving = if ended.next_if_eq(&node).is_some() { 1.0 } else { leak + (1.0 - discount) };
         let mut add = |to: u32, probability: f64| match nodes.contains(&(to as usize)) {
             true => chain.add(to as usize - nodes.start, discount * probability),
             false => leaving += discount * probability,

@@ -1,9 +1,10 @@
 //! The rewards that some weights give a graph, and the Q that follows from them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::quads::larger;
-use crate::decide::graph::{Count, Graph, LANES, Outcome, Quad};
+use crate::decide::graph::{Count, Goal, Graph, LANES, Outcome, Quad};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
 use crate::math::{exp_each_negative, ln};
@@ -19,12 +20,19 @@ pub struct Rewards {
     tallies: Vec<f64>,
     /// For what precedes the first decision.
     pub start: f64,
+    goal: Option<Arc<Goal>>,
 }
 
 impl Rewards {
-    pub fn new(graph: &Graph, planning: Planning) -> Rewards {
+    pub fn new(graph: &Graph, planning: Planning, goal: Option<Arc<Goal>>) -> Rewards {
         let pairs = vec![[f64::NEG_INFINITY; LANES]; graph.links.rows.count()];
-        Rewards { discount: planning.discount, backup: planning.backup, pairs, tallies: Vec::new(), start: 0.0 }
+        Rewards { discount: planning.discount, backup: planning.backup, pairs, tallies: Vec::new(), start: 0.0, goal }
+    }
+
+    /// Those of `nodes` at which the goal has ended the run, so that nothing more is earned.
+    pub fn ended(&self, nodes: &Range<usize>) -> impl Iterator<Item = usize> {
+        let ended = self.goal.as_ref().map_or(&[][..], |goal| &goal.ended[nodes.clone()]);
+        nodes.clone().zip(ended).filter_map(|(node, &has_ended)| has_ended.then_some(node))
     }
 
     pub fn weigh(&mut self, graph: &Graph, weights: &[f64]) {

@@ -130,6 +130,17 @@ impl<'a> Bellman<'a> {
                 *value += log_total;
             }
         }
+        self.end_runs(nodes, values, advantages);
+    }
+
+    /// Gives no value and no action to those of `nodes` at which the run has ended.
+    pub fn end_runs(&self, nodes: &Range<usize>, values: &mut [f64], policy: &mut [Quad]) {
+        let first_quad = self.graph.quads_of(nodes).start;
+        for node in self.rewards.ended(nodes) {
+            let quads = self.graph.quads_of(&(node..node + 1));
+            values[node - nodes.start] = 0.0;
+            policy[quads.start - first_quad..quads.end - first_quad].fill([0.0; LANES]);
+        }
     }
 
     /// Sets `action_values` to Q for each action of `nodes`. The latent CRF takes a soft maximum over outcomes too.

@@ -5,10 +5,12 @@ mod checks;
 mod errors;
 mod page;
 mod posteriors;
+mod weights;
 
 use std::io::{self, Write};
 
 use page::Page;
+pub use weights::{LearntPage, LearntWeight, write_weights_page};
 
 use super::comparison::{Case, words};
 use super::headline::{choice, facts, verdict};
