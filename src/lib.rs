@@ -31,9 +31,9 @@ mod vm;
 mod waiting;
 
 pub use answer::{
-    Affected, Answer, ChainFit, Checks, Component, Conjugate, Draw, Effort, Element, Elimination, Estimate, InnerQuery,
-    LabelCheck, Loo, MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates, Statistic,
-    Status, Summary, Warning, Watcher, WeightMap, Wording,
+    Accuracy, Affected, Answer, ChainFit, Checks, Component, Conjugate, Draw, Effort, Element, Elimination, Estimate,
+    InnerQuery, LabelCheck, Loo, MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates,
+    Statistic, Status, Summary, Timeline, Warning, Watcher, WeightMap, Wording,
 };
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};

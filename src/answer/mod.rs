@@ -1,5 +1,6 @@
 //! The answer of an inference, as data.
 
+mod accuracy;
 mod ancestry;
 mod autocovariance;
 mod checks;
@@ -23,6 +24,7 @@ mod wording;
 
 use rustc_hash::FxHashMap;
 
+pub use accuracy::{Accuracy, Timeline};
 pub(crate) use ancestry::{Ancestry, FAMILIES, GENERATIONS};
 #[cfg(feature = "cli")]
 pub(crate) use checks::replicated_numbers;
@@ -92,6 +94,10 @@ pub struct Answer {
     pub checks: Option<Checks>,
     /// The parameters that a fit has found, and that the predictions take as given.
     pub estimate: Option<Estimate>,
+    /// Scores against true labels, which the caller may add for a report to show.
+    pub accuracies: Vec<Accuracy>,
+    /// The times of the data's rows, which the caller may add likewise.
+    pub timelines: Vec<Timeline>,
 }
 
 /// How far a filter on a stream has come.

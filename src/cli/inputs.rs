@@ -22,7 +22,7 @@ pub struct Inputs {
     /// Give a parameter or a top-level def the value of an expression; may be repeated
     #[arg(long, value_name = "NAME=EXPR", value_parser = binding)]
     pub arg: Vec<Binding>,
-    /// Give it the contents of a CSV, TSV, JSON, JSON Lines, EDN or BIF file; `-` streams rows from standard input. With no
+    /// Give it the contents of a CSV, TSV, JSON, JSON Lines, EDN, BIF or PDDL file; `-` streams rows from standard input. With no
     /// NAME, each key of a JSON or EDN object is a name, as in Stan
     #[arg(long, value_name = "[NAME=]FILE", value_parser = data_binding)]
     pub data: Vec<Binding>,

@@ -15,6 +15,7 @@ mod signals;
 mod stdin;
 mod stream;
 mod terminal;
+mod truth;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -1,6 +1,6 @@
 //! `verger run`, `verger fit` and `verger simulate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Args, ValueHint};
@@ -14,6 +14,7 @@ use super::inputs::Program;
 use super::monitor::{Monitor, interrupted};
 use super::stream::{self, Service, StreamFlags};
 use super::terminal;
+use super::truth::{Columns, Truth};
 
 #[derive(Args)]
 pub struct Run {
@@ -34,6 +35,9 @@ pub struct Run {
     /// Write a page of plots that works offline
     #[arg(long, value_name = "FILE.html", value_hint = ValueHint::FilePath, help_heading = "Output")]
     report: Option<PathBuf>,
+    /// Score the prediction of this name against a column of true labels in the data; may be repeated
+    #[arg(long, value_name = "[LABEL=]COLUMN", value_parser = Truth::parse, help_heading = "Output")]
+    truth: Vec<Truth>,
 }
 
 #[derive(Args)]
@@ -65,7 +69,7 @@ impl Run {
         if let (Some(saved), None) = (&saved, self.inference.engine.seed) {
             options.seed = saved.seed();
         }
-        let prints_lines = self.format == Format::Jsonl && self.report.is_none();
+        let prints_lines = self.format == Format::Jsonl && self.report.is_none() && self.truth.is_empty();
         let monitor =
             Arc::new(if prints_lines && (is_online || !has_stream) { Monitor::streaming() } else { Monitor::new() });
         let compiled = self.program.compile(&options, &monitor)?;
@@ -74,6 +78,8 @@ impl Run {
         let page = self.report.as_deref().map(|path| OutputFile::new(path, taken())).transpose()?;
         let checkpoint = |path| OutputFile::new(path, taken().chain(self.report.clone()))?.replaced();
         let checkpoint = self.stream.checkpoint.as_deref().map(checkpoint).transpose()?;
+        let files = self.program.inputs.data.iter().map(|binding| Path::new(&binding.1));
+        let columns = Columns::read(files, &self.truth, page.is_some())?;
 
         if prints_lines && options.filtering && !is_online && has_stream {
             terminal::note(&format!(
@@ -100,12 +106,13 @@ impl Run {
             stream::print_at_end(&mut answer)?;
         }
 
+        let scored = columns.add_to(&mut answer);
         let page = page.map(|page| (page, compiled.source.clone()));
         let delivered = deliver(&answer, self.format, draws, page, &compiled.files());
         if matches!(self.format, Format::Csv | Format::Jsonl) && !answer.exact {
             self.inference.engine.tell_drawn_seed(answer.seed);
         }
-        delivered
+        delivered.and(scored.map_err(Failure::from))
     }
 }
 
@@ -149,6 +156,9 @@ fn show(answer: &Answer, format: Format) -> Outcome {
         Format::Jsonl => {
             terminal::write_out(|out| predictions.iter().try_for_each(|each| report::write_json_line(out, each)))?
         }
+    }
+    for accuracy in &answer.accuracies {
+        terminal::note(&report::accuracy_table(accuracy, terminal::look()));
     }
     if let Some(checks) = &answer.checks {
         terminal::note(&report::checks_table(checks, terminal::look()));

@@ -1,4 +1,4 @@
-//! Reads CSV, TSV, JSON, JSON Lines, EDN and BIF, as people and spreadsheets save them.
+//! Reads CSV, TSV, JSON, JSON Lines, EDN, BIF and PDDL, as people and spreadsheets save them.
 //!
 //! ```
 //! use verger::Source;
@@ -22,6 +22,7 @@ mod json;
 mod layout;
 mod lines;
 mod marking;
+mod pddl;
 mod stream;
 mod survey;
 mod table;
@@ -37,7 +38,7 @@ use indexmap::IndexSet;
 
 pub(crate) use budget::Budget;
 pub(crate) use cell::{is_formula, is_plain_text};
-pub(crate) use layout::key_name;
+pub use layout::key_name;
 pub use stream::Rows;
 pub use table::{Row, Table};
 pub(crate) use tape::Tape;
@@ -68,6 +69,8 @@ pub enum Format {
     Edn,
     /// A Bayesian network: a vector of `{:name :values :parents :table}`, each node after its parents.
     Bif,
+    /// A planning domain or problem: its one list, with names in lower case.
+    Pddl,
 }
 
 impl Format {
@@ -79,8 +82,9 @@ impl Format {
             "jsonl" | "ndjson" => Ok(Format::JsonLines),
             "edn" => Ok(Format::Edn),
             "bif" => Ok(Format::Bif),
+            "pddl" => Ok(Format::Pddl),
             other => Err(Fault::new(format!("cannot read {}: .{other} is not a format of data", path.display()))
-                .help("save it as .csv, .tsv, .json, .jsonl, .edn or .bif")),
+                .help("save it as .csv, .tsv, .json, .jsonl, .edn, .bif or .pddl")),
         }
     }
 }
@@ -124,11 +128,12 @@ impl Data {
             Format::JsonLines => json::read_lines(source, budget),
             Format::Edn => edn::read(source, budget),
             Format::Bif => bif::read(source, budget),
+            Format::Pddl => pddl::read(source, budget),
         }?;
         let layout = match format {
             Format::Table => Layout::Table,
             Format::Json | Format::JsonLines => Layout::Json,
-            Format::Edn | Format::Bif => Layout::Edn,
+            Format::Edn | Format::Bif | Format::Pddl => Layout::Edn,
         };
         let Data { tape, header, keys, strays, denials, .. } = &mut data;
         tape.settle(&Findings { layout, header, keys, strays, denials });

@@ -229,7 +229,7 @@ mod tests {
     #[test]
     fn the_prelude_parses_and_uses_only_known_names() {
         let intrinsics = "%sample %observe %factor %condition %predict %decide %feature %apply %catch %throw \
-                          %gather %gathered %fused %any-order";
+                          %gather %gathered %fused %any-order %memoized %report %weigh";
         let mut unknown = std::collections::BTreeSet::new();
         for definition in prelude::definitions().values() {
             for arity in &definition.lambda().unwrap_or_else(|fault| panic!("{}", fault.render(false))).arities {

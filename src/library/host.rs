@@ -4,7 +4,7 @@ use super::{Request, builtins};
 use crate::value::{Tag, Value};
 
 builtins! {
-    /// The data in a CSV, TSV, JSON, JSON Lines, EDN or BIF file, as `--data` reads it.
+    /// The data in a CSV, TSV, JSON, JSON Lines, EDN, BIF or PDDL file, as `--data` reads it.
     #[example("(count (read-data \"programs/data/office-3.csv\"))" => "26")]
     Effect "read-data"(cx, path: Value) {
         if !path.is(Tag::Str) {

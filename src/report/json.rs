@@ -6,7 +6,7 @@ use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
 use serde_json::ser::Formatter;
 
 use crate::datum::Printer;
-use crate::{Answer, Conjugate, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
+use crate::{Accuracy, Answer, Conjugate, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
     [("0.025", 0.025), ("0.05", 0.05), ("0.25", 0.25), ("0.5", 0.5), ("0.75", 0.75), ("0.95", 0.95), ("0.975", 0.975)];
@@ -92,7 +92,21 @@ impl Serialize for Answer {
         map.serialize_entry("shortcuts", &Vec::from_iter(self.shortcuts.iter().map(|shortcut| shortcut.name())))?;
         map.serialize_entry("warnings", &Wording::CommandLine.sentences(&self.warnings))?;
         map.serialize_entry("predictions", &self.predictions)?;
+        optional(&mut map, "accuracy", Some(&self.accuracies).filter(|all| !all.is_empty()))?;
         self.checks.as_ref().map_or(Ok(()), |checks| super::checks::serialize_into(&mut map, checks))?;
+        map.end()
+    }
+}
+
+impl Serialize for Accuracy {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("label", &Edn(&self.label))?;
+        map.serialize_entry("steps", &self.steps())?;
+        map.serialize_entry("share", &self.share())?;
+        map.serialize_entry("log_loss", &self.log_loss)?;
+        map.serialize_entry("classes", &Vec::from_iter(self.classes.iter().map(Edn)))?;
+        map.serialize_entry("confusion", &self.confusion)?;
         map.end()
     }
 }

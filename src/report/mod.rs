@@ -40,5 +40,6 @@ pub use long_csv::write_csv;
 pub use simulation::write_simulation;
 #[cfg(feature = "cli")]
 pub use table::{
-    Align, Columns, Look, Tone, bar, checks_table, histogram, predictions_table, shorten, table, warnings,
+    Align, Columns, Look, Tone, accuracy_table, bar, checks_table, histogram, predictions_table, shorten, table,
+    warnings,
 };

@@ -89,9 +89,9 @@ impl Memo {
     /// The same, for a built-in that may have an effect, and has given `result`.
     #[inline(always)]
     pub(super) fn note_effect_of(&mut self, builtin: &Builtin, result: &Result<Value>) {
-        if !self.is_idle()
-            && !(builtin.operator == Some(Operator::MemoizedTable) && matches!(result, Ok(table) if table.is_nil()))
-        {
+        let finds_no_table =
+            || builtin.operator == Some(Operator::MemoizedTable) && matches!(result, Ok(table) if table.is_nil());
+        if !self.is_idle() && !finds_no_table() {
             self.note_effect();
         }
     }

@@ -31,6 +31,7 @@ mod patterns;
 #[cfg(target_os = "linux")]
 mod process;
 mod programs;
+mod recognition;
 mod reference;
 mod repl;
 mod rounding;

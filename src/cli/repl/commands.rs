@@ -69,7 +69,7 @@ pub enum Command {
     Load { file: PathBuf },
     /// Load the same files again
     Reload,
-    /// Define a name as the contents of a CSV, TSV, JSON, EDN or BIF file
+    /// Define a name as the contents of a CSV, TSV, JSON, EDN, BIF or PDDL file
     Data { name: String, file: Option<PathBuf> },
     /// Write the model as a program that `verger run` answers alike
     Save {

@@ -27,6 +27,7 @@ pub(super) const GREY: Colour = RGBColor(150, 157, 166);
 const INK: Colour = RGBColor(36, 41, 47);
 
 const WIDTH: u32 = 480;
+const PAGE_WIDTH: u32 = 1200;
 const HEIGHT: u32 = 330;
 /// About the width of a letter of a label, in pixels.
 const LETTER: usize = 7;
@@ -50,16 +51,24 @@ pub(super) struct Chart {
     pub(super) key: Vec<(String, Colour)>,
     /// Lines of text to go under it.
     pub(super) caption: Vec<String>,
+    /// Whether it has the width of the page.
+    pub(super) is_wide: bool,
+    pub(super) height: u32,
 }
 
 impl Chart {
     pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis) -> Chart {
-        Chart { title: title.into(), x, y, marks: Vec::new(), key: Vec::new(), caption: Vec::new() }
+        let (marks, key, caption) = Default::default();
+        Chart { title: title.into(), x, y, marks, key, caption, is_wide: false, height: HEIGHT }
+    }
+
+    fn width(&self) -> u32 {
+        if self.is_wide { PAGE_WIDTH } else { WIDTH }
     }
 
     pub(super) fn svg(&self) -> Result<String, Box<dyn Error>> {
         let mut svg = String::new();
-        self.draw(&SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT)).into_drawing_area())?;
+        self.draw(&SVGBackend::with_string(&mut svg, (self.width(), self.height)).into_drawing_area())?;
         Ok(svg)
     }
 
@@ -72,7 +81,7 @@ impl Chart {
         for (name, colour) in &self.key {
             let name = shorten(name, 30);
             let width = (name.chars().count() * LETTER + 24) as i32;
-            if left + width > WIDTH as i32 {
+            if left + width > self.width() as i32 {
                 (left, top) = (12, top + 17);
             }
             canvas.draw(&Rectangle::new([(left, top), (left + 9, top + 9)], colour.filled()))?;

@@ -5,6 +5,7 @@ mod checks;
 mod errors;
 mod page;
 mod posteriors;
+mod series;
 mod weights;
 
 use std::io::{self, Write};
@@ -15,7 +16,7 @@ pub use weights::{LearntPage, LearntWeight, write_weights_page};
 use super::comparison::{Case, words};
 use super::headline::{choice, facts, verdict};
 use super::series::{Entry, by_label};
-use super::table::{Look, checks_table, figures_table};
+use super::table::{Look, accuracy_table, checks_table, figures_table};
 use crate::{Answer, Prediction, Source, Wording};
 
 const MOST_CHARTS: usize = 60;
@@ -33,10 +34,16 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
         _ => false,
     };
     let drawn = by_label(&answer.predictions).filter(|series| answer.estimate.is_none() || !is_estimate(series));
-    let mut charts = drawn.flat_map(posteriors::of_label);
+    let mut charts = drawn.flat_map(|series| posteriors::of_label(series, answer));
     page.charts(charts.by_ref().take(MOST_CHARTS))?;
     if charts.next().is_some() {
         page.element("p", "aside", "The other predictions are not drawn; pick labels with --only.")?;
+    }
+    if !answer.accuracies.is_empty() {
+        page.element("h2", "", "Accuracy")?;
+    }
+    for accuracy in &answer.accuracies {
+        page.element("pre", "", &accuracy_table(accuracy, Look { width: 120, colour: false }))?;
     }
     if let Some(checks) = &answer.checks {
         page.element("h2", "", "Checks")?;

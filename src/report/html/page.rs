@@ -39,7 +39,8 @@ impl<W: Write> Page<W> {
         writeln!(self.0, "<div class=\"charts\">")?;
         for chart in charts {
             let svg = chart.svg().map_err(|error| io::Error::other(error.to_string()))?;
-            write!(self.0, "<figure aria-label=\"{}\">\n{svg}<figcaption>", escaped(&chart.title))?;
+            let class = if chart.is_wide { " class=\"wide\"" } else { "" };
+            write!(self.0, "<figure{class} aria-label=\"{}\">\n{svg}<figcaption>", escaped(&chart.title))?;
             let is_folded = chart.caption.len() > MOST_CAPTION_LINES;
             write!(self.0, "{}", if is_folded { "<details><summary>The values</summary>" } else { "" })?;
             chart.caption.iter().try_for_each(|line| self.element("p", "", line))?;

@@ -1,19 +1,18 @@
-//! Charts of predictions: bars, histograms, traces, bands and heat maps.
+//! Charts of predictions: bars, histograms and traces.
 
 use indexmap::IndexMap;
 
 use super::chart::{Chart, Colour, GREY, Mark, PALETTE, Point};
+use super::series::of_series;
 use crate::report::axis::Axis;
 use crate::report::bins::Bins;
 use crate::report::series::{Entry, likeliest, suits_bars};
 use crate::report::table::shorten;
-use crate::{Datum, Prediction, Summary};
+use crate::{Answer, Datum, Prediction, Summary};
 
-const BLUE: Colour = PALETTE[0];
+pub(super) const BLUE: Colour = PALETTE[0];
 const MOST_VALUES: usize = 12;
 const MOST_ELEMENTS: usize = 12;
-/// A longer series is thinned in a band, and averaged in a heat map.
-const MOST_STEPS: usize = 200;
 /// A density in closed form is drawn as so many straight lines.
 const CURVE_STEPS: usize = 120;
 const WIDEST_LABEL: usize = 24;
@@ -21,8 +20,9 @@ const WIDEST_LABEL: usize = 24;
 /// Another estimate of a posterior, to draw over it.
 pub(super) type Overlay<'a> = (String, Colour, &'a Summary);
 
-/// The charts for the predictions of one label.
-pub(super) fn of_label(steps: &[Prediction]) -> Vec<Chart> {
+/// The charts for the predictions of one label of `answer`.
+pub(super) fn of_label(steps: &[Prediction], answer: &Answer) -> Vec<Chart> {
+    let truth = answer.accuracies.iter().find(|accuracy| accuracy.label == steps[0].label);
     let label = steps[0].label.to_string();
     let mut parts: IndexMap<String, Vec<(f64, &Summary)>> = IndexMap::new();
     for step in steps {
@@ -32,8 +32,7 @@ pub(super) fn of_label(steps: &[Prediction]) -> Vec<Chart> {
     }
     let charts = |(name, steps): (&String, &Vec<(f64, &Summary)>)| match steps[..] {
         [(_, summary)] => [posterior(name, summary, &[]), trace(name, summary)],
-        _ if steps.iter().all(|step| step.1.mean.is_some()) => [Some(band(name, steps)), None],
-        _ => [heat_map(name, steps), None],
+        _ => [of_series(name, steps, &answer.timelines, truth.filter(|_| *name == label)), None],
     };
     let mut charts: Vec<Chart> = parts.iter().take(MOST_ELEMENTS).flat_map(charts).flatten().collect();
     if let Some(last) = charts.last_mut().filter(|_| parts.len() > MOST_ELEMENTS) {
@@ -116,67 +115,8 @@ fn trace(name: &str, summary: &Summary) -> Option<Chart> {
     Some(chart)
 }
 
-fn band(name: &str, steps: &[(f64, &Summary)]) -> Chart {
-    let steps: Vec<_> = steps.iter().step_by(steps.len().div_ceil(2 * MOST_STEPS)).collect();
-    let course = |figure: &dyn Fn(&Summary) -> Option<f64>| -> Vec<Point> {
-        steps.iter().filter_map(|(index, summary)| Some((*index, figure(summary)?))).collect()
-    };
-    let outline = |share: f64| {
-        let upper = course(&|summary| summary.quantile(1.0 - share));
-        [course(&|summary| summary.quantile(share)), upper.into_iter().rev().collect()].concat()
-    };
-    let (means, wide) = (course(&|summary| summary.mean), outline(0.05));
-    let time = Axis::whole("step", steps.iter().map(|step| step.0));
-    if wide.is_empty() {
-        let floor = [(time.high, 0.0), (time.low, 0.0)];
-        let marks = vec![Mark::Area([&means[..], &floor].concat(), BLUE, 0.2), Mark::Line(means, BLUE)];
-        return Chart { marks, ..Chart::new(name, time, Axis::linear("probability of true", [0.0, 1.0])) };
-    }
-    let values = Axis::linear("", wide.iter().chain(&means).map(|point| point.1));
-    let marks = vec![Mark::Area(wide, BLUE, 0.16), Mark::Area(outline(0.25), BLUE, 0.25), Mark::Line(means, BLUE)];
-    let caption = vec!["The mean, and the central 50% and 90%.".to_owned()];
-    Chart { marks, caption, ..Chart::new(name, time, values) }
-}
-
-fn heat_map(name: &str, steps: &[(f64, &Summary)]) -> Option<Chart> {
-    fn totals<'a>(steps: &[(f64, &'a Summary)]) -> IndexMap<&'a Datum, f64> {
-        let mut totals = IndexMap::new();
-        for (value, chance) in steps.iter().flat_map(|step| step.1.distribution.iter().flatten()) {
-            *totals.entry(value).or_default() += chance / steps.len() as f64;
-        }
-        totals
-    }
-    let rows: Vec<_> = totals(steps).into_iter().collect();
-    let shown = Some(likeliest(rows.iter().copied(), MOST_VALUES)).filter(|shown| !shown.is_empty())?;
-    if shown.iter().map(|row| row.1).sum::<f64>() < 0.5 {
-        return Some(variety(name, steps));
-    }
-    let mut marks = Vec::new();
-    for column in steps.chunks(steps.len().div_ceil(MOST_STEPS)) {
-        let (chances, start, end) = (totals(column), column[0].0 - 0.5, column[column.len() - 1].0 + 0.5);
-        for (place, row) in (0..).map(f64::from).zip(&shown) {
-            let chance = chances.get(&row.0).filter(|&&chance| chance > 0.005);
-            marks.extend(chance.map(|&chance| Mark::Block([(start, place - 0.5), (end, place + 0.5)], BLUE, chance)));
-        }
-    }
-    let (values, mut caption) = value_axis(shown.iter().map(|row| row.0), rows.len());
-    caption.insert(0, "The darker, the more probable.".to_owned());
-    let time = Axis::whole("step", steps.iter().flat_map(|step| [step.0 - 0.5, step.0 + 0.5]));
-    Some(Chart { marks, caption, ..Chart::new(name, time, values) })
-}
-
-/// For a series with so many values that a heat map of the likeliest would be all but blank.
-fn variety(name: &str, steps: &[(f64, &Summary)]) -> Chart {
-    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.values().len() as f64));
-    let sizes: Vec<Point> = steps.iter().step_by(steps.len().div_ceil(2 * MOST_STEPS)).filter_map(size).collect();
-    let time = Axis::whole("step", sizes.iter().map(|point| point.0));
-    let values = Axis::whole("distinct values", sizes.iter().map(|point| point.1).chain([0.0]));
-    let caption = vec!["There are too many values to draw.".to_owned()];
-    Chart { marks: vec![Mark::Line(sizes, BLUE)], caption, ..Chart::new(name, time, values) }
-}
-
 /// An axis of values from the top down. Long ones are numbered, and spelt out in the caption that comes with it.
-fn value_axis<'a>(values: impl Iterator<Item = &'a Datum>, total: usize) -> (Axis, Vec<String>) {
+pub(super) fn value_axis<'a>(values: impl Iterator<Item = &'a Datum>, total: usize) -> (Axis, Vec<String>) {
     let mut names: Vec<String> = values.map(Datum::to_string).collect();
     let mut caption = Vec::new();
     if total > names.len() {

@@ -1,5 +1,6 @@
 //! An answer as people read it in a terminal.
 
+mod accuracy;
 mod categories;
 mod checks;
 mod estimates;
@@ -7,6 +8,7 @@ mod layout;
 mod marks;
 mod numbers;
 
+pub use accuracy::accuracy_table;
 pub use checks::checks_table;
 pub(super) use estimates::figures_table;
 pub(super) use layout::shorten_name;
@@ -37,6 +39,9 @@ pub fn table(answer: &Answer, look: Look) -> String {
         text.extend([&look.paint(Tone::Faint, lines.trim_end()), "\n"]);
     }
     text.extend(["\n", &figures_table(answer, look)]);
+    for accuracy in &answer.accuracies {
+        text.extend(["\n", &accuracy_table(accuracy, look)]);
+    }
     if let Some(checks) = &answer.checks {
         text.extend(["\n", &checks_table(checks, look)]);
     }

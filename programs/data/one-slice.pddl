@@ -1,0 +1,5 @@
+(define (problem one-slice)
+  (:domain breakfast)
+  (:objects rye - slice)
+  (:init (at table))
+  (:goal (eaten rye)))
