@@ -64,6 +64,7 @@ fn a_share_of_a_simplex_may_be_zero() {
     assert_near(&elements[0]["standard_error"], (0.25_f64 * 0.75 / 40.0).sqrt(), 1e-5);
     assert_near(&elements[1]["mean"], 0.0, 1e-9);
     assert!(elements[1]["standard_error"].is_null() && answer["converged"] == true, "{answer}");
+    assert!(answer["warnings"].as_array().unwrap().is_empty(), "{answer}");
 }
 
 /// The figures are statsmodels', for `GLM` with the Poisson family.

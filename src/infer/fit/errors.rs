@@ -90,8 +90,11 @@ impl Errors {
             if above.len() != numbers.len() || below.len() != numbers.len() {
                 return Errors { numbers: Vec::new(), is_at_edge: edge.is_some() };
             }
-            for (place, number) in numbers.iter().enumerate().filter(|&(place, _)| above[place] != below[place]) {
+            for (place, number) in numbers.iter().enumerate() {
                 let (rise, fall) = (above[place] - number.value, number.value - below[place]);
+                if rise == 0.0 && fall == 0.0 {
+                    continue;
+                }
                 slopes[place].push((index, (rise + fall) / (2.0 * step)));
                 // Half the second derivative times the variance. A coordinate at an edge has no variance to speak of.
                 let reach = (scale / step).min(1e3);
