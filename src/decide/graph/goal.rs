@@ -9,9 +9,9 @@ use crate::fault::{Fault, Result};
 pub struct Goal {
     /// What is seen there, or [`END`] if that lies beyond the horizon.
     pub label: u32,
-    /// The nodes at which a run can come to see it.
+    /// The nodes at which a decision can lead to it.
     pub nodes: Vec<u32>,
-    /// For each node, whether it is one of those or can only be reached through one. No run goes on from there.
+    /// For each node, whether the goal is seen there or on every way there. No run goes on from there.
     pub ended: Vec<bool>,
 }
 
@@ -24,10 +24,13 @@ impl Goal {
         let label = graph.labels.iter().position(|label| label == seen).map_or(END, |label| label as u32);
         let mut goal = Goal { label, nodes: Vec::new(), ended: vec![true; graph.nodes()] };
         let mut waiting = Vec::from([graph.start()..graph.start() + 1]);
+        let mut is_seen = false;
         while let Some(pairs) = waiting.pop() {
+            let follows_decision = pairs.start != graph.start();
             for edge in graph.edges.items()[graph.edges.span(pairs)].iter().filter(|edge| edge.seen != END) {
                 if edge.seen == label {
-                    goal.nodes.push(edge.node);
+                    is_seen = true;
+                    goal.nodes.extend(follows_decision.then_some(edge.node));
                 } else if std::mem::take(&mut goal.ended[edge.node as usize]) {
                     waiting.push(graph.pairs_of(edge.node as usize));
                 }
@@ -35,7 +38,7 @@ impl Goal {
         }
         goal.nodes.sort_unstable();
         goal.nodes.dedup();
-        if goal.nodes.is_empty() && !graph.is_cut_short {
+        if !is_seen && !graph.is_cut_short {
             let first = graph.edges.items().iter().find(|edge| edge.seen != END);
             let example = first.map(|edge| format!(", such as {}", brief(&graph.labels[edge.seen as usize])));
             return Err(Fault::new(format!("the agent never sees the goal {}", brief(seen)))
