@@ -12,6 +12,9 @@ const REPEATS: usize = 8;
 /// The repeats are made small enough to take this much work in all, in about nanoseconds, or half as much as the answer.
 const FREE_WORK: u64 = 10_000_000;
 const MOST_SHRINK: usize = 2 * REPEATS;
+/// Repeats that still have this size may be smaller again, down to an eighth of the answer's work in all.
+const AMPLE_SIZE: usize = 1500;
+const MOST_AMPLE_SHRINK: usize = 8 * REPEATS;
 /// A repeat is no smaller than this.
 const LEAST_SIZE: usize = 16;
 
@@ -34,10 +37,11 @@ pub(super) fn widen(
     let is_population = answer.backend.unit() == Unit::Particles;
     let size = if is_population { answer.effort.particles } else { options.samples.or(answer.effort.samples) };
     let size = doubt.map(|doubt| doubt.size).or(size).unwrap_or(usize::MAX);
+    let most_shrink = (size / AMPLE_SIZE).clamp(MOST_SHRINK, MOST_AMPLE_SHRINK);
     let wanted = match doubt {
         _ if size < LEAST_SIZE || answer.interrupted || options.best => return,
         _ if has_sampled_inner => REPEATS,
-        Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK).min(MOST_SHRINK as u64) as usize,
+        Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK).min(most_shrink as u64) as usize,
         None => return,
     };
     let shrink = wanted.clamp(1, size / LEAST_SIZE);
