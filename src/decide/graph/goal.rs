@@ -23,7 +23,8 @@ impl Goal {
         }
         let label = graph.labels.iter().position(|label| label == seen).map_or(END, |label| label as u32);
         let mut goal = Goal { label, nodes: Vec::new(), ended: vec![true; graph.nodes()] };
-        let mut waiting = Vec::from([graph.start()..graph.start() + 1]);
+        let first_pair = graph.start()..graph.start() + 1;
+        let mut waiting = vec![first_pair];
         let mut is_seen = false;
         while let Some(pairs) = waiting.pop() {
             let follows_decision = pairs.start != graph.start();
