@@ -72,6 +72,16 @@ pub fn first_run_from_prior(job: &Job, rng: &mut Rng) -> Result<PackedValue> {
     }
 }
 
+/// The vector of the draws of one run from the prior, if it satisfies the evidence.
+pub fn prior_run(job: &Job, rng: &mut Rng) -> Option<PackedValue> {
+    let mut machine = job.lone_machine();
+    machine.mode.predicts = job.cut.is_some();
+    let mut draws = Vec::new();
+    let choose = |heap: &mut Heap, _, dist: Value| dist::family_of(dist).draw(heap, dist, rng);
+    let log_density = replay(job, &mut machine, &mut draws, choose).ok()?.log_density;
+    log_density.is_finite().then(|| packed(&mut machine.cx.heap, &draws))
+}
+
 fn log_density(job: &Job, draws: &PackedValue) -> Result<f64> {
     let mut machine = job.lone_machine();
     let draws = machine.cx.heap.unpack(draws);

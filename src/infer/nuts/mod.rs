@@ -3,6 +3,7 @@
 //! A trajectory keeps the run's course and its held draws as they are. Where those can change, the same chain goes on
 //! with the kernels of `mh`, and then traces the run that they have come to. Each part leaves the posterior invariant.
 
+mod jumps;
 mod metric;
 mod sampler;
 mod starts;
@@ -52,6 +53,8 @@ struct Nuts<'a> {
     job: &'a Job<'a>,
     place: Place<'a>,
     samplers: FxHashMap<[usize; 2], Sampler>,
+    /// Those that it jumps between.
+    modes: Vec<Vec<f64>>,
     /// The steps between two rounds of `mh`, if there are any.
     period: Option<usize>,
     /// The kernel of those rounds, and the moves in each.
@@ -109,12 +112,13 @@ fn first_density(job: &Job) -> Result<Option<Arc<Density>>> {
 fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Result<()> {
     let has_only_guards = density.as_ref().is_some_and(|density| density.held.is_empty() && !density.may_jump);
     let shared = density.filter(|density| density.is_whole());
-    let (mut starts, mut gradients) = (Vec::new(), 0);
+    let (mut starts, mut modes, mut gradients) = (Vec::new(), Vec::new(), 0);
     match &shared {
         Some(density) if job.options.init.is_some() => starts.push(density.start.clone()),
         Some(density) => {
             let mut posterior = Posterior::new(job, density.clone());
-            starts = starts::modes(&mut posterior, &mut random::stream(job.options.seed, &[random::PILOT, 1]))?;
+            starts = starts::modes(job, &mut posterior, &mut random::stream(job.options.seed, &[random::PILOT, 1]))?;
+            modes = jumps::distinct(&mut posterior, &starts);
             gradients = posterior.gradients;
         }
         None => {}
@@ -127,7 +131,7 @@ fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Resu
                 None => starts::approach(&mut posterior, rng)?,
             };
             if let Some(point) = point {
-                return Ok(Nuts::new(job, Place::Point(posterior, point), None, rng));
+                return Ok(Nuts { modes: modes.clone(), ..Nuts::new(job, Place::Point(posterior, point), None, rng) });
             }
         }
         let state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
@@ -146,6 +150,7 @@ impl<'a> Nuts<'a> {
             job,
             place,
             samplers: FxHashMap::default(),
+            modes: Vec::new(),
             period,
             others: None,
             warmup: Warmup { left: 0, length: 0, target: TARGETS[0] },
@@ -245,6 +250,9 @@ impl Chain for Nuts<'_> {
         self.warmup.left = self.warmup.left.saturating_sub(1);
         self.trace(is_warming_up)?;
         let mut has_moved = self.glide(is_warming_up, rng)?;
+        if let Place::Point(posterior, point) = &mut self.place {
+            has_moved |= jumps::jump(posterior, point, &self.modes, rng);
+        }
         self.steps += 1;
         if self.period.is_some_and(|period| self.steps.is_multiple_of(period)) {
             has_moved |= self.walk(is_warming_up, rng)?;

@@ -9,8 +9,9 @@ use rand::RngExt;
 
 use super::trajectory::Point;
 use crate::fault::Result;
-use crate::infer::posterior::Posterior;
-use crate::infer::start::RADIUS;
+use crate::infer::job::Job;
+use crate::infer::posterior::{Density, Posterior, Purpose};
+use crate::infer::start::{self, RADIUS};
 use crate::math::minimise::{self, Surface, minimise};
 use crate::random::Rng;
 
@@ -19,6 +20,9 @@ const MOST_DIMENSION_TO_CLIMB: usize = 30;
 const LEAST_CLIMBS: usize = 8;
 const MOST_CLIMBS: usize = 48;
 const MOST_WORK: u64 = 200_000_000;
+/// Modes far from the origin are looked for from so many runs of the prior, for as long as that is cheap.
+const CLIMBS_FROM_PRIOR: usize = 48;
+const MOST_WORK_FROM_PRIOR: u64 = 2_000_000;
 /// A climb ends after so many steps, or once so many in a row have gained less than this in all.
 const MOST_STEPS: usize = 200;
 const PATIENCE: usize = 6;
@@ -41,6 +45,13 @@ fn scattered(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> 
     Point::at(posterior, start)
 }
 
+/// The point of a run from the prior, unless that overflows.
+fn from_prior(job: &Job, posterior: &mut Posterior, rng: &mut Rng) -> Option<Point> {
+    let density = Density::summed_or_held(job, &start::prior_run(job, rng)?, Purpose::Sampling).ok()??;
+    let position = (density.layout() == posterior.density.layout()).then(|| density.start.clone())?;
+    Point::at(posterior, position).ok()?
+}
+
 /// A start for a chain that has no mode to start from.
 pub fn approach(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point>> {
     let Some(start) = scattered(posterior, rng)? else { return Ok(None) };
@@ -49,7 +60,7 @@ pub fn approach(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point
 }
 
 /// The ends of the climbs that have not ended in a minor mode. There are none if the density is too large.
-pub fn modes(posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> {
+pub fn modes(job: &Job, posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> {
     let dimension = posterior.density.start.len();
     let mut tops: Vec<minimise::Point> = Vec::new();
     let is_major = |top: &minimise::Point, best: f64| top.value < best + MINOR + 0.25 * dimension as f64;
@@ -59,6 +70,17 @@ pub fn modes(posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> 
             break;
         }
         let Some(start) = scattered(posterior, rng)? else { break };
+        let top = climb(posterior, &start.position, MOST_STEPS, LEAST_GAIN)?;
+        best = best.min(top.value);
+        tops.push(top);
+    }
+    let (before, mut traced) = (posterior.work, 0);
+    for _ in 0..CLIMBS_FROM_PRIOR {
+        traced += posterior.density.work;
+        if tops.is_empty() || traced + posterior.work - before > MOST_WORK_FROM_PRIOR {
+            break;
+        }
+        let Some(start) = from_prior(job, posterior, rng) else { continue };
         let top = climb(posterior, &start.position, MOST_STEPS, LEAST_GAIN)?;
         best = best.min(top.value);
         tops.push(top);

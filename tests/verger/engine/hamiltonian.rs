@@ -290,3 +290,24 @@ fn chains_do_not_stay_in_a_minor_mode() {
         assert!((named(&answer, "result").mean.unwrap() - 1.3).abs() < 0.01, "{seed}");
     }
 }
+
+#[test]
+fn modes_that_no_trajectory_crosses_get_their_true_weights() {
+    // The evidence is as high and as wide at each mode, so the prior weighs them.
+    let share = |log_odds: f64| 1.0 / (1.0 + f64::exp(-log_odds));
+    for (body, truth) in [
+        ("(let [x (sample (normal 1 3))] (observe (normal (abs x) 0.1) 4) (> x 0))", share(8.0 / 9.01)),
+        ("(let [x (sample (normal 0 20))] (observe (normal (abs (- x 15)) 0.2) 10) (> x 15))", share(-300.0 / 400.04)),
+        (
+            "(let [x (sample (normal 0 2)), y (sample (normal 1 2))]
+               (observe (normal (abs x) 0.1) 2) (observe (normal (abs y) 0.1) 3) (and (> x 0) (> y 0)))",
+            0.5 * share(6.0 / 4.01),
+        ),
+    ] {
+        for seed in 1..=5 {
+            let answer = infer(&compile(body), &Options { seed, ..on(Backend::Auto) });
+            assert!(answer.backend == Backend::Nuts && answer.warnings.is_empty(), "{body}: {:?}", answer.warnings);
+            assert_means(&answer, &[truth], body);
+        }
+    }
+}
