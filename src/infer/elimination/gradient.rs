@@ -60,6 +60,8 @@ struct Sum {
 /// Draws the summed variables given the others, and so makes the run's own predictions from the outputs of the graph.
 pub struct Recovery {
     pub size: Elimination,
+    /// Whether the sum makes the prior of some parameter a mixture, which may have far modes or a narrow spike.
+    pub has_mixed_prior: bool,
     /// Its inputs are the first outputs.
     sum: Sum,
     predictions: Vec<Prediction>,
@@ -122,7 +124,8 @@ impl<'a> Solver<'a> {
         let with_queries = self.plan(&recording, &factors, false)?;
         let mut outputs = Places::default();
         let sum = Sum::new(&recording, with_queries, &mut outputs);
-        let recovery = Recovery { size, sum, predictions: predictions(&mut recording, &mut outputs) };
+        let has_mixed_prior = recording.parameters.as_ref().is_some_and(|parameters| parameters.has_mixed_prior);
+        let recovery = Recovery { size, has_mixed_prior, sum, predictions: predictions(&mut recording, &mut outputs) };
         let Recording { mut machine, finite, terms, operations, inner_predictions, .. } = recording;
         let (mut tracer, mut predictions) = (finite.tracer, Vec::new());
         for term in terms {

@@ -23,6 +23,8 @@ pub struct Parameters {
     values: FxHashMap<usize, VecDeque<Value>>,
     /// Whether each must be a draw of every run, with a prior that no finite draw bears on, as those of a fit must.
     are_fixed_in_number: bool,
+    /// Whether a finite draw bears on the prior of any.
+    pub(super) has_mixed_prior: bool,
     drawn: u32,
     rng: Rng,
 }
@@ -56,7 +58,7 @@ impl Parameters {
             .iter()
             .any(|one| matches!(one.kind, Kind::Builtin(number) if number == infer));
         let rng = random::stream(job.options.seed, &[random::PILOT]);
-        Ok(has_finite.then_some(Parameters { values, are_fixed_in_number, drawn: 0, rng }))
+        Ok(has_finite.then_some(Parameters { values, are_fixed_in_number, has_mixed_prior: false, drawn: 0, rng }))
     }
 }
 
@@ -105,6 +107,7 @@ impl Recording<'_> {
         let value = given.filter(fits).unwrap_or_else(|| tame_draw(&mut cx.heap, present, RADIUS, &mut parameters.rng));
         let drawn = finite.tracer.draw(cx, parameters.drawn, cases[0], value, true).ok_or(Obstacle::Unsupported)?;
         parameters.drawn += 1;
+        parameters.has_mixed_prior |= is_finite(dist);
         if is_finite(dist) {
             // The node has the prior of the first case, so a factor makes up for that in each of the others.
             let ratio = finite.map_cases(cx, dist, drawn, |tracer, cx, case| {

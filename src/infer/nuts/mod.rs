@@ -96,8 +96,10 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
 
 /// Runs only if gradients are likely to do better than `mh`, and says whether it has.
 pub fn run_if_suited(job: &Job, report: &mut Report) -> Result<bool> {
-    let suits =
-        |density: &Arc<Density>| density.is_whole() || density.start.len() > MOST_FOR_MH.max(density.held.len());
+    let suits = |density: &Arc<Density>| {
+        let has_mixed_prior = density.recovery.as_ref().is_some_and(|recovery| recovery.has_mixed_prior);
+        density.is_whole() && !has_mixed_prior || density.start.len() > MOST_FOR_MH.max(density.held.len())
+    };
     match first_density(job)?.filter(suits) {
         Some(density) => sample(job, report, Some(density)).map(|()| true),
         None => Ok(false),

@@ -292,6 +292,19 @@ fn chains_do_not_stay_in_a_minor_mode() {
 }
 
 #[test]
+fn a_prior_that_a_discrete_draw_picks_has_all_its_modes_visited() {
+    let model =
+        compile("(let [z (sample (flip 0.3)), x (sample (normal (if z -5 5) 0.01))] (observe (cauchy x 4) 0.5) z)");
+    let likelihood = |x: f64| 1.0 / (1.0 + ((x - 0.5) / 4.0).powi(2));
+    let truth = 0.3 * likelihood(-5.0) / (0.3 * likelihood(-5.0) + 0.7 * likelihood(5.0));
+    for (backend, chosen) in [(Backend::Auto, Backend::Mh), (Backend::Nuts, Backend::Nuts)] {
+        let answer = infer(&model, &sized(backend, 40_000));
+        assert_eq!(answer.backend, chosen);
+        assert_means(&answer, &[truth], "a mixture");
+    }
+}
+
+#[test]
 fn modes_that_no_trajectory_crosses_get_their_true_weights() {
     // The evidence is as high and as wide at each mode, so the prior weighs them.
     let share = |log_odds: f64| 1.0 / (1.0 + f64::exp(-log_odds));
