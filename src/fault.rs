@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Deref;
 
+use bincode::{Decode, Encode};
+
 use crate::datum::Datum;
 use crate::source::Span;
 
@@ -42,7 +44,7 @@ pub struct Diagnostic {
 }
 
 /// The sorts of [`Fault`] that callers treat differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub enum FaultKind {
     /// The program or its data is wrong.

@@ -2,8 +2,17 @@
 
 #![cfg_attr(not(test), warn(clippy::disallowed_methods))]
 
+extern crate self as verger;
+
 mod answer;
 mod belief;
+mod bytes;
+// It is in the library so that the Python package can hold the command too.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+#[allow(clippy::disallowed_methods, reason = "it only lays figures out")]
+pub mod cli;
+mod cluster;
 mod compare;
 mod compile;
 pub mod data;
@@ -31,10 +40,12 @@ mod vm;
 mod waiting;
 
 pub use answer::{
-    Accuracy, Affected, Answer, ChainFit, Checks, Component, Conjugate, Draw, Effort, Element, Elimination, Estimate,
-    InnerQuery, LabelCheck, Loo, MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities, Replicates,
-    Statistic, Status, Summary, Timeline, Warning, Watcher, WeightMap, Wording,
+    Accuracy, Affected, Answer, ChainFit, ChainState, Checks, Component, Conjugate, Draw, Effort, Element, Elimination,
+    Estimate, InnerQuery, LabelCheck, Loo, MadeUp, Method, Observation, PointwiseLoo, Prediction, Probabilities,
+    Replicates, Statistic, Status, Summary, Timeline, Trajectory, Warning, Watcher, WeightMap, Wording,
 };
+pub use bytes::{from_bytes, to_bytes};
+pub use cluster::{Cluster, Executor};
 pub use compare::{Comparison, Disagreement, Plan, Problem, Row};
 pub use datum::{Datum, Entries, Opaque, Symbol};
 pub use decide::{
@@ -48,7 +59,10 @@ pub use options::{Backend, Limits, OnImpossible, Options, Predictive};
 pub use rand;
 pub use random::Rng;
 pub use runtime::{Filter, Model};
-pub use session::{Distribution, Entry, Listing, Loaded, Remarks, Reply, Session, Standing, Workbench, documentation};
+pub use session::{
+    Distribution, Entry, Listing, Loaded, Parsed, Remarks, Reply, Session, Standing, Workbench, before_fork,
+    documentation,
+};
 pub use shortcut::Shortcut;
 pub use source::{Source, Span};
 pub use syntax::read_datum;

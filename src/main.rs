@@ -1,7 +1,5 @@
-//! The `verger` command. It uses only the library's public interface, as any host would.
-
-mod cli;
+//! The `verger` command.
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    verger::cli::main(std::env::args_os()).into()
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bincode::{Decode, Encode};
+
 use crate::datum::Datum;
 use crate::fault::{Fault, nearest};
 use crate::shortcut::Shortcut;
@@ -24,7 +26,7 @@ pub(crate) enum Unit {
 macro_rules! backends {
     ($($(#[$attribute:meta])+ $backend:ident $name:literal $letter:literal $unit:ident)*) => {
         /// An inference algorithm.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
         pub enum Backend {
             /// Exact where `Marginal` is, and otherwise a choice from what the program does.
             #[default]
@@ -123,7 +125,7 @@ impl fmt::Display for Backend {
 }
 
 /// Bounds on the memory and on the length of one run, never on the total time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Limits {
     /// In bytes.
     pub max_memory: usize,
@@ -138,7 +140,7 @@ impl Default for Limits {
 }
 
 /// What replicates of the observations are drawn from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Predictive {
     /// The model alone, before any observation
@@ -155,7 +157,7 @@ impl Predictive {
 }
 
 /// What becomes of a row of a stream that no run can explain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum OnImpossible {
     /// It is a fault
@@ -166,7 +168,7 @@ pub enum OnImpossible {
 }
 
 /// The settings of one inference. A size that the backend has no use for is ignored, and `None` is its default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Options {
     /// The algorithm.
     pub backend: Backend,
@@ -181,6 +183,8 @@ pub struct Options {
     pub init: Option<Datum>,
     /// The population, or the marginal filter's budget of states.
     pub particles: Option<usize>,
+    /// How many independent populations of that size are pooled by their evidence. With this, `Auto` is `Smc`.
+    pub populations: Option<usize>,
     /// One seed gives the same bits on any number of threads.
     pub seed: u64,
     /// The number of threads; by default, one for each core.
@@ -197,6 +201,8 @@ pub struct Options {
     pub only: Vec<Datum>,
     /// Keeps equally weighted joint draws in the answer. They are whole runs, so `filtering` with it is a fault.
     pub draws: bool,
+    /// Has chains keep their draws even without `draws`, if those are few, and each with its [`Draw::state`](crate::Draw::state).
+    pub keeps_chains: bool,
     /// Draws a replicate of each observation for each joint draw. With [`Predictive::Prior`] the whole answer ignores
     /// the observations.
     pub predictive: Option<Predictive>,

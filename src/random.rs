@@ -11,6 +11,7 @@ pub const PILOT: u64 = u64::MAX - 1;
 pub const FORECAST: u64 = u64::MAX - 2;
 pub const REPLICATES: u64 = u64::MAX - 16;
 pub const REPEATS: u64 = u64::MAX - 32;
+pub const POPULATIONS: u64 = u64::MAX - 48;
 pub const RESAMPLING: u64 = u64::MAX - 3;
 
 /// A seed for one part of the work, such as `[chain]` or `[bucket, chunk]`.

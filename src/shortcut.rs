@@ -3,11 +3,13 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bincode::{Decode, Encode};
+
 /// Declares each shortcut with the name that `--disable` takes.
 macro_rules! shortcuts {
     ($($(#[$doc:meta])+ $shortcut:ident $name:literal)*) => {
         /// An optimisation that can be turned off, to test or time it. None changes the posterior.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
         #[non_exhaustive]
         pub enum Shortcut { $($(#[$doc])+ $shortcut,)* }
 

@@ -1,5 +1,6 @@
 //! How often the most probable value of a time series is the true one.
 
+use bincode::{Decode, Encode};
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,7 @@ use crate::math::ln;
 const MOST_CLASSES: usize = 1000;
 
 /// A series of predictions, scored against its true labels.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
 #[non_exhaustive]
 pub struct Accuracy {
     /// The label of the series.
@@ -28,7 +29,7 @@ pub struct Accuracy {
 }
 
 /// The times of the rows of a table, which a series with as many steps is drawn against.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Timeline {
     /// The column's name.
     pub name: String,

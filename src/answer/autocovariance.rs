@@ -1,6 +1,7 @@
 //! The mean autocovariance of some equally long series, each with a mean of zero.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::cell::RefCell;
+use std::sync::Arc;
 
 use rustfft::algorithm::Radix4;
 use rustfft::num_complex::Complex;
@@ -122,10 +123,11 @@ fn products_by_spectrum(draws: &[f32], length: usize) -> Vec<f64> {
 
 /// The series of one answer are equally long, so the last plan is kept. A planner would choose by the processor.
 fn transform_of(size: usize) -> Arc<Radix4<f64>> {
-    static LAST: Mutex<Option<Arc<Radix4<f64>>>> = Mutex::new(None);
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
-    last.take_if(|transform| transform.len() != size);
-    last.get_or_insert_with(|| Arc::new(Radix4::new(size, FftDirection::Forward))).clone()
+    thread_local!(static LAST: RefCell<Option<Arc<Radix4<f64>>>> = const { RefCell::new(None) });
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|transform| transform.len() != size);
+        last.get_or_insert_with(|| Arc::new(Radix4::new(size, FftDirection::Forward))).clone()
+    })
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bincode::{Decode, Encode};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
@@ -16,7 +17,7 @@ use crate::options::Predictive;
 const MOST_CATEGORIES: usize = 8;
 
 /// What an answer says about its observations.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Checks {
     /// What the replicates are drawn from, if there are any.
@@ -32,7 +33,7 @@ pub struct Checks {
 }
 
 /// The predictive check of all the observations that have one label.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct LabelCheck {
     /// The label.
@@ -46,7 +47,7 @@ pub struct LabelCheck {
 }
 
 /// A number that was observed or worked out from the data, beside its replicates.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, Encode, Decode)]
 #[non_exhaustive]
 pub struct Statistic {
     /// Its value in the data.

@@ -3,6 +3,7 @@
 
 use std::f64::consts::SQRT_2;
 
+use bincode::{Decode, Encode};
 use ordered_float::OrderedFloat;
 use statrs::function::erf::erfc_inv;
 
@@ -10,7 +11,7 @@ use super::autocovariance::Autocovariance;
 use crate::math::log10;
 
 /// How well some Markov chains mixed. Every figure is NaN if no draw differs from another.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct ChainFit {
     /// The greater of the rank-normalised split R-hat and its folded twin. It is infinite for chains stuck apart.

@@ -1,9 +1,11 @@
 //! What a fit has found.
 
+use bincode::{Decode, Encode};
+
 use crate::datum::Datum;
 
 /// The best parameters of a model. The answer that holds this is the inference given them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Estimate {
     /// The value of each continuous draw of a run in order, or nil for a state that was summed out. They can be given to
@@ -26,7 +28,7 @@ pub struct Estimate {
 }
 
 /// A way to maximise a posterior density.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub enum Method {
     /// L-BFGS, on the exact gradient.

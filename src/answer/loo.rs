@@ -1,6 +1,8 @@
 //! Leave-one-out cross-validation by Pareto smoothed importance sampling (Vehtari, Gelman and Gabry 2017; Vehtari, Simpson,
 //! Gelman, Yao and Gabry 2024).
 
+use bincode::{Decode, Encode};
+
 use crate::math::{
     Column, Elementary, Polynomial, exp, exp_m1, fill_rows, greatest, ln, ln_1p, log_sum_exp, log10, sum,
 };
@@ -9,7 +11,7 @@ use crate::math::{
 const LEAST_TAIL: usize = 5;
 
 /// How well the model predicts one observation that it has not seen.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct PointwiseLoo {
     /// The log of its predictive density, given all the other observations.
@@ -21,7 +23,7 @@ pub struct PointwiseLoo {
 }
 
 /// How well the model predicts new observations.
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[derive(Clone, Copy, Debug, serde::Serialize, Encode, Decode)]
 #[non_exhaustive]
 pub struct Loo {
     /// The expected log predictive density, summed over the observations. Of two models, the greater is better.

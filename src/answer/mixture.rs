@@ -4,6 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use std::hash::{Hash, Hasher};
 use std::sync::LazyLock;
 
+use bincode::{Decode, Encode};
 use nalgebra::{DMatrix, DVector};
 use rustc_hash::{FxHashMap, FxHasher};
 
@@ -18,7 +19,7 @@ const LEVELS: std::ops::RangeInclusive<i32> = -8..=10;
 const FAR: f64 = 9.0;
 
 /// A family whose draws can be summed out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 #[non_exhaustive]
 pub enum Conjugate {
     /// `normal` and `mvn`.
@@ -32,7 +33,7 @@ pub enum Conjugate {
 }
 
 /// One term of a mixture: `shift` plus `scale` times a draw from a family.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 #[non_exhaustive]
 pub struct Component {
     /// Its probability.

@@ -11,6 +11,7 @@ mod loo;
 mod mixture;
 mod observation;
 mod pool;
+mod populations;
 mod prediction;
 mod probabilities;
 mod quantiles;
@@ -22,6 +23,7 @@ mod tests;
 mod warnings;
 mod wording;
 
+use bincode::{Decode, Encode};
 use rustc_hash::FxHashMap;
 
 pub use accuracy::{Accuracy, Timeline};
@@ -46,12 +48,13 @@ pub(crate) use warnings::{chain_warnings, nan_warning, trajectory_warnings};
 pub(crate) use wording::MOST_NAMED;
 pub use wording::Wording;
 
+use crate::cluster::Cluster;
 use crate::datum::{Datum, Symbol};
 use crate::options::Backend;
 use crate::shortcut::Shortcut;
 
 /// What an inference found.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 #[non_exhaustive]
 pub struct Answer {
     /// The query's name, where the program has several.
@@ -115,7 +118,7 @@ pub struct Status {
 }
 
 /// A top-level value that was drawn once, as by `sample*` or `rand` in a `def`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, Encode, Decode)]
 #[non_exhaustive]
 pub struct MadeUp {
     /// Its name, or the line of a form that has none.
@@ -125,7 +128,7 @@ pub struct MadeUp {
 }
 
 /// Figures about the work of a backend. Each is there only where it has a meaning.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 #[non_exhaustive]
 pub struct Effort {
     /// Draws kept, over all chains.
@@ -134,6 +137,8 @@ pub struct Effort {
     pub chains: Option<usize>,
     /// The population, or the budget of states.
     pub particles: Option<usize>,
+    /// The independent populations that were pooled, each of that size.
+    pub populations: Option<usize>,
     /// The share of proposals or runs that were accepted.
     pub acceptance: Option<f64>,
     /// The runs that a chain proposed and refused, since a double in them overflowed or underflowed.
@@ -162,8 +167,23 @@ pub struct Effort {
     pub elimination: Option<Elimination>,
 }
 
+impl Effort {
+    /// Adds the figures that one chain keeps of its own steps.
+    pub(crate) fn add_chain(&mut self, chain: &Effort) {
+        fn joined<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
+            *own = own.iter().copied().chain(other).reduce(join);
+        }
+        self.refused += chain.refused;
+        joined(&mut self.gradients, chain.gradients, u64::saturating_add);
+        joined(&mut self.divergences, chain.divergences, usize::saturating_add);
+        joined(&mut self.at_tree_limit, chain.at_tree_limit, usize::saturating_add);
+        joined(&mut self.tree_depth, chain.tree_depth, usize::max);
+        joined(&mut self.e_bfmi, chain.e_bfmi, f64::min);
+    }
+}
+
 /// The size of a variable elimination.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Encode, Decode)]
 #[non_exhaustive]
 pub struct Elimination {
     /// The discrete draws that it summed out.
@@ -173,7 +193,7 @@ pub struct Elimination {
 }
 
 /// One run's predictions.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 pub struct Draw {
     /// The chain, from 0.
     pub chain: usize,
@@ -181,6 +201,38 @@ pub struct Draw {
     pub predictions: Vec<(Datum, Datum)>,
     /// The log weight that `doquery` reports.
     pub log_weight: f64,
+    /// What its chain knew of it, under [`Options::keeps_chains`](crate::Options::keeps_chains).
+    pub state: Option<Box<ChainState>>,
+}
+
+/// A chain at one of its draws.
+#[derive(Clone, Debug, Encode, Decode)]
+#[non_exhaustive]
+pub struct ChainState {
+    /// The Hamiltonian trajectory that led to it, if one did.
+    pub trajectory: Option<Trajectory>,
+    /// The value of each of the run's draws in order, by which it can be made again.
+    pub(crate) choices: Option<Vec<Datum>>,
+}
+
+/// The statistics of a trajectory of `nuts`.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+#[non_exhaustive]
+pub struct Trajectory {
+    /// Whether it diverged, or any did since the last draw that was kept.
+    pub has_diverged: bool,
+    /// How many times it doubled.
+    pub depth: usize,
+    /// Its leapfrog steps.
+    pub steps: u64,
+    /// Their size.
+    pub step_size: f64,
+    /// The mean probability with which a plain Hamiltonian move would have accepted each.
+    pub acceptance: f64,
+    /// The energy of the point that was picked.
+    pub energy: f64,
+    /// The log density of that point, on the sampler's own coordinates.
+    pub log_density: f64,
 }
 
 /// Each label and value of a run, with its index: the number of times that the label came before.
@@ -207,6 +259,21 @@ pub trait Watcher: Sync {
 
     /// Hands on what the program prints, and notes such as the substitution of an algorithm.
     fn print(&self, _text: &str) {}
+
+    /// Hands on a warning of the top level's, where there is no answer to carry it.
+    fn warn(&self, warning: &Warning) {
+        self.print(&Wording::Program.line(warning));
+    }
+
+    /// The processes among which chains, populations, restarts and the rows of a comparison are shared, if there are any.
+    fn cluster(&self) -> Option<&Cluster> {
+        None
+    }
+}
+
+/// The cluster of `watcher`, unless the work at hand is already a part of what it shares out.
+pub(crate) fn free_cluster(watcher: &dyn Watcher) -> Option<&Cluster> {
+    watcher.cluster().filter(|cluster| cluster.is_free())
 }
 
 /// Watches nothing.

@@ -1,11 +1,13 @@
 //! One observation, with its replicate and its log likelihood under each joint draw.
 
+use bincode::{Decode, Encode};
+
 use super::loo::PointwiseLoo;
 use super::sample::number;
 use crate::datum::Datum;
 
 /// One visit of an `observe`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Observation {
     /// The `observe`'s address, or else the key that its value was looked up under, or else `:observed`.
@@ -23,7 +25,7 @@ pub struct Observation {
 }
 
 /// A value for each joint draw.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub enum Replicates {
     /// Those of a number or a boolean, which counts as 0 or 1. NaN stands where a run did not make the observation.
     Numbers(Vec<f64>),

@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use bincode::{Decode, Encode};
 
 use super::convergence::{ChainFit, Series};
 use super::grouping;
 use super::prediction::{Prediction, Summary};
 use super::probabilities::Probabilities;
 use super::sample::{self, CATEGORIES_JUDGED, DEEPEST_ELEMENT, MOST_LISTED, describe, moments, number, total};
+use crate::bytes::OrderedMap;
 use crate::datum::Datum;
 
 /// With more distinct values than this in a chain, their probabilities are left to the runs.
@@ -24,17 +24,17 @@ const ROUNDING_OF_MASS: f64 = 1e-10;
 const ROUNDING_OF_ESTIMATES: f64 = 1e-6;
 
 /// What the sweeps of one chain say of a prediction, or of a part of one. It keeps no particles.
-#[derive(Default)]
+#[derive(Default, Encode, Decode)]
 pub(crate) struct Pool {
     estimates: Vec<Estimate>,
     /// The kind of the first value, and whether any other has been met.
-    kind: Option<&'static str>,
+    kind: Option<String>,
     is_mixed: bool,
     lacks_mean: bool,
     nan_weight: f64,
-    categories: IndexMap<Datum, Category, FxBuildHasher>,
+    categories: OrderedMap<Datum, Category>,
     has_too_many_categories: bool,
-    parts: IndexMap<Datum, Pool, FxBuildHasher>,
+    parts: OrderedMap<Datum, Pool>,
     has_too_many_parts: bool,
     /// The number of values so far, and of their parts.
     rows: usize,
@@ -42,6 +42,7 @@ pub(crate) struct Pool {
 }
 
 /// What one sweep says.
+#[derive(Encode, Decode)]
 struct Estimate {
     /// The draws for which the chain holds the sweep.
     draws: Range<u32>,
@@ -50,7 +51,7 @@ struct Estimate {
     sd: f64,
 }
 
-#[derive(Default)]
+#[derive(Default, Encode, Decode)]
 struct Category {
     weight: f64,
     /// Its share of each estimate that has it, by the estimate's number.
@@ -72,7 +73,7 @@ impl Pool {
     fn add_at(&mut self, values: &[(Datum, f64)], draws: Range<u32>, depth: usize) -> usize {
         let Some(first) = values.first() else { return 0 };
         let (mass, repeats) = (total(values), draws.len() as f64);
-        let kind = *self.kind.get_or_insert(sample::kind(&first.0));
+        let kind = self.kind.get_or_insert_with(|| sample::kind(&first.0).into());
         self.is_mixed |= values.iter().any(|row| sample::kind(&row.0) != kind);
         let moments = moments(values.iter().map(|row| (&row.0, row.1 / mass)));
         self.lacks_mean |= moments.is_none();
@@ -100,7 +101,7 @@ impl Pool {
                 self.categories.insert_full(value.clone(), Category::default()).0
             });
             if place >= if matches!(value, Datum::Float(_)) { MOST_LISTED } else { MOST_CATEGORIES } {
-                self.categories = IndexMap::default();
+                self.categories = OrderedMap::default();
                 self.has_too_many_categories = true;
                 return 0;
             }
@@ -133,7 +134,7 @@ impl Pool {
         }
         self.rows += values.len();
         if sample::hardly_recur(self.parts.len(), self.rows, self.entries) {
-            self.parts = IndexMap::default();
+            self.parts = OrderedMap::default();
             self.has_too_many_parts = true;
         }
         self.parts.values_mut().zip(columns).map(|(part, column)| part.add_at(&column, draws.clone(), depth + 1)).sum()
@@ -164,8 +165,8 @@ impl<'a> Pools<'a> {
     }
 
     fn sharpen_summary(&self, summary: &mut Summary) {
-        let kind = self.pools().find_map(|pool| pool.kind);
-        let is_mixed = self.pools().any(|pool| pool.is_mixed || pool.kind != kind);
+        let kind = self.pools().find_map(|pool| pool.kind.as_ref());
+        let is_mixed = self.pools().any(|pool| pool.is_mixed || pool.kind.as_ref() != kind);
         let has_mean = !is_mixed && !self.pools().any(|pool| pool.lacks_mean);
         let distribution = self.distribution();
         // Discrete values that were too many to pool keep the probabilities of the runs, and so their effective size.
@@ -219,7 +220,7 @@ impl<'a> Pools<'a> {
         if self.pools().any(|pool| pool.has_too_many_categories) {
             return None;
         }
-        let categories = self.pools().flat_map(|pool| &pool.categories);
+        let categories = self.pools().flat_map(|pool| pool.categories.iter());
         let rows = Vec::from_iter(categories.map(|(value, category)| (value.clone(), category.weight)));
         grouping::distribution(&rows, Some(MOST_LISTED))
     }

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Deref;
 
+use bincode::{Decode, Encode};
+
 use super::convergence::ChainFit;
 use super::mixture::{self, Component};
 use super::probabilities::Probabilities;
@@ -13,7 +15,7 @@ use crate::datum::Datum;
 use crate::math::ln;
 
 /// The posterior of one label at one index. It dereferences to its [`Summary`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Prediction {
     /// The label. The query's own value has the symbol `result`.
@@ -27,7 +29,7 @@ pub struct Prediction {
 }
 
 /// One part of a prediction whose values are vectors, maps or distributions. It dereferences to its [`Summary`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Element {
     /// The position or key. Values of mixed kinds are parted under the symbols `number`, `vector`, `map`,
@@ -40,7 +42,7 @@ pub struct Element {
 }
 
 /// A posterior distribution. Booleans count as 0 and 1.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 #[non_exhaustive]
 pub struct Summary {
     /// Each value with its probability. It is missing where more than 100 sampled values differ and hold doubles, and
@@ -70,7 +72,7 @@ pub struct Summary {
 }
 
 /// How numbers that are not listed are spread.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(super) enum Shape {
     Grid(Grid),
     /// With the summary's mean and sd.

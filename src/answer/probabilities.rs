@@ -4,10 +4,12 @@ use std::iter::{Copied, Zip};
 use std::slice::Iter;
 use std::sync::Arc;
 
+use bincode::{Decode, Encode};
+
 use crate::datum::Datum;
 
 /// Distinct values, each with its probability. Numbers come in their order, and other values from the most probable.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Probabilities {
     /// The steps of a long series mostly have the same values, and then share them.
     values: Arc<[Datum]>,

@@ -1,5 +1,6 @@
 //! A fine grid of the quantiles of weighted numbers, found without sorting them all.
 
+use bincode::{Decode, Encode};
 use ordered_float::OrderedFloat;
 
 use super::sample::number;
@@ -8,7 +9,7 @@ use crate::datum::Datum;
 const STEPS: usize = 200;
 
 /// The quantiles at 0, 1/200, ... 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub(super) struct Grid(Box<[f64]>);
 
 impl Grid {

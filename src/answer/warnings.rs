@@ -1,5 +1,7 @@
 //! The reasons to distrust an answer or a fit, as data. `wording.rs` puts them into words.
 
+use bincode::{Decode, Encode};
+
 use super::Effort;
 use super::convergence::ChainFit;
 use super::prediction::{Prediction, Summary};
@@ -9,7 +11,7 @@ use crate::datum::Datum;
 ///
 /// It displays as a sentence with something to try, which names the options as a host sets them.
 /// [`Wording`](crate::Wording) names them for the command line or for a program.
-#[derive(Clone, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, PartialEq, PartialOrd, Encode, Decode)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's sentence explains its fields")]
 pub enum Warning {
@@ -89,7 +91,7 @@ pub enum Warning {
 }
 
 /// The predictions that a warning is about.
-#[derive(Clone, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Debug, PartialEq, PartialOrd, Encode, Decode)]
 #[non_exhaustive]
 pub struct Affected {
     /// The name of the worst.
@@ -99,7 +101,7 @@ pub struct Affected {
 }
 
 /// The ways in which a program makes an inference of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 #[non_exhaustive]
 pub enum InnerQuery {
     /// A call of `conditional`.
@@ -113,7 +115,7 @@ pub enum InnerQuery {
 }
 
 /// The maps of weights that a caller gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
 #[non_exhaustive]
 pub enum WeightMap {
     /// The weights of a policy.

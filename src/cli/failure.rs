@@ -1,7 +1,6 @@
 //! Why a command ended without its whole answer, and the exit status that says so.
 
 use std::io;
-use std::process::ExitCode;
 
 use verger::{Fault, FaultKind};
 
@@ -25,8 +24,8 @@ pub enum Failure {
 
 impl Failure {
     /// Says what went wrong on standard error.
-    pub fn report(&self) -> ExitCode {
-        ExitCode::from(match self {
+    pub fn report(&self) -> u8 {
+        match self {
             Failure::Fault(fault) => {
                 terminal::show_fault(fault);
                 if fault.kind == FaultKind::Limit {
@@ -42,7 +41,7 @@ impl Failure {
             Failure::Interrupted if signals::terminated() => TERMINATED,
             Failure::Interrupted => INTERRUPTED,
             Failure::OutputClosed => 0,
-        })
+        }
     }
 }
 

@@ -33,6 +33,9 @@ pub struct InferenceFlags {
     /// The population, or marginal's budget of states [default: 10000; 100 in a chain; 100000 states]
     #[arg(long, value_name = "N", value_parser = positive)]
     pub particles: Option<usize>,
+    /// Run so many independent populations of smc, and pool them by their evidence [default: 1]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub populations: Option<usize>,
     /// Condition each prediction only on the observations before it
     #[arg(long)]
     pub filtering: bool,
@@ -135,7 +138,8 @@ impl InferenceFlags {
     pub fn options(&self) -> Options {
         let InferenceFlags { backend, samples, chains, warmup, particles, filtering, best, .. } = *self;
         let (only, init) = (self.only.spelt_out(), self.init.clone());
-        Options { backend, samples, chains, warmup, init, particles, filtering, best, only, ..self.engine.options() }
+        let options = Options { populations: self.populations, ..self.engine.options() };
+        Options { backend, samples, chains, warmup, init, particles, filtering, best, only, ..options }
     }
 }
 
@@ -247,7 +251,7 @@ pub fn positive(text: &str) -> Result<usize, String> {
 }
 
 /// A size such as 512M, 1.5GB or 8GiB. The units are all powers of 1024.
-fn bytes(text: &str) -> Result<usize, String> {
+pub fn bytes(text: &str) -> Result<usize, String> {
     let upper = text.trim().to_ascii_uppercase();
     let number = upper.trim_end_matches(char::is_alphabetic);
     let unit = &upper[number.len()..];

@@ -1,4 +1,4 @@
-//! The commands.
+//! The commands. They use only the public interface of the rest, as any host would, and they alone print and exit.
 
 mod compare;
 mod decisions;
@@ -17,13 +17,16 @@ mod stream;
 mod terminal;
 mod truth;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+pub use decisions::Learnt;
 use failure::Outcome;
+pub use flags::{Only, bytes as size_in_bytes};
+pub use memory::limit as memory_limit;
 use signals::Unheeding;
 
 /// A probabilistic programming language: write the model once, and run it exactly or on any sampler
@@ -58,8 +61,9 @@ enum Command {
     Completions { shell: Shell },
 }
 
-pub fn main() -> ExitCode {
-    let command = Call::parse().command.unwrap_or_else(|| Command::Repl(repl::Start::default()));
+/// Runs the command that `arguments` give, and returns its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = Call::parse_from(arguments).command.unwrap_or_else(|| Command::Repl(repl::Start::default()));
     signals::handle(if matches!(command, Command::Repl(_)) { Unheeding::GoesOn } else { Unheeding::Ends });
     let outcome = match command {
         Command::Repl(repl) => repl.execute(),
@@ -73,7 +77,7 @@ pub fn main() -> ExitCode {
         Command::Check(check) => check.execute(),
         Command::Completions { shell } => completions(shell),
     };
-    outcome.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|failure| failure.report(), |()| 0)
 }
 
 fn completions(shell: Shell) -> Outcome {

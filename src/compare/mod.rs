@@ -10,10 +10,12 @@ mod verdict;
 
 use std::fmt;
 
+use bincode::{Decode, Encode};
 use indexmap::IndexSet;
 use trial::{Deadline, Infer, measure, sized};
 
-use crate::answer::{Answer, Prediction, Warning, Watcher};
+use crate::answer::{Answer, Prediction, Warning, Watcher, free_cluster};
+use crate::cluster::{Ask, Cluster};
 use crate::fault::{Fault, Result};
 use crate::options::{Backend, Options, Unit};
 use crate::runtime::Model;
@@ -23,7 +25,7 @@ const USUAL_SIZES: [usize; 4] = [100, 1000, 10_000, 100_000];
 const LONGEST_REFERENCE: (usize, f64) = (3_000_000, 6.0);
 
 /// What to compare.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 pub struct Plan {
     /// The backends, in the order in which to run them.
     pub backends: Vec<Backend>,
@@ -45,7 +47,7 @@ impl Default for Plan {
 }
 
 /// What a comparison found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Comparison {
     /// The exact answer where there is one, and otherwise a long run.
@@ -61,7 +63,7 @@ pub struct Comparison {
 }
 
 /// One backend at one size. The figures are missing if no repeat gave an answer.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Encode, Decode)]
 #[non_exhaustive]
 pub struct Row {
     /// The backend, and the settings that the size stands for.
@@ -96,7 +98,7 @@ pub struct Row {
 }
 
 /// Why a [`Row`] lacks answers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub enum Problem {
     /// Some repeats ended in a fault.
@@ -116,7 +118,7 @@ pub enum Problem {
 }
 
 /// An error that chance does not explain.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Encode, Decode)]
 #[non_exhaustive]
 pub struct Disagreement {
     /// The name of the prediction that is furthest off.
@@ -161,7 +163,12 @@ fn compare(
     let mut sizes = plan.sizes.clone().unwrap_or_else(|| USUAL_SIZES.into());
     sizes.sort_unstable();
     sizes.dedup();
-    let reference = reference(infer, options, watcher)?;
+    let cluster = free_cluster(watcher);
+    let reference = match cluster {
+        // How long a reference is depends on the clock, so the workers are told it.
+        Some(cluster) => cluster.stage(|()| Ok(()), |_| reference(infer, options, watcher))?,
+        None => reference(infer, options, watcher)?,
+    };
     if reference.predictions.is_empty() {
         return Err(Fault::new("there is nothing to compare, since nothing is predicted")
             .help("have the query return a value or use `predict`, and check any --only"));
@@ -170,24 +177,36 @@ fn compare(
     let mut comparison = Comparison { reference, rows: Vec::new(), epsilon, seed, interrupted: false };
     progress(&comparison);
     let backends: IndexSet<Backend> = plan.backends.iter().copied().collect();
+    let blank = |backend, size| Row { options: sized(options, backend, size), size, ..Row::default() };
+    let measured = |mut row: Row, comparison: &Comparison| {
+        measure(&mut row, comparison, infer, plan.repeats, &Deadline::after(time_limit, watcher));
+        if watcher.should_stop() { Err(Fault::interrupted()) } else { Ok(row) }
+    };
+    if let Some(cluster) = cluster {
+        let rows = backends.iter().flat_map(|&backend| sizes.iter().map(move |&size| blank(backend, size)));
+        comparison.rows = rows_on(cluster, rows.collect(), |row| measured(row, &comparison))?;
+        comparison.interrupted = comparison.rows.len() < backends.len() * sizes.len();
+        return Ok(comparison);
+    }
     for &backend in &backends {
         let first = comparison.rows.len();
         for &size in &sizes {
-            let mut row = Row { options: sized(options, backend, size), size, ..Row::default() };
-            if is_hopeless(&comparison.rows[first..], size, time_limit) {
-                row.problem = Some(Problem::Skipped);
-            } else {
-                measure(&mut row, &comparison, infer, plan.repeats, &Deadline::after(time_limit, watcher));
-            }
-            if watcher.should_stop() {
-                return Ok(Comparison { interrupted: true, ..comparison });
-            }
+            let row = match is_hopeless(&comparison.rows[first..], size, time_limit) {
+                true => Ok(Row { problem: Some(Problem::Skipped), ..blank(backend, size) }),
+                false => measured(blank(backend, size), &comparison),
+            };
+            let Ok(row) = row else { return Ok(Comparison { interrupted: true, ..comparison }) };
             comparison.rows.push(row);
             progress(&comparison);
             watcher.advance(1, Some((backends.len() * sizes.len()) as u64), "rows");
         }
     }
     Ok(comparison)
+}
+
+/// Has the workers measure all the `rows` at once, so none is skipped for what a smaller one has shown.
+fn rows_on(cluster: &Cluster, rows: Vec<Row>, measured: impl Fn(Row) -> Result<Row>) -> Result<Vec<Row>> {
+    cluster.stage(measured, |ask: Ask<Row, Row>| Ok(ask(rows)?.into_iter().flatten().collect()))
 }
 
 /// What `options` give if that is exact, and otherwise the longest run of the same backend that time allows.

@@ -62,11 +62,20 @@ pub struct LineReader {
 impl LineReader {
     /// The value on the line that is all of `source`, and how to build it.
     pub fn read(&mut self, source: &Arc<Source>) -> Result<(Tape, &Marking)> {
+        self.read_by(source, |reader| reader.value_in(0..source.text().len(), 1))
+    }
+
+    /// The same, for a value that `fill` takes down, and that `source` shows.
+    pub(super) fn read_by(
+        &mut self,
+        source: &Arc<Source>,
+        fill: impl FnOnce(&mut Reader) -> Result<()>,
+    ) -> Result<(Tape, &Marking)> {
         let mut reader = Reader::new(source, Budget::default());
         reader.columns = take(&mut self.columns);
         reader.writer.continue_survey(take(&mut self.survey));
         reader.writer.open(Shape::Vector);
-        reader.value_in(0..source.text().len(), 1)?;
+        fill(&mut reader)?;
         let (mut tape, keys) = reader.writer.finish();
         let survey = tape.take_survey();
         if self.markings == MOST_MARKINGS {
@@ -99,11 +108,11 @@ impl LineReader {
     }
 }
 
-struct Reader<'a> {
+pub(super) struct Reader<'a> {
     source: &'a Arc<Source>,
-    writer: Writer<'a>,
+    pub writer: Writer<'a>,
     /// The values under one key, wherever it is, count as a column. So do the items of an array at the top.
-    columns: Censuses,
+    pub columns: Censuses,
     /// The keys of the objects that are open.
     open_keys: Vec<Symbol>,
     /// Why the writer stopped, which serde's errors cannot carry.
@@ -111,7 +120,7 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new(source: &'a Arc<Source>, budget: Budget<'a>) -> Reader<'a> {
+    pub fn new(source: &'a Arc<Source>, budget: Budget<'a>) -> Reader<'a> {
         let writer = Writer::new(source, budget);
         Reader { source, writer, columns: IndexMap::default(), open_keys: Vec::new(), stop: None }
     }

@@ -18,6 +18,8 @@ mod census;
 mod column;
 mod columns;
 mod edn;
+mod frame;
+mod host;
 mod json;
 mod layout;
 mod lines;
@@ -38,6 +40,8 @@ use indexmap::IndexSet;
 
 pub(crate) use budget::Budget;
 pub(crate) use cell::{is_formula, is_plain_text};
+pub use frame::{Column, Frame};
+pub(crate) use host::CheckedRows;
 pub use layout::key_name;
 pub use stream::Rows;
 pub use table::{Row, Table};
@@ -135,12 +139,16 @@ impl Data {
             Format::Json | Format::JsonLines => Layout::Json,
             Format::Edn | Format::Bif | Format::Pddl => Layout::Edn,
         };
-        let Data { tape, header, keys, strays, denials, .. } = &mut data;
-        tape.settle(&Findings { layout, header, keys, strays, denials });
+        data.settle(layout);
         if source.text().len() > LONGEST_KEPT_TEXT {
             Span::excerpt_all(data.spans_mut());
         }
         Ok(data)
+    }
+
+    fn settle(&mut self, layout: Layout) {
+        let Data { tape, header, keys, strays, denials, .. } = self;
+        tape.settle(&Findings { layout, header, keys, strays, denials });
     }
 
     /// Every place in the file that is remembered. One that is left out would keep all the text in memory.

@@ -20,7 +20,7 @@ const STEPS_PER_CHUNK: usize = 1 << 14;
 /// What a keyword takes in the tables of names and of columns.
 const BYTES_PER_KEY: usize = 320;
 /// Past this many distinct parts, rows of numbers seldom repeat, and a table of them would cost more than it saves.
-const MOST_SHARED_PARTS: usize = 1 << 16;
+pub const MOST_SHARED_PARTS: usize = 1 << 16;
 
 /// The most cells that room is made for at the start.
 const FIRST_CELLS: usize = 1 << 20;

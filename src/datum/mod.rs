@@ -1,5 +1,6 @@
 //! Owned values: what programs are given and what answers hold.
 
+mod encoding;
 mod entries;
 mod from_serde;
 mod order;
@@ -116,6 +117,15 @@ impl Datum {
         match self {
             Datum::List(items) | Datum::Vector(items) => Some(items),
             _ => None,
+        }
+    }
+
+    /// The number of values in it, itself among them.
+    pub(crate) fn size(&self) -> usize {
+        1 + match self {
+            Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => items.iter().map(Datum::size).sum(),
+            Datum::Map(entries) => entries.iter().map(|(key, value)| key.size() + value.size()).sum(),
+            _ => 0,
         }
     }
 

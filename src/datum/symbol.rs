@@ -29,6 +29,11 @@ impl Symbol {
         symbol
     }
 
+    /// Keeps other threads from interning names, until this is dropped.
+    pub(crate) fn hold_all() -> impl Sized {
+        SYMBOLS.lock()
+    }
+
     /// The name, without a keyword's colon.
     pub fn name(self) -> &'static str {
         &NAMES[self.0 as u32 as usize]

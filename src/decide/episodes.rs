@@ -24,15 +24,6 @@ const BYTES_PER_DECISION: usize = 2 * size_of::<[Span; 2]>();
 /// What each of its parts takes: as data, with a share of its collection's overhead, and again as a value.
 const BYTES_PER_PART: usize = size_of::<Datum>() + 2 * Value::BYTES;
 
-/// The number of values in `datum`, itself among them.
-fn parts(datum: &Datum) -> usize {
-    1 + match datum {
-        Datum::List(items) | Datum::Vector(items) | Datum::Set(items) => items.iter().map(parts).sum(),
-        Datum::Map(entries) => entries.iter().map(|(key, value)| parts(key) + parts(value)).sum(),
-        _ => 0,
-    }
-}
-
 /// What an agent saw and did in some runs.
 #[derive(Clone, Debug)]
 pub struct Episodes {
@@ -122,7 +113,7 @@ impl Episodes {
             let step = Datum::vector([row.edn(seen)?, row.edn(action)?]);
             episodes.last_mut().into_iter().for_each(|steps| steps.push(step.clone()));
             places.push([row.span(seen), row.span(action)]);
-            bytes += BYTES_PER_DECISION + parts(&step) * BYTES_PER_PART;
+            bytes += BYTES_PER_DECISION + step.size() * BYTES_PER_PART;
             budget.check(source.name(), bytes)
         })?;
         // A damaged number would cut its episode in two.

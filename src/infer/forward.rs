@@ -121,6 +121,7 @@ pub fn as_draw(reported: &[Reported], log_weight: f64) -> Draw {
         chain: 0,
         predictions: reported.iter().map(|one| (one.label.clone(), one.value.clone())).collect(),
         log_weight,
+        state: None,
     }
 }
 

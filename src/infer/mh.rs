@@ -10,6 +10,7 @@ use super::start;
 use crate::answer::Effort;
 use crate::fault::Result;
 use crate::random::Rng;
+use crate::value::PackedValue;
 
 struct Mh<'a> {
     state: State<'a>,
@@ -54,6 +55,10 @@ impl Chain for Mh<'_> {
 
     fn add_effort(&self, effort: &mut Effort) {
         effort.refused += self.state.refused();
+    }
+
+    fn choices(&mut self) -> Option<PackedValue> {
+        Some(self.state.draws())
     }
 
     /// Enough to visit each site many times.

@@ -39,7 +39,7 @@ pub use importance::weighted_draws;
 pub use job::{Doubt, Job, Report, recorded_label, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
 pub use online::{Online, SavedFilter, Turn};
-pub use predictive::{check, finish_from_prior, most_draws, take_choices};
+pub use predictive::{Listed, check, finish_from_prior, most_draws, take_choices};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;
 pub use workers::{Shares, Workers};

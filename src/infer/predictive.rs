@@ -40,16 +40,29 @@ pub fn most_draws(options: &Options) -> usize {
 pub fn take_choices(draws: &mut [Draw], most: usize) -> Vec<Vec<Datum>> {
     let stride = draws.len().div_ceil(most).max(1);
     let label = recorded_label();
-    let choices = |draw: &mut Draw| draw.predictions.extract_if(.., |one| one.0 == label).map(|one| one.1).collect();
-    draws.iter_mut().step_by(stride).map(choices).collect()
+    let mut kept = Vec::new();
+    for (number, draw) in draws.iter_mut().enumerate() {
+        let choices = Vec::from_iter(draw.predictions.extract_if(.., |one| one.0 == label).map(|one| one.1));
+        kept.extend(number.is_multiple_of(stride).then_some(choices));
+    }
+    kept
+}
+
+/// Which of a run's draws a list of choices has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listed {
+    /// Those that its code has recorded.
+    Recorded,
+    /// Those at which it pauses, as a chain holds them.
+    Paused,
 }
 
 /// The checks that the job's options ask for, on the runs that make each list of `choices`.
-pub fn check(job: &Job, choices: &[Vec<Datum>]) -> Result<Checks> {
+pub fn check(job: &Job, choices: &[Vec<Datum>], listed: Listed) -> Result<Checks> {
     let blocks: Vec<(usize, &[Vec<Datum>])> = choices.chunks(BLOCK).enumerate().collect();
     let mut table = Table::default();
     for wave in blocks.chunks(2 * job.workers.threads()) {
-        let parts = job.workers.map(wave.to_vec(), |(number, runs)| Replay::new(job, number).tabulate(runs));
+        let parts = job.workers.map(wave.to_vec(), |(number, runs)| Replay::new(job, number).tabulate(runs, listed));
         for (part, &(number, runs)) in parts.into_iter().zip(wave) {
             append(&mut table, part?, number * BLOCK);
             let bytes: usize = table.values().flatten().map(Observation::bytes_per_draw).sum();
@@ -107,7 +120,13 @@ fn check_proper(machine: &Machine, dist: Value) -> Result<()> {
 }
 
 /// Makes the run that recorded `choices` again, and hands `take` those that it draws from built-in distributions.
-fn run_again(job: &Job, machine: &mut Machine, choices: &[Datum], mut take: impl FnMut(&Datum)) -> Result<()> {
+fn run_again(
+    job: &Job,
+    machine: &mut Machine,
+    choices: &[Datum],
+    listed: Listed,
+    mut take: impl FnMut(&Datum),
+) -> Result<()> {
     let (mut seen, mut made) = (0, 0);
     job.start(machine)?;
     loop {
@@ -122,6 +141,7 @@ fn run_again(job: &Job, machine: &mut Machine, choices: &[Datum], mut take: impl
                     check_proper(machine, dist)?;
                 }
                 take(choice);
+                made += usize::from(listed == Listed::Paused);
                 let value = machine.cx.heap.adopt(choice);
                 machine.give(value);
             }
@@ -134,7 +154,7 @@ fn run_again(job: &Job, machine: &mut Machine, choices: &[Datum], mut take: impl
 /// The draws at which the run that recorded `choices` pauses.
 pub fn draws_of_run(job: &Job, choices: &[Datum]) -> Result<Vec<Datum>> {
     let mut draws = Vec::with_capacity(choices.len());
-    run_again(job, &mut job.lone_machine(), choices, |draw| draws.push(draw.clone())).map(|()| draws)
+    run_again(job, &mut job.lone_machine(), choices, Listed::Recorded, |draw| draws.push(draw.clone())).map(|()| draws)
 }
 
 struct Replay<'a> {
@@ -149,11 +169,11 @@ impl<'a> Replay<'a> {
         Replay { job, machine: job.lone_machine(), rng }
     }
 
-    fn tabulate(mut self, runs: &[Vec<Datum>]) -> Result<Table> {
+    fn tabulate(mut self, runs: &[Vec<Datum>], listed: Listed) -> Result<Table> {
         let mut table = Table::default();
         for (draw, choices) in runs.iter().enumerate() {
             self.machine.clear_region();
-            run_again(self.job, &mut self.machine, choices, |_| {})?;
+            run_again(self.job, &mut self.machine, choices, listed, |_| {})?;
             self.machine.pin();
             let predictions = self.machine.predictions().iter();
             let reports: Vec<Value> =

@@ -2,13 +2,14 @@
 
 use std::sync::LazyLock;
 
+use bincode::{Decode, Encode};
 use rand::RngExt;
 
 use crate::math::{exp, exp_each, greatest, ln};
 use crate::random::Rng;
 
 /// A sum of weights that arrive as logs. It costs one exponential for each.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Encode, Decode)]
 pub struct LogSum {
     scale: f64,
     sum: f64,

@@ -95,6 +95,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
             .map(|log| format!("log evidence {}{error}", evidence(if log.abs() < 1e-12 { 0.0 } else { log }))),
         effort.samples.map(draws),
         effort.particles.filter(|_| answer.backend != Backend::Marginal).map(|size| counted(size, "particle")),
+        effort.populations.map(|count| format!("pooled over {}", counted(count, "population"))),
         effort.acceptance.filter(|_| effort.gradients.is_none()).map(|share| format!("{}% accepted", percent(share))),
         effort.divergences.map(|divergences| counted(divergences, "divergence")),
         effort.tree_depth.filter(|&depth| depth > 0).map(|depth| format!("tree depth up to {depth}")),

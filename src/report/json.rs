@@ -75,6 +75,7 @@ impl Serialize for Answer {
         optional(&mut map, "samples", effort.samples)?;
         optional(&mut map, "chains", effort.chains)?;
         optional(&mut map, "particles", effort.particles)?;
+        optional(&mut map, "populations", effort.populations)?;
         optional(&mut map, "acceptance", effort.acceptance)?;
         optional(&mut map, "refused", Some(effort.refused).filter(|&count| count > 0))?;
         optional(&mut map, "gradients", effort.gradients)?;

@@ -34,10 +34,12 @@ pub use draws::{write_checked_draws, write_draws};
 #[cfg(feature = "cli")]
 pub use headline::made_up;
 #[cfg(feature = "cli")]
+pub use html::embedded;
+#[cfg(feature = "cli")]
 pub use html::{LearntPage, LearntWeight, write_answer_page, write_comparison_page, write_weights_page};
 pub use json::{Edn, WithStatus, write_json, write_json_line};
 pub use long_csv::write_csv;
-pub use simulation::write_simulation;
+pub use simulation::{simulated_columns, write_simulation};
 #[cfg(feature = "cli")]
 pub use table::{
     Align, Columns, Look, Tone, accuracy_table, bar, checks_table, histogram, predictions_table, shorten, table,

@@ -9,9 +9,9 @@ use crate::Datum;
 use crate::answer::indexed;
 use crate::data::{is_plain_text, key_name};
 
-/// Writes a row for each index and a column for each label. A map spreads into a column for each key, which is named
+/// A column for each label, with a cell for each index. A map spreads into a column for each key, which is named
 /// `label.key` if the key alone is taken.
-pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Result<()> {
+pub fn simulated_columns(run: &[(Datum, Datum)]) -> Vec<(String, Vec<&Datum>)> {
     let mut columns: IndexMap<(&Datum, Option<&Datum>), Vec<&Datum>> = IndexMap::new();
     for (label, index, value) in indexed(run) {
         let mut set = |key, value| {
@@ -24,9 +24,8 @@ pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Res
             _ => set(None, value),
         }
     }
-    if columns.is_empty() {
-        return Ok(());
-    }
+    let rows = columns.values().map(Vec::len).max().unwrap_or(0);
+    columns.values_mut().for_each(|cells| cells.resize(rows, &Datum::Nil));
 
     let mut names = Names::told_apart_by(key_name);
     let whole: Vec<_> = columns.keys().map(|(label, key)| key.is_none().then(|| names.claim(&bare(label)))).collect();
@@ -36,11 +35,18 @@ pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Res
             names.claim(&if names.is_taken(&key) { format!("{}.{key}", bare(label)) } else { key })
         })
     });
+    Vec::from_iter(header).into_iter().zip(columns.into_values()).collect()
+}
+
+/// Writes the [`simulated_columns`] of `run`.
+pub fn write_simulation(out: &mut impl Write, run: &[(Datum, Datum)]) -> io::Result<()> {
+    let (header, columns): (Vec<_>, Vec<_>) = simulated_columns(run).into_iter().unzip();
+    let Some(rows) = columns.first().map(Vec::len) else { return Ok(()) };
     let mut table = csv::Writer::from_writer(out);
     table.write_record(header).map_err(csv_error)?;
-    let are_bare: Vec<_> = columns.values().map(|cells| cells.iter().copied().all(suits_bare_strings)).collect();
-    for index in 0..columns.values().map(Vec::len).max().unwrap_or(0) {
-        let values = columns.values().map(|cells| cells.get(index).copied().unwrap_or(&Datum::Nil));
+    let are_bare: Vec<_> = columns.iter().map(|cells| cells.iter().copied().all(suits_bare_strings)).collect();
+    for index in 0..rows {
+        let values = columns.iter().map(|cells| cells[index]);
         let mut row: Vec<_> = values.zip(&are_bare).map(|(value, &is_bare)| cell(value, is_bare)).collect();
         // A row of empty cells could be mere spacing.
         if row.iter().all(String::is_empty) {

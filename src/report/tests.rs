@@ -159,7 +159,7 @@ fn csv_has_a_row_for_each_value_and_keeps_text_as_text() {
 
 #[test]
 fn draws_are_all_numbers() {
-    let draw = |chain, text| Draw { chain, predictions: run(text), log_weight: 0.0 };
+    let draw = |chain, text| Draw { chain, predictions: run(text), ..Draw::default() };
     let draws = [
         draw(0, r#"[:mu 1/2, :x true, :x false, :do :take, result {:w [1 -2.5]}]"#),
         draw(0, r#"[:mu ##-Inf, :x false, :do :move, "=mu" 1]"#),

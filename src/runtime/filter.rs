@@ -10,6 +10,7 @@ use super::coroutine::{Coroutine, Port};
 use super::server::Execution;
 use super::{Controls, Model};
 use crate::answer::{Answer, Prediction, Status, Watcher};
+use crate::data::CheckedRows;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Online, Report, SavedFilter, Turn};
@@ -26,6 +27,7 @@ const EAGER_COMPILATIONS: u64 = 64;
 pub struct Filter {
     inference: Coroutine<Request, Result<Reply>>,
     stream: Arc<Stream>,
+    checked: CheckedRows,
     status: Status,
     /// Set once the program has ended, or has met a fault.
     ending: Option<Result<()>>,
@@ -84,7 +86,8 @@ impl Filter {
                 link.request().await;
             }
         });
-        let mut filter = Filter { inference, stream, status: Status::default(), ending: None };
+        let mut filter =
+            Filter { inference, stream, checked: CheckedRows::default(), status: Status::default(), ending: None };
         filter.turn(Request::Look { takes_predictions: false }).map(|_| filter)
     }
 
@@ -97,10 +100,20 @@ impl Filter {
 
     /// As [`Filter::step`], for a row that is a datum already.
     pub fn step_datum(&mut self, row: Datum) -> Result<Vec<Prediction>> {
+        self.step_value(PackedValue::of(|heap| heap.adopt(&row)))
+    }
+
+    /// As [`Filter::step_datum`], with the checks that a row of JSON Lines gets.
+    pub fn step_checked(&mut self, row: &Datum) -> Result<Vec<Prediction>> {
+        let row = self.checked.value(row, self.status.rows + 1)?;
+        self.step_value(row)
+    }
+
+    fn step_value(&mut self, row: PackedValue) -> Result<Vec<Prediction>> {
         if let Some(ending) = &self.ending {
             return ending.clone().and(Err(Fault::new("the program has ended, and takes no more rows")));
         }
-        self.stream.push(PackedValue::of(|heap| heap.adopt(&row)));
+        self.stream.push(row);
         Ok(self.turn(Request::Advance { takes_predictions: true })?.1)
     }
 
@@ -121,6 +134,11 @@ impl Filter {
     /// How many rows it has answered, its log evidence, whether that is exact, and the warnings of the last row.
     pub fn status(&self) -> &Status {
         &self.status
+    }
+
+    /// Whether it takes no more rows, since the program has ended or has met a fault.
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
     }
 
     /// A checkpoint. After a fault, it is that of the rows before the one that met it.

@@ -6,6 +6,7 @@ mod filter;
 mod identity;
 mod lineage;
 mod model;
+mod populations;
 mod queries;
 mod repeats;
 mod requested;
@@ -22,7 +23,7 @@ pub use model::Model;
 use self::server::{Execution, Resources};
 use crate::answer::Watcher;
 use crate::compile::{Observing, Recipe, World};
-use crate::data::{Budget, Tape};
+use crate::data::{Budget, Data, Frame, Tape};
 use crate::datum::{Datum, Symbol, symbol};
 use crate::fault::Result;
 use crate::infer;
@@ -159,6 +160,11 @@ impl Runtime {
     /// The value of a file, which counts against `budget` together with the other constants.
     pub fn load(&mut self, tape: Tape, budget: Budget) -> Result<Value> {
         tape.into_constant(Arc::make_mut(&mut self.world.constants), budget)
+    }
+
+    /// The same for a host's table, with what is known about it.
+    pub fn load_frame(&mut self, name: &str, frame: &Frame, budget: Budget) -> Result<(Value, Data)> {
+        frame.load(name, Arc::make_mut(&mut self.world.constants), budget)
     }
 
     /// The memory that the constants take.

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::second_try::TakesOnce;
 use super::server::{Execution, Resources};
-use super::{Controls, Identity, repeats};
-use crate::answer::{Answer, Checks, MadeUp, Silent, Watcher};
+use super::{Controls, Identity, populations, repeats};
+use crate::answer::{Answer, Checks, Draw, MadeUp, Silent, Watcher};
 use crate::compile::{Observing, Recipe, World};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
-use crate::infer::{self, Driver, Job, LogDensity, Report};
+use crate::infer::{self, Driver, Job, Listed, LogDensity, Report};
 use crate::library::RunState;
 use crate::options::{Backend, Options, Predictive};
 use crate::random;
@@ -100,9 +100,15 @@ impl Model {
         let recipe = Recipe { observing, records_draws: true, ..self.recipe(options) };
         let mut answer = self.infer_by(recipe.clone(), values, &Options { backend, ..recording(options) }, watcher)?;
         let choices = infer::take_choices(answer.draws.as_deref_mut().unwrap_or_default(), infer::most_draws(options));
-        answer.draws.take_if(|_| !options.draws);
+        let is_kept = options.draws || options.keeps_chains && answer.backend.is_chain();
+        answer.draws.take_if(|_| !is_kept);
+        if watcher.cluster().is_some() && !choices.iter().flatten().all(Datum::is_portable) {
+            let fault = Fault::new("a draw is a function or a distribution, so its run cannot be made again elsewhere");
+            return Err(fault.help("draw a keyword that stands for it, or check the model in one process"));
+        }
         let replaying = Recipe { observing: Observing::Reports, ..recipe };
-        match self.with_job(replaying, options, watcher, |job, _| infer::check(&job.given(values), &choices)) {
+        let check = |job: &Job, _: &Execution| infer::check(&job.given(values), &choices, Listed::Recorded);
+        match self.with_job(replaying, options, watcher, check) {
             Err(fault) if fault.kind == FaultKind::Interrupted && !is_prior => answer.interrupted = true,
             checks => answer.checks = Some(checks?),
         }
@@ -111,7 +117,22 @@ impl Model {
         Ok(answer)
     }
 
+    /// The checks that `options` ask for, on every draw of an `answer` that this model has given under
+    /// [`Options::keeps_chains`]. There are none if its chains could not keep their runs.
+    pub fn check(&self, answer: &Answer, options: &Options, watcher: &dyn Watcher) -> Result<Option<Checks>> {
+        let choices = |draws: &[Draw]| draws.iter().map(|draw| draw.state.as_ref()?.choices.clone()).collect();
+        let Some::<Vec<_>>(choices) = answer.draws.as_deref().and_then(choices) else { return Ok(None) };
+        let values = answer.estimate.as_ref().map_or(&options.fixed, |estimate| &estimate.parameters);
+        let recipe = Recipe { observing: Observing::Reports, ..self.recipe(options) };
+        let check = |job: &Job, _: &Execution| infer::check(&job.given(values), &choices, Listed::Paused);
+        self.with_job(recipe, options, watcher, check).map(Some)
+    }
+
     fn infer_by(&self, recipe: Recipe, values: &[Datum], options: &Options, watcher: &dyn Watcher) -> Result<Answer> {
+        if populations::are_wanted(options) && self.resources.stream.is_none() {
+            let one = |options: &Options| self.infer_by(recipe.clone(), values, options, &Silent(watcher));
+            return populations::infer(options, watcher, one);
+        }
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
         let inner_scale = repeats::inner_scale(options);
         let attempt = |keeps_order| {
@@ -120,7 +141,8 @@ impl Model {
                 let (mut execution, mut report) =
                     (self.execution(&recompiled, Controls { options, watcher }), Report::default());
                 execution.inner_scale = inner_scale / shrink as f64;
-                execution.with_job(|job| infer::run(&job.given(values), &mut report))?;
+                let outcome = execution.with_job(|job| infer::run(&job.given(values), &mut report));
+                execution.exchange_notes().and(outcome)?;
                 execution.complete(&mut report.answer);
                 Ok::<_, Fault>((report, execution.has_sampled_inner.into_inner()))
             };

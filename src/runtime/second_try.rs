@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 
 use crate::answer::{Prediction, Watcher};
+use crate::cluster::Cluster;
 use crate::datum::Datum;
 
 /// Passes everything on to a watcher, but for the predictions that it took in an earlier try.
@@ -59,5 +60,9 @@ impl Watcher for TakesOnce<'_> {
 
     fn print(&self, text: &str) {
         self.watcher.print(text);
+    }
+
+    fn cluster(&self) -> Option<&Cluster> {
+        self.watcher.cluster()
     }
 }

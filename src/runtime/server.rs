@@ -8,7 +8,7 @@ use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::warnings::InnerWarnings;
 use super::{Controls, FileReader, HostFunction};
-use crate::answer::{Answer, Silent, Wording};
+use crate::answer::{Answer, Silent};
 use crate::data::Budget;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{Job, Workers};
@@ -120,9 +120,22 @@ impl<'a> Execution<'a> {
         answer.warnings.extend(self.warnings.list());
     }
 
+    /// Has the coordinator of a cluster learn what the runs of its workers have noted here.
+    pub(super) fn exchange_notes(&self) -> Result<()> {
+        let Some(cluster) = self.controls.watcher.cluster() else { return Ok(()) };
+        let flags = [&self.approximated, &self.has_sampled_inner];
+        let own = || (self.shortcuts.list(), flags.map(|flag| flag.load(Ordering::Relaxed)), self.warnings.take());
+        for (shortcuts, are_set, warnings) in cluster.exchange(own)? {
+            shortcuts.into_iter().for_each(|shortcut| self.shortcuts.note(shortcut));
+            flags.iter().zip(are_set).for_each(|(flag, is_set)| _ = flag.fetch_or(is_set, Ordering::Relaxed));
+            self.warnings.add(warnings);
+        }
+        Ok(())
+    }
+
     /// Tells the watcher of inner queries' warnings, where there is no answer to carry them.
     pub fn print_warnings(&self) {
-        self.warnings.list().iter().for_each(|warning| self.controls.watcher.print(&Wording::Program.line(warning)));
+        self.warnings.list().iter().for_each(|warning| self.controls.watcher.warn(warning));
     }
 
     pub(super) fn seed(&self) -> u64 {

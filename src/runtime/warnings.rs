@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use bincode::{Decode, Encode};
+
 use crate::answer::{InnerQuery, Warning};
 
 /// The answers of `infer` that count as draws are worth a warning if one in this many has one.
@@ -13,8 +15,8 @@ const DRAWS_PER_WARNING: u64 = 10;
 #[derive(Default)]
 pub struct InnerWarnings(Mutex<Kept>);
 
-#[derive(Default)]
-struct Kept {
+#[derive(Default, Encode, Decode)]
+pub struct Kept {
     by_query: BTreeMap<InnerQuery, Warning>,
     /// The answers of `infer` that counted as draws, and how many of them had a warning.
     draws: u64,
@@ -63,6 +65,23 @@ impl InnerWarnings {
         if size == kept.largest_batch {
             kept.keep(InnerQuery::Doquery, warnings);
         }
+    }
+
+    pub fn take(&self) -> Kept {
+        std::mem::take(&mut self.kept())
+    }
+
+    /// Adds those of another process.
+    pub fn add(&self, other: Kept) {
+        for (query, warning) in other.by_query {
+            match query {
+                InnerQuery::Doquery => self.note_batch(other.largest_batch, &[warning]),
+                _ => self.note(query, &[warning]),
+            }
+        }
+        let mut kept = self.kept();
+        kept.draws += other.draws;
+        kept.draws_with_warning += other.draws_with_warning;
     }
 
     pub fn list(&self) -> Vec<Warning> {

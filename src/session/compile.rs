@@ -14,8 +14,15 @@ use crate::library::Role::{ChangesAtom, MakesAtom};
 use crate::library::has_role;
 use crate::runtime::Model;
 use crate::source::{Source, Span};
-use crate::syntax::{Role, RunPart, one_run};
+use crate::syntax::{Namespace, Role, RunPart, one_run};
 use crate::value::Value;
+
+/// A program that has been read, with the files that it loads. It can be compiled again and again, with other data.
+pub struct Parsed {
+    source: Arc<Source>,
+    steps: Vec<Arc<Step>>,
+    namespace: Arc<Namespace>,
+}
 
 impl Session {
     /// Compiles the query called `query`, or else the last `defquery`, or else the whole of `source` as a query.
@@ -25,7 +32,22 @@ impl Session {
     /// the model. Of its other forms, only those that the model needs are evaluated. The session's own definitions are
     /// in scope, and stay as they were.
     pub fn compile(&self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
-        self.compile_in(self.clone(), source, query)
+        self.compile_parsed(&self.parse(source)?, query)
+    }
+
+    /// Does the part of [`Session::compile`] that no binding bears on.
+    pub fn parse(&self, source: &Arc<Source>) -> Result<Parsed> {
+        let mut namespace = self.namespace.clone();
+        let steps = self.read(source, &mut namespace)?;
+        if steps.is_empty() {
+            return Err(Fault::new("there is no program here, only blanks or comments").at(&Span::new(source, 0..0)));
+        }
+        Ok(Parsed { source: source.clone(), steps, namespace })
+    }
+
+    /// Does the rest, for a program that was parsed by a session with the same definitions as this one.
+    pub fn compile_parsed(&self, parsed: &Parsed, query: Option<&str>) -> Result<Model> {
+        self.compile_in(self.clone(), parsed, query)
     }
 
     /// As [`Session::compile`], but the session's values move to the model, so that large data is not copied. The
@@ -35,14 +57,12 @@ impl Session {
         self.runtime = crate::runtime::Runtime::new();
         self.bindings.clear();
         self.offers.clear();
-        self.compile_in(session, source, query)
+        self.compile_in(session, &self.parse(source)?, query)
     }
 
-    fn compile_in(&self, mut session: Session, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
-        let steps = self.read(source, &mut session.namespace)?;
-        if steps.is_empty() {
-            return Err(Fault::new("there is no program here, only blanks or comments").at(&Span::new(source, 0..0)));
-        }
+    fn compile_in(&self, mut session: Session, parsed: &Parsed, query: Option<&str>) -> Result<Model> {
+        let (source, steps) = (&parsed.source, parsed.steps.clone());
+        session.namespace = parsed.namespace.clone();
         session.files.detach();
         session.name_program(source);
         let query = chosen_query(&self.program(steps.clone()), query)?;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::{IndexMap, IndexSet};
 
 use super::Session;
-use crate::data::{self, Budget, Data, Rows};
-use crate::datum::Symbol;
+use crate::data::{self, Budget, Data, Frame, Rows};
+use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::source::{Source, Span};
 use crate::value::Value;
@@ -42,6 +42,21 @@ impl Session {
     /// Binds the value in a file. To use a stray cell of it, to test a 0, or to look up a key that it lacks is a fault.
     pub fn bind_data(&mut self, name: &str, data: Data) -> Result<()> {
         let value = self.load_data(name, data)?;
+        self.bind_value(name, value);
+        Ok(())
+    }
+
+    /// Binds a host's value, with the checks of [`Session::bind_data`].
+    pub fn bind_checked(&mut self, name: &str, value: &Datum) -> Result<()> {
+        let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
+        self.bind_data(name, Data::of_host(name, value, budget)?)
+    }
+
+    /// Binds a host's table as a vector of maps, with those checks too.
+    pub fn bind_frame(&mut self, name: &str, frame: &Frame) -> Result<()> {
+        let budget = Budget { bytes: self.options.limits.max_memory, watcher: &*self.watcher };
+        let (value, data) = self.runtime.load_frame(name, frame, budget)?;
+        self.files.bound.insert(Symbol::new(name), data);
         self.bind_value(name, value);
         Ok(())
     }

@@ -12,6 +12,7 @@ use crate::fault::{Fault, Result};
 use crate::random::Rng;
 use crate::source::Source;
 use crate::syntax::{Namespace, library_function};
+use crate::value::FileNotes;
 
 /// A family of distributions written in Rust. See [`Session::register_distribution`].
 pub trait Distribution: Send + Sync + 'static {
@@ -104,6 +105,13 @@ impl Session {
         let span = crate::source::Span::new(&source, 0..source.text().len());
         self.runtime.function(&library_function(&span).expect("the session's own code is well formed"))
     }
+}
+
+/// Holds the locks that all sessions share, until this is dropped. A host that forks while its other threads use Verger
+/// takes it before the fork and drops it on both sides, so that the child finds no lock held for ever.
+pub fn before_fork() -> impl Sized {
+    // Whoever holds the first may ask for the second.
+    (FileNotes::hold_all(), Symbol::hold_all())
 }
 
 /// Whether `name` reads back as itself.

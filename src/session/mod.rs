@@ -30,8 +30,9 @@ use crate::source::{Source, Span};
 use crate::syntax::{self, Loader, Namespace};
 use crate::value::Value;
 use bindings::{Binding, Offer};
+pub use compile::Parsed;
 use files::Files;
-pub use host::Distribution;
+pub use host::{Distribution, before_fork};
 use program::{Earlier, Step};
 pub use workbench::{Entry, Listing, Loaded, Remarks, Reply, Standing, Workbench};
 

@@ -105,6 +105,14 @@ impl Heap<'_> {
         self.with_trailer(map, Some(trailer))
     }
 
+    /// The flat map whose `cells` are those of `model`, but for their values.
+    #[inline]
+    pub fn map_like(&mut self, model: Value, cells: &[Value]) -> Value {
+        let start = self.top();
+        self.extend(cells.iter().copied());
+        self.finish(Tag::Map, start).with_extra(model.extra())
+    }
+
     /// A map of `[key, value, ...]` that lists its keys sorted, whatever is added to it.
     pub fn sorted_map(&mut self, cells: &[Value]) -> Value {
         let map = self.unordered_map(cells);

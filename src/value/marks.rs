@@ -74,6 +74,11 @@ impl FileNotes {
         })
     }
 
+    /// Keeps other threads from registering notes, until this is dropped.
+    pub fn hold_all() -> impl Sized {
+        NUMBERS.lock()
+    }
+
     fn spans_mut(&mut self) -> Vec<&mut Span> {
         let mut spans = vec![&mut self.header];
         for ColumnNotes { denial, stray, .. } in &mut self.columns {

@@ -7,6 +7,7 @@ mod any_arguments;
 mod cases;
 mod cells;
 mod checks;
+mod cluster;
 mod command_line;
 mod compare;
 mod cumulative;
@@ -19,6 +20,7 @@ mod embedding;
 mod engine;
 mod examples;
 mod fit;
+mod frames;
 mod fuzzing;
 #[cfg(unix)]
 mod gallery;

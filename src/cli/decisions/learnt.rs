@@ -1,12 +1,13 @@
 //! What `verger learn` prints and writes.
 
 use std::collections::{HashMap, HashSet};
+use std::io::{self, Write};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
 use verger::report::figures::{counted, duration, rounded, significant};
 use verger::report::{self, Align, Columns, LearntPage, LearntWeight, Look, Tone, shorten, write_json};
-use verger::{Covariance, Fit, Learning, Score, Wording};
+use verger::{Covariance, Fit, Learning, Score, Source, Wording};
 
 use super::{Given, Script, weights};
 use crate::cli::failure::{Failure, Outcome};
@@ -40,7 +41,7 @@ impl Learnt {
             Format::Table => terminal::print(&self.table(terminal::look())),
         };
         if let Some(file) = page {
-            self.write_page(file.spare(script.session.files_read())?, script)?;
+            file.spare(script.session.files_read())?.write(|out| self.write_page(out, &script.source))?;
         }
         if self.fit.interrupted { Err(Failure::Interrupted) } else { shown }
     }
@@ -50,7 +51,7 @@ impl Learnt {
         Given { weights: self.fit.weights.clone(), fit: self.json() }
     }
 
-    fn write_page(&self, file: &OutputFile, script: &Script) -> Outcome {
+    pub fn write_page(&self, out: &mut impl Write, program: &Source) -> io::Result<()> {
         let look = Look { width: 120, colour: false };
         let mut facts = self.facts();
         facts.extend(self.test.map(|test| format!("held-out log-loss {}", rounded(test.log_loss, 0.001))));
@@ -61,7 +62,7 @@ impl Learnt {
             weights: &self.weights(),
             tables: &[self.scores_table(look), self.weights_table(look)].join("\n"),
         };
-        file.write(|out| report::write_weights_page(out, &page, &script.source))
+        report::write_weights_page(out, &page, program)
     }
 
     fn json(&self) -> Value {
@@ -124,7 +125,7 @@ impl Learnt {
         weights::entries(&fit.weights).into_iter().map(learnt).collect()
     }
 
-    fn table(&self, look: Look) -> String {
+    pub fn table(&self, look: Look) -> String {
         let (fit, verdict, facts) = (&self.fit, self.verdict(), self.facts());
         let mut text = look
             .paint(if fit.converged && fit.warnings.is_empty() { Tone::Good } else { Tone::Alarm }, &verdict)

@@ -15,6 +15,7 @@ use verger::data::read_source;
 use verger::{Backup, Datum, Fault, Options, Planning, Session, Source};
 
 pub use learn::{Learn, LearnFlags};
+pub use learnt::Learnt;
 pub use policy::{PolicyFlags, Show};
 pub use weights::Given;
 

@@ -92,13 +92,25 @@ impl Repl {
 
     /// The flags that give `verger run` the same settings.
     pub(super) fn settings(&self) -> Vec<String> {
-        let InferenceFlags { backend, samples, chains, warmup, init, particles, filtering, best, only, engine } =
-            &self.flags;
+        let InferenceFlags {
+            backend,
+            samples,
+            chains,
+            warmup,
+            init,
+            particles,
+            populations,
+            filtering,
+            best,
+            only,
+            engine,
+        } = &self.flags;
         let sizes = [
             ("samples", samples),
             ("chains", chains),
             ("warmup", warmup),
             ("particles", particles),
+            ("populations", populations),
             ("max-memory", &engine.max_memory),
             ("max-steps", &engine.max_steps),
         ];

@@ -1,8 +1,10 @@
 //! The driver of every Markov chain: threads, warm-up, progress, stopping, and running on until the chains agree.
 
 mod record;
+mod remote;
 mod sweeps;
 
+use bincode::{Decode, Encode};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
@@ -10,10 +12,13 @@ pub use self::record::Record;
 use super::DEFAULT_SAMPLES;
 use super::job::{Job, Report};
 use super::weights::LogSum;
-use crate::answer::{Effort, Pools, Prediction, Tally, Values, Warning, chain_warnings, trajectory_warnings};
+use crate::answer::{ChainState, Effort, Pools, Prediction, Tally, Trajectory, Values, Warning};
+use crate::answer::{chain_warnings, free_cluster, trajectory_warnings};
+use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::ln;
 use crate::random::{self, Rng};
+use crate::value::{Heap, PackedValue, Store};
 
 const DEFAULT_CHAINS: usize = 4;
 const MOST_CHAINS: usize = 1 << 12;
@@ -23,6 +28,9 @@ const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
 /// They also start again with smaller steps, this many times, as soon as too many trajectories have diverged.
 pub const MOST_RETRIES: usize = 2;
+/// Draws that are welcome but not asked for are kept only up to this number, and this share of the memory.
+const MOST_WELCOME_DRAWS: usize = 100_000;
+const MEMORY_PER_WELCOME_BYTE: usize = 8;
 /// How much work passes between two looks at the watcher.
 const WORK_BETWEEN_LOOKS: u64 = 1 << 16;
 
@@ -49,6 +57,16 @@ pub trait Chain: Send {
     /// Adds its own figures to those of the other chains.
     fn add_effort(&self, _effort: &mut Effort) {}
 
+    /// The trajectory of its last step, if that had one.
+    fn take_trajectory(&mut self) -> Option<Trajectory> {
+        None
+    }
+
+    /// The vector of the draws of the run that it is about to report, if it has them all.
+    fn choices(&mut self) -> Option<PackedValue> {
+        None
+    }
+
     /// The sum of unbiased estimates of the evidence, and their number.
     fn evidence(&self) -> (LogSum, usize) {
         Default::default()
@@ -71,6 +89,24 @@ enum Task {
     Draw { count: usize, thinning: usize },
 }
 
+/// A warm-up, and the draws that follow it.
+#[derive(Clone, Copy, Encode, Decode)]
+struct Round {
+    chains: usize,
+    warmup: usize,
+    length: usize,
+    thinning: usize,
+    may_retry: bool,
+}
+
+impl Round {
+    /// Whether it ends early, once the chains together have made this `effort`.
+    fn has_diverged(self, effort: &Effort) -> bool {
+        let mut warnings = trajectory_warnings(effort, self.chains * self.length * self.thinning);
+        self.may_retry && warnings.any(|warning| matches!(warning, Warning::Divergences { .. }))
+    }
+}
+
 #[derive(PartialEq, Eq)]
 enum Ending {
     Finished,
@@ -86,25 +122,46 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
     if chains > MOST_CHAINS {
         return Err(Fault::of_kind(FaultKind::Limit, format!("there can be at most {MOST_CHAINS} chains")));
     }
+    // An inner query hands on the values of its runs, and no summary.
+    let is_outer = report.tallies.is_none();
     let begin = |number: usize| {
         let mut rng = random::stream(job.options.seed, &[number as u64]);
-        // An inner query hands on the values of its runs, and no summary.
-        let record = Record::new(job.options.draws, report.tallies.is_none());
+        let mut record = Record::new(job.options.draws, is_outer);
+        if job.options.keeps_chains && job.cut.is_none() && samples <= MOST_WELCOME_DRAWS {
+            record.make_room(job.options.limits.max_memory / MEMORY_PER_WELCOME_BYTE / size_of::<Datum>() / chains);
+        }
         Ok(Walker { number, chain: start(&mut rng)?, rng, record, steps: 0, accepted: 0 })
     };
-    // The first goes alone, so that hopeless evidence is found once.
-    let mut walkers = vec![begin(0)?];
-    for walker in job.workers.map((1..chains).collect(), begin) {
-        walkers.push(walker?);
-    }
+    let begin_all = || {
+        // The first goes alone, so that hopeless evidence is found once.
+        let first = begin(0)?;
+        [Ok(first)].into_iter().chain(job.workers.map((1..chains).collect(), begin)).collect::<Result<Vec<_>>>()
+    };
     let length = samples.div_ceil(chains);
+    match free_cluster(job.watcher).filter(|_| is_outer && job.cut.is_none()) {
+        Some(cluster) => remote::drive(cluster, job, report, length, begin, begin_all),
+        None => drive(job, report, &mut begin_all()?, length, |walkers, plan| {
+            round(job, walkers, plan, |effort| plan.has_diverged(effort))
+        }),
+    }
+}
+
+/// Has `perform` do rounds, each with `length` draws of every chain, until the chains agree.
+fn drive<C: Chain>(
+    job: &Job,
+    report: &mut Report,
+    walkers: &mut [Walker<C>],
+    length: usize,
+    mut perform: impl FnMut(&mut [Walker<C>], Round) -> Result<Ending>,
+) -> Result<()> {
+    let chains = walkers.len();
     let mut warmup =
         job.options.warmup.unwrap_or_else(|| walkers.iter().map(|walker| walker.chain.warmup()).max().unwrap_or(0));
     let is_open_ended = job.options.samples.is_none() && !report.is_one_of_many;
     let (mut thinning, mut retries) = (1, 0);
     loop {
         let may_retry = is_open_ended && retries < MOST_RETRIES;
-        let stopped = match round(job, &mut walkers, warmup, length, thinning, may_retry)? {
+        let stopped = match perform(walkers, Round { chains, warmup, length, thinning, may_retry })? {
             Ending::Diverged => {
                 walkers.iter_mut().for_each(|walker| walker.chain.take_smaller_steps());
                 retries += 1;
@@ -119,7 +176,7 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
             return if thinning > 1 { Ok(()) } else { Err(Fault::interrupted()) };
         }
         *report = report.blank();
-        conclude(job, &mut walkers, drawn, report);
+        conclude(job, walkers, drawn, report);
         report.answer.interrupted = stopped;
         let summaries = report.summaries();
         let predictions = summaries.as_ref().unwrap_or(&report.answer.predictions);
@@ -149,10 +206,8 @@ fn is_settled(predictions: &[Prediction], chains: usize, thinning: usize) -> boo
 fn round<C: Chain>(
     job: &Job,
     walkers: &mut [Walker<C>],
-    warmup: usize,
-    length: usize,
-    thinning: usize,
-    may_retry: bool,
+    Round { warmup, length, thinning, .. }: Round,
+    mut has_diverged: impl FnMut(&Effort) -> bool,
 ) -> Result<Ending> {
     let total = job.options.samples.map(|_| (walkers.len() * warmup.saturating_add(length)) as u64);
     let all = |walkers: &mut [Walker<C>], task: Task| -> Result<bool> {
@@ -179,8 +234,7 @@ fn round<C: Chain>(
         drawn += count;
         let mut effort = Effort::default();
         walkers.iter().for_each(|walker| walker.chain.add_effort(&mut effort));
-        let mut warnings = trajectory_warnings(&effort, walkers.len() * length * thinning);
-        if may_retry && warnings.any(|warning| matches!(warning, Warning::Divergences { .. })) {
+        if has_diverged(&effort) {
             return Ok(Ending::Diverged);
         }
         // Summarising one prediction takes a value for each draw.
@@ -210,12 +264,22 @@ impl<C: Chain> Walker<C> {
                 (self.steps, unreported) = (self.steps + 1, unreported + 1);
             }
             if !tuning {
+                let state = (job.options.keeps_chains && self.record.draws.is_some()).then(|| self.state(job));
                 self.chain.report(&mut self.record)?;
-                self.record.end_draw(self.number);
+                self.record.end_draw(self.number, state);
             }
         }
         job.watcher.advance(unreported, total, "steps");
         Ok(())
+    }
+
+    fn state(&mut self, job: &Job) -> Box<ChainState> {
+        let choices = self.chain.choices().and_then(|packed| {
+            let mut heap = Heap::over(job.constants, Store::none());
+            let choices = heap.unpack(&packed);
+            heap.walk(choices).map(|choice| heap.export(choice).ok().filter(Datum::is_portable)).collect()
+        });
+        Box::new(ChainState { trajectory: self.chain.take_trajectory(), choices })
     }
 }
 
@@ -232,11 +296,12 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
     answer.effort.acceptance = Some(share(|walker| walker.accepted) / share(|walker| walker.steps));
     (answer.effort.samples, answer.effort.chains) = (Some(length * walkers.len()), Some(walkers.len()));
     walkers.iter().for_each(|walker| walker.chain.add_effort(&mut answer.effort));
+    let has_draws = walkers.iter().all(|walker| walker.record.draws.is_some());
     let draws = walkers
         .iter_mut()
         .filter_map(|walker| walker.record.draws.as_mut())
         .flat_map(|draws| draws.drain(..).take(length));
-    answer.draws = job.options.draws.then(|| draws.collect());
+    answer.draws = has_draws.then(|| draws.collect());
 
     let records: Vec<&Record> = walkers.iter().map(|walker| &walker.record).collect();
     let keys: IndexSet<_, FxBuildHasher> = records.iter().flat_map(|record| record.series.keys()).collect();

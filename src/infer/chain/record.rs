@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use bincode::{Decode, Encode};
 
 use super::sweeps::Sweeps;
-use crate::answer::{Draw, indexed};
+use crate::answer::{ChainState, Draw, indexed};
+use crate::bytes::OrderedMap;
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::forward::{Reported, export_all};
@@ -17,14 +17,17 @@ use crate::vm::Predicted;
 /// Each value of a prediction, with the draw from which it holds.
 type Changes = Vec<(usize, Option<Datum>)>;
 
-#[derive(Default)]
+#[derive(Default, Encode, Decode)]
 pub struct Record {
     /// The number of draws so far.
     pub length: usize,
     /// By label and index.
-    pub series: IndexMap<(Datum, usize), Changes, FxBuildHasher>,
+    pub series: OrderedMap<(Datum, usize), Changes>,
     /// Whole draws, if they are wanted.
     pub draws: Option<Vec<Draw>>,
+    /// If they are only welcome, how many values they may hold before they are dropped, and how many they do.
+    room: Option<usize>,
+    held: usize,
     pub changes: usize,
     /// None if only the runs are wanted.
     pub sweeps: Option<Sweeps>,
@@ -37,12 +40,19 @@ impl Record {
         Record { draws: keeps_draws.then(Vec::new), sweeps: pools_sweeps.then(Sweeps::default), ..Record::default() }
     }
 
+    /// Has it keep whole draws, for as long as they hold no more than so many `values`.
+    pub fn make_room(&mut self, values: usize) {
+        if self.draws.is_none() {
+            (self.draws, self.room) = (Some(Vec::new()), Some(values));
+        }
+    }
+
     /// Forgets the draws, and keeps the chain's present predictions.
     pub fn restart(&mut self) {
         for changes in self.series.values_mut() {
             *changes = changes.pop().map(|last| (0, last.1)).into_iter().collect();
         }
-        (self.length, self.changes) = (0, 0);
+        (self.length, self.changes, self.held) = (0, 0, 0);
         self.draws.iter_mut().for_each(Vec::clear);
         self.sweeps.iter_mut().for_each(Sweeps::restart);
     }
@@ -115,15 +125,22 @@ impl Record {
 
     /// Ends a draw of chain number `chain`.
     #[inline]
-    pub fn end_draw(&mut self, chain: usize) {
+    pub fn end_draw(&mut self, chain: usize, state: Option<Box<ChainState>>) {
         self.length += 1;
         if let Some(draws) = &mut self.draws {
             let present = |&series: &usize| {
                 let (key, changes) = self.series.get_index(series)?;
                 Some((key.0.clone(), changes.last()?.1.clone()?))
             };
-            draws.push(Draw { chain, predictions: self.current.iter().filter_map(present).collect(), log_weight: 0.0 });
-            self.changes += 2 * self.current.len();
+            let choices = state.as_ref().and_then(|state| state.choices.as_ref());
+            let values = 2 * self.current.len() + choices.map_or(0, |all| all.iter().map(Datum::size).sum());
+            let predictions = self.current.iter().filter_map(present).collect();
+            draws.push(Draw { chain, predictions, log_weight: 0.0, state });
+            match self.room {
+                Some(room) if self.held + values > room => self.draws = None,
+                Some(_) => self.held += values,
+                None => self.changes += values,
+            }
         }
     }
 

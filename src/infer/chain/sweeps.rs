@@ -1,17 +1,20 @@
 //! What all the particles of a chain's sweeps have predicted.
 
-use rustc_hash::FxHashMap;
+use bincode::{Decode, Encode};
 
 use crate::answer::{Pool, Tally, Values};
+use crate::bytes::OrderedMap;
 use crate::datum::Datum;
 
-#[derive(Default)]
+type Weighted = Vec<(Datum, f64)>;
+
+#[derive(Default, Encode, Decode)]
 pub struct Sweeps {
     /// By label and index.
-    pub pools: FxHashMap<(Datum, usize), Pool>,
+    pub pools: OrderedMap<(Datum, usize), Pool>,
     pub bytes: usize,
-    /// The tallies of the chain's sweep. They are pooled once it is known for how many draws they hold.
-    held: Vec<Tally>,
+    /// The values of the chain's sweep, by label and index. They are pooled once it is known for how many draws they hold.
+    held: Vec<(Datum, usize, Weighted)>,
     /// The draws that are in the pools.
     pooled: usize,
 }
@@ -25,16 +28,17 @@ impl Sweeps {
     /// Has the sweep with these `tallies` hold from `draw` on.
     pub fn replace(&mut self, draw: usize, tallies: Vec<Tally>) {
         self.pool_until(draw);
-        self.held = tallies;
+        let weighted = |Tally { label, index, values, .. }| match values {
+            Values::Weighted { values, .. } => Some((label, index, values)),
+            _ => None,
+        };
+        self.held = tallies.into_iter().filter_map(weighted).collect();
     }
 
     pub fn pool_until(&mut self, draw: usize) {
         let draws = std::mem::replace(&mut self.pooled, draw) as u32..draw as u32;
-        for tally in self.held.iter().filter(|_| !draws.is_empty()) {
-            if let Values::Weighted { values, .. } = &tally.values {
-                let pool = self.pools.entry((tally.label.clone(), tally.index)).or_default();
-                self.bytes += pool.add(values, draws.clone());
-            }
+        for (label, index, values) in self.held.iter().filter(|_| !draws.is_empty()) {
+            self.bytes += self.pools.entry((label.clone(), *index)).or_default().add(values, draws.clone());
         }
     }
 }

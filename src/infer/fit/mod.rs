@@ -24,7 +24,8 @@ use self::problem::Problem;
 use super::forward::Reported;
 use super::job::Job;
 use super::posterior::Purpose;
-use crate::answer::{Answer, Estimate, Method, Prediction, Tally, Values, Warning};
+use crate::answer::{Answer, Estimate, Method, Prediction, Tally, Values, Warning, free_cluster};
+use crate::cluster::Cluster;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::options::Options;
@@ -61,11 +62,12 @@ pub fn fit(job: &Job, recording: &Job, restarts: usize) -> Result<Fitted> {
     }
     let at_random = Options { init: None, ..job.options.clone() };
     let at_random = &Job { options: &at_random, ..*job };
+    let job_of = |number: usize| if number == 0 { job } else { at_random };
+    if let Some(cluster) = free_cluster(job.watcher).filter(|_| restarts > 1) {
+        return fit_on(cluster, job_of, recording, restarts);
+    }
     let evaluations = &AtomicUsize::new(0);
-    let search = |number: usize| {
-        let rng = random::stream(job.options.seed, &[number as u64]);
-        Search::run(Problem::new(if number == 0 { job } else { at_random }, recording, evaluations, rng)?)
-    };
+    let search = |number: usize| Search::numbered(number, job_of(number), recording, evaluations);
     let (mut best, mut heights) = (None::<Search>, Vec::new());
     let threads = job.workers.threads();
     for first in (0..restarts.max(1)).step_by(threads) {
@@ -89,7 +91,34 @@ pub fn fit(job: &Job, recording: &Job, restarts: usize) -> Result<Fitted> {
     Ok(fitted)
 }
 
+/// As [`fit`], with each search on a worker. A search cannot leave its process, so the best is then made again here.
+fn fit_on<'a>(
+    cluster: &Cluster,
+    job_of: impl Fn(usize) -> &'a Job<'a>,
+    recording: &Job,
+    restarts: usize,
+) -> Result<Fitted> {
+    let ends = cluster.map(restarts, |number| {
+        let evaluations = AtomicUsize::new(0);
+        let height = Search::numbered(number, job_of(number), recording, &evaluations)?.peak.log_density;
+        Ok((number, height, evaluations.into_inner()))
+    })?;
+    let ends = Vec::from_iter(ends.into_iter().flatten());
+    let best = ends.iter().reduce(|best, end| if end.1 > best.1 { end } else { best });
+    let &(best, ..) = best.ok_or_else(Fault::interrupted)?;
+    let evaluations = AtomicUsize::new(ends.iter().filter(|end| end.0 != best).map(|end| end.2).sum());
+    let mut fitted = Search::numbered(best, job_of(best), recording, &evaluations)?.conclude()?;
+    fitted.estimate.restarts = ends.iter().map(|end| end.1).collect();
+    fitted.estimate.evaluations = evaluations.into_inner();
+    Ok(fitted)
+}
+
 impl<'a> Search<'a> {
+    fn numbered(number: usize, job: &'a Job, recording: &'a Job, evaluations: &'a AtomicUsize) -> Result<Search<'a>> {
+        let rng = random::stream(job.options.seed, &[number as u64]);
+        Search::run(Problem::new(job, recording, evaluations, rng)?)
+    }
+
     fn run(mut problem: Problem<'a>) -> Result<Search<'a>> {
         let start = problem.chart.start.clone();
         let draws = problem.first_draws.clone();

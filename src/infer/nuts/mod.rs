@@ -24,9 +24,10 @@ use super::mcmc::kernels::{Mixture, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
 use super::posterior::{Density, Posterior, Purpose};
 use super::start;
-use crate::answer::Effort;
+use crate::answer::{Effort, Trajectory};
 use crate::fault::Result;
 use crate::random::{self, Rng};
+use crate::value::PackedValue;
 
 const WARMUP: usize = 400;
 /// The acceptance that the step size is tuned for, at first and after each time that trajectories have diverged.
@@ -78,6 +79,8 @@ struct Statistics {
     deepest: usize,
     at_most_depth: usize,
     energies: Energies,
+    /// The last, unless a draw has taken it.
+    trajectory: Option<Trajectory>,
 }
 
 /// Running sums for the estimated Bayesian fraction of missing information (Betancourt 2016).
@@ -213,9 +216,10 @@ impl<'a> Nuts<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(Sampler::new(posterior, point, rng)?),
         };
+        let gradients = posterior.gradients;
         let transition = sampler.step(posterior, point, is_warming_up.then_some(self.warmup), rng)?;
         if !is_warming_up {
-            self.statistics.note(&transition, self.period.is_some());
+            self.statistics.note(&transition, posterior.gradients - gradients, point, self.period.is_some());
         } else if may_mix && transition.end == End::Outside && 2 * self.warmup.left < self.warmup.length {
             self.walls_in_warmup += 1;
             self.period = if self.walls_in_warmup >= WALLS_TO_MIX { Some(1) } else { self.period };
@@ -294,8 +298,26 @@ impl Chain for Nuts<'_> {
             TARGETS.into_iter().find(|&target| target > self.warmup.target).unwrap_or(self.warmup.target);
     }
 
+    fn take_trajectory(&mut self) -> Option<Trajectory> {
+        self.statistics.trajectory.take()
+    }
+
+    fn choices(&mut self) -> Option<PackedValue> {
+        match &mut self.place {
+            Place::Point(posterior, _) if posterior.density.recovery.is_some() => None,
+            // The chain goes on as if it had not been asked, and its report then makes the same run.
+            Place::Point(posterior, point) => {
+                let work = posterior.work;
+                let choices = posterior.draws(&point.position, &mut self.rng.clone());
+                posterior.work = work;
+                choices.ok()
+            }
+            Place::Run(state) => Some(state.draws()),
+        }
+    }
+
     fn add_effort(&self, effort: &mut Effort) {
-        let Statistics { divergences, refused, deepest, at_most_depth, energies } = &self.statistics;
+        let Statistics { divergences, refused, deepest, at_most_depth, energies, .. } = &self.statistics;
         let (gradients, refused) = match &self.place {
             Place::Point(posterior, _) => (posterior.gradients, *refused),
             Place::Run(state) => (0, refused + state.refused()),
@@ -314,9 +336,19 @@ impl Chain for Nuts<'_> {
 
 impl Statistics {
     /// A trajectory that leaves the traced run has missed a part of the posterior, unless the chain `has_other_moves`.
-    fn note(&mut self, transition: &Transition, has_other_moves: bool) {
+    fn note(&mut self, transition: &Transition, steps: u64, point: &Point, has_other_moves: bool) {
         let is_lost = transition.end == End::Outside && !has_other_moves;
-        self.divergences += usize::from(is_lost || matches!(transition.end, End::Divergence | End::Refused));
+        let has_diverged = is_lost || matches!(transition.end, End::Divergence | End::Refused);
+        self.divergences += usize::from(has_diverged);
+        self.trajectory = Some(Trajectory {
+            has_diverged: has_diverged || self.trajectory.is_some_and(|last| last.has_diverged),
+            depth: transition.depth,
+            steps,
+            step_size: transition.step_size,
+            acceptance: transition.acceptance,
+            energy: transition.energy,
+            log_density: point.log_density,
+        });
         self.refused += usize::from(transition.end == End::Refused);
         self.deepest = self.deepest.max(transition.depth);
         self.at_most_depth += usize::from(transition.end == End::Depth && transition.depth == MOST_DEPTH);

@@ -54,6 +54,7 @@ pub struct Transition {
     pub has_moved: bool,
     pub is_strained: bool,
     pub depth: usize,
+    pub step_size: f64,
     /// The mean probability with which a plain Hamiltonian move would have accepted each step.
     pub acceptance: f64,
     /// That of the point that was picked.
@@ -168,6 +169,7 @@ impl Trajectory {
         };
         let mut found = Transition {
             end: End::Depth,
+            step_size: settings.step_size,
             has_moved: false,
             is_strained: false,
             depth: 0,

@@ -109,6 +109,11 @@ fn with_setting(setting: &Setting, mut object: Value) -> Value {
 }
 
 impl Case {
+    /// The document that [`write_comparison_json`] writes.
+    pub fn json(&self) -> Value {
+        case_json(self)
+    }
+
     /// The command that runs the program as `row` did.
     pub(in crate::report) fn command_for(&self, row: &Row) -> String {
         let (options, mut command) = (&row.options, format!("{} --backend {}", self.command, row.options.backend));

@@ -2,6 +2,7 @@
 
 mod chart;
 mod checks;
+mod embedded;
 mod errors;
 mod page;
 mod posteriors;
@@ -10,6 +11,7 @@ mod weights;
 
 use std::io::{self, Write};
 
+pub use embedded::embedded;
 use page::Page;
 pub use weights::{LearntPage, LearntWeight, write_weights_page};
 
