@@ -2,11 +2,30 @@
 
 use super::{Comparison, Problem, Row};
 use crate::answer::Prediction;
+use crate::infer::DEFAULT_BUDGET;
 use crate::options::Backend;
 
 const MOST_SHOWN: usize = 6;
 /// Divergences below this are too small to choose a backend by.
 const NEGLIGIBLE: f64 = 1e-3;
+
+impl Row {
+    /// The name and the value of each size that it takes to run its backend as it did.
+    pub fn sizes(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let options = &self.options;
+        let chain = |size: Option<usize>| size.filter(|_| options.backend.is_chain());
+        // The marginal filter's own budget is ample, unless the row needed more.
+        let particles = options.particles.filter(|&size| !self.exact || size > DEFAULT_BUDGET);
+        let sizes = [
+            ("samples", options.samples),
+            ("particles", particles),
+            ("populations", options.populations.filter(|_| !options.backend.is_chain())),
+            ("chains", chain(options.chains)),
+            ("warmup", chain(options.warmup)),
+        ];
+        sizes.into_iter().filter_map(|(name, size)| Some((name, size?)))
+    }
+}
 
 impl Comparison {
     /// Each backend with its rows.

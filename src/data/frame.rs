@@ -79,6 +79,31 @@ impl Column {
         })
     }
 
+    /// Adds the cells to the column with this `number` in `survey`. It gives their census, and the first that is missing.
+    fn survey(&self, survey: &mut Survey, number: usize) -> (Census<usize>, Option<usize>) {
+        let (mut census, mut gap) = (Census::default(), None);
+        // Each text is looked at twice at most, which tells a survey all that more of it would.
+        let mut known = match self {
+            Column::Coded { values, .. } => Vec::from_iter(values.iter().map(|value| (Kind::of(value), 0))),
+            _ => Vec::new(),
+        };
+        for row in 0..self.length() {
+            let cell = self.cell(row);
+            if let Column::Coded { codes, .. } = self
+                && let Some((Some(kind), times)) = known.get_mut(codes[row] as usize)
+            {
+                census.add(*kind, || row);
+                *times += 1_usize;
+                if *times > 2 && matches!(*cell, Datum::Str(_)) {
+                    continue;
+                }
+            }
+            survey.add(number, &cell);
+            gap = gap.or(matches!(*cell, Datum::Nil).then_some(row));
+        }
+        (census, gap)
+    }
+
     /// Texts that are all values as Verger prints them, such as `:north` and `[0 1]`, stand for those values.
     fn with_printed_values(self) -> Column {
         let Column::Coded { values, codes } = self else { return self };
@@ -198,18 +223,7 @@ impl Frame {
         let mut survey = Survey::default();
         for (key, column) in self.columns() {
             let number = survey.column(Place { key: Some(key), position: None });
-            let (mut census, mut gap) = (Census::default(), None);
-            for row in 0..self.rows {
-                let cell = column.cell(row);
-                survey.add(number, &cell);
-                match (&*cell, column) {
-                    (Datum::Nil, _) => _ = gap.get_or_insert(row),
-                    (cell, Column::Coded { .. }) => {
-                        Kind::of(cell).into_iter().for_each(|kind| census.add(kind, || row))
-                    }
-                    _ => {}
-                }
-            }
+            let (census, gap) = column.survey(&mut survey, number);
             let place = |row: usize| host::cell(&source, &format!("{key}[{row}] = "), &column.cell(row));
             let stray = |(usual, &row)| (Some(key), stray_fault(&format!("the column :{key}"), usual, &place(row)));
             data.strays.extend(census.stray(false).map(stray));

@@ -60,6 +60,11 @@ impl Episodes {
         Episodes::parse(&read_within(path, budget)?, goal_column, budget)
     }
 
+    /// The goal of the first episode that has one, toward which the policy of a fit goes.
+    pub fn first_goal(&self) -> Option<&Datum> {
+        self.goals.iter().flatten().find(|goal| **goal != Datum::Nil)
+    }
+
     /// About the memory that they take, if they come from a file.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -32,7 +32,7 @@ impl Session {
     /// the model. Of its other forms, only those that the model needs are evaluated. The session's own definitions are
     /// in scope, and stay as they were.
     pub fn compile(&self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
-        self.compile_parsed(&self.parse(source)?, query)
+        self.compile_in(self.clone(), &self.parse(source)?, query)
     }
 
     /// Does the part of [`Session::compile`] that no binding bears on.
@@ -45,19 +45,19 @@ impl Session {
         Ok(Parsed { source: source.clone(), steps, namespace })
     }
 
-    /// Does the rest, for a program that was parsed by a session with the same definitions as this one.
-    pub fn compile_parsed(&self, parsed: &Parsed, query: Option<&str>) -> Result<Model> {
-        self.compile_in(self.clone(), parsed, query)
-    }
-
     /// As [`Session::compile`], but the session's values move to the model, so that large data is not copied. The
     /// session can still [explain](Session::explain) the model's faults.
     pub fn compile_and_clear(&mut self, source: &Arc<Source>, query: Option<&str>) -> Result<Model> {
+        self.compile_parsed_and_clear(&self.parse(source)?, query)
+    }
+
+    /// The same, for a program that was parsed by a session with the same definitions as this one.
+    pub fn compile_parsed_and_clear(&mut self, parsed: &Parsed, query: Option<&str>) -> Result<Model> {
         let session = self.clone();
         self.runtime = crate::runtime::Runtime::new();
         self.bindings.clear();
         self.offers.clear();
-        self.compile_in(session, &self.parse(source)?, query)
+        self.compile_in(session, parsed, query)
     }
 
     fn compile_in(&self, mut session: Session, parsed: &Parsed, query: Option<&str>) -> Result<Model> {

@@ -4,7 +4,7 @@
 //! line `...` stands for any lines, and `[..]` for any text in a line. The `clojure` blocks of a page are one script,
 //! in which a comment `;=> value` gives what the form before it prints. An `sh` block holds commands that take long, so
 //! it is run at a small size, and need only succeed. So need a `python` block, which reads what its page's commands
-//! have written. The `repl` block is typed into a terminal, in `repl.rs`.
+//! have written, unless it uses the package, whose own tests run it. The `repl` block is typed into a terminal, in `repl.rs`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -92,7 +92,7 @@ fn long_command_problems(page: &Path) -> Vec<String> {
     let (text, folder) = (fs::read_to_string(page).unwrap(), stand_in_for_root());
     let problem = |block: Vec<(usize, &str)>| {
         let lines: Vec<_> = block.iter().map(|line| shrunk(line.1)).collect();
-        let outcome = shell(&format!("set -eu; SLURM_ARRAY_TASK_ID=1\n{}", lines.join("\n")), folder.path());
+        let outcome = shell(&format!("set -eu\n{}", lines.join("\n")), folder.path());
         (outcome.status != Some(0)).then(|| format!("{}:{}: {:.3000}", page.display(), block[0].0, outcome.stdout))
     };
     blocks(&text, "sh").into_iter().filter_map(problem).collect()
@@ -148,7 +148,7 @@ fn long_commands_work_at_a_small_size() {
 }
 
 #[test]
-#[ignore = "it needs the Python packages of tests/requirements.txt"]
+#[ignore = "it needs the Python packages of python/requirements.txt"]
 fn python_reads_the_draws() {
     let (page, folder) = (root().join("docs/command-line.md"), stand_in_for_root());
     let text = fs::read_to_string(page).unwrap();
@@ -158,7 +158,7 @@ fn python_reads_the_draws() {
     };
     let whole = |block: Vec<(usize, &str)>| block.iter().map(|line| format!("{}\n", line.1)).collect::<String>();
     for block in blocks(&text, "sh").into_iter().map(whole).filter(|block| block.contains("--draws")) {
-        (1..=2).for_each(|task| run(format!("SLURM_ARRAY_TASK_ID={task}\n{block}")));
+        run(block);
     }
     let scripts = blocks(&text, "python");
     assert!(!scripts.is_empty());

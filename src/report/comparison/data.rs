@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 
 use super::Case;
-use crate::infer::DEFAULT_BUDGET;
 use crate::report::cells::{csv_error, text_cell};
 use crate::report::json::{write_json, write_json_line};
 use crate::{Comparison, Row, Wording};
@@ -116,17 +115,7 @@ impl Case {
 
     /// The command that runs the program as `row` did.
     pub(in crate::report) fn command_for(&self, row: &Row) -> String {
-        let (options, mut command) = (&row.options, format!("{} --backend {}", self.command, row.options.backend));
-        let chain = |size: Option<usize>| size.filter(|_| options.backend.is_chain());
-        // The marginal filter's own budget is ample, unless the row needed more.
-        let particles = options.particles.filter(|&size| !row.exact || size > DEFAULT_BUDGET);
-        let sizes = [
-            ("samples", options.samples),
-            ("particles", particles),
-            ("chains", chain(options.chains)),
-            ("warmup", chain(options.warmup)),
-        ];
-        command.extend(sizes.iter().filter_map(|(flag, size)| Some(format!(" --{flag} {}", (*size)?))));
-        command
+        let flags: String = row.sizes().map(|(flag, size)| format!(" --{flag} {size}")).collect();
+        format!("{} --backend {}{flags}", self.command, row.options.backend)
     }
 }
