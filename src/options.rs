@@ -82,6 +82,8 @@ backends! {
     Marginal "marginal" 'M' Particles
     /// Hamiltonian Monte Carlo by the No-U-Turn sampler.
     Nuts "nuts" 'n' Steps
+    /// Tempered sequential Monte Carlo on whole runs. Each of its independent populations counts as a chain.
+    Tempering "tempering" 't' Steps
 }
 
 impl Backend {

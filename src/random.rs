@@ -9,6 +9,7 @@ pub type Rng = rand::rngs::Xoshiro256PlusPlus;
 pub const DRAWS: u64 = u64::MAX;
 pub const PILOT: u64 = u64::MAX - 1;
 pub const FORECAST: u64 = u64::MAX - 2;
+pub const TEMPERING: u64 = u64::MAX - 4;
 pub const REPLICATES: u64 = u64::MAX - 16;
 pub const REPEATS: u64 = u64::MAX - 32;
 pub const POPULATIONS: u64 = u64::MAX - 48;

@@ -10,6 +10,9 @@ use statrs::function::erf::erfc_inv;
 use super::autocovariance::Autocovariance;
 use crate::math::log10;
 
+/// The spread of so many chains is an error in itself.
+const MANY_CHAINS: usize = 8;
+
 /// How well some Markov chains mixed. Every figure is NaN if no draw differs from another.
 #[derive(Clone, Copy, Debug, Encode, Decode)]
 #[non_exhaustive]
@@ -29,6 +32,11 @@ impl ChainFit {
     pub const LEAST_ESS_PER_CHAIN: f64 = 100.0;
     pub(super) const CONSTANT: ChainFit = ChainFit { r_hat: f64::NAN, ess_bulk: f64::NAN, ess_tail: f64::NAN };
     const TOO_SHORT: ChainFit = ChainFit { r_hat: f64::NAN, ess_bulk: 1.0, ess_tail: 1.0 };
+
+    /// Of chains of this `length`, end to end.
+    pub(crate) fn of(draws: Vec<f64>, length: usize) -> ChainFit {
+        Series::new(draws, length).fit()
+    }
 
     /// The worse of each figure.
     pub fn worst(self, other: ChainFit) -> ChainFit {
@@ -134,7 +142,8 @@ impl Series {
         let shrink = widest.recip();
         let variances =
             VarianceComponents::of(self.draws.iter().map(|draw| ((draw - first) * shrink) as f32).collect(), self.half);
-        widest * (variances.pooled_variance() / variances.ess()).sqrt()
+        let by_spread = variances.variance_by_spread;
+        widest * (variances.pooled_variance() / variances.ess()).max(by_spread).sqrt()
     }
 
     /// At most `length` evenly spaced draws of each chain.
@@ -178,6 +187,9 @@ struct VarianceComponents {
     within: f64,
     /// The variance of the halves' means.
     between: f64,
+    /// That of the mean of all, by the spread of the whole chains' means, if they are enough to show it. It sees what stays
+    /// with a chain for longer than any autocorrelation shows.
+    variance_by_spread: f64,
 }
 
 impl VarianceComponents {
@@ -193,10 +205,13 @@ impl VarianceComponents {
         let means: Vec<f64> = draws.chunks_mut(half).map(centre).collect();
         let mean = means.iter().sum::<f64>() / means.len() as f64;
         let between = means.iter().map(|each| (each - mean).powi(2)).sum::<f64>() / (means.len() - 1) as f64;
+        let chains = means.len() / 2;
+        let squares: f64 = means.chunks_exact(2).map(|halves| (halves[0].midpoint(halves[1]) - mean).powi(2)).sum();
+        let variance_by_spread = if chains < MANY_CHAINS { 0.0 } else { squares / (chains * (chains - 1)) as f64 };
         let count = draws.len();
         let mut centred = Autocovariance::new(draws, half);
         let within = centred.at(0) * half as f64 / (half - 1) as f64;
-        VarianceComponents { centred, half, count, within, between }
+        VarianceComponents { centred, half, count, within, between, variance_by_spread }
     }
 
     /// The paper's var⁺, which overestimates the variance until the chains agree.

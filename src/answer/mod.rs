@@ -50,7 +50,7 @@ pub use wording::Wording;
 
 use crate::cluster::Cluster;
 use crate::datum::{Datum, Symbol};
-use crate::options::Backend;
+use crate::options::{Backend, Unit};
 use crate::shortcut::Shortcut;
 
 /// What an inference found.
@@ -81,7 +81,7 @@ pub struct Answer {
     pub seconds: f64,
     /// The log of the probability of the observations. Chains may have none.
     pub log_evidence: Option<f64>,
-    /// Its Monte Carlo standard error, for weighted runs, particles and pruned states.
+    /// Its Monte Carlo standard error, unless it is exact.
     pub log_evidence_mcse: Option<f64>,
     /// How much was done, and how well it went.
     pub effort: Effort,
@@ -101,6 +101,22 @@ pub struct Answer {
     pub accuracies: Vec<Accuracy>,
     /// The times of the data's rows, which the caller may add likewise.
     pub timelines: Vec<Timeline>,
+}
+
+impl Answer {
+    /// Draws from runs that have merged share their errors, but have no ancestry by which to stand side by side. So that a
+    /// tool which takes them for a chain finds what they are worth, only that many are kept, and each is repeated.
+    pub(crate) fn repeat_draws_of_merged_runs(&mut self) {
+        let is_merged = self.backend.unit() == Unit::Particles && self.effort.ancestors.is_none();
+        let Some(draws) = self.draws.as_mut().filter(|_| is_merged) else { return };
+        let usual = self.predictions.iter().filter(|prediction| prediction.mass.is_none_or(|mass| mass > 0.5));
+        let ess = usual.filter_map(|prediction| prediction.least_ess()).fold(f64::INFINITY, f64::min);
+        let copies = (draws.len() as f64 / ess.max(1.0)) as usize;
+        for alike in draws.chunks_mut(copies.max(1)) {
+            let (first, others) = alike.split_at_mut(1);
+            others.fill(first[0].clone());
+        }
+    }
 }
 
 /// How far a filter on a stream has come.
@@ -153,6 +169,8 @@ pub struct Effort {
     pub at_tree_limit: Option<usize>,
     /// The estimated Bayesian fraction of missing information, in the chain where it is least.
     pub e_bfmi: Option<f64>,
+    /// The most temperatures that a population of `tempering` went through.
+    pub temperatures: Option<usize>,
     /// The least effective sample size that the weights had.
     pub weights_ess: Option<f64>,
     /// How many particles of the first step still had descendants at the end.
@@ -165,6 +183,10 @@ pub struct Effort {
     pub beliefs: Vec<Conjugate>,
     /// What variable elimination summed out.
     pub elimination: Option<Elimination>,
+    /// The work of chains, in about nanoseconds.
+    pub(crate) work: u64,
+    /// Whether the modes of the posterior were looked for by its gradient.
+    pub(crate) has_climbed: bool,
 }
 
 impl Effort {
@@ -173,6 +195,7 @@ impl Effort {
         fn joined<T: Copy>(own: &mut Option<T>, other: Option<T>, join: fn(T, T) -> T) {
             *own = own.iter().copied().chain(other).reduce(join);
         }
+        self.temperatures = self.temperatures.max(chain.temperatures);
         self.refused += chain.refused;
         joined(&mut self.gradients, chain.gradients, u64::saturating_add);
         joined(&mut self.divergences, chain.divergences, usize::saturating_add);

@@ -46,6 +46,14 @@ pub enum Warning {
     ChainsDisagree { predictions: Affected, r_hat: f64, chains: usize },
     /// The chains' effective sample size is less than is `needed`.
     FewEffectiveDraws { predictions: Affected, ess: f64, needed: f64 },
+    /// The chains agree about the predictions, but not about the model's draws or else about its log density.
+    RunsUnsettled { r_hat: f64, is_log_density: bool },
+    /// The populations of `tempering` differ so much that the log evidence has this `error`.
+    PopulationsDisagree { error: f64 },
+    /// Tempering finds another mean for a prediction, or another chance for its commonest value, than the answer's `own`.
+    Contradicted { prediction: String, own: f64, other: f64 },
+    /// The draw on this `line` has run off towards 0 or infinity, and has come to this `value`.
+    Improper { value: f64, line: Option<usize> },
     /// So many of the Hamiltonian `trajectories` diverged.
     Divergences { count: usize, trajectories: usize },
     /// So many of them were cut short at the greatest tree depth.
@@ -88,6 +96,20 @@ pub enum Warning {
     SpareWeights { map: WeightMap, weights: Vec<String> },
     /// Standard errors for feature matching need more episodes than weights.
     TooFewEpisodes,
+}
+
+impl Warning {
+    /// Whether the answer is only noisier than it should be, and is not likely to be far from where its errors say.
+    pub(crate) fn is_mild(&self) -> bool {
+        match self {
+            Warning::ChainsDisagree { r_hat, .. } => *r_hat < 1.05,
+            Warning::FewDistinctParticles { ess, .. } => *ess >= 25.0,
+            Warning::FewEffectiveDraws { .. } | Warning::RunsUnsettled { .. } | Warning::ChainsConstant { .. } => true,
+            Warning::Divergences { .. } | Warning::TreeLimit { .. } | Warning::SlowEnergy { .. } => true,
+            Warning::UnalignedRuns | Warning::MassPruned { .. } | Warning::PopulationsDisagree { .. } => true,
+            _ => false,
+        }
+    }
 }
 
 /// The predictions that a warning is about.

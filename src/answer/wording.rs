@@ -108,6 +108,25 @@ impl Wording {
                 self.raise_samples(),
                 (1.5 * needed / ess).ceil()
             ),
+            Warning::RunsUnsettled { r_hat, is_log_density } => format!(
+                "the chains agree about the predictions, but not about the model's {} (R-hat {:.2}), so they may be in \
+                 different modes or still on their way; {}, or try {}",
+                if *is_log_density { "log density" } else { "other draws" },
+                r_hat.min(R_HAT_OF_STUCK),
+                self.raise_samples(),
+                self.backend(Backend::Tempering)
+            ),
+            Warning::PopulationsDisagree { error } => format!(
+                "the populations disagree about the log evidence, whose error is {error:.2} or more, so they may not \
+                 all have found the same posterior; {}",
+                self.raise_samples()
+            ),
+            Warning::Contradicted { prediction, own, other } => format!(
+                "a second method finds {other:.3e} for `{prediction}`, where this answer has {own:.3e}, so it has likely \
+                 missed a mode or a rare cause. Try {}",
+                self.backend(Backend::Tempering)
+            ),
+            Warning::Improper { value, line } => improper(*value, *line),
             Warning::Divergences { count, trajectories } => format!(
                 "{count} of {trajectories} trajectories diverged: the posterior curves too sharply somewhere for the \
                  sampler to enter, so the answer may be biased. Look for a scale that can shrink to zero, and give it \
@@ -307,6 +326,18 @@ fn inner(query: InnerQuery, warning: &Warning) -> String {
         InnerQuery::Doquery => ("in the last batch of `doquery`", Wording::Doquery),
     };
     format!("{place}, {}", wording.sentence(warning))
+}
+
+fn improper(value: f64, line: Option<usize>) -> String {
+    let draw = line.map_or("a draw".into(), |line| format!("the draw on line {line}"));
+    let cause = match value.abs() < 1.0 {
+        true => {
+            "the density grows without bound as it nears 0, as when the model fits the data exactly. Give it a lower \
+                 bound, such as the precision of the data"
+        }
+        false => "its prior is flat, and the data do not hold it. Give it a proper prior",
+    };
+    format!("no posterior exists, so these numbers mean nothing: {draw} has run off to {value:.1e}, since {cause}")
 }
 
 fn not_a_number(predictions: &Affected, probability: f64, is_part: bool) -> String {

@@ -118,6 +118,8 @@ pub struct Report {
     pub doubt: Option<Doubt>,
     /// Whether each run of an outer query makes an inference like this, so that pilot runs and longer chains cost too much.
     pub is_one_of_many: bool,
+    /// The work after which chains stop lengthening, if that is less than usual.
+    pub most_work: Option<u64>,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,
     /// How many it has seen in all, and how many of those are about to come again.
@@ -148,7 +150,7 @@ impl Report {
     /// An empty report of the same kind.
     pub fn blank(&self) -> Report {
         let tallies = self.tallies.as_ref().map(|_| Vec::new());
-        Report { tallies, is_one_of_many: self.is_one_of_many, ..Report::default() }
+        Report { tallies, is_one_of_many: self.is_one_of_many, most_work: self.most_work, ..Report::default() }
     }
 
     /// Forgets all but what the watcher has seen, which the next sweep will begin with.
@@ -258,6 +260,11 @@ impl Report {
             predictions.extend(given_back(fresh));
         }
         self.offered = self.answer.predictions.len();
+    }
+
+    /// Has the next offer begin with the first prediction, since those so far were made to a watcher that takes none.
+    pub fn withdraw_offers(&mut self) {
+        (self.offered, self.seen) = (0, 0);
     }
 
     /// Adds a warning, unless there is one of its kind.

@@ -2,7 +2,7 @@
 //!
 //! It is right for changes of dimension, support and family, and leaves the posterior invariant once warm-up has ended.
 
-use super::chain::{self, Chain, Record};
+use super::chain::{self, Chain, Monitors, Record};
 use super::job::{Job, Report};
 use super::mcmc::kernels::{AdaptiveMetropolis, IndependenceSampler, Mixture, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
@@ -22,7 +22,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         let state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::default()),
-            Box::new(Regeneration::new(state.sites())),
+            Box::new(Regeneration::for_runs_of(state.sites().len())),
             Box::new(AdaptiveMetropolis::new(state.sites())),
             Box::new(IndependenceSampler::new(state.sites())),
         ]);
@@ -59,6 +59,10 @@ impl Chain for Mh<'_> {
 
     fn choices(&mut self) -> Option<PackedValue> {
         Some(self.state.draws())
+    }
+
+    fn monitor(&self, monitors: &mut Monitors) {
+        self.state.monitor(monitors);
     }
 
     /// Enough to visit each site many times.

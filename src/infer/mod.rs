@@ -3,12 +3,14 @@
 mod auto;
 mod chain;
 mod conclusion;
+mod cross_check;
 mod elimination;
 mod fit;
 mod forward;
 mod gradient;
 mod history;
 mod importance;
+mod improper;
 mod independent;
 mod initial;
 mod job;
@@ -29,9 +31,11 @@ mod replay;
 mod smc;
 mod start;
 mod structure;
+mod tempering;
 mod weights;
 mod workers;
 
+pub use auto::try_out;
 pub use fit::fit;
 pub use forward::{LatestDeath, as_draw, export, finish};
 pub use gradient::{LogDensity, NotDifferentiable, log_density};
@@ -60,6 +64,14 @@ const MOST_WORK_TO_START: u64 = 1_500_000_000;
 
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    run_unchecked(job, report)?;
+    if job.options.backend != Backend::Auto {
+        cross_check::run(job, report)?;
+    }
+    Ok(())
+}
+
+fn run_unchecked(job: &Job, report: &mut Report) -> Result<()> {
     let Options { backend, best, filtering, draws, .. } = *job.options;
     let is_population = backend.unit() == Unit::Particles;
     if !is_population || draws {
@@ -82,6 +94,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
         Backend::Rejection => whole_runs(rejection::run, report),
         Backend::Mh => whole_runs(mh::run, report),
         Backend::Nuts => whole_runs(nuts::run, report),
+        Backend::Tempering => whole_runs(tempering::run, report),
         Backend::Pimh => whole_runs(pimh::run, report),
         Backend::Pgibbs => whole_runs(pgibbs::run, report),
     }?;

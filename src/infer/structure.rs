@@ -9,6 +9,8 @@ use crate::random::Rng;
 
 /// The most draws from before the evidence that are examined as parameters.
 const MOST_EARLY_DRAWS: usize = 32;
+const MOST_NODES_FOR_PARTICLES: usize = 20_000;
+const LEAST_LATE_DRAWS: usize = 8;
 
 /// What the continuous draws of a run are for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +48,15 @@ impl Dependencies {
     pub fn keeps_early_draw(&self) -> bool {
         let half = self.run.end.div_ceil(2);
         (0..self.run.end).any(|node| self.readers.of(node).last().is_some_and(|&reader| reader >= node + half))
+    }
+
+    /// Whether the run is short, and makes most of its draws between its observations, where particles can follow them.
+    pub fn suits_particles(&self) -> bool {
+        let graph = &self.run.graph;
+        let is_draw = |node: &NodeId| matches!(graph.node(*node).op, Op::Draw(_));
+        let first = graph.ids().find(|&node| matches!(graph.node(node).op, Op::Weight)).unwrap_or(NodeId::MAX);
+        let (early, late): (Vec<NodeId>, Vec<NodeId>) = graph.ids().filter(is_draw).partition(|&node| node < first);
+        graph.nodes.len() <= MOST_NODES_FOR_PARTICLES && late.len() > early.len().max(LEAST_LATE_DRAWS)
     }
 
     pub fn structure(&self) -> Structure {

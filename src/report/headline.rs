@@ -97,6 +97,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         effort.particles.filter(|_| answer.backend != Backend::Marginal).map(|size| counted(size, "particle")),
         effort.populations.map(|count| format!("pooled over {}", counted(count, "population"))),
         effort.acceptance.filter(|_| effort.gradients.is_none()).map(|share| format!("{}% accepted", percent(share))),
+        effort.temperatures.map(|temperatures| format!("up to {}", counted(temperatures, "temperature"))),
         effort.divergences.map(|divergences| counted(divergences, "divergence")),
         effort.tree_depth.filter(|&depth| depth > 0).map(|depth| format!("tree depth up to {depth}")),
         effort.e_bfmi.map(|fraction| format!("E-BFMI {}", rounded(fraction, 0.01))),

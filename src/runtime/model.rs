@@ -164,6 +164,19 @@ impl Model {
         Ok(self.answer(report, options, watcher, started))
     }
 
+    /// Fails if some runs meet a fault, or if none is found that satisfies the evidence. Its work is bounded as `auto`'s is.
+    pub(crate) fn try_out(&self, options: &Options, watcher: &dyn Watcher) -> Result<()> {
+        let attempt = |keeps_order| {
+            self.with_job(Recipe { keeps_order, ..self.recipe(options) }, options, watcher, |job, _| {
+                infer::try_out(job)
+            })
+        };
+        match attempt(self.recipe.keeps_order) {
+            Err(fault) if fault.kind == FaultKind::Unordered => attempt(true),
+            outcome => outcome,
+        }
+    }
+
     /// The answer of an inference that `started` then.
     pub(super) fn answer(
         &self,
@@ -175,6 +188,7 @@ impl Model {
         report.finish(options, watcher);
         let mut answer = report.answer;
         answer.warnings.extend(crate::answer::nan_warning(&answer.predictions));
+        answer.repeat_draws_of_merged_runs();
         answer.seed = options.seed;
         answer.query = self.query;
         answer.made_up = self.made_up.clone();

@@ -78,12 +78,16 @@ struct Evaluated {
     drawn_with: Option<u64>,
 }
 
-/// Stops with another watcher, and shows nothing.
+/// Stops with another watcher and shows it the progress, but nothing that the program prints.
 struct Quiet(Arc<dyn Watcher + Send>);
 
 impl Watcher for Quiet {
     fn should_stop(&self) -> bool {
         self.0.should_stop()
+    }
+
+    fn advance(&self, done: u64, total: Option<u64>, unit: &'static str) {
+        self.0.advance(done, total, unit);
     }
 }
 

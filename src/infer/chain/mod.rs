@@ -1,5 +1,6 @@
 //! The driver of every Markov chain: threads, warm-up, progress, stopping, and running on until the chains agree.
 
+mod monitors;
 mod record;
 mod remote;
 mod sweeps;
@@ -8,29 +9,36 @@ use bincode::{Decode, Encode};
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
+pub use self::monitors::Monitors;
+use self::monitors::NOTED_RUNS;
 pub use self::record::Record;
 use super::DEFAULT_SAMPLES;
+use super::improper::Runaway;
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::answer::{ChainState, Effort, Pools, Prediction, Tally, Trajectory, Values, Warning};
 use crate::answer::{chain_warnings, free_cluster, trajectory_warnings};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::math::ln;
+use crate::math::{exp, ln};
 use crate::random::{self, Rng};
 use crate::value::{Heap, PackedValue, Store};
 
-const DEFAULT_CHAINS: usize = 4;
+pub const DEFAULT_CHAINS: usize = 4;
 const MOST_CHAINS: usize = 1 << 12;
 /// With no number of samples given, the chains double their length until they agree or have done this much work, in
 /// the machine's steps, or until this many steps lie between two kept draws.
-const MOST_WORK: u64 = 20_000_000_000;
+pub const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
+/// While only their draws and log density disagree, and not their predictions, they go on for less.
+const MOST_WORK_FOR_RUNS: u64 = 1_000_000_000;
 /// They also start again with smaller steps, this many times, as soon as too many trajectories have diverged.
 pub const MOST_RETRIES: usize = 2;
 /// Draws that are welcome but not asked for are kept only up to this number, and this share of the memory.
 const MOST_WELCOME_DRAWS: usize = 100_000;
 const MEMORY_PER_WELCOME_BYTE: usize = 8;
+/// So many chains give the evidence an error, by their spread.
+const LEAST_CHAINS_FOR_SPREAD: usize = 4;
 /// How much work passes between two looks at the watcher.
 const WORK_BETWEEN_LOOKS: u64 = 1 << 16;
 
@@ -67,6 +75,14 @@ pub trait Chain: Send {
         None
     }
 
+    /// The same, with a value for any draw that it has summed out, if one may be a [`Runaway`].
+    fn suspect_draws(&mut self) -> Option<PackedValue> {
+        self.choices()
+    }
+
+    /// Notes the log density and some of the draws of its run.
+    fn monitor(&self, _monitors: &mut Monitors) {}
+
     /// The sum of unbiased estimates of the evidence, and their number.
     fn evidence(&self) -> (LogSum, usize) {
         Default::default()
@@ -86,7 +102,12 @@ struct Walker<C> {
 #[derive(Clone, Copy)]
 enum Task {
     Tune(usize),
-    Draw { count: usize, thinning: usize },
+    /// The run of one draw in each `stride` is monitored.
+    Draw {
+        count: usize,
+        thinning: usize,
+        stride: usize,
+    },
 }
 
 /// A warm-up, and the draws that follow it.
@@ -183,10 +204,17 @@ fn drive<C: Chain>(
         let mut warnings = chain_warnings(predictions, chains);
         warnings.extend(trajectory_warnings(&report.answer.effort, drawn * chains * thinning));
         let has_settled = is_settled(predictions, chains, thinning);
-        report.answer.warnings = warnings;
-        let work: u64 = walkers.iter().map(|walker| walker.chain.work()).sum();
-        let may_go_on = is_open_ended && !stopped && 2 * work < MOST_WORK && thinning < MOST_THINNING;
-        if !may_go_on || has_settled {
+        let unsettled = Monitors::warning(&Vec::from_iter(walkers.iter().map(|walker| &walker.record.monitors)));
+        let most_work = match (has_settled, &unsettled) {
+            (false, _) => report.most_work.unwrap_or(MOST_WORK),
+            (true, Some(_)) if thinning < 4 || !is_stuck(predictions) => MOST_WORK_FOR_RUNS,
+            (true, _) => 0,
+        };
+        warnings.extend(unsettled.filter(|_| has_settled && !is_stuck(predictions)));
+        let improper = walkers.iter().find_map(|walker| walker.record.runaway?.warning(!warnings.is_empty()));
+        let may_go_on = is_open_ended && !stopped && improper.is_none() && thinning < MOST_THINNING;
+        report.answer.warnings = improper.map_or(warnings, |improper| vec![improper]);
+        if !may_go_on || 2 * report.answer.effort.work >= most_work {
             return Ok(());
         }
         // The draws so far become warm-up, and as many are kept from a chain twice as long.
@@ -198,8 +226,11 @@ fn drive<C: Chain>(
 /// Whether longer chains are needless, or hopeless.
 fn is_settled(predictions: &[Prediction], chains: usize, thinning: usize) -> bool {
     let mut fits = predictions.iter().filter_map(|prediction| prediction.fit());
-    let is_stuck = thinning >= 4 && fits.clone().any(|fit| fit.r_hat == f64::INFINITY);
-    is_stuck || fits.all(|fit| !fit.disagrees() && !fit.is_scant(chains))
+    thinning >= 4 && is_stuck(predictions) || fits.all(|fit| !fit.disagrees() && !fit.is_scant(chains))
+}
+
+fn is_stuck(predictions: &[Prediction]) -> bool {
+    predictions.iter().filter_map(|prediction| prediction.fit()).any(|fit| fit.r_hat == f64::INFINITY)
 }
 
 /// Warms up and draws, in slices, so that all chains have come about as far if they are stopped.
@@ -228,7 +259,7 @@ fn round<C: Chain>(
     let mut drawn = 0;
     while drawn < length {
         let count = (drawn / 2).max(8).min(length - drawn);
-        if all(walkers, Task::Draw { count, thinning })? {
+        if all(walkers, Task::Draw { count, thinning, stride: length.div_ceil(NOTED_RUNS) })? {
             return Ok(Ending::Stopped);
         }
         drawn += count;
@@ -241,6 +272,9 @@ fn round<C: Chain>(
         let bytes = |record: &Record| 64 * (record.changes + drawn) + record.sweeps.as_ref().map_or(0, |all| all.bytes);
         super::check_memory(job, walkers.iter().map(|walker| bytes(&walker.record)).sum())?;
     }
+    for walker in walkers.iter_mut().filter(|_| job.call.is_none()) {
+        walker.record.runaway = walker.chain.suspect_draws().and_then(|draws| Runaway::of(job, &draws));
+    }
     Ok(Ending::Finished)
 }
 
@@ -248,7 +282,7 @@ impl<C: Chain> Walker<C> {
     fn perform(&mut self, job: &Job, task: Task, total: Option<u64>) -> Result<()> {
         let (count, thinning, tuning) = match task {
             Task::Tune(count) => (count, 1, true),
-            Task::Draw { count, thinning } => (count, thinning, false),
+            Task::Draw { count, thinning, .. } => (count, thinning, false),
         };
         let (mut look_at, mut unreported) = (0, 0);
         for _ in 0..count {
@@ -263,7 +297,10 @@ impl<C: Chain> Walker<C> {
                 self.accepted += usize::from(self.chain.step(tuning, &mut self.rng)?);
                 (self.steps, unreported) = (self.steps + 1, unreported + 1);
             }
-            if !tuning {
+            if let Task::Draw { stride, .. } = task {
+                if self.record.length.is_multiple_of(stride) && job.call.is_none() {
+                    self.chain.monitor(&mut self.record.monitors);
+                }
                 let state = (job.options.keeps_chains && self.record.draws.is_some()).then(|| self.state(job));
                 self.chain.report(&mut self.record)?;
                 self.record.end_draw(self.number, state);
@@ -293,6 +330,8 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
     let share = |part: fn(&Walker<C>) -> usize| walkers.iter().map(part).sum::<usize>() as f64;
     let answer = &mut report.answer;
     answer.log_evidence = Some(evidence.log() - ln(estimates as f64)).filter(|log_evidence| log_evidence.is_finite());
+    answer.log_evidence_mcse = answer.log_evidence.and_then(|mean| evidence_error(walkers, mean));
+    answer.effort.work = walkers.iter().map(|walker| walker.chain.work()).sum();
     answer.effort.acceptance = Some(share(|walker| walker.accepted) / share(|walker| walker.steps));
     (answer.effort.samples, answer.effort.chains) = (Some(length * walkers.len()), Some(walkers.len()));
     walkers.iter().for_each(|walker| walker.chain.add_effort(&mut answer.effort));
@@ -313,6 +352,14 @@ fn conclude<C: Chain>(job: &Job, walkers: &mut [Walker<C>], length: usize, repor
         (reached > 0).then(|| Tally { label: key.0.clone(), index: key.1, mass, values: Values::Chains(chains) })
     });
     pool_sweeps(job, walkers, length, &mut report.answer.predictions);
+}
+
+/// The error of the log of the mean of the chains' own estimates of the evidence.
+fn evidence_error<C: Chain>(walkers: &[Walker<C>], log_mean: f64) -> Option<f64> {
+    let ratio = |(sum, count): (LogSum, usize)| exp(sum.log() - ln(count as f64) - log_mean);
+    let squares: f64 = walkers.iter().map(|walker| (ratio(walker.chain.evidence()) - 1.0).powi(2)).sum();
+    let count = walkers.len();
+    (count >= LEAST_CHAINS_FOR_SPREAD).then(|| (squares / (count * (count - 1)) as f64).sqrt())
 }
 
 /// Sharpens the `predictions` of chains of sweeps with all their particles.

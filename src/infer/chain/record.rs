@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use bincode::{Decode, Encode};
 
+use super::monitors::Monitors;
 use super::sweeps::Sweeps;
 use crate::answer::{ChainState, Draw, indexed};
 use crate::bytes::OrderedMap;
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::forward::{Reported, export_all};
+use crate::infer::improper::Runaway;
 use crate::infer::smc::Sweep;
 use crate::value::Heap;
 use crate::vm::Predicted;
@@ -29,6 +31,9 @@ pub struct Record {
     room: Option<usize>,
     held: usize,
     pub changes: usize,
+    pub monitors: Monitors,
+    /// Of the last run.
+    pub runaway: Option<Runaway>,
     /// None if only the runs are wanted.
     pub sweeps: Option<Sweeps>,
     /// The series of each prediction that the chain's run makes, in order.
@@ -53,6 +58,7 @@ impl Record {
             *changes = changes.pop().map(|last| (0, last.1)).into_iter().collect();
         }
         (self.length, self.changes, self.held) = (0, 0, 0);
+        self.monitors = Monitors::default();
         self.draws.iter_mut().for_each(Vec::clear);
         self.sweeps.iter_mut().for_each(Sweeps::restart);
     }

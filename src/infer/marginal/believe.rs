@@ -80,6 +80,7 @@ impl Expansion<'_> {
         worker.machine.mode.tracing = false;
         let record = take(&mut beliefs.record);
         worker.outbox.work += record.work;
+        worker.outbox.steady_work += record.work;
         if record.is_too_large || record.has_drawn || record.families.contains(&true) {
             self.delay.findings().take_in(record);
         }

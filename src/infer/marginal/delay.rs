@@ -25,6 +25,9 @@ const MOST_STREAMED_GAUSSIANS: usize = 192;
 /// Unless a budget is given, more than a few states are kept exact only if that will take no more than this much work.
 const FEW_STATES: usize = 64;
 const MOST_WORK: u64 = 1 << 30;
+/// Where the answer cannot be exact, states become particles in a step that has them wait more often than this, as a loop
+/// that breaks sticks does.
+const MOST_WAITS_IN_STEP: usize = 32;
 /// The rate of work is measured over at least this many of the machine's steps.
 const LEAST_STRIDE: u64 = 100;
 
@@ -69,6 +72,8 @@ pub struct Delay {
     pub survey: Option<Survey>,
     /// The work done and the length of the runs, when their rate was last measured.
     pace: (u64, u64),
+    /// How often states have waited since the last step.
+    waits_in_step: usize,
 }
 
 impl Findings {
@@ -172,7 +177,11 @@ impl Delay {
         }
         // Particles that drew in one step will most likely draw in the next, and need not wait again for that.
         let has_drawn = is_step && self.has_sampled && std::mem::take(&mut self.findings().has_drawn);
-        if has_drawn || stop == Stop::Parted || stop == Stop::Draw && self.has_sampled {
+        self.waits_in_step = if is_step { 0 } else { self.waits_in_step + 1 };
+        let is_inexact =
+            self.has_delayed && !population.diagnostics.is_exact() && population.history.goal != Goal::BestRun;
+        let is_endless = is_inexact && self.waits_in_step > MOST_WAITS_IN_STEP && states.len() > FEW_STATES;
+        if has_drawn || stop == Stop::Parted || stop == Stop::Draw && self.has_sampled || is_endless {
             self.sample(population, states, budget, Excess::Continuous)?;
         } else if is_step && self.has_sampled {
             self.note_ess(population, states);

@@ -1,5 +1,6 @@
 //! The marginal filter's loop: expand the states, merge their successors, and prune those to the budget.
 
+use super::allowance::Allowance;
 use super::batch::Batch;
 use super::delay::Delay;
 use super::expand::{Expansion, NonMergingSites};
@@ -20,8 +21,6 @@ use crate::shortcut::Shortcut;
 
 /// A sweep that has lost every run is made again with deeper tails only while it has done less work than this.
 pub const MOST_WORK_FOR_NO_RUN: u64 = 1 << 26;
-/// Work counts against a limit only after this many advances, so that one long computation is not done twice.
-const LEAST_ADVANCES: u64 = 4;
 
 pub struct Filter<'a> {
     pub population: Population<'a, State>,
@@ -87,6 +86,7 @@ impl<'a> Filter<'a> {
         let most = self.budget.states.saturating_mul(SLACK);
         let (count, work) = (states.len(), population.progress.steady_work);
         population.advance(states, &expansion, |population, _| {
+            self.budget.check_work(population)?;
             // A bucket may not outgrow its bound by far while it fills.
             let is_crowded = |&bucket: &usize| population.schedule.buckets[bucket].merger.runs().len() / 2 > most;
             let Some(bucket) = population.schedule.waiting().iter().copied().find(is_crowded) else { return Ok(()) };
@@ -103,11 +103,8 @@ impl<'a> Filter<'a> {
     /// Keeps the states of `bucket` to the budget if they have ended a step, and to a multiple of it anywhere else.
     fn prune(&mut self, bucket: usize, states: &mut Vec<Run<State>>) -> Result<(), Failure> {
         let population = &mut self.population;
-        if population.progress.steady_work + self.batch.work > self.budget.work
-            && population.progress.advances > LEAST_ADVANCES
-        {
-            return Err(Failure::TooLarge(Excess::States));
-        }
+        states.first().inspect(|state| self.budget.allowance.note_progress(state.counters));
+        self.budget.check_work(population)?;
         let stop = population.schedule.buckets[bucket].stop;
         self.delay.review(population, (stop, states), &mut self.budget)?;
         let ends_step = matches!(stop, Stop::Join(Join::Step, _)) && states.iter().any(|state| state.has_observed);
@@ -187,7 +184,13 @@ impl<'a> Filter<'a> {
     pub fn new(job: &'a Job<'a>, goal: Goal, budget: usize, overflow: Overflow) -> Filter<'a> {
         Filter {
             population: Population::new(job, goal),
-            budget: Budget { states: budget, work: u64::MAX, overflow, rng: random::stream(0, &[]) },
+            budget: Budget {
+                states: budget,
+                allowance: Allowance::UNLIMITED,
+                other_work: 0,
+                overflow,
+                rng: random::stream(0, &[]),
+            },
             batch: Batch::default(),
             tails: Tails::default(),
             forecast: Forecast::new(job),
@@ -213,6 +216,7 @@ impl<'a> Filter<'a> {
     }
 
     pub fn restart(&mut self, seed: u64) {
+        self.budget.other_work += self.population.progress.steady_work;
         self.population.restart(seed);
         self.delay.restart();
         self.budget.rng = random::stream(seed, &[]);
@@ -229,7 +233,7 @@ impl<'a> Filter<'a> {
             let listener = Listener { report, is_provisional: self.budget.overflow == Overflow::GiveUp };
             match self.sweep(Run::at_start(State::default()), job.options.seed, &mut Some(listener)) {
                 // The evidence is then as good as impossible.
-                Err(Failure::TooLarge(_)) if had_no_run => {
+                Err(Failure::TooLarge(excess)) if had_no_run && excess != Excess::Work => {
                     self.population.restart(job.options.seed);
                     self.population.diagnostics.is_truncated = true;
                     return Ok(());
@@ -239,6 +243,13 @@ impl<'a> Filter<'a> {
                     if self.tails.may_deepen() && self.tails.matter_so_far(&self.population) =>
                 {
                     self.tails.deepen();
+                    report.start_again();
+                    continue;
+                }
+                // A belief may overflow far out in a tail, as that about a polynomial of degree 200 does.
+                Err(Failure::TooLarge(Excess::Beliefs | Excess::Continuous))
+                    if self.delay.has_delayed() && self.tails.try_shallow() =>
+                {
                     report.start_again();
                     continue;
                 }

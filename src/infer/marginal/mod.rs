@@ -4,6 +4,7 @@
 //! the states fit the budget and each draw is finite. Beyond that the evidence stays unbiased. `filter` has the algorithm.
 
 mod agent;
+mod allowance;
 mod batch;
 mod believe;
 mod delay;
@@ -19,6 +20,7 @@ mod tails;
 mod trials;
 
 pub use self::agent::{Ending, Features, Pending, RunId, Stepper};
+pub use self::allowance::Allowance;
 pub use self::batch::Thrift;
 pub use self::filter::{Filter, MOST_WORK_FOR_NO_RUN};
 pub use self::forecast::least_states;
@@ -77,12 +79,13 @@ fn run_without_beliefs(job: &Job, report: &mut Report) -> Result<()> {
 
 /// Gives up as soon as a run would be sampled or pruned, and says why.
 pub fn run_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Excess>> {
-    exactly_or(job, job.goal(), report, |report| filter_unless_sampled(job, report))
+    exactly_or(job, job.goal(), report, |report| filter_unless_sampled(job, Allowance::UNLIMITED, report))
 }
 
-/// The same, by the filter alone.
-pub fn filter_unless_sampled(job: &Job, report: &mut Report) -> Result<Option<Excess>> {
+/// The same, by the filter alone and within an `allowance`.
+pub fn filter_unless_sampled(job: &Job, allowance: Allowance, report: &mut Report) -> Result<Option<Excess>> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
+    filter.budget.allowance = allowance;
     match filter.run(report) {
         Ok(()) => report_filter(filter, report),
         Err(Failure::TooLarge(excess)) => Ok(Some(excess)),
@@ -99,8 +102,9 @@ pub struct Shortfall {
 }
 
 /// As [`run_unless_sampled`], for a program that is known to have a continuous draw.
-pub fn sum_out_beliefs(job: &Job, report: &mut Report) -> Result<Option<Shortfall>> {
+pub fn sum_out_beliefs(job: &Job, allowance: Allowance, report: &mut Report) -> Result<Option<Shortfall>> {
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
+    filter.budget.allowance = allowance;
     filter.delay.is_expected = true;
     let outcome = filter.run(report);
     let (has_delayed, survey) = (filter.delay.has_delayed(), filter.delay.survey);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rand::RngExt;
 
+use super::allowance::Allowance;
 use super::state::State;
 use crate::infer::history::Goal;
 use crate::infer::population::{Diagnostics, Excess, Failure, Population, Run};
@@ -12,6 +13,9 @@ use crate::random::Rng;
 
 /// Inside a step a bucket may hold this many times the budget, since most of its states are about to meet evidence.
 pub const SLACK: usize = 32;
+
+/// Work counts against the allowance only after this many advances, so that one long computation is not done twice.
+const LEAST_ADVANCES: u64 = 2;
 
 /// What becomes of states that do not fit the budget.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,8 +27,10 @@ pub enum Overflow {
 pub struct Budget {
     /// The most states between two steps.
     pub states: usize,
-    /// The work after which the filter gives up, as if there were too many states.
-    pub work: u64,
+    /// The filter gives up once this is spent.
+    pub allowance: Allowance,
+    /// The work that its population's progress does not show: that of unions, and of earlier sweeps.
+    pub other_work: u64,
     pub overflow: Overflow,
     pub rng: Rng,
 }
@@ -52,6 +58,16 @@ impl Pruned {
 pub type Survivors = Vec<(u32, Scaled)>;
 
 impl Budget {
+    pub fn work_left(&self, population: &Population<State>) -> u64 {
+        self.allowance.left(population.progress.steady_work + self.other_work, || population.bytes())
+    }
+
+    /// Fails if the allowance is spent.
+    pub fn check_work(&self, population: &Population<State>) -> Result<(), Failure> {
+        let is_spent = population.progress.advances > LEAST_ADVANCES && self.work_left(population) == 0;
+        if is_spent { Err(Failure::TooLarge(Excess::Work)) } else { Ok(()) }
+    }
+
     /// Picks `most` of the `weights`, which are more than that.
     pub fn prune(
         &mut self,

@@ -17,6 +17,8 @@ use crate::value::{Heap, Value};
 /// Each sweep goes this many times as deep as the last, in log probability, up to so many times the first.
 const DEEPENING: u64 = 4;
 const DEEPEST: u64 = 1 << 10;
+/// The log probability at which a support is cut, in a second try.
+const SHALLOW: f64 = 3.0 * NEGLIGIBLE;
 /// The edge of a cut matters if it has more than this log share of the posterior: about one in ten million.
 const LOG_SHARE_THAT_MATTERS: f64 = -16.0;
 /// With more than this log share there, about one in a hundred, an answer is plainly wrong.
@@ -31,6 +33,8 @@ const EDGE_ROUNDS: u64 = 8;
 pub struct Tails {
     /// How many times as deep the cuts are as at first.
     pub depth: u64,
+    /// Whether endless supports are cut at [`SHALLOW`], since the states further out were too much for the filter.
+    is_shallow: bool,
     /// Of the present sweep: whether anything has been cut, and whether that mattered at some step of a filter.
     pub has_cut: bool,
     mattered: bool,
@@ -60,7 +64,7 @@ impl Endurance {
 
 impl Default for Tails {
     fn default() -> Tails {
-        Tails { depth: 1, has_cut: false, mattered: false }
+        Tails { depth: 1, is_shallow: false, has_cut: false, mattered: false }
     }
 }
 
@@ -76,6 +80,11 @@ impl Tails {
 
     pub fn may_deepen(&self) -> bool {
         self.has_cut && self.depth < DEEPEST
+    }
+
+    /// Has the first cuts come sooner, and says whether that is new. They are deepened as usual if they matter.
+    pub fn try_shallow(&mut self) -> bool {
+        self.has_cut && self.depth == 1 && !std::mem::replace(&mut self.is_shallow, true)
     }
 
     pub fn deepen(&mut self) {
@@ -117,6 +126,11 @@ impl Tails {
         let family = dist::family_of(dist);
         if !matches!(family.support(heap, dist), Support::Countable(_)) {
             return Ok([false; 2]);
+        }
+        if self.is_shallow && self.depth == 1 {
+            let ends = [outcomes.first(), outcomes.last()].map(|end| end.map_or(0.0, |end| end.log_probability));
+            outcomes.retain(|outcome| outcome.log_probability > SHALLOW);
+            return Ok(ends.map(|end| end <= SHALLOW));
         }
         let mut are_cut = [false; 2];
         for (is_cut, step) in are_cut.iter_mut().zip([-1, 1]) {

@@ -3,6 +3,7 @@
 //! The filter suits a model whose reachable states are few, and elimination one whose parts interact little. Which a
 //! program is shows only in the work, so before either does much of that, the other gets a little.
 
+use super::allowance::Allowance;
 use super::filter::Filter;
 use super::prune::Overflow;
 use super::{budget, report_filter};
@@ -66,7 +67,7 @@ pub fn exactly_or(
 /// passes, so that is left for later.
 fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Report) -> Result<Trial> {
     let mut filter = Filter::new(job, goal, states.min(budget(job)), Overflow::GiveUp);
-    filter.budget.work = work;
+    filter.budget.allowance = Allowance::of_work(work);
     let mut attempt = report.blank();
     match filter.run(&mut attempt) {
         Ok(()) if goal != Goal::BestRun && (filter.population.diagnostics.is_exact() || attempt.answer.interrupted) => {

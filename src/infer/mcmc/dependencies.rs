@@ -52,7 +52,7 @@ impl Dependencies {
     ) -> Option<bool> {
         let work = |trace: &mut Trace| {
             let moved = match self.update(trace, proposal) {
-                Ok(log_density) => Some(accepts(Change { log_density, sites: trace.sites.len() })),
+                Ok(change) => Some(accepts(change)),
                 Err(Halt::Impossible) => Some(false),
                 Err(Halt::Unknown) => None,
             };
@@ -76,9 +76,8 @@ impl Dependencies {
         Some(moved)
     }
 
-    /// Gives [`Change::log_density`].
     #[inline]
-    fn update(&mut self, trace: &mut Trace, proposal: &Proposal) -> Result<f64, Halt> {
+    fn update(&mut self, trace: &mut Trace, proposal: &Proposal) -> Result<Change, Halt> {
         let (sites, cx) = trace.sites_and_context();
         let reach = proposal.edit.reach();
         let mut rng = Rng::seed_from_u64(proposal.seed);
@@ -93,8 +92,10 @@ impl Dependencies {
             self.revised.push((place, site));
             Ok(site.value)
         };
-        let likelihood = self.graph.update(cx, reach.start..reach.end.min(sites.len()), revise)?;
-        Ok(prior + likelihood)
+        let log_likelihood = self.graph.update(cx, reach.start..reach.end.min(sites.len()), revise)?;
+        let log_excess = trace.log_excess(self.revised.iter().map(|revised| &revised.1))
+            - trace.log_excess(self.revised.iter().map(|revised| &trace.sites[revised.0]));
+        Ok(Change { log_prior: prior, log_likelihood, log_excess, sites: trace.sites.len() })
     }
 
     /// Tells `record` how the predictions have changed. False if one cannot be computed, which spoils the graph.

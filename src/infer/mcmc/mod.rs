@@ -9,11 +9,13 @@ pub mod kernels;
 mod metropolis;
 mod overshoot;
 mod proposal;
+mod reference;
 mod state;
 mod trace;
 mod tracing;
 mod transform;
 
+pub use self::reference::{Reference, Survey};
 pub use self::state::State;
 pub use self::tracing::{TracedRun, trace_by_entries, trace_run, trace_to_fault};
 pub use self::transform::Transform;

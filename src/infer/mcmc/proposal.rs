@@ -61,11 +61,14 @@ pub enum Revision {
 }
 
 /// How a proposed run differs from the chain's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Change {
-    /// In the log of the joint density. A value that is drawn from its prior has no part in it, and nor has the one that it
+    /// In the log of the prior. A value that is drawn from its prior has no part in it, and nor has the one that it
     /// replaces, since the proposal's density cancels both.
-    pub log_density: f64,
+    pub log_prior: f64,
+    pub log_likelihood: f64,
+    /// In the log of the prior over the reference, if the chain is tempered.
+    pub log_excess: f64,
     /// The number of sites in the new run.
     pub sites: usize,
 }
@@ -99,7 +102,7 @@ impl Site {
         self.family().log_chance(heap, self.dist, value).ok()
     }
 
-    /// Revises the value of a site whose distribution may be new, and gives its part of [`Change::log_density`], unless
+    /// Revises the value of a site whose distribution may be new, and gives its part of [`Change::log_prior`], unless
     /// the run is then impossible.
     #[inline]
     pub fn revise(&mut self, heap: &mut Heap, revision: Revision, rng: &mut Rng) -> Option<f64> {
@@ -115,6 +118,10 @@ impl Site {
             self.value = value;
             self.log_density = log_density;
             return (log_density.is_finite() && change > HOPELESS).then_some(change);
+        }
+        // The way back could not set a value of the old shape.
+        if matches!(revision, Revision::Set(_)) {
+            return None;
         }
         self.value = self.family().draw(heap, self.dist, rng);
         self.log_density = self.score(heap, self.value)?;

@@ -9,6 +9,7 @@ use rand::SeedableRng;
 
 use super::addresses::Matcher;
 use super::proposal::{Change, Edit, Kind, Proposal, Revision, Site};
+use super::reference::Reference;
 use crate::fault::{Fault, Result};
 use crate::infer::chain::Record;
 use crate::infer::forward;
@@ -21,7 +22,7 @@ use crate::shortcut::Shortcut;
 use crate::value::{Heap, PackedValue, Roots, Value};
 use crate::vm::{Counters, Machine, Pause, Predicted, Regions, Resume};
 
-const SITES_PER_SEGMENT: usize = 8;
+pub const SITES_PER_SEGMENT: usize = 8;
 /// The spans compared before two runs are taken to differ.
 const REJOIN_EFFORT: usize = 64;
 /// The cost of resuming a run, in about the machine's steps.
@@ -62,6 +63,8 @@ pub struct Trace<'a> {
     pub work: u64,
     /// The proposed runs in which a double has overflowed or underflowed.
     pub refused: usize,
+    /// That of a tempered chain.
+    pub reference: Option<&'a Reference>,
 }
 
 /// The site for a draw of a rerun, and whether the run may rejoin the old one after it.
@@ -72,6 +75,10 @@ struct Drawn {
 
 fn first_site(segment: usize) -> usize {
     segment.saturating_sub(1) * SITES_PER_SEGMENT
+}
+
+fn evidence(segments: &[Segment]) -> f64 {
+    segments.iter().map(|segment| segment.log_weight).sum()
 }
 
 impl<'a> Trace<'a> {
@@ -91,6 +98,7 @@ impl<'a> Trace<'a> {
             collect_at: 0,
             work: 0,
             refused: 0,
+            reference: None,
         };
         trace.refresh()?;
         Ok(trace)
@@ -99,6 +107,18 @@ impl<'a> Trace<'a> {
     #[inline]
     pub fn sites_and_context(&mut self) -> (&[Site], &mut Context<'a>) {
         (&self.sites, &mut self.machine.cx)
+    }
+
+    /// Of a trace that is not stale.
+    pub fn log_likelihood(&self) -> f64 {
+        evidence(&self.segments)
+    }
+
+    /// The log of the prior of `sites` over their reference.
+    #[inline]
+    pub fn log_excess<'s>(&self, sites: impl IntoIterator<Item = &'s Site>) -> f64 {
+        let Some(reference) = self.reference else { return 0.0 };
+        sites.into_iter().map(|site| reference.log_excess(&self.machine.cx.heap, site)).sum()
     }
 
     /// To be called when the sites have been changed from outside.
@@ -182,9 +202,11 @@ impl<'a> Trace<'a> {
         let Some(end) = end else { return Ok(None) };
         let has_rejoined = end < self.segments.len();
         let sites = if has_rejoined { self.sites.len() } else { first_site(first) + self.fresh.sites.len() };
-        let evidence = |segments: &[Segment]| segments.iter().map(|segment| segment.log_weight).sum::<f64>();
-        let log_density = prior + evidence(&self.fresh.segments) - evidence(&self.segments[first..end]);
-        Ok((!sets_values || sites >= reach.end).then_some((end, Change { log_density, sites })))
+        let log_likelihood = evidence(&self.fresh.segments) - evidence(&self.segments[first..end]);
+        let replaced = first_site(first)..if has_rejoined { first_site(end) } else { self.sites.len() };
+        let log_excess = self.log_excess(&self.fresh.sites) - self.log_excess(&self.sites[replaced]);
+        let change = Change { log_prior: prior, log_likelihood, log_excess, sites };
+        Ok((!sets_values || sites >= reach.end).then_some((end, change)))
     }
 
     /// Runs from segment `first` into `fresh`, inside a region. `site_for` completes each site that is met, or refuses.

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use self::sampler::{MOST_DEPTH, Sampler, Warmup};
 use self::trajectory::{End, Point, Transition};
-use super::chain::{self, Chain, Record};
+use super::chain::{self, Chain, Monitors, Record};
 use super::job::{Job, Report};
 use super::mcmc::kernels::{Mixture, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
@@ -42,6 +42,13 @@ const WALLS_TO_MIX: usize = 3;
 const MOVES_PER_SITE: usize = 2;
 /// The most layouts that are tuned for. A run with another is moved by `mh` alone.
 const MOST_LAYOUTS: usize = 32;
+
+/// No draw has run away while its unconstrained coordinate is smaller than this.
+const FAR_COORDINATE: f64 = 18.0;
+
+/// The gradients of a trajectory in many dimensions, and the work that goes with each.
+const USUAL_GRADIENTS: usize = 31;
+const WORK_PER_LEAPFROG: u64 = 150;
 
 /// Where a chain is. Only one of the two is up to date at a time.
 #[allow(clippy::large_enum_variant, reason = "a chain has only one")]
@@ -97,16 +104,19 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     sample(job, report, first_density(job)?)
 }
 
-/// Runs only if gradients are likely to do better than `mh`, and says whether it has.
-pub fn run_if_suited(job: &Job, report: &mut Report) -> Result<bool> {
+/// The density of the program, if gradients are likely to do better on it than `mh`.
+pub fn suited_density(job: &Job) -> Result<Option<Arc<Density>>> {
     let suits = |density: &Arc<Density>| {
         let has_mixed_prior = density.recovery.as_ref().is_some_and(|recovery| recovery.has_mixed_prior);
         density.is_whole() && !has_mixed_prior || density.start.len() > MOST_FOR_MH.max(density.held.len())
     };
-    match first_density(job)?.filter(suits) {
-        Some(density) => sample(job, report, Some(density)).map(|()| true),
-        None => Ok(false),
-    }
+    Ok(first_density(job)?.filter(suits))
+}
+
+/// About the work of so many `samples` from `density`.
+pub fn cost(density: &Density, samples: usize) -> u64 {
+    let gradients = (3 + density.start.len()).min(USUAL_GRADIENTS) * (samples + chain::DEFAULT_CHAINS * WARMUP);
+    gradients as u64 * (density.gradient_cost() + WORK_PER_LEAPFROG)
 }
 
 fn first_density(job: &Job) -> Result<Option<Arc<Density>>> {
@@ -114,7 +124,7 @@ fn first_density(job: &Job) -> Result<Option<Arc<Density>>> {
     Density::summed_or_held(job, &draws, Purpose::Sampling)
 }
 
-fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Result<()> {
+pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Result<()> {
     let has_only_guards = density.as_ref().is_some_and(|density| density.held.is_empty() && !density.may_jump);
     let shared = density.filter(|density| density.is_whole());
     let (mut starts, mut modes, mut gradients) = (Vec::new(), Vec::new(), 0);
@@ -124,6 +134,12 @@ fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Resu
             let mut posterior = Posterior::new(job, density.clone());
             starts = starts::modes(job, &mut posterior, &mut random::stream(job.options.seed, &[random::PILOT, 1]))?;
             modes = jumps::distinct(&mut posterior, &starts);
+            // With many parameters a mode is no typical point, so it is a start only if that keeps the chains apart.
+            starts = if starts::are_typical(density) {
+                starts
+            } else {
+                modes.iter().filter(|_| modes.len() > 1).cloned().collect()
+            };
             gradients = posterior.gradients;
         }
         None => {}
@@ -144,6 +160,8 @@ fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Resu
         Ok(Nuts::new(job, Place::Run(state), Some(period), rng))
     })?;
     *report.answer.effort.gradients.get_or_insert(0) += gradients;
+    // Where a discrete draw turns a parameter off, the gradient leads nowhere.
+    report.answer.effort.has_climbed = shared.as_ref().is_some_and(|density| density.recovery.is_none());
     report.answer.effort.elimination =
         shared.as_ref().and_then(|density| density.recovery.as_ref()).map(|recovery| recovery.size);
     Ok(())
@@ -235,7 +253,10 @@ impl<'a> Nuts<'a> {
         }
         let Place::Run(state) = &mut self.place else { return Ok(false) };
         let (kernel, moves) = self.others.get_or_insert_with(|| {
-            let kernel = Mixture::of(vec![Box::new(SingleSite::default()), Box::new(Regeneration::new(state.sites()))]);
+            let kernel = Mixture::of(vec![
+                Box::new(SingleSite::default()),
+                Box::new(Regeneration::for_runs_of(state.sites().len())),
+            ]);
             (kernel, MOVES_PER_SITE * state.sites().len().max(4))
         });
         let mut has_moved = state.sites().is_empty();
@@ -313,6 +334,25 @@ impl Chain for Nuts<'_> {
                 choices.ok()
             }
             Place::Run(state) => Some(state.draws()),
+        }
+    }
+
+    fn suspect_draws(&mut self) -> Option<PackedValue> {
+        match &mut self.place {
+            Place::Point(_, point) if point.position.iter().all(|coordinate| coordinate.abs() < FAR_COORDINATE) => None,
+            Place::Point(posterior, point) => posterior.some_draws(&point.position, &mut self.rng.clone()),
+            Place::Run(state) => Some(state.draws()),
+        }
+    }
+
+    fn monitor(&self, monitors: &mut Monitors) {
+        match &self.place {
+            // A chain that has other moves too is always at a run after those.
+            Place::Point(posterior, point) if self.period.is_none() => {
+                posterior.monitor(point.log_density, &point.position, monitors)
+            }
+            Place::Run(state) if self.period == Some(1) => state.monitor(monitors),
+            _ => {}
         }
     }
 

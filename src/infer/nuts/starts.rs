@@ -2,27 +2,30 @@
 //!
 //! A model with few parameters, such as a differential equation, often has minor modes that hold nothing of the posterior
 //! and that a chain never leaves. So several scattered points climb to their modes, and the chains start from any that is
-//! not far below the highest. With many parameters a mode is no typical point, so each chain climbs by itself, and
-//! only for as long as it is far below the posterior.
+//! not far below the highest. With many parameters a mode is no typical point, so unless there are several, each chain
+//! climbs by itself, and only for as long as it is far below the posterior.
 
 use rand::RngExt;
 
 use super::trajectory::Point;
 use crate::fault::Result;
+use crate::infer::DEFAULT_SAMPLES;
 use crate::infer::job::Job;
 use crate::infer::posterior::{Density, Posterior, Purpose};
 use crate::infer::start::{self, RADIUS};
 use crate::math::minimise::{self, Surface, minimise};
 use crate::random::Rng;
 
-const MOST_DIMENSION_TO_CLIMB: usize = 30;
+const MOST_TYPICAL_DIMENSION: usize = 30;
 /// More than the least are made only if they end at different heights.
 const LEAST_CLIMBS: usize = 8;
 const MOST_CLIMBS: usize = 48;
 const MOST_WORK: u64 = 200_000_000;
-/// Modes far from the origin are looked for from so many runs of the prior, for as long as that is cheap.
+/// Modes far from the origin are looked for from so many runs of the prior, for as long as that is cheap, or costs no more
+/// than a gradient for each few draws that the chains will keep. That bounds the other climbs too, with many parameters.
 const CLIMBS_FROM_PRIOR: usize = 48;
 const MOST_WORK_FROM_PRIOR: u64 = 2_000_000;
+const GRADIENT_SHARE: usize = 4;
 /// A climb ends after so many steps, or once so many in a row have gained less than this in all.
 const MOST_STEPS: usize = 200;
 const PATIENCE: usize = 6;
@@ -59,13 +62,23 @@ pub fn approach(posterior: &mut Posterior, rng: &mut Rng) -> Result<Option<Point
     Ok(Point::at(posterior, top.at)?.or(Some(start)))
 }
 
-/// The ends of the climbs that have not ended in a minor mode. There are none if the density is too large.
+/// Whether the modes of `density` are like its other points.
+pub fn are_typical(density: &Density) -> bool {
+    density.start.len() <= MOST_TYPICAL_DIMENSION
+}
+
+/// The ends of the climbs that have not ended in a minor mode.
 pub fn modes(job: &Job, posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<Vec<f64>>> {
     let dimension = posterior.density.start.len();
     let mut tops: Vec<minimise::Point> = Vec::new();
     let is_major = |top: &minimise::Point, best: f64| top.value < best + MINOR + 0.25 * dimension as f64;
     let mut best = f64::INFINITY;
-    while (1..=MOST_DIMENSION_TO_CLIMB).contains(&dimension) && tops.len() < MOST_CLIMBS && posterior.work < MOST_WORK {
+    let gradients = (job.options.samples.unwrap_or(DEFAULT_SAMPLES) / GRADIENT_SHARE) as u64;
+    let is_small = are_typical(&posterior.density);
+    let may_go_on = |posterior: &Posterior| {
+        if is_small { posterior.work < MOST_WORK } else { posterior.gradients + MOST_STEPS as u64 <= gradients }
+    };
+    while dimension > 0 && tops.len() < MOST_CLIMBS && may_go_on(posterior) {
         if tops.len() >= LEAST_CLIMBS && tops.iter().all(|top| is_major(top, best)) {
             break;
         }
@@ -75,9 +88,10 @@ pub fn modes(job: &Job, posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<
         tops.push(top);
     }
     let (before, mut traced) = (posterior.work, 0);
+    let most_work = MOST_WORK_FROM_PRIOR.max(before / posterior.gradients.max(1) * gradients);
     for _ in 0..CLIMBS_FROM_PRIOR {
         traced += posterior.density.work;
-        if tops.is_empty() || traced + posterior.work - before > MOST_WORK_FROM_PRIOR {
+        if tops.is_empty() || traced + posterior.work - before > most_work {
             break;
         }
         let Some(start) = from_prior(job, posterior, rng) else { continue };

@@ -107,6 +107,7 @@ pub enum Failure {
 pub enum Excess {
     Memory,
     States,
+    Work,
     Outcomes,
     Continuous,
     Beliefs,
@@ -132,6 +133,7 @@ impl fmt::Display for Excess {
         out.write_str(match self {
             Excess::Memory => "the states outgrow the memory",
             Excess::States => "the states outgrow the budget",
+            Excess::Work => "an exact answer would take long",
             Excess::Outcomes => "a draw has too many outcomes",
             Excess::Continuous => "a draw is continuous",
             Excess::Beliefs => "a belief is over too many numbers",

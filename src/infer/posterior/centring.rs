@@ -26,7 +26,7 @@ fn shrinkage(scale: f64, precision: f64) -> f64 {
 
 /// The doubles of an effect. It is `value`, or the exponential of that, and `value` is `location + scale * score`.
 pub struct Effect<T> {
-    coordinate: usize,
+    pub coordinate: usize,
     location: T,
     scale: T,
     score: T,

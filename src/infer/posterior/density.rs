@@ -141,6 +141,11 @@ impl Density {
         self.held.is_empty() && self.guards.is_empty() && !self.may_jump
     }
 
+    /// In about the machine's steps.
+    pub fn gradient_cost(&self) -> u64 {
+        self.tape.cost + 10 * self.start.len() as u64
+    }
+
     /// Equal for two densities that the same tuning fits.
     pub fn layout(&self) -> [usize; 2] {
         [self.start.len(), self.effects.len()]

@@ -17,6 +17,7 @@ use rand::SeedableRng;
 pub use self::centring::Centring;
 pub use self::chart::Chart;
 pub use self::density::Density;
+use super::chain::Monitors;
 use super::forward::{Reported, export_all};
 use super::job::Job;
 use super::replay::{has_overflowed, packed, replay};
@@ -29,6 +30,8 @@ use crate::vm::{Machine, Predicted, Regions};
 
 /// How much work passes between two looks at the watcher.
 const WORK_BETWEEN_LOOKS: u64 = 1 << 22;
+/// The first so many coordinates are monitored.
+const MONITORED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -88,7 +91,7 @@ impl<'a> Posterior<'a> {
     /// Fills `gradient` if the height is finite. The error is a fault that the program has at `point`.
     pub fn evaluate(&mut self, point: &[f64], gradient: &mut [f64]) -> Result<Height> {
         self.gradients += 1;
-        self.work += self.density.tape.cost + 10 * point.len() as u64;
+        self.work += self.density.gradient_cost();
         if self.work > self.look_at {
             self.look_at = self.work + WORK_BETWEEN_LOOKS;
             if self.job.watcher.should_stop() {
@@ -145,6 +148,29 @@ impl<'a> Posterior<'a> {
     /// The vector of all the draws of a run at `point`, whose height is finite. None may be summed out.
     pub fn draws(&mut self, point: &[f64], rng: &mut Rng) -> Result<PackedValue> {
         self.with_run(point, rng, |heap, draws, _| Ok(packed(heap, draws)))
+    }
+
+    /// The same, with a value from its prior for each draw that is summed out.
+    pub fn some_draws(&mut self, point: &[f64], rng: &mut Rng) -> Option<PackedValue> {
+        self.go_to(point);
+        let Posterior { job, density, space, sources, .. } = self;
+        density.tape.forward_to_kept(&mut self.machine.cx, space);
+        self.machine.region(|machine| {
+            let (given, mut draws) = (density.readout.given(&mut machine.cx.heap, sources, &space.values), Vec::new());
+            machine.pin();
+            replay(job, machine, &mut draws, given_or_drawn(density, &given, rng)).ok()?;
+            Some(packed(&mut machine.cx.heap, &draws))
+        })
+    }
+
+    /// Notes some coordinates of a point. Those that chains centre differently, or that have two signs, are left out.
+    pub fn monitor(&self, log_density: f64, point: &[f64], monitors: &mut Monitors) {
+        let Density { effects, roots, .. } = &*self.density;
+        monitors.note_log_density(if effects.is_empty() { log_density } else { 0.0 });
+        let is_plain = |index: &usize| effects.iter().take(MONITORED).all(|effect| effect.coordinate != *index);
+        for index in (0..point.len().min(MONITORED)).filter(is_plain) {
+            monitors.add(index as u32, if roots.contains(&index) { point[index].abs() } else { point[index] });
+        }
     }
 
     /// The predictions of such a run, and then its value.

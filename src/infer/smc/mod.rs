@@ -18,15 +18,16 @@ pub use self::block::Block;
 pub use self::cohort::Cohort;
 pub use self::conditional::Reference;
 pub use self::sweep::{Resampling, Sweep};
-use super::MOST_WORK_TO_START;
 use super::conclusion::conclude;
 use super::history::Goal;
 use super::importance::warn_of_collapse;
 use super::job::{Job, Report};
 use super::population::{Home, Listener};
+use super::replay::packed;
 use super::weights::{effective_size, exponentiate};
+use super::{MOST_WORK_TO_START, improper};
 use crate::answer::Draw;
-use crate::fault::{FaultKind, Result};
+use crate::fault::Result;
 use crate::random::{self, Rng};
 use crate::value::PackedValue;
 
@@ -40,20 +41,8 @@ const CHEAP_SEARCH: u64 = 250_000;
 const SECOND_SEARCH: usize = 16;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    sweep_once(job, report, false)
-}
-
-/// The same, but nothing goes to the watcher. It says whether the particles have survived, and given no cause for a warning.
-pub fn run_provisionally(job: &Job, report: &mut Report) -> Result<bool> {
-    match sweep_once(job, report, true) {
-        Err(fault) if fault.kind == FaultKind::Impossible => Ok(false),
-        outcome => outcome.map(|()| report.answer.warnings.is_empty() || report.answer.interrupted),
-    }
-}
-
-fn sweep_once(job: &Job, report: &mut Report, is_provisional: bool) -> Result<()> {
     let mut sweep = Sweep::new(job, job.goal(), particles(job));
-    sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional }))?;
+    sweep.run(job.options.seed, &mut Some(Listener { report, is_provisional: false }))?;
     report_particles(sweep, report)
 }
 
@@ -106,26 +95,47 @@ pub fn search(sweep: &mut Sweep, rng: &mut Rng) -> Result<()> {
             return Err(population.latest_death.fault(verdict, "check this against the data"));
         }
         if population.work > MOST_WORK_TO_START {
-            let help = "it is impossible, or very rare: --backend marginal can tell which";
-            return Err(population.latest_death.fault("no run was found that satisfies the evidence", help));
+            return Err(improper::no_run(population.job, &population.latest_death));
         }
         sweep.size = (2 * sweep.size).min(size.max(LARGEST_SEARCH));
     }
 }
 
+/// Runs of the posterior that one sweep has found, each as the vector of its draws.
+pub struct Found {
+    pub runs: Vec<PackedValue>,
+    pub log_evidence: f64,
+    pub work: u64,
+}
+
 /// The vector of the draws of some run that satisfies the evidence.
 pub fn first_run(job: &Job, rng: &mut Rng) -> Result<PackedValue> {
-    let mut sweep = Sweep::new(job, Goal::Smoothing, FIRST_SEARCH);
-    sweep.keeps_draws = true;
-    sweep.population.mode.predicts = job.cut.is_some();
-    sweep.population.memory.home = Home::Nursery;
-    search(&mut sweep, rng)?;
+    let mut sweep = search_keeping_draws(job, FIRST_SEARCH, rng)?;
     if sweep.population.work < CHEAP_SEARCH {
         sweep.size = SECOND_SEARCH;
         search(&mut sweep, rng)?;
     }
-    let path = sweep.population.history.sample(1, rng).concat();
+    Ok(runs_of(&sweep, 1, rng).swap_remove(0))
+}
+
+/// So many runs, from a sweep with at least as many particles.
+pub fn posterior_runs(job: &Job, count: usize, rng: &mut Rng) -> Result<Found> {
+    let sweep = search_keeping_draws(job, count.max(DEFAULT_PARTICLES / 4), rng)?;
+    let population = &sweep.population;
+    Ok(Found { runs: runs_of(&sweep, count, rng), log_evidence: population.log_evidence(), work: population.work })
+}
+
+fn search_keeping_draws<'a>(job: &'a Job<'a>, size: usize, rng: &mut Rng) -> Result<Sweep<'a>> {
+    let mut sweep = Sweep::new(job, Goal::Smoothing, size);
+    sweep.keeps_draws = true;
+    sweep.population.mode.predicts = job.cut.is_some();
+    sweep.population.memory.home = Home::Nursery;
+    search(&mut sweep, rng)?;
+    Ok(sweep)
+}
+
+fn runs_of(sweep: &Sweep, count: usize, rng: &mut Rng) -> Vec<PackedValue> {
     let mut heap = sweep.population.heap();
-    let draws = heap.vector(&Vec::from_iter(conditional::draws_along(&path)));
-    Ok(heap.pack(draws))
+    let paths = sweep.population.history.sample(count, rng);
+    paths.iter().map(|path| packed(&mut heap, &Vec::from_iter(conditional::draws_along(path)))).collect()
 }

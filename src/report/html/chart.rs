@@ -23,6 +23,7 @@ pub(super) const PALETTE: [Colour; 8] = [
     RGBColor(120, 84, 40),
     RGBColor(40, 40, 40),
 ];
+pub(super) const VIOLET: Colour = RGBColor(111, 66, 193);
 pub(super) const GREY: Colour = RGBColor(150, 157, 166);
 const INK: Colour = RGBColor(36, 41, 47);
 

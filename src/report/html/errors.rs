@@ -1,6 +1,6 @@
 //! Charts of the errors and times in a comparison, and across a sweep.
 
-use super::chart::{Chart, Colour, Mark, PALETTE, Point};
+use super::chart::{Chart, Colour, Mark, PALETTE, Point, VIOLET};
 use super::posteriors::{Overlay, posterior};
 use crate::report::axis::Axis;
 use crate::report::comparison::Case;
@@ -136,6 +136,6 @@ fn tail(text: &str, length: usize) -> String {
 /// Each backend keeps its colour in every chart.
 fn colour(backend: Backend) -> Colour {
     use Backend::*;
-    let order = [Marginal, Smc, Pimh, Pgibbs, Mh, Importance, Rejection];
-    PALETTE[order.iter().position(|&each| each == backend).unwrap_or(order.len())]
+    let order = [Marginal, Smc, Pimh, Pgibbs, Mh, Importance, Rejection, Nuts];
+    order.iter().position(|&each| each == backend).map_or(VIOLET, |place| PALETTE[place])
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Workbench;
 use super::lines::{Line, program_of};
-use crate::fault::{Fault, FaultKind, Result};
+use crate::fault::Result;
 use crate::infer::DEFAULT_BUDGET;
 use crate::options::{Backend, Options};
 use crate::runtime::Model;
@@ -12,8 +12,6 @@ use crate::session::Session;
 use crate::source::{Source, Span};
 
 const UNDO_DEPTH: usize = 100;
-/// The population that first tries a changed model.
-const TRIAL_PARTICLES: usize = 500;
 
 impl Workbench {
     /// Does `work`, and notes any change to the lines for [`Workbench::undo`].
@@ -111,23 +109,10 @@ impl Workbench {
     /// Fails if the runs of `lines` meet a fault, or if none survives.
     pub(super) fn try_out(&self, lines: &[Line]) -> Result<()> {
         let (model, usual) = (self.compiled(lines, false)?, self.session.options());
-        let trial = |particles| {
-            let (seed, threads, limits) = (usual.seed, usual.threads, usual.limits);
-            let options =
-                Options { backend: Backend::Marginal, particles, seed, threads, limits, ..Options::default() };
-            match model.infer(&options, &*self.session.quiet_watcher())? {
-                answer if answer.interrupted => Err(Fault::interrupted()),
-                _ => Ok(()),
-            }
-        };
-        // A small trial can lose every run to evidence that is merely rare. It is then repeated with the default
-        // population, or with the session's if that is larger.
-        let more = usual.particles.filter(|&particles| particles > DEFAULT_BUDGET);
-        match trial(Some(TRIAL_PARTICLES)) {
-            Err(fault) if fault.kind == FaultKind::Impossible => trial(more),
-            outcome => outcome,
-        }
-        .map_err(|fault| self.session.explain(fault))
+        let (seed, threads, limits) = (usual.seed, usual.threads, usual.limits);
+        let particles = usual.particles.filter(|&particles| particles > DEFAULT_BUDGET);
+        let options = Options { backend: Backend::Marginal, particles, seed, threads, limits, ..Options::default() };
+        model.try_out(&options, &*self.session.quiet_watcher()).map_err(|fault| self.session.explain(fault))
     }
 }
 

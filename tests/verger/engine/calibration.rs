@@ -58,6 +58,7 @@ fn the_truth_has_a_uniform_rank_on_every_sampler() {
             let (samples, particles, warmup) = match backend {
                 Backend::Rejection => (RIVALS, 0, 0),
                 Backend::Mh => (300 * RIVALS, 0, 500),
+                Backend::Tempering => (20 * RIVALS, 0, 0),
                 Backend::Nuts => (20 * RIVALS, 0, 60),
                 Backend::Pimh | Backend::Pgibbs => (20 * RIVALS, 8, 30),
                 _ => (1400, 1400, 0),

@@ -10,6 +10,7 @@ mod errors;
 mod fusion;
 mod generator;
 mod hamiltonian;
+mod hard_models;
 mod independence_sampler;
 mod inner;
 mod limits;
@@ -31,8 +32,16 @@ mod unions;
 
 use verger::{Answer, Backend, Model, Options, Prediction, Session, Shortcut, Source};
 
-const SAMPLERS: [Backend; 7] =
-    [Backend::Rejection, Backend::Importance, Backend::Mh, Backend::Smc, Backend::Pimh, Backend::Pgibbs, Backend::Nuts];
+const SAMPLERS: [Backend; 8] = [
+    Backend::Rejection,
+    Backend::Importance,
+    Backend::Mh,
+    Backend::Smc,
+    Backend::Pimh,
+    Backend::Pgibbs,
+    Backend::Nuts,
+    Backend::Tempering,
+];
 
 fn compile(text: &str) -> Model {
     let compiled = Session::new(Options::default()).compile(&Source::new("model.ppl", text), None);

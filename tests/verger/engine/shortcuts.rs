@@ -259,7 +259,7 @@ fn one_seed_gives_the_same_bits_on_any_number_of_threads() {
         let model = compile(&format!("(def readings {READINGS:?}) {text}"));
         let (samples, particles) = match backend {
             Backend::Rejection if text == LEVELS[2] => (20, 0),
-            Backend::Pimh | Backend::Pgibbs | Backend::Nuts => (100, 20),
+            Backend::Pimh | Backend::Pgibbs | Backend::Nuts | Backend::Tempering => (100, 20),
             Backend::Marginal => (500, 3000),
             _ => (3000, 12_000),
         };

@@ -36,8 +36,6 @@ pub struct Batch {
     /// How often the store had been collected when those were last used.
     collections: u64,
     buffers: Buffers,
-    /// That of all its rounds.
-    pub work: u64,
 }
 
 /// Only the machine gives a draw its fixed value.
@@ -99,10 +97,12 @@ impl Batch {
         loop {
             let mut packed = self.commit(population, merged, listener)?;
             let waits_for_row = packed.threads[0].stop == Some(Stop::Await);
-            let must_stop = self.work > budget.work
-                || packed.weights.is_empty()
-                || self.endurance.may_be_cut()
-                || population.job.watcher.should_stop();
+            if !packed.weights.is_empty() {
+                budget.allowance.note_progress(packed.threads[0].counters);
+                budget.check_work(population)?;
+            }
+            let must_stop =
+                packed.weights.is_empty() || self.endurance.may_be_cut() || population.job.watcher.should_stop();
             if waits_for_row {
                 self.thrift.note_hand_over(packed.weights.len(), population.progress.steady_work);
             }
@@ -113,6 +113,9 @@ impl Batch {
             };
             merged = match next {
                 Ok(merged) => merged,
+                Err(GiveUp) if !must_stop && budget.work_left(population) == 0 => {
+                    return Err(Failure::TooLarge(Excess::Work));
+                }
                 Err(GiveUp) => return Ok(packed.hand_over(population, |_| true)?),
             };
         }
@@ -131,7 +134,10 @@ impl Batch {
         let terms = Terms {
             is_filtering: goal == Goal::Filtering,
             keeps_draws: goal == Goal::BestRun,
-            most_work: self.thrift.allowance(job, states),
+            most_work: self
+                .thrift
+                .allowance(job, states)
+                .min(budget.allowance.for_one_round(budget.work_left(population))),
             most_bytes: job.options.limits.max_memory / 4,
         };
         if std::mem::replace(&mut self.collections, population.memory.collections) != self.collections {
@@ -146,7 +152,7 @@ impl Batch {
             self.arenas = unions.into_arenas();
             (merged, work)
         });
-        self.work += work;
+        budget.other_work += work;
         match merged {
             Ok(_) => self.thrift.note_round(states, work),
             Err(GiveUp) => self.thrift.note_failure(states, work, population.progress.steady_work),

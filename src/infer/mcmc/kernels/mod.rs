@@ -1,7 +1,8 @@
-//! The kernels of `mh`, and their mixture.
+//! The kernels of `mh` and `tempering`, and their mixture.
 
 mod adaptive;
 mod block;
+mod differential;
 mod independence;
 mod laplace;
 mod regeneration;
@@ -10,9 +11,10 @@ mod single_site;
 use rand::RngExt;
 
 pub use self::adaptive::AdaptiveMetropolis;
+pub use self::differential::{Archive, DifferentialEvolution, Position};
 pub use self::independence::IndependenceSampler;
 pub use self::regeneration::Regeneration;
-pub use self::single_site::SingleSite;
+pub use self::single_site::{SingleSite, StepSizes};
 use super::{Kernel, State};
 use crate::fault::Result;
 use crate::random::Rng;

@@ -19,12 +19,12 @@ pub struct Regeneration {
 }
 
 /// It costs as much as a step for each site, so it is taken about once in as many.
-fn usual_weight(sites: &[Site]) -> f64 {
-    1.0 / (sites.len().max(10) - 1) as f64
+fn usual_weight(sites: usize) -> f64 {
+    1.0 / (sites.max(10) - 1) as f64
 }
 
 impl Regeneration {
-    pub fn new(sites: &[Site]) -> Regeneration {
+    pub fn for_runs_of(sites: usize) -> Regeneration {
         Regeneration { weight: usual_weight(sites), was_wide: false, refused: 0 }
     }
 }
@@ -47,7 +47,7 @@ impl Kernel for Regeneration {
         if let Some(accepted) = accepted.filter(|_| self.was_wide) {
             self.refused = if accepted { 0 } else { self.refused + 1 };
             if self.refused == FUTILE_MOVES && state.sites().iter().all(Site::is_real) {
-                self.weight = usual_weight(state.sites()) / 10.0;
+                self.weight = usual_weight(state.sites().len()) / 10.0;
             }
         }
         Ok(())

@@ -8,8 +8,10 @@ use rustc_hash::FxHashMap;
 use super::LogStepSize;
 use crate::dist::Support;
 use crate::fault::Result;
+use crate::infer::forward::outcomes_of;
 use crate::infer::mcmc::metropolis::accept_or_reject;
 use crate::infer::mcmc::proposal::{Edit, Proposal};
+use crate::infer::mcmc::reference::{MOST_OUTCOMES, has_rare_outcome};
 use crate::infer::mcmc::transform::Transform;
 use crate::infer::mcmc::{Kernel, State};
 use crate::math::{exp, standard_normal};
@@ -23,14 +25,35 @@ const REDRAW_CHANCE: f64 = 0.1;
 /// Integers with fewer outcomes than this are always drawn from their prior, and the others half of the time.
 const LEAST_OUTCOMES_TO_WALK: u64 = 12;
 
+/// How often a draw with a rare outcome takes any outcome, where its prior would hardly ever propose that one.
+const UNIFORM_CHANCE: f64 = 0.125;
+/// A step size that is to follow a new target counts as having had only so many updates.
+const LOOSE_UPDATES: f64 = 4.0;
+
+/// The log of a walk's step size is the sum of a part for its instruction and a part for its place in the run.
+#[derive(Clone, Default)]
+pub struct StepSizes(FxHashMap<(u32, Option<u32>), LogStepSize>);
+
 #[derive(Default)]
 pub struct SingleSite {
-    /// The log of a walk's step size is the sum of a part for its instruction and a part for its place in the run.
-    step_sizes: FxHashMap<(u32, Option<u32>), LogStepSize>,
+    pub step_sizes: StepSizes,
     /// The instruction and place of the site that the last step walked.
     walked: Option<(u32, u32)>,
     /// Every other step matches the later draws by their round of a loop.
     matches_by_round: bool,
+}
+
+impl StepSizes {
+    /// The same, but quick to adapt again.
+    pub fn loosened(&self) -> StepSizes {
+        StepSizes(self.0.iter().map(|(&key, &size)| (key, LogStepSize { updates: LOOSE_UPDATES, ..size })).collect())
+    }
+}
+
+impl SingleSite {
+    pub fn with(step_sizes: StepSizes) -> SingleSite {
+        SingleSite { step_sizes, ..SingleSite::default() }
+    }
 }
 
 impl Kernel for SingleSite {
@@ -53,10 +76,16 @@ impl Kernel for SingleSite {
             _ => false,
         };
         if !walks {
+            if matches!(support, Support::Finite(..=MOST_OUTCOMES))
+                && rng.random_bool(UNIFORM_CHANCE)
+                && let Some(value) = any_outcome(state.heap(), site.dist, rng)
+            {
+                return accept_or_reject(state, &Proposal { edit: Edit::Set(&[(place, value)]), ..redraw }, rng);
+            }
             return accept_or_reject(state, &redraw, rng);
         }
         self.walked = Some((site.pc, place as u32));
-        let log_size = |place| self.step_sizes.get(&(site.pc, place)).map_or(0.0, |size| size.value);
+        let log_size = |place| self.step_sizes.0.get(&(site.pc, place)).map_or(0.0, |size| size.value);
         let step = exp(log_size(None) + log_size(Some(place as u32))) * standard_normal(rng);
         let Some((value, log_proposal_ratio)) = walk(state.heap(), support, site.value, step, rng) else {
             return Ok(false);
@@ -67,12 +96,18 @@ impl Kernel for SingleSite {
     fn adapt(&mut self, _: &mut State, accepted: Option<bool>) -> Result<()> {
         if let (Some(accepted), Some((pc, place))) = (accepted, self.walked) {
             let excess = f64::from(accepted) - TARGET_ACCEPTANCE;
-            self.step_sizes.entry((pc, None)).or_default().update(excess);
+            self.step_sizes.0.entry((pc, None)).or_default().update(excess);
             // One site is visited less often than its instruction, so its own part learns faster.
-            self.step_sizes.entry((pc, Some(place))).or_default().update(1.5 * excess);
+            self.step_sizes.0.entry((pc, Some(place))).or_default().update(1.5 * excess);
         }
         Ok(())
     }
+}
+
+/// Each outcome is as likely, if some is rare.
+fn any_outcome(heap: &mut Heap, dist: Value, rng: &mut Rng) -> Option<Value> {
+    let outcomes = has_rare_outcome(heap, dist).then(|| outcomes_of(heap, dist, true))?;
+    Some(outcomes[rng.random_range(0..outcomes.len())].value)
 }
 
 /// A symmetric step on a scale without bounds, with the log of its Jacobian.

@@ -1,0 +1,134 @@
+//! Checks a sampler's answer against tempering, since no diagnostic of its own can see a mode that none of its runs found.
+//!
+//! A cheap sketch comes first. Only if that looks different is the posterior tempered in earnest.
+
+use rustc_hash::FxHashMap;
+
+use super::job::{Job, Report};
+use super::tempering::{self, Outline};
+use crate::answer::{Prediction, Silent, Summary, Warning};
+use crate::fault::{FaultKind, Result};
+use crate::options::{Backend, Options};
+
+/// The sketch may do this much work, or half of the answer's. Whoever sets a size wants the time that goes with it, so
+/// then it may do only one part in so many of that.
+const FREE_WORK: u64 = 400_000_000;
+const WORK_PER_SIZED_CHECK: u64 = 16;
+/// The most that tempering in earnest does.
+const MOST_WORK: u64 = 8_000_000_000;
+/// Two means look different if they are this many of the greater sd apart, or if one sd is so many times the other.
+const SUSPECT_GAP: f64 = 0.35;
+const SUSPECT_RATIO: f64 = 2.0;
+/// They are different if they are so many of their errors apart, and this many sds.
+const SURE_ERRORS: f64 = 5.0;
+const SURE_GAP: f64 = 0.05;
+
+/// A number, or the chance of the commonest category, by two answers.
+struct Pair {
+    means: [f64; 2],
+    sds: [f64; 2],
+    errors: [f64; 2],
+}
+
+/// Warns if tempering contradicts the answer of `report`, and then gives its report.
+pub fn run(job: &Job, report: &mut Report) -> Result<Option<Report>> {
+    let answer = &report.answer;
+    let is_outer = job.call.is_none() && report.tallies.is_none() && job.server.stream().is_none();
+    // A run that prints would be seen to run.
+    let prints = job.code.program.functions[0].effects.writes;
+    // The marginal filter misses nothing, and climbs have looked for the modes of a density that covers every run.
+    let has_looked = matches!(answer.backend, Backend::Marginal | Backend::Tempering) || answer.effort.has_climbed;
+    if !is_outer
+        || prints
+        || has_looked
+        || job.options.filtering
+        || answer.interrupted
+        || !answer.warnings.is_empty()
+        || answer.predictions.is_empty()
+    {
+        return Ok(None);
+    }
+    let is_sized = if answer.backend == Backend::Smc { job.options.particles } else { job.options.samples }.is_some();
+    let work = if is_sized { answer.effort.work / WORK_PER_SIZED_CHECK } else { FREE_WORK.max(answer.effort.work / 2) };
+    if work < tempering::LEAST_WORK {
+        return Ok(None);
+    }
+    let options =
+        Options { backend: Backend::Tempering, samples: None, chains: None, init: None, ..job.options.clone() };
+    let job = &Job { options: &options, watcher: &Silent(job.watcher), ..*job };
+    match contradiction(job, work, report) {
+        Ok(Some((warning, tempered))) => {
+            report.warn(warning);
+            Ok(Some(tempered))
+        }
+        Err(fault) if fault.kind == FaultKind::Interrupted => {
+            report.answer.interrupted = true;
+            Ok(None)
+        }
+        // It may meet a fault where the answer has no probability.
+        Ok(None) | Err(_) => Ok(None),
+    }
+}
+
+fn contradiction(job: &Job, work: u64, report: &Report) -> Result<Option<(Warning, Report)>> {
+    let outline = Outline::of(job)?;
+    // Runs from the prior show any other trouble in their weights.
+    let walks = matches!(report.answer.backend, Backend::Mh | Backend::Nuts | Backend::Pgibbs);
+    if !walks && outline.reference.is_prior() || tempering::cost_of_sketch(&outline) > work {
+        return Ok(None);
+    }
+    let mut tempered = report.blank();
+    tempering::sketch(job, &outline, 2 * work, &mut tempered)?;
+    if first_pair(report, &tempered, Pair::looks_different).is_none() {
+        return Ok(None);
+    }
+    tempering::run_within(job, &outline, MOST_WORK.min(32 * work), &mut tempered)?;
+    tempered.answer.backend = Backend::Tempering;
+    let warning = |(prediction, Pair { means: [own, other], .. })| Warning::Contradicted { prediction, own, other };
+    Ok(first_pair(report, &tempered, Pair::is_different).map(|found| (warning(found), tempered)))
+}
+
+/// The first figure of the two answers that passes `test`, with its name.
+fn first_pair(one: &Report, other: &Report, test: fn(&Pair) -> bool) -> Option<(String, Pair)> {
+    fn within(one: &Summary, other: &Summary, test: fn(&Pair) -> bool) -> Option<Pair> {
+        let usual = one.elements.iter().filter(|element| element.mass > 0.5);
+        let mut of_elements = usual.filter_map(|element| {
+            let place = other.elements.binary_search_by(|other| other.key.cmp(&element.key)).ok()?;
+            within(element, &other.elements[place], test)
+        });
+        Pair::of(one, other).filter(test).or_else(|| of_elements.next())
+    }
+    let others: FxHashMap<_, &Prediction> =
+        other.answer.predictions.iter().map(|own| ((&own.label, own.index), own)).collect();
+    let mut usual = one.answer.predictions.iter().filter(|own| own.mass.is_none_or(|mass| mass > 0.1));
+    usual.find_map(|own| Some((own.name(), within(own, others.get(&(&own.label, own.index))?, test)?)))
+}
+
+impl Pair {
+    fn of(one: &Summary, other: &Summary) -> Option<Pair> {
+        let figures = |summary: &Summary| match summary.mean.zip(summary.sd) {
+            Some(moments) => Some(moments),
+            None => {
+                let chance = summary.probability(one.mode().filter(|_| one.elements.is_empty())?)?;
+                Some((chance, (chance * (1.0 - chance)).max(0.0).sqrt()))
+            }
+        };
+        let ((mean, sd), (other_mean, other_sd)) = figures(one).zip(figures(other))?;
+        let errors = [one, other].map(|summary| summary.mcse.unwrap_or(0.0));
+        Some(Pair { means: [mean, other_mean], sds: [sd, other_sd], errors })
+    }
+
+    /// In the greater sd. Rounding is no gap.
+    fn gap(&self) -> f64 {
+        (self.means[0] - self.means[1]).abs() / self.sds[0].max(self.sds[1]).max(1e-9 * self.means[0].abs())
+    }
+
+    fn looks_different(&self) -> bool {
+        self.gap() > SUSPECT_GAP || self.gap() > SURE_GAP && self.sds[1] > SUSPECT_RATIO * self.sds[0]
+    }
+
+    fn is_different(&self) -> bool {
+        let variance = self.errors[0].powi(2) + self.errors[1].powi(2);
+        self.gap() > SURE_GAP && (self.means[0] - self.means[1]).powi(2) > SURE_ERRORS.powi(2) * variance
+    }
+}

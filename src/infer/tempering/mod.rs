@@ -1,0 +1,174 @@
+//! Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), on whole runs and with the kernels of `mh`.
+//!
+//! A population goes from near the prior to the posterior, while the power of the likelihood rises from 0 to 1. It keeps
+//! every mode in its true proportion, which no one chain does, and it estimates the evidence. `population` has the algorithm.
+//!
+//! Several populations are independent of each other, and each is reported as a chain. So R-hat says whether they agree,
+//! and their spread is in the errors.
+
+mod outline;
+mod population;
+
+use std::sync::Arc;
+
+use rand::seq::SliceRandom;
+
+pub use self::outline::Outline;
+use self::population::{Particle, Population, Size};
+use super::chain::{self, Chain, Monitors, Record};
+use super::job::{Job, Report};
+use super::mcmc::State;
+use super::mcmc::kernels::Mixture;
+use super::weights::LogSum;
+use super::{DEFAULT_SAMPLES, improper};
+use crate::answer::{Effort, Warning};
+use crate::fault::{FaultKind, Result};
+use crate::options::Options;
+use crate::random::{self, Rng};
+use crate::value::PackedValue;
+
+const POPULATIONS: usize = 8;
+/// The size of a population at first. Without `--samples`, its chains grow so many times as long as the populations disagree.
+const FIRST_SIZE: Size = Size { chains: 24, length: 16 };
+const GROWTH: usize = 3;
+/// The size of the few populations, and the draws, of a sketch of the posterior.
+const SKETCH_SIZE: Size = Size { chains: 24, length: 8 };
+const SKETCH_POPULATIONS: usize = 2;
+const SKETCH_SAMPLES: usize = 400;
+/// No sketch is made for less work than this.
+pub const LEAST_WORK: u64 = 10_000_000;
+/// Populations whose log evidence has a greater error than this have not all found the same posterior.
+const GREATEST_EVIDENCE_ERROR: f64 = 0.25;
+/// The draws of a population come from so many chains for each of those that it was tempered by.
+const LAST_CHAINS: usize = 4;
+
+/// A population at the posterior, which gives its draws by a short chain from each of some particles.
+struct Tempered<'a> {
+    population: Population<'a>,
+    starts: Vec<Arc<Particle>>,
+    draws_per_start: usize,
+    drawn: usize,
+    chain: Option<(State<'a>, Mixture)>,
+}
+
+pub fn run(job: &Job, report: &mut Report) -> Result<()> {
+    let outline = Outline::of(job)?;
+    let Some(samples) = job.options.samples.or(report.is_one_of_many.then_some(DEFAULT_SAMPLES)) else {
+        return grow(job, &outline, report, chain::MOST_WORK, u64::MAX);
+    };
+    let populations = job.options.chains.unwrap_or(POPULATIONS).max(1);
+    let chains = (samples / populations / SKETCH_SIZE.length).max(SKETCH_SIZE.chains / 3);
+    sample(job, &outline, Size { chains, ..SKETCH_SIZE }, u64::MAX, report)
+}
+
+/// As [`run`], but past `most_work` it gives the answer so far, or else a fault.
+pub fn run_within(job: &Job, outline: &Outline, most_work: u64, report: &mut Report) -> Result<()> {
+    grow(job, outline, report, most_work, most_work)
+}
+
+/// The work that [`run_within`] is likely to need at the least.
+pub fn least_cost(outline: &Outline) -> u64 {
+    outline.cost(POPULATIONS * FIRST_SIZE.particles())
+}
+
+pub fn cost_of_sketch(outline: &Outline) -> u64 {
+    outline.cost(SKETCH_POPULATIONS * SKETCH_SIZE.particles())
+}
+
+/// A rough answer, which is cheap.
+pub fn sketch(job: &Job, outline: &Outline, most_work: u64, report: &mut Report) -> Result<()> {
+    let options = Options { samples: Some(SKETCH_SAMPLES), chains: Some(SKETCH_POPULATIONS), ..job.options.clone() };
+    sample(&Job { options: &options, ..*job }, outline, SKETCH_SIZE, most_work, report)
+}
+
+/// Starts again with larger populations until they agree, or the next would pass `most_work`. The first may do `first_work`.
+fn grow(job: &Job, outline: &Outline, report: &mut Report, most_work: u64, first_work: u64) -> Result<()> {
+    let mut size = FIRST_SIZE;
+    sample(job, outline, size, first_work, report)?;
+    let mut work = report.answer.effort.work;
+    while would_gain_by_growing(report) && work + GROWTH as u64 * report.answer.effort.work < most_work {
+        size.chains *= GROWTH;
+        let mut larger = report.blank();
+        match sample(job, outline, size, u64::MAX, &mut larger) {
+            Err(fault) if fault.kind == FaultKind::Interrupted => report.answer.interrupted = true,
+            Err(fault) if fault.kind == FaultKind::Limit => break,
+            outcome => outcome.map(|()| *report = larger)?,
+        }
+        work += report.answer.effort.work;
+    }
+    report.answer.effort.work = work;
+    Ok(())
+}
+
+fn would_gain_by_growing(report: &Report) -> bool {
+    let warnings = &report.answer.warnings;
+    let is_noise = |warning: &Warning| !matches!(warning, Warning::ChainsConstant { .. });
+    !report.answer.interrupted && warnings.iter().any(is_noise) && !warnings.iter().any(improper::is_named_by)
+}
+
+fn sample(job: &Job, outline: &Outline, size: Size, most_work: u64, report: &mut Report) -> Result<()> {
+    let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
+    let populations = job.options.chains.unwrap_or(POPULATIONS).clamp(1, samples);
+    let seed = random::derive(job.options.seed, &[random::TEMPERING, size.chains as u64]);
+    let options =
+        Options { samples: Some(samples), chains: Some(populations), warmup: Some(0), seed, ..job.options.clone() };
+    let job = &Job { options: &options, ..*job };
+    let draws = samples.div_ceil(populations);
+    chain::run(job, report, |rng| {
+        let mut population = Population::new(job, outline, size, most_work / populations as u64, rng)?;
+        population.temper(rng)?;
+        let draws_per_start = draws.div_ceil(LAST_CHAINS * size.chains);
+        let mut starts = population.resample(draws.div_ceil(draws_per_start), rng);
+        starts.shuffle(rng);
+        Ok(Tempered { population, starts, draws_per_start, drawn: 0, chain: None })
+    })?;
+    report.answer.effort.particles = Some(size.particles());
+    report.answer.effort.acceptance = None;
+    if let Some(error) = report.answer.log_evidence_mcse.filter(|&error| error > GREATEST_EVIDENCE_ERROR) {
+        report.warn(Warning::PopulationsDisagree { error });
+    }
+    Ok(())
+}
+
+impl Chain for Tempered<'_> {
+    fn step(&mut self, _: bool, rng: &mut Rng) -> Result<bool> {
+        if self.drawn.is_multiple_of(self.draws_per_start) {
+            let start = &self.starts[self.drawn / self.draws_per_start % self.starts.len()];
+            self.population.work += self.chain.take().map_or(0, |chain| chain.0.work());
+            self.chain = Some(self.population.chain_from(start)?);
+        }
+        self.drawn += 1;
+        if let Some((state, kernel)) = &mut self.chain {
+            self.population.walk(state, kernel, false, rng)?;
+        }
+        Ok(true)
+    }
+
+    fn report(&mut self, record: &mut Record) -> Result<()> {
+        self.chain.as_mut().map_or(Ok(()), |chain| chain.0.report(record))
+    }
+
+    fn work(&self) -> u64 {
+        self.population.work + self.chain.as_ref().map_or(0, |chain| chain.0.work())
+    }
+
+    fn warmup(&self) -> usize {
+        0
+    }
+
+    fn add_effort(&self, effort: &mut Effort) {
+        effort.temperatures = effort.temperatures.max(Some(self.population.temperatures));
+    }
+
+    fn evidence(&self) -> (LogSum, usize) {
+        (LogSum::of(self.population.log_evidence), 1)
+    }
+
+    fn choices(&mut self) -> Option<PackedValue> {
+        Some(self.chain.as_mut()?.0.draws())
+    }
+
+    fn monitor(&self, monitors: &mut Monitors) {
+        self.chain.iter().for_each(|chain| chain.0.monitor(monitors));
+    }
+}

@@ -1,0 +1,154 @@
+//! Models on which a sampler can be far off while it claims precision. `benches/truths.py` derives their posterior means.
+
+use std::collections::BTreeMap;
+
+use verger::{Answer, Backend, FaultKind, Model, Options, Session, Shortcut, Warning};
+
+use super::{compile, infer, named, on};
+use crate::support::root;
+
+/// The precision of the quadrature.
+const LEAST_ERROR: f64 = 1e-4;
+
+fn truths() -> BTreeMap<String, f64> {
+    serde_json::from_str(&std::fs::read_to_string(root().join("benches/hard/truths.json")).unwrap()).unwrap()
+}
+
+fn hard(name: &str) -> Model {
+    let source = verger::data::read_source(&root().join(format!("benches/hard/{name}.ppl"))).unwrap();
+    Session::new(Options::default()).compile(&source, None).unwrap()
+}
+
+/// In the errors that the answer claims for its last `:x`.
+fn distance(answer: &Answer, truth: f64) -> f64 {
+    let last = answer.predictions.iter().rfind(|prediction| prediction.label.to_string() == ":x").unwrap();
+    (last.mean.unwrap() - truth).abs() / last.mcse.unwrap_or(0.0).max(LEAST_ERROR)
+}
+
+#[test]
+fn auto_is_right_on_every_hard_model_and_has_no_doubt() {
+    for (name, truth) in truths() {
+        let answer = infer(&hard(&name), &on(Backend::Auto));
+        assert!(answer.warnings.is_empty(), "{name}: {:?}", answer.warnings);
+        assert!(distance(&answer, truth) < 4.0, "{name}: {answer:?}");
+    }
+}
+
+#[test]
+fn a_sampler_that_misses_a_mode_or_a_rare_cause_says_so() {
+    let truths = truths();
+    let cells = [
+        ("rare-fault", Backend::Importance),
+        ("rare-fault", Backend::Smc),
+        ("rare-fault", Backend::Mh),
+        ("spike-and-slab", Backend::Importance),
+        ("outliers", Backend::Mh),
+    ];
+    for ((name, backend), seed) in cells.into_iter().flat_map(|cell| (1..=3).map(move |seed| (cell, seed))) {
+        let answer = infer(&hard(name), &Options { seed, ..on(backend) });
+        assert!(
+            !answer.warnings.is_empty() || distance(&answer, truths[name]) < 4.0,
+            "{name} on {backend}, seed {seed}"
+        );
+    }
+    let missed = infer(&hard("rare-fault"), &on(Backend::Importance)).warnings;
+    assert!(matches!(missed[..], [Warning::Contradicted { own: 0.0, other, .. }] if other > 0.8), "{missed:?}");
+}
+
+#[test]
+fn an_easy_model_gets_no_false_alarm() {
+    for (name, truth) in truths().into_iter().filter(|model| model.0.starts_with("easy")) {
+        for backend in [Backend::Importance, Backend::Smc, Backend::Mh, Backend::Nuts, Backend::Tempering] {
+            let answer = infer(&hard(&name), &on(backend));
+            assert!(answer.warnings.is_empty() && distance(&answer, truth) < 4.0, "{name} on {backend}: {answer:?}");
+        }
+    }
+}
+
+#[test]
+fn tempering_finds_the_evidence_behind_a_rare_cause_and_a_vague_prior() {
+    let model = compile(
+        "(let [shifted (sample (categorical [[false 1] [false 1] [true 2e-6] [nil 0]]))
+               shift (sample (normal 0 1000))]
+           (observe (normal (if shifted shift 0) 1) 6.5)
+           (predict :x shifted))",
+    );
+    let normal = |variance: f64| (-0.5 * 6.5 * 6.5 / variance).exp() / (std::f64::consts::TAU * variance).sqrt();
+    let (without, with) = (2.0 * normal(1.0), 2e-6 * normal(1e6 + 1.0));
+    for seed in 1..=3 {
+        let answer = infer(&model, &Options { seed, ..on(Backend::Tempering) });
+        let (log_evidence, error) = (answer.log_evidence.unwrap(), answer.log_evidence_mcse.unwrap());
+        assert!(error < 0.1 && (log_evidence - ((without + with) / 2.000002).ln()).abs() < 4.0 * error, "{answer:?}");
+        assert!(distance(&answer, with / (with + without)) < 4.0, "{answer:?}");
+    }
+}
+
+#[test]
+fn chains_are_judged_on_draws_that_no_prediction_shows() {
+    let model = compile("(let [x (sample (normal 0 10))] (observe (normal (* x x) 0.001) 25) (predict :size (abs x)))");
+    let options = Options { chains: Some(8), samples: Some(20_000), ..on(Backend::Mh) };
+    let warnings = infer(&model, &options).warnings;
+    assert!(matches!(warnings[..], [Warning::RunsUnsettled { .. }]), "{warnings:?}");
+}
+
+#[test]
+fn a_posterior_that_does_not_exist_is_named() {
+    let exact_fit = "(let [slope (sample (normal 0 1))
+                           noise (sample (exponential 1))]
+                       (doseq [x [1 2 4 8]] (observe (normal (* slope x) noise) (* 1.5 x)))
+                       (predict :noise noise))";
+    let only_a_sum = "(let [a (sample (normal 0 1))
+                            b (sample (flat))]
+                        (observe (normal a 1) 2)
+                        (predict :sum (+ a b)))";
+    for text in [exact_fit, only_a_sum] {
+        let warnings = infer(&compile(text), &on(Backend::Auto)).warnings;
+        assert!(matches!(warnings[..], [Warning::Improper { line: Some(2), .. }]), "{warnings:?}");
+    }
+    // Small units are no fault.
+    let small = "(let [noise (sample (exponential 1))]
+                   (doseq [y [1e-14 -2e-14 3e-14 -1e-14 2e-14 1e-14]] (observe (normal 0 noise) y))
+                   (predict :noise noise))";
+    assert_eq!(infer(&compile(small), &on(Backend::Auto)).warnings, []);
+
+    let equation = compile("(let [a (sample (normal 0 1)) b (sample (normal a 1))] (condition (== (+ a b) 2.0)) a)");
+    let fault = equation.infer(&on(Backend::Auto), &()).unwrap_err();
+    assert!(fault.kind == FaultKind::Impossible && fault.message.starts_with("no posterior exists"), "{fault:?}");
+}
+
+#[test]
+fn auto_gives_up_an_exact_answer_that_would_take_long() {
+    // A tree has n leaves with the chance Catalan(n - 1) 0.6^n 0.4^(n - 1).
+    let model = compile(
+        "(defn tree [] (if (sample (flip 0.6)) 1 (+ (tree) (tree))))
+         (defquery leaves [] (let [leaves (tree)] (observe (poisson leaves) 4) leaves))",
+    );
+    let (mut chance, mut sums) = (0.6, [0.0; 2]);
+    for leaves in (1..60).map(f64::from) {
+        let weight = chance * leaves.powi(4) * (-leaves).exp();
+        sums = [sums[0] + weight, sums[1] + weight * leaves];
+        chance *= 0.24 * (4.0 * leaves - 2.0) / (leaves + 1.0);
+    }
+    let answer = infer(&model, &on(Backend::Auto));
+    assert!(answer.reason.as_ref().unwrap().starts_with("an exact answer would take long"), "{:?}", answer.reason);
+    let result = named(&answer, "result");
+    assert!((result.mean.unwrap() - sums[1] / sums[0]).abs() < 4.0 * result.mcse.unwrap());
+}
+
+#[test]
+fn draws_from_pruned_states_are_no_more_distinct_than_they_are_worth() {
+    let model = compile(
+        "(let [xs (vec (repeatedly 25 #(sample (flip 0.1))))]
+           (doseq [x xs] (observe (flip (if x 0.8 0.2)) true))
+           (count (filter identity xs)))",
+    );
+    let options =
+        Options { particles: Some(200), draws: true, disabled: vec![Shortcut::Elimination], ..on(Backend::Marginal) };
+    let answer = infer(&model, &options);
+    let (ess, draws) = (named(&answer, "result").ess.unwrap(), answer.draws.as_ref().unwrap());
+    let changes = draws.windows(2).filter(|pair| pair[0].predictions != pair[1].predictions).count();
+    assert!(
+        draws.len() == 10_000 && ess < 2000.0 && (1.0..1.3 * ess).contains(&(changes as f64)),
+        "{changes} for {ess}"
+    );
+}
