@@ -28,9 +28,9 @@ fn commands(name: &str) -> Vec<String> {
 
 #[test]
 fn each_program_is_listed_and_says_how_to_run_it() {
-    let page = read("docs/programs.md");
+    let page = read("docs/tutorial.md");
     for name in names() {
-        assert!(page.contains(&format!("(../programs/{name}.ppl)")), "docs/programs.md lacks {name}");
+        assert!(page.contains(&format!("(../programs/{name}.ppl)")), "docs/tutorial.md lacks {name}");
         assert!(!commands(&name).is_empty(), "{name} has no command in its header");
     }
     assert_eq!(page.matches("(../programs/").count(), names().len());
@@ -50,8 +50,8 @@ fn the_commands_in_the_headers_work() {
 
 #[test]
 fn the_manual_quotes_programs_as_they_are() {
-    let tutorial = ["coin", "bias", "doorway", "commute"].map(|name| ("docs/tutorial.md", name));
-    for (page, name) in tutorial.into_iter().chain([("README.md", "doorway")]) {
+    let tutorial = ["coin", "bias", "regression", "doorway", "commute"].map(|name| ("docs/tutorial.md", name));
+    for (page, name) in tutorial.into_iter().chain([("README.md", "doorway"), ("docs/coming-from.md", "clinics")]) {
         let program = read(&format!("programs/{name}.ppl"));
         let (_header, body) = program.split_once("\n\n").unwrap();
         assert!(read(page).contains(body), "{page} differs from programs/{name}.ppl");
