@@ -103,6 +103,7 @@ WORKLOADS = (
     Workload("long-table", "run", "regimes.ppl --data rows={file} --only result", "rows", 100_000, table_rows),
     Workload("long-series", "run", "regimes.ppl --data rows={file} --format csv", "rows", 10_000, table_rows),
     Workload("regimes-stream", "stream", f"regimes.ppl {STREAM}", "rows", 10_000, table_rows),
+    Workload("walkers-stream", "stream", f"walkers.ppl {STREAM}", "rows", 300, table_rows),
     Workload("level-stream", "stream", f"level.ppl {SMC} 1000 {STREAM}", "rows", 500, table_rows),
     Workload("backends", "compare", "../../programs/hmm.ppl --sizes {n} --repeats 1", "draws", 300),
     Workload("maze", "learn", "maze.ppl --horizon 40 --arg cells={n}", "cells", 1000),

@@ -113,7 +113,7 @@ impl Summary {
     /// The least effective sample size of itself and its usual elements, of those that have more than one value.
     pub(crate) fn least_ess(&self) -> Option<f64> {
         if self.elements.is_empty() {
-            return self.ess.filter(|_| self.distribution.as_ref().is_none_or(|rows| rows.values().len() > 1));
+            return self.ess.filter(|_| self.distribution.as_ref().is_none_or(|rows| rows.shares().len() > 1));
         }
         let usual = self.elements.iter().filter(|element| element.mass > 0.5);
         usual.filter_map(|element| element.least_ess()).reduce(f64::min)
@@ -122,19 +122,19 @@ impl Summary {
     /// Whether every value is a number.
     pub fn is_numeric(&self) -> bool {
         // Values that have a mean are all booleans if the first is.
-        let first = self.distribution.as_ref().and_then(|rows| rows.values().first());
-        self.mean.is_some() && !matches!(first, Some(Datum::Bool(_)))
+        let first = || self.distribution.as_ref().and_then(|rows| rows.values().first());
+        self.mean.is_some() && !matches!(first(), Some(Datum::Bool(_)))
     }
 
     /// The number, if it has only one value.
     pub fn certain_number(&self) -> Option<f64> {
-        let [value] = self.distribution.as_ref()?.values() else { return None };
+        let [value] = self.distribution.as_ref().filter(|rows| rows.shares().len() == 1)?.values() else { return None };
         value.as_f64()
     }
 
     /// The probability of exactly `value`, if there is a distribution.
     pub fn probability(&self, value: &Datum) -> Option<f64> {
-        Some(self.distribution.as_ref()?.iter().find(|row| row.0 == value).map_or(0.0, |row| row.1))
+        Some(self.distribution.as_ref()?.probability(value))
     }
 
     /// The log of [`Summary::probability`]. It is right where that has underflowed, if the backend kept the log.
@@ -145,8 +145,7 @@ impl Summary {
 
     /// The most probable value, if there is a distribution.
     pub fn mode(&self) -> Option<&Datum> {
-        let rows = self.distribution.as_ref()?;
-        rows.iter().reduce(|best, row| if row.1 > best.1 { row } else { best }).map(|row| row.0)
+        self.distribution.as_ref()?.mode()
     }
 
     /// The terms of the posterior's mixture, if it is that of a number which was summed out.

@@ -55,6 +55,15 @@ pub(super) fn summarise(values: Values, exact: bool) -> Summary {
             logs.retain(|row| row.1 < FAINT && summary.distribution.is_some());
             Summary { faint: logs.into(), ..summary }
         }
+        Values::Packed { values, weights, ess } => {
+            // Numbers inside them are summarised one by one, and sampled doubles are not listed.
+            if values.len() == 0 || numbers_only(&values.datum(0), 0) || !exact && values.holds_double() {
+                return summarise(Values::Weighted { values: values.data().zip(weights).collect(), ess }, exact);
+            }
+            let (distribution, ess) = (Some(Probabilities::of_packed(values, weights)), ess.filter(|_| !exact));
+            let summary = Summary { distribution, ess, ..Summary::default() };
+            Summary { mcse: standard_error(&summary).filter(|_| ess >= Some(2.0)), ..summary }
+        }
         Values::Numbers(distribution) => describe(Some(distribution), &[]),
         Values::Mixture { components, ess, .. } => {
             let (mean, sd, shape) = match components[..] {
@@ -307,7 +316,7 @@ pub(super) fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) 
 
 fn standard_error(summary: &Summary) -> Option<f64> {
     let ess = summary.ess?;
-    let greatest_sd = |rows: &Probabilities| rows.iter().map(|row| row.1 * (1.0 - row.1)).fold(0.0, f64::max).sqrt();
+    let greatest_sd = |rows: &Probabilities| rows.shares().iter().map(|p| p * (1.0 - p)).fold(0.0, f64::max).sqrt();
     Some(summary.sd.or_else(|| summary.distribution.as_ref().map(greatest_sd))? / ess.sqrt())
 }
 
@@ -351,17 +360,18 @@ fn parameters(value: &Opaque) -> Vec<(Datum, Datum)> {
 
 /// Whether the values are all vectors, all maps or all distributions, with nothing but numbers and booleans inside.
 fn hold_numbers(rows: &Probabilities) -> bool {
-    fn numbers_only(value: &Datum, depth: usize) -> bool {
-        match value {
-            _ if depth > DEEPEST_ELEMENT => false,
-            Datum::List(items) | Datum::Vector(items) => items.iter().all(|item| numbers_only(item, depth + 1)),
-            Datum::Map(pairs) => pairs.iter().all(|pair| numbers_only(&pair.1, depth + 1)),
-            Datum::Opaque(opaque) => {
-                let parameters = parameters(opaque);
-                !parameters.is_empty() && parameters.iter().all(|pair| numbers_only(&pair.1, depth + 1))
-            }
-            _ => depth > 0 && number(value).is_some(),
-        }
-    }
     rows.values().iter().all(|value| numbers_only(value, 0) && kind(value) == kind(&rows.values()[0]))
+}
+
+fn numbers_only(value: &Datum, depth: usize) -> bool {
+    match value {
+        _ if depth > DEEPEST_ELEMENT => false,
+        Datum::List(items) | Datum::Vector(items) => items.iter().all(|item| numbers_only(item, depth + 1)),
+        Datum::Map(pairs) => pairs.iter().all(|pair| numbers_only(&pair.1, depth + 1)),
+        Datum::Opaque(opaque) => {
+            let parameters = parameters(opaque);
+            !parameters.is_empty() && parameters.iter().all(|pair| numbers_only(&pair.1, depth + 1))
+        }
+        _ => depth > 0 && number(value).is_some(),
+    }
 }

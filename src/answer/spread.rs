@@ -5,6 +5,13 @@ use rustc_hash::FxHashMap;
 use super::prediction::Summary;
 use super::{Answer, Warning};
 
+pub const REPEATS: usize = 8;
+/// The repeats may together be half as large as the answer. Those that still have an ample size may be smaller again,
+/// down to an eighth of it in all. None is smaller than the least size.
+const MOST_SHRINK: usize = 2 * REPEATS;
+const MOST_AMPLE_SHRINK: usize = 8 * REPEATS;
+const AMPLE_SIZE: usize = 1500;
+const LEAST_SIZE: usize = 16;
 /// An estimate that is worth fewer independent draws than this gets a warning, unless the size that was asked for is small.
 const LEAST_ESS: f64 = 25.0;
 const LEAST_SHARE_OF_SIZE: f64 = 0.125;
@@ -27,6 +34,11 @@ struct Gaps {
 }
 
 impl Spread {
+    /// How many times smaller than an inference of this `size` its repeats may be, unless it is too small to have any.
+    pub fn most_shrink(size: usize) -> Option<usize> {
+        (size >= LEAST_SIZE).then(|| (size / AMPLE_SIZE).clamp(MOST_SHRINK, MOST_AMPLE_SHRINK).min(size / LEAST_SIZE))
+    }
+
     pub fn new(answer: &Answer) -> Spread {
         Spread { evidence: Gaps::default(), predictions: vec![Gaps::default(); answer.predictions.len()] }
     }
@@ -47,7 +59,7 @@ impl Spread {
     ///
     /// Predictions that have no error are known to be exact, unless `doubts_all`.
     pub fn widen(self, answer: &mut Answer, size: usize, shrink: usize, doubts_all: bool) {
-        if let Some(error) = self.evidence.error(shrink) {
+        if let Some(error) = self.evidence.error_of_log(shrink) {
             answer.log_evidence_mcse = Some(error.max(answer.log_evidence_mcse.unwrap_or(0.0)));
         }
         let mut worst = (LEAST_ESS.min(LEAST_SHARE_OF_SIZE * size as f64), None);
@@ -101,6 +113,14 @@ impl Gaps {
     /// small sizes too, which the repeats' own spread would hide.
     fn error(&self, shrink: usize) -> Option<f64> {
         (self.squares > 0.0).then(|| (self.squares / self.count / (shrink + 1) as f64).sqrt())
+    }
+
+    /// The same, for the log of an unbiased estimate. With a variance of v that falls short by about v / 2 (Bérard, Del
+    /// Moral and Doucet 2014), so its mean squared error is v + v² / 4, and it is v that shrinks with the size.
+    fn error_of_log(&self, shrink: usize) -> Option<f64> {
+        let mean_square = (self.squares > 0.0).then(|| self.squares / self.count)?;
+        let variance = 2.0 * mean_square / ((1.0 + mean_square).sqrt() + 1.0) / (shrink + 1) as f64;
+        Some((variance + variance * variance / 4.0).sqrt())
     }
 
     /// Gives the least effective sample size that the repeats show, of `summary` and its usual elements.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::ancestry::Ancestry;
 use super::mixture::{Component, Joint};
 use super::probabilities::Probabilities;
-use crate::datum::Datum;
+use crate::datum::{Datum, PackedData};
 use crate::dist::{self, Family};
 use crate::math::{ln, log_add, log_sum_exp};
 use crate::value::{Heap, Value};
@@ -48,6 +48,15 @@ pub enum Values {
     Logs {
         /// Each value with the log of its weight, which is finite.
         values: Vec<(Datum, f64)>,
+        /// The effective sample size, unless nothing was sampled or pruned.
+        ess: Option<f64>,
+    },
+    /// As [`Values::Weighted`], for distinct collections that come from the heaviest.
+    Packed {
+        /// The values.
+        values: PackedData,
+        /// The weight of each.
+        weights: Vec<f64>,
         /// The effective sample size, unless nothing was sampled or pruned.
         ess: Option<f64>,
     },
@@ -116,6 +125,7 @@ impl Values {
             Values::Weighted { values, .. } | Values::Particles { values, .. } | Values::Logs { values, .. } => {
                 values.into_iter().for_each(add)
             }
+            Values::Packed { values, weights, .. } => values.data().zip(weights).for_each(add),
             Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
             Values::Mixture { .. } | Values::Parts { .. } => {}
             Values::Chains(chains) => {

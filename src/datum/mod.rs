@@ -6,6 +6,7 @@ mod from_serde;
 mod order;
 mod print;
 mod symbol;
+mod template;
 mod to_serde;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub(crate) use order::{Rank, order_numbers};
 pub(crate) use print::Printer;
 pub use symbol::Symbol;
 pub(crate) use symbol::symbol;
+pub(crate) use template::{Collection, Field, Member, PackedData, Template};
 
 /// A value of the language that owns its parts. Cloning is cheap.
 ///

@@ -33,7 +33,7 @@ pub(crate) fn order_numbers(rounded: [f64; 2], exact: impl FnOnce() -> [Option<B
 }
 
 impl Datum {
-    fn rank(&self) -> Rank {
+    pub(super) fn rank(&self) -> Rank {
         match self {
             Datum::Nil => Rank::Nil,
             Datum::Bool(_) => Rank::Bool,

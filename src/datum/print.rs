@@ -11,10 +11,20 @@ use super::Datum;
 /// The longest text of a part that is kept. A longer one is mostly made of parts that are.
 const LONGEST_SHARED: usize = 256;
 
+/// What opens each kind of collection, stands between its members, and closes it.
+pub(super) const LIST: [&str; 3] = ["(", " ", ")"];
+pub(super) const VECTOR: [&str; 3] = ["[", " ", "]"];
+pub(super) const SET: [&str; 3] = ["#{", " ", "}"];
+pub(super) const MAP: [&str; 3] = ["{", ", ", "}"];
+
 impl Display for Datum {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        write_datum(out, self, &mut |out, part| part.fmt(out))
+        write_whole(out, self)
     }
+}
+
+pub(super) fn write_whole<W: Write>(out: &mut W, datum: &Datum) -> fmt::Result {
+    write_datum(out, datum, &mut write_whole)
 }
 
 /// Prints many data that share most of their parts, as the states of a filter do. It prints each of those once.
@@ -55,7 +65,7 @@ fn write_datum<'d, W: Write>(
 ) -> fmt::Result {
     match datum {
         Datum::Nil => out.write_str("nil"),
-        Datum::Bool(truth) => write!(out, "{truth}"),
+        Datum::Bool(truth) => out.write_str(if *truth { "true" } else { "false" }),
         Datum::Int(number) => write!(out, "{number}"),
         Datum::Rational(number) if number.is_integer() => write!(out, "{number}N"),
         Datum::Rational(number) => write!(out, "{number}"),
@@ -64,10 +74,10 @@ fn write_datum<'d, W: Write>(
         Datum::Str(text) => write_string(out, text),
         Datum::Keyword(name) => out.write_char(':').and_then(|()| write_name(out, name.name())),
         Datum::Symbol(name) => write_name(out, name.name()),
-        Datum::List(items) => write_parts(out, ["(", " ", ")"], items, write_part),
-        Datum::Vector(items) => write_parts(out, ["[", " ", "]"], items, write_part),
-        Datum::Set(items) => write_parts(out, ["#{", " ", "}"], items, write_part),
-        Datum::Map(entries) => write_parts(out, ["{", ", ", "}"], entries, |out, (key, value)| {
+        Datum::List(items) => write_parts(out, LIST, items, write_part),
+        Datum::Vector(items) => write_parts(out, VECTOR, items, write_part),
+        Datum::Set(items) => write_parts(out, SET, items, write_part),
+        Datum::Map(entries) => write_parts(out, MAP, entries, |out, (key, value)| {
             write_part(out, key)?;
             out.write_char(' ')?;
             write_part(out, value)

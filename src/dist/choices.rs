@@ -493,10 +493,25 @@ impl Family for NextTable {
         }
         let alpha =
             Value::float(Domain::Positive.read(heap, arguments[1], "alpha").map_err(|fault| fault.argument(1))?);
-        let is_free = |&table: &Value| heap.lookup(counts, table).is_none_or(|count| heap.number(count) == Some(0.0));
-        let new = (0..).map(Value::int).find(is_free).unwrap_or_default();
-        let weights = heap.map_insert(counts, new, alpha);
-        let choice = Categorical::build(heap, &[weights])?;
+        // The entries are sorted, so the tables in use from 0 come in turn.
+        let (entries, mut new) = (heap.entries(counts), 0);
+        heap.reserve(2 * entries.len())?;
+        let start = Categorical.open(heap, &[Value::NIL]);
+        let mut total = 0.0;
+        let mut add_row = |heap: &mut Heap, table: Value, weight: f64| {
+            total += weight;
+            heap.extend([hide(weight), hide(total), table].into_iter());
+        };
+        for &[table, count] in entries.as_chunks().0 {
+            let count = Domain::NonNegative.read(heap, count, "weight").map_err(first_argument)?;
+            new += i64::from(count > 0.0 && table.as_whole() == Some(new));
+            add_row(heap, table, count);
+        }
+        add_row(heap, Value::int(new), number_in(alpha));
+        if total == f64::INFINITY {
+            return Err(heap.wrong("weights with a finite sum", counts).argument(0));
+        }
+        let choice = Categorical.close(heap, start);
         Ok(NextTable.assemble(heap, &[counts, alpha, hide(0.0), choice]))
     }
 

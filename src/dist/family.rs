@@ -10,7 +10,7 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::math::tails::Tails;
 use crate::math::{Column, log_add};
 use crate::random::Rng;
-use crate::value::{Heap, Value};
+use crate::value::{Heap, Tag, Value};
 
 /// A family of distributions. Each method takes a [`crate::value::Tag::Dist`] of this family, whose parameters were
 /// checked when it was made.
@@ -224,6 +224,9 @@ pub trait ScalarFamily: Declared {
     /// Whether the constructor accepts `parameters`.
     fn accepts(&self, parameters: &[f64]) -> bool;
 
+    /// The same, for a family with two parameters or with only the first. They stay in registers.
+    fn accepts_pair(&self, first: f64, second: f64) -> bool;
+
     /// `value` as the `x` of the other methods, unless it is of the wrong type.
     fn encode(&self, value: Value) -> Option<f64>;
 
@@ -304,10 +307,15 @@ pub(super) fn scored_number(family: &dyn Family, heap: &Heap, value: Value) -> R
 
 /// `value` as a vector of `count` numbers to score under `family`.
 pub(super) fn scored_numbers(family: &dyn Family, heap: &mut Heap, value: Value, count: usize) -> Result<Numbers> {
-    let items = if value.is_sequential() { heap.items(value)? } else { Default::default() };
     let mut numbers = Numbers::new();
-    for &item in &items {
-        numbers.push(heap.number(item).unwrap_or(f64::NAN));
+    let mut add = |heap: &Heap, items: &[Value]| {
+        items.iter().for_each(|&item| numbers.push(heap.number(item).unwrap_or(f64::NAN)));
+    };
+    if value.is(Tag::Vector) {
+        add(heap, heap.cells(value));
+    } else if value.is_sequential() {
+        let items = heap.items(value)?;
+        add(heap, &items);
     }
     if numbers.len() != count || numbers.iter().any(|x| x.is_nan()) {
         return Err(unscorable(family, heap, &format!("a vector of {count} numbers"), value));

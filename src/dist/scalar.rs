@@ -1,6 +1,8 @@
 //! Families whose parameters and values are single numbers. Each is written once, as functions of doubles, and both
 //! [`Family`] and [`ScalarFamily`] follow from that.
 
+use std::cell::Cell;
+
 use super::conjugacy::{Likelihood, Prior};
 use super::declare::{Declared, number_in};
 use super::domain::{Domain, is_whole};
@@ -185,6 +187,27 @@ fn log_density<S: Scalar, M: Elementary>(parameters: Parameters, x: f64) -> f64 
     log_density_given::<S, M>(parameters, x, S::log_constant::<M>(parameters, x))
 }
 
+/// [`Scalar::log_constant`]. The runs of a population mostly score one after another with the same scale or shape.
+#[inline(always)]
+fn recalled_log_constant<S: Scalar>(parameters: Parameters, x: f64) -> f64 {
+    thread_local! {
+        /// The number of the family and the bits of what its constant read, and that constant.
+        static LAST: Cell<([u64; 4], f64)> = const { Cell::new(([u64::MAX; 4], 0.0)) };
+    }
+    let reads = S::constant_reads();
+    if reads.is_empty() || reads.contains(&POINT) {
+        return S::log_constant::<Standard>(parameters, x);
+    }
+    let read = |index: usize| if reads.contains(&index) { parameters[index].to_bits() } else { 0 };
+    let (key, (known, last)) = ([S::FAMILY.number() as u64, read(0), read(1), read(2)], LAST.get());
+    if key.iter().zip(known).all(|(&own, known)| own == known) {
+        return last;
+    }
+    let log_constant = S::log_constant::<Standard>(parameters, x);
+    LAST.set((key, log_constant));
+    log_constant
+}
+
 #[cold]
 fn mismatch(heap: &Heap, lacking: &str, arguments: &[Value]) -> Fault {
     let shown: Vec<_> = arguments.iter().map(|&argument| heap.describe(argument)).collect();
@@ -227,7 +250,8 @@ impl<S: Scalar> Family for S {
             Values::Bits if !value.is_number() => -1.0,
             _ => scored_number(self, heap, value)?,
         };
-        Ok(log_density::<S, Standard>(parameters_of::<S>(heap, dist), x))
+        let parameters = parameters_of::<S>(heap, dist);
+        Ok(log_density_given::<S, Standard>(parameters, x, recalled_log_constant::<S>(parameters, x)))
     }
 
     #[inline]
@@ -308,6 +332,10 @@ impl<S: Scalar> ScalarFamily for S {
     #[inline]
     fn accepts(&self, parameters: &[f64]) -> bool {
         valid::<S>(gather::<S, _>(parameters, 0.0))
+    }
+
+    fn accepts_pair(&self, first: f64, second: f64) -> bool {
+        valid::<S>(gather::<S, _>(&[first, second, 0.0], 0.0))
     }
 
     #[inline(always)]

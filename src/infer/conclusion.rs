@@ -7,6 +7,7 @@ use super::{DEFAULT_SAMPLES, LEAST_ESS, structure::Dependencies};
 use crate::answer::Warning;
 use crate::fault::Result;
 use crate::random;
+use crate::vm::Outcomes;
 
 /// A small population is the caller's choice. So a warning also needs the effective size to fall below this share of it,
 /// or the distinct particles behind one prediction below the next.
@@ -32,6 +33,10 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     let work =
         population.progress.steady_work.max((diagnostics.states.prunings * WORK_PER_STATE).saturating_mul(size as u64));
     report.doubt = diagnostics.needs_repeats().then_some(Doubt { size, work });
+    if report.doubt.is_some() {
+        report.memos.resize_with(1, Outcomes::default);
+        report.memos.push(population.memory.take_outcomes());
+    }
     if job.options.draws {
         let count = job.options.samples.unwrap_or(DEFAULT_SAMPLES);
         report.answer.draws = Some(population.draws(count, &mut random::stream(job.options.seed, &[random::DRAWS]))?);

@@ -15,7 +15,7 @@ use crate::library::{Context, RunState, Server};
 use crate::options::Options;
 use crate::shortcut::{Shortcut, ShortcutsUsed};
 use crate::value::{Heap, PackedValue, Store};
-use crate::vm::{Executable, Fixed, Machine, Scratch};
+use crate::vm::{Executable, Fixed, Machine, Outcomes, Scratch};
 
 /// A nursery this size stays in the processor's cache.
 const NURSERY_CELLS: usize = 1 << 15;
@@ -35,6 +35,8 @@ pub struct Job<'a> {
     pub fixed: Fixed<'a>,
     /// Whether the runs' predictions are wanted, beside their evidence.
     pub predicts: bool,
+    /// In a repeat, what the first inference has remembered, as in [`Report::memos`].
+    pub memos: &'a [Outcomes],
     pub options: &'a Options,
     pub watcher: &'a dyn Watcher,
     pub workers: &'a Workers,
@@ -53,7 +55,7 @@ impl<'a> Job<'a> {
         let nursery = self.options.nursery.unwrap_or(NURSERY_CELLS);
         let mut machine = Machine::new(self.code, context, scratch, limits.max_steps, nursery, self.shortcuts);
         (machine.cut, machine.mode.predicts) = (self.cut, self.wants_predictions());
-        machine.fixed = self.fixed;
+        (machine.fixed, machine.memos) = (self.fixed, self.memos);
         machine
     }
 
@@ -116,6 +118,8 @@ pub struct Report {
     pub thinnest: Option<(f64, String)>,
     /// Set if only repeats of the inference can show its errors.
     pub doubt: Option<Doubt>,
+    /// What those repeats need not work out again. The first table is the same on any number of threads.
+    pub memos: Vec<Outcomes>,
     /// Whether each run of an outer query makes an inference like this, so that pilot runs and longer chains cost too much.
     pub is_one_of_many: bool,
     /// The work after which chains stop lengthening, if that is less than usual.
@@ -309,12 +313,12 @@ fn is_asked_for(options: &Options, label: &Datum) -> bool {
     options.reports(label) || *label == result_label() && options.only.contains(&Datum::keyword("result"))
 }
 
-fn is_always_nil(values: &Values) -> bool {
+pub(super) fn is_always_nil(values: &Values) -> bool {
     match values {
         Values::Weighted { values, .. } | Values::Particles { values, .. } | Values::Logs { values, .. } => {
             values.iter().all(|value| matches!(value.0, Datum::Nil))
         }
-        Values::Numbers(_) | Values::Mixture { .. } | Values::Parts { .. } => false,
+        Values::Packed { .. } | Values::Numbers(_) | Values::Mixture { .. } | Values::Parts { .. } => false,
         Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }
 }

@@ -64,6 +64,9 @@ pub trait Server: Sync {
     /// Hands on what the program prints.
     fn print(&self, text: &str);
 
+    /// Drops what runs print from now on, or no longer does.
+    fn mute(&self, _is_muted: bool) {}
+
     /// Whether the caller has asked for the work to end.
     fn should_stop(&self) -> bool {
         false

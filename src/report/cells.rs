@@ -26,6 +26,8 @@ pub fn number_cell(number: Option<f64>) -> String {
         None => String::new(),
         Some(f64::INFINITY) => "Inf".to_owned(),
         Some(f64::NEG_INFINITY) => "-Inf".to_owned(),
+        // It gives the same digits sooner, but writes exponents in its own way.
+        Some(number) if (1e-4..1e15).contains(&number.abs()) => zmij::Buffer::new().format_finite(number).to_owned(),
         Some(number) => format!("{number:?}"),
     }
 }

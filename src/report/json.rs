@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
-use serde_json::ser::Formatter;
+use serde::ser::{Serialize, SerializeMap, SerializeSeq, Serializer};
 
-use crate::datum::Printer;
+use super::json_writer::JsonWriter;
 use crate::{Accuracy, Answer, Conjugate, Datum, Element, Prediction, Probabilities, Status, Summary, Wording};
 
 const QUANTILES: [(&str, f64); 7] =
@@ -15,35 +14,14 @@ const CURVE_STEPS: usize = 40;
 
 /// Writes one JSON document, such as an [`Answer`], with each item of its outermost arrays on a line.
 pub fn write_json(out: &mut impl Write, document: &impl Serialize) -> io::Result<()> {
-    document.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, ItemPerLine { depth: 0 }))?;
+    document.serialize(&mut JsonWriter::new(&mut *out, true))?;
     out.write_all(b"\n")
 }
 
 /// Writes one line of JSON Lines, such as a [`Prediction`].
 pub fn write_json_line(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, item)?;
+    item.serialize(&mut JsonWriter::new(&mut *out, false))?;
     out.write_all(b"\n")
-}
-
-struct ItemPerLine {
-    depth: usize,
-}
-
-impl Formatter for ItemPerLine {
-    fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
-        self.depth += 1;
-        out.write_all(b"[")
-    }
-
-    fn end_array<W: ?Sized + Write>(&mut self, out: &mut W) -> io::Result<()> {
-        self.depth -= 1;
-        out.write_all(b"]")
-    }
-
-    fn begin_array_value<W: ?Sized + Write>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
-        out.write_all(if first { b"" } else { b"," })?;
-        out.write_all(if self.depth == 1 { b"\n " } else { b"" })
-    }
 }
 
 impl Serialize for Answer {
@@ -175,8 +153,10 @@ fn numbers(datum: &Datum) -> serde_json::Value {
     datum.as_slice().map_or_else(|| datum.as_f64().into(), |items| items.iter().map(numbers).collect())
 }
 
+#[inline(always)]
 pub(super) fn optional<M: SerializeMap>(map: &mut M, key: &str, value: Option<impl Serialize>) -> Result<(), M::Error> {
-    value.map_or(Ok(()), |value| map.serialize_entry(key, &value))
+    let Some(value) = value else { return Ok(()) };
+    map.serialize_entry(key, &value)
 }
 
 /// A datum that serialises as a string of EDN.
@@ -235,12 +215,8 @@ impl Serialize for Distribution<'_> {
             value: &'a str,
             probability: f64,
         }
-        let (mut rows, mut printer, mut text) = (serializer.serialize_seq(None)?, Printer::default(), String::new());
-        for (value, probability) in self.0 {
-            text.clear();
-            printer.print(value, &mut text).map_err(S::Error::custom)?;
-            rows.serialize_element(&Row { value: &text, probability })?;
-        }
+        let mut rows = serializer.serialize_seq(None)?;
+        self.0.try_for_each_printed(|value, probability| rows.serialize_element(&Row { value, probability }))?;
         rows.end()
     }
 }

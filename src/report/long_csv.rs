@@ -37,12 +37,15 @@ fn write_summary(
     let figures =
         [mass, summary.mean, summary.sd, low, middle, high, summary.ess, summary.mcse, r_hat].map(number_cell);
     let error = has_errors.then(|| number_cell(summary.standard_error));
-    let mut write = |value: String, probability: Option<f64>| {
-        table.write_record(name.iter().chain([&key, &value, &number_cell(probability)]).chain(&figures).chain(&error))
+    let mut write = |value: &str, probability: Option<f64>| {
+        let (probability, after) = (number_cell(probability), figures.iter().chain(&error).map(String::as_str));
+        table.write_record([&name[0][..], &name[1], &key, value, &probability].into_iter().chain(after))
     };
     match &summary.distribution {
-        Some(rows) => rows.iter().try_for_each(|row| write(edn_cell(row.0), Some(row.1)))?,
-        None => write(String::new(), None)?,
+        // No collection starts as a formula does.
+        Some(rows) if rows.is_packed() => rows.try_for_each_printed(|value, share| write(value, Some(share)))?,
+        Some(rows) => rows.iter().try_for_each(|row| write(&edn_cell(row.0), Some(row.1)))?,
+        None => write("", None)?,
     }
     summary.elements.iter().try_for_each(|element| {
         write_summary(

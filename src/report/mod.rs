@@ -17,6 +17,7 @@ mod headline;
 #[cfg(feature = "cli")]
 mod html;
 mod json;
+mod json_writer;
 mod long_csv;
 #[cfg(feature = "cli")]
 mod series;

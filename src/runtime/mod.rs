@@ -110,6 +110,9 @@ impl Runtime {
             };
             reported |= machine.observed || !machine.predictions().is_empty();
             let RunState { store, cells, .. } = machine.cx.state;
+            // A lazy sequence that was only passed through need not become a constant, with all that was forced of it.
+            let roots = [value, store].into_iter().collect();
+            let cells = crate::library::reachable_cells(&mut machine.cx.heap, cells, self.state.cells, roots);
             let outcome = machine.cx.heap.vector(&[value, store, cells]);
             Ok(machine.cx.heap.pack(outcome))
         })?;

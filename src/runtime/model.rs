@@ -10,10 +10,10 @@ use crate::compile::{Observing, Recipe, World};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::{self, Driver, Job, Listed, LogDensity, Report};
-use crate::library::RunState;
+use crate::library::{RunState, Stream};
 use crate::options::{Backend, Options, Predictive};
 use crate::random;
-use crate::vm::Executable;
+use crate::vm::{Executable, Outcomes};
 
 /// The runs that a simulation tries before it gives up on a `condition`.
 const SIMULATION_TRIES: usize = 100_000;
@@ -137,19 +137,25 @@ impl Model {
         let inner_scale = repeats::inner_scale(options);
         let attempt = |keeps_order| {
             let recompiled = self.recompiled(&Recipe { keeps_order, ..recipe.clone() })?;
-            let run = |options: &Options, watcher: &dyn Watcher, shrink: usize| {
+            let run = |options: &Options, watcher: &dyn Watcher, shrink: usize, memos: &[Outcomes]| {
                 let (mut execution, mut report) =
                     (self.execution(&recompiled, Controls { options, watcher }), Report::default());
                 execution.inner_scale = inner_scale / shrink as f64;
-                let outcome = execution.with_job(|job| infer::run(&job.given(values), &mut report));
+                let outcome = execution.with_job(|job| infer::run(&Job { memos, ..job.given(values) }, &mut report));
                 execution.exchange_notes().and(outcome)?;
                 execution.complete(&mut report.answer);
                 Ok::<_, Fault>((report, execution.has_sampled_inner.into_inner()))
             };
-            let (mut report, has_sampled_inner) = run(options, watcher, 1)?;
-            // A stream can be read only once.
-            if self.resources.stream.is_none() {
-                let repeat = |options: &Options, shrink| Ok(run(options, &Silent(watcher), shrink)?.0.answer);
+            let stream = self.resources.stream.as_deref();
+            let first_row = stream.map_or(0, Stream::shown);
+            let (mut report, has_sampled_inner) = run(options, watcher, 1, &[])?;
+            let memos = std::mem::take(&mut report.memos);
+            // A filter lets its rows go, and has replicates beside it instead.
+            if stream.is_none_or(|stream| !options.filtering && options.lag.is_none() && stream.length().is_some()) {
+                let repeat = |options: &Options, shrink| {
+                    stream.inspect(|stream| stream.rewind(first_row));
+                    Ok(run(options, &Silent(watcher), shrink, &memos)?.0.answer)
+                };
                 repeats::widen(&mut report.answer, options, report.doubt, has_sampled_inner, repeat);
             }
             Ok::<_, Fault>(report)

@@ -1,22 +1,18 @@
 //! Smaller repeats of an inference, where nothing within one run of it shows its error: where states were pruned, where
 //! particles merge and so have no ancestry, and where all the runs share one sampled `conditional`.
 
-use crate::answer::{Answer, Spread};
+use crate::answer::{Answer, REPEATS, Spread};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{DEFAULT_SAMPLES, Doubt};
 use crate::options::{Backend, Options, Unit};
 use crate::random;
 use crate::shortcut::Shortcut;
 
-const REPEATS: usize = 8;
-/// The repeats are made small enough to take this much work in all, in about nanoseconds, or half as much as the answer.
+/// The repeats are made small enough to take this much work in all, in about nanoseconds, if they can be.
 const FREE_WORK: u64 = 10_000_000;
-const MOST_SHRINK: usize = 2 * REPEATS;
-/// Repeats that still have this size may be smaller again, down to an eighth of the answer's work in all.
-const AMPLE_SIZE: usize = 1500;
-const MOST_AMPLE_SHRINK: usize = 8 * REPEATS;
-/// A repeat is no smaller than this.
-const LEAST_SIZE: usize = 16;
+/// A repeat finds most of what is costly in the answer's memo, which the count of work does not show. So it takes more
+/// states than usual for unions to pay.
+const LEAST_FOR_UNIONS: usize = 128;
 
 /// How many times larger a sampled `conditional` is made under these outer `options`, so that the whole converges. It is a
 /// square root, since each outer run may have an inner query of its own (Rainforth et al. 2018).
@@ -37,19 +33,20 @@ pub(super) fn widen(
     let is_population = answer.backend.unit() == Unit::Particles;
     let size = if is_population { answer.effort.particles } else { options.samples.or(answer.effort.samples) };
     let size = doubt.map(|doubt| doubt.size).or(size).unwrap_or(usize::MAX);
-    let most_shrink = (size / AMPLE_SIZE).clamp(MOST_SHRINK, MOST_AMPLE_SHRINK);
+    let Some(most_shrink) = Spread::most_shrink(size) else { return };
     let wanted = match doubt {
-        _ if size < LEAST_SIZE || answer.interrupted || options.best => return,
+        _ if answer.interrupted || options.best => return,
         _ if has_sampled_inner => REPEATS,
-        Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK).min(most_shrink as u64) as usize,
+        Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK) as usize,
         None => return,
     };
-    let shrink = wanted.clamp(1, size / LEAST_SIZE);
+    let shrink = wanted.clamp(1, most_shrink);
     if !is_population {
         repeat.samples = Some(size / shrink);
     } else if doubt.is_some() || answer.backend == Backend::Smc {
         repeat.particles = Some(size / shrink);
         repeat.disabled.push(Shortcut::Elimination);
+        repeat.disabled.extend((size / shrink < LEAST_FOR_UNIONS).then_some(Shortcut::Unions));
     }
     let mut spread = Spread::new(answer);
     for number in 0..REPEATS as u64 {

@@ -44,6 +44,8 @@ pub struct Execution<'a> {
     pub(super) is_model: bool,
     /// Set once an inner query has been answered by sampling, unless that counted as a draw.
     approximated: AtomicBool,
+    /// Set while the runs are those of replicates, which print nothing.
+    is_muted: AtomicBool,
     /// Set once a `conditional` has been sampled. All the runs share its error.
     pub(super) has_sampled_inner: AtomicBool,
     /// What the sizes of such a `conditional` are multiplied by.
@@ -90,6 +92,7 @@ impl<'a> Execution<'a> {
             warnings,
             shortcuts,
             is_model,
+            is_muted: AtomicBool::new(false),
             approximated,
             has_sampled_inner: AtomicBool::new(false),
             inner_scale: 1.0,
@@ -169,6 +172,7 @@ impl RequestServer<'_> {
             cut: None,
             fixed,
             predicts: true,
+            memos: &[],
             options,
             watcher,
             workers,
@@ -210,6 +214,7 @@ impl RequestServer<'_> {
             cut: None,
             fixed: Fixed::default(),
             predicts: true,
+            memos: &[],
             options,
             watcher,
             workers,
@@ -265,7 +270,13 @@ impl Server for RequestServer<'_> {
     }
 
     fn print(&self, text: &str) {
-        self.execution.controls.watcher.print(text);
+        if !self.execution.is_muted.load(Ordering::Relaxed) {
+            self.execution.controls.watcher.print(text);
+        }
+    }
+
+    fn mute(&self, is_muted: bool) {
+        self.execution.is_muted.store(is_muted, Ordering::Relaxed);
     }
 
     fn should_stop(&self) -> bool {

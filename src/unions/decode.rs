@@ -77,6 +77,8 @@ impl<'l> Decoder<'l> {
         })?;
         match kind {
             Kind::Choice(constructor) => (library::registry()[constructor].run)(&mut machine.cx, &cells),
+            // A layout has them in order.
+            Kind::Set => Ok(machine.cx.heap.set_of_sorted(&cells)),
             _ => Ok(kind.assemble(&mut machine.cx.heap, &mut cells)),
         }
     }

@@ -7,30 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::bitsets::transpose;
 use super::nodes::{Kind, Part};
-use super::{Attempt, Bits, GiveUp, Mask, Unions, deeper};
+use super::{Attempt, Bits, Field, GiveUp, Mask, Unions, deeper};
 use crate::value::{Heap, Holds, Identity, Roots, Value};
 
-/// Some bits of a key, which lie in one word.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Field {
-    pub start: usize,
-    pub width: usize,
-}
-
-impl Field {
-    #[inline(always)]
-    pub fn read(self, key: &[u64]) -> usize {
-        (key[self.start / 64] >> (self.start % 64)) as usize & ((1 << self.width) - 1)
-    }
-}
-
 /// A part that a run has if its key has `code` in `field`.
-struct CodedPart {
-    field: Field,
-    code: usize,
+pub(super) struct CodedPart {
+    pub field: Field,
+    pub code: usize,
     /// In a map.
-    key: Value,
-    value: Value,
+    pub key: Value,
+    pub value: Value,
 }
 
 /// The nodes that the symbolic values of packed values stand for.
@@ -188,11 +174,16 @@ impl Layout {
         self.nodes.truncate(size);
     }
 
+    pub(super) fn node(&self, node: u32) -> (Kind, &[CodedPart]) {
+        let (kind, parts) = &self.nodes[node as usize];
+        (*kind, parts)
+    }
+
     /// The parts of a node that the run with `key` has, each with its key if it is in a map.
     pub(super) fn parts_in(&self, node: u32, key: &[u64]) -> (Kind, impl Iterator<Item = [Value; 2]>) {
-        let (kind, parts) = &self.nodes[node as usize];
-        let parts = if *kind == Kind::Union { &parts[parts[0].field.read(key)..][..1] } else { parts };
-        (*kind, parts.iter().filter(|part| part.field.read(key) == part.code).map(|part| [part.key, part.value]))
+        let (kind, parts) = self.node(node);
+        let parts = if kind == Kind::Union { &parts[parts[0].field.read(key)..][..1] } else { parts };
+        (kind, parts.iter().filter(|part| part.field.read(key) == part.code).map(|part| [part.key, part.value]))
     }
 }
 

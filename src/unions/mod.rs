@@ -22,13 +22,14 @@ mod select;
 mod sequences;
 mod stretches;
 mod tables;
+mod templates;
 mod threads;
 mod weights;
 
-pub use self::bitsets::{Bits, ones};
+pub use self::bitsets::{Bits, ones, transpose};
 pub use self::decode::Decoder;
 pub use self::evaluate::Due;
-pub use self::layout::{Field, Layout, Packer, Unpacker};
+pub use self::layout::{Layout, Packer, Unpacker};
 pub use self::masks::{Mask, Masks};
 use self::nodes::Nodes;
 use self::stretches::Stretches;
@@ -37,9 +38,10 @@ pub use self::threads::Thread;
 use self::threads::Threads;
 pub use self::weights::Weights;
 use crate::compile::Join;
+pub(crate) use crate::datum::Field;
 use crate::fault::Fault;
 use crate::value::{Heap, Value};
-use crate::vm::{Contexts, Machine};
+use crate::vm::{Contexts, Machine, Outcomes};
 
 /// The machine must take over.
 pub struct GiveUp;
@@ -75,6 +77,10 @@ pub struct Arenas {
 }
 
 impl Arenas {
+    pub fn take_outcomes(&mut self) -> Outcomes {
+        self.stretches.memo.take_outcomes()
+    }
+
     /// To be called when the store may have been collected.
     pub fn forget_frames(&mut self) {
         self.contexts.forget_frames();
@@ -111,6 +117,8 @@ impl<'u, 'm> Unions<'u, 'm> {
         nodes.clear();
         keys.clear();
         machine.swap_memo(&mut stretches.memo);
+        // Its work may not depend on what other threads have done.
+        machine.memos = machine.memos.get(..1).unwrap_or_default();
         machine.mode.tracing = true;
         machine.mode.joins = Some(Join::Quiet);
         Unions {

@@ -232,6 +232,7 @@ impl Destination for Interning<'_> {
 
     #[inline]
     fn place(&mut self, cells: &[Value]) -> Value {
+        self.store.has_copies |= !self.merging;
         if self.merging { self.store.intern(cells) } else { self.store.append(cells) }
     }
 }

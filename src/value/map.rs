@@ -4,7 +4,7 @@
 
 use std::cmp::Ordering;
 
-use super::{FLAT, Heap, Items, STORED, Tag, Value};
+use super::{FLAT, Heap, Items, REGION, STORED, Tag, Value};
 
 const WAYS: usize = 16;
 
@@ -50,6 +50,31 @@ impl Value {
     }
 }
 
+/// Moves the distinct `items` to the front and counts them, if they are few, and all plain atoms.
+#[inline(always)]
+fn gather_atoms(items: &mut [Value]) -> Option<usize> {
+    // By a few bits of its hash, one more than the place of the member that had those last. So most items need no search.
+    let (mut likely, mut count) = ([0_u8; 32], 0);
+    for next in 0..items.len() {
+        let item = items[next];
+        let likely = &mut likely[(item.bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize];
+        let known = match usize::from(*likely) {
+            0 => None,
+            place if items[place - 1].same(item) => continue,
+            _ => items[..count].iter().position(|member| member.same(item)),
+        };
+        if known.is_none() {
+            if count == FLAT || !item.is_atom() || item.is_marked() {
+                return None;
+            }
+            items[count] = item;
+            count += 1;
+        }
+        *likely = known.map_or(count, |at| at + 1) as u8;
+    }
+    Some(count)
+}
+
 impl Heap<'_> {
     /// A map of `[key, value, ...]`. The last of equal keys wins.
     pub(super) fn unordered_map(&mut self, cells: &[Value]) -> Value {
@@ -63,31 +88,27 @@ impl Heap<'_> {
     /// As [`Heap::set`], for `members` of which no two are equal. It is quickest if they are sorted.
     pub fn set_of_distinct(&mut self, members: &mut [Value]) -> Value {
         members.sort_by(|&a, &b| self.order(a, b));
+        self.set_of_sorted(members)
+    }
+
+    /// The same, for `members` that are in order already.
+    pub fn set_of_sorted(&mut self, members: &[Value]) -> Value {
         self.arrange(Value::EMPTY_SET, members, 0)
     }
 
     /// The set of the items of a flat collection, if they are atoms and it is flat too.
     #[inline]
     pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
-        let (mut members, mut count) = ([Value::NIL; FLAT], 0);
-        // By a few bits of its hash, the member that had those last. So most items need no search.
-        let mut likely = [0_u8; 64];
-        for &item in self.flat_items(collection)? {
-            let likely = &mut likely[(item.bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize];
-            if *likely != 0 && members[usize::from(*likely - 1) % FLAT].same(item) {
-                continue;
-            }
-            let known = (*likely != 0).then(|| members[..count].iter().position(|member| member.same(item))).flatten();
-            if known.is_none() {
-                *members.get_mut(count).filter(|_| item.is_atom() && !item.is_marked())? = item;
-                count += 1;
-            }
-            *likely = known.map_or(count, |at| at + 1) as u8;
-        }
+        self.flat_items(collection)?;
         let start = self.top();
-        for &member in &members[..count] {
-            let mut place = self.top();
-            self.push(member);
+        self.push_cells(collection, collection.extra()..collection.width());
+        let Some(count) = gather_atoms(&mut self.young.cells[start..]) else {
+            self.young.release(start);
+            return None;
+        };
+        self.young.cells.truncate(start + count);
+        for next in start + 1..start + count {
+            let (member, mut place) = (self.young.cells[next], next);
             while place > start && self.order(member, self.young.cells[place - 1]).is_lt() {
                 self.young.cells[place] = self.young.cells[place - 1];
                 place -= 1;
@@ -101,7 +122,8 @@ impl Heap<'_> {
     #[inline]
     pub fn column_of_maps(&mut self, collection: Value, key: Value) -> Option<Value> {
         let first = *self.flat_items(collection)?.first().filter(|first| first.is(Tag::Map) && key.is_atom())?;
-        let (place, start) = (self.position(first, key)?, self.top());
+        let place = 2 * self.cells(first).as_chunks::<2>().0.iter().position(|entry| entry[0].same(key))?;
+        let start = self.top();
         self.push_cells(collection, collection.extra()..collection.width());
         self.young.cells[start..].iter().for_each(|&item| self.check(item));
         let ((young, items), [constant, stored]) = (self.young.cells.split_at_mut(start), self.old);
@@ -113,13 +135,12 @@ impl Heap<'_> {
             } else {
                 constant
             };
-            match region.get(item.offset() + place..item.offset() + place + 2) {
-                Some(&[found, value]) if item.is(Tag::Map) && place < item.width() && found.same(key) => *item = value,
-                _ => {
-                    self.young.release(start);
-                    return None;
-                }
+            let at = item.offset() + place;
+            if !item.is(Tag::Map) || place + 1 >= item.width() || !region[at].same(key) {
+                self.young.release(start);
+                return None;
             }
+            *item = region[at + 1];
         }
         Some(self.finish(Tag::List, start))
     }
@@ -226,6 +247,20 @@ impl Heap<'_> {
 
     /// A binary search. It may miss a file's 1.0 for a 1, since those are equal but do not tie.
     fn position_of_tuple(&self, cells: &[Value], stride: usize, key: Value) -> Option<usize> {
+        let is_of_names = || self.cells(key).iter().all(|cell| cell.is_atom() && !cell.is_number());
+        // Equal constants have the same cells, so facts that the program has spelt out need not be read.
+        if key.is_constant() && !self.constants.has_copies {
+            let (mut keys, mut heads) = (cells.iter().step_by(stride), 0);
+            let found = keys.position(|own| {
+                heads |= own.head;
+                own.bits == key.bits
+            });
+            match found {
+                Some(found) if cells[found * stride].same(key) => return Some(found * stride),
+                None if heads & REGION == 0 && is_of_names() => return None,
+                _ => {}
+            }
+        }
         let (mut low, mut high) = (0, cells.len() / stride);
         while low < high {
             let middle = (low + high) / 2;
@@ -235,8 +270,7 @@ impl Heap<'_> {
                 Ordering::Equal => return Some(middle * stride),
             }
         }
-        let is_of_names = self.cells(key).iter().all(|cell| cell.is_atom() && !cell.is_number());
-        if is_of_names { None } else { self.scan_for(cells, stride, key) }
+        if is_of_names() { None } else { self.scan_for(cells, stride, key) }
     }
 
     #[inline]

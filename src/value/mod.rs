@@ -428,6 +428,18 @@ impl Identity {
         Identity(head, bits, Epoch::FOR_EVER)
     }
 
+    /// The hash that a store would give these as cells.
+    #[inline]
+    pub fn hash_of_all(all: &[Identity]) -> u32 {
+        store::Digest::of_each(all.iter().map(|one| one.value())).hash
+    }
+
+    /// Whether two lists are equal. It is for lists that most likely are, and so has no early exit.
+    #[inline]
+    pub fn are_all_same(a: &[Identity], b: &[Identity]) -> bool {
+        a.len() == b.len() && a.iter().zip(b).fold(0, |odd, (a, b)| odd | a.0 ^ b.0 | a.1 ^ b.1) == 0
+    }
+
     #[inline(always)]
     pub fn value(self) -> Value {
         Value { head: self.0, bits: self.1, epoch: self.2 }

@@ -32,6 +32,9 @@ impl Heap<'_> {
         key: &mut Vec<Identity>,
         most: usize,
     ) -> bool {
-        self.cells(value).iter().all(|&cell| self.spell_within(cell, lasts, key, most))
+        let cells = self.cells(value);
+        let lasting = cells.iter().position(|&cell| !lasts(cell)).unwrap_or(cells.len());
+        key.extend(cells[..lasting].iter().map(|cell| cell.identity()));
+        cells[lasting..].iter().all(|&cell| self.spell_within(cell, lasts, key, most))
     }
 }

@@ -18,6 +18,8 @@ pub struct Store {
     pub(super) epoch: Epoch,
     /// For a staging arena, the cells and the spans of the store that it continues.
     before: (usize, usize),
+    /// Whether any span has been added with no search for an equal one.
+    pub(super) has_copies: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ struct Interned {
 /// What one pass over some cells finds out about them.
 #[derive(Clone, Copy)]
 pub(super) struct Digest {
-    hash: u32,
+    pub(super) hash: u32,
     /// The regions that the cells point at, and what they hold.
     pub(super) marks: u64,
 }
@@ -38,6 +40,11 @@ pub(super) struct Digest {
 impl Digest {
     #[inline]
     pub(super) fn of(cells: &[Value]) -> Digest {
+        Digest::of_each(cells.iter().copied())
+    }
+
+    #[inline(always)]
+    pub(super) fn of_each(cells: impl ExactSizeIterator<Item = Value>) -> Digest {
         let (mut hash, mut marks) = (cells.len() as u64, 0);
         for cell in cells {
             marks |= cell.head;
@@ -64,6 +71,7 @@ impl Store {
             region: STORED,
             epoch: Epoch::FOR_EVER,
             before: (0, 0),
+            has_copies: false,
         };
         &NONE
     }

@@ -73,6 +73,13 @@ impl Heap<'_> {
         (index < self.vector_count(vector)).then(|| self.cells(self.leaf(vector, index))[index % FLAT])
     }
 
+    /// The last item of `value`, if that is a vector with any.
+    #[inline(always)]
+    pub fn last_of_vector(&self, value: Value) -> Option<Value> {
+        let tail = if value.is(Tag::BigVector) { self.cells(value)[TAIL] } else { value };
+        if tail.is(Tag::Vector) { self.cells(tail).last().copied() } else { None }
+    }
+
     /// The flat vector that holds item `index` of a big one.
     #[inline]
     pub(super) fn leaf(&self, vector: Value, index: usize) -> Value {

@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 
 use super::machine::{Evidence, Machine, Pause, STEPS_PER_CHOICE, Waiting};
-use super::op::{NO_BRANCH, Op, Operands, Outcomes};
+use super::op::{Constructor, NO_BRANCH, Op, Operands, Outcomes};
 use super::plain::predicted;
+use super::stream::split_stream;
 use crate::compile::{Join, Slot};
 use crate::dist;
 use crate::fault::Result;
@@ -115,6 +116,9 @@ impl Machine<'_> {
                         Err(fault) => break Err(fault),
                     }
                 }
+                Op::Scalar { family, to, a, b } => {
+                    write!(to, construct(&mut cx.heap, &code.families[usize::from(family)], read!(a), read!(b)));
+                }
                 Op::Add { to, a, b } => _ = write!(to, arithmetic(read!(a), read!(b), i64::checked_add, |a, b| a + b)),
                 Op::AddInt { to, a, b } => {
                     write!(to, arithmetic(read!(a), Value::int(b.into()), i64::checked_add, |a, b| a + b));
@@ -157,6 +161,8 @@ impl Machine<'_> {
                     let all = read!(of);
                     match if all.is(Tag::List) {
                         Some(split_list(&cx.heap, all))
+                    } else if all.is(Tag::Stream) && memory.memo.is_idle() {
+                        split_stream(cx, all)
                     } else {
                         sequence(all).and_then(|all| cx.heap.split(all).ok())
                     } {
@@ -205,6 +211,7 @@ impl Machine<'_> {
                     write!(to, cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, Value::NIL)));
                 }
                 Op::Nth { to, of, index } => _ = write!(to, cx.heap.indexed_item(read!(of), read!(index))),
+                Op::Peek { to, of } => _ = write!(to, cx.heap.last_of_vector(read!(of))),
                 Op::Assoc { to, of, key, value } => {
                     _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
                 }
@@ -321,6 +328,21 @@ fn missed(heap: &Heap, map: Value, key: Value, default: Value) -> Option<Value> 
         return heap.lookup_same(map, key.unmarked()).or_else(|| heap.lookup(map, key));
     }
     if heap.may_miss_wrongly(map, key) { heap.lookup(map, key) } else { Some(default) }
+}
+
+#[inline(always)]
+fn construct(heap: &mut Heap, constructor: &Constructor, a: Value, b: Value) -> Option<Value> {
+    let number = |value: Value| value.as_float().or_else(|| Some(value.as_int()? as f64));
+    let (parameters, start) = ([number(a)?, number(b)?], heap.top());
+    if !constructor.family.accepts_pair(parameters[0], parameters[1]) {
+        return None;
+    }
+    heap.push(constructor.name);
+    heap.push(Value::float(parameters[0]));
+    if constructor.arity == 2 {
+        heap.push(Value::float(parameters[1]));
+    }
+    Some(heap.finish(Tag::Dist, start).with_extra(constructor.number))
 }
 
 /// Two doubles, or a double and an integer, as doubles.

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::fixed::Fixed;
 use super::memo::Memo;
 use super::op::{COUNTED_SITES, Executable};
+use super::outcomes::Outcomes;
 use crate::compile::{Instruction, Join, Kind, Register, Slot};
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
@@ -138,7 +139,7 @@ pub struct Scratch {
     pub importer: Importer,
     /// The program's constants backwards, and then the registers of each call.
     pub(super) stack: Stack,
-    pub(super) memo: Memo,
+    pub memo: Memo,
     pub(super) calls: Vec<Waiting>,
     pub(super) arguments: Vec<Value>,
     pub(super) predictions: Vec<Predicted>,
@@ -152,6 +153,8 @@ pub struct Machine<'a> {
     /// The label and index of a prediction at which every run is to end.
     pub cut: Option<&'a (Datum, usize)>,
     pub fixed: Fixed<'a>,
+    /// What earlier inferences on the same code have remembered.
+    pub memos: &'a [Outcomes],
     /// The evidence met since the run was started or thawed.
     pub log_weight: f64,
     /// Whether there was any.
@@ -203,6 +206,7 @@ impl<'a> Machine<'a> {
             shortcuts,
             cut: None,
             fixed: Fixed::default(),
+            memos: &[],
             log_weight: 0.0,
             observed: false,
             rounds: 0,
@@ -253,18 +257,27 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs until the next pause.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self) -> Result<Pause> {
+        // The commonest pauses are read a field at a time, as they were written. To copy one whole would stall.
+        match self.run_fast() {
+            Ok(Some(Pause::Draw(dist))) => Ok(Pause::Draw(dist)),
+            Ok(Some(Pause::Join { join, place })) => Ok(Pause::Join { join, place }),
+            stopped => self.run_on(stopped),
+        }
+    }
+
+    fn run_on(&mut self, mut stopped: Result<Option<Pause>>) -> Result<Pause> {
         loop {
-            let pause = match self.run_fast() {
-                Ok(None) => self.step(),
-                stopped => stopped,
-            };
-            match pause {
+            if let Ok(None) = stopped {
+                stopped = self.step();
+            }
+            match stopped {
                 Ok(Some(pause)) => return Ok(pause),
                 Ok(None) => {}
                 Err(fault) => self.recover(fault)?,
             }
+            stopped = self.run_fast();
         }
     }
 

@@ -3,14 +3,13 @@
 //! Any effect ends the stretches that are open, and nothing is remembered of them. A run goes on alike whether its look-up
 //! hits or misses, down to the bits of its weight and its count of steps, so it does not matter which thread has it.
 
-use rustc_hash::FxHashMap;
-
 use super::machine::{Counters, Death, Evidence, Machine, Pause};
+use super::outcomes::{End, Outcome, Outcomes};
 use crate::compile::{Kind, Stretch};
 use crate::fault::Result;
 use crate::library::{Builtin, Operator};
 use crate::shortcut::Shortcut;
-use crate::value::{Identity, PackedValue, Value};
+use crate::value::{Identity, Value};
 
 /// The table is emptied once it has this share of the cells that the nursery may have.
 const SHARE_OF_ROOM: usize = 8;
@@ -26,7 +25,7 @@ const CELLS_PER_STEP: usize = 4;
 
 #[derive(Default)]
 pub struct Memo {
-    outcomes: FxHashMap<Box<[Identity]>, Outcome>,
+    outcomes: Outcomes,
     cells: usize,
     /// By number.
     sites: Vec<Site>,
@@ -35,20 +34,6 @@ pub struct Memo {
     keys: Vec<Identity>,
     /// The steps that hits have spared, less those that entries have cost. It wraps round.
     spared: u64,
-}
-
-struct Outcome {
-    log_weight: f64,
-    observed: bool,
-    /// How far it moves the counters.
-    distance: Counters,
-    end: End,
-}
-
-enum End {
-    Constant(Value),
-    Packed(PackedValue),
-    Dead(Death),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -80,6 +65,12 @@ struct Open {
 }
 
 impl Memo {
+    /// Takes out all that it remembers.
+    pub fn take_outcomes(&mut self) -> Outcomes {
+        self.cells = 0;
+        std::mem::take(&mut self.outcomes)
+    }
+
     /// To be called at any effect but evidence. None can come inside a stretch that weighs.
     #[inline(always)]
     pub(super) fn note_effect(&mut self) {
@@ -142,7 +133,7 @@ impl Machine<'_> {
     fn look_up_or_open(&mut self, stretch: Stretch, (site, end): (usize, usize), is_wanted: bool) -> Option<Pause> {
         let key = if is_wanted { self.spell_key(site) } else { None };
         let memo = &mut self.memory.memo;
-        let Some(outcome) = key.and_then(|start| memo.outcomes.get(&memo.keys[start..])) else {
+        let Some(outcome) = key.and_then(|start| memo.outcomes.get(self.memos, &memo.keys[start..])) else {
             let Machine { base, log_weight, observed, unsteady_steps, .. } = *self;
             let counters = self.counters();
             let open = Open { stretch, site, end, base, key, log_weight, observed, counters, unsteady_steps };
@@ -268,7 +259,7 @@ impl Machine<'_> {
             memo.spared = memo.spared.wrapping_sub((result_cells / CELLS_PER_STEP) as u64);
             // Beside a long computation a look-up costs little, and may well hit once the table has filled.
             memo.sites[open.site].gain += work * CELLS_PER_STEP / 16;
-            memo.outcomes.insert(memo.keys[start..].into(), Outcome { log_weight, observed, distance, end });
+            memo.outcomes.insert(&memo.keys[start..], Outcome { log_weight, observed, distance, end });
         }
         memo.keys.truncate(start);
         is_kept

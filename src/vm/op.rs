@@ -2,8 +2,9 @@
 
 use crate::compile::{Instruction, Join, Kind, Program, Recipe, Register, Slot, Stretch, World, drawn_label};
 use crate::datum::Symbol;
+use crate::dist::ScalarFamily;
 use crate::fault::Result;
-use crate::library::{self, Builtin, Operator};
+use crate::library::{self, Builtin, Expansion, Operator};
 use crate::shortcut::Shortcut;
 use crate::value::{Tag, Value};
 
@@ -18,11 +19,21 @@ pub struct Executable {
     /// The operands of the ops that have any number.
     pub(super) operands: Vec<Slot>,
     pub(super) builtins: &'static [&'static Builtin],
+    pub(super) families: Vec<Constructor>,
     pub(super) largest_frame: usize,
     /// The first few instructions that weigh evidence and may run more than once.
     pub(super) counted_sites: Vec<usize>,
     /// Each `Recall` with its `Remember`, in order.
     stretches: Vec<(usize, usize)>,
+}
+
+/// What it takes to make a distribution of numbers.
+pub struct Constructor {
+    pub family: &'static dyn ScalarFamily,
+    /// The family's number, and the first cell of each of its distributions.
+    pub number: usize,
+    pub name: Value,
+    pub arity: usize,
 }
 
 /// A part of [`Executable::operands`].
@@ -60,6 +71,13 @@ pub enum Op {
         to: Register,
         number: u32,
         arguments: Operands,
+    },
+    /// A call of a constructor in [`Executable::families`] on one number, or on two.
+    Scalar {
+        family: u16,
+        to: Register,
+        a: Slot,
+        b: Slot,
     },
     Add {
         to: Register,
@@ -184,6 +202,10 @@ pub enum Op {
         of: Slot,
         index: Slot,
     },
+    Peek {
+        to: Register,
+        of: Slot,
+    },
     Assoc {
         to: Register,
         of: Slot,
@@ -272,6 +294,7 @@ impl Executable {
             ops: Vec::new(),
             operands: Vec::new(),
             builtins: library::registry(),
+            families: Vec::new(),
             largest_frame: program.functions.iter().map(|function| function.registers).max().unwrap_or(0),
             counted_sites: evidence.filter(|&pc| program.may_repeat(pc)).take(COUNTED_SITES - 1).collect(),
             stretches: stretches(&program.instructions),
@@ -337,6 +360,7 @@ impl Executable {
             (Kind::Capture(index), &[closure]) => Op::Capture { to, closure, index: index as u32 },
             (Kind::Builtin(number), arguments) => self
                 .special(number, to, arguments, self.branch_on(to, pc + 1))
+                .or_else(|| self.constructor(number, to, arguments))
                 .unwrap_or_else(|| Op::Builtin { to, number: number as u32, arguments: self.pool(arguments) }),
             (Kind::Jump(next), _) => match self.program.instructions[next].kind {
                 Kind::Loop(head, Join::No) => Op::Loop { head: head as u32, join: Join::No },
@@ -361,6 +385,17 @@ impl Executable {
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },
             _ => Op::Plain,
         }
+    }
+
+    fn constructor(&mut self, builtin: usize, to: Register, arguments: &[Slot]) -> Option<Op> {
+        let Expansion::Constructor(family) = self.builtins[builtin].expansion else { return None };
+        let (family, &([a, b] | [a @ b])) = (family.scalar()?, arguments) else { return None };
+        let place = self.families.iter().position(|known| known.number == family.number()).unwrap_or_else(|| {
+            let (number, name, arity) = (family.number(), family.symbol(), arguments.len());
+            self.families.push(Constructor { family, number, name, arity });
+            self.families.len() - 1
+        });
+        Some(Op::Scalar { family: place as u16, to, a, b })
     }
 
     fn is_constant(&self, slot: Slot, value: Value) -> bool {
@@ -416,6 +451,8 @@ impl Executable {
             (Operator::Invoke, &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
                 Op::Get { to, of, key, default: Slot::NIL }
             }
+            (Operator::Invoke, &[of, index]) if constant(of).is_some_and(Value::is_vector) => Op::Nth { to, of, index },
+            (Operator::Peek, &[of]) => Op::Peek { to, of },
             (Operator::Get, &[of, key] | &[of, key, Slot::NIL]) => {
                 keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })
             }

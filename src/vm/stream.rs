@@ -4,8 +4,16 @@ use std::task::Poll;
 
 use super::machine::{Machine, Pause};
 use crate::fault::Result;
-use crate::library::{Operator, Stream};
+use crate::library::{Context, Operator, Stream};
 use crate::value::Value;
+
+/// The first of `rows` and the rest, or none at their end, if that has been shown.
+#[inline(never)]
+pub(super) fn split_stream(cx: &mut Context, rows: Value) -> Option<Option<(Value, Value)>> {
+    let (heap, rest) = (&mut cx.heap, Value::stream(rows.bits() + 1));
+    let split = cx.server.stream()?.with_row(rows.bits(), |row| Some((heap.unpack(row?), rest)));
+    if let Ok(Poll::Ready(split)) = split { Some(split) } else { None }
+}
 
 impl<'a> Machine<'a> {
     /// The stream, if the machine can make this call of a built-in on it. The prelude makes any other call.

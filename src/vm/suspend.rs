@@ -86,7 +86,7 @@ impl Executable {
 
 impl Machine<'_> {
     /// The run as a value. The machine can go on with it, too.
-    #[inline]
+    #[inline(always)]
     pub fn freeze(&mut self, resume: Resume) -> Value {
         self.freeze_callers();
         if self.has_made_cells() {
@@ -99,18 +99,25 @@ impl Machine<'_> {
     /// Whether the run has cells that it did not start with.
     #[inline]
     pub fn has_made_cells(&self) -> bool {
-        self.cx.state.cells.entry_count() > self.initial.cells.entry_count()
+        self.cx.state.cells.width() > 0 && self.cx.state.cells.entry_count() > self.initial.cells.entry_count()
     }
 
     /// The frames below the running function's, as a list.
     #[inline(always)]
     pub fn freeze_callers(&mut self) -> Value {
+        if !self.memory.calls.is_empty() {
+            self.freeze_calls();
+        }
+        self.frozen
+    }
+
+    #[inline(never)]
+    fn freeze_calls(&mut self) {
         for call in 0..self.memory.calls.len() {
             let call = self.memory.calls[call];
             self.frozen = self.frame(call.pc as usize, Resume::Across, call.base, &[]);
         }
         self.memory.calls.clear();
-        self.frozen
     }
 
     #[inline(always)]
@@ -124,6 +131,7 @@ impl Machine<'_> {
     }
 
     /// The table of a `mem` function that no longer exists must not keep runs apart.
+    #[inline(never)]
     fn drop_unreachable_cells(&mut self, resume: Resume) {
         let registers = self
             .code

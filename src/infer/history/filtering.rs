@@ -44,6 +44,11 @@ impl OpenTallies {
         self.tallies.is_empty()
     }
 
+    /// Whether none is open, and no run has ended that would be missed from one.
+    pub fn is_idle(&self) -> bool {
+        self.is_empty() && !self.has_ended && self.ended.is_empty()
+    }
+
     pub fn clear(&mut self) {
         self.tallies.values_mut().for_each(|tally| tally.entries.clear());
         self.tallies.retain(|&slot, _| slot == Slot::RESULT);

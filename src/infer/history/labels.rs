@@ -1,13 +1,15 @@
-//! Numbers the labels that a population predicts.
+//! Numbers the labels that a population predicts, and keeps the values that are predicted in packed form.
+
+use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::datum::Datum;
+use crate::datum::{Datum, PackedData};
 use crate::fault::Result;
 use crate::infer::job::result_label;
 use crate::options::Options;
-use crate::value::{Heap, Identity, Roots, Tag, Value};
+use crate::value::{Exporter, Heap, Identity, Roots, Tag, Value};
 pub use crate::vm::RESULT;
 
 /// The label of a run's draws where they are kept, or of their links where they are delayed. Like [`RESULT`], it is the
@@ -35,10 +37,11 @@ pub struct Labels {
     has_copies: Vec<bool>,
     /// Whether particles may have merged, so that an entry says nothing of how many it stands for.
     pub merges_particles: bool,
-    /// Such particles have no ancestry, and on a stream no repeats either, so equal doubles may be one draw.
-    pub counts_equal_doubles_once: bool,
     /// None for a label that is not asked for.
     numbers: FxHashMap<Identity, Option<u32>>,
+    /// A raw value stands for a row of one of these. It has the slot and the row in place of any cells.
+    packed: BTreeMap<Slot, PackedData>,
+    packed_bytes: usize,
 }
 
 impl Default for Labels {
@@ -49,8 +52,9 @@ impl Default for Labels {
             handles: vec![RESULT],
             has_copies: vec![false],
             merges_particles: false,
-            counts_equal_doubles_once: false,
             numbers: FxHashMap::default(),
+            packed: BTreeMap::new(),
+            packed_bytes: 0,
         }
     }
 }
@@ -108,6 +112,36 @@ impl Labels {
     /// The label of `slot`, as a value of the store.
     pub fn handle(&self, slot: Slot) -> Value {
         self.handles[slot.label as usize]
+    }
+
+    /// Keeps the values of the prediction in `slot`, and gives what stands for each.
+    pub fn add_packed(&mut self, slot: Slot, data: PackedData) -> impl Iterator<Item = Value> + use<> {
+        let rows = 0..data.len() as u64;
+        self.drop_packed(slot);
+        self.packed_bytes += data.bytes();
+        self.packed.insert(slot, data);
+        rows.map(move |row| Value::raw(u64::from(slot.index) << 32 | row).with_extra(slot.label as usize))
+    }
+
+    pub fn drop_packed(&mut self, slot: Slot) {
+        self.packed_bytes -= self.packed.remove(&slot).map_or(0, |data| data.bytes());
+    }
+
+    pub fn packed_bytes(&self) -> usize {
+        self.packed_bytes
+    }
+
+    /// The packed data and the row that a predicted `value` stands for, if it does.
+    #[inline]
+    pub fn packed_row(&self, value: Value) -> Option<(&PackedData, usize)> {
+        let slot = Slot { label: value.extra() as u32, index: (value.bits() >> 32) as u32 };
+        if value.is(Tag::Raw) { Some((self.packed.get(&slot)?, value.bits() as u32 as usize)) } else { None }
+    }
+
+    /// A predicted value as a datum.
+    #[inline]
+    pub fn export(&self, exporter: &mut Exporter, heap: &Heap, value: Value) -> Result<Datum> {
+        self.packed_row(value).map_or_else(|| exporter.export(heap, value), |(data, row)| Ok(data.datum(row)))
     }
 
     /// Whether a run whose map of predictions is `counts` has made the one of `slot`.

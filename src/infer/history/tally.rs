@@ -1,9 +1,11 @@
 //! From the weighted values of one prediction to its [`Tally`].
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::labels::{Labels, Slot};
 use super::marginals::Marginals;
@@ -76,12 +78,32 @@ impl<'a> Tallier<'a> {
         self.ess_bound.is_none()
     }
 
+    fn export(&mut self, value: Value) -> Result<Datum> {
+        self.labels.export(&mut self.exporter, self.heap, value)
+    }
+
+    /// The values of `entries` without unpacking them, if each stands for its own row of some packed data.
+    fn packed(&self, entries: &[Entry], ess: Option<f64>) -> Option<Values> {
+        let (data, _) = self.labels.packed_row(entries.first()?.value).filter(|_| !self.keeps_logs)?;
+        let mut rows = Vec::with_capacity(entries.len());
+        for entry in entries.iter().filter(|entry| entry.weight > 0.0) {
+            rows.push((entry.value.is(Tag::Raw).then_some(entry.value.bits() as u32 as usize)?, entry.weight));
+        }
+        // The bits of positive doubles are in their order.
+        rows.sort_by_key(|row| Reverse(row.1.to_bits()));
+        let weights = Vec::from_iter(rows.iter().map(|row| row.1));
+        Some(Values::Packed { values: data.select(rows.iter().map(|row| row.0)), weights, ess })
+    }
+
     fn named(&self, slot: Slot, mass: Option<f64>, values: Values) -> Tally {
         Tally { label: self.labels.label(slot).clone(), index: slot.index as usize, mass, values }
     }
 
     pub fn tally(&mut self, slot: Slot, mass: Option<f64>, entries: &[Entry]) -> Result<Tally> {
         let ess = self.ess_bound.map(|bound| self.unrelated_size(entries).min(bound));
+        if let Some(values) = self.packed(entries, ess) {
+            return Ok(self.named(slot, mass, values));
+        }
         let of_one_kind = match entries.first().map(|entry| entry.value.tag()) {
             Some(Tag::Int) => of_one_kind(entries, Tag::Int, |bits| Datum::Int(bits as i64)),
             Some(Tag::Float) => of_one_kind(entries, Tag::Float, |bits| Datum::Float(f64::from_bits(bits))),
@@ -105,14 +127,10 @@ impl<'a> Tallier<'a> {
 
     /// The effective sample size that the weights of `entries` suggest.
     fn unrelated_size(&self, entries: &[Entry]) -> f64 {
-        if !self.labels.merges_particles {
-            return effective_size(entries.iter().map(|entry| (entry.weight, entry.ess)));
+        match self.labels.merges_particles {
+            true => f64::INFINITY,
+            false => effective_size(entries.iter().map(|entry| (entry.weight, entry.ess))),
         }
-        if !self.labels.counts_equal_doubles_once || !entries.iter().any(|entry| entry.value.is(Tag::Float)) {
-            return f64::INFINITY;
-        }
-        let copies = entries.chunk_by(|a, b| a.value.same(b.value));
-        effective_size(copies.map(|copies| (copies.iter().map(|entry| entry.weight).sum(), 1.0)))
     }
 
     /// Whether the ancestries of `entries` bear on their error. They do not where the program gave all one value, and an
@@ -129,7 +147,7 @@ impl<'a> Tallier<'a> {
         for copies in entries.chunk_by(|a, b| a.value.identity() == b.value.identity()) {
             if copies.iter().any(|entry| entry.weight > 0.0) {
                 let value = copies[0].value;
-                let datum = value.as_datum().map_or_else(|| self.exporter.export(self.heap, value), Ok)?;
+                let datum = value.as_datum().map_or_else(|| self.export(value), Ok)?;
                 values.extend(copies.iter().map(|entry| (datum.clone(), entry.weight)));
             }
         }
@@ -138,7 +156,7 @@ impl<'a> Tallier<'a> {
 
     /// As [`Tallier::tally`], for entries whose weights are logs. It leaves them as any numbers.
     pub fn tally_logs(&mut self, slot: Slot, mass: Option<f64>, entries: &mut [Entry]) -> Result<Tally> {
-        let mut weights: Vec<f64> = entries.iter().map(|entry| entry.weight).collect();
+        let mut weights: SmallVec<[f64; 8]> = entries.iter().map(|entry| entry.weight).collect();
         let log_weights = (self.keeps_logs && any_faint(weights.iter().copied())).then(|| weights.clone());
         exponentiate(&mut weights);
         entries.iter_mut().zip(weights).for_each(|(entry, weight)| entry.weight = weight);
@@ -147,8 +165,7 @@ impl<'a> Tallier<'a> {
             && !entries.iter().any(|entry| self.heap.holds_symbolic(entry.value))
         {
             let possible = entries.iter().zip(log_weights).filter(|(_, log_weight)| *log_weight > f64::NEG_INFINITY);
-            let values =
-                possible.map(|(entry, log_weight)| Ok((self.exporter.export(self.heap, entry.value)?, log_weight)));
+            let values = possible.map(|(entry, log_weight)| Ok((self.export(entry.value)?, log_weight)));
             tally.values = Values::Logs { values: values.collect::<Result<_>>()?, ess };
         }
         Ok(tally)
@@ -182,7 +199,7 @@ impl<'a> Tallier<'a> {
             }
         }
         for (value, weight) in compound {
-            values.push((self.exporter.export(self.heap, value.value())?, weight));
+            values.push((self.export(value.value())?, weight));
         }
         Ok(values)
     }

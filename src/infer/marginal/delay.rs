@@ -100,6 +100,12 @@ impl Delay {
         *self = Delay { is_on, is_expected, may_give_way, survey, ..Delay::default() };
     }
 
+    /// One for a sample of so many of the same states.
+    pub fn for_sample(&self, size: usize) -> Delay {
+        let Delay { is_on, has_sampled, has_delayed, survey, .. } = *self;
+        Delay { is_on, has_sampled, has_delayed, survey, size: self.size.map(|_| size), ..Delay::default() }
+    }
+
     /// Readies it for the same sweep without beliefs.
     pub fn turn_off(&mut self) {
         *self = Delay::default();
@@ -244,7 +250,6 @@ impl Delay {
             self.note_ess(population, states);
         } else {
             population.history.labels.merges_particles = true;
-            population.history.labels.counts_equal_doubles_once = population.job.server.stream().is_some();
             population.diagnostics.particles.get_or_insert_default().note_ess(size as f64, size as u64, size);
         }
         select(states, |weights, log_unit| {

@@ -1,7 +1,6 @@
 //! Expanding: following one state through every outcome of its draws, as far as the next place where it may meet others.
 
 use super::delay::Delay;
-use super::few_states;
 use super::state::State;
 use super::tails::Tails;
 use crate::belief::{self, Beliefs};
@@ -31,8 +30,6 @@ pub struct Expansion<'e> {
     /// Whether the state is an agent's that has just been given its action.
     pub has_just_decided: bool,
     pub tails: &'e Tails,
-    /// Whether the states are so few that they may go to the next row of a stream together.
-    pub are_few: bool,
     pub delay: &'e Delay,
 }
 
@@ -73,11 +70,6 @@ impl Advance<State> for Expansion<'_> {
             Some(dist) => self.enumerate(worker, None, &state, dist, Since::OneDraw),
             None => self.follow(worker, Some(known).filter(|_| self.has_just_decided), state, Since::Nothing),
         }
-    }
-
-    #[inline]
-    fn advance_together(&self, worker: &mut Worker<State>, states: &[Run<State>]) -> bool {
-        self.are_few && few_states::take_row(worker, states)
     }
 }
 

@@ -4,7 +4,7 @@ use super::allowance::Allowance;
 use super::batch::Batch;
 use super::delay::Delay;
 use super::expand::{Expansion, NonMergingSites};
-use super::few_states;
+use super::few_states::{FewStates, Taken};
 use super::forecast::Forecast;
 use super::prune::{Budget, Overflow, SLACK};
 use super::state::State;
@@ -32,8 +32,7 @@ pub struct Filter<'a> {
     pub delay: Delay,
     non_merging_sites: NonMergingSites,
     sum_product: SumProduct,
-    /// Whether the states are few, and have just been shown a row.
-    are_few: bool,
+    few_states: FewStates,
 }
 
 impl<'a> Filter<'a> {
@@ -53,6 +52,9 @@ impl<'a> Filter<'a> {
             let mut outcome = self.prune(bucket, &mut states);
             if outcome.is_ok() && self.is_plain() && self.batch.is_due(&self.population, &states) {
                 self.batch.advance(&mut self.population, (bucket, &mut states), &mut self.budget, listener)?;
+                if self.population.is_held() {
+                    return Ok(());
+                }
             }
             outcome = outcome.and_then(|()| self.sum_over_draws(bucket, &mut states));
             if outcome.is_err() {
@@ -80,7 +82,6 @@ impl<'a> Filter<'a> {
             non_merging_sites: self.non_merging_sites.at(population.progress.advances),
             has_just_decided: population.mode.decided.is_some() && population.progress.advances == 0,
             tails: &self.tails,
-            are_few: std::mem::take(&mut self.are_few),
             delay: &self.delay,
         };
         let most = self.budget.states.saturating_mul(SLACK);
@@ -197,22 +198,71 @@ impl<'a> Filter<'a> {
             delay: Delay::new(job),
             non_merging_sites: NonMergingSites::default(),
             sum_product: SumProduct::default(),
-            are_few: false,
+            few_states: FewStates::default(),
         }
     }
 
-    /// Readies the filter for so many `states` to take a row of a stream.
+    /// Takes the states that wait through the `row` of a stream that they have just been shown.
     ///
-    /// It forgets where runs have not merged, so that a filter which is restarted here sums in the same order.
-    pub fn begin_row(&mut self, states: usize) {
+    /// If it `may_hold` them, a shortcut that has taken them through keeps them for the next row.
+    pub fn take_row(&mut self, row: u64, may_hold: bool, report: &mut Report) -> Result<(), Failure> {
+        // It forgets where runs have not merged, so that a filter which is restarted here sums in the same order.
         self.non_merging_sites = NonMergingSites::default();
         self.tails.begin_row();
-        self.batch.begin_row();
-        self.are_few = few_states::applies(&self.population, states, self.budget.states) && self.is_plain();
-        if self.are_few {
-            let counts = &mut self.population.diagnostics.states;
-            counts.between_steps = counts.between_steps.max(states);
+        let was_held = self.population.feed().held.take().is_some();
+        let packed = self.batch.begin_row(may_hold).filter(|_| was_held);
+        let mut states = self.population.take_waiting();
+        let are_few = packed.is_none()
+            && (was_held || self.is_plain() && FewStates::applies(&self.population, &states, self.budget.states));
+        if !was_held {
+            self.few_states.hold(if are_few { &states } else { &[] });
         }
+        if are_few {
+            states = match self.few_states.take_row(&mut self.population, may_hold, report)? {
+                Taken::Not => {
+                    // Whatever comes of this row, no earlier one need then be taken again.
+                    self.population.feed().waiting = self.few_states.release(&mut self.population);
+                    if was_held {
+                        let tuning = self.batch.thrift.tuning(self.population.progress.steady_work);
+                        self.population.take_snapshot(row - 1, true, tuning);
+                    }
+                    self.population.take_waiting()
+                }
+                Taken::Scheduled => Vec::new(),
+                Taken::Held => {
+                    self.population.feed().held = Some(self.few_states.log_weight());
+                    return Ok(());
+                }
+            };
+        }
+        let listener = &mut Some(Listener { report, is_provisional: true });
+        if let Some(packed) = packed {
+            self.batch.take_row(&mut self.population, packed, &mut self.budget, listener)?;
+        }
+        if self.population.is_held() { Ok(()) } else { self.go_on(states, listener) }
+    }
+
+    /// Has the population take back the states if they are held and few, and says whether it did.
+    pub fn release_few_states(&mut self) -> bool {
+        let are_held = self.population.is_held() && !self.few_states.is_empty();
+        if are_held {
+            let states = self.few_states.release(&mut self.population);
+            let feed = self.population.feed();
+            (feed.waiting, feed.held) = (states, None);
+        }
+        are_held
+    }
+
+    /// A filter with a smaller `budget`, whose states are a sample of those that wait for a row here.
+    pub fn sampled(&self, budget: usize, seed: u64) -> Filter<'a> {
+        let mut filter = Filter::new(self.population.job, self.population.history.goal, budget, Overflow::Prune);
+        filter.restart(seed);
+        filter.delay = self.delay.for_sample(budget);
+        let mut states = self.population.waiting().to_vec();
+        // It fails only where it is to give up.
+        _ = filter.budget.prune_runs(&mut filter.population, &mut states, budget);
+        filter.population.adopt(&self.population, states);
+        filter
     }
 
     pub fn restart(&mut self, seed: u64) {

@@ -151,6 +151,7 @@ pub fn report_filter(mut filter: Filter, report: &mut Report) -> Result<Option<E
     let wants_distributions = !filter.population.job.options.draws;
     filter.delay.report(&mut filter.population, report);
     let budget = filter.delay.size.unwrap_or(budget(filter.population.job));
+    report.memos = vec![filter.batch.arenas.take_outcomes()];
     report_states(filter.population, budget, report)?;
     let mut heap = Heap::over(Store::none(), Store::none());
     let mut closed = report.tallies.iter().flatten().filter(|tally| wants_distributions && tally.values.is_closed());

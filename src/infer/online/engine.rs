@@ -40,6 +40,16 @@ macro_rules! with_population {
 }
 pub(super) use with_population;
 
+/// How a row is to be taken.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub number: u64,
+    /// The evidence that counts in it.
+    pub evidence: Evidence,
+    /// Whether the states may then stay in the form that a shortcut has given them, of which there is no snapshot.
+    pub may_hold: bool,
+}
+
 /// What has come of a row. A snapshot is named by its place in the feed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -80,8 +90,39 @@ impl<'a> Engine<'a> {
         Ok(Engine::States(filter))
     }
 
-    fn job(&self) -> &'a Job<'a> {
+    pub fn job(&self) -> &'a Job<'a> {
         with_population!(&*self, population => population.job)
+    }
+
+    pub fn has_particles(&self) -> bool {
+        matches!(self, Engine::Particles(_))
+    }
+
+    /// Its number of particles, or its budget of states.
+    pub fn size(&self) -> usize {
+        match self {
+            Engine::States(filter) => filter.delay.size.unwrap_or(filter.budget.states),
+            Engine::Particles(sweep) => sweep.size,
+        }
+    }
+
+    pub fn log_evidence(&self) -> f64 {
+        with_population!(&*self, population => population.log_evidence_so_far())
+    }
+
+    /// One of a smaller `size`, whose runs are a sample of those that wait after this `row`, if the population has any.
+    /// Its log evidence is greater by `gap`.
+    pub fn sampled(&self, size: usize, gap: f64, (row, seed): (u64, u64)) -> Option<Engine<'a>> {
+        let mut engine = match self {
+            _ if with_population!(&*self, population => population.waiting().is_empty()) => return None,
+            Engine::States(filter) => Engine::States(Box::new(filter.sampled(size, seed))),
+            Engine::Particles(sweep) => Engine::Particles(Box::new(sweep.sampled(size, seed))),
+        };
+        with_population!(&mut engine, population => {
+            population.feed().waiting.iter_mut().for_each(|run| run.log_weight += gap);
+            population.take_snapshot(row, false, Tuning::default());
+        });
+        Some(engine)
     }
 
     pub fn begin_search(&mut self) -> Search {
@@ -93,18 +134,14 @@ impl<'a> Engine<'a> {
         Search { depth, work, is_under_way: false, has_failed: false }
     }
 
-    /// Takes the runs that wait through the row that they have been shown, in which this `evidence` counts.
-    pub fn take_row(&mut self, evidence: Evidence, search: &mut Search, report: &mut Report) -> Result<Verdict> {
-        let listener = &mut Some(Listener { report, is_provisional: true });
+    /// Takes the runs that wait through the `row` that they have just been shown.
+    pub fn take_row(&mut self, row: Row, search: &mut Search, report: &mut Report) -> Result<Verdict> {
+        with_population!(&mut *self, population => population.mode.evidence = row.evidence);
         if let Engine::States(filter) = self {
-            let states = begin_row(&mut filter.population, evidence);
-            filter.begin_row(states.len());
             let oldest = &filter.population.feed().snapshots[0];
             filter.delay.may_give_way = oldest.is_start() || oldest.rows == 0 && !oldest_holds_beliefs(filter);
-            match filter.go_on(states, listener) {
-                Ok(()) if listener.iter().any(|listener| listener.report.answer.interrupted) => {
-                    return Ok(Verdict::Sound);
-                }
+            match filter.take_row(row.number, row.may_hold, report) {
+                Ok(()) if report.answer.interrupted => return Ok(Verdict::Sound),
                 Ok(()) => return judge(filter, search),
                 // The evidence is then as good as impossible.
                 Err(Failure::TooLarge(_)) if search.is_under_way => return Ok(give_up(filter, search)),
@@ -127,9 +164,9 @@ impl<'a> Engine<'a> {
             }
         }
         let Engine::Particles(sweep) = self else { unreachable!("the states have been handed over") };
-        let cohorts = begin_row(&mut sweep.population, evidence);
+        let cohorts = sweep.population.take_waiting();
         sweep.population.diagnostics.particles.get_or_insert_default();
-        sweep.go_on(cohorts, listener)?;
+        sweep.go_on(cohorts, &mut Some(Listener { report, is_provisional: true }))?;
         let snapshot = sweep.population.feed().recent();
         Ok(if has_died(&sweep.population) { Verdict::Impossible { snapshot } } else { Verdict::Sound })
     }
@@ -228,16 +265,8 @@ pub fn size(job: &Job) -> usize {
     if job.options.backend == Backend::Smc { smc::particles(job) } else { marginal::budget(job) }
 }
 
-/// Takes the runs that wait for a row, whose steps are then counted anew.
-fn begin_row<M: Members>(population: &mut Population<M>, evidence: Evidence) -> Vec<Run<M>> {
-    population.mode.evidence = evidence;
-    let mut runs = std::mem::take(&mut population.feed().waiting);
-    runs.iter_mut().for_each(|run| run.counters = run.counters.renewed());
-    runs
-}
-
 fn has_died<M: Members>(population: &Population<M>) -> bool {
-    population.waiting().is_empty() && population.log_evidence() == f64::NEG_INFINITY
+    !population.is_waiting() && population.log_evidence() == f64::NEG_INFINITY
 }
 
 /// Judges the states that have come through a row.

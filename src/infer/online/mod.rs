@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod engine;
+mod replicates;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -12,7 +13,8 @@ use std::task::Poll;
 
 use self::checkpoint::Header;
 pub use self::checkpoint::SavedFilter;
-use self::engine::{Engine, Verdict, with_population};
+use self::engine::{Engine, Row, Verdict, with_population};
+use self::replicates::Replicates;
 use super::history::Goal;
 use super::job::{Job, Report};
 use super::population::{Diagnostics, Listener, Tuning};
@@ -25,6 +27,8 @@ use crate::vm::Evidence;
 
 /// How many rows are read between two searches for those that no run holds.
 const ROWS_BETWEEN_SEARCHES: u64 = 256;
+/// Shortcuts may hold the states from row to row, but give them back for a snapshot once in so many.
+const ROWS_BETWEEN_SNAPSHOTS: u64 = 64;
 /// While a state lies at a cut, the rows since are kept for as long as they take no more than this memory, and taking them
 /// again no more than this work, which is some ten seconds of the machine's steps.
 const MOST_BYTES_FOR_CUTS: usize = 16 << 20;
@@ -45,6 +49,7 @@ pub struct Online<'a> {
     job: &'a Job<'a>,
     stream: &'a Stream,
     engine: Engine<'a>,
+    replicates: Replicates<'a>,
     pub status: Status,
     /// The status when the runs last waited for a row, without its warnings.
     last_wait: Status,
@@ -71,12 +76,17 @@ pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     }
 }
 
+/// Whether predictions are given as the rows come, and the rows then forgotten.
+fn is_filter(job: &Job) -> bool {
+    job.options.filtering || job.options.lag.is_some()
+}
+
 impl<'a> Online<'a> {
     /// Whether the job is answered a row at a time. It fails if it is not, and has options that need that.
     pub fn is_for(job: &Job) -> Result<bool> {
         let options = job.options;
         let skips = options.on_impossible == OnImpossible::Skip;
-        let is_filter = options.filtering || options.lag.is_some();
+        let is_filter = is_filter(job);
         let has_stream = job.server.stream().is_some() && job.call.is_none();
         let is_possible = has_stream && options.backend.unit() == Unit::Particles && !options.best;
         let flag = options.lag.map(|_| "--lag").or(skips.then_some("--on-impossible skip"));
@@ -99,6 +109,7 @@ impl<'a> Online<'a> {
             job,
             stream,
             engine: Engine::new(job, goal, job.options.backend == Backend::Smc, job.options.seed)?,
+            replicates: Replicates::default(),
             status: Status::default(),
             last_wait: Status::default(),
             first_row: stream.shown(),
@@ -140,7 +151,14 @@ impl<'a> Online<'a> {
         loop {
             let evidence = self.skipped.get(&shown).copied().unwrap_or_default();
             let is_new = shown == last && !is_repeat;
-            let verdict = self.engine.take_row(evidence, &mut search, report);
+            // After an impossible row there is a snapshot, so that the next need not take the same rows again.
+            let may_hold = self.job.options.lag.is_none()
+                && evidence == Evidence::All
+                && !self.replicates.lack_members()
+                && shown > self.first_row
+                && !shown.is_multiple_of(ROWS_BETWEEN_SNAPSHOTS);
+            let row = Row { number: shown, evidence, may_hold };
+            let verdict = self.engine.take_row(row, &mut search, report);
             if !is_new || !matches!(verdict, Ok(Verdict::Sound | Verdict::NearCut)) || report.answer.interrupted {
                 report.answer.predictions.truncate(given);
             }
@@ -148,10 +166,13 @@ impl<'a> Online<'a> {
                 Verdict::Again { snapshot } => snapshot,
                 Verdict::Impossible { snapshot } => self.skip(shown, evidence, is_repeat).map(|()| snapshot)?,
                 verdict => {
-                    self.has_ended = with_population!(&self.engine, population => population.waiting().is_empty());
+                    self.has_ended = with_population!(&self.engine, population => !population.is_waiting());
                     self.keep_row(shown, is_new.then_some(&mut *report))?;
                     if shown == last || self.has_ended {
-                        self.note_status(last, verdict == Verdict::NearCut, given, report);
+                        let is_followed = is_new && is_filter(self.job) && !report.answer.interrupted;
+                        let doubt = is_followed.then(|| self.replicates.take_row(&self.engine, row, report, given));
+                        let cut = (verdict == Verdict::NearCut).then_some(Warning::Truncated);
+                        self.note_status(last, Vec::from_iter(cut.into_iter().chain(doubt.flatten())), given, report);
                         return Ok(());
                     }
                     shown = self.show_again()?;
@@ -203,7 +224,8 @@ impl<'a> Online<'a> {
             return with_population!(&mut self.engine, population => population.report_past(&[], listener));
         }
         // A smoother has its whole history, and so can go back only to the start.
-        if self.has_ended || !options.filtering && options.lag.is_none() {
+        let is_held = with_population!(&self.engine, population => population.is_held());
+        if self.has_ended || is_held || !is_filter(self.job) {
             return Ok(());
         }
         let (is_clear, tuning, is_new) = (self.engine.is_clear_of_cuts(), self.engine.tuning(), report.is_some());
@@ -232,10 +254,12 @@ impl<'a> Online<'a> {
     }
 
     /// Brings the status up to date with `row`, whose predictions are those of `report` after the first so many `given`.
-    fn note_status(&mut self, row: u64, is_near_cut: bool, given: usize, report: &mut Report) {
+    ///
+    /// The warnings that are `standing` already go into the answer too.
+    fn note_status(&mut self, row: u64, mut standing: Vec<Warning>, given: usize, report: &mut Report) {
         let (job, status) = (self.job, &mut self.status);
         let last_row = self.stream.length().map_or(row, |length| length.min(row));
-        let mut standing = Vec::from_iter(is_near_cut.then_some(Warning::Truncated));
+        standing.iter().for_each(|warning| report.warn(warning.clone()));
         with_population!(&mut self.engine, population => {
             (status.exact, status.log_evidence) = (population.diagnostics.is_exact(), population.log_evidence_so_far());
             if !status.exact {
@@ -257,9 +281,6 @@ impl<'a> Online<'a> {
         let is_new = |warning: &&Warning| self.standing.iter().all(|old| discriminant(old) != discriminant(warning));
         status.warnings = standing.iter().filter(is_new).cloned().collect();
         self.standing = standing;
-        if is_near_cut {
-            report.warn(Warning::Truncated);
-        }
         if self.skipped.contains_key(&row) {
             status.warnings.push(Warning::RowsSkipped { count: 1, last: row });
             let earlier = if let Some(Warning::RowsSkipped { count, .. }) = self.skips { count } else { 0 };
@@ -274,17 +295,30 @@ impl<'a> Online<'a> {
         let backend = self.job.options.backend;
         report.answer.backend = if backend == Backend::Auto { Backend::Marginal } else { backend };
         report.answer.reason = (backend == Backend::Auto).then(|| auto::FOR_STREAM.into());
-        self.engine.conclude(report)
+        let given = std::mem::take(&mut report.answer.predictions);
+        self.engine.conclude(report)?;
+        let mut warnings = std::mem::take(&mut report.answer.warnings);
+        self.replicates.widen(&mut report.answer);
+        std::mem::swap(&mut warnings, &mut report.answer.warnings);
+        warnings.into_iter().for_each(|warning| report.warn(warning));
+        report.answer.predictions.splice(..0, given);
+        report.doubt.take_if(|_| is_filter(self.job));
+        Ok(())
     }
 
     /// The filter as it was after the last row that it answered and went on from. `program` says what it runs.
-    pub fn save(&self, program: &str) -> Result<SavedFilter> {
+    pub fn save(&mut self, program: &str) -> Result<SavedFilter> {
         if self.first_row > 0 {
             return Err(Fault::new("a checkpoint cannot be written, since the top level has read rows of the stream")
                 .help("read them inside the query"));
         }
-        if !self.job.options.filtering && self.job.options.lag.is_none() {
+        if !is_filter(self.job) {
             return Err(Fault::new("a checkpoint needs --filtering or --lag"));
+        }
+        if let Engine::States(filter) = &mut self.engine
+            && filter.release_few_states()
+        {
+            self.keep_row(self.last_wait.rows, Some(&mut Report::default()))?;
         }
         let header = Header::new(program, self.job.options, &self.last_wait);
         with_population!(&self.engine, population => checkpoint::write(population, self.stream, header))
@@ -306,7 +340,7 @@ impl<'a> Online<'a> {
                 with_population!(&mut self.engine, population => population.go_back(0));
                 self.stream.rewind(rows);
                 self.has_ended = false;
-                self.note_status(rows, false, 0, &mut unreported);
+                self.note_status(rows, Vec::new(), 0, &mut unreported);
             }
             _ => {
                 let shown = self.go_back(0)?;

@@ -29,12 +29,6 @@ const GRACE: Duration = Duration::from_millis(500);
 /// What an algorithm does with one run: it takes it as far as the next place where it may meet others.
 pub trait Advance<M: Members>: Sync {
     fn advance(&self, worker: &mut Worker<M>, scratch: &mut M::Scratch, run: Run<M>) -> Result<()>;
-
-    /// Advances all the runs of a chunk at once, if it can. If not, it leaves no trace, and each is advanced alone.
-    #[inline]
-    fn advance_together(&self, _worker: &mut Worker<M>, _runs: &[Run<M>]) -> bool {
-        false
-    }
 }
 
 /// All that the workers of a wave of chunks read. Meanwhile the population has a staging arena in place of its store.
@@ -163,9 +157,8 @@ impl<'a, M: Members> Population<'a, M> {
 
 impl<M: Members> Wave<'_, M> {
     fn work(&self, thread: usize, chunk: u64, runs: &mut [Run<M>], algorithm: &impl Advance<M>) -> Result<Posted<M>> {
-        self.with_worker(thread, chunk, |worker, scratch| match algorithm.advance_together(worker, runs) {
-            true => Ok(()),
-            false => worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run)),
+        self.with_worker(thread, chunk, |worker, scratch| {
+            worker.advance_all(runs, |worker, run| algorithm.advance(worker, scratch, run))
         })
     }
 

@@ -8,6 +8,7 @@ use super::genealogy::Genealogy;
 use super::run::Run;
 use crate::answer::{Tally, Values};
 use crate::infer::history::Goal;
+use crate::infer::job::is_always_nil;
 use crate::infer::weights::LogSum;
 use crate::math::exp;
 
@@ -118,6 +119,7 @@ impl Diagnostics {
         | Values::Logs { ess: Some(ess), .. } = tally.values
             && let Some(Degeneracy { least_distinct, .. }) = &mut self.particles
             && tally.mass.is_some_and(|mass| mass > 0.5)
+            && !is_always_nil(&tally.values)
             && least_distinct.as_ref().is_none_or(|least_distinct| ess < least_distinct.0)
         {
             *least_distinct = Some((ess, format!("{}[{}]", tally.label, tally.index)));

@@ -13,12 +13,14 @@ use crate::fault::Result;
 use crate::infer::history::{END, Goal, NO_HISTORY, Node, OpenTallies, Tallier};
 use crate::infer::job::Report;
 use crate::infer::weights::LogSum;
-use crate::value::{Heap, Holds, Identity, Roots, Tag, Value};
+use crate::value::{Heap, Holds, Identity, Roots, Store, Tag, Value};
 
 #[derive(Default)]
 pub struct Feed<M> {
-    /// While the sweep is paused, all the live runs.
+    /// While the sweep is paused, all the live runs, unless its algorithm holds them in a form of its own.
     pub waiting: Vec<Run<M>>,
+    /// If it does, the log of their total weight.
+    pub held: Option<f64>,
     /// From the oldest.
     pub snapshots: VecDeque<Snapshot<M>>,
     /// Under a lag, the maps of counts of runs that are past every prediction which has been reported.
@@ -134,7 +136,7 @@ impl<M: Members> Feed<M> {
                     first_node,
                 }
             });
-        Feed { waiting, snapshots: snapshots.collect(), reported: self.reported, spare: Vec::new() }
+        Feed { waiting, held: None, snapshots: snapshots.collect(), reported: self.reported, spare: Vec::new() }
     }
 }
 
@@ -152,6 +154,20 @@ impl<M> Roots for Snapshot<M> {
 }
 
 impl<M: Members> Population<'_, M> {
+    /// Makes `runs`, which wait for a row in `other`, those of this population. They have no history.
+    pub fn adopt(&mut self, other: &Population<M>, mut runs: Vec<Run<M>>) {
+        let mut heap = other.heap();
+        let all = heap.alloc(Tag::Node, &Vec::from_iter(runs.iter().map(|run| run.frozen)));
+        let mut posted = Heap::over(self.job.constants, Store::none());
+        let mut all = posted.unpack(&heap.pack(all));
+        self.memory.intern(posted.into_nursery(), &mut all);
+        runs.iter_mut().zip(self.heap().cells(all)).for_each(|(run, &frozen)| run.frozen = frozen);
+        runs.iter_mut().flat_map(Run::nodes_mut).for_each(|node| *node = NO_HISTORY);
+        self.feed().waiting = runs;
+        self.progress.evidence = other.progress.evidence;
+        self.history.labels.merges_particles = other.history.labels.merges_particles;
+    }
+
     /// Its feed, which it has from now on.
     #[inline]
     pub fn feed(&mut self) -> &mut Feed<M> {
@@ -162,10 +178,28 @@ impl<M: Members> Population<'_, M> {
         self.feed.as_ref().map_or(&[], |feed| &feed.waiting)
     }
 
+    /// Takes the runs that wait for a row, whose steps are then counted anew.
+    pub fn take_waiting(&mut self) -> Vec<Run<M>> {
+        let mut runs = std::mem::take(&mut self.feed().waiting);
+        runs.iter_mut().for_each(|run| run.counters = run.counters.renewed());
+        runs
+    }
+
+    /// Whether the algorithm holds the runs that wait for a row.
+    pub fn is_held(&self) -> bool {
+        self.feed.as_ref().is_some_and(|feed| feed.held.is_some())
+    }
+
+    /// Whether any run waits for a row.
+    pub fn is_waiting(&self) -> bool {
+        self.is_held() || !self.waiting().is_empty()
+    }
+
     /// The log of the total weight of the runs that wait for a row, and of those that have ended.
     pub fn log_evidence_so_far(&self) -> f64 {
         let mut total = self.progress.evidence;
         self.waiting().iter().for_each(|run| total.add(run.log_weight));
+        self.feed.iter().flat_map(|feed| feed.held).for_each(|log_weight| total.add(log_weight));
         total.log()
     }
 
@@ -206,6 +240,7 @@ impl<M: Members> Population<'_, M> {
         snapshot.work = self.work;
         feed.waiting.clone_from(&snapshot.runs);
         feed.waiting.iter_mut().flat_map(Run::nodes_mut).for_each(|node| *node = NO_HISTORY);
+        feed.held = None;
         feed.reported.clear();
         self.schedule.clear();
         self.history.trellis.clear();

@@ -9,7 +9,7 @@ use super::run::Members;
 use super::worker::Outbox;
 use crate::infer::job::Job;
 use crate::value::{Heap, Importer, Nursery, Roots, Store, Value};
-use crate::vm::{Machine, Scratch};
+use crate::vm::{Machine, Outcomes, Scratch};
 
 /// The store and a nursery are collected when they have tripled, and grown by at least this many cells.
 const LEAST_GROWTH: usize = 1 << 16;
@@ -68,6 +68,16 @@ impl<M: Members> Workspace<M> {
     ) -> T {
         let (scratch, own) = &mut *lock(&self.scratch);
         let (machine, result) = work(job.machine(store, take(scratch)), own);
+        *scratch = machine.into_scratch();
+        result
+    }
+
+    /// The same, for `work` that borrows the machine. What it makes stays in the nursery.
+    #[inline(always)]
+    pub fn lend_machine<'a, T>(&self, job: &Job<'a>, store: &'a Store, work: impl FnOnce(&mut Machine<'a>) -> T) -> T {
+        let (scratch, _) = &mut *lock(&self.scratch);
+        let mut machine = job.machine(store, take(scratch));
+        let result = work(&mut machine);
         *scratch = machine.into_scratch();
         result
     }
@@ -161,6 +171,11 @@ impl<M: Members> Memory<M> {
         });
         self.collect_nursery_at = 3 * live + 8 * live.min(1 << 20) + roots? + self.least_growth;
         Ok(())
+    }
+
+    /// Takes what the calling thread's machine has remembered.
+    pub fn take_outcomes(&mut self) -> Outcomes {
+        self.workspaces[0].scratch_mut().0.memo.take_outcomes()
     }
 
     /// Frees every run that lives in the nursery.

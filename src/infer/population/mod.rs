@@ -350,6 +350,7 @@ impl<'a, M: Members> Population<'a, M> {
     pub fn bytes(&self) -> usize {
         self.schedule.bytes()
             + self.history.trellis.bytes()
+            + self.history.labels.packed_bytes()
             + self.memory.bytes()
             + self.progress.ended * BYTES_PER_TALLIED
     }

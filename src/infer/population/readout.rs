@@ -55,11 +55,13 @@ impl<M: Members> Population<'_, M> {
     fn close_tallies(&mut self, counts: &[Value], keeps_logs: bool, mut take: impl FnMut(Tally)) -> Result<()> {
         let (heap, history) = (Heap::over(self.job.constants, &self.memory.store), &mut self.history);
         let mut tallier = Tallier::new(&heap, &history.labels, self.diagnostics.ess_bound(history.goal), keeps_logs);
-        for (slot, mut open) in history.open.close(&heap, &history.labels, counts) {
-            let tally = tallier.tally_logs(slot, (!open.is_missed).then_some(1.0), &mut open.entries)?;
+        let mut closed = history.open.close(&heap, &history.labels, counts);
+        for (slot, open) in &mut closed {
+            let tally = tallier.tally_logs(*slot, (!open.is_missed).then_some(1.0), &mut open.entries)?;
             self.diagnostics.note_tally(&tally);
             take(tally);
         }
+        closed.iter().for_each(|(slot, _)| history.labels.drop_packed(*slot));
         Ok(())
     }
 
@@ -121,9 +123,10 @@ impl<M: Members> Population<'_, M> {
 
     /// The predictions along `path`.
     pub fn draw_of(&self, heap: &Heap, exporter: &mut Exporter, path: &[(Slot, Value)]) -> Result<Draw> {
+        let labels = &self.history.labels;
         let predicted = path.iter().filter(|(slot, _)| *slot != Slot::DRAW);
-        let predictions = predicted
-            .map(|&(slot, value)| Ok((self.history.labels.label(slot).clone(), exporter.export(heap, value)?)));
+        let predictions =
+            predicted.map(|&(slot, value)| Ok((labels.label(slot).clone(), labels.export(exporter, heap, value)?)));
         Ok(Draw { predictions: predictions.collect::<Result<_>>()?, ..Draw::default() })
     }
 }

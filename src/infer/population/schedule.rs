@@ -167,8 +167,14 @@ impl<M: Members> Schedule<M> {
     }
 
     /// Counts a run that is bound for bucket `number`, or has ended, as having left each loop before that.
-    #[inline]
+    #[inline(always)]
     pub fn note_leaving(&mut self, number: Option<usize>, log_weight: f64) {
+        if self.open_loops.iter().any(|&open| Some(open) != number) {
+            self.leave_loops(number, log_weight);
+        }
+    }
+
+    fn leave_loops(&mut self, number: Option<usize>, log_weight: f64) {
         for &open in &self.open_loops {
             if number.is_none_or(|number| number != open && self.buckets[number].lies_beyond(&self.buckets[open])) {
                 self.buckets[open].rounds.left.add(log_weight);

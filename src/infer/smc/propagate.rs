@@ -223,13 +223,7 @@ impl Propagation<'_> {
     ) -> Result<()> {
         let count = run.members.count;
         let retained = self.retained_draw(worker, &run.members)?;
-        let is_few = worker.home == Home::Nursery && (count as usize) < LEAST_LANES;
-        let retained_group = match support {
-            Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) && !is_few => {
-                allocator.systematically(worker, dist, count, retained)?
-            }
-            _ => allocator.independently(worker, dist, count, retained),
-        };
+        let retained_group = allocator.share(worker, (dist, support), count, retained)?;
         let log_weight = run.log_weight - ln_count(count);
         worker.branch(Resume::Across, allocator.groups.iter().enumerate(), |worker, (group, &(value, count))| {
             let log_weight = log_weight + ln_count(count);
@@ -247,6 +241,23 @@ fn may_merge(worker: &Worker<Cohort>, run: &Run<Cohort>) -> bool {
 
 /// Each of these sets the groups of `count` particles, of which one draws the `retained` value, and says which group has it.
 impl Allocator {
+    #[inline(always)]
+    pub fn share(
+        &mut self,
+        worker: &mut Worker<Cohort>,
+        (dist, support): (Value, Support),
+        count: u32,
+        retained: Option<Value>,
+    ) -> Result<Option<usize>> {
+        let is_few = worker.home == Home::Nursery && (count as usize) < LEAST_LANES;
+        match support {
+            Support::Finite(size) if size <= OUTCOMES_PER_PARTICLE * u64::from(count) && !is_few => {
+                self.systematically(worker, dist, count, retained)
+            }
+            _ => Ok(self.independently(worker, dist, count, retained)),
+        }
+    }
+
     fn systematically(
         &mut self,
         worker: &mut Worker<Cohort>,
@@ -283,7 +294,8 @@ impl Allocator {
         Ok(retained_group)
     }
 
-    pub fn independently(
+    #[inline(always)]
+    fn independently(
         &mut self,
         worker: &mut Worker<Cohort>,
         dist: Value,
@@ -291,7 +303,9 @@ impl Allocator {
         retained: Option<Value>,
     ) -> Option<usize> {
         self.groups.clear();
-        self.places.clear();
+        if count as usize >= LEAST_LANES {
+            self.places.clear();
+        }
         let retained_turn = retained.map(|_| worker.rng.random_range(0..count));
         let mut retained_group = None;
         for turn in 0..count {
@@ -301,8 +315,10 @@ impl Allocator {
                 ..LEAST_LANES => self.groups.iter().position(|group| group.0.same(value)).unwrap_or(self.groups.len()),
                 _ => *self.places.entry(value.identity()).or_insert(self.groups.len()),
             };
-            self.groups.extend((group == self.groups.len()).then_some((value, 0)));
-            self.groups[group].1 += 1;
+            match self.groups.get_mut(group) {
+                Some((_, count)) => *count += 1,
+                None => self.groups.push((value, 1)),
+            }
             retained_group = retained_group.or(given.map(|_| group));
         }
         retained_group

@@ -1,11 +1,10 @@
-//! The usual step of a small cohort that stays where it was made: some draws, some evidence, and the next join.
+//! The usual step of a cohort that stays where it was made: some draws, some evidence, and the next join.
 //!
 //! A chain of sweeps takes millions of such steps, and the outbox would cost as much as the program. So here a cohort goes
 //! straight to its bucket. At anything else, [`Propagation::follow`] takes it over where it is.
 
 use super::cohort::Cohort;
 use super::conditional::Reference;
-use super::lanes::LEAST_LANES;
 use super::propagate::{Allocator, Propagation, Scratch};
 use crate::compile::Join;
 use crate::dist;
@@ -32,8 +31,7 @@ impl Propagation<'_> {
         population: &mut Population<Cohort>,
         run: &mut Run<Cohort>,
     ) -> Result<()> {
-        let is_small = run.members.block.is_none() && (run.members.count as usize) < LEAST_LANES;
-        if !is_small || run.has_observed || !matches!(run.next, Next::Resume) {
+        if run.members.block.is_some() || run.has_observed || !matches!(run.next, Next::Resume) {
             return worker.scoped(WORK_PER_RUN, |worker| self.advance(worker, scratch, std::mem::take(run)));
         }
         let machine = &mut worker.machine;
@@ -57,12 +55,12 @@ impl Propagation<'_> {
         dist: Value,
     ) -> Result<()> {
         let machine = &mut worker.machine;
-        let is_discrete = dist::family_of(dist).support(&machine.cx.heap, dist).count().is_some();
-        if !is_discrete || machine.observed || !machine.predictions().is_empty() {
+        let support = dist::family_of(dist).support(&machine.cx.heap, dist);
+        if support.count().is_none() || machine.observed || !machine.predictions().is_empty() {
             return self.hand_on(worker, Some(allocator), run, Pause::Draw(dist));
         }
         let retained = self.retained_draw(worker, &run.members)?;
-        let retained_group = allocator.independently(worker, dist, run.members.count, retained);
+        let retained_group = allocator.share(worker, (dist, support), run.members.count, retained)?;
         let machine = &mut worker.machine;
         let fork = (allocator.groups.len() > 1).then(|| (machine.freeze(Resume::Across), machine.counters()));
         machine.pin();

@@ -140,9 +140,14 @@ impl<'a> Sweep<'a> {
         particles.has_resampled = true;
         diagnostics.note_misalignment(cohorts);
         progress.dead = 0;
+        self.select(cohorts, count as u32, scale);
+    }
+
+    /// Shares `count` particles out among `cohorts`, whose weights it holds, in units of this log `scale`.
+    fn select(&mut self, cohorts: &mut Vec<Run<Cohort>>, count: u32, scale: f64) {
         let retained = cohorts.iter().position(|cohort| cohort.members.retained.is_some());
-        self.systematic.draw(&self.weights, count as u32, retained, &mut self.rng);
-        let per_particle = scale + ln(sum(&self.weights) / count as f64);
+        self.systematic.draw(&self.weights, count, retained, &mut self.rng);
+        let per_particle = scale + ln(sum(&self.weights) / f64::from(count));
         let mut counts = (0..cohorts.len()).map(|index| self.systematic.count(index));
         cohorts.retain_mut(|cohort| {
             let Some(count @ 1..) = counts.next() else { return false };
@@ -257,6 +262,18 @@ impl<'a> Sweep<'a> {
         }
         population.diagnostics.particles.get_or_insert_default();
         Ok(Sweep::of(population, size))
+    }
+
+    /// A sweep of a smaller `size`, whose particles are a sample of those that wait for a row here.
+    pub fn sampled(&self, size: usize, seed: u64) -> Sweep<'a> {
+        let mut population = Population::new(self.population.job, self.population.history.goal);
+        population.restart(seed);
+        let (mut sweep, mut cohorts) = (Sweep::of(population, size), self.population.waiting().to_vec());
+        sweep.weights.extend(cohorts.iter().map(|cohort| cohort.log_weight));
+        let scale = exponentiate(&mut sweep.weights);
+        sweep.select(&mut cohorts, size as u32, scale);
+        sweep.population.adopt(&self.population, cohorts);
+        sweep
     }
 
     /// Runs the query from start to end.

@@ -104,7 +104,7 @@ fn heat_map<'a>(name: &str, steps: &Steps<'a>, time: &Axis, truth: Option<&'a Ac
 
 /// For a series with so many values that a heat map of the likeliest would be all but blank.
 fn variety(name: &str, steps: &Steps, time: &Axis) -> Chart {
-    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.values().len() as f64));
+    let size = |step: &(f64, &Summary)| Some((step.0, step.1.distribution.as_ref()?.shares().len() as f64));
     let sizes: Vec<Point> = steps.iter().step_by(steps.len().div_ceil(2 * MOST_STEPS)).filter_map(size).collect();
     let values = Axis::whole("distinct values", sizes.iter().map(|point| point.1).chain([0.0]));
     let caption = vec!["There are too many values to draw.".to_owned()];

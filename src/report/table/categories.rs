@@ -16,7 +16,7 @@ const STEP_BAR_WIDTH: usize = 10;
 
 pub(super) fn bars(summary: &Summary, look: Look) -> String {
     let Some(rows) = &summary.distribution else { return String::new() };
-    let shown = likeliest(rows, MOST_VALUES);
+    let shown = likeliest(rows.leading(MOST_VALUES), MOST_VALUES);
     let align = if summary.is_numeric() { Align::Point } else { Align::Left };
     let mut table = Columns::new([("", align), ("", Align::Point), ("", Align::Left)]);
     let mut texts: Vec<String> = shown.iter().map(|row| row.0.to_string()).collect();
@@ -35,12 +35,13 @@ pub(super) fn bars(summary: &Summary, look: Look) -> String {
             (bar(chance / full, bar_width), Tone::Chart),
         ]);
     }
-    if rows.values().len() > shown.len() {
-        let rest: f64 =
-            rows.iter().filter(|row| !shown.iter().any(|kept| std::ptr::eq(kept.0, row.0))).map(|row| row.1).sum();
+    if rows.shares().len() > shown.len() {
+        let mut shares = rows.shares().to_vec();
+        shares.select_nth_unstable_by(shown.len(), |a, b| b.total_cmp(a));
+        let rest: f64 = shares[shown.len()..].iter().sum();
         table.aside(format!(
             "… {}, {} in all",
-            counted(rows.values().len() - shown.len(), "more value"),
+            counted(rows.shares().len() - shown.len(), "more value"),
             probability(rest, summary.ess)
         ));
     }
@@ -61,9 +62,9 @@ fn drop_shared_start(texts: &mut [String], least: usize) {
 /// For a series whose values are too long to tell apart in a row: how many each step has, and the last step's best.
 fn outline(entries: &[Entry], look: Look) -> Option<String> {
     let sizes: Vec<f64> =
-        entries.iter().filter_map(|entry| Some(entry.summary.distribution.as_ref()?.values().len() as f64)).collect();
+        entries.iter().filter_map(|entry| Some(entry.summary.distribution.as_ref()?.shares().len() as f64)).collect();
     let (last, most) = (entries.last()?, extent(sizes.iter().copied())?.1);
-    let (value, chance) = likeliest(last.summary.distribution.as_ref()?, 1).pop()?;
+    let (value, chance) = likeliest(last.summary.distribution.as_ref()?.leading(1), 1).pop()?;
     let course = look.paint(Tone::Chart, &sparkline(&sizes, 0.0, most, look.width.saturating_sub(40).max(10)));
     let range = look.paint(Tone::Faint, &format!("up to {} in a step", counted(most as usize, "value")));
     let lead = format!("the most probable at step {}, with {}:", last.name, probability(chance, last.summary.ess));
@@ -110,8 +111,9 @@ pub(super) fn steps(entries: &[Entry], look: Look) -> String {
     let mut widest = "most probable".len();
     elide(entries, &mut Columns::new([]), |_, entry| widest = widest.max(leader(entry).width()));
     elide(entries, &mut table, |table, entry| {
-        let (summary, rows) = (entry.summary, entry.summary.distribution.iter().flatten());
-        let (values, mut ranked) = (rows.clone().count(), likeliest(rows, 4));
+        let (summary, rows) = (entry.summary, entry.summary.distribution.as_ref());
+        let values = rows.map_or(0, |rows| rows.shares().len());
+        let mut ranked = likeliest(rows.into_iter().flat_map(|rows| rows.leading(4)), 4);
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut others: Vec<String> = Vec::new();
         for (value, chance) in ranked.iter().skip(1) {

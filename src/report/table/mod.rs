@@ -99,7 +99,7 @@ fn single(prediction: &Prediction, look: Look) -> String {
         },
     ];
     let mut text = heading(&prediction.name(), notes.into_iter().flatten(), look) + &categories::bars(prediction, look);
-    if !prediction.elements.is_empty() && prediction.distribution.as_ref().is_some_and(|rows| rows.values().len() > 1) {
+    if !prediction.elements.is_empty() && prediction.distribution.as_ref().is_some_and(|rows| rows.shares().len() > 1) {
         text += &numbers::block(&Entry { name: String::new(), mass: None, summary: prediction }.leaves(), false, look);
     }
     text
@@ -119,7 +119,7 @@ fn series(steps: &[Prediction], look: Look) -> String {
     if steps.iter().all(|step| {
         step.ess.is_none()
             && step.fit().is_none()
-            && step.distribution.as_ref().is_some_and(|rows| rows.values().len() == 1)
+            && step.distribution.as_ref().is_some_and(|rows| rows.shares().len() == 1)
     }) {
         text + &categories::path(&entries, look)
     } else if means.is_none() && steps.iter().all(|step| step.distribution.is_some()) {

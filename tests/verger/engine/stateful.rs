@@ -181,7 +181,7 @@ const LOOPS: &[&str] = &[
     "(loop [t 0 [STATE] [START]] (if (< t 3) (let [x (sample (discrete [1 2])) STEP] (recur (inc t) [STATE])) (let [x 0] END)))",
     "(let [[STATE] (reduce (fn [[STATE] t] (let [x (sample (discrete [1 2])) STEP] [STATE])) [START] (range 3)) x 0 t 0] END)",
     "((fn go [t STATE] (let [x (sample (discrete [1 2])) STEP] (cond (= t 2) END (= n 2) (go 2 STATE) :else (go (inc t) STATE)))) 0 START)",
-    "((fn go [t STATE] (let [x (sample (discrete [1 2])) STEP] (if (or (= t 2) (= n 3)) END (mod (+ x (go (inc t) STATE)) 3)))) 0 START)",
+    "((fn go [t STATE] (let [x (sample (discrete [1 2])) STEP] (if (or (= t 2) (and (= t 1) (> n 1))) END (mod (+ x (go (inc t) STATE)) 3)))) 0 START)",
 ];
 
 pub fn program(bytes: &[u8]) -> String {

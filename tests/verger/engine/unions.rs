@@ -221,3 +221,35 @@ fn runs_merge_under_a_test_that_has_parted_them() {
     assert!(took_unions(&answer) && answer.exact && answer.effort.peak_states <= Some(6));
     assert!((named(&answer, "result").mean.unwrap() - 1.5).abs() < 1e-9);
 }
+
+#[test]
+fn a_large_prediction_prints_from_its_keys_as_its_values_do() {
+    let model = compile(
+        "(defquery rooms []
+           (reduce (fn [state t]
+                     (let [who (sample (uniform-discrete 0 4))
+                           room (sample (uniform-choice [:hall :lab \"a \\\"den\\\"\"]))
+                           state (-> (assoc-in state [:people who :at] room)
+                                     (update :seen (if (odd? who) conj disj) [room who])
+                                     (update :log #(take 2 (if (= room :lab) (cons who %) %))))]
+                       (observe (flip (if (= room :hall) 0.7 0.2)) (even? t))
+                       (predict :state state)
+                       state))
+                   {:people (vec (repeat 4 {:at nil})), :seen #{}, :log ()}
+                   (range 4))
+           nil)",
+    );
+    for filtering in [false, true] {
+        let options = Options { filtering, draws: !filtering, ..forced() };
+        assert_eq!(compare(&model, &options), Ok(true));
+        let answer = infer(&model, &options);
+        let last = &answer.predictions[3];
+        let printed = serde_json::to_value(last).unwrap();
+        let rows = printed["distribution"].as_array().unwrap();
+        let values = last.distribution.as_ref().unwrap().values();
+        assert!(values.len() > 200 && rows.len() == values.len());
+        rows.iter().zip(values).for_each(|(row, value)| assert_eq!(row["value"], value.to_string()));
+        assert_eq!(last.mode(), values.first());
+        answer.draws.iter().flatten().for_each(|draw| assert!(values.contains(&draw.predictions[3].1)));
+    }
+}

@@ -3,6 +3,7 @@
 mod checkpoints;
 #[cfg(unix)]
 mod kills;
+mod populations;
 mod rows;
 
 use std::path::Path;

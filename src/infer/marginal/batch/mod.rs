@@ -4,6 +4,7 @@
 //! A round changes nothing until it has succeeded. So if it meets a fault or something that it cannot do, or costs more than
 //! the machine would, the states go back as they were, and the machine carries on.
 
+mod keys;
 mod predictions;
 mod round;
 mod states;
@@ -11,7 +12,8 @@ mod successors;
 mod thrift;
 
 use self::round::{Merged, Round};
-use self::states::{PackedStates, Waiting, add_runs};
+pub use self::states::PackedStates;
+use self::states::{Waiting, add_runs};
 use self::successors::Buffers;
 pub use self::thrift::Thrift;
 use super::prune::{Budget, Pruned};
@@ -20,6 +22,7 @@ use super::tails::Endurance;
 use crate::infer::forward;
 use crate::infer::history::{Goal, NO_HISTORY, Node};
 use crate::infer::population::{Excess, Failure, Listener, PROBE_AFTER_ROUNDS, PROBE_RETRIES, Population, Run};
+use crate::library::Stream;
 use crate::math::Scaled;
 use crate::random;
 use crate::shortcut::Shortcut;
@@ -32,10 +35,13 @@ pub struct Batch {
     endurance: Endurance,
     /// Whether a run that went ahead alone has shown that the program can end.
     can_end: bool,
-    arenas: Arenas,
+    pub arenas: Arenas,
     /// How often the store had been collected when those were last used.
     collections: u64,
     buffers: Buffers,
+    /// Whether the states may stay packed once they wait for the next row of a feed, and those that have.
+    may_hold: bool,
+    held: Option<PackedStates>,
 }
 
 /// Only the machine gives a draw its fixed value.
@@ -46,9 +52,24 @@ fn has_passed_fixed(population: &Population<State>, states: &[Run<State>]) -> bo
 }
 
 impl Batch {
-    /// The loop over a stream ends with its rows, and so is never one to cut.
-    pub fn begin_row(&mut self) {
+    /// Readies it for a row of a feed, and gives the states that it has held since the last.
+    pub fn begin_row(&mut self, may_hold: bool) -> Option<PackedStates> {
+        self.may_hold = may_hold;
+        // The loop over a stream ends with its rows, and so is never one to cut.
         self.endurance = Endurance::default();
+        self.held.take()
+    }
+
+    /// Takes the `packed` states that it has held on through their row, as far as it can.
+    pub fn take_row(
+        &mut self,
+        population: &mut Population<State>,
+        mut packed: PackedStates,
+        budget: &mut Budget,
+        listener: &mut Option<Listener>,
+    ) -> Result<(), Failure> {
+        packed.pass_wait();
+        self.go_on(population, packed, budget, listener)
     }
 
     /// Whether it is to be tried on `states`, which have just been taken from the schedule.
@@ -83,8 +104,7 @@ impl Batch {
         let weights = runs().map(|run| Scaled::of_log(run.log_weight)).collect();
         let nodes: Vec<Node> = runs().map(|run| run.node).collect();
         self.thrift.start(population.job, nodes.len());
-        let Ok(mut merged) = self.round(population, budget, weights, &nodes, |unions| add_runs(unions, &waiting))
-        else {
+        let Ok(merged) = self.round(population, budget, weights, &nodes, |unions| add_runs(unions, &waiting)) else {
             *states = waiting.remove(0).1;
             for (bucket, (_, runs)) in buckets.into_iter().zip(waiting) {
                 runs.into_iter().for_each(|run| population.put_back(bucket, run));
@@ -94,25 +114,49 @@ impl Batch {
         drop(waiting);
         population.job.shortcuts.note(Shortcut::Unions);
         population.schedule.forget_loops();
+        let packed = self.commit(population, merged, listener)?;
+        self.go_on(population, packed, budget, listener)
+    }
+
+    /// Takes round after round, until the states have all ended, are held for a row, or have gone back to the machine.
+    fn go_on(
+        &mut self,
+        population: &mut Population<State>,
+        mut packed: PackedStates,
+        budget: &mut Budget,
+        listener: &mut Option<Listener>,
+    ) -> Result<(), Failure> {
         loop {
-            let mut packed = self.commit(population, merged, listener)?;
-            let waits_for_row = packed.threads[0].stop == Some(Stop::Await);
             if !packed.weights.is_empty() {
                 budget.allowance.note_progress(packed.threads[0].counters);
                 budget.check_work(population)?;
             }
-            let must_stop =
-                packed.weights.is_empty() || self.endurance.may_be_cut() || population.job.watcher.should_stop();
-            if waits_for_row {
-                self.thrift.note_hand_over(packed.weights.len(), population.progress.steady_work);
+            let must_stop = packed.weights.is_empty()
+                || self.endurance.may_be_cut()
+                || population.mode.evidence != Evidence::All
+                || population.job.watcher.should_stop();
+            if !must_stop && packed.threads[0].stop == Some(Stop::Await) {
+                let may_wait = population.feed.is_none() || self.may_hold;
+                if !may_wait || !packed.report(population, listener)? {
+                    self.thrift.note_hand_over(packed.weights.len(), population.progress.steady_work);
+                    return Ok(packed.hand_over(population, |_| true)?);
+                }
+                if let Some(feed) = &mut population.feed {
+                    feed.held = Some(packed.weights.iter().copied().sum::<Scaled>().ln());
+                    self.held = Some(packed);
+                    return Ok(());
+                }
+                population.job.server.stream().map_or(Ok(()), Stream::fetch)?;
+                self.endurance = Endurance::default();
+                packed.pass_wait();
             }
-            let next = match waits_for_row || must_stop {
+            let next = match must_stop {
                 true => Err(GiveUp),
                 false => self
                     .round(population, budget, packed.weights.clone(), &packed.nodes, |unions| packed.unpack(unions)),
             };
-            merged = match next {
-                Ok(merged) => merged,
+            packed = match next {
+                Ok(merged) => self.commit(population, merged, listener)?,
                 Err(GiveUp) if !must_stop && budget.work_left(population) == 0 => {
                     return Err(Failure::TooLarge(Excess::Work));
                 }
@@ -189,15 +233,9 @@ impl Batch {
             self.endurance.note_round(ends_step, has_deaths || states.threads.len() > 1);
             self.probe(population, &states)?;
         }
-        if let Some(listener) = listener.as_mut().filter(|_| ends_step) {
+        if ends_step && listener.is_some() {
             population.job.watcher.advance(1, None, "steps");
-            let heap = population.heap();
-            let live = states.threads.iter().filter(|thread| thread.stop.is_some());
-            let counts: Vec<_> = live.map(|thread| heap.state_of(thread.frozen).counts).collect();
-            // Where runs have predicted unequally, the tallies stay open a while longer.
-            if !counts.iter().any(|&own| heap.holds_symbolic(own)) {
-                population.report_past(&counts, listener)?;
-            }
+            states.report(population, listener)?;
         }
         population.collect(&mut states)?;
         population.check_memory()?;

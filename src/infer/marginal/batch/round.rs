@@ -17,6 +17,8 @@ const WORK_PER_RECORD: usize = 12;
 const WORK_PER_WORD: usize = 3;
 /// Neighbouring factors share one table of their products, up to so many bits.
 const WIDEST_PRODUCT: usize = 8;
+/// Making a template costs about as much as spelling out so many values.
+const LEAST_PACKED: usize = 128;
 
 pub struct Round<'r, 'u, 'm> {
     pub unions: &'r mut Unions<'u, 'm>,
@@ -47,10 +49,11 @@ pub struct Merged {
 impl Round<'_, '_, '_> {
     pub fn run(mut self) -> Attempt<Merged> {
         let (mut posted, mut predictions) = (Nursery::default(), Vec::new());
+        let least_packed = self.least_packed();
         while self.unions.advance()? == Due::Tally {
             let mut packer = Packer::default();
             let (sums, combinations, packed) = self.merge(&mut packer, false)?;
-            predictions.push(combinations.decode(self.unions, &packer.layout, &packed, &mut posted)?);
+            predictions.push(combinations.decode(self.unions, (&packer.layout, &packed), least_packed, &mut posted)?);
             sums.give_back(self.buffers);
         }
         let mut packer = Packer::default();
@@ -66,12 +69,21 @@ impl Round<'_, '_, '_> {
 
         let mut edges = keeps_edges.then(|| self.edges(&sums, &children, &combinations));
         edges.iter_mut().for_each(|edges| combinations.retain_those_of(edges));
-        predictions.push(combinations.decode(self.unions, &packer.layout, &packed, &mut posted)?);
+        predictions.push(combinations.decode(self.unions, (&packer.layout, &packed), least_packed, &mut posted)?);
         sums.give_back(self.buffers);
         packer.layout.truncate(state_nodes);
         states.layout = packer.layout;
         self.unions.machine.post(&mut posted, &mut states);
         Ok(Merged { posted, states, edges, predictions, ends_step, count, pruned, has_deaths: self.unions.has_deaths })
+    }
+
+    /// The fewest values of a prediction that stay packed. Under a lag none do, since nothing would free them.
+    fn least_packed(&self) -> usize {
+        match self.job.options {
+            options if options.lag.is_some() => usize::MAX,
+            options if options.forces_unions => 2,
+            _ => LEAST_PACKED,
+        }
     }
 
     /// Lays out all that the runs' futures depend on. There are no states yet.

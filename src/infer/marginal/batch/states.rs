@@ -3,7 +3,7 @@
 use crate::fault::Result;
 use crate::infer::history::Node;
 use crate::infer::marginal::state::State;
-use crate::infer::population::{Held, Next, Population, Run};
+use crate::infer::population::{Held, Listener, Next, Population, Run};
 use crate::math::Scaled;
 use crate::unions::{Attempt, Decoder, Field, GiveUp, Layout, Mask, Thread, Unions, Unpacker};
 use crate::value::{Nursery, Roots, Value};
@@ -80,6 +80,26 @@ impl PackedStates {
         let next = if dist.is_nil() { Next::Resume } else { Next::Draw(dist) };
         let (log_weight, node) = (self.weights[state].ln(), self.nodes[state]);
         Ok(Run { frozen, next, log_weight, node, counters, has_observed, members: State::default() })
+    }
+
+    /// Reports a filter's predictions that all the states are past, and says whether it could tell which those are. It
+    /// cannot where the runs of a thread have predicted unequally, and the tallies then stay open a while longer.
+    pub fn report(&self, population: &mut Population<State>, listener: &mut Option<Listener>) -> Result<bool> {
+        let Some(listener) = listener.as_mut().filter(|_| !population.history.open.is_empty()) else { return Ok(true) };
+        let heap = population.heap();
+        let live = self.threads.iter().filter(|thread| thread.stop.is_some());
+        let counts: Vec<_> = live.map(|thread| heap.state_of(thread.frozen).counts).collect();
+        if counts.iter().any(|&own| heap.holds_symbolic(own)) {
+            return Ok(false);
+        }
+        population.report_past(&counts, listener).map(|()| true)
+    }
+
+    /// Has the states, which wait for a row that has now been shown, go on.
+    pub fn pass_wait(&mut self) {
+        for thread in self.threads.iter_mut().filter(|thread| thread.stop.is_some()) {
+            (thread.stop, thread.counters) = (Some(Stop::Parted), thread.counters.renewed());
+        }
     }
 
     /// The number of a state whose thread is the first, if there is one.

@@ -10,12 +10,14 @@ use hashbrown::HashTable;
 use crate::infer::history::{Goal, Node, Share, Transition};
 use crate::infer::workers::Workers;
 use crate::math::Scaled;
-use crate::unions::{Attempt, Bits, Field, GiveUp, Mask, Masks, ones};
+use crate::unions::{Attempt, Bits, Field, GiveUp, Mask, Masks, ones, transpose};
 
 /// About how many records a chunk of states makes, and how many a partition takes.
 const CHUNK: usize = 1 << 14;
 const PARTITION: usize = 1 << 13;
 const MOST_PARTITIONS: usize = 1 << 8;
+/// To set so many bits one by one costs more than to transpose a square of them.
+const TRANSPOSED_BITS: usize = 256;
 /// A record is its key, and then two words for its weight and the state that it came from.
 const TRAILER: usize = 2;
 /// The lengths of record that there is code for.
@@ -159,13 +161,9 @@ impl Runs<'_> {
                     record[N - 1] = (64 * block + bit) as u64;
                     record
                 }));
-                for &(place, bits) in &patch.varying {
-                    let own = bitsets.words(bits).at(block);
-                    if own & states != 0 {
-                        for record in &mut records[first..] {
-                            record[place / 64] |= (own >> (record[N - 1] % 64) & 1) << (place % 64);
-                        }
-                    }
+                for planes in patch.varying.chunk_by(|a, b| a.0 / 64 == b.0 / 64) {
+                    let planes = planes.iter().map(|&(place, bits)| (place, bitsets.words(bits).at(block) & states));
+                    set_bits(&mut records[first..], planes);
                 }
                 for record in &mut records[first..] {
                     let mut weight = self.weights[record[N - 1] as usize];
@@ -235,6 +233,25 @@ impl Runs<'_> {
             }
         })
     }
+}
+
+/// Sets bits of one word in the `records` of a block of states. Each of `planes` is a bit, with the states that have it.
+#[inline(always)]
+fn set_bits<const N: usize>(records: &mut [[u64; N]], planes: impl ExactSizeIterator<Item = (usize, u64)>) {
+    if planes.len() * records.len() < TRANSPOSED_BITS {
+        for (place, states) in planes.filter(|plane| plane.1 != 0) {
+            for record in &mut *records {
+                record[place / 64] |= (states >> (record[N - 1] % 64) & 1) << (place % 64);
+            }
+        }
+        return;
+    }
+    let (mut square, mut word) = ([0; 64], 0);
+    for (place, states) in planes {
+        (square[place % 64], word) = (states, place / 64);
+    }
+    transpose(&mut square);
+    records.iter_mut().for_each(|record| record[word] |= square[record[N - 1] as usize % 64]);
 }
 
 /// One record for each value of the bits in `mask`: the first, with the others merged into it.

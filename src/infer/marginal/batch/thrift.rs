@@ -72,7 +72,7 @@ impl Thrift {
         self.credit = (self.credit - self.credit / 16 + self.estimate(states)).saturating_sub(work);
     }
 
-    /// Takes in that so many `states` go back to the machine to wait for a row, as they will at each.
+    /// Takes in that so many `states` go back to the machine to wait for a row, as they will again.
     pub(super) fn note_hand_over(&mut self, states: usize, total_work: u64) {
         match self.credit.checked_sub(WORK_PER_HAND_OVER * states as u64).filter(|&left| left > 0) {
             Some(left) => self.credit = left,
