@@ -104,7 +104,7 @@ pub struct Unions<'u, 'm> {
     keys: Keys,
     stretches: Stretches,
     contexts: Contexts,
-    terms: Terms,
+    pub terms: Terms,
     /// What has been done outside `masks`.
     work: u64,
 }

@@ -40,9 +40,9 @@ impl Allowance {
         }
     }
 
-    /// How much of the work that is `left` one round of unions may do, whose memory shows only once it has ended.
-    pub fn for_one_round(&self, left: u64) -> u64 {
-        if self.weighs_memory { left / (1 + WORK_PER_BYTE) } else { left }
+    /// The memory that the work which is `left` pays for.
+    pub fn bytes_for(&self, left: u64) -> usize {
+        if self.weighs_memory { (left / WORK_PER_BYTE) as usize } else { usize::MAX }
     }
 
     /// What is left after so much `work`, with so many `bytes` in use.

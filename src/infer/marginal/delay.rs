@@ -183,10 +183,11 @@ impl Delay {
         }
         // Particles that drew in one step will most likely draw in the next, and need not wait again for that.
         let has_drawn = is_step && self.has_sampled && std::mem::take(&mut self.findings().has_drawn);
-        self.waits_in_step = if is_step { 0 } else { self.waits_in_step + 1 };
         let is_inexact =
             self.has_delayed && !population.diagnostics.is_exact() && population.history.goal != Goal::BestRun;
-        let is_endless = is_inexact && self.waits_in_step > MOST_WAITS_IN_STEP && states.len() > FEW_STATES;
+        let is_crowded = self.size.is_some() || states.len() > FEW_STATES;
+        let is_endless = is_inexact && is_crowded && self.waits_in_step > MOST_WAITS_IN_STEP;
+        self.waits_in_step = if is_step { 0 } else { self.waits_in_step + 1 };
         if has_drawn || stop == Stop::Parted || stop == Stop::Draw && self.has_sampled || is_endless {
             self.sample(population, states, budget, Excess::Continuous)?;
         } else if is_step && self.has_sampled {

@@ -15,7 +15,9 @@ use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::infer::history::Goal;
 use crate::infer::job::{Job, Report};
-use crate::infer::population::{Excess, Failure, Listener, Next, Population, Run, Schedule, Stop};
+use crate::infer::population::{
+    Excess, Failure, Listener, Next, Population, Run, Schedule, Stop, WORK_PER_BRANCH, WORK_PER_RUN,
+};
 use crate::random;
 use crate::shortcut::Shortcut;
 
@@ -171,8 +173,13 @@ impl<'a> Filter<'a> {
             _ => 0,
         };
         let most = most_outcomes(self.budget.states);
-        if cost > most && states.iter().map(shared).fold(0, u64::saturating_add) > most {
-            return Err(Failure::TooLarge(Excess::Outcomes));
+        let affordable = self.budget.work_left(&self.population) / (WORK_PER_RUN + WORK_PER_BRANCH);
+        if cost > most.min(affordable) {
+            match states.iter().map(shared).fold(0, u64::saturating_add) {
+                cost if cost > most => return Err(Failure::TooLarge(Excess::Outcomes)),
+                cost if cost > affordable => return Err(Failure::TooLarge(Excess::Work)),
+                _ => {}
+            }
         }
         if widest > room(self.population.job) as u64 {
             return Err(Failure::TooLarge(Excess::Memory));

@@ -16,6 +16,7 @@ pub use self::states::PackedStates;
 use self::states::{Waiting, add_runs};
 use self::successors::Buffers;
 pub use self::thrift::Thrift;
+use self::thrift::WORK_PER_HAND_OVER;
 use super::prune::{Budget, Pruned};
 use super::state::State;
 use super::tails::Endurance;
@@ -157,7 +158,10 @@ impl Batch {
             };
             packed = match next {
                 Ok(merged) => self.commit(population, merged, listener)?,
-                Err(GiveUp) if !must_stop && budget.work_left(population) == 0 => {
+                Err(GiveUp)
+                    if !must_stop
+                        && budget.work_left(population) / WORK_PER_HAND_OVER < packed.weights.len() as u64 =>
+                {
                     return Err(Failure::TooLarge(Excess::Work));
                 }
                 Err(GiveUp) => return Ok(packed.hand_over(population, |_| true)?),
@@ -175,14 +179,12 @@ impl Batch {
         start: impl FnOnce(&mut Unions) -> Attempt<()>,
     ) -> Attempt<Merged> {
         let (job, goal, states) = (population.job, population.history.goal, weights.len());
+        let work_left = budget.work_left(population);
         let terms = Terms {
             is_filtering: goal == Goal::Filtering,
             keeps_draws: goal == Goal::BestRun,
-            most_work: self
-                .thrift
-                .allowance(job, states)
-                .min(budget.allowance.for_one_round(budget.work_left(population))),
-            most_bytes: job.options.limits.max_memory / 4,
+            most_work: self.thrift.allowance(job, states).min(work_left),
+            most_bytes: (job.options.limits.max_memory / 4).min(budget.allowance.bytes_for(work_left) / 2),
         };
         if std::mem::replace(&mut self.collections, population.memory.collections) != self.collections {
             self.arenas.forget_frames();

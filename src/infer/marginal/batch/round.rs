@@ -133,7 +133,7 @@ impl Round<'_, '_, '_> {
             keeps_edges,
         };
         // The sums may take as much again as the records, and so may the states that they become.
-        if 3 * count * runs.record_length()? * size_of::<u64>() > self.job.options.limits.max_memory / 2 {
+        if 3 * count * runs.record_length()? * size_of::<u64>() > 2 * unions.terms.most_bytes {
             return Err(GiveUp);
         }
         let sums = runs.sum(self.job.workers, count, self.buffers)?;

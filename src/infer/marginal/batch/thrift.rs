@@ -11,7 +11,7 @@ const STAKE: u64 = 3_000_000;
 const PATIENCE: u64 = 24;
 const GROWTH: usize = 3;
 /// What it costs to give one state back to the machine.
-const WORK_PER_HAND_OVER: u64 = 600;
+pub const WORK_PER_HAND_OVER: u64 = 600;
 
 #[derive(Default)]
 pub struct Thrift {
