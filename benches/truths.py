@@ -1,5 +1,6 @@
 """The posterior mean of `:x` in each model of hard/, by quadrature, a filter on a grid or a closed form."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -22,6 +23,16 @@ def laplace(x: ArrayLike, centre: ArrayLike, scale: float) -> Array:
     return np.asarray(np.exp(-np.abs(np.subtract(x, centre)) / scale) / (2 * scale))
 
 
+def gamma(x: Array, shape: float, rate: float) -> Array:
+    return np.asarray(np.exp(shape * math.log(rate) - math.lgamma(shape) + (shape - 1) * np.log(x) - rate * x))
+
+
+def poisson_evidence(counts: list[int], shape: float, rate: float) -> float:
+    """Of counts that share a rate with a gamma prior, but for their factorials."""
+    prior = shape * math.log(rate) - math.lgamma(shape)
+    return math.exp(prior + math.lgamma(shape + sum(counts)) - (shape + sum(counts)) * math.log(rate + len(counts)))
+
+
 def product(factors: Iterable[Array]) -> Array:
     total = np.ones(1)
     for factor in factors:
@@ -30,7 +41,7 @@ def product(factors: Iterable[Array]) -> Array:
 
 
 def mean(values: ArrayLike, weights: Array) -> float:
-    return float(np.sum(weights * values) / np.sum(weights))
+    return float(np.sum(np.multiply(weights, values)) / np.sum(weights))
 
 
 def grid(low: float, high: float, cells: int) -> Array:
@@ -135,6 +146,87 @@ def two_clusters() -> float:
     ys = [-5.1, -4.9, -5.3, -4.7, 5.1, 4.9, 5.3, 4.7, 5.0, 5.2]
     likelihood = product(0.55 * laplace(y, one, 0.3) + 0.45 * laplace(y, other, 0.3) for y in ys)
     return mean(one, normal(one, 0, 10) * normal(other, 0, 10) * likelihood)
+
+
+@truth
+def change_point() -> float:
+    counts = [9, 8, 10, 9, 4, 5, 4, 5, 4, 5, 4, 5, 4, 5, 4, 1, 1, 0, 1, 1]
+    splits = [poisson_evidence(counts[:k], 2, 0.5) * poisson_evidence(counts[k:], 2, 0.5) for k in range(1, 21)]
+    return mean(grid(0, 20, 20), np.array(splits))
+
+
+@truth
+def contaminated() -> float:
+    slope = grid(-25, 25, 500_000)
+    points = [(1, 2.1), (2, 3.9), (3, 6.1), (4, 8.0), (1.5, -4.4), (2.5, -7.6), (3.5, -10.5), (4.5, -13.4)]
+    likelihood = product(0.3 * normal(y, 0, 10) + 0.7 * laplace(y, slope * x, 0.1) for x, y in points)
+    return mean(slope, normal(slope, 0, 5) * likelihood)
+
+
+@truth
+def frequency() -> float:
+    x = grid(0, 12, 100_000)
+    return mean(x, product(normal(np.sin(2.2 * t), np.sin(x * t), 0.2) for t in [1.0, 2.0, 3.05, 4.0, 5.02, 7.0]))
+
+
+@truth
+def volatility() -> float:
+    x = grid(-5, 5, 1000)
+    readings = (normal(25 if t == 12 else 0.5 * np.sin(1 + 2.3 * t), 0, np.exp(x)) for t in reversed(range(100)))
+    return mean(x, normal(x, 0, 1) * forward(np.ones_like(x), normal(x[:, None], 0.97 * x, 0.2), readings)[0])
+
+
+@truth
+def static_scale() -> float:
+    x, scales = grid(-5, 5, 1000), grid(0.05, 1.05, 100)
+    log_evidence = []
+    for scale in scales:
+        readings = (laplace(np.sin(0.2 * t) + 0.6 * np.sin(2.3 * t), x, 0.5) for t in range(1, 40))
+        log_evidence.append(
+            forward(normal(x, 0, scale) * laplace(0, x, 0.5), normal(x, x[:, None], scale), readings)[1]
+        )
+    return mean(scales, np.exp(np.array(log_evidence) - max(log_evidence)))
+
+
+@truth
+def rare_pair() -> float:
+    demand = grid(0, 20, 200_000)
+    usual, both = (np.sum(gamma(demand, 4, 4) * laplace(9.2, gain * demand, 0.4)) for gain in (1, 10))
+    return mean([0, 1], np.array([(1 - 1e-4) * usual, 1e-4 * ((1 - 2e-4) * usual + 2e-4 * both)]))
+
+
+@truth
+def bursts() -> float:
+    total, counts = grid(7, 11, 40_000), range(1, 15)
+    return mean(counts, np.array([0.7**n * np.sum(gamma(total, 20 * n, 10) * laplace(9, total, 0.05)) for n in counts]))
+
+
+@truth
+def dispersion() -> float:
+    log_shapes = grid(-10, 14, 2400)
+    shapes = np.exp(log_shapes) + 0.5
+    evidence = [math.prod(poisson_evidence([n], shape, shape / 5) for n in [4, 6, 5, 3, 7, 5]) for shape in shapes]
+    return mean(log_shapes, normal(log_shapes, 2, 2) * evidence)
+
+
+@truth
+def ridges() -> float:
+    one, noise = grid(-12, 12, 4800), grid(-1, 1, 2000)[:, None]
+    likelihood = np.sum(laplace(noise, 0, 0.05) * normal(4 + noise, 0, 2 * np.abs(one)), axis=0)
+    return mean(one, normal(one, 0.5, 2) * likelihood)
+
+
+@truth
+def far_mode() -> float:
+    x = grid(-40, 25, 100_000)
+    return mean(x, normal(x, 5, 30) * normal(0, (x - 10) * (x + 25), 20))
+
+
+@truth
+def rare_jumps() -> float:
+    x = grid(-6, 9, 3000)
+    step = 1e-5 * normal(x, x[:, None], 5) + (1 - 1e-5) * normal(x, x[:, None], 0.05)
+    return mean(x, forward(normal(x, 0, 1), step, (laplace(y, x, 0.5) for y in [0] * 12 + [3] * 3))[0])
 
 
 @truth
