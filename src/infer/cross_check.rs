@@ -22,12 +22,17 @@ const SUSPECT_RATIO: f64 = 2.0;
 /// They are different if they are so many of their errors apart, and this many sds.
 const SURE_ERRORS: f64 = 5.0;
 const SURE_GAP: f64 = 0.05;
+/// They are also different if tempering has this share of its draws beyond all the answer's, by this share of their range.
+const MISSED_SHARE: f64 = 0.005;
+const MISSED_DISTANCE: f64 = 0.25;
 
 /// A number, or the chance of the commonest category, by two answers.
 struct Pair {
     means: [f64; 2],
     sds: [f64; 2],
     errors: [f64; 2],
+    /// Whether the second has a minor mode that the first lacks.
+    has_other_mode: bool,
 }
 
 /// Warns if tempering contradicts the answer of `report`, and then gives its report.
@@ -78,7 +83,7 @@ fn contradiction(job: &Job, work: u64, report: &Report) -> Result<Option<(Warnin
         return Ok(None);
     }
     let mut tempered = report.blank();
-    tempering::sketch(job, &outline, 2 * work, &mut tempered)?;
+    tempering::sketch(job, &outline, work, &mut tempered)?;
     if first_pair(report, &tempered, Pair::looks_different).is_none() {
         return Ok(None);
     }
@@ -115,7 +120,12 @@ impl Pair {
         };
         let ((mean, sd), (other_mean, other_sd)) = figures(one).zip(figures(other))?;
         let errors = [one, other].map(|summary| summary.mcse.unwrap_or(0.0));
-        Some(Pair { means: [mean, other_mean], sds: [sd, other_sd], errors })
+        let range = |summary: &Summary, share: f64| summary.quantile(share).zip(summary.quantile(1.0 - share));
+        let has_other_mode =
+            range(one, 0.0).zip(range(other, MISSED_SHARE)).is_some_and(|((low, high), (lower, higher))| {
+                (low - lower).max(higher - high) > MISSED_DISTANCE * (high - low) + 1e-9 * mean.abs()
+            });
+        Some(Pair { means: [mean, other_mean], sds: [sd, other_sd], errors, has_other_mode })
     }
 
     /// In the greater sd. Rounding is no gap.
@@ -124,11 +134,14 @@ impl Pair {
     }
 
     fn looks_different(&self) -> bool {
-        self.gap() > SUSPECT_GAP || self.gap() > SURE_GAP && self.sds[1] > SUSPECT_RATIO * self.sds[0]
+        self.has_other_mode
+            || self.gap() > SUSPECT_GAP
+            || self.gap() > SURE_GAP && self.sds[1] > SUSPECT_RATIO * self.sds[0]
     }
 
     fn is_different(&self) -> bool {
         let variance = self.errors[0].powi(2) + self.errors[1].powi(2);
-        self.gap() > SURE_GAP && (self.means[0] - self.means[1]).powi(2) > SURE_ERRORS.powi(2) * variance
+        let is_far = self.gap() > SURE_GAP && (self.means[0] - self.means[1]).powi(2) > SURE_ERRORS.powi(2) * variance;
+        is_far || self.has_other_mode
     }
 }

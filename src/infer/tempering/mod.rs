@@ -35,6 +35,8 @@ const GROWTH: usize = 3;
 const SKETCH_SIZE: Size = Size { chains: 24, length: 8 };
 const SKETCH_POPULATIONS: usize = 2;
 const SKETCH_SAMPLES: usize = 400;
+/// One that costs a small part of what it may is up to so many times larger, and then sees smaller modes.
+const MOST_SKETCH_GROWTH: u64 = 4;
 /// No sketch is made for less work than this.
 pub const LEAST_WORK: u64 = 10_000_000;
 /// Populations whose log evidence has a greater error than this have not all found the same posterior.
@@ -75,10 +77,13 @@ pub fn cost_of_sketch(outline: &Outline) -> u64 {
     outline.cost(SKETCH_POPULATIONS * SKETCH_SIZE.particles())
 }
 
-/// A rough answer, which is cheap.
-pub fn sketch(job: &Job, outline: &Outline, most_work: u64, report: &mut Report) -> Result<()> {
-    let options = Options { samples: Some(SKETCH_SAMPLES), chains: Some(SKETCH_POPULATIONS), ..job.options.clone() };
-    sample(&Job { options: &options, ..*job }, outline, SKETCH_SIZE, most_work, report)
+/// A rough answer, for about so much `work` or less.
+pub fn sketch(job: &Job, outline: &Outline, work: u64, report: &mut Report) -> Result<()> {
+    let growth = (work / MOST_SKETCH_GROWTH / cost_of_sketch(outline)).clamp(1, MOST_SKETCH_GROWTH) as usize;
+    let size = Size { chains: growth * SKETCH_SIZE.chains, ..SKETCH_SIZE };
+    let options =
+        Options { samples: Some(growth * SKETCH_SAMPLES), chains: Some(SKETCH_POPULATIONS), ..job.options.clone() };
+    sample(&Job { options: &options, ..*job }, outline, size, 2 * work, report)
 }
 
 /// Starts again with larger populations until they agree, or the next would pass `most_work`. The first may do `first_work`.
