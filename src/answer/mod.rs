@@ -42,6 +42,7 @@ pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub(crate) use sample::DEEPEST_ELEMENT;
 pub(crate) use spread::{REPEATS, Spread};
+pub(crate) use tally::Support;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
 pub(crate) use warnings::{chain_warnings, nan_warning, trajectory_warnings};
@@ -278,6 +279,11 @@ pub trait Watcher: Sync {
     /// Offers a prediction that is final. Give it back to have it in the answer.
     fn take(&self, prediction: Prediction) -> Option<Prediction> {
         Some(prediction)
+    }
+
+    /// Whether [`Watcher::take`] may keep any. If not, it is spared the offers.
+    fn may_take(&self) -> bool {
+        true
     }
 
     /// Hands on what the program prints, and notes such as the substitution of an algorithm.

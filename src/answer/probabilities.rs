@@ -54,6 +54,11 @@ impl Probabilities {
         Probabilities { values, probabilities }
     }
 
+    /// The same, for weights that sum to 1.
+    pub(super) fn of_shares(values: Arc<[Datum]>, probabilities: Box<[f64]>) -> Probabilities {
+        Probabilities { values: Listing::Data(values), probabilities }
+    }
+
     pub(super) fn of_rows(rows: Vec<(Datum, f64)>) -> Probabilities {
         let weights: Box<[f64]> = rows.iter().map(|row| row.1).collect();
         Probabilities::new(rows.into_iter().map(|row| row.0).collect(), weights)

@@ -64,7 +64,9 @@ pub(super) fn summarise(values: Values, exact: bool) -> Summary {
             let summary = Summary { distribution, ess, ..Summary::default() };
             Summary { mcse: standard_error(&summary).filter(|_| ess >= Some(2.0)), ..summary }
         }
-        Values::Numbers(distribution) => describe(Some(distribution), &[]),
+        Values::Numbers { distribution, mean, sd } => {
+            Summary { distribution: Some(distribution), mean: Some(mean), sd: Some(sd), ..Summary::default() }
+        }
         Values::Mixture { components, ess, .. } => {
             let (mean, sd, shape) = match components[..] {
                 [Component { family: Conjugate::Normal, shift, scale, .. }] => (shift, scale, Shape::Normal),

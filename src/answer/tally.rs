@@ -1,5 +1,7 @@
 //! What a backend hands over for one prediction, before it is summarised.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
@@ -9,7 +11,7 @@ use super::mixture::{Component, Joint};
 use super::probabilities::Probabilities;
 use crate::datum::{Datum, PackedData};
 use crate::dist::{self, Family};
-use crate::math::{ln, log_add, log_sum_exp};
+use crate::math::{ln, log_add, log_sum_exp, weighted_moments};
 use crate::value::{Heap, Value};
 
 /// The values of one label at one index.
@@ -61,7 +63,14 @@ pub enum Values {
         ess: Option<f64>,
     },
     /// An exact distribution of numbers.
-    Numbers(Probabilities),
+    Numbers {
+        /// Each number with its probability.
+        distribution: Probabilities,
+        /// Their mean.
+        mean: f64,
+        /// Their standard deviation.
+        sd: f64,
+    },
     /// A number whose distribution has a closed form.
     Mixture {
         /// Their weights sum to 1.
@@ -83,6 +92,32 @@ pub enum Values {
     /// For each chain, each value in turn with the number of draws that it holds for. Runs that made no such prediction
     /// have none. The chains are equally long.
     Chains(Vec<Vec<(Option<Datum>, usize)>>),
+}
+
+/// Rising numbers that the steps of a series all range over.
+pub struct Support {
+    values: Arc<[Datum]>,
+    doubles: Vec<f64>,
+}
+
+impl Support {
+    /// None unless the `values` are such numbers, of sizes that can be squared.
+    pub fn of(values: Arc<[Datum]>) -> Option<Support> {
+        let is_moderate = |double: &f64| *double == 0.0 || (1e-100..1e100).contains(&double.abs());
+        let doubles = values.iter().map(|value| value.as_f64().filter(is_moderate)).collect::<Option<_>>()?;
+        values.is_sorted_by(|a, b| a < b).then_some(Support { values, doubles })
+    }
+
+    /// The distribution that has these `weights`, on any scale.
+    pub fn weighed(&self, weights: &[f64]) -> Values {
+        let mut shares = Box::<[f64]>::from(weights);
+        let (mean, variance) = weighted_moments(&self.doubles, &mut shares);
+        Values::Numbers {
+            distribution: Probabilities::of_shares(self.values.clone(), shares),
+            mean,
+            sd: variance.sqrt(),
+        }
+    }
 }
 
 impl Values {
@@ -126,7 +161,7 @@ impl Values {
                 values.into_iter().for_each(add)
             }
             Values::Packed { values, weights, .. } => values.data().zip(weights).for_each(add),
-            Values::Numbers(numbers) => numbers.to_vec().into_iter().for_each(add),
+            Values::Numbers { distribution, .. } => distribution.to_vec().into_iter().for_each(add),
             Values::Mixture { .. } | Values::Parts { .. } => {}
             Values::Chains(chains) => {
                 chains.into_iter().flatten().filter_map(|(value, draws)| Some((value?, draws as f64))).for_each(add);

@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::conjugates::Scaled;
 use super::gaussian::{Form, GREATEST_SD};
+use super::noise::Forms;
 use super::{Beliefs, Unknown};
 use crate::dist::{Family, Likelihood};
 use crate::library::{Builtin, Context, Expansion, Linearity, Operator};
@@ -112,7 +113,8 @@ impl Beliefs {
                 more.iter().try_fold(a, |total, &next| self.elementwise(heap, primitive, total, next))
             }
             (Expansion::Product, &[a, ref more @ ..]) if !more.is_empty() => {
-                more.iter().try_fold(a, |total, &next| self.product(heap, total, next))
+                let mut product = |a, b| self.matrix_times_vector(heap, a, b).or_else(|| self.product(heap, a, b));
+                more.iter().try_fold(a, |total, &next| product(total, next))
             }
             _ => None,
         };
@@ -160,7 +162,7 @@ impl Beliefs {
                 }
             }
         }
-        if !constant.is_finite() || self.gaussian.factors.len() > self.terms.room {
+        if !constant.is_finite() {
             return None;
         }
         if let Some(sum) = conjugate.filter(|sum| sum.scale != 0.0) {
@@ -169,7 +171,15 @@ impl Beliefs {
         if matches!(forms[..], [(1.0, form)] if form.constant == constant) {
             return Some(last);
         }
-        match self.gaussian.combine(constant, &forms) {
+        self.gaussian_sum(constant, &forms)
+    }
+
+    #[inline]
+    fn gaussian_sum(&mut self, constant: f64, terms: &[(f64, Form)]) -> Option<Value> {
+        if !constant.is_finite() || self.gaussian.factors.len() > self.terms.room {
+            return None;
+        }
+        match self.gaussian.combine(constant, terms) {
             form if form.is_constant() => Some(Value::float(constant)),
             form => (form.size < GREATEST_SD).then(|| self.name(Unknown::Gaussian(form))),
         }
@@ -192,6 +202,28 @@ impl Beliefs {
         let pairs = left.entries.iter().cycle().zip(right.entries.iter().cycle()).take(larger.entries.len());
         let entries: Items = pairs.map(|(&a, &b)| self.apply(heap, primitive, a, b)).collect::<Option<_>>()?;
         Some(nest(heap, &larger.shape, &entries))
+    }
+
+    /// The commonest product, that of a small known matrix and a Gaussian state, with no copy of either.
+    fn matrix_times_vector(&mut self, heap: &mut Heap, matrix: Value, vector: Value) -> Option<Value> {
+        let (rows, items) = (heap.flat_items(matrix)?, heap.flat_items(vector)?);
+        let (mut forms, mut terms, mut sums) = (Forms::new(), SmallVec::<[(f64, Form); 8]>::new(), Items::new());
+        self.forms(heap, vector, items.len(), &mut forms)?;
+        for &row in rows {
+            let (mut constant, mut last) = (0.0, Value::NIL);
+            terms.clear();
+            for (place, &entry) in heap.flat_items(row).filter(|row| row.len() == items.len())?.iter().enumerate() {
+                let factor = heap.number(entry)?;
+                if factor != 0.0 {
+                    constant += factor * forms[place].constant;
+                    terms.push((factor, forms[place]));
+                    last = items[place];
+                }
+            }
+            let is_item = matches!(terms[..], [(1.0, _)]) && last.is_symbolic();
+            sums.push(if is_item { last } else { self.gaussian_sum(constant, &terms)? });
+        }
+        (!sums.is_empty()).then(|| heap.vector(&sums))
     }
 
     /// Sums over the last axis of `a` and the first of `b`, of which only one holds symbolic numbers.

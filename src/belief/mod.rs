@@ -167,7 +167,10 @@ impl Beliefs {
                 None if self.is_untidy() && !self.tidy(machine) => return Ok(Pause::Symbolic),
                 None => {}
             }
-            stop = match machine.run_to_step()? {
+            let noted = machine.predictions().len();
+            let pause = machine.run_to_step()?;
+            (noted..machine.predictions().len()).for_each(|place| self.note_prediction(machine, place));
+            stop = match pause {
                 None => self.step(machine)?,
                 stop => stop,
             };

@@ -18,7 +18,7 @@ const MOST_REMEMBERED: usize = 8;
 /// How far exact evidence may lie from a number that is determined, as a share of their sizes.
 const ROUNDING: f64 = 1e-9;
 
-type Forms = SmallVec<[Form; 8]>;
+pub type Forms = SmallVec<[Form; 8]>;
 
 /// A covariance, factorised.
 pub struct Noise {
@@ -57,7 +57,7 @@ impl Beliefs {
 
     /// The forms of a vector of `count` such numbers.
     #[inline]
-    fn forms(&self, heap: &Heap, vector: Value, count: usize, forms: &mut Forms) -> Option<()> {
+    pub(super) fn forms(&self, heap: &Heap, vector: Value, count: usize, forms: &mut Forms) -> Option<()> {
         (vector.is_sequential() && heap.length(vector) == Some(count)).then_some(())?;
         let mut add = |item: Value| self.form(heap, item).map(|form| forms.push(form));
         match heap.flat_items(vector) {

@@ -98,6 +98,10 @@ impl Watcher for Monitor {
         }
     }
 
+    fn may_take(&self) -> bool {
+        self.streams
+    }
+
     fn take(&self, prediction: Prediction) -> Option<Prediction> {
         if !self.streams {
             return Some(prediction);

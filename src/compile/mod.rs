@@ -12,6 +12,7 @@ mod call;
 mod coalesce;
 mod effects;
 mod emit;
+mod evidence;
 mod fold;
 mod fusion;
 mod idioms;

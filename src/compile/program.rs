@@ -134,7 +134,8 @@ impl Program {
             let compilation = Compilation::run(world, recipe, nests, forcing_acts)?;
             nests = compilation.nests;
             if assumed == (compilation.world.lazy, nests && !recipe.only.is_empty()) {
-                let program = Program::link(compilation);
+                let mut program = Program::link(compilation);
+                super::evidence::spare_predictions(&mut program);
                 if !(world.lazy && forcing_acts) || program.has_acting_closure() {
                     return Ok(program);
                 }

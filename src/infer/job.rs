@@ -256,7 +256,9 @@ impl Report {
         let predictions = &mut self.answer.predictions;
         self.seen += predictions.len() - self.offered;
         let given_back = |fresh: Vec<Prediction>| fresh.into_iter().filter_map(|prediction| watcher.take(prediction));
-        if self.offered == 0 {
+        if !watcher.may_take() {
+            // They would all come back.
+        } else if self.offered == 0 {
             // This collects in place.
             *predictions = given_back(std::mem::take(predictions)).collect();
         } else {
@@ -293,8 +295,18 @@ impl Report {
 
     fn sort_from(&mut self, first: usize) {
         let result = result_label();
-        let rank = |label: &Datum| if *label == result { None } else { self.labels.get_index_of(label) };
-        self.answer.predictions[first..].sort_by_cached_key(|one| (rank(&one.label).unwrap_or(usize::MAX), one.index));
+        let place = |label: &Datum| match self.labels.len() {
+            ..=8 => self.labels.iter().position(|known| known == label),
+            _ => self.labels.get_index_of(label),
+        };
+        let key =
+            |one: &Prediction| (place(&one.label).filter(|_| one.label != result).unwrap_or(usize::MAX), one.index);
+        let predictions = &mut self.answer.predictions[first..];
+        // A backward pass leaves them so.
+        if predictions.is_sorted_by(|a, b| a.index > b.index && a.label == b.label) {
+            return predictions.reverse();
+        }
+        predictions.sort_by_cached_key(key);
     }
 }
 
@@ -318,7 +330,7 @@ pub(super) fn is_always_nil(values: &Values) -> bool {
         Values::Weighted { values, .. } | Values::Particles { values, .. } | Values::Logs { values, .. } => {
             values.iter().all(|value| matches!(value.0, Datum::Nil))
         }
-        Values::Packed { .. } | Values::Numbers(_) | Values::Mixture { .. } | Values::Parts { .. } => false,
+        Values::Packed { .. } | Values::Numbers { .. } | Values::Mixture { .. } | Values::Parts { .. } => false,
         Values::Chains(chains) => chains.iter().flatten().all(|stretch| matches!(stretch.0, None | Some(Datum::Nil))),
     }
 }

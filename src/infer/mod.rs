@@ -36,6 +36,7 @@ mod weights;
 mod workers;
 
 pub use auto::try_out;
+pub use elimination::ask_for_exact_evidence;
 pub use fit::fit;
 pub use forward::{LatestDeath, as_draw, export, finish};
 pub use gradient::{LogDensity, NotDifferentiable, log_density};
@@ -43,6 +44,7 @@ pub use importance::weighted_draws;
 pub use job::{Doubt, Job, Report, recorded_label, result_label};
 pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
 pub use online::{Online, SavedFilter, Turn};
+pub use posterior::Evidence;
 pub use predictive::{Listed, check, finish_from_prior, most_draws, take_choices};
 pub use protocol::{Advance, Checkpoint, Driver, Suspended};
 pub use smc::sweep_draws;

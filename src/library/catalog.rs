@@ -88,32 +88,44 @@ const FALSE_FRIENDS: &[&str] = &["clojure.set/join", "clojure.core.matrix.stats/
 
 /// The library's meaning for `name`, or else for the part of it after its namespace.
 pub fn lookup(name: Symbol) -> Result<Option<Entry>> {
-    let name = name.name().strip_prefix("java.lang.").unwrap_or(name.name());
-    let bare = name.split_once('/').map(|(_, bare)| bare).filter(|_| !FALSE_FRIENDS.contains(&name));
-    entry(name).or_else(|| entry(bare?)).transpose()
+    Ok(match declaration(name) {
+        Some(Declaration::Builtin(number)) => Some(Entry::Builtin(number)),
+        Some(Declaration::Definition(definition)) => Some(Entry::Lambda(definition.lambda()?)),
+        Some(Declaration::Constant(value)) => Some(Entry::Constant(value)),
+        None => None,
+    })
 }
 
 /// Whether the library's function called `name` declares `role`.
 pub fn has_role(name: Symbol, role: Role) -> bool {
-    match lookup(name) {
-        Ok(Some(Entry::Builtin(number))) => super::registry()[number].role == Some(role),
-        Ok(Some(Entry::Lambda(function))) => {
-            prelude::definitions().get(function.name.name()).is_some_and(|definition| definition.has_role(role))
-        }
+    match declaration(name) {
+        Some(Declaration::Builtin(number)) => super::registry()[number].role == Some(role),
+        Some(Declaration::Definition(definition)) => definition.has_role(role),
         _ => false,
     }
 }
 
 /// Whether `name` is that of the built-in which is `operator`.
 pub fn is_operator(name: Symbol, operator: Operator) -> bool {
-    matches!(lookup(name), Ok(Some(Entry::Builtin(number))) if number == operator.number())
+    matches!(declaration(name), Some(Declaration::Builtin(number)) if number == operator.number())
 }
 
-fn entry(name: &str) -> Option<Result<Entry>> {
-    let name = ALIASES.iter().find(|alias| alias.0 == name).map_or(name, |alias| alias.1);
-    (builtin_named(name).map(|number| Ok(Entry::Builtin(number))))
-        .or_else(|| Some(prelude::definitions().get(name)?.lambda().map(Entry::Lambda)))
-        .or_else(|| Some(Ok(Entry::Constant(CONSTANTS.iter().find(|constant| constant.0 == name)?.1))))
+/// An [`Entry`] that may not have been parsed yet.
+enum Declaration {
+    Builtin(usize),
+    Definition(&'static prelude::Definition),
+    Constant(Value),
+}
+
+fn declaration(name: Symbol) -> Option<Declaration> {
+    let declared = |name: &str| {
+        let name = ALIASES.iter().find(|alias| alias.0 == name).map_or(name, |alias| alias.1);
+        (builtin_named(name).map(Declaration::Builtin))
+            .or_else(|| prelude::definitions().get(name).map(Declaration::Definition))
+            .or_else(|| Some(Declaration::Constant(CONSTANTS.iter().find(|constant| constant.0 == name)?.1)))
+    };
+    let name = name.name().strip_prefix("java.lang.").unwrap_or(name.name());
+    declared(name).or_else(|| declared(name.split_once('/').filter(|_| !FALSE_FRIENDS.contains(&name))?.1))
 }
 
 fn is_visible(name: &str) -> bool {

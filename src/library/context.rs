@@ -93,6 +93,8 @@ pub trait Server: Sync {
 pub enum Request {
     /// `[query, arguments, options, seed or nil]`: the map that `infer` gives. With no seed, nil unless it is exact.
     Infer,
+    /// The same, where nothing reads the predictions.
+    Evidence,
     /// `[query, arguments, options]`: the distribution of the query's value.
     Conditional,
     /// `[query, arguments, options, seed, number]`: one batch of the maps that `doquery` gives.

@@ -18,6 +18,11 @@ builtins! {
         ask(cx, Request::Infer, &[query, arguments, options, seed])
     }
 
+    /// The same with no predictions, for which the compiler has found no use.
+    Effect "%evidence"(cx, query: Value, arguments: Value, options: Value, seed: Value) [operator: Some(Operator::Evidence)] {
+        ask(cx, Request::Evidence, &[query, arguments, options, seed])
+    }
+
     /// The posterior of a query's value.
     Effect "%conditional"(cx, query: Value, arguments: Value, options: Value) {
         ask(cx, Request::Conditional, &[query, arguments, options])

@@ -17,7 +17,7 @@ pub mod trigonometry;
 mod weights;
 mod ziggurat;
 
-pub use aligned::{Aligned, LINE};
+pub use aligned::{Aligned, LINE, padding};
 pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};
@@ -25,7 +25,9 @@ pub use logistic::{inv_logit, log1p_exp};
 pub use packed::{factorise_packed, packed_row, pull_back_packed};
 pub use primitive::Primitive;
 pub(crate) use primitive::primitive;
-pub use products::{add_product, add_scaled, dot, log_row_products, long_dot, max_product, row_products, striped_dot};
+pub use products::{
+    add_product, add_scaled, dot, log_row_products, long_dot, max_product, row_products, striped_dot, weighted_moments,
+};
 pub use rounded::*;
 pub use scaled::Scaled;
 pub use weights::{

@@ -86,18 +86,34 @@ fn add_strips<const N: usize>(weights: &[f64], matrix: &[f64], sums: &mut [f64],
 /// As [`dot`], with several running sums, so that it is vectorised.
 #[inline(always)]
 pub fn striped_dot(a: &[f64], b: &[f64]) -> f64 {
+    striped_sum(a, b, |a, b| a * b)
+}
+
+/// The sum of a `term` for each pair of entries.
+#[inline(always)]
+fn striped_sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
     let ((strips_a, rest_a), (strips_b, rest_b)) = (a.as_chunks::<8>(), b[..a.len()].as_chunks::<8>());
     let mut sums = [0.0; 8];
     for (a, b) in strips_a.iter().zip(strips_b) {
-        sums = std::array::from_fn(|at| sums[at] + a[at] * b[at]);
+        sums = std::array::from_fn(|at| sums[at] + term(a[at], b[at]));
     }
-    ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7])) + dot(rest_a, rest_b)
+    let rest: f64 = rest_a.iter().zip(rest_b).map(|(&a, &b)| term(a, b)).sum();
+    ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7])) + rest
 }
 
 /// [`striped_dot`] on the widest vectors that the machine has.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn long_dot(a: &[f64], b: &[f64]) -> f64 {
     striped_dot(a, b)
+}
+
+/// Scales `weights` to sum to 1, and gives the mean and the variance of `numbers` under them.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
+pub fn weighted_moments(numbers: &[f64], weights: &mut [f64]) -> (f64, f64) {
+    let total = striped_sum(numbers, weights, |_, weight| weight);
+    weights.iter_mut().for_each(|weight| *weight /= total);
+    let mean = striped_dot(numbers, weights);
+    (mean, striped_sum(numbers, weights, |number, weight| (number - mean) * (number - mean) * weight))
 }
 
 /// Adds `scale` times each of `terms` to its entry of `sums`.

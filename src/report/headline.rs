@@ -106,7 +106,7 @@ pub fn facts(answer: &Answer) -> Vec<String> {
         effort.ancestors.map(|ancestors| counted(ancestors, "surviving ancestor")),
         effort.elimination.map(|done| format!("{} summed out by a junction tree", counted(done.draws, "draw"))),
         effort.elimination.map(|done| format!("largest table {}", count(done.largest_table))),
-        beliefs(&effort.beliefs, answer.exact),
+        beliefs(&effort.beliefs, answer.exact || effort.gradients.is_some()),
         effort.peak_states.map(|states| format!("at most {}", counted(states, "state"))),
         effort.mass_pruned.filter(|&mass| mass > 0.0).map(|mass| format!("up to {}% of a step pruned", percent(mass))),
         (!answer.exact || estimate.is_some()).then(|| format!("seed {}", answer.seed)),

@@ -2,6 +2,7 @@
 
 mod coroutine;
 mod decisions;
+mod evidence;
 mod filter;
 mod identity;
 mod lineage;
@@ -31,7 +32,7 @@ use crate::library::{RowSource, RunState, Stream};
 use crate::options::Options;
 use crate::random::Rng;
 use crate::shortcut::{Shortcut, Shortcuts};
-use crate::syntax::ir::Lambda;
+use crate::syntax::ir::{ExprKind, Lambda};
 use crate::value::{Heap, Value};
 use crate::vm::Executable;
 
@@ -71,6 +72,9 @@ impl Runtime {
 
     /// Runs a lambda with no captures or parameters. Evidence and predictions mean nothing here.
     pub fn evaluate(&mut self, thunk: &Arc<Lambda>, rng: &mut Rng, controls: Controls) -> Result<Outcome> {
+        if let ExprKind::Constant(datum) = &thunk.arities[0].body.kind {
+            return Ok(Outcome { value: self.world.adopt(datum), drew: false, reported: false });
+        }
         let function = self.function(thunk);
         self.run(function, &[], rng, controls, false)
     }

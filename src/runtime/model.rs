@@ -72,7 +72,8 @@ impl Model {
             outcome => outcome,
         }?;
         let backend = if options.backend == Backend::Auto { Backend::Marginal } else { options.backend };
-        let given = Options { backend, init: None, ..options.clone() };
+        let particles = options.particles.or(fitted.states.filter(|_| backend == Backend::Marginal));
+        let given = Options { backend, particles, init: None, ..options.clone() };
         // The estimate so far is worth having even if there is no time for its predictions.
         let mut answer = match self.infer_given(&fitted.estimate.parameters, &given, watcher) {
             Err(fault) if fault.kind == FaultKind::Interrupted => {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::evidence::Taped;
 use super::lineage::{Lineage, told_apart};
 use super::requested::Requested;
 use super::server::RequestServer;
@@ -18,6 +19,7 @@ use crate::infer::{self, DEFAULT_SAMPLES, Job, Report, result_label};
 use crate::library::{self, Context, Server};
 use crate::options::{Backend, Options};
 use crate::random;
+use crate::shortcut::Shortcut;
 use crate::value::{Heap, Items, PackedValue, Value};
 
 /// The most cells of calls and answers that are remembered.
@@ -53,10 +55,10 @@ impl Remembered {
 
     fn get_or(
         &self,
-        heap: &mut Heap,
+        cx: &mut Context,
         request: (PackedValue, Datum),
         lineage: &Lineage,
-        answer: impl FnOnce(&mut Heap, &PackedValue) -> Result<Value>,
+        answer: impl FnOnce(&mut Context, &PackedValue) -> Result<Value>,
     ) -> Result<Value> {
         let known = self.answers().by_request.get(&request).and_then(|known| match known {
             Known::Everywhere(packed) => Some(packed.clone()),
@@ -69,7 +71,7 @@ impl Remembered {
         let packed = match known {
             Some(packed) => packed,
             None => {
-                let packed = heap.region(|heap| answer(heap, &request.0).map(|value| Arc::new(heap.pack(value))))?;
+                let packed = cx.region(|cx| answer(cx, &request.0).map(|value| Arc::new(cx.heap.pack(value))))?;
                 let mut answers = self.answers();
                 if answers.cells > REMEMBERED_CELLS {
                     *answers = Default::default();
@@ -85,7 +87,7 @@ impl Remembered {
                 packed
             }
         };
-        Ok(heap.unpack(&packed))
+        Ok(cx.heap.unpack(&packed))
     }
 }
 
@@ -109,11 +111,10 @@ impl RequestServer<'_> {
         &self,
         context: &mut Context,
         lineage: &Lineage,
-        query: Value,
-        argument: Value,
-        options: Value,
-        seed: Value,
+        [query, argument, options, seed]: [Value; 4],
+        predicts: bool,
     ) -> Result<Value> {
+        let may_tape = !predicts && self.is_in_query() && infer::ask_for_exact_evidence(&context.heap, options);
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
         let Requested { mut options, seed: fixed, .. } =
@@ -126,7 +127,7 @@ impl RequestServer<'_> {
             options.seed = fixed.unwrap_or(seed.bits());
             report.is_one_of_many = self.is_in_query();
             self.with_inner_job(&call, lineage, &options, |job| {
-                self.or_no_evidence(infer::run(job, &mut report), &mut report)
+                self.or_no_evidence(infer::run(&Job { predicts, ..*job }, &mut report), &mut report)
             })?;
             if !self.is_in_query() {
                 self.execution.warnings.note(InnerQuery::Infer, &report.answer.warnings);
@@ -136,14 +137,26 @@ impl RequestServer<'_> {
             }
             return as_map(&mut context.heap, report, &options);
         }
-        self.execution.remembered.get_or(&mut context.heap, (call, Datum::vector([asked])), lineage, |heap, call| {
+        let request = (call, Datum::vector([asked, predicts.into()]));
+        self.execution.remembered.get_or(context, request, lineage, |cx, call| {
+            let may_tape = may_tape && options.allows(Shortcut::Tape);
+            let taped = if may_tape { self.taped(cx, call, lineage, &options)? } else { Taped::Nothing };
+            if let Taped::Evidence(log_evidence) = taped {
+                (report.answer.exact, report.answer.log_evidence) = (true, Some(log_evidence));
+                return as_map(&mut cx.heap, report, &options);
+            }
             let sampled = self.with_inner_job(call, lineage, &options, |job| {
-                self.or_no_evidence(infer::run_unless_sampled(job, &mut report), &mut report)
+                self.or_no_evidence(infer::run_unless_sampled(&Job { predicts, ..*job }, &mut report), &mut report)
             })?;
+            if let Taped::Untraced(shape) = taped
+                && report.answer.log_evidence != Some(f64::NEG_INFINITY)
+            {
+                self.give_up_tape(shape, &options);
+            }
             if sampled.is_none() && !report.answer.exact {
                 self.execution.note_approximation();
             }
-            if sampled.is_some() { Ok(Value::NIL) } else { as_map(heap, report, &options) }
+            if sampled.is_some() { Ok(Value::NIL) } else { as_map(&mut cx.heap, report, &options) }
         })
     }
 
@@ -172,7 +185,8 @@ impl RequestServer<'_> {
     ) -> Result<Value> {
         let (call, asked) =
             (self.pack_call(&mut context.heap, context.state.cells, query, &[argument]), context.heap.export(options)?);
-        self.execution.remembered.get_or(&mut context.heap, (call, asked.clone()), lineage, |heap, call| {
+        self.execution.remembered.get_or(context, (call, asked.clone()), lineage, |cx, call| {
+            let heap = &mut cx.heap;
             let (mut report, exact) = (Report::of_tallies(), self.execution.inner_options());
             let mut options = Requested::read(&asked, exact.clone(), true)?.options;
             if self.with_inner_job(call, lineage, &exact, |job| infer::run_unless_sampled(job, &mut report))?.is_some()

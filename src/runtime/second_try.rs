@@ -45,6 +45,10 @@ impl Watcher for TakesOnce<'_> {
         self.watcher.advance(done, total, unit);
     }
 
+    fn may_take(&self) -> bool {
+        self.watcher.may_take()
+    }
+
     fn take(&self, prediction: Prediction) -> Option<Prediction> {
         let (mut taken, label, index) = (self.taken(), prediction.label.clone(), prediction.index);
         if taken.is_last_try {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::decisions::Plans;
+use super::evidence::Tapes;
 use super::lineage::Lineage;
 use super::queries::Remembered;
 use super::warnings::InnerWarnings;
@@ -38,6 +39,7 @@ pub struct Execution<'a> {
     pub(super) resources: &'a Resources,
     pub(super) controls: Controls<'a>,
     pub(super) remembered: Remembered,
+    pub(super) tapes: Tapes,
     pub(super) warnings: InnerWarnings,
     pub(super) shortcuts: ShortcutsUsed,
     /// Whether it is a model under inference, and not the top level.
@@ -89,6 +91,7 @@ impl<'a> Execution<'a> {
             resources,
             controls,
             remembered,
+            tapes: Tapes::default(),
             warnings,
             shortcuts,
             is_model,
@@ -237,8 +240,9 @@ impl Server for RequestServer<'_> {
     fn serve(&self, request: Request, context: &mut Context, arguments: &[Value]) -> Result<Value> {
         let resources = self.execution.resources;
         match (request, arguments) {
-            (Request::Infer, &[query, argument, options, seed]) => {
-                self.as_child(context, |context, lineage| self.infer(context, lineage, query, argument, options, seed))
+            (Request::Infer | Request::Evidence, &[query, argument, options, seed]) => {
+                let (operands, predicts) = ([query, argument, options, seed], request == Request::Infer);
+                self.as_child(context, |context, lineage| self.infer(context, lineage, operands, predicts))
             }
             (Request::Conditional, &[query, argument, options]) => {
                 self.as_child(context, |context, lineage| self.conditional(context, lineage, query, argument, options))

@@ -122,6 +122,8 @@ pub struct Program {
     /// The times at which each name is defined.
     definitions: FxHashMap<Symbol, Vec<usize>>,
     pub earlier: Arc<FxHashMap<Symbol, Earlier>>,
+    /// The names that have one meaning at some times and another at others.
+    changing: FxHashSet<Symbol>,
     roles: FxHashSet<Role>,
     /// The names of the sources that have an `ns` form.
     namespaced: FxHashSet<String>,
@@ -133,10 +135,12 @@ impl Program {
         for (time, step) in steps.iter().enumerate() {
             step.name().into_iter().for_each(|name| definitions.entry(name).or_default().push(time));
         }
+        let changes = |name: &Symbol| definitions[name].len() > 1 || is_in_library(*name);
+        let changing = definitions.keys().copied().filter(changes).collect();
         let roles = steps.iter().map(|step| step.statement.role).collect();
         let openings = steps.iter().filter(|step| step.statement.opens_namespace);
         let namespaced = openings.map(|step| step.statement.span.source().name().to_owned()).collect();
-        Program { steps, definitions, earlier: Arc::default(), roles, namespaced }
+        Program { steps, definitions, earlier: Arc::default(), changing, roles, namespaced }
     }
 
     pub fn has_role(&self, role: Role) -> bool {
@@ -160,7 +164,7 @@ impl Program {
 
     /// Whether `name` has one meaning at some times and another at others.
     pub fn changes(&self, name: Symbol) -> bool {
-        self.definitions_of(name).len() > 1 || (self.definitions.contains_key(&name) && is_in_library(name))
+        self.changing.contains(&name)
     }
 
     /// The definition that a function called at `time` finds. For a name that is yet to be defined, that is the one

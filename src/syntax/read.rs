@@ -65,7 +65,7 @@ impl Reader<'_> {
 
     /// The next form that is not discarded.
     fn next(&mut self, pairs: &mut Pairs<Rule>) -> Result<Option<Form>> {
-        while let Some(pair) = pairs.next().filter(|pair| pair.as_rule() != Rule::EOI) {
+        while let Some(pair) = pairs.find(|pair| !matches!(pair.as_rule(), Rule::comment | Rule::EOI)) {
             let span = self.span(pair.as_span().start(), pair.as_span().end());
             if self.depth > MAX_NESTING {
                 return Err(too_deep().at(&span));

@@ -8,6 +8,8 @@ use super::{Epoch, REGION, STORED, TRAITS, Tag, Value, YOUNG};
 const BYTES_PER_SPAN: usize = size_of::<Interned>() * 3 / 2;
 /// The most that an empty staging arena keeps room for.
 const MOST_SPARE_CELLS: usize = 1 << 21;
+const SMALL_CELLS: usize = 1 << 10;
+const LARGE_CELLS: usize = 1 << 14;
 
 /// The constants of a session, by default, or the interned values of one inference.
 #[derive(Clone, Default)]
@@ -107,6 +109,10 @@ impl Store {
         debug_assert_eq!(staging.before.0, self.size(), "a store does not grow while it has a staging arena");
         self.epoch = staging.epoch;
         let spans = staging.table.len();
+        // Each doubling of a small list copies it to fresh pages, where a large one is moved with no copy.
+        if (SMALL_CELLS..LARGE_CELLS).contains(&(self.cells.len() + staging.cells.len())) {
+            self.cells.reserve(LARGE_CELLS - self.cells.len());
+        }
         self.cells.append(&mut staging.cells);
         staging.cells.shrink_to(MOST_SPARE_CELLS);
         if spans == 0 {

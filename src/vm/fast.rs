@@ -178,7 +178,13 @@ impl Machine<'_> {
                 Op::CompareInt { outcomes, to, a, b, otherwise } => {
                     test!(to, compare(read!(a), Value::int(b.into())).map(|order| holds(outcomes, order)), otherwise);
                 }
-                Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() && !self.mode.tracing => {
+                Op::Predict { label, value } if self.mode.predicts && self.cut.is_none() => {
+                    let is_counted = |label| !cx.heap.lookup(cx.state.counts, label).is_some_and(Value::is_symbolic);
+                    if self.mode.tracing
+                        && !(self.mode.passes_predictions && read!(label).is_atom() && is_counted(read!(label)))
+                    {
+                        break Ok(None);
+                    }
                     memory.memo.note_effect();
                     memory.predictions.push(predicted(cx, read!(label), read!(value), self.log_weight));
                     pc += 1;
@@ -212,6 +218,9 @@ impl Machine<'_> {
                 }
                 Op::Nth { to, of, index } => _ = write!(to, cx.heap.indexed_item(read!(of), read!(index))),
                 Op::Peek { to, of } => _ = write!(to, cx.heap.last_of_vector(read!(of))),
+                Op::Index { to, of, index } => {
+                    write!(to, cx.heap.indexed_item(read!(of), read!(index)).filter(|_| read!(of).is_vector()));
+                }
                 Op::Assoc { to, of, key, value } => {
                     _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
                 }

@@ -61,6 +61,8 @@ pub struct Mode {
     pub decided: Option<usize>,
     /// Whether the run may hold symbolic values.
     pub tracing: bool,
+    /// Whether such a run's predictions need no step of their own.
+    pub passes_predictions: bool,
     pub evidence: Evidence,
 }
 
@@ -284,7 +286,10 @@ impl<'a> Machine<'a> {
     /// Runs until the next pause, or as far as an instruction that is left for [`Machine::step`].
     #[inline]
     pub fn run_to_step(&mut self) -> Result<Option<Pause>> {
-        self.run_fast().or_else(|fault| self.recover(fault).map(|()| None))
+        self.mode.passes_predictions = true;
+        let pause = self.run_fast();
+        self.mode.passes_predictions = false;
+        pause.or_else(|fault| self.recover(fault).map(|()| None))
     }
 
     /// Does one instruction of what [`Machine::run`] would.

@@ -197,6 +197,12 @@ pub enum Op {
         of: Slot,
         name: Symbol,
     },
+    /// A call of what may be a vector.
+    Index {
+        to: Register,
+        of: Slot,
+        index: Slot,
+    },
     Nth {
         to: Register,
         of: Slot,
@@ -380,6 +386,7 @@ impl Executable {
                 }
             }
             (Kind::Predict, &[label, value]) if !self.is_constant(label, drawn_label()) => Op::Predict { label, value },
+            (Kind::Invoke { spread: false, tail: false }, &[of, index]) => Op::Index { to, of, index },
             (Kind::Return, &[value]) => Op::Return { value },
             (Kind::Sample, &[dist]) => Op::Sample { dist },
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },
@@ -451,7 +458,7 @@ impl Executable {
             (Operator::Invoke, &[of, key]) if constant(of).is_some_and(|of| of.is(Tag::Map)) => {
                 Op::Get { to, of, key, default: Slot::NIL }
             }
-            (Operator::Invoke, &[of, index]) if constant(of).is_some_and(Value::is_vector) => Op::Nth { to, of, index },
+            (Operator::Invoke, &[of, index]) => Op::Index { to, of, index },
             (Operator::Peek, &[of]) => Op::Peek { to, of },
             (Operator::Get, &[of, key] | &[of, key, Slot::NIL]) => {
                 keyword(key).map_or(Op::Get { to, of, key, default: Slot::NIL }, |name| Op::Field { to, of, name })

@@ -1,7 +1,7 @@
 //! A symbolic value stands for something that the machine does not know. It may move one about, but never inspect it.
 
 use super::machine::{Machine, Pause};
-use crate::compile::Kind;
+use crate::compile::{Instruction, Kind};
 use crate::fault::Result;
 use crate::library::{Builtin, Expansion, Operator, Purity, Strictness};
 use crate::value::{Heap, Holds, Items, Tag, Value};
@@ -130,6 +130,15 @@ impl Machine<'_> {
                 operand.may_hold(Holds::Symbolic) && heap.hides(operand, self.strictness(operands, index))
             }),
         }
+    }
+
+    /// Whether the next instruction draws or observes, by a distribution that is symbolic.
+    #[inline]
+    pub fn is_at_symbolic_choice(&self) -> bool {
+        let Instruction { kind, operands, .. } = self.instruction();
+        matches!(kind, Kind::Sample | Kind::Observe)
+            && self.read(operands[0]).is_symbolic()
+            && self.mode.evidence.includes(kind)
     }
 
     /// Does the next instruction as [`Machine::run`] would.

@@ -2,7 +2,7 @@
 
 use super::builder::Formula;
 use super::lone::variable;
-use crate::math::{Aligned, Column, add_scaled, fill_rows, long_dot, sum, update_rows};
+use crate::math::{Column, add_scaled, fill_rows, long_dot, sum, update_rows};
 
 pub struct Batch {
     pub formula: Formula,
@@ -15,20 +15,28 @@ pub struct Batch {
 
 pub enum Operand {
     Constant(f64),
-    Constants(Aligned),
+    /// The place of the first row's among the tape's constants. Each other row has the next.
+    Constants(usize),
     /// The slot that all rows read.
     Slot(usize),
     /// The slot that the first row reads. Each other row reads the next.
     Slots(usize),
 }
 
+/// What the operands of a batch are read from.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub values: &'a [f64],
+    pub constants: &'a [f64],
+}
+
 impl Batch {
     #[inline(always)]
-    fn column<'a>(&'a self, index: usize, values: &'a [f64]) -> Column<'a> {
+    fn column<'a>(&self, index: usize, Sources { values, constants }: Sources<'a>) -> Column<'a> {
         match self.operands.get(index).map(|operand| &operand.0) {
             None => Column::Same(0.0),
             Some(Operand::Constant(number)) => Column::Same(*number),
-            Some(Operand::Constants(numbers)) => Column::Each(numbers),
+            Some(Operand::Constants(first)) => Column::Each(&constants[*first..][..self.rows]),
             Some(Operand::Slot(slot)) => Column::Same(values[*slot]),
             Some(Operand::Slots(first)) => Column::Each(&values[*first..][..self.rows]),
         }
@@ -36,32 +44,32 @@ impl Batch {
 
     /// The columns of the operands from `start` on.
     #[inline(always)]
-    fn columns<'a, const N: usize>(&'a self, start: usize, values: &'a [f64]) -> [Column<'a>; N] {
-        std::array::from_fn(|index| self.column(start + index, values))
+    fn columns<'a, const N: usize>(&self, start: usize, sources: Sources<'a>) -> [Column<'a>; N] {
+        std::array::from_fn(|index| self.column(start + index, sources))
     }
 
     /// Says whether it has succeeded.
-    pub fn forward(&self, values: &mut [f64]) -> bool {
+    pub fn forward(&self, values: &mut [f64], constants: &[f64]) -> bool {
         let (values, own) = values.split_at_mut(self.first);
-        let results = &mut own[..self.rows];
+        let (sources, results) = (Sources { values, constants }, &mut own[..self.rows]);
         match self.formula {
             Formula::Sum => {
-                match self.column(0, values) {
+                match self.column(0, sources) {
                     Column::Same(offset) => results.fill(offset),
                     Column::Each(offsets) => results.copy_from_slice(offsets),
                 }
                 for term in (1..self.operands.len()).step_by(3) {
-                    add_products(self.columns(term, values), results);
+                    add_products(self.columns(term, sources), results);
                 }
             }
             Formula::Primitive(primitive) => {
-                (primitive.columns)(&self.columns::<2>(0, values)[..primitive.arity], results);
+                (primitive.columns)(&self.columns::<2>(0, sources)[..primitive.arity], results);
             }
             Formula::Select => {
-                fill_rows(self.columns(0, values), results, |[test, yes, no]| if test != 0.0 { yes } else { no });
+                fill_rows(self.columns(0, sources), results, |[test, yes, no]| if test != 0.0 { yes } else { no });
             }
             Formula::Density(family) => {
-                let [x, parameters @ ..] = self.columns::<4>(0, values);
+                let [x, parameters @ ..] = self.columns::<4>(0, sources);
                 if !family.accepts_each(&parameters, self.rows) {
                     results.fill(f64::NAN);
                     return false;
@@ -73,7 +81,7 @@ impl Batch {
         true
     }
 
-    pub fn backward(&self, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) {
+    pub fn backward(&self, sources: Sources, adjoints: &mut [f64], scratch: &mut [f64]) {
         let (earlier, own) = adjoints.split_at_mut(self.first);
         let (own, scratch) = (&own[..self.rows], &mut scratch[..self.rows]);
         for (index, (operand, _)) in self.operands.iter().enumerate().filter(|(_, operand)| operand.1) {
@@ -81,21 +89,25 @@ impl Batch {
                 Formula::Sum => {
                     let term = index - (index - 1) % 3;
                     let other = if index == term + 1 { term + 2 } else { term + 1 };
-                    let factors = [self.column(term, values), self.column(other, values)];
+                    let factors = [self.column(term, sources), self.column(other, sources)];
                     if pull_back_linear(operand, own, factors, earlier).is_some() {
                         continue;
                     }
                     fill_rows(factors, scratch, |[a, b]| a * b);
                 }
                 Formula::Primitive(primitive) => {
-                    let [x, y] = self.columns(0, values);
-                    (primitive.partials)([x, y, Column::Each(&values[self.first..][..self.rows])], index, scratch);
+                    let [x, y] = self.columns(0, sources);
+                    (primitive.partials)(
+                        [x, y, Column::Each(&sources.values[self.first..][..self.rows])],
+                        index,
+                        scratch,
+                    );
                 }
                 Formula::Select => {
-                    fill_rows(self.columns(0, values), scratch, |[test]| f64::from((test != 0.0) == (index == 1)));
+                    fill_rows(self.columns(0, sources), scratch, |[test]| f64::from((test != 0.0) == (index == 1)));
                 }
                 Formula::Density(family) => {
-                    let [x, parameters @ ..] = self.columns::<4>(0, values);
+                    let [x, parameters @ ..] = self.columns::<4>(0, sources);
                     family.partial_each(&parameters, x, variable(index), scratch);
                 }
                 Formula::Input(_) | Formula::Operation(_) | Formula::Result => {}

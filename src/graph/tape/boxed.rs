@@ -54,7 +54,7 @@ pub fn instantiate(heap: &mut Heap, shadow: Value, numbers: &[f64]) -> Option<Va
     }
 }
 
-/// `value` with each number and boolean changed, and a hash of the rest. It must be made of sequences and small maps.
+/// `value` with each number, boolean and leaf changed, and a hash of the rest. It must be made of sequences and small maps.
 pub fn map_numbers(
     heap: &mut Heap,
     value: Value,
@@ -72,7 +72,7 @@ fn map_within(
     skeleton: &mut FxHasher,
     depth: usize,
 ) -> Option<Value> {
-    if value.is_number() || value.is(Tag::Bool) {
+    if value.is_number() || value.is(Tag::Bool) || value.is_symbolic() {
         value.is(Tag::Bool).hash(skeleton);
         return Some(change(heap, value));
     }

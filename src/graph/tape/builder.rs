@@ -10,7 +10,7 @@ use crate::library::{ADD, DIVIDE, MULTIPLY, NEGATE, SUBTRACT};
 use crate::math::Primitive;
 
 /// A double of a function in the making: a node, or a constant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Real(u32);
 
 /// The bit of a [`Real`] that says that the rest is a place among the constants.
@@ -24,6 +24,10 @@ pub enum Input {
     /// Settings that the caller tunes, of two sorts.
     Precision,
     Shift,
+    /// A standard normal draw.
+    Noise,
+    /// A double that is to be summed out, and so has no slot.
+    State,
 }
 
 /// Each variant's comment starts with its operands.
@@ -44,6 +48,7 @@ pub(super) enum Formula {
     Result,
 }
 
+#[derive(Clone)]
 pub(super) struct Node {
     pub formula: Formula,
     /// Whether it has a derivative by some coordinate.
@@ -51,6 +56,7 @@ pub(super) struct Node {
     pub operands: Range<u32>,
 }
 
+#[derive(Clone)]
 pub struct Builder {
     pub(super) nodes: Vec<Node>,
     pub(super) operands: Vec<Real>,
@@ -94,8 +100,13 @@ impl Builder {
         real.0.checked_sub(CONSTANT).map(|place| self.constants[place as usize])
     }
 
-    pub(super) fn is_active(&self, real: Real) -> bool {
+    pub fn is_active(&self, real: Real) -> bool {
         real.node().is_some_and(|node| self.nodes[node].is_active)
+    }
+
+    /// Whether working `real` out can show that the function has no value.
+    pub fn may_fail(&self, real: Real) -> bool {
+        real.node().is_some_and(|node| matches!(self.nodes[node].formula, Formula::Density(_) | Formula::Result))
     }
 
     pub(super) fn operands_of(&self, node: usize) -> &[Real] {
@@ -121,7 +132,7 @@ impl Builder {
     }
 
     /// Says that `real`, which has just been added, is constant between its jumps.
-    pub(super) fn flatten(&mut self, real: Real) {
+    pub fn flatten(&mut self, real: Real) {
         if let Some(node) = real.node() {
             self.nodes[node].is_active = false;
             if let (Formula::Result, &[operation]) = (self.nodes[node].formula, self.operands_of(node)) {

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::lowering::{LOG, Lowering};
-use super::{Operation, Real};
-use crate::dist::{self, Declared, Mvn, MvnCholesky};
+use super::{Input, Operation, Real, State};
+use crate::dist::{self, Declared, Mvn, MvnCholesky, Normal};
 use crate::library::{Context, DIVIDE};
 use crate::math::special::LN_ROOT_TAU;
 use crate::math::{factorise_packed, packed_row, pull_back_packed};
@@ -109,6 +109,25 @@ impl Lowering<'_> {
             whitened.push(self.builder.product(rest, factor.inverse_diagonal[index]));
         }
         whitened
+    }
+
+    /// The doubles of a draw from the shadow `dist`, as states, if it is normal or a Gaussian that is not singular.
+    pub fn states(&mut self, heap: &mut Heap, dist: Value, present: Value) -> Option<Vec<State>> {
+        if dist::family(dist)?.number() == Normal.number() {
+            let &[mean, sd] = self.parameters(heap, dist)?.as_slice() else { return None };
+            return Some(vec![State { real: self.builder.input(Input::State), mean, sd, has_sibling: false }]);
+        }
+        let Gaussian { mean: means, factor } = self.gaussian(heap, dist, present)?;
+        let (mut states, mut whitened) = (Vec::new(), Vec::new());
+        for (index, &mean) in means.iter().enumerate() {
+            let explained = factor.row(index).iter().zip(&whitened).filter(|pair| *pair.0 != Real::ZERO);
+            let mean = self.builder.sum(explained.map(|(&entry, &z)| (1.0, entry, z)).chain([(1.0, mean, Real::ONE)]));
+            let real = self.builder.input(Input::State);
+            let rest = self.builder.linear([(1.0, real), (-1.0, mean)]);
+            whitened.push(self.builder.product(rest, factor.inverse_diagonal[index]));
+            states.push(State { real, mean, sd: factor.row(index)[index], has_sibling: index + 1 < means.len() });
+        }
+        Some(states)
     }
 
     pub fn gaussian_density(&mut self, gaussian: &Gaussian, point: &[Real]) -> Real {

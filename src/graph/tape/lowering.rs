@@ -16,7 +16,7 @@ use super::gaussian::Factor;
 use super::{Builder, Place, Places, Real};
 use crate::dist::{self, Declared, Normal, Truncated};
 use crate::graph::{Graph, NodeId, Op, Type, scalar_family};
-use crate::library::{Arithmetic, Builtin, Context, DIVIDE, Expansion, Strictness};
+use crate::library::{Arithmetic, Builtin, Context, DIVIDE, Expansion, Linearity, Strictness};
 use crate::math::special::LN_ROOT_TAU;
 use crate::math::{Elementary, Polynomial, Primitive, exp, ln, primitive, tails};
 use crate::value::{Heap, Identity, Items, Tag, Value};
@@ -31,6 +31,9 @@ static LOG_PHI: Primitive = primitive!(
 static AT_LEAST: Primitive =
     primitive!((x, bound) -> _ = if x >= bound { 0.0 } else { f64::NEG_INFINITY }, derivative: [0.0, 0.0]);
 static WEIGHT: Primitive = primitive!((x) -> _ = if x >= 0.0 { x } else { f64::NAN }, derivative: [1.0]);
+
+/// The most numbers of an array by which the slopes of a linear built-in are found.
+const MOST_PROBED: usize = 64;
 
 /// A symbolic value that stands for a double: a node of a builder, an input of an operation, or a slot.
 #[derive(Clone, Copy)]
@@ -262,7 +265,46 @@ impl<'g> Lowering<'g> {
         if !(0..shadows.len()).any(is_inspected) {
             return (builtin.run)(cx, &shadows).ok();
         }
-        self.boxed(&mut cx.heap, Some(builtin), &shadows, self.graph.value(node))
+        let linear = self.linear_call(cx, builtin, &shadows);
+        linear.or_else(|| self.boxed(&mut cx.heap, Some(builtin), &shadows, self.graph.value(node)))
+    }
+
+    /// A call as sums, if it is linear in the one short array that varies. Its slopes are found by calling it on units.
+    fn linear_call(&mut self, cx: &mut Context, builtin: &Builtin, shadows: &[Value]) -> Option<Value> {
+        let mut varying = (0..shadows.len()).filter(|&index| cx.heap.holds_symbolic(shadows[index]));
+        let index = varying.next().filter(|_| varying.next().is_none())?;
+        let is_linear = match builtin.linearity {
+            Linearity::Joint | Linearity::Each => true,
+            Linearity::Only(only) => only == index && shadows.len() > 1,
+            Linearity::Nonlinear => false,
+        };
+        let mut inputs = Vec::new();
+        let array = Some(shadows[index]).filter(|array| is_linear && array.is_sequential())?;
+        map_numbers(&mut cx.heap, array, &mut |heap, number| {
+            inputs.push(self.real(heap, number));
+            number
+        })?;
+        let inputs: Vec<Real> = inputs.into_iter().collect::<Option<_>>()?;
+        let mut call = |unit: Option<usize>| {
+            let (mut arguments, mut places, mut numbers) = (Items::from_slice(shadows), 0.., Vec::new());
+            let mut entry = |_: &Heap, _| Value::float(f64::from(places.next() == unit));
+            arguments[index] = map_numbers(&mut cx.heap, array, &mut entry)?.0;
+            let result = (builtin.run)(cx, &arguments).ok()?;
+            map_numbers(&mut cx.heap, result, &mut |_, number| {
+                numbers.push(number.as_float());
+                number
+            })?;
+            Some((result, numbers.into_iter().collect::<Option<Vec<f64>>>()?))
+        };
+        let (shape, offsets) = (inputs.len() <= MOST_PROBED).then(|| call(None))??;
+        let mut sums: Vec<_> = offsets.iter().map(|&offset| vec![(offset, Real::ONE)]).collect();
+        for (place, &input) in inputs.iter().enumerate() {
+            let slopes = call(Some(place))?.1.into_iter().zip(&offsets).map(|(high, low)| high - low);
+            sums.iter_mut().zip(slopes).filter(|pair| pair.1 != 0.0).for_each(|(sum, slope)| sum.push((slope, input)));
+        }
+        let sums: Vec<Real> = sums.into_iter().map(|terms| self.builder.linear(terms)).collect();
+        let mut leaves = sums.into_iter().map(|sum| self.double(sum));
+        Some(map_numbers(&mut cx.heap, shape, &mut |_, _| leaves.next().unwrap_or_default())?.0)
     }
 
     /// The shadow of a [`BoxedCall`] whose result is `present` now.

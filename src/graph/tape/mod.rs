@@ -8,23 +8,31 @@
 mod batch;
 mod boxed;
 mod builder;
+mod diagram;
 mod gaussian;
 mod lone;
 mod lowering;
 mod schedule;
+mod series;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use self::batch::Batch;
+use prefetch_index::prefetch_index;
+
+use self::batch::{Batch, Sources};
 pub use self::boxed::{instantiate, map_numbers};
 pub use self::builder::{Builder, Input, Real};
 use self::lone::Lone;
 pub use self::lowering::{LOG, Lowering};
 pub use self::schedule::Places;
+pub use self::series::{Series, State};
 use super::indices;
 use crate::library::Context;
-use crate::math::{Aligned, sum};
+use crate::math::{Aligned, LINE, sum};
+
+/// More constants than this do not stay in the cache from one gradient to the next, and so are fetched ahead.
+const CACHED_CONSTANTS: usize = 1 << 16;
 
 /// A function from many doubles to many, which has code of its own for its derivatives.
 pub trait Operation: Send + Sync {
@@ -33,14 +41,19 @@ pub trait Operation: Send + Sync {
 
     /// Fills `partials`, which come as zeros, with the derivatives by each input of the results times their `adjoints`.
     /// It may overwrite the adjoints.
+    ///
+    /// Unless it says otherwise, an operation has one result that counts, and gives the derivatives of that as its others.
     fn backward(
         &self,
-        cx: &mut Context,
-        inputs: &[f64],
+        _cx: &mut Context,
+        _inputs: &[f64],
         results: &[f64],
         adjoints: &mut [f64],
         partials: &mut [f64],
-    ) -> Option<()>;
+    ) -> Option<()> {
+        partials.iter_mut().zip(&results[1..]).for_each(|(partial, slope)| *partial = adjoints[0] * slope);
+        Some(())
+    }
 
     /// About the nanoseconds that both passes take.
     fn cost(&self) -> u64;
@@ -51,8 +64,10 @@ pub struct Tape {
     steps: Vec<Step>,
     /// What each slot holds before the first step.
     initial: Vec<f64>,
+    /// The columns of data, in the order in which they are read.
+    constants: Aligned,
     /// The slots of each kind of [`Input`].
-    inputs: [Range<usize>; 3],
+    inputs: [Range<usize>; 4],
     /// The steps from this one on do not bear on the doubles that were to be kept.
     steps_for_kept: usize,
     priors: Terms,
@@ -71,6 +86,7 @@ struct Section {
     evidence: Terms,
     /// The end of its slots.
     end: usize,
+    constants: Range<usize>,
 }
 
 /// A constant and some runs of slots, to be added up.
@@ -143,18 +159,19 @@ impl Tape {
     /// Works out every slot from the inputs. Gives the logs of the priors and of the evidence, unless a step has failed.
     pub fn forward(&self, cx: &mut Context, space: &mut Workspace) -> Option<[f64; 2]> {
         let (values, adjoints, scratch) = (&mut *space.values, &mut *space.adjoints, &mut *space.scratch);
-        forward(&self.steps, cx, values)?;
+        self.go_forward(&self.steps, cx, values, || {})?;
         let mut evidence = self.evidence.total(values);
         adjoints[..self.shared].fill(0.0);
-        for section in &self.sections {
-            forward(&section.steps, cx, values)?;
+        for (number, section) in self.sections.iter().enumerate() {
+            let mut fetch = self.fetcher(number);
+            self.go_forward(&section.steps, cx, values, &mut fetch)?;
             evidence += section.evidence.total(values);
             if !evidence.is_finite() {
                 break;
             }
             adjoints[self.shared..section.end].fill(0.0);
             section.evidence.seed(adjoints);
-            backward(&section.steps, cx, values, adjoints, scratch);
+            self.go_back(&section.steps, cx, values, (adjoints, scratch), &mut fetch);
         }
         Some([self.priors.total(values), evidence])
     }
@@ -162,7 +179,7 @@ impl Tape {
     /// Works out the doubles that were to be kept.
     pub fn forward_to_kept(&self, cx: &mut Context, space: &mut Workspace) {
         for step in &self.steps[..self.steps_for_kept] {
-            step.forward(cx, &mut space.values);
+            step.forward(cx, &mut space.values, &self.constants);
         }
     }
 
@@ -171,18 +188,58 @@ impl Tape {
         let Workspace { values, adjoints, scratch } = space;
         self.priors.seed(adjoints);
         self.evidence.seed(adjoints);
-        backward(&self.steps, cx, values, adjoints, scratch);
+        self.go_back(&self.steps, cx, values, (adjoints, scratch), || {});
         &adjoints[self.inputs(Input::Coordinate)]
+    }
+
+    /// None if a step has failed. The later ones still give the doubles that do not depend on it.
+    fn go_forward(&self, steps: &[Step], cx: &mut Context, values: &mut [f64], mut fetch: impl FnMut()) -> Option<()> {
+        let mut is_sound = true;
+        for step in steps {
+            fetch();
+            is_sound &= step.forward(cx, values, &self.constants);
+        }
+        is_sound.then_some(())
+    }
+
+    fn go_back(
+        &self,
+        steps: &[Step],
+        cx: &mut Context,
+        values: &[f64],
+        (adjoints, scratch): (&mut [f64], &mut [f64]),
+        mut fetch: impl FnMut(),
+    ) {
+        for step in steps.iter().rev() {
+            fetch();
+            step.backward(cx, Sources { values, constants: &self.constants }, adjoints, scratch);
+        }
+    }
+
+    /// What to call before each step of both passes over a section, so that the next one comes from memory meanwhile.
+    fn fetcher(&self, section: usize) -> impl FnMut() {
+        let ahead = |by: usize| self.sections.get(section + by).filter(|_| self.constants.len() > CACHED_CONSTANTS);
+        ahead(2).into_iter().for_each(|later| fetch(&later.steps));
+        for step in ahead(1).iter().flat_map(|next| &next.steps) {
+            match step {
+                Step::Batch(batch) => fetch(&batch.operands),
+                Step::Gather { from, .. } => fetch(from),
+                Step::Repeat { from, .. } => fetch(from),
+                Step::Lone(_) | Step::Operation { .. } => {}
+            }
+        }
+        let constants = ahead(1).map_or(&[][..], |next| &self.constants[next.constants.clone()]);
+        let share = constants.len().div_ceil(2 * self.sections[section].steps.len().max(1));
+        let mut shares = constants.chunks(share.next_multiple_of(LINE).max(LINE));
+        move || shares.next().into_iter().for_each(fetch)
     }
 }
 
-/// None if a step has failed. The later ones still give the doubles that do not depend on it.
-fn forward(steps: &[Step], cx: &mut Context, values: &mut [f64]) -> Option<()> {
-    steps.iter().fold(true, |is_sound, step| step.forward(cx, values) & is_sound).then_some(())
-}
-
-fn backward(steps: &[Step], cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) {
-    steps.iter().rev().for_each(|step| step.backward(cx, values, adjoints, scratch));
+/// Asks for `items` to be brought into the cache, and does not wait for them.
+#[inline]
+fn fetch<T>(items: &[T]) {
+    let per_line = (LINE * size_of::<f64>() / size_of::<T>()).max(1);
+    (0..items.len()).step_by(per_line).for_each(|index| prefetch_index(items, index));
 }
 
 impl Workspace {
@@ -223,10 +280,10 @@ impl Terms {
 impl Step {
     /// Says whether it has succeeded. If not, its slots hold NaN.
     #[inline]
-    fn forward(&self, cx: &mut Context, values: &mut [f64]) -> bool {
+    fn forward(&self, cx: &mut Context, values: &mut [f64], constants: &[f64]) -> bool {
         match self {
             Step::Lone(steps) => return lone::forward(steps, values),
-            Step::Batch(batch) => return batch.forward(values),
+            Step::Batch(batch) => return batch.forward(values, constants),
             Step::Gather { from, first } => {
                 let (earlier, own) = values.split_at_mut(*first as usize);
                 own.iter_mut().zip(from).for_each(|(own, &slot)| *own = earlier[slot as usize]);
@@ -251,10 +308,11 @@ impl Step {
     }
 
     #[inline]
-    fn backward(&self, cx: &mut Context, values: &[f64], adjoints: &mut [f64], scratch: &mut [f64]) {
+    fn backward(&self, cx: &mut Context, sources: Sources, adjoints: &mut [f64], scratch: &mut [f64]) {
+        let values = sources.values;
         match self {
             Step::Lone(steps) => lone::backward(steps, values, adjoints),
-            Step::Batch(batch) => batch.backward(values, adjoints, scratch),
+            Step::Batch(batch) => batch.backward(sources, adjoints, scratch),
             Step::Gather { from, first } => {
                 let (earlier, own) = adjoints.split_at_mut(*first as usize);
                 own.iter().zip(from).for_each(|(own, &slot)| earlier[slot as usize] += own);

@@ -46,6 +46,7 @@ struct Layout {
     builder: Builder,
     steps: Vec<Step>,
     initial: Vec<f64>,
+    constants: Vec<f64>,
     /// For each node so far, its slot and the first node of the batches that it is among.
     slots: Vec<u32>,
     origins: Vec<u32>,
@@ -74,10 +75,19 @@ impl Builder {
         let mut is_kept = vec![false; self.nodes.len()];
         kept.iter().filter_map(|real| real.node()).for_each(|node| is_kept[node] = true);
         let origins = (0..self.nodes.len() as u32).collect();
-        let (steps, initial) = Default::default();
-        let mut layout =
-            Layout { builder: self, steps, initial, slots: uses, origins, is_in_section: false, may_batch, cost: 0 };
-        let inputs = [Input::Coordinate, Input::Precision, Input::Shift].map(|kind| layout.inputs(kind));
+        let (steps, initial, constants) = Default::default();
+        let mut layout = Layout {
+            builder: self,
+            steps,
+            initial,
+            constants,
+            slots: uses,
+            origins,
+            is_in_section: false,
+            may_batch,
+            cost: 0,
+        };
+        let inputs = [Input::Coordinate, Input::Precision, Input::Shift, Input::Noise].map(|kind| layout.inputs(kind));
 
         let (shared, own) = order.split_at(order.partition_point(|member| member.key[0] == SHARED));
         let mut steps_for_kept = 0;
@@ -96,11 +106,21 @@ impl Builder {
         };
         let sections: Vec<Section> = own.chunk_by(|a, b| a.key[0] == b.key[0]).map(section).collect();
 
-        let Layout { builder, mut initial, slots, cost, .. } = layout;
+        let Layout { builder, mut initial, constants, slots, cost, .. } = layout;
         initial.resize(sections.iter().map(|section| section.end).fold(shared, usize::max), 0.0);
         let cost = (cost + initial.len() / 4) as u64;
-        let tape =
-            Tape { steps, initial, inputs, steps_for_kept, priors, evidence: shared_evidence, sections, shared, cost };
+        let tape = Tape {
+            steps,
+            initial,
+            constants: Aligned::of(&constants),
+            inputs,
+            steps_for_kept,
+            priors,
+            evidence: shared_evidence,
+            sections,
+            shared,
+            cost,
+        };
         (tape, Places { builder, slots })
     }
 
@@ -127,7 +147,7 @@ impl Builder {
         sections
     }
 
-    fn operand_nodes(&self, node: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn operand_nodes(&self, node: usize) -> impl Iterator<Item = usize> {
         self.operands_of(node).iter().filter_map(|operand| operand.node())
     }
 
@@ -173,7 +193,7 @@ impl Builder {
     }
 
     /// The offset and the terms of a sum.
-    fn terms_of(&self, sum: usize) -> (f64, &[[Real; 3]]) {
+    pub(super) fn terms_of(&self, sum: usize) -> (f64, &[[Real; 3]]) {
         let operands = self.operands_of(sum);
         (self.known(operands[0]).unwrap_or_default(), operands[1..].as_chunks().0)
     }
@@ -252,10 +272,16 @@ impl Layout {
         evidence: impl Iterator<Item = &'r Real> + Clone,
     ) -> Section {
         self.is_in_section = true;
+        let first_constant = self.constants.len();
         members.chunk_by(|a, b| a.key == b.key).for_each(|group| self.group(group));
         let end = self.initial.len();
         self.initial.truncate(first);
-        Section { steps: std::mem::take(&mut self.steps), evidence: self.terms(evidence), end }
+        Section {
+            steps: std::mem::take(&mut self.steps),
+            evidence: self.terms(evidence),
+            end,
+            constants: first_constant..self.constants.len(),
+        }
     }
 
     fn inputs(&mut self, kind: Input) -> Range<usize> {
@@ -416,7 +442,13 @@ impl Layout {
         let reals = nodes.iter().map(|&node| self.operand(node, index));
         if let Some(numbers) = reals.clone().map(|real| self.builder.known(real)).collect::<Option<Vec<f64>>>() {
             let is_shared = numbers.iter().all(|number| number.to_bits() == numbers[0].to_bits());
-            return if is_shared { Operand::Constant(numbers[0]) } else { Operand::Constants(Aligned::of(&numbers)) };
+            if is_shared {
+                return Operand::Constant(numbers[0]);
+            }
+            let first = self.constants.len();
+            self.constants.extend(numbers);
+            self.constants.resize(self.constants.len().next_multiple_of(LINE), 0.0);
+            return Operand::Constants(first);
         }
         let from: Vec<u32> = reals.filter_map(Real::node).map(|node| self.slots[node]).collect();
         let runs: Vec<_> = from.chunk_by(|a, b| a == b).map(|run| (run[0], run.len() as u32)).collect();

@@ -14,13 +14,13 @@ use super::inner::reads_predictions;
 use super::kernel::Reduction;
 use super::messages::{Messages, Tree};
 use super::network::{Factor, Potentials, Role};
-use super::plan::{Operand, Plan};
+use super::plan::{Operand, Plan, Step};
 use super::recording::{ABSENT, Parameters, Recording};
 use super::{Effort, Solver, UNRIVALLED_COST};
 use crate::answer::Elimination;
 use crate::fault::Result;
 use crate::graph::tape::Operation;
-use crate::graph::{NodeId, Op, Type, unboxed};
+use crate::graph::{Graph, NodeId, Op, Type, unboxed};
 use crate::infer::history::{Goal, RESULT, Slot};
 use crate::infer::job::Job;
 use crate::infer::mcmc::TracedRun;
@@ -33,6 +33,8 @@ use crate::vm::{Machine, Predicted};
 
 /// An independent sum over no more joint outcomes than this becomes nodes.
 const LARGEST_SPELT_OUT: usize = 256;
+/// An inner query may be one of very many that are traced in vain, so it risks less by this factor.
+const INNER_THRIFT: i64 = 32;
 
 /// For some real inputs of a graph, the operation on their arguments that gives the input and then its derivatives.
 pub type Operations = FxHashMap<NodeId, Arc<dyn Operation>>;
@@ -44,6 +46,8 @@ pub struct Summed<'a> {
     /// Its outputs are those that [`Recovery`] reads.
     pub run: TracedRun,
     pub operations: Operations,
+    /// The inputs that stand for the evidence of inner queries with continuous draws, each with the graph of that query.
+    pub integrals: Vec<(NodeId, Graph)>,
     pub recovery: Recovery,
 }
 
@@ -98,7 +102,29 @@ pub fn sum_out<'a>(
     recording.machine.mode.predicts = true;
     let Some(parameters) = parameters(&mut recording.machine)? else { return Ok(None) };
     recording.set_parameters(parameters);
-    match solver.sum_out(recording) {
+    let summed = unless_obstructed(solver.sum_out(recording))?;
+    Ok(summed.filter(|summed| summed.recovery.size.largest_table > 0 || !summed.integrals.is_empty()))
+}
+
+/// The same for the evidence alone, of an inner query whose call has a symbolic value for each of `doubles`. Those are the
+/// first nodes of the graph.
+pub fn sum_out_given<'a>(job: &'a Job<'a>, doubles: &[f64]) -> Result<Option<Summed<'a>>> {
+    if !job.allows(Shortcut::Elimination) {
+        return Ok(None);
+    }
+    let solver = Solver::for_gradient(job);
+    let mut recording = solver.recording();
+    recording.set_parameters(Parameters::new(job));
+    (recording.machine.mode.predicts, recording.is_inner) = (false, true);
+    let finite = &mut recording.finite;
+    finite.tabulator.work_left /= INNER_THRIFT;
+    finite.tabulator.bulk_left /= INNER_THRIFT;
+    doubles.iter().for_each(|&double| _ = finite.tracer.push(Op::Input, Type::Real, &[], Value::float(double)));
+    unless_obstructed(solver.sum_out(recording))
+}
+
+fn unless_obstructed(attempt: Attempt<Summed>) -> Result<Option<Summed>> {
+    match attempt {
         Ok(summed) => Ok(Some(summed)),
         Err(Obstacle::Fault(fault)) => Err(fault),
         Err(_) => Ok(None),
@@ -114,9 +140,6 @@ impl<'a> Solver<'a> {
         recording.run()?;
         recording.machine.mode.tracing = false;
         recording.sum_factors()?;
-        if recording.largest_table == 0 {
-            return Err(Obstacle::Unsupported);
-        }
         let size = Elimination { draws: recording.draws, largest_table: recording.largest_table };
         let is_asked = |role| matches!(role, Role::Query(query) if recording.outputs[query as usize].slot.is_some());
         let asks = recording.network.factors.iter().any(|factor| is_asked(factor.role));
@@ -126,7 +149,7 @@ impl<'a> Solver<'a> {
         let sum = Sum::new(&recording, with_queries, &mut outputs);
         let has_mixed_prior = recording.parameters.as_ref().is_some_and(|parameters| parameters.has_mixed_prior);
         let recovery = Recovery { size, has_mixed_prior, sum, predictions: predictions(&mut recording, &mut outputs) };
-        let Recording { mut machine, finite, terms, operations, inner_predictions, .. } = recording;
+        let Recording { mut machine, finite, terms, operations, integrals, inner_predictions, .. } = recording;
         let (mut tracer, mut predictions) = (finite.tracer, Vec::new());
         for term in terms {
             let node = tracer.real(&mut machine.cx, term).ok_or(Obstacle::Unsupported)?;
@@ -143,7 +166,13 @@ impl<'a> Solver<'a> {
             return Err(Obstacle::Unsupported);
         }
         machine.pin();
-        Ok(Summed { machine, run: TracedRun { graph: tracer.graph, end, predictions }, operations, recovery })
+        Ok(Summed {
+            machine,
+            run: TracedRun { graph: tracer.graph, end, predictions },
+            operations,
+            integrals,
+            recovery,
+        })
     }
 }
 
@@ -245,7 +274,12 @@ impl Sum {
     /// Adds to `inputs` the entries of the varying potentials that `plan` has.
     fn new(recording: &Recording, plan: Plan, inputs: &mut Places) -> Sum {
         let network = &recording.network;
-        let mut used: Vec<u32> = plan.potentials().filter(|&potential| network.potentials.varies(potential)).collect();
+        let mut used: Vec<u32> = plan
+            .steps
+            .iter()
+            .flat_map(Step::potentials)
+            .filter(|&potential| network.potentials.varies(potential))
+            .collect();
         used.sort_unstable();
         used.dedup();
         let mut places =
@@ -277,7 +311,7 @@ impl Sum {
     }
 }
 
-/// Its first result is the log of the sum, and the others are the derivatives of that.
+/// Its first result is the log of the sum, and any others are the derivatives of that.
 impl Operation for Sum {
     fn forward(&self, _: &mut Context, inputs: &[f64], results: &mut [f64]) -> Option<()> {
         results.fill(0.0);
@@ -285,7 +319,7 @@ impl Operation for Sum {
             |place| inputs[place as usize],
             |tree, messages, log_sum| {
                 results[0] = log_sum;
-                if log_sum.is_finite() {
+                if log_sum.is_finite() && results.len() > 1 {
                     messages.pass_down(tree, |_, _| {});
                     for (potential, places) in &self.varying {
                         for (&place, count) in places.iter().zip(messages.counts(tree, *potential)) {
@@ -295,18 +329,6 @@ impl Operation for Sum {
                 }
             },
         )
-    }
-
-    fn backward(
-        &self,
-        _: &mut Context,
-        _: &[f64],
-        results: &[f64],
-        adjoints: &mut [f64],
-        partials: &mut [f64],
-    ) -> Option<()> {
-        partials.iter_mut().zip(&results[1..]).for_each(|(partial, slope)| *partial = adjoints[0] * slope);
-        Some(())
     }
 
     fn cost(&self) -> u64 {

@@ -49,24 +49,30 @@ pub enum Reduction {
 }
 
 /// One or more adjacent variables, and how far a step along them moves in each table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Axis {
-    pub size: u32,
-    pub strides: [u32; 3],
+#[derive(Clone, Copy)]
+struct Axis {
+    size: u32,
+    strides: [u32; 3],
 }
 
 /// The loops of a product.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Loops {
+#[derive(Default)]
+struct Loops {
     /// The innermost comes first.
     axes: SmallVec<[Axis; 4]>,
     /// If the second table is a function, the variable that it determines. That needs no loop.
-    pub determined: Option<Axis>,
+    determined: Option<Axis>,
 }
+
+/// What a kernel is known by: a word for each axis, with its size, a bit for each table that has it, and [`DETERMINED`].
+#[derive(Clone, Default, Eq)]
+pub struct Pattern(Vec<u64>);
+
+const DETERMINED: u64 = 1 << 3;
 
 pub struct Kernel {
     loops: Loops,
-    points: usize,
+    pub points: usize,
     /// The number of entries of the result.
     pub length: usize,
     pub is_vector_times_matrix: bool,
@@ -117,33 +123,67 @@ impl Weights<'_> {
     }
 }
 
-impl Hash for Axis {
+/// A pattern is a word or two, which have just been written. Taken as a block of bytes, they would be slow to read.
+impl Hash for Pattern {
     #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher
-            .write_u64(self.strides.iter().fold(self.size.into(), |word: u64, &stride| word << 16 ^ u64::from(stride)));
+        self.0.iter().for_each(|&word| hasher.write_u64(word));
     }
 }
 
-impl Loops {
-    /// Adds a loop round the others.
+impl PartialEq for Pattern {
     #[inline(always)]
-    pub fn push(&mut self, axis: Axis) {
-        match self.axes.last_mut() {
-            Some(inner) if inner.strides.map(|stride| stride * inner.size) == axis.strides => inner.size *= axis.size,
-            _ => self.axes.push(axis),
+    fn eq(&self, other: &Pattern) -> bool {
+        self.0.iter().eq(&other.0)
+    }
+}
+
+impl Pattern {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Adds a variable outside the others, which `moves` in some of the tables, unless a table would be too large.
+    #[inline(always)]
+    pub fn push(&mut self, size: u32, moves: [bool; 3], is_determined: bool) -> Option<()> {
+        let tables = u64::from(moves[FIRST]) | u64::from(moves[SECOND]) << SECOND | u64::from(moves[RESULT]) << RESULT;
+        let kind = if is_determined { tables | DETERMINED } else { tables };
+        match self.0.last_mut().filter(|inner| **inner as u32 == kind as u32) {
+            Some(inner) => *inner = u64::from(((*inner >> 32) as u32).checked_mul(size)?) << 32 | kind,
+            None => self.0.push(u64::from(size) << 32 | kind),
         }
+        Some(())
     }
 }
 
 impl Kernel {
-    pub fn new(loops: Loops, length: usize) -> Kernel {
-        let points = loops.axes.iter().map(|axis| axis.size as usize).product();
+    /// None if a table would be too large.
+    pub fn new(pattern: &Pattern) -> Option<Kernel> {
+        let (mut loops, mut strides, mut points) = (Loops::default(), [1_u32; 3], 1_u32);
+        for &word in &pattern.0 {
+            let mut axis = Axis { size: (word >> 32) as u32, strides: [0; 3] };
+            for table in (0..3).filter(|table| word >> table & 1 == 1) {
+                axis.strides[table] = strides[table];
+                strides[table] = strides[table].checked_mul(axis.size)?;
+            }
+            if word & DETERMINED == 0 {
+                points = points.checked_mul(axis.size)?;
+                loops.axes.push(axis);
+            } else {
+                loops.determined = Some(axis);
+            }
+        }
+        let (points, length) = (points as usize, strides[RESULT] as usize);
         let (axes, is_plain) = (&loops.axes[..], loops.determined.is_none());
         let is_vector_times_matrix = is_plain
             && matches!(axes, [columns, rows] if columns.strides == [0, 1, 1] && rows.strides == [1, columns.size, 0]);
         let is_elementwise = is_plain && matches!(axes, [only] if only.strides == [1; 3]);
-        Kernel { loops, points, length, is_vector_times_matrix, is_elementwise, block: OnceLock::new() }
+        Some(Kernel { loops, points, length, is_vector_times_matrix, is_elementwise, block: OnceLock::new() })
+    }
+
+    /// Whether an entry of the result may have several terms.
+    pub fn reduces(&self) -> bool {
+        self.points > self.length || self.loops.determined.is_some()
     }
 
     /// Fills the table at place `OUT` from those at `X` and `Y`. `picks` are those of the function, if there is one.

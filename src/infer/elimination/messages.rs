@@ -9,14 +9,15 @@ use rand::RngExt;
 use rustc_hash::FxHashMap;
 
 use super::kernel::{self, FIRST, Kernel, RESULT, Reduction, SECOND, Scratch, Weights};
-use super::network::Potentials;
+use super::network::{Network, Potentials};
 use super::plan::{Operand, Plan, Step};
 use crate::infer::weights::{exponentiate, likeliest};
-use crate::math::dot;
+use crate::math::{Aligned, dot};
 use crate::random::Rng;
 
 /// A pass asks whether to stop after about this many entries.
 const ENTRIES_BETWEEN_CHECKS: usize = 1 << 18;
+const STEPS_PER_STAGE: usize = 512;
 
 /// A plan with the tables that it multiplies.
 #[derive(Clone, Copy)]
@@ -26,9 +27,9 @@ pub struct Tree<'t> {
     pub functions: &'t [Box<[u32]>],
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Messages {
-    numbers: Vec<f64>,
+    numbers: Aligned,
     are_logs: Vec<bool>,
     scratch: Scratch,
     /// For each entry of a potential that varies, the sum of its posterior probabilities in all its uses. That is the
@@ -43,7 +44,7 @@ struct Transpose {
     /// The potential and the number of columns of the last matrix that was met.
     of: Option<(u32, usize)>,
     /// It is empty until that has been met twice.
-    numbers: Vec<f64>,
+    numbers: Aligned,
 }
 
 impl Transpose {
@@ -54,14 +55,21 @@ impl Transpose {
             return None;
         }
         if self.of.replace((potential, kernel.length)) != self.of {
-            self.numbers.clear();
+            self.numbers = Aligned::default();
             return None;
         }
         if self.numbers.is_empty() {
-            self.numbers
-                .extend((0..kernel.length).flat_map(|column| matrix.numbers[column..].iter().step_by(kernel.length)));
+            let entries = (0..kernel.length).flat_map(|column| matrix.numbers[column..].iter().step_by(kernel.length));
+            self.numbers = Aligned::zeros(matrix.numbers.len());
+            self.numbers.iter_mut().zip(entries).for_each(|(own, entry)| *own = *entry);
         }
         Some(&self.numbers)
+    }
+}
+
+impl Network {
+    pub fn tree<'t>(&'t self, plan: &'t Plan) -> Tree<'t> {
+        Tree { plan, potentials: &self.potentials, functions: &self.functions }
     }
 }
 
@@ -105,7 +113,7 @@ impl Messages {
     /// Works out each message, and gives the log of the sum or the greatest of all the weights, unless it `should_stop`.
     pub fn pass_up(&mut self, tree: Tree, reduction: Reduction, should_stop: &dyn Fn() -> bool) -> Option<f64> {
         if self.numbers.len() != tree.plan.entries {
-            self.numbers = vec![0.0; tree.plan.entries];
+            self.numbers = Aligned::zeros(tree.plan.entries);
         }
         self.are_logs.clear();
         let (mut log_total, mut unchecked) = (0.0, 0);
@@ -113,14 +121,13 @@ impl Messages {
             let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));
             let (earlier, rest) = self.numbers.split_at_mut(step.start as usize);
             let (own, later) = rest.split_at_mut(kernel.length);
-            let operands = step.operands.map(|operand| {
-                tree.weights_by(operand, &self.are_logs, |entries| {
-                    match entries.start.checked_sub(earlier.len() + kernel.length) {
-                        Some(start) => &later[start..][..entries.len()],
-                        None => &earlier[entries],
-                    }
-                })
-            });
+            let message = |entries: Range<usize>| match entries.start.checked_sub(earlier.len() + kernel.length) {
+                Some(start) => &later[start..][..entries.len()],
+                None => &earlier[entries],
+            };
+            let [first, second] = step.operands;
+            let operands =
+                [tree.weights_by(first, &self.are_logs, message), tree.weights_by(second, &self.are_logs, message)];
             let scale = kernel.multiply::<FIRST, SECOND, RESULT>(operands, picks, reduction, own, &mut self.scratch);
             self.are_logs.push(scale.are_logs);
             log_total += scale.log_factor;
@@ -164,20 +171,46 @@ impl Messages {
         }
     }
 
-    /// Replaces each message by its adjoint, and hands on the posterior of each query, on any scale. The upward pass must have found some weight.
+    /// Replaces each message by its adjoint, and hands on the posterior of each query, on any scale. The upward pass must
+    /// have found some weight.
     pub fn pass_down(&mut self, tree: Tree, mut take: impl FnMut(u32, Weights)) {
-        let Messages { numbers, are_logs, scratch, counts, slopes } = self;
-        counts.fill(0.0);
-        slopes.fill(0.0);
-        for &root in &tree.plan.roots {
-            numbers[tree.plan.steps[root as usize].start as usize] = 1.0;
-            are_logs[root as usize] = false;
+        self.counts.fill(0.0);
+        self.slopes.fill(0.0);
+        self.seed(tree.plan);
+        self.go_down(tree, 0..tree.plan.steps.len(), &mut take);
+    }
+
+    /// The same for the last time. It frees the potentials as it leaves them, so that the posteriors take their memory.
+    pub fn pass_down_once(&mut self, plan: &Plan, mut network: Network, mut take: impl FnMut(u32, Weights)) {
+        let mut stages = Vec::new();
+        let mut last = 0;
+        for first in (0..plan.steps.len()).step_by(STEPS_PER_STAGE) {
+            let steps = first..plan.steps.len().min(first + STEPS_PER_STAGE);
+            stages.push((steps.clone(), last));
+            last = plan.steps[steps].iter().flat_map(Step::potentials).fold(last, u32::max);
         }
+        self.seed(plan);
+        for (steps, last) in stages.into_iter().rev() {
+            self.go_down(network.tree(plan), steps, &mut take);
+            network.potentials.forget_after(last);
+        }
+    }
+
+    fn seed(&mut self, plan: &Plan) {
+        for &root in &plan.roots {
+            self.numbers[plan.steps[root as usize].start as usize] = 1.0;
+            self.are_logs[root as usize] = false;
+        }
+    }
+
+    fn go_down(&mut self, tree: Tree, steps: Range<usize>, take: &mut impl FnMut(u32, Weights)) {
+        let Messages { numbers, are_logs, scratch, counts, slopes } = self;
         let (mut adjoints, mut marginal, mut transpose) = ([Vec::new(), Vec::new()], Vec::new(), Transpose::default());
-        for (number, step) in tree.plan.steps.iter().enumerate().rev().filter(|(_, step)| step.is_wanted) {
+        for (number, step) in steps.clone().zip(&tree.plan.steps[steps]).rev().filter(|(_, step)| step.is_wanted) {
             let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));
             let own = tree.weights(Operand::Message(number as u32), numbers, are_logs);
-            let operands = step.operands.map(|operand| tree.weights(operand, numbers, are_logs));
+            let [first, second] = step.operands;
+            let operands = [tree.weights(first, numbers, are_logs), tree.weights(second, numbers, are_logs)];
             let (mut replaced, mut total) = ([None; 2], f64::NAN);
             for (side, adjoint) in adjoints.iter_mut().enumerate() {
                 let is_wanted = match step.operands[side] {

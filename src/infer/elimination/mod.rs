@@ -15,7 +15,8 @@ mod plan;
 mod readout;
 mod recording;
 
-pub use self::gradient::{Operations, Recovery, Summed, sum_out};
+pub use self::gradient::{Operations, Recovery, Summed, sum_out, sum_out_given};
+pub use self::inner::ask_for_exact_evidence;
 use self::kernel::Reduction;
 use self::messages::{Messages, Tree};
 use self::network::{Factor, Role};
@@ -118,7 +119,7 @@ impl<'a> Solver<'a> {
         if is_costly && rival(plan.cost / COST_PER_RIVAL_STEP, report).map_err(Obstacle::Fault)? {
             return Ok(());
         }
-        let (tree, mut messages) = (recording.tree(&plan), Messages::default());
+        let (tree, mut messages) = (recording.network.tree(&plan), Messages::default());
         let log_evidence = recording.log_weight + self.pass_up(tree, &mut messages, Reduction::Sum)?;
         if log_evidence == f64::NEG_INFINITY {
             let obstacle = self.impossibility(&recording)?;
@@ -138,7 +139,9 @@ impl<'a> Solver<'a> {
             report.answer.draws =
                 Some(readout::draws(job, &recording, (tree, &messages), rng).map_err(Obstacle::Fault)?);
         }
-        readout::report_predictions(job, &recording, (tree, &mut messages), goal, report).map_err(Obstacle::Fault)
+        let network = std::mem::take(&mut recording.network);
+        readout::report_predictions(job, &recording, (&plan, network, &mut messages), goal, report)
+            .map_err(Obstacle::Fault)
     }
 
     /// The budget of states that the caller has set for `marginal`, or the greatest integer.
@@ -168,7 +171,7 @@ impl<'a> Solver<'a> {
         let bounds = Bounds { entries, largest, cost: MOST_COST + recording.earned_cost(factors) };
         let plan = match is_filter {
             true => Plan::in_program_order(network, sizes, factors, bounds),
-            false => order::best_plan(network, sizes, factors, bounds),
+            false => order::best_plan(network, sizes, factors, bounds, self.effort == Effort::Gradient),
         };
         plan.filter(|plan| plan.bytes() <= options.limits.max_memory / 2).ok_or(Obstacle::Unsupported)
     }
@@ -191,7 +194,7 @@ impl<'a> Solver<'a> {
             let plan = self.plan(recording, &factors, false)?;
             let work = plan.cost as usize / 4 + recording.network.factors.len();
             recording.finite.tabulator.spend_in_bulk(work)?;
-            let (tree, mut messages) = (recording.tree(&plan), Messages::default());
+            let (tree, mut messages) = (recording.network.tree(&plan), Messages::default());
             let mut can_hold = vec![false; recording.outputs.len()];
             if self.pass_up(tree, &mut messages, Reduction::Sum)? > f64::NEG_INFINITY {
                 messages.pass_down(tree, |query, posterior| {
@@ -223,7 +226,9 @@ impl<'a> Solver<'a> {
             let last = unknown.start.midpoint(unknown.end);
             let factors = recording.needed(|index, role| index <= last && matches!(role, Role::Weight(_)));
             let plan = self.plan(recording, &factors, false)?;
-            if self.pass_up(recording.tree(&plan), &mut Messages::default(), Reduction::Sum)? > f64::NEG_INFINITY {
+            if self.pass_up(recording.network.tree(&plan), &mut Messages::default(), Reduction::Sum)?
+                > f64::NEG_INFINITY
+            {
                 unknown.start = last + 1;
             } else {
                 unknown.end = last;
@@ -243,9 +248,5 @@ impl Recording<'_> {
 
     fn earned_cost(&self, factors: &[&Factor]) -> u64 {
         factors.iter().map(|factor| COST_PER_FACTOR + COST_PER_ENTRY * self.network.possible(factor) as u64).sum()
-    }
-
-    fn tree<'t>(&'t self, plan: &'t Plan) -> Tree<'t> {
-        Tree { plan, potentials: &self.network.potentials, functions: &self.network.functions }
     }
 }

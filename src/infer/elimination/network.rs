@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::kernel::{Scale, Weights, normalise_logs};
+use crate::math::{LINE, padding};
 use crate::tracer::finite::Scope;
 
 #[derive(Default)]
@@ -32,21 +33,42 @@ pub enum Role {
     Query(u32),
 }
 
+/// Small potentials lie together in blocks of this many entries, which are never copied and can be freed one by one.
+const BLOCK: usize = 1 << 12;
+
 /// The tables of numbers, which many factors may share.
 #[derive(Clone, Default)]
 pub struct Potentials {
-    numbers: Vec<f64>,
+    blocks: Vec<Block>,
     heads: Vec<Head>,
+    entries: usize,
+}
+
+#[derive(Clone)]
+struct Block {
+    numbers: Vec<f64>,
+    /// How many entries come before it.
+    offset: usize,
 }
 
 #[derive(Clone)]
 struct Head {
-    entries: Range<usize>,
-    scale: Scale,
+    block: u32,
+    /// Within that block.
+    entries: Range<u32>,
     /// How many of its entries are above zero.
     possible: u32,
+    log_factor: f64,
+    are_logs: bool,
     /// Whether it depends on continuous draws.
     varies: bool,
+}
+
+impl Head {
+    #[inline(always)]
+    fn entries(&self) -> Range<usize> {
+        self.entries.start as usize..self.entries.end as usize
+    }
 }
 
 impl Network {
@@ -86,7 +108,7 @@ impl Network {
     #[inline]
     pub fn bytes(&self) -> usize {
         size_of_val(&self.factors[..])
-            + size_of_val(&self.potentials.numbers[..])
+            + self.potentials.entries * size_of::<f64>()
             + size_of_val(&self.potentials.heads[..])
             + self.function_rows * size_of::<u32>()
     }
@@ -95,44 +117,61 @@ impl Network {
 impl Potentials {
     /// Adds the potential that has these `logs`, and gives its number.
     #[inline]
-    pub fn add(&mut self, logs: impl IntoIterator<Item = f64>, varies: bool) -> u32 {
-        let start = self.numbers.len();
-        self.numbers.extend(logs);
-        let possible = self.numbers[start..].iter().filter(|&&log| log > f64::NEG_INFINITY).count() as u32;
-        let scale = normalise_logs(&mut self.numbers[start..]);
-        self.heads.push(Head { entries: start..self.numbers.len(), scale, possible, varies });
+    pub fn add(&mut self, logs: &[f64], varies: bool) -> u32 {
+        if self.blocks.last().is_none_or(|block| block.numbers.len() + logs.len() > BLOCK) {
+            self.blocks.push(Block { numbers: Vec::with_capacity(BLOCK.max(logs.len()) + LINE), offset: self.entries });
+        }
+        let block = self.blocks.len() - 1;
+        let Block { numbers, offset } = &mut self.blocks[block];
+        if logs.len().is_multiple_of(LINE) {
+            numbers.resize(numbers.len() + padding(numbers), 0.0);
+        }
+        let start = numbers.len();
+        numbers.extend_from_slice(logs);
+        let possible = logs.iter().filter(|&&log| log > f64::NEG_INFINITY).count() as u32;
+        let Scale { are_logs, log_factor } = normalise_logs(&mut numbers[start..]);
+        let entries = start as u32..numbers.len() as u32;
+        self.heads.push(Head { block: block as u32, entries, possible, log_factor, are_logs, varies });
+        self.entries = *offset + numbers.len();
         self.heads.len() as u32 - 1
+    }
+
+    /// Frees what it can of those after `potential`, which may not be read again.
+    pub fn forget_after(&mut self, potential: u32) {
+        self.blocks.truncate(self.heads.get(potential as usize).map_or(0, |head| head.block as usize + 1));
     }
 
     /// Gives a potential other `logs`, and says whether each is the log of a weight.
     #[inline]
     pub fn set(&mut self, potential: u32, logs: impl Iterator<Item = f64>) -> bool {
         let head = &mut self.heads[potential as usize];
-        let (numbers, mut are_weights) = (&mut self.numbers[head.entries.clone()], true);
+        let (numbers, mut are_weights) = (&mut self.blocks[head.block as usize].numbers[head.entries()], true);
         for (number, log) in numbers.iter_mut().zip(logs) {
             *number = log;
             are_weights &= log < f64::INFINITY;
         }
-        head.scale = normalise_logs(numbers);
+        Scale { are_logs: head.are_logs, log_factor: head.log_factor } = normalise_logs(numbers);
         are_weights
     }
 
     /// Where its entries lie among those of all.
     #[inline]
     pub fn entries(&self, potential: u32) -> Range<usize> {
-        self.heads[potential as usize].entries.clone()
+        let head = &self.heads[potential as usize];
+        let offset = self.blocks[head.block as usize].offset;
+        offset + head.entries().start..offset + head.entries().end
     }
 
     #[inline]
     pub fn weights(&self, potential: u32) -> Weights<'_> {
         let head = &self.heads[potential as usize];
-        Weights { numbers: &self.numbers[head.entries.clone()], are_logs: head.scale.are_logs }
+        Weights { numbers: &self.blocks[head.block as usize].numbers[head.entries()], are_logs: head.are_logs }
     }
 
     /// The log of what its weights have been divided by.
     #[inline]
     pub fn log_factor(&self, potential: u32) -> f64 {
-        self.heads[potential as usize].scale.log_factor
+        self.heads[potential as usize].log_factor
     }
 
     #[inline]

@@ -13,8 +13,12 @@ use crate::tracer::finite::Variable;
 /// A plan that costs no more than this for each factor, and the next for each of their entries, is not worth bettering.
 const GOOD_COST_PER_FACTOR: u64 = 200;
 const GOOD_COST_PER_ENTRY: u64 = 4;
-/// Nor is one that costs less than another greedy search would, for each factor.
-const COST_OF_SEARCH: u64 = 2000;
+/// A greedy search may look at one pair of neighbours for so many multiplications of the best plan so far, which take a
+/// few times as long. A plan for a gradient is used again and again, and then it may look at more.
+const COST_PER_PAIR: u64 = 8;
+const PAIRS_FOR_REUSE: u64 = 256;
+/// It does not start unless it may look at so many for each factor.
+const LEAST_PAIRS_PER_FACTOR: u64 = 40;
 /// No table can have more variables.
 const MOST_NEIGHBOURS: u32 = 32;
 
@@ -29,27 +33,45 @@ enum Heuristic {
 }
 
 /// The cheapest plan that was found within `bounds`.
-pub fn best_plan(network: &Network, sizes: &[u32], factors: &[&Factor], mut bounds: Bounds) -> Option<Plan> {
+pub fn best_plan(
+    network: &Network,
+    sizes: &[u32],
+    factors: &[&Factor],
+    mut bounds: Bounds,
+    is_reused: bool,
+) -> Option<Plan> {
     let count = factors.len() as u64;
     let entries: u64 = factors.iter().map(|factor| network.possible(factor) as u64).sum();
+    let good = GOOD_COST_PER_FACTOR * count + GOOD_COST_PER_ENTRY * entries;
     let mut best = Plan::in_program_order(network, sizes, factors, bounds);
-    let mut good = GOOD_COST_PER_FACTOR * count + GOOD_COST_PER_ENTRY * entries;
-    for heuristic in [Some(Heuristic::WeightedFill), None, Some(Heuristic::Fill), Some(Heuristic::Size)] {
+    for heuristic in [None, Some(Heuristic::WeightedFill), Some(Heuristic::Fill), Some(Heuristic::Size)] {
+        let mut pairs = u64::MAX;
         if let Some(plan) = &best {
-            if plan.cost <= good {
+            pairs = plan.cost.saturating_sub(good) * if is_reused { PAIRS_FOR_REUSE } else { 1 } / COST_PER_PAIR;
+            if pairs < LEAST_PAIRS_PER_FACTOR * count.max(1) {
                 break;
             }
             bounds.cost = plan.cost - 1;
         }
         let order = match heuristic {
-            Some(heuristic) => Search::new(sizes, factors, heuristic).order(bounds.largest),
+            Some(heuristic) => match Search::new(sizes, factors, heuristic, pairs).order(bounds.largest) {
+                Err(Stop::Spent) => break,
+                order => order.ok(),
+            },
             // The order of the draws suits a grid, which misleads a greedy search.
             None => Some(Vec::from_iter(0..sizes.len() as Variable)),
         };
         best = order.and_then(|order| Plan::in_order(network, sizes, factors, &order, bounds)).or(best);
-        good = COST_OF_SEARCH * count + GOOD_COST_PER_ENTRY * entries;
     }
     best
+}
+
+/// Why a search has found no order.
+enum Stop {
+    /// It needs a message with too many entries.
+    Wide,
+    /// It has looked at all the pairs that it may.
+    Spent,
 }
 
 type Score = (u64, u64);
@@ -58,6 +80,7 @@ type Score = (u64, u64);
 struct Search<'s> {
     sizes: &'s [u32],
     heuristic: Heuristic,
+    pairs_left: u64,
     /// These lists lose the variables that are gone only when they are read, so that one with many stays cheap.
     neighbours: Vec<SmallVec<[Variable; 6]>>,
     degrees: Vec<u32>,
@@ -68,10 +91,11 @@ struct Search<'s> {
 }
 
 impl<'s> Search<'s> {
-    fn new(sizes: &'s [u32], factors: &[&Factor], heuristic: Heuristic) -> Search<'s> {
+    fn new(sizes: &'s [u32], factors: &[&Factor], heuristic: Heuristic, pairs_left: u64) -> Search<'s> {
         let mut search = Search {
             sizes,
             heuristic,
+            pairs_left,
             neighbours: vec![SmallVec::new(); sizes.len()],
             degrees: vec![0; sizes.len()],
             edges: FxHashSet::default(),
@@ -86,7 +110,7 @@ impl<'s> Search<'s> {
     }
 
     /// An order of the variables, unless it needs a message with more entries than the `largest`.
-    fn order(mut self, largest: usize) -> Option<Vec<Variable>> {
+    fn order(mut self, largest: usize) -> Result<Vec<Variable>, Stop> {
         (0..self.sizes.len() as Variable).for_each(|variable| self.score(variable));
         let (mut order, mut changed) = (Vec::new(), Vec::new());
         while let Some(Reverse((score, variable))) = self.queue.pop() {
@@ -94,7 +118,9 @@ impl<'s> Search<'s> {
                 continue;
             }
             if score.1 > largest as u64 {
-                return None;
+                return Err(Stop::Wide);
+            } else if self.pairs_left == 0 {
+                return Err(Stop::Spent);
             }
             self.scores[variable as usize] = None;
             order.push(variable);
@@ -113,7 +139,7 @@ impl<'s> Search<'s> {
             changed.dedup();
             changed.drain(..).for_each(|variable| self.score(variable));
         }
-        Some(order)
+        Ok(order)
     }
 
     fn are_joined(&self, [a, b]: [Variable; 2]) -> bool {
@@ -136,6 +162,7 @@ impl<'s> Search<'s> {
         if self.degrees[variable as usize] <= MOST_NEIGHBOURS {
             self.neighbours[variable as usize].retain(|other| self.scores[*other as usize].is_some());
             let around = &self.neighbours[variable as usize];
+            self.pairs_left = self.pairs_left.saturating_sub((around.len() * around.len() / 2) as u64);
             let size = |variable: Variable| u64::from(self.sizes[variable as usize]);
             let apart = pairs(around).filter(|&pair| !self.are_joined(pair));
             let fill = match self.heuristic {

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::recording::Recording;
-use crate::compile::Kind;
-use crate::dist::{self, Support};
+use crate::compile::{Instruction, Kind};
+use crate::dist::{self, Likelihood, Support};
 use crate::fault::Result;
 use crate::graph::Type;
 use crate::infer::forward::{self, unrepeatable};
@@ -30,6 +30,12 @@ pub struct Parameters {
 }
 
 impl Parameters {
+    /// Those of no run so far.
+    pub fn new(job: &Job) -> Parameters {
+        let rng = random::stream(job.options.seed, &[random::PILOT]);
+        Parameters { values: FxHashMap::default(), are_fixed_in_number: false, has_mixed_prior: false, drawn: 0, rng }
+    }
+
     /// Those of the run that makes `draws`, unless it has nothing to sum out. The machine keeps their values.
     pub fn of(
         job: &Job,
@@ -50,15 +56,10 @@ impl Parameters {
             }
             machine.give(value);
         }
-        let infer = Operator::Infer.number();
-        has_finite |= job
-            .code
-            .program
-            .instructions
-            .iter()
-            .any(|one| matches!(one.kind, Kind::Builtin(number) if number == infer));
-        let rng = random::stream(job.options.seed, &[random::PILOT]);
-        Ok(has_finite.then_some(Parameters { values, are_fixed_in_number, has_mixed_prior: false, drawn: 0, rng }))
+        let inner = [Operator::Infer, Operator::Evidence].map(Operator::number);
+        let is_inner = |one: &Instruction| matches!(one.kind, Kind::Builtin(number) if inner.contains(&number));
+        has_finite |= job.code.program.instructions.iter().any(is_inner);
+        Ok(has_finite.then(|| Parameters { values, are_fixed_in_number, ..Parameters::new(job) }))
     }
 }
 
@@ -89,6 +90,8 @@ impl Recording<'_> {
             return Ok(false);
         }
         let (present, support) = supports[0];
+        // Those of an inner query will have to be summed out.
+        let is_gaussian = matches!(dist::family_of(present).likelihood(), Some(Likelihood::Gaussian(_)));
         let is_inner = self.is_inner;
         let is_plain = self.finite.is_alone() && !is_finite(dist);
         let Recording { parameters: Some(parameters), machine, finite, .. } = self else {
@@ -96,7 +99,11 @@ impl Recording<'_> {
         };
         let has_one_support = supports.len() == cases.len() && supports.iter().all(|other| other.1 == support);
         let is_fixed = machine.would_fix(present) && machine.cx.heap.holds_symbolic(dist);
-        if !has_one_support || is_fixed || is_inner || parameters.are_fixed_in_number && !is_plain {
+        if !has_one_support
+            || is_fixed
+            || is_inner && !is_gaussian
+            || (is_inner || parameters.are_fixed_in_number) && !is_plain
+        {
             return Err(Obstacle::Unsupported);
         }
         let (pc, cx) = (machine.pc(), &mut machine.cx);
@@ -125,13 +132,22 @@ impl Recording<'_> {
     }
 
     /// The values that a case of a distribution can give as its parameters change, if those are not among the values.
-    pub(super) fn outcomes_for_any_parameters(&mut self, present: Value) -> Attempt<Vec<Value>> {
+    pub(super) fn outcomes_for_any_parameters(&mut self, case: Value, present: Value) -> Attempt<Vec<Value>> {
         let (heap, family) = (&mut self.machine.cx.heap, dist::family_of(present));
         let Support::Finite(count) = family.support(heap, present) else { return Err(Obstacle::Unsupported) };
         self.finite.tabulator.spend_in_bulk(50 * count.min(u32::MAX.into()) as usize)?;
         if let Some(scalar) = family.scalar() {
             let parameters: Vec<f64> = heap.cells(present)[1..].iter().filter_map(|cell| cell.as_float()).collect();
-            let least = scalar.bounds(&parameters).0;
+            let (least, greatest) = scalar.bounds(&parameters);
+            for index in
+                (0..parameters.len()).filter(|index| !case.is(Tag::Dist) || heap.cells(case)[1 + index].is_symbolic())
+            {
+                let mut moved = parameters.clone();
+                moved[index] += 1.0;
+                if scalar.bounds(&moved) != (least, greatest) {
+                    return Err(Obstacle::Unsupported);
+                }
+            }
             return Ok((0..count).map(|step| scalar.decode(least + step as f64)).collect());
         }
         if family.weighs_indices() || family.composite().is_some_and(|composite| composite != dist::Composite::Mixture)

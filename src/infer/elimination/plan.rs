@@ -5,7 +5,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::kernel::{Axis, Kernel, Loops};
+use super::kernel::{Kernel, Pattern};
 use super::network::{Factor, Network, Role};
 use crate::tracer::finite::{Scope, Variable};
 
@@ -50,7 +50,7 @@ struct Reading {
 pub struct Plan {
     pub steps: Vec<Step>,
     readings: Vec<Reading>,
-    kernels: IndexMap<Loops, Kernel, FxBuildHasher>,
+    kernels: IndexMap<Pattern, Kernel, FxBuildHasher>,
     /// The steps whose messages have no variables left. Their product is the evidence.
     pub roots: Vec<u32>,
     /// The number of entries of all the messages and of the largest, and the multiplications of the upward pass.
@@ -79,6 +79,8 @@ struct Builder<'n> {
     bounds: Bounds,
     /// For each variable, how many pending tables and unread queries have it.
     uses: Vec<u32>,
+    /// That of the product in hand.
+    pattern: Pattern,
     plan: Plan,
 }
 
@@ -88,15 +90,15 @@ impl Step {
     pub fn picks<'f>(&self, functions: &'f [Box<[u32]>]) -> &'f [u32] {
         if let Operand::Function(function) = self.operands[1] { &functions[function as usize] } else { &[] }
     }
+
+    /// The potential of each operand that is one.
+    pub fn potentials(&self) -> impl Iterator<Item = u32> {
+        let potential = |operand| if let Operand::Potential(potential) = operand { Some(potential) } else { None };
+        self.operands.into_iter().filter_map(potential)
+    }
 }
 
 impl Plan {
-    /// The potential of each operand that is one.
-    pub fn potentials(&self) -> impl Iterator<Item = u32> {
-        let operands = self.steps.iter().flat_map(|step| step.operands);
-        operands.filter_map(|operand| if let Operand::Potential(potential) = operand { Some(potential) } else { None })
-    }
-
     #[inline]
     pub fn kernel(&self, step: &Step) -> &Kernel {
         &self.kernels[step.kernel as usize]
@@ -238,6 +240,7 @@ impl<'n> Builder<'n> {
             sizes,
             bounds,
             uses,
+            pattern: Pattern::default(),
             plan: Plan { steps, entries: 2 * TRANSIENT_ENTRIES, ..Plan::default() },
         }
     }
@@ -266,13 +269,13 @@ impl<'n> Builder<'n> {
             (Operand::Function(_), _) => (second, first),
             _ => (first, second),
         };
-        let (mut loops, mut scope) = (Loops::default(), Scope::new());
-        let (mut left, mut strides, mut points) = ([&first.scope[..], &second.scope[..]], [1_u32; 3], 1_u32);
+        let (mut scope, mut left) = (Scope::new(), [&first.scope[..], &second.scope[..]]);
         let are_held = [first.operand, second.operand].map(|operand| !matches!(operand, Operand::One));
         let determined = second.scope.last().filter(|_| matches!(second.operand, Operand::Function(_)));
+        self.pattern.clear();
         while let Some(&variable) = left[0].last().max(left[1].last()) {
-            let (size, uses) = (self.sizes[variable as usize], &mut self.uses[variable as usize]);
-            let has = left.map(|scope| scope.last() == Some(&variable));
+            let uses = &mut self.uses[variable as usize];
+            let has = [left[0].last() == Some(&variable), left[1].last() == Some(&variable)];
             for (scope, _) in left.iter_mut().zip(has).filter(|pair| pair.1) {
                 *scope = &scope[..scope.len() - 1];
                 *uses -= 1;
@@ -284,17 +287,7 @@ impl<'n> Builder<'n> {
             }
             let is_determined = determined == Some(&variable);
             let moves = [has[0] && are_held[0], has[1] && are_held[1] && !is_determined, is_kept];
-            let axis =
-                Axis { size, strides: std::array::from_fn(|table| if moves[table] { strides[table] } else { 0 }) };
-            for (stride, _) in strides.iter_mut().zip(moves).filter(|pair| pair.1) {
-                *stride = stride.checked_mul(size)?;
-            }
-            if is_determined {
-                loops.determined = Some(axis);
-            } else {
-                points = points.checked_mul(size)?;
-                loops.push(axis);
-            }
+            self.pattern.push(self.sizes[variable as usize], moves, is_determined)?;
         }
         scope.reverse();
 
@@ -304,9 +297,9 @@ impl<'n> Builder<'n> {
             Operand::Potential(potential) => self.network.potentials.varies(potential),
             Operand::One | Operand::Function(_) => false,
         });
-        let (number, length) = (self.plan.steps.len() as u32, strides[2] as usize);
-        let reduces = points as usize > length || loops.determined.is_some();
-        let kernel = self.kernel(loops, points, length)?;
+        let (number, kernel) = (self.plan.steps.len() as u32, self.kernel()?);
+        let (length, reduces) =
+            (self.plan.kernels[kernel as usize].length, self.plan.kernels[kernel as usize].reduces());
         let plan = &mut self.plan;
         for (side, operand) in operands.into_iter().enumerate() {
             // Downward, a message is read for its sibling's adjoint, and to draw the variables that are summed out.
@@ -326,28 +319,27 @@ impl<'n> Builder<'n> {
         fits.then_some(Pending { scope, operand: Operand::Message(number) })
     }
 
-    /// The number of the kernel of `loops`, whose cost it counts.
+    /// The number of the kernel of the pattern, whose cost it counts.
     #[inline]
-    fn kernel(&mut self, loops: Loops, points: u32, length: usize) -> Option<u32> {
-        self.plan.cost += COST_PER_STEP + u64::from(points).max(length as u64);
+    fn kernel(&mut self) -> Option<u32> {
         let kernels = &mut self.plan.kernels;
-        let known = kernels.get_index_of(&loops);
-        let number = known.unwrap_or_else(|| kernels.insert_full(loops.clone(), Kernel::new(loops, length)).0) as u32;
-        (self.plan.cost <= self.bounds.cost).then_some(number)
+        let number = match kernels.get_index_of(&self.pattern) {
+            Some(known) => known,
+            None => kernels.insert_full(self.pattern.clone(), Kernel::new(&self.pattern)?).0,
+        };
+        self.plan.cost += COST_PER_STEP + kernels[number].points.max(kernels[number].length) as u64;
+        (self.plan.cost <= self.bounds.cost).then_some(number as u32)
     }
 
     /// Reads a query of the variables of `scope` from `message`, which has them all.
     fn read(&mut self, message: &Pending, query: u32, scope: &[Variable]) -> Option<()> {
         let Operand::Message(step) = message.operand else { return None };
-        let (mut loops, mut points, mut length) = (Loops::default(), 1, 1);
+        self.pattern.clear();
         for variable in message.scope.iter().rev() {
-            let (size, is_asked) = (self.sizes[*variable as usize], scope.contains(variable));
-            loops.push(Axis { size, strides: [points, points, if is_asked { length } else { 0 }] });
-            points *= size;
-            length *= if is_asked { size } else { 1 };
+            self.pattern.push(self.sizes[*variable as usize], [true, true, scope.contains(variable)], false)?;
         }
         scope.iter().for_each(|&variable| self.uses[variable as usize] -= 1);
-        let kernel = self.kernel(loops, points, length as usize)?;
+        let kernel = self.kernel()?;
         let step = &mut self.plan.steps[step as usize];
         step.is_wanted = true;
         let earlier = std::mem::replace(&mut step.reading, self.plan.readings.len() as u32);

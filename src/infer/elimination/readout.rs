@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::kernel::Weights;
 use super::messages::{Messages, Tree};
+use super::network::Network;
+use super::plan::Plan;
 use super::recording::{ABSENT, Output, Recording};
 use crate::answer::{Draw, Tally};
 use crate::datum::Datum;
@@ -27,7 +29,7 @@ struct Tallies<'r> {
 pub fn report_predictions(
     job: &Job,
     recording: &Recording,
-    (tree, messages): (Tree, &mut Messages),
+    (plan, network, messages): (&Plan, Network, &mut Messages),
     goal: Goal,
     report: &mut Report,
 ) -> Result<()> {
@@ -38,7 +40,7 @@ pub fn report_predictions(
     }
     let mut tallier = Tallier::new(heap, labels, None, report.keeps_logs());
     if goal == Goal::BestRun {
-        let rows = drawn_rows(recording, tree, messages, 1, None);
+        let rows = drawn_rows(recording, network.tree(plan), messages, 1, None);
         for (slot, value) in predictions_of(recording, &rows, 0) {
             report.add(job, tallier.certain(slot, value)?);
         }
@@ -55,9 +57,9 @@ pub fn report_predictions(
     certain.for_each(|output| take(output, Weights::ONE));
     let take_query = |query: u32, posterior: Weights| take(query as usize, posterior);
     if goal == Goal::Filtering {
-        messages.read_upward(tree, take_query)
+        messages.read_upward(network.tree(plan), take_query)
     } else {
-        messages.pass_down(tree, take_query)
+        messages.pass_down_once(plan, network, take_query)
     }
     outcome?;
     for (slot, mut entries) in tallies.guarded.into_iter().filter(|(_, entries)| !entries.is_empty()) {

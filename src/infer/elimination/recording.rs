@@ -9,7 +9,7 @@ pub use super::parameters::Parameters;
 use crate::compile::Kind;
 use crate::dist::{self, Outcome, ScalarFamily, Support};
 use crate::fault::{Fault, FaultKind};
-use crate::graph::NodeId;
+use crate::graph::{Graph, NodeId};
 use crate::infer::forward::LatestDeath;
 use crate::infer::history::{Labels, Slot};
 use crate::infer::job::Job;
@@ -66,7 +66,7 @@ struct Transition {
     potential: u32,
 }
 
-/// The parameters of a table of distributions of one family of numbers, by row.
+/// The parameters of a table of distributions of one family of numbers, by row, or once if all rows have the same.
 struct Columns {
     family: &'static dyn ScalarFamily,
     parameters: SmallVec<[Vec<f64>; 3]>,
@@ -92,6 +92,7 @@ pub struct Recording<'a> {
     /// The real nodes of the evidence that depends on such draws alone, and the operations that some of those stand for.
     pub(super) terms: Vec<Value>,
     pub(super) operations: Operations,
+    pub(super) integrals: Vec<(NodeId, Graph)>,
     pub(super) largest_table: usize,
     /// Whether an inner query is being traced, and the node that stands for the predictions of any.
     pub(super) is_inner: bool,
@@ -130,6 +131,7 @@ impl<'a> Recording<'a> {
             varying: FxHashMap::default(),
             terms: Vec::new(),
             operations: Operations::default(),
+            integrals: Vec::new(),
             largest_table: 0,
             is_inner: false,
             inner_predictions: None,
@@ -162,8 +164,9 @@ impl<'a> Recording<'a> {
     fn add_potential(&mut self, entries: Vec<Value>) -> u32 {
         let varies = entries.iter().any(|entry| entry.is_symbolic());
         // What varies may be possible elsewhere, whatever it is at present.
-        let potential =
-            self.network.potentials.add(entries.iter().map(|entry| entry.as_float().unwrap_or(0.0)), varies);
+        self.logs.clear();
+        self.logs.extend(entries.iter().map(|entry| entry.as_float().unwrap_or(0.0)));
+        let potential = self.network.potentials.add(&self.logs, varies);
         self.varying.extend(varies.then_some((potential, entries)));
         potential
     }
@@ -219,8 +222,16 @@ impl<'a> Recording<'a> {
     /// Runs to a pause, or with none to where another path waits.
     #[inline]
     fn advance(&mut self) -> Attempt<Result<Option<Pause>, Fault>> {
-        if !self.finite.may_meet() {
-            return Ok(self.machine.run().map(Some));
+        while !self.finite.may_meet() {
+            match self.machine.run_to_step() {
+                Ok(None) if self.finite.repeats(&mut self.machine)? => {}
+                Ok(None) if self.machine.is_at_symbolic_choice() => return Ok(Ok(Some(Pause::Symbolic))),
+                Ok(None) => match self.machine.step_and_recover() {
+                    Ok(None) => {}
+                    stopped => return Ok(stopped),
+                },
+                stopped => return Ok(stopped),
+            }
         }
         while !self.finite.has_met(&self.machine)? {
             match self.machine.step_and_recover() {
@@ -351,7 +362,7 @@ impl<'a> Recording<'a> {
                     }
                 }
                 Some(present) => {
-                    let values = self.outcomes_for_any_parameters(present)?;
+                    let values = self.outcomes_for_any_parameters(case, present)?;
                     listed.extend(values.into_iter().map(|value| Outcome { value, log_probability: VARIES }));
                 }
                 None => {}
@@ -418,7 +429,7 @@ impl<'a> Recording<'a> {
         let is_observation = matches!(self.machine.instruction().kind, Kind::Observe);
         if is_observation && self.score_columns(operands[0], observed) {
             self.machine.weigh(0.0, Value::NIL)?;
-            let potential = self.network.potentials.add(self.logs.iter().copied(), false);
+            let potential = self.network.potentials.add(&self.logs, false);
             self.add_weight(operands[0], potential, Some(death))?;
             return self.earn(0).map(|()| true);
         }
@@ -439,15 +450,22 @@ impl<'a> Recording<'a> {
             let (cases, picks) = (tables.cases(dist), tables.picks(dist));
             let family = dist::family(cases[0])?.scalar().filter(|family| family.takes_doubles())?;
             cases.iter().all(|case| case.is(Tag::Dist) && case.extra() == cases[0].extra()).then_some(())?;
-            let column =
-                |cell: usize| picks.iter().map(|&pick| heap.cells(cases[pick as usize])[cell].as_float()).collect();
+            let column = |cell: usize| {
+                let numbers: Option<Vec<f64>> =
+                    picks.iter().map(|&pick| heap.cells(cases[pick as usize])[cell].as_float()).collect();
+                numbers
+                    .map(|all| if all.iter().all(|one| one.to_bits() == all[0].to_bits()) { vec![all[0]] } else { all })
+            };
             Some(Columns { family, parameters: (1..cases[0].width()).map(column).collect::<Option<_>>()? })
         });
         let Some(Columns { family, parameters }) = columns else { return false };
         if !dist::family_of(tables.cases(dist)[0]).could_observe(reading) {
             return false;
         }
-        let parameters: SmallVec<[Column; 3]> = parameters.iter().map(|column| Column::Each(column)).collect();
+        let parameters: SmallVec<[Column; 3]> = parameters
+            .iter()
+            .map(|column| if let [same] = column[..] { Column::Same(same) } else { Column::Each(column) })
+            .collect();
         self.logs.resize(tables.picks(dist).len(), 0.0);
         self.finite.tabulator.bulk_left -= self.logs.len() as i64 / 2;
         family.score_each(&parameters, Column::Same(x), &mut self.logs);

@@ -10,6 +10,7 @@ use super::curvature::{Curvature, differences};
 use super::objectives::{Objective, Slope, Traced};
 use super::problem::Problem;
 use crate::fault::{Fault, FaultKind, Result};
+use crate::infer::DEFAULT_BUDGET;
 use crate::infer::posterior::Purpose;
 use crate::infer::predictive::{draws_of_run, take_choices};
 use crate::math::dot;
@@ -17,6 +18,9 @@ use crate::math::dot;
 /// The runs of the first round, and by default of the last ones.
 const FIRST_RUNS: usize = 4;
 const LAST_RUNS: usize = 64;
+/// Unless the caller sets a budget, the filter keeps so many states for each run that it draws, within these bounds.
+const STATES_PER_RUN: usize = 16;
+const STATES: [usize; 2] = [128, 1000];
 /// The estimate is the mean of the rounds with the most runs, up to when so many have turned back.
 const LAST_TURNS: usize = 4;
 const MOST_ROUNDS: usize = 300;
@@ -39,8 +43,17 @@ impl<'a> Runs<'a> {
     /// So many from the posterior, given the parameters at `point`.
     fn draw(problem: &mut Problem<'a>, point: &[f64], count: usize) -> Result<Runs<'a>> {
         let sampling = problem.sampling(count);
+        let answer = loop {
+            let states = problem.states.filter(|_| problem.job.options.particles.is_none()).unwrap_or(DEFAULT_BUDGET);
+            match problem.filter(point, Some(sampling)) {
+                // The few states that were kept may all have died.
+                Err(fault) if fault.kind == FaultKind::Impossible && states < DEFAULT_BUDGET => {
+                    problem.states = Some(DEFAULT_BUDGET.min(4 * states));
+                }
+                answer => break answer?,
+            }
+        };
         let problem = &*problem;
-        let answer = problem.filter(point, Some(sampling))?;
         let choices = take_choices(&mut answer.draws.unwrap_or_default(), usize::MAX);
         let trace = |choices: Vec<_>| {
             Traced::new(problem, draws_of_run(problem.recording, &choices)?, Purpose::Joint)?.ok_or_else(unsuited)
@@ -96,6 +109,7 @@ fn iterate(problem: &mut Problem, peak: &mut Peak) -> Result<()> {
     let mut turns = 0;
     let mut settled: Vec<DVector<f64>> = Vec::new();
     while turns < LAST_TURNS && peak.iterations < MOST_ROUNDS {
+        problem.states = problem.states.max(Some((STATES_PER_RUN * count).clamp(STATES[0], STATES[1])));
         let mut runs = Runs::draw(problem, &point, count)?;
         (peak.point, peak.log_density) = (point, runs.log_density);
         peak.iterations += 1;

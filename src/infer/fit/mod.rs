@@ -1,7 +1,7 @@
 //! The mode of the posterior over a model's parameters, with all else summed out, and its standard errors.
 //!
-//! There are three ways to the density. Where elimination sums out every other draw, the tape gives its gradient. Where
-//! the marginal filter does so exactly and the parameters are few, differences of its evidence do. Otherwise the filter
+//! There are three ways to the density. Where elimination and a Kalman filter sum out every other draw, the tape gives its
+//! gradient. Where the marginal filter does so exactly and the parameters are few, differences of its evidence do. Otherwise the filter
 //! draws whole runs, for Monte Carlo EM.
 
 mod ascent;
@@ -33,6 +33,8 @@ use crate::random;
 
 /// With more parameters than this, their differences cost more passes of the filter than EM does.
 const MOST_DIFFERENCED: usize = 12;
+/// So do they with more states than this, which EM can prune.
+const MOST_DIFFERENCED_STATES: usize = 10_000;
 /// Standard errors take a pass for each parameter, and the square of their number in memory.
 const MOST_PARAMETERS: usize = 3000;
 
@@ -40,6 +42,8 @@ const MOST_PARAMETERS: usize = 3000;
 pub struct Fitted {
     pub estimate: Estimate,
     pub interrupted: bool,
+    /// The filter's budget, if the search has chosen one.
+    pub states: Option<usize>,
     warning: Option<Warning>,
     errors: Errors,
     /// The predictions that follow from the parameters alone.
@@ -122,15 +126,14 @@ impl<'a> Search<'a> {
     fn run(mut problem: Problem<'a>) -> Result<Search<'a>> {
         let start = problem.chart.start.clone();
         let draws = problem.first_draws.clone();
-        if !problem.roles.has_states
-            && let Some(mut traced) = Traced::new(&problem, draws.clone(), Purpose::Mode)?
-        {
+        if let Some(mut traced) = Traced::new(&problem, draws.clone(), Purpose::Mode)? {
             let peak = climb(&problem, &mut traced, &start)?;
             return Ok(Search { problem, traced: Some(traced), method: Method::Gradient, peak });
         }
-        let is_exact = problem.filter(&start, None)?.exact;
         let is_few = start.len() <= MOST_DIFFERENCED;
-        if is_exact && (is_few || Traced::new(&problem, draws, Purpose::Joint)?.is_none()) {
+        if is_few && problem.is_exact(&start, Some(MOST_DIFFERENCED_STATES))?
+            || Traced::new(&problem, draws, Purpose::Joint)?.is_none() && problem.is_exact(&start, None)?
+        {
             let peak = climb(&problem, &mut Differences, &start)?;
             return Ok(Search { problem, traced: None, method: Method::Differences, peak });
         }
@@ -175,7 +178,7 @@ impl<'a> Search<'a> {
             restarts: Vec::new(),
         };
         let reported = problem.chart.reader(problem.job).read(&peak.point)?.1;
-        Ok(Fitted { estimate, interrupted, warning, errors, reported })
+        Ok(Fitted { estimate, interrupted, states: problem.states, warning, errors, reported })
     }
 }
 

@@ -49,7 +49,7 @@ impl<'a> Traced<'a> {
         let held: Vec<usize> = (0..draws.len()).filter(is_held).collect();
         let packed = PackedValue::of(|heap| heap.adopt(&Datum::vector(draws.iter().cloned())));
         let density = match purpose {
-            Purpose::Mode => Density::summed_or_held(problem.job, &packed, purpose)?,
+            Purpose::Mode => Density::of_parameters(problem.job, &packed, &problem.roles.places)?,
             _ => Density::of(problem.job, &packed, purpose, &held)?,
         };
         let density =

@@ -32,6 +32,8 @@ pub struct Problem<'a> {
     pub chart: Chart,
     /// All the draws of the run that the search starts from.
     pub first_draws: Vec<Datum>,
+    /// The filter's budget, unless the caller has set one.
+    pub states: Option<usize>,
     evaluations: &'a AtomicUsize,
     rng: Rng,
 }
@@ -66,7 +68,7 @@ impl<'a> Problem<'a> {
             Fault::new("the range of a parameter depends on the others in a way that a fit cannot follow")
         })?;
         let first_draws = draws.iter().map(|&draw| machine.cx.heap.export(draw)).collect::<Result<_>>()?;
-        Ok(Problem { job, recording, roles, chart, first_draws, evaluations, rng })
+        Ok(Problem { job, recording, roles, chart, first_draws, states: None, evaluations, rng })
     }
 
     /// Counts a pass over the data, unless the work is to stop.
@@ -109,6 +111,26 @@ impl<'a> Problem<'a> {
 
     /// The marginal filter's answer given the parameters at `point`, whose priors count in its evidence.
     pub fn filter(&self, point: &[f64], sampling: Option<Sampling>) -> Result<Answer> {
+        self.pass(point, sampling, self.states, infer::run)
+    }
+
+    /// Whether that is exact within a budget of `states`. It gives up as soon as it is not.
+    pub fn is_exact(&self, point: &[f64], states: Option<usize>) -> Result<bool> {
+        let attempt = |job: &Job, report: &mut Report| {
+            let excess = infer::run_unless_sampled(job, report)?;
+            report.answer.exact &= excess.is_none();
+            Ok(())
+        };
+        Ok(self.pass(point, None, states, attempt)?.exact)
+    }
+
+    fn pass(
+        &self,
+        point: &[f64],
+        sampling: Option<Sampling>,
+        states: Option<usize>,
+        run: impl FnOnce(&Job, &mut Report) -> Result<()>,
+    ) -> Result<Answer> {
         self.count_pass()?;
         let values = &with_fixed(self.job.fixed.values, self.values_at(point)?);
         let job = if sampling.is_some() { self.recording } else { self.job };
@@ -117,6 +139,7 @@ impl<'a> Problem<'a> {
             draws: sampling.is_some(),
             samples: sampling.map(|sampling| sampling.runs),
             seed: sampling.map_or(job.options.seed, |sampling| sampling.seed),
+            particles: job.options.particles.or(states),
             filtering: false,
             best: false,
             init: None,
@@ -125,7 +148,7 @@ impl<'a> Problem<'a> {
         let watcher = &Silent(job.watcher);
         let mut report = Report::default();
         report.is_one_of_many = true;
-        infer::run(&Job { options, watcher, predicts: sampling.is_some(), ..job.given(values) }, &mut report)?;
+        run(&Job { options, watcher, predicts: sampling.is_some(), ..job.given(values) }, &mut report)?;
         if report.answer.interrupted { Err(Fault::interrupted()) } else { Ok(report.answer) }
     }
 }

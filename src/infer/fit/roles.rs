@@ -22,7 +22,6 @@ pub struct Roles {
     pub parameters: Vec<usize>,
     /// Their numbers among the continuous draws.
     pub places: Vec<usize>,
-    pub has_states: bool,
 }
 
 impl Roles {
@@ -41,11 +40,10 @@ impl Roles {
             let is_early = weights.first().is_none_or(|&first| node < first);
             is_early && !is_random[graph.arguments(node)[0] as usize] && (has_other_courses || weights.is_empty())
         };
-        let mut roles = Roles { parameters: Vec::new(), places: Vec::new(), has_states: false };
+        let mut roles = Roles { parameters: Vec::new(), places: Vec::new() };
         let continuous = (0..draws.len()).filter(|&number| sites[number].support.is_continuous());
         for (place, number) in continuous.enumerate() {
             let node = draws[number];
-            roles.has_states |= is_state[node as usize];
             if !is_state[node as usize] && (is_needed[node as usize] || may_be_needed(node)) {
                 roles.parameters.push(number);
                 roles.places.push(place);

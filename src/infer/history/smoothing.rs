@@ -95,6 +95,11 @@ struct Masses {
 }
 
 impl Trellis {
+    /// How many values it holds outside its bundles.
+    pub fn notes(&self) -> usize {
+        self.notes.len()
+    }
+
     /// Hands the tally of each prediction to `take`, in the order of their indices.
     pub fn smooth(&self, tallier: &mut Tallier, take: impl FnMut(Tally)) -> Result<()> {
         if tallier.keeps_logs { self.smooth_on::<Logs>(tallier, take) } else { self.smooth_on::<Plain>(tallier, take) }

@@ -1,7 +1,6 @@
 //! From the weighted values of one prediction to its [`Tally`].
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -9,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::labels::{Labels, Slot};
 use super::marginals::Marginals;
-use crate::answer::{Ancestry, Probabilities, Tally, Values};
+use crate::answer::{Ancestry, Support, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::Result;
 use crate::infer::weights::{effective_size, exponentiate};
@@ -49,7 +48,7 @@ pub struct Tallier<'a> {
     pub(super) marginals: Marginals,
     /// The values of the last dense tally, and the same as data if they are rising numbers.
     support: &'a [Value],
-    numbers: Option<Arc<[Datum]>>,
+    numbers: Option<Support>,
 }
 
 impl<'a> Tallier<'a> {
@@ -178,14 +177,12 @@ impl<'a> Tallier<'a> {
     /// The tally of exact `masses`, if `values` are rising numbers and each is possible. Those need no sorting or grouping.
     pub fn dense(&mut self, slot: Slot, mass: Option<f64>, values: &'a [Value], masses: &[f64]) -> Option<Tally> {
         if !std::ptr::eq(self.support, values) {
-            let number = |value: &Value| value.as_datum().filter(|datum| datum.as_f64().is_some());
-            let numbers: Option<Arc<[Datum]>> = values.iter().map(number).collect();
-            self.numbers = numbers.filter(|numbers| numbers.is_sorted_by(|a, b| a < b));
+            self.numbers = values.iter().map(|value| value.as_datum()).collect::<Option<_>>().and_then(Support::of);
             self.support = values;
         }
         let is_dense = self.ess_bound.is_none() && masses.iter().fold(true, |all, &mass| all & (mass > 0.0));
-        let numbers = self.numbers.clone().filter(|_| is_dense)?;
-        Some(self.named(slot, mass, Values::Numbers(Probabilities::new(numbers, masses))))
+        let values = self.numbers.as_ref().filter(|_| is_dense)?.weighed(masses);
+        Some(self.named(slot, mass, values))
     }
 
     pub(super) fn exported(&mut self, entries: &[Entry]) -> Result<Vec<(Datum, f64)>> {

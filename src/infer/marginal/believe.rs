@@ -17,7 +17,7 @@ use crate::value::Value;
 use crate::vm::{Pause, Resume};
 
 /// A state that has none to wait for goes round so many times between two waits, and once more for each live number.
-const LONE_ROUNDS: usize = 48;
+const LONE_ROUNDS: usize = 24;
 /// Among particles, a draw with more outcomes than this is sampled.
 const FEW_OUTCOMES: u64 = 8;
 

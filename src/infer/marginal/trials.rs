@@ -12,6 +12,7 @@ use crate::infer::elimination::{self, Effort, Verdict};
 use crate::infer::history::Goal;
 use crate::infer::job::{Job, Report};
 use crate::infer::population::{Excess, Failure};
+use crate::shortcut::Shortcut;
 
 /// The states and the work of the filter's first trial, which is for a program so small that nothing else would gain.
 const TINY_BUDGET: usize = 8;
@@ -66,6 +67,10 @@ pub fn exactly_or(
 /// Fills `report` only if the filter is exact within a budget of `states` and some `work`. The best run takes it two
 /// passes, so that is left for later.
 fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Report) -> Result<Trial> {
+    // Unions are slow to start, and are for more states than the first trial allows.
+    let mut options = job.options.clone();
+    options.disabled.extend((states < SMALL_BUDGET).then_some(Shortcut::Unions));
+    let job = &Job { options: &options, ..*job };
     let mut filter = Filter::new(job, goal, states.min(budget(job)), Overflow::GiveUp);
     filter.budget.allowance = Allowance::of_work(work);
     let mut attempt = report.blank();

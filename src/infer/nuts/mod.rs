@@ -24,7 +24,7 @@ use super::mcmc::kernels::{Mixture, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
 use super::posterior::{Density, Posterior, Purpose};
 use super::start;
-use crate::answer::{Effort, Trajectory};
+use crate::answer::{Conjugate, Effort, Trajectory};
 use crate::fault::Result;
 use crate::random::{self, Rng};
 use crate::value::PackedValue;
@@ -164,6 +164,8 @@ pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> 
     report.answer.effort.has_climbed = shared.as_ref().is_some_and(|density| density.recovery.is_none());
     report.answer.effort.elimination =
         shared.as_ref().and_then(|density| density.recovery.as_ref()).map(|recovery| recovery.size);
+    report.answer.effort.elimination.take_if(|size| size.draws == 0);
+    report.answer.effort.beliefs.extend(shared.filter(|density| density.has_beliefs()).map(|_| Conjugate::Normal));
     Ok(())
 }
 

@@ -13,6 +13,9 @@ use crate::value::{Exporter, Heap, Value};
 /// What a prediction takes, on its path and in its draw.
 const BYTES_PER_PREDICTION: usize = size_of::<(Slot, Value)>() + 2 * size_of::<Datum>();
 
+/// Room is made for so many predictions at once. A longer list grows without being copied.
+const MOST_RESERVED: usize = 1 << 10;
+
 /// Who follows a sweep while it runs.
 pub struct Listener<'r> {
     pub report: &'r mut Report,
@@ -103,6 +106,9 @@ impl<M: Members> Population<'_, M> {
     pub fn report(&mut self, report: &mut Report) -> Result<()> {
         let job = self.job;
         report.labels.extend(self.history.labels.all.iter().cloned());
+        if report.tallies.is_none() {
+            report.answer.predictions.reserve(self.history.trellis.notes().min(MOST_RESERVED));
+        }
         self.tallies(report.keeps_logs(), |tally| report.add(job, tally))
     }
 

@@ -31,7 +31,7 @@ impl Chart {
     pub fn of(job: &Job, cx: &mut Context, run: TracedRun, parameters: &[usize]) -> Option<Chart> {
         let graph = pruned(&run.graph, parameters);
         let run = TracedRun { end: graph.ids().end, graph, predictions: run.predictions };
-        let density = Density::of_run(job, cx, run, Purpose::Joint, &[]);
+        let density = Density::of_run(job, cx, run, Purpose::Joint);
         density.held.is_empty().then(|| Chart { start: density.start.clone(), density: Arc::new(density) })
     }
 

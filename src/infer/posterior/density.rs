@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::Purpose;
 use super::centring::Effect;
+use super::evidence::add_integrals;
 use super::readout::Readout;
+use super::series::{self, Summing};
+use super::terms::Task;
 use super::transforms::Coordinates;
-use crate::dist;
 use crate::fault::Result;
-use crate::graph::tape::{Lowering, Place, Real, Tape};
-use crate::graph::{Graph, NodeId, Op, Type};
+use crate::graph::tape::{Lowering, Place, Tape};
+use crate::graph::{NodeId, Op, Type};
 use crate::infer::elimination::{self, Operations, Parameters, Recovery, Summed};
 use crate::infer::job::Job;
 use crate::infer::mcmc::{TracedRun, trace_by_entries};
@@ -38,76 +40,89 @@ pub struct Density {
     pub(super) roots: Vec<usize>,
     pub(super) effects: Vec<Effect<Place>>,
     pub(super) readout: Readout,
+    /// If the states of a series are summed out, the tape that draws them again. The readout then reads its slots.
+    pub(super) smoother: Option<Tape>,
     /// If its finite draws are summed out, what draws them again. The readout then numbers only the others.
     pub recovery: Option<Recovery>,
 }
 
-/// The terms of the log density, in the making.
-struct Terms<'g> {
-    coordinates: Coordinates<'g>,
-    operations: &'g Operations,
-    priors: Vec<Real>,
-    evidence: Vec<Real>,
-    /// The nodes that no gradient can follow.
-    failures: Vec<NodeId>,
+/// What is wanted of a density.
+#[derive(Clone, Copy)]
+struct Request<'r> {
+    purpose: Purpose,
+    held: &'r [usize],
+    summing: Summing<'r>,
 }
 
 impl Density {
     /// The density of the runs that take the course of the one that makes the vector of `draws`, unless that is too long
     /// to trace. The draws whose numbers are in the sorted `held` are held, whatever they are.
     pub fn of(job: &Job, draws: &PackedValue, purpose: Purpose, held: &[usize]) -> Result<Option<Arc<Density>>> {
+        Density::of_course(job, draws, Request { purpose, held, summing: Summing::Nothing })
+    }
+
+    fn of_course(job: &Job, draws: &PackedValue, request: Request) -> Result<Option<Arc<Density>>> {
         let mut machine = job.lone_machine();
         machine.mode.predicts = true;
         let draws = machine.cx.heap.unpack(draws);
         let draws: Vec<Value> = machine.cx.heap.walk(draws).collect();
-        let traced = trace_by_entries(job, &mut machine, &mut |_, number, _| draws.get(number).copied(), held)?;
+        let traced = trace_by_entries(job, &mut machine, &mut |_, number, _| draws.get(number).copied(), request.held)?;
         let Some(mut run) = traced else { return Ok(None) };
         // The machine itself has weighed the evidence that depends on no draw.
         let constant = run.graph.push(Op::Constant, Type::Real, &[], Value::float(machine.log_weight));
         run.graph.push(Op::Weight, Type::Real, &[constant], run.graph.value(constant));
-        Ok(Some(Arc::new(Density::of_run(job, &mut machine.cx, run, purpose, held))))
+        Ok(Some(Arc::new(Density::lowered(job, &mut machine.cx, run, &Operations::default(), request))))
     }
 
-    /// As [`Density::of`], but with the finite draws summed out if that leaves a density which holds for every run.
+    /// As [`Density::of`], but with the finite draws and the states of any linear Gaussian series summed out, if that
+    /// leaves a density which holds for every run.
     pub fn summed_or_held(job: &Job, draws: &PackedValue, purpose: Purpose) -> Result<Option<Arc<Density>>> {
-        let parameters = |machine: &mut Machine| Parameters::of(job, machine, draws, purpose == Purpose::Mode);
-        if let Some(Summed { mut machine, run, operations, recovery }) = elimination::sum_out(job, parameters)? {
-            let density = Density::with_operations(job, &mut machine.cx, run, &operations, purpose, &[]);
+        Density::summed(job, draws, Request { purpose, held: &[], summing: Summing::AnySeries })
+    }
+
+    /// The same for a mode, of the continuous draws whose numbers among those are in the sorted `parameters`.
+    pub fn of_parameters(job: &Job, draws: &PackedValue, parameters: &[usize]) -> Result<Option<Arc<Density>>> {
+        Density::summed(job, draws, Request { purpose: Purpose::Mode, held: &[], summing: Summing::AllBut(parameters) })
+    }
+
+    fn summed(job: &Job, draws: &PackedValue, request: Request) -> Result<Option<Arc<Density>>> {
+        let parameters = |machine: &mut Machine| Parameters::of(job, machine, draws, request.purpose == Purpose::Mode);
+        if let Some(Summed { mut machine, run, mut operations, integrals, recovery }) =
+            elimination::sum_out(job, parameters)?
+            && add_integrals(job, &mut machine.cx, integrals, &mut operations).is_some()
+        {
+            let density = Density::lowered(job, &mut machine.cx, run, &operations, request);
             if density.is_whole() {
                 job.shortcuts.note(Shortcut::Elimination);
                 return Ok(Some(Arc::new(Density { recovery: Some(recovery), ..density })));
             }
         }
-        Density::of(job, draws, purpose, &[])
+        Density::of_course(job, draws, request)
     }
 
-    pub(super) fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose, held: &[usize]) -> Density {
-        Density::with_operations(job, cx, run, &Operations::default(), purpose, held)
+    pub(super) fn of_run(job: &Job, cx: &mut Context, run: TracedRun, purpose: Purpose) -> Density {
+        Density::lowered(
+            job,
+            cx,
+            run,
+            &Operations::default(),
+            Request { purpose, held: &[], summing: Summing::Nothing },
+        )
     }
 
-    fn with_operations(
-        job: &Job,
-        cx: &mut Context,
-        run: TracedRun,
-        operations: &Operations,
-        purpose: Purpose,
-        held: &[usize],
-    ) -> Density {
+    fn lowered(job: &Job, cx: &mut Context, run: TracedRun, operations: &Operations, request: Request) -> Density {
         let graph = &run.graph;
-        let is_needed = needed(graph, operations, purpose);
+        let task = Task::new(graph, operations, request.purpose);
         let mut is_held = vec![false; graph.nodes.len()];
         let draws: Vec<NodeId> = graph.ids().filter(|&node| matches!(graph.node(node).op, Op::Draw(_))).collect();
-        held.iter().for_each(|&number| is_held[draws[number] as usize] = true);
-        let terms = loop {
-            let terms = Terms::of(cx, graph, operations, purpose, &is_needed, &mut is_held);
-            if terms.failures.is_empty() {
-                break terms;
-            }
-            hold_sources(graph, terms.failures, &mut is_held);
+        request.held.iter().for_each(|&number| is_held[draws[number] as usize] = true);
+        let (terms, series) = match series::sum_out(job, cx, &task, request.summing) {
+            Some(summed) => (summed.terms, Some((summed.filter, summed.draws))),
+            None => (task.holding(cx, &mut is_held), None),
         };
-        let Terms { coordinates, priors, evidence, .. } = terms;
-        let Coordinates { mut lowering, start, limits, roots, effects, mut kept, .. } = coordinates;
-        let readout = Readout::plan(&run, &is_needed);
+        let (priors, evidence) = (terms.priors, terms.evidence);
+        let Coordinates { mut lowering, start, limits, roots, effects, mut kept, .. } = terms.coordinates;
+        let readout = Readout::plan(&run, &task.is_needed);
         let shadows: Vec<Value> = readout.inputs().map(|node| lowering.shadow(node)).collect();
         let results = readout.inputs().filter(|node| operations.contains_key(node));
         kept.extend(results.filter_map(|node| lowering.real(&cx.heap, lowering.shadow(node))));
@@ -116,11 +131,20 @@ impl Density {
         // The graph is far larger than the tape, and need not be in memory beside it.
         drop(run);
         kept.extend(guards.iter().map(|guard| guard.0));
-        let (tape, places) = builder.finish(&priors, &evidence, &kept, job.allows(Shortcut::Plates));
+        let may_batch = job.allows(Shortcut::Plates);
+        let (builder, smoother) = match series {
+            Some((filter, states)) => {
+                (filter, Some(builder.finish(&[], &[], &[&kept[..], &states].concat(), may_batch)))
+            }
+            None => (builder, None),
+        };
+        let (tape, places) = builder.finish(&priors, &evidence, &kept, may_batch);
         if tape.has_batches() {
             job.shortcuts.note(Shortcut::Plates);
         }
-        let shadows: Vec<Value> = shadows.into_iter().map(|shadow| places.in_slots(&mut cx.heap, shadow)).collect();
+        let (smoother, smoothed) = smoother.unzip();
+        let read = smoothed.as_ref().unwrap_or(&places);
+        let shadows: Vec<Value> = shadows.into_iter().map(|shadow| read.in_slots(&mut cx.heap, shadow)).collect();
         Density {
             start,
             held: (0..draws.len()).filter(|&number| is_held[draws[number] as usize]).collect(),
@@ -132,6 +156,7 @@ impl Density {
             roots,
             effects: effects.into_iter().map(|effect| effect.placed(&places)).collect(),
             readout: readout.finish(&mut cx.heap, &shadows),
+            smoother,
             recovery: None,
         }
     }
@@ -146,96 +171,13 @@ impl Density {
         self.tape.cost + 10 * self.start.len() as u64
     }
 
+    /// Whether it sums the states of a series out.
+    pub fn has_beliefs(&self) -> bool {
+        self.smoother.is_some()
+    }
+
     /// Equal for two densities that the same tuning fits.
     pub fn layout(&self) -> [usize; 2] {
         [self.start.len(), self.effects.len()]
-    }
-}
-
-/// For each node, whether the evidence or the run's course depends on it.
-fn needed(graph: &Graph, operations: &Operations, purpose: Purpose) -> Vec<bool> {
-    let mut is_needed = vec![false; graph.nodes.len()];
-    operations.keys().for_each(|&node| is_needed[node as usize] = true);
-    for node in graph.ids().rev() {
-        is_needed[node as usize] |= match graph.node(node).op {
-            Op::Weight | Op::Guard => true,
-            // The shape of an array that only the predictions read is checked when those are made.
-            Op::Call(_) => graph.node(node).is_type_relied_on && !graph.value(node).is_vector(),
-            Op::Draw(_) => matches!(purpose, Purpose::Gradient | Purpose::Joint),
-            _ => false,
-        };
-        if is_needed[node as usize] {
-            graph.arguments(node).iter().for_each(|&argument| is_needed[argument as usize] = true);
-        }
-    }
-    is_needed
-}
-
-/// Holds the draws that `nodes` are, or are computed from.
-fn hold_sources(graph: &Graph, mut nodes: Vec<NodeId>, is_held: &mut [bool]) {
-    let mut is_seen = vec![false; graph.nodes.len()];
-    while let Some(node) = nodes.pop() {
-        match graph.node(node).op {
-            _ if std::mem::replace(&mut is_seen[node as usize], true) => {}
-            Op::Draw(_) => is_held[node as usize] = true,
-            _ => nodes.extend(graph.arguments(node)),
-        }
-    }
-}
-
-impl<'g> Terms<'g> {
-    fn of(
-        cx: &mut Context,
-        graph: &'g Graph,
-        operations: &'g Operations,
-        purpose: Purpose,
-        is_needed: &[bool],
-        is_held: &mut [bool],
-    ) -> Terms<'g> {
-        let coordinates = Coordinates::new(Lowering::new(graph), purpose);
-        let mut terms =
-            Terms { coordinates, operations, priors: Vec::new(), evidence: Vec::new(), failures: Vec::new() };
-        for node in graph.ids().filter(|&node| is_needed[node as usize]) {
-            if terms.add(cx, graph, node, &mut is_held[node as usize]).is_none() {
-                terms.failures.push(node);
-            }
-        }
-        terms.priors.append(&mut terms.coordinates.log_jacobians);
-        terms
-    }
-
-    fn add(&mut self, cx: &mut Context, graph: &Graph, node: NodeId, is_held: &mut bool) -> Option<()> {
-        let lowering = &mut self.coordinates.lowering;
-        match graph.node(node).op {
-            Op::Weight => self.evidence.push(lowering.real(&cx.heap, lowering.shadow(graph.arguments(node)[0]))?),
-            Op::Input => {
-                let real = |&argument: &NodeId| lowering.real(&cx.heap, lowering.shadow(argument));
-                let inputs: Vec<Real> = graph.arguments(node).iter().map(real).collect::<Option<_>>()?;
-                let results =
-                    lowering.builder.operation(self.operations.get(&node)?.clone(), &inputs, 1 + inputs.len());
-                let shadow = lowering.double(results[0]);
-                lowering.define(node, shadow);
-            }
-            Op::Draw(_) => {
-                let heap = &mut cx.heap;
-                let (dist, present) =
-                    (lowering.shadow(graph.arguments(node)[0]), graph.value(graph.arguments(node)[0]));
-                let family = dist::family(present)?;
-                *is_held |= family.support(heap, present).count().is_some();
-                let log_prior = if !*is_held {
-                    let (shadow, log_prior) = self.coordinates.add(heap, dist, present, graph.value(node))?;
-                    self.coordinates.lowering.define(node, shadow);
-                    log_prior
-                } else if lowering.varies(graph.arguments(node)[0]) {
-                    lowering.log_density(heap, dist, present, graph.value(node))?
-                } else {
-                    lowering.builder.constant(family.log_chance(heap, present, graph.value(node)).ok()?)
-                };
-                // The evidence of an improper prior's run takes that density away again.
-                if family.stands_for_flat() { &mut self.evidence } else { &mut self.priors }.push(log_prior);
-            }
-            _ => lowering.lower(cx, node)?,
-        }
-        Some(())
     }
 }

@@ -2,12 +2,16 @@
 //!
 //! Each draw has one of three roles. It is *moved* by the coordinates if it is continuous. It is *held* at its value if it
 //! is discrete, or goes where no gradient can follow. And if no evidence depends on it, it is no part of the density, and
-//! is drawn afresh for each set of predictions. Where elimination can sum out every finite draw, none is held.
+//! is drawn afresh for each set of predictions. Where elimination can sum out every finite draw, none is held. The
+//! states of a linear Gaussian series are summed out too, and are drawn afresh given the others.
 
 mod centring;
 mod chart;
 mod density;
+mod evidence;
 mod readout;
+mod series;
+mod terms;
 mod transforms;
 
 use std::sync::Arc;
@@ -17,6 +21,7 @@ use rand::SeedableRng;
 pub use self::centring::Centring;
 pub use self::chart::Chart;
 pub use self::density::Density;
+pub use self::evidence::Evidence;
 use super::chain::Monitors;
 use super::forward::{Reported, export_all};
 use super::job::Job;
@@ -24,6 +29,7 @@ use super::replay::{has_overflowed, packed, replay};
 use crate::dist::{self, Support};
 use crate::fault::{Fault, FaultKind, Result};
 use crate::graph::tape::{Input, Workspace};
+use crate::math::standard_normal;
 use crate::random::Rng;
 use crate::value::{Heap, PackedValue, Value};
 use crate::vm::{Machine, Predicted, Regions};
@@ -43,6 +49,8 @@ pub enum Purpose {
     Joint,
     /// Every double of every continuous draw is a coordinate as it stands.
     Gradient,
+    /// Every draw is summed out, and the coordinates are the doubles that the graph is given.
+    Evidence { has_slopes: bool },
 }
 
 /// The density at a point.
@@ -66,6 +74,8 @@ pub struct Posterior<'a> {
     pub density: Arc<Density>,
     machine: Machine<'a>,
     space: Workspace,
+    /// That of the density's smoother, once it has been used.
+    smoothed: Option<Workspace>,
     /// What the density's readout starts from.
     sources: Vec<Value>,
     /// The work so far, in about the machine's steps.
@@ -81,11 +91,35 @@ impl<'a> Posterior<'a> {
         let sources = density.readout.sources(&mut machine.cx.heap);
         machine.pin();
         let space = density.tape.workspace();
-        Posterior { job, density, machine, space, sources, work: 0, look_at: WORK_BETWEEN_LOOKS, gradients: 0 }
+        Posterior {
+            job,
+            density,
+            machine,
+            space,
+            smoothed: None,
+            sources,
+            work: 0,
+            look_at: WORK_BETWEEN_LOOKS,
+            gradients: 0,
+        }
     }
 
     fn go_to(&mut self, point: &[f64]) {
         self.space.values[self.density.tape.inputs(Input::Coordinate)].copy_from_slice(point);
+    }
+
+    /// Works out the slots that the readout reads, at the last point.
+    fn read_out(&mut self, rng: &mut Rng) {
+        let Some(smoother) = &self.density.smoother else {
+            return self.density.tape.forward_to_kept(&mut self.machine.cx, &mut self.space);
+        };
+        let space = self.smoothed.get_or_insert_with(|| smoother.workspace());
+        for kind in [Input::Coordinate, Input::Precision, Input::Shift] {
+            space.values[smoother.inputs(kind)].copy_from_slice(&self.space.values[self.density.tape.inputs(kind)]);
+        }
+        space.values[smoother.inputs(Input::Noise)].fill_with(|| standard_normal(rng));
+        smoother.forward_to_kept(&mut self.machine.cx, space);
+        self.work += smoother.cost;
     }
 
     /// Fills `gradient` if the height is finite. The error is a fault that the program has at `point`.
@@ -129,9 +163,17 @@ impl<'a> Posterior<'a> {
     /// What the program does at the last point, where the tape cannot tell.
     #[cold]
     fn ask_program(&mut self) -> Result<Height> {
-        let Posterior { job, density, space, sources, .. } = self;
+        self.read_out(&mut Rng::seed_from_u64(0));
+        let Posterior { job, density, space, smoothed, sources, .. } = self;
         let height = self.machine.region(|machine| {
-            let given = density.readout.given(&mut machine.cx.heap, sources, &space.values);
+            let heap = &mut machine.cx.heap;
+            let mut given = density.readout.given(heap, sources, &smoothed.as_ref().unwrap_or(space).values);
+            // A bad parameter leaves every state undefined, even those before it.
+            for value in given.iter_mut().filter(|_| smoothed.is_some()) {
+                let is_nan = |number: Value| number.as_float().is_some_and(f64::is_nan);
+                value
+                    .take_if(|&mut value| if value.is_vector() { heap.walk(value).any(is_nan) } else { is_nan(value) });
+            }
             let mut draws = Vec::new();
             machine.pin();
             match replay(job, machine, &mut draws, given_or_drawn(density, &given, &mut Rng::seed_from_u64(0))) {
@@ -150,11 +192,12 @@ impl<'a> Posterior<'a> {
         self.with_run(point, rng, |heap, draws, _| Ok(packed(heap, draws)))
     }
 
-    /// The same, with a value from its prior for each draw that is summed out.
+    /// The same, with a value from its prior for each finite draw that is summed out.
     pub fn some_draws(&mut self, point: &[f64], rng: &mut Rng) -> Option<PackedValue> {
         self.go_to(point);
-        let Posterior { job, density, space, sources, .. } = self;
-        density.tape.forward_to_kept(&mut self.machine.cx, space);
+        self.read_out(rng);
+        let Posterior { job, density, space, smoothed, sources, .. } = self;
+        let space = smoothed.as_ref().unwrap_or(space);
         self.machine.region(|machine| {
             let (given, mut draws) = (density.readout.given(&mut machine.cx.heap, sources, &space.values), Vec::new());
             machine.pin();
@@ -188,8 +231,9 @@ impl<'a> Posterior<'a> {
         read: impl FnOnce(&mut Heap, &[Value], &[Predicted]) -> Result<T>,
     ) -> Result<T> {
         self.go_to(point);
-        let Posterior { job, density, space, sources, work, .. } = self;
-        density.tape.forward_to_kept(&mut self.machine.cx, space);
+        self.read_out(rng);
+        let Posterior { job, density, space, smoothed, sources, work, .. } = self;
+        let space = smoothed.as_ref().unwrap_or(space);
         *work += 20 * sources.len() as u64;
         self.machine.region(|machine| {
             let (given, predictions) = density.readout.run(&mut machine.cx, sources, &space.values, rng);

@@ -108,15 +108,18 @@ struct Key(usize, [Identity; 3]);
 impl Key {
     /// It comes with the extra field of the finite operands, which names the variable.
     #[inline(always)]
-    fn of(pc: usize, operands: &[Value]) -> Option<(Key, usize)> {
+    fn of(machine: &Machine) -> Option<(Key, usize)> {
+        if matches!(machine.instruction().kind, Kind::Sample | Kind::Observe) {
+            return None;
+        }
         let (mut key, mut scope) = ([Value::NIL.identity(); 3], None);
-        for (place, &operand) in operands.iter().enumerate() {
+        for (place, operand) in machine.each_operand().enumerate() {
             if operand.is_young() || is_finite(operand) && *scope.get_or_insert(operand.extra()) != operand.extra() {
                 return None;
             }
             *key.get_mut(place)? = table_of(operand);
         }
-        Some((Key(pc, key), scope.filter(|&scope| tables::is_one_variable(scope))?))
+        Some((Key(machine.pc(), key), scope.filter(|&scope| tables::is_one_variable(scope))?))
     }
 }
 
@@ -144,18 +147,23 @@ impl FiniteTracer {
         self.tabulator.bytes() + self.pending.bytes() + self.tracer.graph.size() * 64
     }
 
+    /// Does the machine's next instruction if it has done the like before, and says whether it has.
+    #[inline]
+    pub fn repeats(&mut self, machine: &mut Machine) -> Attempt<bool> {
+        let Some((key, scope)) = Key::of(machine) else { return Ok(false) };
+        let Some(&result) = self.results.get(&key) else { return Ok(false) };
+        machine.give(if is_finite(result) { result.with_extra(scope) } else { result });
+        self.tabulator.spend(1).map(|()| true)
+    }
+
     /// Traces the instruction at which the machine has paused for a symbolic value.
     #[inline]
     pub fn instruction(&mut self, machine: &mut Machine) -> Attempt<Effect> {
-        let operands = machine.operands();
-        let kind = &machine.instruction().kind;
-        let key = Key::of(machine.pc(), &operands).filter(|_| !matches!(kind, Kind::Sample | Kind::Observe));
-        if let Some((key, scope)) = &key
-            && let Some(&result) = self.results.get(key)
-        {
-            machine.give(if is_finite(result) { result.with_extra(*scope) } else { result });
-            return self.tabulator.spend(1).map(|()| Effect::None);
+        if self.may_meet() && self.repeats(machine)? {
+            return Ok(Effect::None);
         }
+        let (operands, key) = (machine.operands(), Key::of(machine));
+        let kind = &machine.instruction().kind;
         let effects = self.paths.effects;
         if self.has_parameters() {
             self.tracer.begin_instruction(machine, &operands);
@@ -186,7 +194,7 @@ impl FiniteTracer {
                     return self.split(machine, true).map(|()| Effect::None);
                 }
                 Some((builtin, arguments))
-                    if builtin.operator == Some(Operator::Infer)
+                    if matches!(builtin.operator, Some(Operator::Infer | Operator::Evidence))
                         && !arguments.iter().any(|&argument| tabulation::holds_finite(&machine.cx.heap, argument)) =>
                 {
                     return Ok(Effect::Infer);

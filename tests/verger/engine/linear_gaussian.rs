@@ -284,3 +284,59 @@ fn draws_are_joint_and_the_best_run_is_the_likeliest_way_at_its_mode() {
         assert!(best.exact && truth.0.iter().any(is_it), "{got} is no mode of {:?}\n{text}", truth.0);
     }
 }
+
+/// The random programs that have no switch, each with its one way to fall.
+fn without_switches(seeds: u64) -> impl Iterator<Item = (String, Dense)> {
+    let all = (0..seeds).map(|seed| random_steps(&mut Rng::seed_from_u64(seed)));
+    all.filter(|steps| ways(steps).len() == 1).map(|steps| (text(&steps), Dense::new(&steps, 0)))
+}
+
+#[test]
+fn a_tape_has_the_evidence_of_a_dense_gaussian() {
+    let mut taped = 0;
+    for (text, dense) in without_switches(400) {
+        // The slopes and the covariances come to depend on a double that the query is given.
+        let body = text.replace("(* ", "(* one ").replace("(transpose ", "(#(mul one (transpose %)) ");
+        let text = format!(
+            "(defquery inner [one] {body}) (defquery outer [] (:log-evidence (infer inner [(sample (categorical [[1.0 1]]))])))"
+        );
+        let answer = infer(&compile(&text), &on(Backend::Marginal));
+        let (got, want) =
+            (answer.predictions[0].mean.unwrap(), dense.given(dense.gaps.len(), &dense.predictions[0].0).0.ln());
+        assert!((got - want).abs() < 1e-8, "{got}, not {want}\n{text}");
+        taped += usize::from(answer.shortcuts.contains(&Shortcut::Tape));
+    }
+    assert!(taped > 20, "{taped}");
+}
+
+#[test]
+fn nuts_draws_the_states_that_it_has_summed_out_together() {
+    let mut summed = 0;
+    for (text, dense) in without_switches(48) {
+        // A walk beside it makes a series of any program.
+        let walk = "(reduce (fn [x y] (observe (normal x 1) y) (sample (normal x 1))) 0 (range 12))";
+        let model = compile(&format!("{walk} {text}"));
+        let sized = |samples| Options {
+            draws: true,
+            samples: Some(samples),
+            chains: Some(1),
+            warmup: Some(0),
+            ..on(Backend::Nuts)
+        };
+        if infer(&model, &sized(4)).effort.beliefs.is_empty() {
+            continue;
+        }
+        summed += 1;
+        let answer = infer(&model, &Options { warmup: Some(100), ..sized(2000) });
+        let (_, mean, variance) = dense.given(dense.gaps.len(), &dense.predictions.iter().map(|one| &one.0).sum());
+        let sum = |predictions: &[(Datum, Datum)]| predictions.iter().filter_map(|one| one.1.as_f64()).sum::<f64>();
+        let sums: Vec<f64> = answer.draws.unwrap().iter().map(|draw| sum(&draw.predictions)).collect();
+        for (power, want) in [(1, 0.0), (2, variance)] {
+            let batches =
+                sums.chunks(20).map(|batch| batch.iter().map(|sum| (sum - mean).powi(power)).sum::<f64>() / 20.0);
+            let (got, error) = super::mean_and_error(batches);
+            assert!((got - want).abs() <= 4.5 * error + 1e-9, "moment {power}: {got} ± {error}, not {want}\n{text}");
+        }
+    }
+    assert!(summed >= 4, "{summed}");
+}
