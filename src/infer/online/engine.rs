@@ -106,6 +106,14 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Starts to count anew the noise of sharing out whole particles, and says whether it then needs no replicates.
+    pub fn forget_noise(&mut self) -> bool {
+        with_population!(&mut *self, population => {
+            population.diagnostics.particles.iter_mut().for_each(|particles| particles.untraced_noise = 0.0);
+            !population.diagnostics.needs_repeats()
+        })
+    }
+
     pub fn log_evidence(&self) -> f64 {
         with_population!(&*self, population => population.log_evidence_so_far())
     }

@@ -170,7 +170,7 @@ impl<'a> Online<'a> {
                     self.keep_row(shown, is_new.then_some(&mut *report))?;
                     if shown == last || self.has_ended {
                         let is_followed = is_new && is_filter(self.job) && !report.answer.interrupted;
-                        let doubt = is_followed.then(|| self.replicates.take_row(&self.engine, row, report, given));
+                        let doubt = is_followed.then(|| self.replicates.take_row(&mut self.engine, row, report, given));
                         let cut = (verdict == Verdict::NearCut).then_some(Warning::Truncated);
                         self.note_status(last, Vec::from_iter(cut.into_iter().chain(doubt.flatten())), given, report);
                         return Ok(());

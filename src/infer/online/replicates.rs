@@ -10,6 +10,11 @@ use crate::infer::job::{Job, Report};
 use crate::infer::population::Tuning;
 use crate::random;
 
+/// They are no smaller than this unless the filter is, since very small ones say little about it.
+const LEAST_SIZE: usize = 64;
+/// Those of particles end after so many rows in which they have raised no error. The filter then forgets fast enough.
+const MOST_IDLE_ROWS: u32 = 256;
+
 #[derive(Default)]
 pub struct Replicates<'a> {
     /// Empty until they are needed.
@@ -17,6 +22,7 @@ pub struct Replicates<'a> {
     /// The size of the filter when they began, and how many times smaller they are.
     size: usize,
     shrink: usize,
+    idle_rows: u32,
 }
 
 #[derive(Default)]
@@ -36,7 +42,13 @@ impl<'a> Replicates<'a> {
 
     /// Follows `filter` through a `row` that it has just answered. It raises the errors of that row's predictions, which
     /// are those of `report` after the first so many `given`, and gives the warning that they may call for.
-    pub fn take_row(&mut self, filter: &Engine<'a>, row: Row, report: &mut Report, given: usize) -> Option<Warning> {
+    pub fn take_row(
+        &mut self,
+        filter: &mut Engine<'a>,
+        row: Row,
+        report: &mut Report,
+        given: usize,
+    ) -> Option<Warning> {
         if self.all.is_empty() && !self.begin(filter) {
             return None;
         }
@@ -48,7 +60,13 @@ impl<'a> Replicates<'a> {
         }
         job.server.mute(false);
         let mut answer = Answer { predictions: report.answer.predictions.split_off(given), ..Answer::default() };
+        let least_ess = |answer: &Answer| Vec::from_iter(answer.predictions.iter().map(|one| one.least_ess()));
+        let claimed = least_ess(&answer);
         self.widen(&mut answer);
+        self.idle_rows = if least_ess(&answer) == claimed { self.idle_rows + 1 } else { 0 };
+        if self.idle_rows >= MOST_IDLE_ROWS && filter.forget_noise() {
+            *self = Replicates::default();
+        }
         report.answer.predictions.append(&mut answer.predictions);
         for (replicate, number) in self.all.iter_mut().zip(0..).filter(|(replicate, _)| replicate.engine.is_none()) {
             let seed = random::derive(job.options.seed, &[random::REPEATS, number, row.number]);
@@ -63,7 +81,7 @@ impl<'a> Replicates<'a> {
             return false;
         }
         let Some(shrink) = Spread::most_shrink(filter.size()) else { return false };
-        (self.size, self.shrink) = (filter.size(), shrink);
+        (self.size, self.shrink) = (filter.size(), (filter.size() / LEAST_SIZE).clamp(1, shrink));
         self.all.resize_with(REPEATS, Replicate::default);
         true
     }

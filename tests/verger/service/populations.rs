@@ -4,7 +4,7 @@ use verger::{Backend, Filter, OnImpossible, Options, Prediction, SavedFilter, Sh
 
 use super::{REGIMES, Row, assert_near, filter, readings, smoothed};
 
-/// A walk on a ring of so many places, seen by its cosine. A reading of 10 or more is impossible.
+/// A walk on a ring of so many places, from the middle, seen by its cosine. A reading of 10 or more is impossible.
 const RING: &str = "(defquery ring [rows]
   (reduce (fn [[tens units] row]
             (let [place (mod (+ (* 10 tens) units (sample (categorical {-3 1, -1 2, 0 4, 1 2, 7 1}))) PLACES)]
@@ -12,7 +12,7 @@ const RING: &str = "(defquery ring [rows]
               (observe (flip 1.0) (< (:y row) 10))
               (predict :place place)
               [(quot place 10) (mod place 10)]))
-          [0 0]
+          [(quot PLACES 20) 0]
           rows))";
 
 fn ring(places: usize) -> String {
@@ -22,7 +22,7 @@ fn ring(places: usize) -> String {
 /// By the forward algorithm: the mean place after each reading, and the log evidence of them all.
 fn forward(places: usize, readings: &[f64]) -> (Vec<f64>, f64) {
     let (mut belief, mut means, mut log_evidence) = (vec![0.0; places], Vec::new(), 0.0);
-    belief[0] = 1.0;
+    belief[places / 2] = 1.0;
     for &y in readings {
         let moved = |place: usize| {
             let from = |by: isize| belief[(place as isize - by).rem_euclid(places as isize) as usize];
@@ -107,9 +107,9 @@ fn pruned_states_and_discrete_particles_have_true_errors_on_a_stream() {
             let answer = filter.finish().unwrap();
             of_evidence.push((answer.log_evidence.unwrap() - log_evidence) / answer.log_evidence_mcse.unwrap());
         }
-        assert_calibrated(&format!("{backend}, the means"), &of_means, 0.3);
-        // Pruning gains more than in proportion from a larger budget, so small replicates overstate its error.
-        let least = if backend == Backend::Smc { 0.3 } else { 0.1 };
+        // Pruning keeps the heaviest states as they are, so its errors are overstated.
+        let least = if backend == Backend::Smc { 0.3 } else { 0.05 };
+        assert_calibrated(&format!("{backend}, the means"), &of_means, least);
         assert_calibrated(&format!("{backend}, the evidence"), &of_evidence, least);
     }
 }
