@@ -65,10 +65,12 @@ impl Unions<'_, '_> {
         cases: &[Part],
         mut apply: impl FnMut(&mut Self, Value) -> Attempt<Value>,
     ) -> Attempt<Value> {
-        let mut results = Parts::new();
+        let mut results = Parts::with_capacity(cases.len());
         for case in cases {
             let result = self.within(case.guard, |unions| apply(unions, case.value))?;
-            results.extend(result.map(|result| Part::new(case.guard, result)));
+            if let Some(result) = result {
+                results.push(Part::new(case.guard, result));
+            }
         }
         self.select(&results)
     }

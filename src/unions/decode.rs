@@ -1,12 +1,13 @@
 //! From a key to the value that its run has.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::nodes::Kind;
 use super::{Field, Layout, deeper};
 use crate::fault::Result;
 use crate::library;
-use crate::value::{Holds, Identity, Items, Nursery, Value};
+use crate::value::{FLAT, Holds, Identity, Nursery, Value};
 use crate::vm::Machine;
 
 /// A part whose fields lie within so many bits has a table of its values.
@@ -68,10 +69,12 @@ impl<'l> Decoder<'l> {
         if kind == Kind::Union {
             return self.decode(machine, parts.next().unwrap_or_default()[1], key);
         }
-        let mut cells = Items::new();
+        let mut cells = SmallVec::<[Value; 2 * FLAT]>::new();
         deeper(|| {
             parts.try_for_each(|[own_key, value]| {
-                cells.extend(kind.is_map().then_some(own_key));
+                if kind.is_map() {
+                    cells.push(own_key);
+                }
                 self.decode(machine, value, key).map(|value| cells.push(value))
             })
         })?;

@@ -28,7 +28,9 @@ impl Unions<'_, '_> {
             let mut hits = SmallVec::<[Mask; 8]>::new();
             for case in self.nodes.cases(union) {
                 let equal = self.equal(case.value, other)?;
-                hits.extend((equal != Mask::NONE).then(|| self.masks.and(case.guard, equal)));
+                if equal != Mask::NONE {
+                    hits.push(self.masks.and(case.guard, equal));
+                }
             }
             return Ok(self.masks.any(&hits));
         }

@@ -48,11 +48,15 @@ impl Unions<'_, '_> {
 
     fn select_among_several(&mut self, cases: &[Part]) -> Attempt<Value> {
         self.spend(40 + 10 * cases.len())?;
-        let mut flat = Parts::new();
-        for case in self.with_majority_joined(cases) {
-            for inner in self.nodes.cases(case.value) {
+        let (cases, mut flat) = (self.with_majority_joined(cases), Parts::new());
+        for case in &cases {
+            let whole = [Part::sure(case.value)];
+            let inner = if self.nodes.is_union(case.value) { self.nodes.parts(case.value) } else { &whole };
+            for inner in inner {
                 let guard = self.masks.and(case.guard, inner.guard);
-                flat.extend((guard != Mask::NONE).then_some(Part::new(guard, inner.value)));
+                if guard != Mask::NONE {
+                    flat.push(Part::new(guard, inner.value));
+                }
             }
         }
         let groups = self.group(&mut flat)?;
@@ -101,7 +105,9 @@ impl Unions<'_, '_> {
         let (mut unusual, mut selected) = (SmallVec::<[Mask; 16]>::new(), SmallVec::<[Mask; 16]>::new());
         for &(guard, mask) in pairs.iter().filter(|pair| pair.1 != usual) {
             unusual.push(guard);
-            selected.extend((mask != Mask::NONE).then(|| self.masks.and(guard, mask)));
+            if mask != Mask::NONE {
+                selected.push(self.masks.and(guard, mask));
+            }
         }
         if usual != Mask::NONE {
             let others = !self.masks.any(&unusual);
@@ -131,7 +137,9 @@ impl Unions<'_, '_> {
             } else {
                 let found = searched.iter().copied().find(|&group| fits(group));
                 self.spend(searched.len())?;
-                searched.extend(found.is_none().then_some(groups.len()));
+                if found.is_none() {
+                    searched.push(groups.len());
+                }
                 found.unwrap_or(groups.len())
             };
             if group == groups.len() {
@@ -140,7 +148,9 @@ impl Unions<'_, '_> {
             groups[group].1 += 1;
             cases[number].key = group as u32;
         }
-        cases.sort_by_key(|case| case.key);
+        if groups.len() > 1 && groups.len() < cases.len() {
+            cases.sort_by_key(|case| case.key);
+        }
         let mut end = 0;
         let bounded = groups.iter().map(|&(first, size)| {
             end += size;
@@ -179,7 +189,9 @@ impl Unions<'_, '_> {
         let mut mixed = SmallVec::<[Shape; 4]>::new();
         for (case, &shape) in cases.iter().zip(&*shapes) {
             let is_collection = matches!(shape, Shape::Collection(_) | Shape::OrderedMap);
-            mixed.extend((is_collection && !is_interned(case.value) && !mixed.contains(&shape)).then_some(shape));
+            if is_collection && !mixed.contains(&shape) && !is_interned(case.value) {
+                mixed.push(shape);
+            }
         }
         for shape in shapes.iter_mut().filter(|shape| matches!(shape, Shape::Collection(_) | Shape::OrderedMap)) {
             *shape = if mixed.contains(shape) { *shape } else { Shape::Whole };

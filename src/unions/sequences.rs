@@ -12,8 +12,14 @@ impl Unions<'_, '_> {
         match self.nodes.kind(collection) {
             None => {
                 let sequence = self.heap_mut().sequence(collection)?;
-                self.spend(self.heap().length(sequence).ok_or(GiveUp)?.saturating_mul(2))?;
-                Ok(self.heap().walk(sequence).map(Part::sure).collect())
+                let length = self.heap().length(sequence).ok_or(GiveUp)?;
+                self.spend(length.saturating_mul(2))?;
+                let mut items = Vec::with_capacity(length);
+                match self.heap().flat_items(sequence) {
+                    Some(flat) => items.extend(flat.iter().copied().map(Part::sure)),
+                    None => items.extend(self.heap().walk(sequence).map(Part::sure)),
+                }
+                Ok(items)
             }
             Some(Kind::List | Kind::Vector) => Ok(self.nodes.copy_of_parts(collection)),
             Some(Kind::Set | Kind::SortedMap) => Ok(self.listing(collection)),

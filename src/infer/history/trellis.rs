@@ -267,12 +267,28 @@ impl Trellis {
     }
 
     /// The children of `transitions` are numbered from 0, and there are so many. Gives their nodes.
-    pub fn add_transitions(&mut self, mut transitions: Transitions, children: usize) -> Range<Node> {
+    pub fn add_transitions(&mut self, mut transitions: Transitions, children: usize) -> Vec<Node> {
         self.has_stored_value |= transitions.notes.iter().any(|note| !note.1.is_constant());
-        let children = self.nodes(children);
-        transitions.edges.iter_mut().flatten().for_each(|edge| edge.child += children.start);
+        // A child with one edge that bears nothing has the history of its parent, and so needs no node of its own.
+        let mut degrees = vec![if transitions.notes.is_empty() { 0_u8 } else { 2 }; children];
+        for edge in transitions.edges().filter(|_| transitions.notes.is_empty()) {
+            degrees[edge.child as usize] = degrees[edge.child as usize].saturating_add(1);
+        }
+        let node = |&degree: &u8| if degree == 1 { NO_HISTORY } else { self.node(0.0) };
+        let mut nodes = Vec::from_iter(degrees.iter().map(node));
+        for edges in &mut transitions.edges {
+            edges.retain_mut(|edge| {
+                let child = edge.child as usize;
+                if degrees[child] == 1 {
+                    nodes[child] = edge.parent;
+                }
+                edge.child = nodes[child];
+                degrees[child] != 1
+            });
+            edges.shrink_to_fit();
+        }
         self.add_bundle(Bundle::Transitions(Box::new(transitions)));
-        children
+        nodes
     }
 
     /// Has each of `nodes` predict its value, and replaces it by the node that follows.

@@ -226,7 +226,7 @@ impl Batch {
         states.nodes = vec![NO_HISTORY; states.weights.len()];
         if let Some(edges) = edges {
             let transitions = predictions.pop().unwrap_or_default().on(edges, population)?;
-            states.nodes = population.history.trellis.add_transitions(transitions, states.weights.len()).collect();
+            states.nodes = population.history.trellis.add_transitions(transitions, states.weights.len());
         }
         predictions.into_iter().try_for_each(|lot| lot.tally(population))?;
         states.hand_over(population, |thread| thread.stop.is_none())?;
