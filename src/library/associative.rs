@@ -119,6 +119,9 @@ pub fn without(cx: &mut Context, table: Value, keys: &[Value]) -> Result<Value> 
     if table.is_nil() {
         return Ok(table);
     }
+    if table.is(Tag::Map) && keys.iter().all(|key| key.is(Tag::Keyword)) {
+        return Ok(cx.heap.without_keys(table, keys));
+    }
     keys.iter().try_fold(table, |table, &key| {
         cx.heap.reserve(0)?;
         forced(cx, key).map(|key| cx.heap.remove(table, key))

@@ -33,13 +33,16 @@ use crate::options::Options;
 use crate::random::Rng;
 use crate::shortcut::{Shortcut, Shortcuts};
 use crate::syntax::ir::{ExprKind, Lambda};
-use crate::value::{Heap, Value};
+use crate::value::{Heap, Nursery, Value};
 use crate::vm::Executable;
 
 /// A function of the host's.
 pub type HostFunction = Arc<dyn Fn(&[Datum]) -> Result<Datum> + Send + Sync>;
 /// What reads the data at a path.
 pub type FileReader = Arc<dyn Fn(&str, Budget) -> Result<Tape> + Send + Sync>;
+
+/// A larger value is data. It goes straight to the constants, without the copy that makes its short lists flat.
+const MOST_POSTED_CELLS: usize = 1 << 20;
 
 /// The globals, and the state of the top level's one run. Every value that it takes or gives is a constant.
 #[derive(Clone)]
@@ -103,6 +106,7 @@ impl Runtime {
         let fresh = self.state_for_queries();
         let execution = Execution::new(&code, &self.world.constants, fresh, &self.resources, controls);
         let (untouched, mut reported) = (rng.clone(), false);
+        let mut posted = Nursery::default();
         let outcome = execution.with_job(|job| {
             let mut machine = job.lone_machine();
             (machine.cx.state, machine.mode.predicts) = (self.state, predicts);
@@ -117,12 +121,17 @@ impl Runtime {
             // A lazy sequence that was only passed through need not become a constant, with all that was forced of it.
             let roots = [value, store].into_iter().collect();
             let cells = crate::library::reachable_cells(&mut machine.cx.heap, cells, self.state.cells, roots);
-            let outcome = machine.cx.heap.vector(&[value, store, cells]);
-            Ok(machine.cx.heap.pack(outcome))
+            let mut outcome = machine.cx.heap.vector(&[value, store, cells]);
+            if machine.cx.heap.top() > MOST_POSTED_CELLS {
+                posted = machine.into_scratch().nursery;
+            } else {
+                machine.post(&mut posted, &mut outcome);
+            }
+            Ok(outcome)
         })?;
         execution.print_warnings();
         let drew = *rng != untouched || !execution.is_exact();
-        let outcome = self.world.constant(|heap| heap.unpack(&outcome));
+        let outcome = Arc::make_mut(&mut self.world.constants).take_posted(posted, outcome);
         let [value, store, cells] = std::array::from_fn(|part| self.heap().cells(outcome)[part]);
         self.state = RunState { store, cells, ..RunState::EMPTY };
         Ok(Outcome { value, drew, reported })

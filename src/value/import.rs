@@ -347,10 +347,15 @@ impl Store {
     pub fn constant<E>(&mut self, build: impl FnOnce(&mut Heap) -> Result<Value, E>) -> Result<Value, E> {
         let mut heap = Heap::over(self, Store::none());
         let value = build(&mut heap)?;
-        let (mut importer, mut outbox) = (Importer::default(), Nursery::default());
-        let value = importer.post(&heap, &mut outbox, value, true);
+        let mut outbox = Nursery::default();
+        let value = Importer::default().post(&heap, &mut outbox, value, true);
         drop(heap);
-        Ok(importer.deliver(&Heap::new(Store::none(), Store::none(), outbox, usize::MAX), self, value, true))
+        Ok(self.take_posted(outbox, value))
+    }
+
+    /// Interns `value`, whose young parts are in `outbox` and whose others are in this store.
+    pub fn take_posted(&mut self, outbox: Nursery, value: Value) -> Value {
+        Importer::default().deliver(&Heap::new(Store::none(), Store::none(), outbox, usize::MAX), self, value, true)
     }
 
     /// As [`Store::constant`], for a `build` that works on a stack, and says how many values at its bottom it left alone.

@@ -8,8 +8,9 @@
 //! were built. To list a map there is [`Fault::unordered`], and the model then runs again with orders kept.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
-use super::{FileId, FileNotes, Heap, Identity, Items, Tag, Value};
+use super::{FLAT, FileId, FileNotes, Heap, Identity, Items, Tag, Value};
 use crate::fault::{Fault, Result};
 
 /// A constant with more items than this is data, and is not worth a copy without orders.
@@ -76,11 +77,36 @@ impl Heap<'_> {
 
     /// `map` with `keys`, newest first, as its order, and with the file that is in `old_trailer`. One entry needs no order.
     fn with_written_keys(&mut self, map: Value, old_trailer: Option<Value>, keys: Value) -> Value {
-        let trailer = match old_trailer.filter(|trailer| trailer.is(Tag::Node)) {
-            Some(node) => Some(self.with_cell(node, 0, keys)),
-            None => (map.entry_count() > 1).then_some(keys),
-        };
+        let trailer = self.trailer_of(map.entry_count(), old_trailer, keys);
         self.with_trailer(map, trailer)
+    }
+
+    fn trailer_of(&mut self, entries: usize, old_trailer: Option<Value>, keys: Value) -> Option<Value> {
+        match old_trailer.filter(|trailer| trailer.is(Tag::Node)) {
+            Some(node) => Some(self.with_cell(node, 0, keys)),
+            None => (entries > 1).then_some(keys),
+        }
+    }
+
+    /// A flat map without any of `keys`, in one copy.
+    pub fn without_keys(&mut self, map: Value, keys: &[Value]) -> Value {
+        let stays = |own: Value| !keys.iter().any(|&key| self.equal(key, own));
+        let mut cells: SmallVec<[Value; 2 * FLAT]> = SmallVec::new();
+        for entry in self.contents(map).chunks(2).filter(|entry| stays(entry[0])) {
+            cells.extend_from_slice(entry);
+        }
+        if cells.len() == self.contents(map).len() {
+            return map;
+        }
+        let mut trailer = self.trailer(map);
+        if let Some(written) = self.written_keys(map) {
+            let mut kept = Items::new();
+            self.for_each_run(written, |run| kept.extend(run.iter().copied().filter(|&own| stays(own))));
+            let kept = self.list(&kept);
+            trailer = self.trailer_of(cells.len() / 2, trailer, kept);
+        }
+        cells.extend(trailer);
+        self.alloc(Tag::Map, &cells)
     }
 
     /// A map of `[key, value, ...]`, in that order. A key that comes again keeps its place, and takes its last value.
@@ -211,7 +237,14 @@ impl Heap<'_> {
     pub fn entries_in_order(&self, map: Value) -> Items {
         let Some(keys) = self.written_keys(map) else { return self.entries(map) };
         let keys = self.live_keys(map, keys);
-        keys.iter().rev().filter_map(|&key| self.entry(map, key)).flatten().copied().collect()
+        // The keys of a flat map are mostly the very ones that were written.
+        let flat = if map.is(Tag::Map) { self.contents(map).as_chunks::<2>().0 } else { &[] };
+        let mut cells = Items::with_capacity(2 * keys.len());
+        for &key in keys.iter().rev() {
+            let same = flat.iter().find(|entry| entry[0].same(key)).map(|entry| &entry[..]);
+            cells.extend_from_slice(same.or_else(|| self.entry(map, key)).unwrap_or_default());
+        }
+        cells
     }
 
     /// The `[key, value, ...]` of a map, for a program that can see their order.

@@ -79,15 +79,22 @@ impl Heap<'_> {
         if a.tag() == b.tag() && matches!(a.tag(), Tag::Vector | Tag::Map | Tag::Set) {
             // Flat values of one kind are equal cell by cell, and most differ in an atom.
             let (ours, theirs) = (self.contents(a), self.contents(b));
-            let pairs = || ours.iter().zip(theirs);
-            if ours.len() != theirs.len() || pairs().any(|(x, y)| !x.same(*y) && differ_at_once(*x, *y)) {
-                return false;
-            }
-            if pairs().all(|(x, y)| x.same(*y)) {
+            let mut others = ours.iter().zip(theirs).filter(|(x, y)| !x.same(**y)).peekable();
+            if ours.len() == theirs.len() && others.peek().is_none() {
                 return true;
+            }
+            if ours.len() != theirs.len() || others.any(|(&x, &y)| differ_at_once(x, y) || self.tuples_differ(x, y)) {
+                return false;
             }
         }
         self.order_below(a, b, 0, &mut Ties::lenient()).is_eq()
+    }
+
+    /// Whether both are flat vectors, and an atom shows them to be unequal.
+    #[inline]
+    fn tuples_differ(&self, a: Value, b: Value) -> bool {
+        let pairs = || self.cells(a).iter().zip(self.cells(b));
+        a.is(Tag::Vector) && b.is(Tag::Vector) && pairs().any(|(x, y)| !x.same(*y) && differ_at_once(*x, *y))
     }
 
     /// A total order whose ties are [`Heap::equal`], but that it ignores marks.
@@ -204,10 +211,18 @@ impl Heap<'_> {
         self.hash_at(value, 0, &mut { LONG })
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash_at(&self, value: Value, depth: usize, left: &mut usize) -> u64 {
+        let of_atom = |atom: &Value| mix(atom.unmarked().head, atom.bits);
         if value.is_atom() {
-            mix(value.unmarked().head, value.bits)
+            of_atom(&value)
+        } else if value.is(Tag::Vector)
+            && let cells = self.cells(value)
+            && cells.len() <= *left
+            && cells.iter().all(|cell| cell.is_atom())
+        {
+            *left -= cells.len();
+            cells.iter().map(of_atom).fold(Rank::Sequence as u64, mix)
         } else {
             deeper(depth, |depth| self.hash_parts(value, depth, left))
         }
