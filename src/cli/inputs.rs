@@ -134,7 +134,11 @@ pub struct Compiled {
 impl Program {
     pub fn compile(&self, options: &Options, monitor: &Arc<Monitor>) -> Outcome<Compiled> {
         let source = read_source(&self.file)?;
-        let mut session = self.inputs.session(options, monitor)?;
+        self.compile_in(self.inputs.session(options, monitor)?, source)
+    }
+
+    /// `session` has the inputs, and `source` is the file's.
+    pub fn compile_in(&self, mut session: Session, source: Arc<Source>) -> Outcome<Compiled> {
         let start = Instant::now();
         let model = Arc::new(session.compile_and_clear(&source, self.query.as_deref())?);
         Ok(Compiled { model, named_files: self.inputs.files(&self.file, &source), source, start, session })

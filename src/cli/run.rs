@@ -1,9 +1,10 @@
 //! `verger run`, `verger fit` and `verger simulate`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, ValueHint};
+use verger::data::read_source;
 use verger::report::{self, Look};
 use verger::{Answer, Model, Options, Source, Wording};
 
@@ -72,14 +73,15 @@ impl Run {
         let prints_lines = self.format == Format::Jsonl && self.report.is_none() && self.truth.is_empty();
         let monitor =
             Arc::new(if prints_lines && (is_online || !has_stream) { Monitor::streaming() } else { Monitor::new() });
-        let compiled = self.program.compile(&options, &monitor)?;
+        let source = read_source(&self.program.file)?;
+        let session = self.program.inputs.session(&options, &monitor)?;
+        let columns = Columns::of(&session, &self.truth, self.report.is_some())?;
+        let compiled = self.program.compile_in(session, source)?;
         let draws = self.draws.as_deref().map(|path| OutputFile::new(path, compiled.files())).transpose()?;
         let taken = || compiled.files().into_iter().chain(self.draws.clone());
         let page = self.report.as_deref().map(|path| OutputFile::new(path, taken())).transpose()?;
         let checkpoint = |path| OutputFile::new(path, taken().chain(self.report.clone()))?.replaced();
         let checkpoint = self.stream.checkpoint.as_deref().map(checkpoint).transpose()?;
-        let files = self.program.inputs.data.iter().map(|binding| Path::new(&binding.1));
-        let columns = Columns::read(files, &self.truth, page.is_some())?;
 
         if prints_lines && options.filtering && !is_online && has_stream {
             terminal::note(&format!(

@@ -1,9 +1,8 @@
 //! What an answer is shown beside, from the tables that it was given: true labels, and the times of the rows.
 
-use std::path::Path;
-
-use verger::data::{Data, Format, key_name};
-use verger::{Accuracy, Answer, Datum, Fault, Prediction, Result, Timeline};
+use indexmap::IndexMap;
+use verger::data::key_name;
+use verger::{Accuracy, Answer, Datum, Fault, Prediction, Result, Session, Timeline};
 
 /// The names of a column of times, best first.
 const TIME_COLUMNS: [&str; 9] = ["time", "timestamp", "datetime", "date", "seconds", "minutes", "day", "year", "t"];
@@ -35,37 +34,27 @@ pub struct Columns {
     timelines: Vec<Timeline>,
 }
 
-/// The cells under `name`, if `table` is rows that have it.
-fn column(table: &Datum, name: &str) -> Option<Vec<Datum>> {
-    let (rows, key) = (table.as_slice()?, Datum::keyword(&key_name(name)));
-    let cells = || rows.iter().map(|row| row.get(&key));
-    cells().any(|cell| cell.is_some()).then(|| cells().map(|cell| cell.cloned().unwrap_or_default()).collect())
-}
-
 impl Columns {
-    /// Reads `files` again, but for pipes, which give their text once.
-    pub fn read<'a>(files: impl Iterator<Item = &'a Path>, truths: &[Truth], wants_times: bool) -> Result<Columns> {
-        let is_read = |path: &&Path| match Format::of(path) {
-            Ok(Format::Table | Format::JsonLines) => wants_times || !truths.is_empty(),
-            _ => !truths.is_empty(),
-        };
-        let files = files.filter(|path| path.is_file()).filter(is_read);
-        let tables = files.map(|path| Ok(Data::read(path)?.value())).collect::<Result<Vec<_>>>()?;
+    /// From the files that `session` has bound.
+    pub fn of(session: &Session, truths: &[Truth], wants_times: bool) -> Result<Columns> {
         let cells_of = |truth: &Truth| {
-            let mut found = tables.iter().filter_map(|table| column(table, &truth.column));
+            let mut found = session.columns(&truth.column).into_iter();
             match (found.next(), found.next()) {
-                (Some(cells), None) => Ok((truth.clone(), cells)),
+                (Some((_, cells)), None) => Ok((truth.clone(), cells)),
                 (Some(_), Some(_)) => Err(Fault::new(format!("several files have a column `{}`", truth.column))
                     .help("give the column of true labels a name of its own")),
                 _ => Err(Fault::new(format!("no file that --data names has a column `{}`", truth.column))
-                    .help("--truth takes its labels from a file, and not from a pipe")),
+                    .help("--truth takes its labels from a file, and not from a stream")),
             }
         };
-        let timeline = |table: &Datum| {
-            TIME_COLUMNS.iter().find_map(|&name| Some(Timeline { name: name.to_owned(), times: column(table, name)? }))
-        };
+        let mut timelines = IndexMap::new();
+        for name in TIME_COLUMNS.into_iter().filter(|_| wants_times) {
+            for (file, times) in session.columns(name) {
+                timelines.entry(file).or_insert(Timeline { name: name.to_owned(), times });
+            }
+        }
         let truths = truths.iter().map(cells_of).collect::<Result<_>>()?;
-        Ok(Columns { truths, timelines: tables.iter().filter_map(timeline).collect() })
+        Ok(Columns { truths, timelines: timelines.into_values().collect() })
     }
 
     pub fn add_to(self, answer: &mut Answer) -> Result<()> {

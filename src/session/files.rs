@@ -73,6 +73,19 @@ impl Session {
         self.offer_keys(&name, map)
     }
 
+    /// The cells under `heading` of each bound file whose rows have it, with the name that the file is bound to.
+    pub fn columns(&self, heading: &str) -> Vec<(&'static str, Vec<Datum>)> {
+        let (heap, key) = (self.runtime.heap(), Symbol::new(&data::key_name(heading)));
+        let cells_of = |(&name, _): (&Symbol, &Data)| {
+            let rows = self.runtime.global(name).filter(|rows| rows.is_sequential())?;
+            let cell = |row: Value| row.is_map().then(|| heap.lookup(row, Value::keyword(key))).flatten();
+            heap.walk(rows).find_map(cell)?;
+            // Unlike an export, a sketch takes a cell that is unlike the rest of its column.
+            Some((name.name(), heap.walk(rows).map(|row| heap.sketch(cell(row).unwrap_or_default())).collect()))
+        };
+        self.files.bound.iter().filter(|(_, data)| data.keys().any(|own| own == key)).filter_map(cells_of).collect()
+    }
+
     fn read_file(&self, path: &Path) -> Result<Data> {
         let bytes = self.options.limits.max_memory.saturating_sub(self.runtime.bytes());
         Data::read_within(path, Budget { bytes, watcher: &*self.watcher })

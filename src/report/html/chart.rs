@@ -52,7 +52,7 @@ pub(super) struct Chart {
     pub(super) key: Vec<(String, Colour)>,
     /// Lines of text to go under it.
     pub(super) caption: Vec<String>,
-    /// Whether it has the width of the page.
+    /// Whether it has the width of the page, where that has several columns.
     pub(super) is_wide: bool,
     pub(super) height: u32,
 }
@@ -63,18 +63,16 @@ impl Chart {
         Chart { title: title.into(), x, y, marks, key, caption, is_wide: false, height: HEIGHT }
     }
 
-    fn width(&self) -> u32 {
-        if self.is_wide { PAGE_WIDTH } else { WIDTH }
-    }
-
-    pub(super) fn svg(&self) -> Result<String, Box<dyn Error>> {
-        let mut svg = String::new();
-        self.draw(&SVGBackend::with_string(&mut svg, (self.width(), self.height)).into_drawing_area())?;
+    /// With the width of the page, or else of one column of it.
+    pub(super) fn svg(&self, is_wide: bool) -> Result<String, Box<dyn Error>> {
+        let (mut svg, width) = (String::new(), if is_wide { PAGE_WIDTH } else { WIDTH });
+        self.draw(&SVGBackend::with_string(&mut svg, (width, self.height)).into_drawing_area())?;
         Ok(svg)
     }
 
     fn draw(&self, canvas: &DrawingArea<SVGBackend, plotters::coord::Shift>) -> Result<(), Box<dyn Error>> {
         let font = |size: u32| ("sans-serif", size).into_font().color(&INK);
+        let page_width = canvas.dim_in_pixel().0 as usize;
         canvas.fill(&WHITE)?;
         let title = ("sans-serif", 20, FontStyle::Bold).into_font().color(&INK);
         canvas.draw_text(&shorten_name(&self.title, 50), &title, (12, 12))?;
@@ -82,7 +80,7 @@ impl Chart {
         for (name, colour) in &self.key {
             let name = shorten(name, 30);
             let width = (name.chars().count() * LETTER + 24) as i32;
-            if left + width > self.width() as i32 {
+            if left + width > page_width as i32 {
                 (left, top) = (12, top + 17);
             }
             canvas.draw(&Rectangle::new([(left, top), (left + 9, top + 9)], colour.filled()))?;
@@ -90,14 +88,23 @@ impl Chart {
             left += width;
         }
 
-        let widest = self.y.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0);
+        let widest = |axis: &Axis| axis.ticks.iter().map(|tick| tick.1.chars().count()).max().unwrap_or(0) * LETTER;
+        let left = widest(&self.y) + if self.y.title.is_empty() { 14 } else { 34 };
+        // Times can be long, so a series keeps the ticks that there is room for.
+        let mut x = self.x.clone();
+        if self.is_wide {
+            let stride =
+                (x.ticks.len() * (widest(&x) + 2 * LETTER)).div_ceil(page_width.saturating_sub(left).max(1)).max(1);
+            x.ticks = x.ticks.into_iter().step_by(stride).collect();
+        }
+        let overhang = widest(&x) / 2;
         let mut plot = ChartBuilder::on(canvas)
             .margin(8)
             .margin_top(if self.key.is_empty() { top + 4 } else { top + 26 })
-            .margin_right(30)
+            .margin_right(overhang.max(30) as u32)
             .x_label_area_size(40)
-            .y_label_area_size((widest * LETTER + if self.y.title.is_empty() { 14 } else { 34 }) as u32)
-            .build_cartesian_2d(self.x.clone(), self.y.clone())?;
+            .y_label_area_size(left.max(overhang) as u32)
+            .build_cartesian_2d(x, self.y.clone())?;
         plot.configure_mesh()
             .light_line_style(TRANSPARENT)
             .bold_line_style(GREY.mix(0.18))

@@ -30,13 +30,16 @@ pub fn write_answer_page(out: &mut impl Write, answer: &Answer, program: &Source
     choice(answer).iter().try_for_each(|reason| page.element("p", "aside", reason))?;
     page.element("p", "aside", &facts(answer).join(" · "))?;
     page.warnings(&Wording::CommandLine.sentences(&answer.warnings))?;
-    page.element("h2", "", "Posteriors")?;
-    let is_estimate = |series: &[Prediction]| match series {
+    // A parameter that was fitted or fixed has one value, which the figures give.
+    let is_certain = |series: &[Prediction]| match series {
         [one] => Entry::new(String::new(), one).leaves().iter().all(|leaf| leaf.summary.certain_number().is_some()),
         _ => false,
     };
-    let drawn = by_label(&answer.predictions).filter(|series| answer.estimate.is_none() || !is_estimate(series));
-    let mut charts = drawn.flat_map(|series| posteriors::of_label(series, answer));
+    let drawn = by_label(&answer.predictions).filter(|series| !is_certain(series));
+    let mut charts = drawn.flat_map(|series| posteriors::of_label(series, answer)).peekable();
+    if charts.peek().is_some() {
+        page.element("h2", "", "Posteriors")?;
+    }
     page.charts(charts.by_ref().take(MOST_CHARTS))?;
     if charts.next().is_some() {
         page.element("p", "aside", "The other predictions are not drawn; pick labels with --only.")?;

@@ -36,9 +36,20 @@ impl<W: Write> Page<W> {
     }
 
     pub(super) fn charts(&mut self, charts: impl IntoIterator<Item = Chart>) -> io::Result<()> {
-        writeln!(self.0, "<div class=\"charts\">")?;
+        self.grid("charts", charts)
+    }
+
+    /// Two charts whose rows belong together.
+    pub(super) fn pair(&mut self, charts: [Chart; 2]) -> io::Result<()> {
+        self.grid("charts pair", charts)
+    }
+
+    fn grid(&mut self, class: &'static str, charts: impl IntoIterator<Item = Chart>) -> io::Result<()> {
+        writeln!(self.0, "<div class=\"{class}\">")?;
         for chart in charts {
-            let svg = chart.svg().map_err(|error| io::Error::other(error.to_string()))?;
+            let draw = |is_wide| chart.svg(is_wide).map_err(|error| io::Error::other(error.to_string()));
+            // A narrow screen shows the second.
+            let svg = if chart.is_wide { draw(true)? + &draw(false)? } else { draw(false)? };
             let class = if chart.is_wide { " class=\"wide\"" } else { "" };
             write!(self.0, "<figure{class} aria-label=\"{}\">\n{svg}<figcaption>", escaped(&chart.title))?;
             let is_folded = chart.caption.len() > MOST_CAPTION_LINES;

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use super::chart::{Chart, GREY, Mark, PALETTE};
+use super::chart::{Chart, GREY, Mark, PALETTE, Point};
 use super::file_name;
 use super::page::Page;
 use crate::Source;
 use crate::report::axis::Axis;
 use crate::report::table::shorten;
 
-const ROWS_IN_A_CHART: usize = 12;
-const MOST_CHARTS: usize = 5;
+const MOST_ROWS: usize = 30;
+const ROW_HEIGHT: u32 = 22;
 
 /// What a fit says of one weight.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,11 +47,15 @@ pub fn write_weights_page(out: &mut impl Write, learnt: &LearntPage, program: &S
     page.element("p", "lead", learnt.verdict)?;
     page.element("p", "aside", &learnt.facts.join(" · "))?;
     page.warnings(learnt.warnings)?;
-    let parts = || learnt.weights.chunks(ROWS_IN_A_CHART).take(MOST_CHARTS);
-    page.charts(parts().flat_map(|weights| [intervals(weights), counts(weights)]))?;
-    if learnt.weights.len() > ROWS_IN_A_CHART * MOST_CHARTS {
-        page.element("p", "aside", "The other weights are only in the table.")?;
+    let mut shown = learnt.weights.to_vec();
+    if shown.len() > MOST_ROWS {
+        let standard_score = |weight: &LearntWeight| weight.weight.zip(weight.error).map_or(0.0, |(a, b)| a.abs() / b);
+        shown.sort_by(|a, b| standard_score(b).total_cmp(&standard_score(a)));
+        shown.truncate(MOST_ROWS);
+        page.pair([all_weights(learnt.weights), all_counts(learnt.weights)])?;
+        page.element("h2", "", &format!("The {MOST_ROWS} weights that lie the most standard errors from 0"))?;
     }
+    page.pair([intervals(&shown), counts(&shown)])?;
     page.element("h2", "", "Figures")?;
     page.element("pre", "", learnt.tables)?;
     page.close(program)
@@ -60,7 +64,34 @@ pub fn write_weights_page(out: &mut impl Write, learnt: &LearntPage, program: &S
 /// A chart with a row for each of `weights`, whose axis covers `values` and 0.
 fn rows(title: &str, measure: &str, weights: &[LearntWeight], values: impl Iterator<Item = f64>) -> Chart {
     let names = Axis::named("", weights.iter().map(|weight| shorten(&weight.name, 18))).reversed();
-    Chart::new(title, Axis::linear(measure, values.chain([0.0])), names)
+    let height = 110 + ROW_HEIGHT * weights.len().max(4) as u32;
+    Chart { height, ..Chart::new(title, padded(measure, values), names) }
+}
+
+/// An axis that covers `values` and 0, with room beyond them.
+fn padded(title: &str, values: impl Iterator<Item = f64>) -> Axis {
+    Axis::linear(title, values.map(|value| 1.05 * value).chain([0.0]))
+}
+
+fn scatter(title: &str, [x, y]: [&str; 2], points: Vec<Point>) -> Chart {
+    let (x, y) = (padded(x, points.iter().map(|point| point.0)), padded(y, points.iter().map(|point| point.1)));
+    Chart { marks: points.into_iter().map(|point| Mark::Dot(point, PALETTE[0])).collect(), ..Chart::new(title, x, y) }
+}
+
+fn all_weights(weights: &[LearntWeight]) -> Chart {
+    let points: Vec<_> = weights.iter().filter_map(|weight| weight.weight.zip(weight.error)).collect();
+    let without = weights.len() - points.len();
+    let caption = (without > 0).then(|| format!("Those with no standard error are not drawn: {without}."));
+    Chart { caption: caption.into_iter().collect(), ..scatter("All weights", ["weight", "standard error"], points) }
+}
+
+fn all_counts(weights: &[LearntWeight]) -> Chart {
+    let points = weights.iter().filter_map(|weight| weight.demonstrated.zip(weight.expected)).collect();
+    let mut chart = scatter("All features", ["demonstrated", "expected"], points);
+    let (low, high) = (chart.x.low.max(chart.y.low), chart.x.high.min(chart.y.high));
+    chart.marks.push(Mark::Line(vec![(low, low), (high, high)], GREY));
+    chart.caption.push("The counts of an average episode. They are equal on the line.".to_owned());
+    chart
 }
 
 fn intervals(weights: &[LearntWeight]) -> Chart {
@@ -68,16 +99,17 @@ fn intervals(weights: &[LearntWeight]) -> Chart {
         weight.weight.map(|value| [-2.0, 2.0].map(|errors| value + errors * weight.error.unwrap_or(0.0)))
     };
     let values = weights.iter().filter_map(ends).flatten();
-    let mut chart = rows("Weights", "weight, with two standard errors either side", weights, values);
+    let mut chart = rows("Weights", "weight", weights, values);
     chart.marks.push(Mark::Line(vec![(0.0, -0.5), (0.0, weights.len() as f64 - 0.5)], GREY));
     for (row, weight) in weights.iter().enumerate() {
         let Some((value, [low, high])) = weight.weight.zip(ends(weight)) else { continue };
         let row = row as f64;
-        chart.marks.push(Mark::Line(vec![(low, row), (high, row)], PALETTE[0]));
+        chart.marks.push(Mark::Block([(low, row - 0.12), (high, row + 0.12)], PALETTE[0], 0.4));
         chart.marks.push(Mark::Dot((value, row), if weight.error.is_some() { PALETTE[0] } else { GREY }));
     }
+    chart.key.push(("± two standard errors".to_owned(), PALETTE[0]));
     if weights.iter().any(|weight| weight.error.is_none()) {
-        chart.caption.push("A grey weight has no standard error.".to_owned());
+        chart.key.push(("no standard error".to_owned(), GREY));
     }
     chart
 }
