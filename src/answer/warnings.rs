@@ -96,6 +96,8 @@ pub enum Warning {
     SpareWeights { map: WeightMap, weights: Vec<String> },
     /// Standard errors for feature matching need more episodes than weights.
     TooFewEpisodes,
+    /// The covariance of so many weights, which their standard errors come from, does not fit in memory.
+    TooManyWeights { weights: usize },
 }
 
 impl Warning {

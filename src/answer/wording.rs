@@ -232,6 +232,9 @@ impl Wording {
                 };
                 format!("{map} names {}, but the agent counts no such feature", listed(weights))
             }
+            Warning::TooManyWeights { weights } => {
+                format!("the standard errors of {weights} weights need a higher limit on memory")
+            }
             Warning::TooFewEpisodes => format!(
                 "standard errors for {} need more episodes than weights",
                 self.choice("Objective", "feature-matching")

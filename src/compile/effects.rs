@@ -131,7 +131,8 @@ impl Calls {
 fn own_effects(instruction: &Instruction) -> Effects {
     Effects {
         writes: instruction.kind.purity() == Purity::Writes,
-        draws: matches!(instruction.kind, Kind::Sample),
+        // An agent's runs part at a decision as they do at a draw.
+        draws: matches!(instruction.kind, Kind::Sample | Kind::Decide),
         observes: matches!(instruction.kind, Kind::Observe | Kind::Factor | Kind::Condition),
         predicts: matches!(instruction.kind, Kind::Predict),
     }

@@ -100,7 +100,7 @@ impl Planner<'_> {
         let entry = self.world(heap, agent, learning.planning, episodes.first_goal().is_some())?;
         let actions = episodes.actions().map_err(|fault| fault.argument(1))?;
         let mut loss = entry.world.loss(heap, episodes, learning, self.capacity())?;
-        let problem = Problem { learning, actions, watcher: self.watcher };
+        let problem = Problem { learning, actions, max_memory: self.max_memory, watcher: self.watcher };
         let mut estimate = estimate(&mut *loss, problem)?;
         // A penalty that was asked for is meant to decide the undetermined weights, so they are not searched for.
         let uncertainty =
@@ -111,7 +111,7 @@ impl Planner<'_> {
         let mut warnings = warnings_of(&*entry.world, &*loss, &estimate, uncertainty.as_ref(), learning);
         let weights = weights_of(&*loss, &estimate, learning);
         let Some(uncertainty) = uncertainty.filter(|_| with_errors) else { return Ok((weights, warnings)) };
-        warnings.extend(uncertainty.needs_episodes.then_some(Warning::TooFewEpisodes));
+        warnings.extend(uncertainty.lack.clone());
         let errors = errors_of(&*loss, &uncertainty);
         Ok((Datum::map([(Datum::keyword("weights"), weights), (Datum::keyword("standard-errors"), errors)]), warnings))
     }
@@ -124,14 +124,12 @@ impl Planner<'_> {
         let goal = demonstrations.first_goal();
         let entry = self.world(heap, agent, learning.planning, goal.is_some())?;
         let mut loss = entry.world.loss(heap, &demonstrations, learning, self.capacity())?;
-        let problem = Problem { learning, actions, watcher: self.watcher };
+        let problem = Problem { learning, actions, max_memory: self.max_memory, watcher: self.watcher };
         let mut estimate = estimate(&mut *loss, problem)?;
         let uncertainty = uncertainty(&mut *loss, problem, &mut estimate);
         let weights = weights_of(&*loss, &estimate, learning);
         let mut warnings = warnings_of(&*entry.world, &*loss, &estimate, Some(&uncertainty), learning);
-        if uncertainty.needs_episodes {
-            warnings.push(Warning::TooFewEpisodes);
-        }
+        warnings.extend(uncertainty.lack.clone());
 
         let features = loss.evaluate(&estimate.weights).and_then(|_| loss.features()).map_err(|_| loss.diverges())?;
         let [demonstrated_features, expected_features] =

@@ -6,6 +6,7 @@
 
 mod cache;
 mod digest;
+mod elimination;
 mod episodes;
 mod fit;
 mod graph;

@@ -70,6 +70,23 @@ impl<T> Rows<T> {
     }
 }
 
+impl<T: Clone + Default> Rows<T> {
+    /// So many rows, of the items that `pairs` gives with the number of a row. It is called twice.
+    pub fn grouped<I: Iterator<Item = (usize, T)>>(count: usize, pairs: impl Fn() -> I) -> Rows<T> {
+        let mut starts = vec![0_u32; count + 2];
+        pairs().for_each(|(row, _)| starts[row + 2] += 1);
+        (2..starts.len()).for_each(|row| starts[row] += starts[row - 1]);
+        let mut items = vec![T::default(); starts[count + 1] as usize];
+        // Each row's start, one place on, moves to its end.
+        pairs().for_each(|(row, item)| {
+            items[starts[row + 1] as usize] = item;
+            starts[row + 1] += 1;
+        });
+        starts.pop();
+        Rows { starts, items }
+    }
+}
+
 impl<T> Index<usize> for Rows<T> {
     type Output = [T];
 

@@ -200,6 +200,37 @@ fn the_gradients_of_both_objectives_are_exact() {
 }
 
 #[test]
+fn second_derivatives_agree_with_differences_of_the_gradient() {
+    // Each state has a feature of its own too, so the weights fill more than one vector.
+    let mut mdp = Mdp::random(10, 20);
+    for (state, actions) in mdp.0.iter_mut().enumerate() {
+        actions.iter_mut().flatten().for_each(|way| way.1.extend((0..20).map(|other| f64::from(other == state))));
+    }
+    let weights: Vec<f64> = WEIGHTS.into_iter().chain((0..20).map(|state| f64::from(state).sin() / 4.0)).collect();
+    for planning in plannings().filter(|planning| planning.backup == Backup::Causal) {
+        let graph = mdp.graph(planning.horizon);
+        for objective in [Objective::Likelihood, Objective::FeatureMatching] {
+            let mut loss = loss_of(&graph, walks(&graph), &Learning { planning, objective, ..Learning::default() });
+            loss.evaluate(&weights).unwrap();
+            let found = loss.second_order(&()).unwrap();
+            assert_eq!(found.slopes.nrows(), if objective == Objective::Likelihood { 0 } else { 12 });
+            for index in 0..weights.len() {
+                let [above, below] = [1e-5, -1e-5].map(|step| {
+                    let mut moved = weights.clone();
+                    moved[index] += step;
+                    [loss.evaluate(&moved).unwrap().1, loss.episode_losses().unwrap()]
+                });
+                for (part, matrix) in [&found.curvature, &found.slopes].into_iter().enumerate() {
+                    for (row, &entry) in matrix.column(index).iter().enumerate() {
+                        assert_close(entry, (above[part][row] - below[part][row]) / 2e-5, 1e-6);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn information_is_the_expected_square_of_the_score() {
     let mdp = Mdp::random(8, 12);
     for discount in [1.0, 0.8] {
@@ -318,7 +349,7 @@ fn a_fit_finds_a_finite_start_and_the_closed_form() {
     }
     let learning = Learning { l2: Some(0.0), ..Learning::default() };
     let mut loss = loss_of(&graph, episodes, &learning);
-    let problem = Problem { learning: &learning, actions: 8, watcher: &() };
+    let problem = Problem { learning: &learning, actions: 8, max_memory: 4 << 30, watcher: &() };
     let mut found = estimate(&mut loss, problem).unwrap();
     let Uncertainty { standard_errors: errors, undetermined, .. } = uncertainty(&mut loss, problem, &mut found);
     assert!(found.converged && found.warnings(&learning).is_empty() && undetermined.all().is_empty());
@@ -334,7 +365,7 @@ fn the_penalty_shares_a_weight_between_twin_features() {
     let (planning, graph) = (Planning { horizon: Some(7), ..Planning::default() }, mdp.graph(Some(7)));
     let learning = Learning { planning, l2: Some(0.1), ..Learning::default() };
     let episodes = walks(&graph);
-    let problem = Problem { learning: &learning, actions: episodes.items().len(), watcher: &() };
+    let problem = Problem { learning: &learning, actions: episodes.items().len(), max_memory: 4 << 30, watcher: &() };
     let found = estimate(&mut loss_of(&graph, episodes, &learning), problem).unwrap();
     assert!(found.converged);
     assert_close(found.weights[1] / found.weights[0], 2.0, 1e-3);

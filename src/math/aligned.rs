@@ -6,47 +6,59 @@ use std::ops::{Deref, DerefMut};
 pub const LINE: usize = 8;
 
 #[derive(Default)]
-pub struct Aligned {
-    storage: Vec<f64>,
+pub struct Aligned<T = f64> {
+    storage: Vec<T>,
     start: usize,
 }
 
-/// How many doubles lie between the end of `numbers` and the start of a cache line.
+/// How many numbers lie between the end of `numbers` and the start of a cache line.
 #[inline]
-pub fn padding(numbers: &[f64]) -> usize {
-    (numbers.as_ptr_range().end.addr() / size_of::<f64>()).wrapping_neg() % LINE
+pub fn padding<T>(numbers: &[T]) -> usize {
+    (numbers.as_ptr_range().end.addr() / size_of::<T>()).wrapping_neg() % LINE
 }
 
 impl Aligned {
     /// A large one touches no memory until it is used.
     pub fn zeros(count: usize) -> Aligned {
-        let mut storage = vec![0.0; count + LINE];
+        Aligned::filled(0.0, count)
+    }
+}
+
+impl<T: Copy> Aligned<T> {
+    pub fn filled(number: T, count: usize) -> Aligned<T> {
+        let mut storage = vec![number; count + LINE];
         let start = padding(&storage[..0]);
         storage.truncate(start + count);
         Aligned { storage, start }
     }
 
-    pub fn of(numbers: &[f64]) -> Aligned {
-        let mut storage: Vec<f64> = Vec::with_capacity(numbers.len() + LINE);
-        let start = padding(&storage);
-        storage.resize(start, 0.0);
+    pub fn of(numbers: &[T]) -> Aligned<T> {
+        let mut storage: Vec<T> = Vec::with_capacity(numbers.len() + LINE);
+        let start = numbers.first().map_or(0, |_| padding(&storage));
+        storage.extend(numbers.iter().cycle().take(start));
         storage.extend_from_slice(numbers);
         Aligned { storage, start }
     }
 }
 
-impl Deref for Aligned {
-    type Target = [f64];
+impl<T: Copy> Clone for Aligned<T> {
+    fn clone(&self) -> Aligned<T> {
+        Aligned::of(self)
+    }
+}
+
+impl<T> Deref for Aligned<T> {
+    type Target = [T];
 
     #[inline(always)]
-    fn deref(&self) -> &[f64] {
+    fn deref(&self) -> &[T] {
         &self.storage[self.start..]
     }
 }
 
-impl DerefMut for Aligned {
+impl<T> DerefMut for Aligned<T> {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [f64] {
+    fn deref_mut(&mut self) -> &mut [T] {
         &mut self.storage[self.start..]
     }
 }

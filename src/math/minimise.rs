@@ -4,15 +4,16 @@
 //! Newton's. It starts anew from a fresh estimate while its steps are long.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use argmin::core::{
     CostFunction, Error, Gradient, IterState, KV, Problem, Solver, State, TerminationReason, TerminationStatus,
 };
 use argmin::solver::linesearch::LineSearch;
 use argmin::solver::quasinewton::LBFGS;
-use nalgebra::{DMatrix, DVector};
+use nalgebra::DMatrix;
 
-use super::dot;
+use super::{PivotedCholesky, dot};
 use crate::fault::Result;
 
 const MEMORY: usize = 40;
@@ -31,6 +32,9 @@ const LONG_STEP: f64 = 16.0;
 const MOST_RENEWALS: usize = 8;
 /// An estimate that is flatter than this in some direction, beside 1 or its steepest, is mostly noise there.
 const LEAST_CURVATURE: f64 = 1e-4;
+/// Among more directions than this some are always that flat, so the estimate is kept, and this much is added to each.
+const FEW_DIRECTIONS: usize = 32;
+const DAMPING: f64 = 1e-8;
 
 /// A function to minimise.
 pub trait Surface {
@@ -120,9 +124,8 @@ pub fn minimise(
             distance = length(&point.gradient, 1) / least_curvature;
             if let Some(axes) = &axes {
                 // The distance left is Newton's step, times the most that the curvature has been overstated by.
-                let newton = |slopes: &[f64]| axes * axes.tr_mul(&DVector::from_column_slice(slopes));
-                overstatement = overstatement.max(length(&step, -1) / length(newton(&change).as_slice(), -1));
-                distance = overstatement * length(newton(&point.gradient).as_slice(), -1);
+                overstatement = overstatement.max(length(&step, -1) / length(&axes.solve(&change), -1));
+                distance = overstatement * length(&axes.solve(&point.gradient), -1);
             }
             let may_hide =
                 axes.is_none() && floor > 0.0 && length(&point.gradient, 1) / floor > HIDDEN * length(&point.at, -1);
@@ -143,12 +146,17 @@ fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
     a.iter().zip(b).map(|(a, b)| a - b).collect()
 }
 
-/// As columns, directions along which `surface` has a curvature of about 1, and none across.
-fn axes_of(surface: &dyn Surface) -> Option<DMatrix<f64>> {
-    let curvature = surface.curvature().filter(|curvature| curvature.iter().all(|entry| entry.is_finite()))?;
-    let identity = DMatrix::identity(curvature.nrows(), curvature.ncols());
-    (&curvature - &identity * LEAST_CURVATURE * curvature.amax().max(1.0)).cholesky()?;
-    curvature.cholesky()?.l().tr_solve_lower_triangular(&identity)
+/// The factor L of the curvature of `surface`. In the coordinates L'x, that is about 1 along each axis and none across.
+fn axes_of(surface: &dyn Surface) -> Option<Rc<PivotedCholesky>> {
+    let mut curvature = surface.curvature().filter(|curvature| curvature.iter().all(|entry| entry.is_finite()))?;
+    let steepest = curvature.diagonal().amax().max(1.0);
+    let mut least = LEAST_CURVATURE * steepest;
+    if curvature.nrows() > FEW_DIRECTIONS {
+        curvature.set_diagonal(&curvature.diagonal().add_scalar(DAMPING * steepest));
+        least = DAMPING * steepest / 2.0;
+    }
+    let factor = PivotedCholesky::of(&curvature, |_| least);
+    (factor.pivots.len() == curvature.nrows()).then(|| Rc::new(factor))
 }
 
 /// The surface as argmin sees it in one round.
@@ -156,13 +164,15 @@ struct Function<'a, 's> {
     /// With its last point, as argmin asks for a value and a gradient separately.
     remembered: &'a RefCell<(Point, &'s mut dyn Surface)>,
     origin: Vec<f64>,
-    axes: Option<DMatrix<f64>>,
+    axes: Option<Rc<PivotedCholesky>>,
 }
 
 impl Function<'_, '_> {
     fn point(&self, coordinates: &[f64]) -> Point {
-        let coordinates = DVector::from_column_slice(coordinates);
-        let offset = self.axes.as_ref().map_or_else(|| coordinates.clone(), |axes| axes * &coordinates);
+        let offset = match &self.axes {
+            Some(axes) => axes.substitute_back(coordinates.to_vec()),
+            None => coordinates.to_vec(),
+        };
         let at: Vec<f64> = self.origin.iter().zip(&offset).map(|(origin, offset)| origin + offset).collect();
         let (last, surface) = &mut *self.remembered.borrow_mut();
         if last.at != at {
@@ -172,8 +182,7 @@ impl Function<'_, '_> {
     }
 
     fn slopes(&self, point: &Point) -> Vec<f64> {
-        let Some(axes) = &self.axes else { return point.gradient.clone() };
-        axes.tr_mul(&DVector::from_column_slice(&point.gradient)).data.into()
+        self.axes.as_ref().map_or_else(|| point.gradient.clone(), |axes| axes.substitute_forward(&point.gradient))
     }
 }
 

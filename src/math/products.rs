@@ -58,6 +58,7 @@ pub fn max_product(weights: &[f64], matrix: &[f64], bests: &mut [f64]) {
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn add_product(weights: &[f64], matrix: &[f64], sums: &mut [f64]) {
     let mut start = 0;
+    add_strips::<32>(weights, matrix, sums, &mut start);
     add_strips::<16>(weights, matrix, sums, &mut start);
     add_strips::<8>(weights, matrix, sums, &mut start);
     add_strips::<4>(weights, matrix, sums, &mut start);

@@ -215,6 +215,57 @@ fn sums_over_paths_learn_what_the_general_solver_does() {
 }
 
 #[test]
+fn the_errors_of_a_weight_for_each_row_of_a_town_are_those_of_the_general_solver() {
+    let folder = Folder::with(&town(26, 20).replace("(feature :step 1)", "(feature :step 1) (feature y 1)"));
+    let rows: String = (0..20).map(|row| format!("{row},{},", f64::from(row % 3) / -10.0)).collect();
+    let mut trips = "episode,seen,action,goal\n".to_owned();
+    for (number, goal) in ["[3,2]", "[20,17]"].into_iter().enumerate() {
+        let line = format!("policy model.ppl --weights {{{rows}:step,-1.8,:hill,-0.7,:toll,-0.3}} --goal {goal}");
+        let drawn = folder.output(&format!("{line} --sample 20 --seed 1"));
+        trips.extend(drawn.lines().skip(1).map(|row| format!("g{number}-{row}\n")));
+    }
+    folder.write("trips.csv", &trips);
+    for objective in ["likelihood", "feature-matching"] {
+        let line = format!("learn model.ppl --episodes trips.csv --goal goal --l2 1 --objective {objective}");
+        let fit = folder.json(&line);
+        folder.write("fit.json", &fit.to_string());
+        // So slight a discount changes nothing but the solver.
+        let general = folder.json(&format!("{line} --discount 0.9999999999 --init fit.json"));
+        let errors = general["standard_errors"].as_object().unwrap();
+        assert_eq!(errors.len(), 23);
+        for (name, error) in errors {
+            assert_near(&fit["standard_errors"][name], error.as_f64().unwrap(), 1e-5);
+            assert_near(&fit["weights"][name], general["weights"][name].as_f64().unwrap(), 1e-4);
+        }
+    }
+}
+
+#[test]
+fn steps_that_draw_nothing_count_what_the_filter_counts() {
+    // Features come on both sides of the loop's head, and a few places draw, on either side of it.
+    let folder = Folder::with(
+        "(defn agent []
+           (loop [here 0]
+             (feature :height (mod here 3))
+             (when (and (< here 30) (or (not= here 11) (sample (flip 0.7))))
+               (let [stride (decide here [1 2 5])]
+                 (feature :height 0.5)
+                 (feature [:stride stride] 1)
+                 (recur (+ here (if (and (= here 7) (sample (flip 0.4))) 3 stride)))))))",
+    );
+    let line = "policy model.ppl --weights {:height,-0.4,[:stride,1],0.2,[:stride,2],0,[:stride,5],-1}";
+    for backup in ["causal", "latent-crf"] {
+        let [quick, plain] =
+            ["", " --disable run-ahead,memo"].map(|flags| folder.json(&format!("{line} --backup {backup}{flags}")));
+        assert!(quick["beliefs"] == 30 && plain["beliefs"] == 30);
+        assert_near(&quick["soft_value"], plain["soft_value"].as_f64().unwrap(), 1e-12);
+        for (name, count) in plain["expected_features"].as_object().unwrap() {
+            assert_near(&quick["expected_features"][name], count.as_f64().unwrap(), 1e-12);
+        }
+    }
+}
+
+#[test]
 fn a_destination_is_inferred_from_part_of_a_trip() {
     let goals = [[0, 0], [23, 0], [12, 21]];
     let answer = Folder::with(&format!(

@@ -72,8 +72,8 @@ pub struct Draft {
     pub features: Numbered<Datum>,
     /// Each distinct list of options, as labels.
     pub menus: Numbered<Box<[u32]>>,
-    /// Each distinct count of the features in one step, with the amounts as bits.
-    pub tallies: Numbered<Box<[(u32, u64)]>>,
+    /// Under the latent CRF, each distinct count of the features in one step.
+    pub tallies: Numbered<Box<[(u32, [u8; 8])]>>,
     /// The menu of each node.
     pub node_menus: Vec<u32>,
     /// The first pair of each node. Its other pairs follow.
@@ -97,11 +97,22 @@ impl Draft {
 
 /// The nodes and pairs that `agent` can reach within the horizon.
 pub fn explore(agent: &mut dyn Agent, scope: Scope, max_memory: usize, watcher: &dyn Watcher) -> Result<Draft> {
-    let Scope { horizon, has_goals, .. } = scope;
-    let draft = Draft { pair_steps: Some(Vec::new()), ..Draft::default() };
+    let horizon = scope.horizon;
+    let draft = Draft { pair_steps: scope.has_outcomes.then(Vec::new), ..Draft::default() };
     let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
-    let mut explorer =
-        Explorer { agent, has_goals, draft, runs, beliefs, known, step_counts, tallied: None, arrivals, counts, key };
+    let mut explorer = Explorer {
+        agent,
+        scope,
+        draft,
+        runs,
+        beliefs,
+        known,
+        step_counts,
+        tallied: Tally::default(),
+        arrivals,
+        counts,
+        key,
+    };
     let start = explorer.record(start)?;
     explorer.add_pair(&[(start, 1.0)], horizon == Some(0))?;
 
@@ -154,10 +165,18 @@ struct Run {
     first_step: Option<u32>,
 }
 
+/// The features of one ending, by their numbers.
+#[derive(Default)]
+struct Tally {
+    features: Option<Features>,
+    counts: Vec<Count>,
+    /// Its number among [`Draft::tallies`], if those are kept.
+    number: u32,
+}
+
 struct Explorer<'a> {
     agent: &'a mut dyn Agent,
-    /// Whether equal beliefs are kept apart by what has just been seen, which may be a goal.
-    has_goals: bool,
+    scope: Scope,
     draft: Draft,
     runs: Vec<Run>,
     /// The runs of each node, with their probabilities.
@@ -166,8 +185,8 @@ struct Explorer<'a> {
     known: FxHashMap<Box<[(u32, u64)]>, u32>,
     /// The expected features of each step.
     step_counts: Rows<Count>,
-    /// The features that were numbered last, and their number.
-    tallied: Option<(Features, u32)>,
+    /// For the features that were met last.
+    tallied: Tally,
     /// Scratch space.
     arrivals: Vec<(u32, u32, f64)>,
     counts: Vec<Count>,
@@ -202,10 +221,10 @@ impl Explorer<'_> {
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
         for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
-            let (probability, tally) = (*probability, self.tally(features)?);
-            let counts = self.draft.tallies[tally as usize].iter();
-            self.counts
-                .extend(counts.map(|&(feature, bits)| Count { feature, amount: probability * f64::from_bits(bits) }));
+            self.tally(features)?;
+            let (probability, tally) = (*probability, self.tallied.number);
+            let counts = self.tallied.counts.iter();
+            self.counts.extend(counts.map(|count| Count { amount: probability * count.amount, ..*count }));
             let (seen, run) = match next {
                 Some(pending) => (self.meet(pending)?, pending.run),
                 None => (END, END),
@@ -216,22 +235,27 @@ impl Explorer<'_> {
         Ok(self.draft.steps.close() as u32)
     }
 
-    fn tally(&mut self, features: &Features) -> Result<u32> {
-        if let Some((_, tally)) = self.tallied.as_ref().filter(|(last, _)| Rc::ptr_eq(last, features)) {
-            return Ok(*tally);
+    fn tally(&mut self, features: &Features) -> Result<()> {
+        let Tally { features: last, counts, number } = &mut self.tallied;
+        if last.as_ref().is_some_and(|last| Rc::ptr_eq(last, features)) {
+            return Ok(());
         }
-        self.key.clear();
-        for (name, amount) in features.iter() {
+        counts.clear();
+        for &(ref name, amount) in features.iter() {
             if !amount.is_finite() {
-                let amount = Datum::Float(*amount);
+                let amount = Datum::Float(amount);
                 return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(name))));
             }
-            self.key.push((number_of_datum(&mut self.draft.features, name), amount.to_bits()));
+            let feature = number_of_datum(&mut self.draft.features, name);
+            counts.extend((amount != 0.0).then_some(Count { feature, amount }));
         }
-        let (tallies, key) = (&mut self.draft.tallies, &self.key[..]);
-        let tally = tallies.get_index_of(key).unwrap_or_else(|| tallies.insert_full(key.into()).0) as u32;
-        self.tallied = Some((features.clone(), tally));
-        Ok(tally)
+        if self.scope.has_outcomes {
+            // Round amounts differ only in their high bits, which the hash of a whole word would hardly spread.
+            let key = counts.iter().map(|count| (count.feature, count.amount.to_be_bytes())).collect();
+            *number = self.draft.tallies.insert_full(key).0 as u32;
+        }
+        *last = Some(features.clone());
+        Ok(())
     }
 
     /// Notes the options of a run, and gives the label of what it sees.
@@ -302,7 +326,8 @@ impl Explorer<'_> {
         let members = group.iter().map(|&(_, run, probability)| (run, probability / total));
         let rounded = |probability: f64| (probability.to_bits() + (1 << (IGNORED_BITS - 1))) >> IGNORED_BITS;
         let fresh = self.beliefs.count() as u32;
-        let seen = if self.has_goals { group[0].0 } else { END };
+        // Equal beliefs are kept apart by what has just been seen, if that may be a goal.
+        let seen = if self.scope.has_goals { group[0].0 } else { END };
         let node = if let [(_, run, _)] = *group
             && let (node, first_seen) = *self.runs[run as usize].node.get_or_insert((fresh, seen))
             && first_seen == seen

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use super::{Edge, LANES, Quad};
+use super::explore::Numbered;
+use super::{Edge, LANES, Quad, Quads};
 use crate::decide::rows::Rows;
 
 /// Where no quad leads to more nodes than this, as on a grid, each is padded to as many.
 const FEW: usize = 4;
 
-/// The probability with which each pair of a quad leads to one node.
+/// How the pairs of a quad lead to one node.
 #[derive(Clone, Copy)]
 pub struct Link {
-    pub probabilities: Quad,
+    /// The place of their probabilities in [`Links::probabilities`].
+    pub probabilities: u32,
     pub node: u32,
 }
 
@@ -19,6 +21,8 @@ pub struct Link {
 #[derive(Default)]
 pub struct Links {
     pub rows: Rows<Link>,
+    /// Each distinct quad of probabilities. A regular world has so few that they stay in the nearest cache.
+    pub probabilities: Quads,
     is_padded: bool,
 }
 
@@ -45,6 +49,9 @@ impl Links {
 
     fn gathered(edges: &Rows<Edge>, is_padded: bool) -> Option<Links> {
         let (mut rows, mut arrivals, mut links) = (Rows::default(), Vec::new(), Vec::new());
+        let mut distinct: Numbered<[[u8; 8]; LANES]> = Numbered::default();
+        let mut number = |probabilities: Quad| distinct.insert_full(probabilities.map(f64::to_be_bytes)).0 as u32;
+        let never = number([0.0; LANES]);
         for quad in 0..edges.count() / LANES {
             arrivals.clear();
             for (lane, edges) in edges.each(quad * LANES..(quad + 1) * LANES).enumerate() {
@@ -54,15 +61,20 @@ impl Links {
             links.extend(arrivals.chunk_by(|a, b| a.0 == b.0).map(|group| {
                 let mut probabilities = [0.0; LANES];
                 group.iter().for_each(|&(_, lane, probability)| probabilities[lane] += probability);
-                Link { probabilities, node: group[0].0 }
+                Link { probabilities: number(probabilities), node: group[0].0 }
             }));
             if is_padded {
                 let node = links.first().filter(|_| links.len() <= FEW)?.node;
-                links.resize(FEW, Link { probabilities: [0.0; LANES], node });
+                links.resize(FEW, Link { probabilities: never, node });
             }
             rows.push(links.drain(..));
         }
-        Some(Links { rows, is_padded })
+        let probabilities: Vec<Quad> = distinct.iter().map(|bytes| bytes.map(f64::from_be_bytes)).collect();
+        Some(Links { rows, probabilities: Quads::of(&probabilities), is_padded })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.bytes() + size_of_val(&self.probabilities[..])
     }
 
     #[inline(always)]

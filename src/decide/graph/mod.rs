@@ -21,6 +21,7 @@ pub use links::{Link, Links};
 pub use schedule::{Component, Schedule};
 
 use super::digest::{Content, Digest};
+use super::elimination::Vectors;
 use super::rows::Rows;
 use super::settings::{Backup, Planning};
 use crate::answer::Watcher;
@@ -35,6 +36,7 @@ pub const LANES: usize = 4;
 
 /// A number for each pair of a quad.
 pub type Quad = [f64; LANES];
+pub type Quads = Vectors<f64, LANES>;
 
 #[derive(Clone, Copy)]
 pub struct Edge {
@@ -104,7 +106,7 @@ impl Graph {
         let horizon = scope.horizon;
         let mut draft = explore::explore(agent, scope, max_memory, watcher)?;
         if !scope.has_outcomes {
-            (draft.pair_steps, draft.steps, draft.tallies) = Default::default();
+            draft.steps = Rows::default();
         }
         let (schedule, order) = match horizon {
             Some(horizon) => {
@@ -147,7 +149,9 @@ impl Graph {
         graph.links = Links::of(&graph.edges);
         graph.add_pair(&draft, Some(0), place_of);
         for tally in &draft.tallies {
-            graph.tallies.push(tally.iter().map(|&(feature, bits)| Count { feature, amount: f64::from_bits(bits) }));
+            graph
+                .tallies
+                .push(tally.iter().map(|&(feature, bytes)| Count { feature, amount: f64::from_be_bytes(bytes) }));
         }
         graph
     }
@@ -239,7 +243,7 @@ impl Graph {
     }
 
     pub fn bytes(&self) -> usize {
-        let rows = self.options.bytes() + self.edges.bytes() + self.counts.bytes() + self.links.rows.bytes();
+        let rows = self.options.bytes() + self.edges.bytes() + self.counts.bytes() + self.links.bytes();
         rows + self.outcomes.as_ref().map_or(0, Rows::bytes) + self.tallies.bytes() + 8 * size_of_val(&self.labels[..])
     }
 }

@@ -1,12 +1,14 @@
 //! The order in which nodes are backed up.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 
 use super::END;
 use super::explore::Draft;
+use crate::decide::elimination::Pattern;
 use crate::fault::{Fault, FaultKind, Result};
 
 /// Which nodes are backed up together.
@@ -23,6 +25,9 @@ pub struct Component {
     pub cyclic: bool,
     /// Whether no run can leave it.
     pub closed: bool,
+    /// How a policy's Markov chain on it is eliminated, if that fits in memory: by its links, and by the outcomes of the
+    /// latent CRF.
+    pub patterns: [OnceLock<Option<Box<Pattern>>>; 2],
 }
 
 /// The nodes that `pairs` lead to, or [`END`].
@@ -67,7 +72,8 @@ pub fn components(draft: &Draft) -> (Schedule, Vec<u32>) {
         let next = || members.iter().flat_map(|&node| successors(draft, draft.pairs_of(node as usize)));
         let inside = |node: u32| ranks.get(node as usize) == Some(&ranks[members[0] as usize]);
         end += members.len();
-        Component { nodes: end - members.len()..end, cyclic: next().any(inside), closed: next().all(inside) }
+        let nodes = end - members.len()..end;
+        Component { nodes, cyclic: next().any(inside), closed: next().all(inside), patterns: Default::default() }
     });
     (Schedule::Components(components.collect()), order)
 }

@@ -1,17 +1,20 @@
 //! The loss on a graph of beliefs: the sum over the groups of episodes that share a goal.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
-use nalgebra::DMatrix;
+use nalgebra::{DMatrix, DVector};
 
 use super::group::Group;
 use super::routes::{Routes, Travelled};
 use super::{Capacity, Loss, Weight};
+use crate::answer::Watcher;
 use crate::datum::Datum;
+use crate::decide::elimination::WIDTH;
 use crate::decide::graph::Graph;
 use crate::decide::settings::{Learning, Objective, brief, weight_in};
-use crate::decide::solve::Divergence;
 use crate::decide::solve::paths::Network;
+use crate::decide::solve::{Divergence, SecondOrder};
 use crate::fault::{Fault, Result};
 use crate::infer::{Shares, Workers};
 use crate::math::{add_scaled, dot};
@@ -19,11 +22,13 @@ use crate::math::{add_scaled, dot};
 /// The most moves in the search for a finite start.
 const MOST_RETREATS: usize = 200;
 const ENOUGH_EPISODES: usize = 8;
+/// The information hardly changes over a step whose squared length, in standard errors, is less than this.
+const SHORT_STEP: f64 = 16.0;
 
 pub struct GraphLoss<'a> {
     graph: &'a Graph,
     groups: Vec<Group<'a>>,
-    routes: Option<Routes>,
+    routes: Option<Routes<'a>>,
     objective: Objective,
     weights: Vec<Weight>,
     /// The discounted features of all the episodes.
@@ -34,6 +39,9 @@ pub struct GraphLoss<'a> {
     workers: Workers,
     /// The bytes that each group may keep between evaluations.
     room: usize,
+    max_memory: usize,
+    /// The information that was found last, with the weights that it is for.
+    informed: RefCell<Option<(DMatrix<f64>, DVector<f64>)>>,
 }
 
 impl<'a> GraphLoss<'a> {
@@ -74,13 +82,61 @@ impl<'a> GraphLoss<'a> {
             latest: Vec::new(),
             travelled: None,
             workers: Workers::new(capacity.threads),
+            max_memory: capacity.max_memory,
+            informed: RefCell::default(),
         })
+    }
+
+    /// Gives `take` the `work` of each group in turn, unless one has none. The threads share out the groups, or else
+    /// the weights of each.
+    fn for_each_group<T: Send>(
+        &self,
+        work: impl Fn(&Group, &Workers) -> Option<T> + Sync,
+        mut take: impl FnMut(T),
+    ) -> Option<()> {
+        let alone = &Workers::new(Some(1));
+        let by_groups = self.groups.len() > self.weights.len() / WIDTH;
+        let (outer, inner) = if by_groups { (&self.workers, alone) } else { (alone, &self.workers) };
+        let groups = self.groups.iter().collect();
+        outer.stream(groups, Shares::InTurn, |group| work(group, inner), |part| part.map(&mut take).ok_or(())).ok()
+    }
+
+    fn fresh_information(&self) -> Option<DMatrix<f64>> {
+        if let Some((routes, travelled)) = self.routes.as_ref().zip(self.travelled.as_ref()) {
+            return routes.rough_curvature(travelled, &self.workers);
+        }
+        let (weights, mut sum) = (&self.latest, None);
+        self.for_each_group(|group, workers| group.information(weights, workers), |part| add_matrix(part, &mut sum))?;
+        sum
+    }
+
+    /// As [`Loss::second_order`], but the slopes still lack those of each episode's own utility.
+    fn second_order_of_values(&self, watcher: &dyn Watcher) -> Option<SecondOrder> {
+        if let Some((routes, travelled)) = self.routes.as_ref().zip(self.travelled.as_ref()) {
+            return routes.second_order(travelled, (&self.workers, watcher));
+        }
+        let (weights, room) = (&self.latest, self.max_memory / 8);
+        let (mut sum, mut rows) = (None, Vec::new());
+        let take = |part: SecondOrder| {
+            add_matrix(part.curvature, &mut sum);
+            rows.extend(part.slopes.transpose().iter());
+        };
+        self.for_each_group(|group, workers| group.second_order(weights, room, (workers, watcher)), take)?;
+        let slopes = DMatrix::from_row_slice(rows.len() / weights.len(), weights.len(), &rows);
+        Some(SecondOrder { curvature: sum?, slopes })
     }
 
     /// The loss and its gradient, from the values and the expected features.
     fn less_demonstrated(&self, values: f64, mut features: Vec<f64>) -> (f64, Vec<f64>) {
         add_scaled(-1.0, &self.demonstrated, &mut features);
         (values - dot(&self.latest, &self.demonstrated), features)
+    }
+}
+
+fn add_matrix(part: DMatrix<f64>, sum: &mut Option<DMatrix<f64>>) {
+    match sum {
+        Some(sum) => *sum += part,
+        None => *sum = Some(part),
     }
 }
 
@@ -102,13 +158,17 @@ impl Loss for GraphLoss<'_> {
     }
 
     fn evaluate(&mut self, weights: &[f64]) -> Result<(f64, Vec<f64>), Divergence> {
-        self.latest = weights.to_vec();
-        self.travelled = None;
-        if let Some(routes) = &self.routes {
+        // Each fit starts where the last has ended, but for the rounding of its scales.
+        let is_same = |(new, old): (&f64, &f64)| (new - old).abs() <= 2.0 * f64::EPSILON * old.abs();
+        if self.travelled.is_none() || !weights.iter().zip(&self.latest).all(is_same) {
+            self.latest = weights.to_vec();
+            self.travelled = None;
+        }
+        if let (Some(routes), None) = (&self.routes, &self.travelled) {
             self.travelled = routes.travel(weights, &self.groups, &self.workers)?;
         }
-        if let Some(Travelled { gains, expected, .. }) = &self.travelled {
-            return Ok(self.less_demonstrated(gains.iter().sum(), expected.clone()));
+        if let Some(Travelled { totals, .. }) = &self.travelled {
+            return Ok(self.less_demonstrated(totals.gains.iter().sum(), totals.expected.clone()));
         }
         let (mut value, mut gradient) = (0.0, vec![0.0; weights.len()]);
         let room = self.room;
@@ -130,15 +190,28 @@ impl Loss for GraphLoss<'_> {
     }
 
     fn information(&self) -> Option<DMatrix<f64>> {
-        if let Some((routes, travelled)) = self.routes.as_ref().zip(self.travelled.as_ref()) {
-            return routes.rough_curvature(travelled, &self.workers);
-        }
-        let parts = self.workers.map(self.groups.iter().collect(), Group::information);
-        parts.into_iter().reduce(|sum, part| Some(sum? + part?))?
+        let (weights, mut informed) = (DVector::from_column_slice(&self.latest), self.informed.borrow_mut());
+        let is_near = |(information, at): &(DMatrix<f64>, DVector<f64>)| {
+            let step = &weights - at;
+            (0.0..SHORT_STEP).contains(&(information * &step).dot(&step))
+        };
+        *informed = informed.take().filter(is_near).or_else(|| Some((self.fresh_information()?, weights)));
+        informed.as_ref().map(|(information, _)| information.clone())
     }
 
-    fn curvature(&self) -> Option<DMatrix<f64>> {
-        self.routes.as_ref()?.curvature(self.travelled.as_ref()?, &self.workers)
+    fn second_order(&self, watcher: &dyn Watcher) -> Option<SecondOrder> {
+        self.informed.take();
+        let mut found = self.second_order_of_values(watcher)?;
+        if self.objective == Objective::FeatureMatching {
+            let episodes =
+                self.groups.iter().flat_map(|group| group.each_episode().map(move |episode| (group, episode)));
+            for ((group, episode), mut slopes) in episodes.zip(found.slopes.row_iter_mut()) {
+                let mut counts = vec![0.0; slopes.len()];
+                group.count(episode, &mut counts);
+                slopes.iter_mut().zip(counts).for_each(|(slope, count)| *slope -= count);
+            }
+        }
+        Some(found)
     }
 
     fn episode_losses(&self) -> Result<Vec<f64>, Divergence> {
@@ -149,12 +222,12 @@ impl Loss for GraphLoss<'_> {
         };
         let utilities =
             self.groups.iter().flat_map(|group| group.each_episode().map(|episode| group.utility(episode, weights)));
-        Ok(travelled.gains.iter().zip(utilities).map(|(gain, utility)| gain - utility).collect())
+        Ok(travelled.totals.gains.iter().zip(utilities).map(|(gain, utility)| gain - utility).collect())
     }
 
     fn features(&self) -> Result<[Vec<f64>; 2], Divergence> {
         if let Some(travelled) = &self.travelled {
-            return Ok([self.demonstrated.clone(), travelled.expected.clone()]);
+            return Ok([self.demonstrated.clone(), travelled.totals.expected.clone()]);
         }
         let weights = &self.latest;
         let mut expected = vec![0.0; weights.len()];

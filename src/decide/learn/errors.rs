@@ -1,8 +1,8 @@
 //! How well the data determine the weights.
 //!
-//! The curvature comes from the loss, or else from central differences of its exact gradient. For the likelihood its inverse is the covariance
-//! of the weights. The dual is no log probability, so there the covariance is the sandwich of Huber (1967), with the
-//! covariance of the episodes' own gradients between two inverses.
+//! The curvature comes from the loss, or else from central differences of its exact gradient. For the likelihood its
+//! inverse is the covariance of the weights. The dual is no log probability, so there the covariance is the sandwich of
+//! Huber (1967), with the covariance of the episodes' own gradients between two inverses.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use nalgebra::{DMatrix, DVector};
 use super::penalised::Penalised;
 use super::undetermined::{Mixture, Undetermined};
 use super::{Estimate, Loss, Problem};
+use crate::answer::Warning;
 use crate::decide::settings::Objective;
 use crate::math::PivotedCholesky;
 
@@ -23,6 +24,8 @@ const CONFOUNDED: f64 = 1e-6;
 const INVOLVED: f64 = 1e-3;
 /// The covariance of more weights than this would dwarf the rest of the answer.
 const MOST_COVARIED: usize = 300;
+/// The most matrices of the curvature's size that are held at once.
+const MATRICES: usize = 4;
 
 /// What the curvature at an estimate says.
 pub struct Uncertainty {
@@ -31,8 +34,8 @@ pub struct Uncertainty {
     /// Among the weights that have a standard error, in order.
     pub covariance: Option<Vec<Vec<f64>>>,
     pub undetermined: Undetermined,
-    /// Whether the standard errors are missing for want of episodes.
-    pub needs_episodes: bool,
+    /// Says so if the standard errors are missing for want of episodes or of memory.
+    pub lack: Option<Warning>,
 }
 
 /// If the watcher stops the work, `estimate` is marked as interrupted.
@@ -41,18 +44,24 @@ pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimat
         standard_errors: vec![None; estimate.weights.len()],
         covariance: None,
         undetermined: Undetermined { unbounded: estimate.unbounded.clone(), ..Undetermined::default() },
-        needs_episodes: false,
+        lack: None,
     };
+    let weights = estimate.weights.len();
+    if MATRICES * weights * weights * size_of::<f64>() > problem.max_memory {
+        return Uncertainty { lack: Some(Warning::TooManyWeights { weights }), ..found };
+    }
     let mut penalised = Penalised::new(loss, estimate.penalty, problem.actions, Some(&estimate.weights));
-    let Some((curvature, scores)) = differences(&mut penalised, problem, estimate) else { return found };
-    let prior = DMatrix::from_diagonal(&penalised.stiffness.clone().into());
-    let information = Curvature::of(&curvature - &prior, CONFOUNDED);
+    let Some((mut curvature, scores)) = second_derivatives(&mut penalised, problem, estimate) else { return found };
+    let with_prior = curvature.diagonal();
+    curvature.set_diagonal(&(&with_prior - DVector::from_column_slice(&penalised.stiffness)));
+    let information = Curvature::of(&curvature, CONFOUNDED);
     let (silent, mixtures) = information.left_open(&penalised);
     found.undetermined = Undetermined::new(estimate.unbounded.clone(), silent, mixtures);
 
     // A penalty that was asked for is a prior, which gives every weight an error. The default is no such thing.
     let has_prior = problem.learning.l2.is_some_and(|l2| l2 > 0.0);
-    let curvature = if has_prior { Curvature::of(curvature, 0.0) } else { information };
+    curvature.set_diagonal(&with_prior);
+    let curvature = if has_prior { Curvature::of(&curvature, 0.0) } else { information };
     if !curvature.is_convex() {
         return found;
     }
@@ -62,7 +71,7 @@ pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimat
         Some(scores) if scores.nrows() > size => {
             Some(curvature.shifts(&scores, has_prior.then_some(&penalised.stiffness)))
         }
-        Some(_) => return Uncertainty { needs_episodes: true, ..found },
+        Some(_) => return Uncertainty { lack: Some(Warning::TooFewEpisodes), ..found },
     };
     let variances = match &shifts {
         None => curvature.factor.inverse_diagonal(),
@@ -86,17 +95,20 @@ pub fn uncertainty(loss: &mut dyn Loss, problem: Problem, estimate: &mut Estimat
 }
 
 /// The curvature and, for the dual, a row of each episode's gradient. There is none at the edge of divergence.
-fn differences(
+fn second_derivatives(
     penalised: &mut Penalised,
     problem: Problem,
     estimate: &mut Estimate,
 ) -> Option<(DMatrix<f64>, Option<DMatrix<f64>>)> {
     let centre = Some(penalised.position()).filter(|centre| !centre.is_empty() && !estimate.at_edge)?;
     let is_dual = problem.learning.objective == Objective::FeatureMatching;
-    if !is_dual && !estimate.interrupted {
+    if !estimate.interrupted {
         penalised.evaluate(&centre).ok()?;
-        if let Some(curvature) = penalised.loss.curvature() {
-            return Some((penalised.with_penalty(&curvature), None));
+        let found = penalised.loss.second_order(problem.watcher);
+        if let Some(found) = found.filter(|found| found.curvature.iter().all(|entry| entry.is_finite())) {
+            let score = |episode, free: usize| found.slopes[(episode, penalised.free[free])] / penalised.scales[free];
+            let scores = is_dual.then(|| DMatrix::from_fn(found.slopes.nrows(), centre.len(), score));
+            return Some((penalised.with_penalty(&found.curvature), scores));
         }
     }
     let (mut curvatures, mut scores) = (Vec::new(), Vec::new());
@@ -129,10 +141,10 @@ struct Curvature {
 }
 
 impl Curvature {
-    fn of(matrix: DMatrix<f64>, negligible_share: f64) -> Curvature {
+    fn of(matrix: &DMatrix<f64>, negligible_share: f64) -> Curvature {
         let diagonal = matrix.diagonal();
         let noise = diagonal.map(|entry| NO_CURVATURE.max(negligible_share * entry.abs()));
-        Curvature { factor: PivotedCholesky::of(&matrix, |index| noise[index]), diagonal, noise }
+        Curvature { factor: PivotedCholesky::of(matrix, |index| noise[index]), diagonal, noise }
     }
 
     fn curves_down(&self, free: usize) -> bool {

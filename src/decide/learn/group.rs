@@ -8,11 +8,19 @@ use std::sync::Arc;
 
 use nalgebra::DMatrix;
 
+use crate::answer::Watcher;
+use crate::decide::elimination::WIDTH;
 use crate::decide::graph::{Goal, Graph};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Learning, Objective, Planning};
-use crate::decide::solve::{Choice, Divergence, Dynamics, Solution, Source, add_counts};
+use crate::decide::solve::{Choice, Divergence, Dynamics, SecondOrder, Solution, Source, add_counts};
+use crate::infer::Workers;
 use crate::math::{dot, pow};
+
+/// About the iterations on a linear system that a difference of two gradients takes.
+const ITERATIONS_PER_DIFFERENCE: usize = 150;
+/// With more weights, factorising their information would cost more than the iterations that it saves.
+const MOST_INFORMED: usize = 4096;
 
 pub struct Group<'a> {
     graph: &'a Graph,
@@ -98,7 +106,21 @@ impl<'a> Group<'a> {
         Ok(Cow::Owned(solution))
     }
 
-    pub fn information(&self) -> Option<DMatrix<f64>> {
+    /// Fisher's information at `weights`, if it is cheap.
+    pub fn information(&self, weights: &[f64], workers: &Workers) -> Option<DMatrix<f64>> {
+        let graph = self.graph;
+        if graph.horizon.is_none() {
+            let solution = (weights.len() <= MOST_INFORMED).then(|| self.solved(weights))?.ok()?;
+            let visits = match self.objective {
+                Objective::FeatureMatching => solution.visits(graph, &self.nodes, &[]).ok()?,
+                Objective::Likelihood => {
+                    let mut visits = vec![0.0; graph.nodes()];
+                    self.nodes.iter().for_each(|source| visits[source.at] += source.runs);
+                    visits
+                }
+            };
+            return Some(solution.second_order(graph, &visits, &[], 0, (workers, &()))?.curvature);
+        }
         let discount = if self.objective == Objective::Likelihood { 1.0 } else { self.planning.discount };
         let visit = |alike: &[(Choice, f64)]| {
             let (Choice { layer, node, .. }, runs) = (alike[0].0, alike.iter().map(|choice| choice.1).sum::<f64>());
@@ -106,6 +128,27 @@ impl<'a> Group<'a> {
         };
         let visits = self.choices.chunk_by(|a, b| (a.0.layer, a.0.node) == (b.0.layer, b.0.node)).map(visit);
         self.solution.as_ref()?.information(self.graph, &visits.collect::<Vec<_>>())
+    }
+
+    /// The curvature at `weights` and, for the dual, the slopes of V where each episode starts. None if differences of
+    /// the gradient are the better way, or if it would take more than `room` bytes.
+    pub fn second_order(&self, weights: &[f64], room: usize, means: (&Workers, &dyn Watcher)) -> Option<SecondOrder> {
+        let graph = self.graph;
+        if graph.horizon.is_some() && weights.len() < WIDTH {
+            return None;
+        }
+        let solution = self.solved(weights).ok().filter(|solution| solution.bytes_for_second_order() <= room)?;
+        let visits = solution.visits(graph, &self.nodes, &self.pairs).ok()?;
+        let starts = self.nodes.iter().filter(|_| self.objective == Objective::FeatureMatching);
+        let firsts: Vec<usize> = starts.map(|first| first.at).collect();
+        let mut found =
+            solution.second_order(graph, &visits, &firsts, ITERATIONS_PER_DIFFERENCE * weights.len(), means)?;
+        if self.objective == Objective::FeatureMatching {
+            for (row, _) in self.each_episode().enumerate().filter(|(_, episode)| episode.is_empty()) {
+                found.slopes = found.slopes.insert_row(row, 0.0);
+            }
+        }
+        Some(found)
     }
 
     pub fn episode_losses(&self, weights: &[f64]) -> Result<Vec<f64>, Divergence> {

@@ -15,7 +15,7 @@ use nalgebra::DMatrix;
 use penalised::{Penalty, descend};
 
 use super::settings::Learning;
-use super::solve::Divergence;
+use super::solve::{Divergence, SecondOrder};
 use crate::answer::{Warning, Watcher};
 use crate::datum::Datum;
 use crate::fault::{Fault, Result};
@@ -35,8 +35,9 @@ pub trait Loss {
         None
     }
 
-    /// For the weights evaluated last, the second derivatives, if they cost less than differences of the gradient.
-    fn curvature(&self) -> Option<DMatrix<f64>> {
+    /// For the weights evaluated last, the second derivatives and, for the dual, the gradient of each episode's loss.
+    /// None if differences of the gradient cost less.
+    fn second_order(&self, _watcher: &dyn Watcher) -> Option<SecondOrder> {
         None
     }
 
@@ -91,6 +92,7 @@ pub struct Problem<'a> {
     pub learning: &'a Learning,
     /// The number of decisions that the loss covers.
     pub actions: usize,
+    pub max_memory: usize,
     pub watcher: &'a dyn Watcher,
 }
 

@@ -102,9 +102,11 @@ impl<'a> Penalised<'a> {
 
     /// The second derivatives by the scaled weights, from those of the loss by all the weights.
     pub fn with_penalty(&self, curvature: &DMatrix<f64>) -> DMatrix<f64> {
-        let free = curvature.select_rows(&self.free).select_columns(&self.free);
-        let scaled = free.map_with_location(|row, column, entry| entry / self.scales[row] / self.scales[column]);
-        scaled + DMatrix::from_diagonal(&self.stiffness.clone().into())
+        let Penalised { free, scales, stiffness, .. } = self;
+        DMatrix::from_fn(free.len(), free.len(), |row, column| {
+            let entry = curvature[(free[row], free[column])] / (scales[row] * scales[column]);
+            if row == column { entry + stiffness[row] } else { entry }
+        })
     }
 
     /// Evaluates as `soft-policy` would. Near the edge of divergence, a solution that starts from the last reaches further.
@@ -159,7 +161,7 @@ impl Surface for Penalised<'_> {
 
 /// The weights that minimise `loss` plus `penalty`, starting from those of an earlier fit if there is one.
 pub fn descend(loss: &mut dyn Loss, problem: Problem, penalty: Penalty, fitted: Option<&[f64]>) -> Result<Estimate> {
-    let Problem { learning, actions, watcher } = problem;
+    let Problem { learning, actions, watcher, .. } = problem;
     let matching = learning.objective == Objective::FeatureMatching;
     let negative_is_unbounded = matching && loss.is_discrete() && loss.weights().iter().all(|weight| !weight.fixed);
     let mut penalised = Penalised::new(loss, penalty, actions, fitted);

@@ -86,26 +86,25 @@ impl Beliefs {
         Network::suits(planning).then(network).flatten()
     }
 
-    /// The values for `weights`, where sums over paths give them.
-    fn path_values(&self, weights: &[f64], planning: Planning) -> Result<Option<Vec<f64>>, Divergence> {
-        let goal = self.goal.as_deref();
+    /// The solution for `weights`, where sums over paths give it.
+    fn by_paths(&self, weights: &[f64], planning: Planning) -> Result<Option<Solution>, Divergence> {
+        let (graph, goal) = (self.graph(), self.goal.as_deref());
         let Some(network) = self.network(planning) else { return Ok(None) };
         let Some(terminal) = network.terminal(goal) else { return Ok(None) };
         let latest = || self.shared.latest_sums.lock().unwrap_or_else(PoisonError::into_inner);
         let known = latest().clone().filter(|sums| sums.weights == weights);
-        let sums = known.unwrap_or_else(|| Arc::new(network.weigh(weights)));
+        let sums = known.unwrap_or_else(|| Arc::new(network.weigh(graph, weights)));
         *latest() = Some(sums.clone());
-        Ok(if sums.are_finite(&[goal])? { sums.values(terminal, goal) } else { None })
+        Ok(if sums.are_finite(graph, &[goal])? { sums.solution(graph, terminal, self.goal.as_ref()) } else { None })
     }
 
     /// `weights` is a map, and `numbers` has the weight of each feature.
     fn tables(self, weights: Arc<[(Datum, Datum)]>, numbers: Arc<[f64]>, planning: Planning) -> Result<Arc<dyn Plan>> {
-        let mut solution = Solution::new(self.graph(), planning, self.goal.clone());
-        // Policy iteration then ends with its first backup, which gives the policy and checks the values.
-        if let Some(values) = self.path_values(&numbers, planning).map_err(diverges)? {
-            solution.start_from(values);
-        }
-        solution.solve(self.graph(), &numbers).map_err(diverges)?;
+        let by_iteration = || {
+            let mut solution = Solution::new(self.graph(), planning, self.goal.clone());
+            solution.solve(self.graph(), &numbers).map(|()| solution)
+        };
+        let solution = self.by_paths(&numbers, planning).transpose().unwrap_or_else(by_iteration).map_err(diverges)?;
         Ok(Arc::new(Tables { beliefs: self, solution, weights, numbers, planning }))
     }
 
@@ -310,8 +309,8 @@ struct Tables {
 }
 
 impl Tables {
-    fn probabilities(&self, layer: usize, node: usize) -> &[f64] {
-        self.solution.probabilities(layer, self.beliefs.graph().pairs_of(node))
+    fn probabilities(&self, layer: usize, node: usize) -> SmallVec<[f64; 8]> {
+        self.solution.probabilities(self.beliefs.graph(), layer, node)
     }
 
     fn cursor(&self, choice: Choice) -> Cursor {
@@ -320,7 +319,7 @@ impl Tables {
 
     fn decision(&self, layer: usize, edge: Edge) -> Decision {
         let (graph, node) = (self.beliefs.graph(), edge.node as usize);
-        let action = |((pair, &option), &probability): ((usize, &u32), &f64)| {
+        let action = |((pair, &option), probability): ((usize, &u32), f64)| {
             let q = self.solution.value(graph, Choice { layer, node, pair }.place(graph));
             Action { value: graph.labels[option as usize].clone(), probability, q }
         };
@@ -342,7 +341,8 @@ impl Plan for Tables {
 
     fn expected(&self, _: &mut Heap, cursor: Cursor) -> Result<(Datum, f64)> {
         let graph = self.beliefs.graph();
-        let expected = self.solution.expected(graph, self.beliefs.place(cursor)).map_err(diverges)?;
+        let solution = self.solution.tabulated(graph, &self.numbers).map_err(diverges)?;
+        let expected = solution.expected(graph, self.beliefs.place(cursor)).map_err(diverges)?;
         let spare = self.weights.iter().map(|entry| (entry.0.clone(), Datum::Float(0.0)));
         let counted = graph.features.iter().cloned().zip(expected.features.into_iter().map(Datum::Float));
         Ok((Datum::map(spare.chain(counted)), expected.entropy))
@@ -372,7 +372,7 @@ impl Plan for Tables {
             Err(fault) => return Err(fault),
         } as usize;
         let options = self.beliefs.graph().options[node].iter().map(|&label| self.beliefs.value_of(heap, label));
-        let entries: SmallVec<[_; 8]> = options.zip(self.probabilities(cursor.taken, node).iter().copied()).collect();
+        let entries: SmallVec<[_; 8]> = options.zip(self.probabilities(cursor.taken, node)).collect();
         if !entries.iter().any(|entry| self.solution.has_underflowed(entry.1)) {
             return categorical(heap, &entries);
         }

@@ -1,30 +1,21 @@
 //! The linear systems of a Markov chain that leaks: (I - P) x = b for values, and its transpose for visits.
 //!
 //! The diagonal is always computed as the sum of what leaves a state, never as 1 - P(i, i), so a chain that almost never
-//! leaks keeps its precision (Grassmann, Taksar and Heyman 1985). A narrow system is eliminated within its envelope. A
-//! wide one is left to BiCGSTAB (van der Vorst 1992), preconditioned by symmetric Gauss-Seidel.
+//! leaks keeps its precision. A system that stays sparse, as on a map, is eliminated. Any other is left to BiCGSTAB
+//! (van der Vorst 1992), preconditioned by symmetric Gauss-Seidel.
 
-use crate::math::dot;
-use std::ops::Range;
-
-use multiversion::multiversion;
-
+use crate::decide::elimination::{Factors, Pattern, Side, Vectors};
+use crate::decide::graph::Component;
 use crate::decide::rows::Rows;
+use crate::math::{add_scaled, striped_dot as dot};
 use crate::random::derive;
 
-/// Iterating is not tried if eliminating costs no more than this many iterations.
-const FEWEST_ITERATIONS: usize = 10;
-/// The most entries to eliminate in when iterating has failed.
-const LARGEST_ENVELOPE: usize = 1 << 26;
-const MOST_ITERATIONS: usize = 5000;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    /// x(i) = b(i) + Σ P(i, j) x(j)
-    Values,
-    /// x(j) = b(j) + Σ x(i) P(i, j)
-    Visits,
-}
+/// The iterations that are tried at first, and at last. Eliminating is preferred as soon as it costs less.
+const FEWEST_ITERATIONS: usize = 40;
+const MOST_ITERATIONS: usize = 4000;
+/// For more states than this, even finding the order of elimination is put off until iterating has failed.
+const FEW_STATES: usize = 2000;
+const MOST_ENTRIES: usize = 1 << 25;
 
 /// The transitions between different states, built a state at a time.
 #[derive(Default)]
@@ -33,12 +24,36 @@ pub struct Chain {
     lower: Rows<(u32, f64)>,
     upper: Rows<(u32, f64)>,
     leaks: Vec<f64>,
-    /// The factors of an elimination.
-    envelope: Vec<f64>,
+    /// Whether the transitions are the outcomes of the latent CRF.
+    is_tilted: bool,
+    /// The most iterations that have been too few.
+    pub in_vain: usize,
+}
+
+/// A chain that is ready for any number of solves.
+pub struct Eliminated<'a> {
+    pattern: &'a Pattern,
+    factors: Factors<f64>,
+}
+
+impl Eliminated<'_> {
+    /// Replaces b with x, in each lane.
+    pub fn solve<const N: usize>(&self, side: Side, vectors: &mut [[f64; N]]) {
+        let mut placed = Vectors::zeros(vectors.len());
+        vectors.iter().enumerate().for_each(|(state, lanes)| placed[self.pattern.place(state)] = *lanes);
+        self.factors.solve(self.pattern, side, &mut placed);
+        vectors.iter_mut().enumerate().for_each(|(state, lanes)| *lanes = placed[self.pattern.place(state)]);
+    }
 }
 
 impl Chain {
-    pub fn clear(&mut self) {
+    /// One for which so many iterations are known to be too few.
+    pub fn new(in_vain: usize) -> Chain {
+        Chain { in_vain, ..Chain::default() }
+    }
+
+    pub fn clear(&mut self, is_tilted: bool) {
+        self.is_tilted = is_tilted;
         self.lower.clear();
         self.upper.clear();
         self.leaks.clear();
@@ -62,74 +77,50 @@ impl Chain {
     }
 
     /// Replaces b with x, with a residual of at most `tolerance` times b. False if it could not be found.
-    pub fn solve(&mut self, side: Side, vector: &mut [f64], tolerance: f64) -> bool {
+    ///
+    /// The chain is that of a policy on `component`.
+    pub fn solve(&mut self, component: &Component, side: Side, vector: &mut [f64], tolerance: f64) -> bool {
         if let [leak] = self.leaks[..] {
             vector[0] /= leak;
             return true;
         }
-        let spans = self.spans();
-        // The work of using each row to eliminate, summed over the rows before each.
-        let mut before = vec![0];
-        spans.iter().enumerate().for_each(|(row, span)| before.push(before[row] + span.end - row));
-        let work: usize = spans.iter().enumerate().map(|(row, span)| before[row] - before[span.start]).sum();
-        let iteration = 8 * (self.lower.items().len() + self.upper.items().len()) + 60 * spans.len();
-        let fits = spans.iter().map(Range::len).sum::<usize>() <= LARGEST_ENVELOPE;
-        // Iterating goes on for as long as eliminating would take, so the wrong choice at most doubles the time.
-        let iterations = if fits { MOST_ITERATIONS.min(work / iteration) } else { MOST_ITERATIONS };
-        if iterations > FEWEST_ITERATIONS && self.iterate(side, vector, tolerance, iterations) {
-            return true;
+        loop {
+            let iterations = FEWEST_ITERATIONS.max(10 * self.in_vain);
+            let is_last = iterations > MOST_ITERATIONS;
+            if let Some(eliminated) = self.eliminated(component, if is_last { usize::MAX } else { iterations }) {
+                eliminated.solve::<1>(side, vector.as_chunks_mut().0);
+                return true;
+            }
+            if self.iterate(side, vector, tolerance, iterations.min(MOST_ITERATIONS)) {
+                return true;
+            }
+            if is_last {
+                return false;
+            }
+            self.in_vain = iterations;
         }
-        if fits {
-            self.eliminate(&spans, side, vector);
-        }
-        fits
     }
 
-    /// The columns that each row can come to fill.
-    fn spans(&self) -> Vec<Range<usize>> {
-        let mut end = 0;
-        let span = |row: usize| {
-            end = self.upper[row].iter().map(|entry| entry.0 as usize + 1).fold(end.max(row + 1), usize::max);
-            self.lower[row].iter().map(|entry| entry.0 as usize).fold(row, usize::min)..end
-        };
-        (0..self.leaks.len()).map(span).collect()
-    }
-
-    fn eliminate(&mut self, spans: &[Range<usize>], side: Side, vector: &mut [f64]) {
-        self.envelope.clear();
-        self.envelope.resize(spans.iter().map(Range::len).sum(), 0.0);
-        let mut rest = &mut self.envelope[..];
-        // For each finished row: its multipliers, its pivot, and its transitions to later states.
-        let mut rows: Vec<(&[f64], f64, &[f64])> = Vec::with_capacity(spans.len());
-        let mut leaks = self.leaks.clone();
-        for (index, span) in spans.iter().enumerate() {
-            let row;
-            (row, rest) = rest.split_at_mut(span.len());
-            for &(column, probability) in self.lower[index].iter().chain(&self.upper[index]) {
-                row[column as usize - span.start] += probability;
-            }
-            leaks[index] += reduce(row, &rows[span.start..], &leaks[span.start..]);
-            let (multipliers, later) = (&row[..index - span.start], &row[index - span.start + 1..]);
-            rows.push((multipliers, leaks[index] + later.iter().sum::<f64>(), later));
+    /// None unless eliminating costs less than so many `iterations`, or than those that a solve would try first.
+    pub fn eliminated<'a>(&self, component: &'a Component, iterations: usize) -> Option<Eliminated<'a>> {
+        let (states, iterations) = (self.leaks.len(), iterations.max(10 * self.in_vain).max(FEWEST_ITERATIONS));
+        if states > FEW_STATES && iterations == FEWEST_ITERATIONS {
+            return None;
         }
-
-        let before = |index: usize| spans[index].start..index;
-        let after = |index: usize| index + 1..spans[index].end;
-        for (index, &(multipliers, pivot, later)) in rows.iter().enumerate() {
-            if side == Side::Values {
-                vector[index] += dot(multipliers, &vector[before(index)]);
-            } else {
-                vector[index] /= pivot;
-                add_scaled(vector[index], later, &mut vector[after(index)]);
-            }
-        }
-        for (index, &(multipliers, pivot, later)) in rows.iter().enumerate().rev() {
-            if side == Side::Values {
-                vector[index] = (vector[index] + dot(later, &vector[after(index)])) / pivot;
-            } else {
-                add_scaled(vector[index], multipliers, &mut vector[before(index)]);
-            }
-        }
+        let pattern = component.patterns[usize::from(self.is_tilted)].get_or_init(|| {
+            let rows = [&self.lower, &self.upper].into_iter().flat_map(|rows| rows.each(0..states).zip(0..));
+            let moves: Vec<_> = rows.flat_map(|(row, from)| row.iter().map(move |entry| [from, entry.0])).collect();
+            Pattern::of(states, &moves, MOST_ENTRIES).map(Box::new)
+        });
+        // Both costs are in multiplications of a dense block.
+        let iteration = 20 * (self.lower.items().len() + self.upper.items().len()) + 40 * states;
+        let is_cheap =
+            |pattern: &&Pattern| (pattern.products + 30 * pattern.later.items().len()) / iteration < iterations;
+        let pattern = pattern.as_deref().filter(is_cheap)?;
+        let mut leaks = vec![0.0; states];
+        self.leaks.iter().enumerate().for_each(|(state, &leak)| leaks[pattern.place(state)] = leak);
+        let probabilities = self.lower.items().iter().chain(self.upper.items()).map(|entry| entry.1);
+        Some(Eliminated { pattern, factors: Factors::of(pattern, probabilities, Some(leaks)) })
     }
 
     /// With A = D - L - U, solves D (D - L)⁻¹ A (D - U)⁻¹ y = D (D - L)⁻¹ b, whose product costs no more than one with
@@ -161,20 +152,6 @@ impl Chain {
         backwards(vector);
         true
     }
-}
-
-/// Eliminates the start of `row` by the finished rows of those columns, and gives the leak that it takes from them.
-#[multiversion(targets("x86_64+avx2"))]
-fn reduce(row: &mut [f64], finished: &[(&[f64], f64, &[f64])], leaks: &[f64]) -> f64 {
-    let mut leak = 0.0;
-    for (column, &(_, pivot, later)) in finished.iter().enumerate() {
-        if row[column] != 0.0 {
-            row[column] /= pivot;
-            leak += row[column] * leaks[column];
-            add_scaled(row[column], later, &mut row[column + 1..]);
-        }
-    }
-    leak
 }
 
 /// Solves a triangular system in place, taking its rows in `order`.
@@ -234,11 +211,6 @@ fn bicgstab(
     None
 }
 
-#[inline(always)]
-fn add_scaled(factor: f64, terms: &[f64], sums: &mut [f64]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-}
-
 #[cfg(test)]
 mod tests {
     use nalgebra::{DMatrix, DVector};
@@ -261,7 +233,9 @@ mod tests {
         for (side, matrix) in [(Side::Values, dense.clone()), (Side::Visits, dense.transpose())] {
             let expected = matrix.lu().solve(&right).unwrap();
             let (mut eliminated, mut iterated) = (right.clone(), right.clone());
-            chain.eliminate(&chain.spans(), side, eliminated.as_mut_slice());
+            let component = Component { nodes: 0..SIZE, cyclic: true, closed: false, patterns: Default::default() };
+            let factors = chain.eliminated(&component, usize::MAX).unwrap();
+            factors.solve::<1>(side, eliminated.as_mut_slice().as_chunks_mut().0);
             assert!(chain.iterate(side, iterated.as_mut_slice(), 1e-13, MOST_ITERATIONS));
             assert!((eliminated - &expected).amax() < 1e-9);
             assert!((iterated - &expected).amax() < 1e-9);

@@ -5,17 +5,18 @@
 
 use std::ops::Range;
 
-use super::chain::{Chain, Side};
+use super::chain::Chain;
 use super::policy_iteration::induce_chain;
 use super::quads::{propagate, total};
 use super::value_iteration::Bellman;
 use super::{Divergence, Solution};
-use crate::decide::graph::{Count, Graph, LANES, Outcome, Place, Quad, Schedule};
+use crate::decide::elimination::Side;
+use crate::decide::graph::{Component, Count, Graph, LANES, Outcome, Place, Quad, Quads, Schedule};
 use crate::decide::rows::Rows;
 use crate::math::ln;
 
 /// A leak that keeps the linear system of a closed cycle from being singular. A count near its inverse is infinite.
-const REGULARISER: f64 = 1e-100;
+pub const REGULARISER: f64 = 1e-100;
 
 /// Runs that set out from a node or a pair. There may be a negative number of them.
 #[derive(Clone, Copy, Debug)]
@@ -63,13 +64,33 @@ impl Solution {
         pairs: &[Source],
         dynamics: Dynamics,
     ) -> Result<Expected, Divergence> {
-        let mut pass = Pass::new(self, graph, dynamics);
+        Ok(self.pass(Pass::new(self, graph, dynamics), nodes, pairs, |_, _| {})?.finish())
+    }
+
+    /// The visits u of that pass, each where the value of its node lies.
+    pub fn visits(&self, graph: &Graph, nodes: &[Source], pairs: &[Source]) -> Result<Vec<f64>, Divergence> {
+        let mut all = vec![0.0; self.values.len()];
+        let note = |first: usize, visits: &[f64]| all[first..][..visits.len()].copy_from_slice(visits);
+        self.pass(Pass::new(self, graph, Dynamics::Assumed), nodes, pairs, note)?;
+        Ok(all)
+    }
+
+    /// `note` is shown the visits to each range of nodes, with where the first one's value lies.
+    fn pass<'a>(
+        &self,
+        mut pass: Pass<'a>,
+        nodes: &[Source],
+        pairs: &[Source],
+        mut note: impl FnMut(usize, &[f64]),
+    ) -> Result<Pass<'a>, Divergence> {
+        let graph = pass.graph;
         match &graph.schedule {
             Schedule::Layers(_) => {
                 let (mut nodes, mut pairs) = (nodes.iter().peekable(), pairs.iter().peekable());
                 for (number, layer) in self.layers.iter().enumerate() {
                     pass.enter(std::iter::from_fn(|| nodes.next_if(|source| source.layer == number)));
                     pass.gather(&layer.nodes);
+                    note(layer.values.start, &pass.visits);
                     pass.tilt(&layer.nodes, |node| self.node_value(number + 1, node as usize));
                     let pairs = std::iter::from_fn(|| pairs.next_if(|source| source.layer == number));
                     pass.leave(&layer.nodes, &self.policy[layer.policy.clone()], pairs);
@@ -88,22 +109,24 @@ impl Solution {
                     if pass.visits.iter().any(|&visits| visits != 0.0) {
                         pass.tilt(&component.nodes, later);
                         if component.cyclic {
-                            pass.add_returns(&component.nodes, REGULARISER)?;
+                            pass.add_returns(component, REGULARISER)?;
                         }
+                        note(component.nodes.start, &pass.visits);
                         pass.leave(&component.nodes, &self.policy[graph.quads_of(&component.nodes)], [].iter());
                     }
                 }
             }
         }
-        Ok(pass.finish())
+        Ok(pass)
     }
 
-    /// The features of an average step in the cycles among `nodes` that the policy stays in longest.
-    pub(super) fn average_features(&self, graph: &Graph, nodes: &Range<usize>, values: &[f64]) -> Option<Vec<f64>> {
+    /// The features of an average step in the cycles of `component` that the policy stays in longest.
+    pub(super) fn average_features(&self, graph: &Graph, component: &Component, values: &[f64]) -> Option<Vec<f64>> {
+        let nodes = &component.nodes;
         let mut pass = Pass::new(self, graph, Dynamics::Assumed);
         pass.visits = vec![1.0; nodes.len()];
         pass.tilt(nodes, |node| values[node as usize]);
-        pass.add_returns(nodes, 1e-8).ok()?;
+        pass.add_returns(component, 1e-8).ok()?;
         let steps: f64 = pass.visits.iter().sum();
         pass.leave(nodes, &self.policy[graph.quads_of(nodes)], [].iter());
         Some(pass.finish().features.iter().map(|count| count / steps).collect())
@@ -119,12 +142,12 @@ struct Pass<'a> {
     bellman: Bellman<'a>,
     chain: Chain,
     /// What has reached each node and has yet to leave, in four parts.
-    arrivals: Vec<Quad>,
+    arrivals: Quads,
     /// The visits to the nodes in hand and, under the latent CRF, the flows along their pairs.
     visits: Vec<f64>,
     flows: Vec<Quad>,
     /// The totals so far, for each pair or for each tally.
-    passed: Vec<Quad>,
+    passed: Quads,
     tallied: Vec<f64>,
     entropy: f64,
 }
@@ -138,11 +161,11 @@ impl<'a> Pass<'a> {
             dynamics,
             tilted,
             bellman: Bellman::new(graph, &solution.rewards),
-            chain: Chain::default(),
-            arrivals: vec![[0.0; LANES]; graph.nodes() + 1],
+            chain: Chain::new(solution.in_vain),
+            arrivals: Quads::zeros(graph.nodes() + 1),
             visits: Vec::new(),
             flows: Vec::new(),
-            passed: vec![[0.0; LANES]; if tilted.is_some() { 0 } else { graph.links.rows.count() }],
+            passed: Quads::zeros(if tilted.is_some() { 0 } else { graph.links.rows.count() }),
             tallied: vec![0.0; if tilted.is_some() { graph.tallies.count() } else { 0 }],
             entropy: 0.0,
         }
@@ -168,9 +191,14 @@ impl<'a> Pass<'a> {
     }
 
     /// Adds to the visits in hand all the returns that they lead to.
-    fn add_returns(&mut self, nodes: &Range<usize>, leak: f64) -> Result<(), Divergence> {
+    fn add_returns(&mut self, component: &Component, leak: f64) -> Result<(), Divergence> {
+        let nodes = &component.nodes;
         induce_chain(&self.bellman, nodes, &self.solution.policy[self.graph.quads_of(nodes)], leak, &mut self.chain);
-        if self.chain.solve(Side::Visits, &mut self.visits, 1e-13) { Ok(()) } else { Err(Divergence::default()) }
+        if self.chain.solve(component, Side::Visits, &mut self.visits, 1e-13) {
+            Ok(())
+        } else {
+            Err(Divergence::default())
+        }
     }
 
     /// Sends the visits in hand along the pairs of `nodes`, with those that set out from `pairs`.

@@ -37,7 +37,7 @@ impl Solution {
             average(&slopes, &layer.nodes, &self.policy[layer.policy.clone()], &mut now[layer.nodes.clone()]);
             while let Some(node) = nodes.next_if(|node| node.layer == number) {
                 let (pairs, mean) = (graph.pairs_of(node.at), &now[node.at]);
-                for (pair, probability) in pairs.clone().zip(self.probabilities(number, pairs)) {
+                for (pair, probability) in pairs.clone().zip(self.shares(number, pairs)) {
                     let slope = slopes.of_pair(pair);
                     let excess: [f32; WIDTH] = from_fn(|feature| slope[feature] - mean[feature]);
                     for (sum, factor) in sums.iter_mut().zip(excess).take(graph.features.len()) {
@@ -95,6 +95,7 @@ fn average<const WIDTH: usize>(
 ) {
     let (graph, quads) = (slopes.graph, slopes.graph.quads_of(nodes));
     let features = &slopes.features.as_chunks::<LANES>().0[quads.clone()];
+    let distinct = &*graph.links.probabilities;
     let mut quads = graph.links.rows.each(quads).zip(features).zip(policy);
     for (ends, value) in graph.first_quads[nodes.start..=nodes.end].windows(2).zip(values) {
         let (mut now, mut ahead) = ([0.0; WIDTH], [0.0; WIDTH]);
@@ -102,7 +103,8 @@ fn average<const WIDTH: usize>(
             let Some(((links, features), policy)) = quads.next() else { break };
             features.iter().zip(policy).for_each(|(features, &probability)| add(&mut now, probability, features));
             for link in links {
-                let probability = total(&from_fn(|lane| policy[lane] * link.probabilities[lane]));
+                let probabilities = distinct[link.probabilities as usize];
+                let probability = total(&from_fn(|lane| policy[lane] * probabilities[lane]));
                 add(&mut ahead, probability, &slopes.later[link.node as usize]);
             }
         }

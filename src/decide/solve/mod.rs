@@ -1,9 +1,11 @@
 //! Policies on a graph of beliefs (Ziebart, Bagnell and Dey 2010).
 //!
 //! `value_iteration` finds the values and the policy, with `policy_iteration` for cycles. `flow` is the forward pass,
-//! which gives the expected features. Where every move is sure, `paths` solves a linear system instead.
+//! which gives the expected features, and `curvature` differentiates both. Where every move is sure, `paths` solves a
+//! linear system instead.
 
 mod chain;
+mod curvature;
 mod flow;
 mod information;
 pub mod paths;
@@ -12,15 +14,19 @@ mod quads;
 mod rewards;
 mod value_iteration;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+pub use curvature::SecondOrder;
 pub use flow::{Dynamics, Source, add_counts};
 use rewards::Rewards;
 
-use super::graph::{Goal, Graph, LANES, Place, Quad, Schedule};
+use super::graph::{Goal, Graph, LANES, Place, Quads, Schedule};
 use super::settings::{Backup, Planning};
-use crate::math::ln;
+use crate::math::{exp, greatest, ln};
 
 /// The values and the policy of one graph for some weights.
 #[derive(Clone)]
@@ -29,7 +35,10 @@ pub struct Solution {
     /// Without a horizon there is one layer, of every node.
     layers: Vec<Layer>,
     values: Vec<f64>,
-    policy: Vec<Quad>,
+    /// It is empty if the values come from sums over paths, which give many goals their values for little.
+    policy: Quads,
+    /// The most iterations that have been too few for a linear system.
+    in_vain: usize,
 }
 
 #[derive(Clone)]
@@ -59,6 +68,11 @@ pub struct Gain {
 impl Solution {
     /// Tables for `graph`, which mean nothing until [`Solution::solve`] succeeds.
     pub fn new(graph: &Graph, planning: Planning, goal: Option<Arc<Goal>>) -> Solution {
+        Solution::with_values(graph, Rewards::new(graph, planning, goal), Vec::new())
+    }
+
+    /// `known` is the value of each node, or else empty.
+    fn with_values(graph: &Graph, rewards: Rewards, mut known: Vec<f64>) -> Solution {
         let everything = 0..graph.nodes();
         let ranges = match &graph.schedule {
             Schedule::Layers(layers) => layers,
@@ -78,9 +92,8 @@ impl Solution {
             }
         };
         let layers = ranges.iter().map(layer).collect();
-        let values = vec![0.0; values.end];
-        let policy = vec![[0.0; LANES]; policy.end];
-        Solution { rewards: Rewards::new(graph, planning, goal), layers, values, policy }
+        known.resize(values.end, 0.0);
+        Solution { rewards, layers, values: known, policy: Quads::default(), in_vain: 0 }
     }
 
     /// Makes the next solution start from nothing.
@@ -88,9 +101,13 @@ impl Solution {
         self.values.fill(0.0);
     }
 
-    /// Makes the next solution start from these `values`, one for each node. There must be no horizon.
-    pub fn start_from(&mut self, values: Vec<f64>) {
-        self.values = values;
+    /// The solution for `weights`, which are its own, with the whole policy that a forward pass needs.
+    pub fn tabulated(&self, graph: &Graph, weights: &[f64]) -> Result<Cow<'_, Solution>, Divergence> {
+        let mut solution = Cow::Borrowed(self);
+        if self.policy.is_empty() {
+            solution.to_mut().solve(graph, weights)?;
+        }
+        Ok(solution)
     }
 
     /// V of `node` in `layer`, which is 0 where the run is over.
@@ -109,9 +126,24 @@ impl Solution {
         self.rewards.start + graph.edges[place.pair].iter().map(|edge| edge.probability * later(edge.node)).sum::<f64>()
     }
 
-    /// The probabilities of `pairs`, given that the run is at their node in `layer`.
+    /// The probability of each option of `node`, given that the run is there in `layer`.
     #[inline]
-    pub fn probabilities(&self, layer: usize, pairs: Range<usize>) -> &[f64] {
+    pub fn probabilities(&self, graph: &Graph, layer: usize, node: usize) -> SmallVec<[f64; 8]> {
+        let pairs = graph.pairs_of(node);
+        if !self.policy.is_empty() {
+            return SmallVec::from_slice(self.shares(layer, pairs));
+        }
+        let mut shares: SmallVec<_> = pairs.map(|pair| self.value(graph, Place { layer, pair })).collect();
+        let best = greatest(&shares);
+        shares.iter_mut().for_each(|share| *share = exp(*share - best));
+        let total: f64 = shares.iter().sum();
+        shares.iter_mut().for_each(|share| *share /= total);
+        shares
+    }
+
+    /// The entries of the policy for `pairs`.
+    #[inline]
+    fn shares(&self, layer: usize, pairs: Range<usize>) -> &[f64] {
         let layer = &self.layers[layer];
         &self.policy[layer.policy.clone()].as_flattened()[pairs.start - layer.first_pair..pairs.end - layer.first_pair]
     }
@@ -126,7 +158,10 @@ impl Solution {
     /// The log probability of `choice`, even where the probability underflows.
     #[inline]
     pub fn log_probability(&self, graph: &Graph, choice: Choice) -> f64 {
-        let probability = self.probabilities(choice.layer, choice.pair..choice.pair + 1)[0];
+        let probability = match self.policy.is_empty() {
+            true => self.probabilities(graph, 0, choice.node)[choice.pair - graph.pairs_of(choice.node).start],
+            false => self.shares(choice.layer, choice.pair..choice.pair + 1)[0],
+        };
         if !self.has_underflowed(probability) {
             return ln(probability);
         }
@@ -134,8 +169,10 @@ impl Solution {
     }
 
     pub fn bytes(&self) -> usize {
-        // The rewards are no larger than the policy.
-        size_of_val(&self.layers[..]) + size_of_val(&self.values[..]) + 2 * size_of_val(&self.policy[..])
+        // The goals of one set of weights share their rewards, with each other and with the sums over paths.
+        let sharers = (Arc::strong_count(&self.rewards.pairs) - 1).max(1);
+        let tables = size_of_val(&self.layers[..]) + size_of_val(&self.values[..]) + size_of_val(&self.policy[..]);
+        tables + size_of_val(&self.rewards.pairs[..]) / sharers
     }
 }
 

@@ -5,9 +5,10 @@
 
 use std::ops::Range;
 
-use super::chain::{Chain, Side};
+use super::chain::Chain;
 use super::quads::total;
 use super::value_iteration::{Bellman, TIE};
+use crate::decide::elimination::Side;
 use crate::decide::graph::{Component, LANES, Quad};
 use crate::decide::settings::Backup;
 
@@ -45,7 +46,7 @@ pub fn solve(
     let mut from_below = endless;
     steps.resize(nodes.len(), 0.0);
     if !from_below && values[nodes.clone()].iter().all(|&value| value == 0.0) {
-        start_below(bellman, chain, nodes, leak, values, policy, steps);
+        start_below(bellman, chain, component, leak, values, policy, steps);
         from_below = true;
     }
     for _ in 0..200 + 2 * nodes.len() {
@@ -72,7 +73,7 @@ pub fn solve(
         steps.iter_mut().filter(|step| step.abs() <= CONVERGED * size / 2.0).for_each(|step| *step = 0.0);
         let tolerance = if bellman.rewards.backup == Backup::Optimal { 0.0 } else { 1e-3 / residual };
         induce_chain(bellman, nodes, policy, leak, chain);
-        if !chain.solve(Side::Values, steps, tolerance.clamp(1e-13, 1e-6)) {
+        if !chain.solve(component, Side::Values, steps, tolerance.clamp(1e-13, 1e-6)) {
             break;
         }
         // A step of the order of 1 / leak means that the policy stays for ever in cycles with a positive gain.
@@ -81,7 +82,7 @@ pub fn solve(
             return Err(Unbounded { gain: Some(leak * up) });
         }
         if !from_below && down < -LARGEST_DESCENT * residual {
-            start_below(bellman, chain, nodes, leak, values, policy, steps);
+            start_below(bellman, chain, component, leak, values, policy, steps);
             from_below = true;
             continue;
         }
@@ -91,17 +92,17 @@ pub fn solve(
     Err(Unbounded { gain: None })
 }
 
-/// Sets the values of `nodes` to those of acting at random, or to 0 where a run can stay for nothing and that is more.
+/// Sets the values of `component` to those of acting at random, or to 0 where a run can stay for nothing and that is more.
 fn start_below(
     bellman: &mut Bellman,
     chain: &mut Chain,
-    nodes: &Range<usize>,
+    component: &Component,
     leak: f64,
     values: &mut [f64],
     policy: &mut [Quad],
     utilities: &mut [f64],
 ) {
-    let (graph, rewards) = (bellman.graph, bellman.rewards);
+    let (graph, rewards, nodes) = (bellman.graph, bellman.rewards, &component.nodes);
     values[nodes.clone()].fill(0.0);
     bellman.action_values(nodes, values, policy);
     let first_pair = graph.quads_of(nodes).start * LANES;
@@ -114,7 +115,7 @@ fn start_below(
     }
     bellman.end_runs(nodes, utilities, policy);
     induce_chain(bellman, nodes, policy, leak, chain);
-    if chain.solve(Side::Values, utilities, 1e-13) {
+    if chain.solve(component, Side::Values, utilities, 1e-13) {
         values[nodes.clone()].copy_from_slice(utilities);
     }
     if rewards.backup == Backup::Optimal && rewards.discount == 1.0 {
@@ -158,7 +159,7 @@ pub fn induce_chain(bellman: &Bellman, nodes: &Range<usize>, policy: &[Quad], le
     let (mut policy, mut shares) = (policy.iter(), bellman.shares.iter());
     let outcomes = graph.outcomes.as_ref().filter(|_| !bellman.shares.is_empty());
     let mut ended = bellman.rewards.ended(nodes).peekable();
-    chain.clear();
+    chain.clear(outcomes.is_some());
     for node in nodes.clone() {
         let mut leaving = if ended.next_if_eq(&node).is_some() { 1.0 } else { leak + (1.0 - discount) };
         let mut add = |to: u32, probability: f64| match nodes.contains(&(to as usize)) {
@@ -168,7 +169,8 @@ pub fn induce_chain(bellman: &Bellman, nodes: &Range<usize>, policy: &[Quad], le
         for (quad, policy) in graph.quads_of(&(node..node + 1)).zip(&mut policy) {
             let Some(outcomes) = outcomes else {
                 for link in &graph.links.rows[quad] {
-                    add(link.node, total(&std::array::from_fn(|lane| policy[lane] * link.probabilities[lane])));
+                    let probabilities = graph.links.probabilities[link.probabilities as usize];
+                    add(link.node, total(&std::array::from_fn(|lane| policy[lane] * probabilities[lane])));
                 }
                 continue;
             };

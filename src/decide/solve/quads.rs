@@ -38,26 +38,26 @@ fn each_node(bounds: &[u32], quads: &mut [Quad], numbers: &mut [f64], mut visit:
 }
 
 #[inline(always)]
-fn add_links(links: &[Link], later: &[f64], sums: &mut Quad) {
+fn add_links(links: &[Link], distinct: &[Quad], later: &[f64], sums: &mut Quad) {
     for link in links {
-        let later = later[link.node as usize];
-        *sums = from_fn(|lane| sums[lane] + link.probabilities[lane] * later);
+        let (probabilities, later) = (distinct[link.probabilities as usize], later[link.node as usize]);
+        *sums = from_fn(|lane| sums[lane] + probabilities[lane] * later);
     }
 }
 
 /// Q as the reward plus the discounted average of what follows.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn expected_returns(graph: &Graph, rewards: &Rewards, quads: Range<usize>, later: &[f64], values: &mut [Quad]) {
-    let discount = rewards.discount;
+    let (discount, distinct) = (rewards.discount, &*graph.links.probabilities);
     let rewards = &rewards.pairs[quads.clone()];
     with_links!(graph.links, quads.clone(), |rows| for ((links, reward), value) in rows.zip(rewards).zip(values) {
         let mut ahead = [0.0; LANES];
         // Whole fours are unrolled, which spares most of the loop's tests.
         let (fours, rest) = links.as_chunks::<4>();
         for four in fours {
-            add_links(four, later, &mut ahead);
+            add_links(four, distinct, later, &mut ahead);
         }
-        add_links(rest, later, &mut ahead);
+        add_links(rest, distinct, later, &mut ahead);
         *value = from_fn(|lane| reward[lane] + discount * ahead[lane]);
     });
 }
@@ -95,12 +95,12 @@ pub fn propagate(
     arrivals: &mut [Quad],
 ) {
     let flows = policy.iter().zip(visits).map(|(policy, visits)| policy.map(|probability| probability * visits));
-    let passed = &mut passed[quads.clone()];
+    let (passed, distinct) = (&mut passed[quads.clone()], &*graph.links.probabilities);
     with_links!(graph.links, quads.clone(), |rows| for ((links, flow), passed) in rows.zip(flows).zip(passed) {
         *passed = from_fn(|lane| passed[lane] + flow[lane]);
         let flow = flow.map(|flow| discount * flow);
         for link in links {
-            let (arrival, probabilities) = (&mut arrivals[link.node as usize], link.probabilities);
+            let (arrival, probabilities) = (&mut arrivals[link.node as usize], distinct[link.probabilities as usize]);
             *arrival = from_fn(|lane| arrival[lane] + probabilities[lane] * flow[lane]);
         }
     });

@@ -15,7 +15,7 @@ pub struct Rewards {
     pub discount: f64,
     pub backup: Backup,
     /// For each pair. Padding has minus infinity, so it is never chosen.
-    pub pairs: Vec<Quad>,
+    pub pairs: Arc<[Quad]>,
     /// For each tally of features, under the latent CRF.
     tallies: Vec<f64>,
     /// For what precedes the first decision.
@@ -25,8 +25,13 @@ pub struct Rewards {
 
 impl Rewards {
     pub fn new(graph: &Graph, planning: Planning, goal: Option<Arc<Goal>>) -> Rewards {
-        let pairs = vec![[f64::NEG_INFINITY; LANES]; graph.links.rows.count()];
+        let pairs = std::iter::repeat_n([f64::NEG_INFINITY; LANES], graph.links.rows.count()).collect();
         Rewards { discount: planning.discount, backup: planning.backup, pairs, tallies: Vec::new(), start: 0.0, goal }
+    }
+
+    /// The same rewards, for runs that end at `goal`.
+    pub fn toward(&self, goal: Option<Arc<Goal>>) -> Rewards {
+        Rewards { goal, ..self.clone() }
     }
 
     /// Those of `nodes` at which the goal has ended the run, so that nothing more is earned.
@@ -42,8 +47,11 @@ impl Rewards {
             self.tallies = graph.tallies.each(0..graph.tallies.count()).map(worth).collect();
             return;
         }
-        for pair in (0..graph.nodes()).flat_map(|node| graph.pairs_of(node)) {
-            self.pairs.as_flattened_mut()[pair] = worth(&graph.counts[pair]);
+        let rewards = Arc::make_mut(&mut self.pairs).as_flattened_mut();
+        for pairs in (0..graph.nodes()).map(|node| graph.pairs_of(node)) {
+            for (reward, counts) in rewards[pairs.clone()].iter_mut().zip(graph.counts.each(pairs)) {
+                *reward = worth(counts);
+            }
         }
     }
 

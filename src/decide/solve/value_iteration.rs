@@ -16,7 +16,7 @@ use super::chain::Chain;
 use super::quads::{expected_returns, normalise, subtract_best};
 use super::rewards::Rewards;
 use super::{Divergence, Gain, Solution, policy_iteration};
-use crate::decide::graph::{Component, Graph, LANES, Quad, Schedule};
+use crate::decide::graph::{Component, Graph, LANES, Quad, Quads, Schedule};
 use crate::decide::settings::Backup;
 use crate::math::{exp_each_negative, ln_each};
 
@@ -29,6 +29,9 @@ impl Solution {
     /// Solves for `weights`, one for each feature of the graph. Cycles start from the values that were found last.
     pub fn solve(&mut self, graph: &Graph, weights: &[f64]) -> Result<(), Divergence> {
         self.rewards.weigh(graph, weights);
+        if self.policy.is_empty() {
+            self.policy = Quads::zeros(self.layers.last().map_or(0, |layer| layer.policy.end));
+        }
         match &graph.schedule {
             Schedule::Layers(_) => self.backward_induction(graph),
             Schedule::Components(components) => self.fixed_point(graph, components)?,
@@ -61,7 +64,7 @@ impl Solution {
     /// Solves each strongly connected component after all those that it leads to.
     fn fixed_point(&mut self, graph: &Graph, components: &[Component]) -> Result<(), Divergence> {
         let mut bellman = Bellman::new(graph, &self.rewards);
-        let mut chain = Chain::default();
+        let mut chain = Chain::new(self.in_vain);
         let mut scratch = Vec::new();
         let mut values = [&self.values[..], &[0.0]].concat();
         for component in components.iter().rev() {
@@ -75,11 +78,12 @@ impl Solution {
             } else if let Err(unbounded) =
                 policy_iteration::solve(&mut bellman, &mut chain, component, &mut values, policy, &mut scratch)
             {
-                let gain = |value| Some(Gain { value, features: self.average_features(graph, nodes, &values)? });
+                let gain = |value| Some(Gain { value, features: self.average_features(graph, component, &values)? });
                 return Err(Divergence { cycles: unbounded.gain.and_then(gain) });
             }
         }
         self.values.copy_from_slice(&values[..graph.nodes()]);
+        self.in_vain = chain.in_vain;
         Ok(())
     }
 }

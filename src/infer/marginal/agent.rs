@@ -1,35 +1,46 @@
 //! An agent's runs from one decision to the next, by the marginal filter.
+//!
+//! Most steps have few ways to go. They need no filter, and each way is followed straight on the machine.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::{SmallVec, smallvec};
 
 use super::filter::Filter;
 use super::prune::Overflow;
 use super::state::State;
+use crate::compile::Join;
 use crate::datum::Datum;
+use crate::dist::{self, Support};
 use crate::fault::{Fault, FaultKind, Result};
+use crate::infer::forward::outcomes_of;
 use crate::infer::history::{Entry, Goal, Slot};
 use crate::infer::job::Job;
 use crate::infer::out_of_memory;
 use crate::infer::population::{Excess, Failure, Next, Run};
 use crate::infer::weights::LogSum;
 use crate::math::exp;
-use crate::value::{Exporter, Identity, Value};
-use crate::vm::Mode;
+use crate::shortcut::Shortcut;
+use crate::value::{Exporter, Heap, Identity, Nursery, Value};
+use crate::vm::{Counters, Mode, Pause, Resume};
 
 /// The states that one step may hold, as a budget of the marginal filter: one for so much memory, and at least so many.
 const BYTES_PER_BUDGET: usize = 1 << 15;
 const LEAST_BUDGET: usize = 1 << 17;
 /// Among so few, equal endings cost less to keep than to find.
 const FEW_ENDINGS: usize = 8;
+/// The most outcomes, of all its draws together, that a step may follow without the filter. After a step with more, the
+/// filter takes so many others too.
+const MOST_OUTCOMES: u64 = 32;
+const SKIPPED_STEPS: usize = 16;
 
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;
 
-/// What a step has counted, sorted by name.
+/// What a step has counted. A name may come twice.
 pub type Features = Rc<[(Datum, f64)]>;
 
 /// One way for a step to end.
@@ -53,6 +64,32 @@ pub struct Stepper<'a> {
     /// Its population pins each run and then its set of options.
     filter: Filter<'a>,
     known: Known,
+    /// How many steps are left to the filter, since one has had too many ways to go.
+    skipped: usize,
+    /// The last counts that were not empty, and scratch space for the next.
+    latest: Features,
+    counts: Vec<(Datum, f64)>,
+    nothing: Features,
+}
+
+/// Where a run comes to on the machine alone.
+#[derive(Clone, Copy)]
+enum Halt {
+    Decision,
+    End,
+    /// It has come round a loop, where other runs may have been.
+    Join,
+    Draw,
+}
+
+/// A run from one halt to the next. Its values are in the store.
+struct Leg {
+    features: Features,
+    halt: Halt,
+    frozen: Value,
+    /// At a decision, what it sees and its options. At a draw, the outcomes.
+    values: SmallVec<[Value; 4]>,
+    probabilities: SmallVec<[f64; 4]>,
 }
 
 /// What is known of the store's values, since its collection with this number.
@@ -63,6 +100,11 @@ struct Known {
     /// By a run, what it sees and its options.
     pending: FxHashMap<[Identity; 3], Rc<Pending>>,
     features: FxHashMap<Identity, Features>,
+    /// How a step ends from a join on, if it draws nothing more.
+    after_joins: FxHashMap<Identity, Ending>,
+    /// The same from a draw and its outcome on. The options of a run often change only the probabilities of a draw, so
+    /// this is kept until the next run's turn.
+    after_draws: FxHashMap<[Identity; 2], Ending>,
     exporter: Exporter,
 }
 
@@ -74,7 +116,8 @@ impl<'a> Stepper<'a> {
         let mut filter = Filter::new(job, Goal::Filtering, budget, Overflow::GiveUp);
         filter.delay.is_on = false;
         filter.population.mode = Mode { agent: true, ..Mode::default() };
-        Stepper { filter, known: Known::default() }
+        let (known, nothing) = (Known::default(), Features::default());
+        Stepper { filter, known, skipped: 0, latest: nothing.clone(), counts: Vec::new(), nothing }
     }
 
     /// Runs the agent up to its first decision, given any evidence before that.
@@ -90,11 +133,123 @@ impl<'a> Stepper<'a> {
 
     /// Runs on from a decision, with the option at index `action`.
     pub fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
+        if action == 0 {
+            self.known.after_draws.clear();
+        }
         let population = &mut self.filter.population;
         let [frozen, options] = [0, 1].map(|part| population.pinned[2 * run as usize + part]);
         let action = population.heap().entries(options)[action];
         population.mode.decided = Some(frozen.frame_pc());
+        let job = population.job;
+        if self.skipped == 0 && job.allows(Shortcut::RunAhead) {
+            let mut endings = Vec::new();
+            if self.follow(frozen, Some(action), &mut { MOST_OUTCOMES }, &mut endings)? {
+                job.shortcuts.note(Shortcut::RunAhead);
+                return Ok(normalised(endings));
+            }
+            self.skipped = SKIPPED_STEPS;
+        }
+        self.skipped = self.skipped.saturating_sub(1);
         self.endings(Run { frozen, next: Next::Give(action), ..Run::at_start(State::default()) })
+    }
+
+    /// Adds to `endings` the ways for `frozen` to go on, with any value that it waits for. False if its draws have more
+    /// outcomes than are `left`.
+    fn follow(
+        &mut self,
+        frozen: Value,
+        given: Option<Value>,
+        left: &mut u64,
+        endings: &mut Vec<Ending>,
+    ) -> Result<bool> {
+        let job = self.filter.population.job;
+        let remembers = job.allows(Shortcut::Memo);
+        let Some(leg) = self.next_leg(frozen, given, remembers && given.is_some(), left)? else { return Ok(false) };
+        let first = endings.len();
+        let sure = |next, stepper: &Self| Ending { probability: 1.0, features: stepper.nothing.clone(), next };
+        match leg.halt {
+            Halt::End => endings.push(sure(None, self)),
+            Halt::Decision => {
+                let pending = self.pending([leg.frozen, leg.values[0], leg.values[1]].map(Value::identity))?;
+                endings.push(sure(Some(pending), self));
+            }
+            Halt::Join => {
+                if let Some(ending) = self.known.after_joins.get(&leg.frozen.identity()) {
+                    job.shortcuts.note(Shortcut::Memo);
+                    endings.push(ending.clone());
+                } else if !self.follow(leg.frozen, None, left, endings)? {
+                    return Ok(false);
+                } else if let [ending] = &endings[first..] {
+                    self.known.after_joins.insert(leg.frozen.identity(), ending.clone());
+                }
+            }
+            Halt::Draw => {
+                for (&outcome, probability) in leg.values.iter().zip(leg.probabilities) {
+                    let (key, own) = ([leg.frozen, outcome].map(Value::identity), endings.len());
+                    if let Some(ending) = self.known.after_draws.get(&key) {
+                        job.shortcuts.note(Shortcut::Memo);
+                        endings.push(ending.clone());
+                    } else if !self.follow(leg.frozen, Some(outcome), left, endings)? {
+                        return Ok(false);
+                    } else if let ([ending], true) = (&endings[own..], remembers) {
+                        self.known.after_draws.insert(key, ending.clone());
+                    }
+                    endings[own..].iter_mut().for_each(|ending| ending.probability *= probability);
+                }
+            }
+        }
+        endings[first..].iter_mut().for_each(|ending| ending.features = joined(&leg.features, &ending.features));
+        Ok(true)
+    }
+
+    /// Runs `frozen` on the machine alone. None if it comes to a draw with more outcomes than are `left`.
+    fn next_leg(
+        &mut self,
+        frozen: Value,
+        given: Option<Value>,
+        halts_at_join: bool,
+        left: &mut u64,
+    ) -> Result<Option<Leg>> {
+        let Stepper { filter: Filter { population, .. }, latest, counts, nothing, .. } = self;
+        let mut posted = Nursery::default();
+        let leg = population.with_machine(|machine, _, _| -> Result<_> {
+            machine.thaw(frozen, Counters::default());
+            given.into_iter().for_each(|value| machine.give(value));
+            machine.mode.joins = halts_at_join.then_some(Join::Quiet);
+            let pause = machine.run()?;
+            let heap = &mut machine.cx.heap;
+            let mut probabilities = SmallVec::new();
+            let (halt, resume, mut values) = match pause {
+                Pause::Decide { seen, options } => (Halt::Decision, Some(Resume::Across), smallvec![seen, options]),
+                Pause::Done(_) => (Halt::End, None, SmallVec::new()),
+                Pause::Join { .. } => (Halt::Join, Some(Resume::Before), SmallVec::new()),
+                Pause::Draw(dist)
+                    if let Support::Finite(size) = dist::family_of(dist).support(heap, dist)
+                        && size <= *left =>
+                {
+                    *left -= size;
+                    let outcomes = outcomes_of(heap, dist, false);
+                    probabilities.extend(outcomes.iter().map(|outcome| exp(outcome.log_probability)));
+                    (Halt::Draw, Some(Resume::Across), outcomes.iter().map(|outcome| outcome.value).collect())
+                }
+                _ => return Ok(None),
+            };
+            // The features of a step are no part of the run that goes on.
+            read_counts(heap, std::mem::replace(&mut machine.cx.state.counts, Value::EMPTY_MAP), counts)?;
+            if !counts.is_empty() && **latest != counts[..] {
+                *latest = counts[..].into();
+            }
+            let features = if counts.is_empty() { nothing } else { latest }.clone();
+            let mut frozen = resume.map_or(Value::NIL, |resume| machine.freeze(resume));
+            machine.post(&mut posted, (&mut frozen, &mut values[..]));
+            Ok(Some(Leg { features, halt, frozen, values, probabilities }))
+        });
+        let Some(mut leg) = leg? else { return Ok(None) };
+        if posted.size() > 0 {
+            population.memory.intern(posted, (&mut leg.frozen, &mut leg.values[..]));
+            population.check_memory().map_err(too_large)?;
+        }
+        Ok(Some(leg))
     }
 
     /// Points `fault` at the `decide` that `run` is at.
@@ -104,16 +259,7 @@ impl<'a> Stepper<'a> {
     }
 
     fn endings(&mut self, first: Run<State>) -> Result<Vec<Ending>> {
-        self.filter.sweep(first, 0, &mut None).map_err(|failure| match failure {
-            Failure::Fault(fault) => fault,
-            Failure::TooLarge(Excess::Memory) => {
-                out_of_memory("the states in one step of the agent need", "let it keep less of what it draws, or")
-            }
-            Failure::TooLarge(excess) => {
-                Fault::of_kind(FaultKind::Limit, format!("one step of the agent is too large to enumerate: {excess}"))
-                    .help("let it draw less between two decisions, or raise --max-memory")
-            }
-        })?;
+        self.filter.sweep(first, 0, &mut None).map_err(too_large)?;
         let population = &mut self.filter.population;
         let collections = population.memory.collections;
         if self.known.collections != collections {
@@ -133,10 +279,8 @@ impl<'a> Stepper<'a> {
             let next = (!run.is_nil()).then(|| self.pending([run, seen, options].map(Value::identity))).transpose()?;
             endings.push(Ending { probability: exp(entry.weight - scale), features: self.features(counts)?, next });
         }
-        let total: f64 = endings.iter().map(|ending| ending.probability).sum();
-        endings.iter_mut().for_each(|ending| ending.probability /= total);
         *self.filter.population.history.open.entries(Slot::RESULT) = entries;
-        Ok(endings)
+        Ok(normalised(endings))
     }
 
     fn pending(&mut self, key: [Identity; 3]) -> Result<Rc<Pending>> {
@@ -164,11 +308,47 @@ impl<'a> Stepper<'a> {
         if let Some(features) = self.known.features.get(&counts.identity()) {
             return Ok(features.clone());
         }
-        let heap = self.filter.population.heap();
-        let feature = |entry: &[Value]| Ok((heap.export(entry[0])?, entry[1].as_float().unwrap_or(0.0)));
-        let features: Rc<[_]> = heap.entries(counts).chunks(2).map(feature).collect::<Result<_>>()?;
+        read_counts(&self.filter.population.heap(), counts, &mut self.counts)?;
+        let features: Features = self.counts.drain(..).collect();
         self.known.features.insert(counts.identity(), features.clone());
         Ok(features)
+    }
+}
+
+fn normalised(mut endings: Vec<Ending>) -> Vec<Ending> {
+    let total: f64 = endings.iter().map(|ending| ending.probability).sum();
+    endings.iter_mut().for_each(|ending| ending.probability /= total);
+    endings
+}
+
+/// Sets `features` to the entries of a run's map of `counts`.
+fn read_counts(heap: &Heap, counts: Value, features: &mut Vec<(Datum, f64)>) -> Result<()> {
+    features.clear();
+    for &[name, amount] in heap.entries(counts).as_chunks().0 {
+        let plain = name.as_datum().filter(|_| !name.is_suspect());
+        features.push((plain.map_or_else(|| heap.export(name), Ok)?, amount.as_float().unwrap_or(0.0)));
+    }
+    Ok(())
+}
+
+fn joined(earlier: &Features, later: &Features) -> Features {
+    match (&earlier[..], &later[..]) {
+        ([], _) => later.clone(),
+        (_, []) => earlier.clone(),
+        (earlier, later) => earlier.iter().chain(later).cloned().collect(),
+    }
+}
+
+fn too_large(failure: Failure) -> Fault {
+    match failure {
+        Failure::Fault(fault) => fault,
+        Failure::TooLarge(Excess::Memory) => {
+            out_of_memory("the states in one step of the agent need", "let it keep less of what it draws, or")
+        }
+        Failure::TooLarge(excess) => {
+            Fault::of_kind(FaultKind::Limit, format!("one step of the agent is too large to enumerate: {excess}"))
+                .help("let it draw less between two decisions, or raise --max-memory")
+        }
     }
 }
 

@@ -11,14 +11,12 @@ use crate::infer::forward::{self, outcomes_of};
 use crate::infer::history::Goal;
 use crate::infer::population::{Advance, Run, Stop, Worker};
 use crate::shortcut::Shortcut;
-use crate::value::{Identity, Roots, Tag, Value};
+use crate::value::{Roots, Tag, Value};
 use crate::vm::{Pause, Resume};
 
 /// If this many states wait at a draw and none merge, none waits there for the next so many buckets.
 const CROWD: usize = 256;
 const BUCKETS_WITHOUT_WAIT: u64 = 48;
-/// An outcome is searched for among the known continuations one by one.
-const MOST_CONTINUATIONS: usize = 32;
 
 /// What the workers know while they expand one bucket.
 pub struct Expansion<'e> {
@@ -45,43 +43,26 @@ enum Since {
 #[derive(Default)]
 pub struct NonMergingSites(Vec<(usize, u64)>);
 
-/// The decision that each outcome of an agent's last draw led to.
-///
-/// The options of a state are tried one after another, and often change only the probabilities of a draw. What follows each
-/// outcome then runs for the first of them alone.
+/// A worker's memory for the beliefs of a state. It holds no value from one state to the next.
 #[derive(Default)]
-pub struct Continuations {
-    /// The run that drew, spelt out, and scratch space for the next.
-    run: Vec<Identity>,
-    spelling: Vec<Identity>,
-    /// None of these values is young.
-    known: Vec<(Value, Value)>,
-    /// The memory for the beliefs of a state.
-    beliefs: Box<Beliefs>,
-}
+pub struct BeliefScratch(Box<Beliefs>);
 
 impl Advance<State> for Expansion<'_> {
-    fn advance(&self, worker: &mut Worker<State>, known: &mut Continuations, mut state: Run<State>) -> Result<()> {
+    fn advance(&self, worker: &mut Worker<State>, scratch: &mut BeliefScratch, mut state: Run<State>) -> Result<()> {
         let holds_beliefs = self.delay.has_delayed() && belief::is_held(&worker.machine.cx.heap, state.frozen);
         match worker.resume(&mut state)? {
             dist if holds_beliefs || self.delay.log_particle.is_some() => {
-                self.resume_beliefs(worker, &mut known.beliefs, state, dist)
+                self.resume_beliefs(worker, &mut scratch.0, state, dist)
             }
-            Some(dist) => self.enumerate(worker, None, &state, dist, Since::OneDraw),
-            None => self.follow(worker, Some(known).filter(|_| self.has_just_decided), state, Since::Nothing),
+            Some(dist) => self.enumerate(worker, &state, dist, Since::OneDraw),
+            None => self.follow(worker, state, Since::Nothing),
         }
     }
 }
 
 impl Expansion<'_> {
     /// Goes on with the machine's run, which is that of `state`.
-    fn follow(
-        &self,
-        worker: &mut Worker<State>,
-        known: Option<&mut Continuations>,
-        mut state: Run<State>,
-        since: Since,
-    ) -> Result<()> {
+    fn follow(&self, worker: &mut Worker<State>, mut state: Run<State>, since: Since) -> Result<()> {
         worker.machine.mode.joins = Some(Join::Quiet);
         // An agent's runs mostly come to a decision just after a join, and merge there.
         let mut passes_join = self.has_just_decided && worker.job.allows(Shortcut::RunAhead);
@@ -103,7 +84,7 @@ impl Expansion<'_> {
                     {
                         return self.begin_beliefs(worker, state, dist, since != Since::Nothing);
                     }
-                    support => return self.draw(worker, known, state, dist, support, since),
+                    support => return self.draw(worker, state, dist, support, since),
                 },
                 Pause::Join { join, place } => worker.park(state, Stop::Join(join, place), None, None),
                 Pause::Await => worker.park(state, Stop::Await, None, None),
@@ -122,7 +103,6 @@ impl Expansion<'_> {
     fn draw(
         &self,
         worker: &mut Worker<State>,
-        known: Option<&mut Continuations>,
         state: Run<State>,
         dist: Value,
         support: Support,
@@ -133,14 +113,14 @@ impl Expansion<'_> {
             let pc = worker.machine.pc();
             if since == Since::Nothing && (self.is_alone || self.non_merging_sites.iter().any(|draw| draw.0 == pc)) {
                 worker.job.shortcuts.note(Shortcut::RunAhead);
-                return self.enumerate(worker, known, &state, dist, Since::OneDraw);
+                return self.enumerate(worker, &state, dist, Since::OneDraw);
             }
             // Waiting would intern every outcome that is still in the nursery, and most are about to fail an `observe`.
             if dist.is_young() && worker.machine.cx.heap.cells(dist).iter().any(|cell| cell.is_young()) {
                 let outcomes = outcomes_of(&mut worker.machine.cx.heap, dist, worker.goal == Goal::BestRun);
                 if outcomes.iter().any(|outcome| outcome.value.is_young()) {
                     worker.job.shortcuts.note(Shortcut::RunAhead);
-                    return self.follow_each(worker, known, &state, &outcomes, [false; 2], Since::TwoDraws);
+                    return self.follow_each(worker, &state, &outcomes, [false; 2], Since::TwoDraws);
                 }
             }
         }
@@ -148,56 +128,28 @@ impl Expansion<'_> {
         Ok(())
     }
 
-    fn enumerate(
-        &self,
-        worker: &mut Worker<State>,
-        known: Option<&mut Continuations>,
-        state: &Run<State>,
-        dist: Value,
-        since: Since,
-    ) -> Result<()> {
+    fn enumerate(&self, worker: &mut Worker<State>, state: &Run<State>, dist: Value, since: Since) -> Result<()> {
         let heap = &mut worker.machine.cx.heap;
         let mut outcomes = outcomes_of(heap, dist, worker.goal == Goal::BestRun);
         let are_cut = self.tails.extend(heap, dist, &mut outcomes)?;
-        self.follow_each(worker, known, state, &outcomes, are_cut, since)
+        self.follow_each(worker, state, &outcomes, are_cut, since)
     }
 
     /// `are_cut` says whether the first and the last of the `outcomes` lie at the edge of a cut.
     fn follow_each(
         &self,
         worker: &mut Worker<State>,
-        known: Option<&mut Continuations>,
         state: &Run<State>,
         outcomes: &[Outcome],
         are_cut: [bool; 2],
         since: Since,
     ) -> Result<()> {
-        let mut known =
-            known.filter(|_| worker.job.allows(Shortcut::Memo)).and_then(|known| known.of_this_draw(worker));
         worker.branch(Resume::Across, outcomes.iter().enumerate(), |worker, (number, outcome)| {
             let is_at_cut = are_cut[0] && number == 0 || are_cut[1] && number == outcomes.len() - 1;
             let members = if is_at_cut { State::AT_CUT } else { state.members };
             let successor = state.with(members, state.log_weight + outcome.log_probability);
             worker.machine.give(outcome.value);
-            let Some(known) = &mut known else { return self.follow(worker, None, successor, since) };
-            if let Some(&(_, decision)) = known.iter().find(|known| known.0.same(outcome.value)) {
-                worker.job.shortcuts.note(Shortcut::Memo);
-                worker.machine.cx.state.counts = Value::EMPTY_MAP;
-                worker.finish(successor, decision);
-                return Ok(());
-            }
-            let (arrivals, entries) = (worker.outbox.arrivals.len(), worker.outbox.entries.len());
-            let log_weight = successor.log_weight;
-            self.follow(worker, None, successor, since)?;
-            if let ([_], [entry]) = (&worker.outbox.arrivals[arrivals..], &worker.outbox.entries[entries..])
-                && entry.weight == log_weight
-                && !outcome.value.is_young()
-                && !entry.value.is_young()
-                && known.len() < MOST_CONTINUATIONS
-            {
-                known.push((outcome.value, entry.value));
-            }
-            Ok(())
+            self.follow(worker, successor, since)
         })
     }
 }
@@ -238,24 +190,6 @@ impl NonMergingSites {
     }
 }
 
-impl Continuations {
-    /// What is known of the draw that the machine is at, unless its run is too large to compare.
-    fn of_this_draw(&mut self, worker: &mut Worker<State>) -> Option<&mut Vec<(Value, Value)>> {
-        let run = worker.machine.freeze(Resume::Across);
-        self.spelling.clear();
-        let is_spelt = worker.machine.cx.heap.spell(run, |part| !part.is_young(), &mut self.spelling);
-        if !is_spelt || self.spelling != self.run {
-            std::mem::swap(&mut self.spelling, &mut self.run);
-            self.known.clear();
-        }
-        is_spelt.then_some(&mut self.known)
-    }
-}
-
-impl Roots for Continuations {
-    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {
-        self.run.clear();
-        self.spelling.clear();
-        self.known.clear();
-    }
+impl Roots for BeliefScratch {
+    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {}
 }

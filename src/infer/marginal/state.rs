@@ -1,6 +1,6 @@
 //! What a run of the marginal filter stands for: every run that has come to have its future.
 
-use super::expand::Continuations;
+use super::expand::BeliefScratch;
 use crate::infer::population::{Diagnostics, Members, Run};
 use crate::infer::weights::LogSum;
 
@@ -38,7 +38,7 @@ impl Default for State {
 }
 
 impl Members for State {
-    type Scratch = Continuations;
+    type Scratch = BeliefScratch;
 
     const SHARES_EDGES: bool = true;
 

@@ -17,6 +17,9 @@ use crate::shortcut::Shortcut;
 /// The states and the work of the filter's first trial, which is for a program so small that nothing else would gain.
 const TINY_BUDGET: usize = 8;
 const TINY_WORK: u64 = 60_000;
+/// Those that it gets instead if its first step already has more states. That may be the only draw, as of a goal.
+const WIDE_BUDGET: usize = 64;
+const WIDE_WORK: u64 = 300_000;
 /// The states and the work that it gets before a trace may make large tables.
 const SMALL_BUDGET: usize = 2000;
 const SMALL_WORK: u64 = 1 << 21;
@@ -86,6 +89,9 @@ fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Repo
         Err(Failure::Fault(fault)) if fault.kind != FaultKind::Impossible => Err(fault),
         Ok(()) | Err(Failure::Fault(_) | Failure::TooLarge(Excess::Continuous)) => Ok(Trial::Settled),
         Err(Failure::TooLarge(_)) if filter.delay.has_delayed() => Ok(Trial::Settled),
+        Err(Failure::TooLarge(_)) if states == TINY_BUDGET && filter.population.progress.advances == 1 => {
+            try_filter(job, goal, WIDE_BUDGET, WIDE_WORK, report)
+        }
         Err(Failure::TooLarge(_)) => Ok(Trial::Outgrown),
     }
 }

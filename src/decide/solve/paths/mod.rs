@@ -10,33 +10,31 @@
 //!
 //! and one factorisation of I - M serves every goal.
 
-mod factors;
-mod pattern;
 mod trips;
 
 use std::sync::{Arc, OnceLock};
 
-use factors::{Factors, Number};
-use pattern::Pattern;
-pub use trips::{BLOCK, Trips};
+pub use trips::{Totals, Trips};
 
-use super::chain::Side;
-use super::{Divergence, Gain};
+use super::rewards::Rewards;
+use super::{Divergence, Gain, Solution, add_counts};
+use crate::decide::elimination::{Factors, Number, Pattern, Side, Vectors};
 use crate::decide::graph::{Goal, Graph, Schedule};
-use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
-use crate::math::Scaled;
+use crate::math::{Scaled, ln_each};
 
 /// With fewer nodes in cycles, policy iteration is quick enough, and it keeps more digits of a loss near zero.
 const FEWEST_NODES: usize = 500;
+/// For each move, the most entries and products that an elimination may take. A map takes far fewer, and the states of a
+/// puzzle far more.
+const MOST_ENTRIES: usize = 40;
+const MOST_PRODUCTS: usize = 20_000;
 
 /// A graph of sure moves, laid out for elimination. The end of a run is a node of it too.
 pub struct Network {
     pattern: Pattern,
-    /// Where each move starts and ends, as places in the order of elimination.
+    /// Where the move of each pair starts and ends, as places in the order of elimination. Padding stays at the end.
     moves: Vec<[u32; 2]>,
-    /// For each feature, the moves that count it and their amounts.
-    counts: Rows<(u32, f64)>,
     can_end: bool,
     /// The components that no run can leave.
     traps: Vec<std::ops::Range<usize>>,
@@ -55,25 +53,20 @@ impl Network {
         if cyclic.map(|component| component.nodes.len()).sum::<usize>() < FEWEST_NODES {
             return None;
         }
-        let mut moves = Vec::new();
-        let mut by_feature = vec![Vec::new(); graph.features.len()];
+        let mut moves = vec![[graph.nodes() as u32; 2]; graph.start()];
         for node in 0..graph.nodes() {
             for pair in graph.pairs_of(node) {
                 let [edge] = graph.edges[pair] else { return None };
-                for count in &graph.counts[pair] {
-                    by_feature[count.feature as usize].push((moves.len() as u32, count.amount));
-                }
-                moves.push([node as u32, edge.node]);
+                moves[pair] = [node as u32, edge.node];
             }
         }
-        let pattern = Pattern::of(graph.nodes() + 1, &mut moves)?;
-        let mut counts = Rows::default();
-        for row in by_feature {
-            counts.push(row);
-        }
+        let count = graph.options.items().len();
+        let pattern = Pattern::of(graph.nodes() + 1, &moves, MOST_ENTRIES * count)
+            .filter(|pattern| pattern.products <= MOST_PRODUCTS * count)?;
+        moves.as_flattened_mut().iter_mut().for_each(|node| *node = pattern.place(*node as usize) as u32);
         let closed = components.iter().filter(|component| component.closed);
         let traps = closed.map(|component| component.nodes.clone()).collect();
-        Some(Network { pattern, moves, counts, can_end: graph.can_end(), traps })
+        Some(Network { pattern, moves, can_end: graph.can_end(), traps })
     }
 
     /// The one node at which every run ends, if there is such a node.
@@ -86,19 +79,43 @@ impl Network {
         }
     }
 
-    pub fn weigh(self: &Arc<Network>, weights: &[f64]) -> PathSums {
-        let mut utilities = vec![0.0; self.moves.len()];
-        for (counts, weight) in self.counts.each(0..weights.len()).zip(weights) {
-            counts.iter().for_each(|&(at, amount)| utilities[at as usize] += weight * amount);
-        }
-        let doubles = Some(Factors::of(&self.pattern, &utilities)).filter(Factors::is_moderate);
-        PathSums { network: self.clone(), weights: weights.to_vec(), utilities, doubles, scaled: OnceLock::new() }
+    /// `graph` is the network's own, here and for the sums.
+    pub fn weigh(self: &Arc<Network>, graph: &Graph, weights: &[f64]) -> PathSums {
+        let mut rewards = Rewards::new(graph, Planning::default(), None);
+        rewards.weigh(graph, weights);
+        let doubles = Some(Weighed::of(&self.pattern, &rewards)).filter(|doubles| doubles.factors.is_moderate());
+        PathSums { network: self.clone(), weights: weights.to_vec(), rewards, doubles, scaled: OnceLock::new() }
+    }
+}
+
+/// The features of so many runs along each move.
+fn features_of(graph: &Graph, flows: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut features = vec![0.0; graph.features.len()];
+    graph.counts.each(0..graph.start()).zip(flows).for_each(|(counts, flow)| add_counts(counts, flow, &mut features));
+    features
+}
+
+/// A network for some weights, in one kind of number.
+struct Weighed<T> {
+    /// exp(utility) of each move.
+    moves: Vec<T>,
+    factors: Factors<T>,
+}
+
+impl<T: Number> Weighed<T> {
+    fn of(pattern: &Pattern, rewards: &Rewards) -> Weighed<T> {
+        let moves: Vec<T> = rewards.pairs.as_flattened().iter().map(|&utility| T::of_log(utility)).collect();
+        Weighed { factors: Factors::of(pattern, moves.iter().copied(), None), moves }
     }
 
-    /// The features of so many runs along each move.
-    fn features(&self, flows: &[f64]) -> Vec<f64> {
-        let total = |counts: &[(u32, f64)]| counts.iter().map(|&(at, amount)| flows[at as usize] * amount).sum();
-        self.counts.each(0..self.counts.count()).map(total).collect()
+    /// For each place, the sums over its paths to each of the nodes `terminals`.
+    fn sums_to<const N: usize>(&self, pattern: &Pattern, terminals: impl Iterator<Item = usize>) -> Vectors<T, N> {
+        let mut sums = Vectors::zeros(pattern.size());
+        for (lane, terminal) in terminals.enumerate() {
+            sums[pattern.place(terminal)][lane] = T::of(1.0);
+        }
+        self.factors.solve(pattern, Side::Values, &mut sums);
+        sums
     }
 }
 
@@ -106,31 +123,37 @@ impl Network {
 pub struct PathSums {
     network: Arc<Network>,
     pub weights: Vec<f64>,
-    /// Of each move.
-    utilities: Vec<f64>,
-    doubles: Option<Factors<f64>>,
+    rewards: Rewards,
+    doubles: Option<Weighed<f64>>,
     /// For the long trips whose sums underflow as doubles.
-    scaled: OnceLock<Factors<Scaled>>,
+    scaled: OnceLock<Weighed<Scaled>>,
 }
 
 impl PathSums {
-    fn scaled(&self) -> &Factors<Scaled> {
-        self.scaled.get_or_init(|| Factors::of(&self.network.pattern, &self.utilities))
+    fn scaled(&self) -> &Weighed<Scaled> {
+        self.scaled.get_or_init(|| Weighed::of(&self.network.pattern, &self.rewards))
     }
 
     /// Whether all the sums are finite. A fault if the values diverge for one of `goals`: an endless sum that no run
     /// comes to does not show that.
-    pub fn are_finite(&self, goals: &[Option<&Goal>]) -> Result<bool, Divergence> {
-        if !self.utilities.iter().all(|utility| utility.is_finite()) {
+    pub fn are_finite(&self, graph: &Graph, goals: &[Option<&Goal>]) -> Result<bool, Divergence> {
+        let utilities = self.rewards.pairs.as_flattened();
+        if !utilities.iter().all(|&utility| utility < f64::INFINITY) || !self.rewards.start.is_finite() {
             return Err(Divergence::default());
         }
         match &self.doubles {
-            Some(doubles) => self.check(doubles, goals),
-            None => self.check(self.scaled(), goals),
+            Some(doubles) => self.check(graph, doubles, goals),
+            None => self.check(graph, self.scaled(), goals),
         }
     }
 
-    fn check<T: Number>(&self, factors: &Factors<T>, goals: &[Option<&Goal>]) -> Result<bool, Divergence> {
+    fn check<T: Number>(
+        &self,
+        graph: &Graph,
+        weighed: &Weighed<T>,
+        goals: &[Option<&Goal>],
+    ) -> Result<bool, Divergence> {
+        let factors = &weighed.factors;
         let Some((place, sum)) = factors.endless_loops else { return Ok(true) };
         let Network { pattern, moves, .. } = &*self.network;
         let [ahead, behind] = [Side::Values, Side::Visits].map(|side| {
@@ -142,7 +165,7 @@ impl PathSums {
         let share = |(&[from, to], &weight): (&[u32; 2], &T)| {
             (behind[from as usize][0] * weight * ahead[to as usize][0] / sum).plain()
         };
-        let flows: Vec<f64> = moves.iter().zip(&factors.moves).map(share).collect();
+        let flows: Vec<f64> = moves.iter().zip(&weighed.moves).map(share).collect();
         let is_on_loops =
             |node: usize| !ahead[pattern.place(node)][0].is_zero() && !behind[pattern.place(node)][0].is_zero();
         let on_loops: Vec<usize> = (0..pattern.size() - 1).filter(|&node| is_on_loops(node)).collect();
@@ -150,27 +173,34 @@ impl PathSums {
             return Ok(false);
         }
         let steps: f64 = flows.iter().sum();
-        let features = self.network.features(&flows).iter().map(|count| count / steps).collect();
+        let features = features_of(graph, flows.into_iter()).iter().map(|count| count / steps).collect();
         Err(Divergence { cycles: Some(Gain { value: sum.ln().max(0.0) / steps, features }) })
     }
 
-    /// V of each node, for runs that end at `terminal`. The sums must be finite.
-    pub fn values(&self, terminal: usize, goal: Option<&Goal>) -> Option<Vec<f64>> {
-        let doubles = self.doubles.as_ref().and_then(|doubles| self.values_by(doubles, terminal, goal));
-        doubles.or_else(|| self.values_by(self.scaled(), terminal, goal))
+    /// The solution for runs that end at `terminal`, which is that of `goal`. The sums must be finite.
+    pub fn solution(&self, graph: &Graph, terminal: usize, goal: Option<&Arc<Goal>>) -> Option<Solution> {
+        let ended = goal.map_or(&[][..], |goal| &goal.ended);
+        let doubles = self.doubles.as_ref().and_then(|doubles| {
+            let mut values = self.ratios(doubles, terminal, ended)?;
+            ln_each(&mut values);
+            Some(values)
+        });
+        let scaled = || Some(self.ratios(self.scaled(), terminal, ended)?.into_iter().map(Scaled::ln).collect());
+        Some(Solution::with_values(graph, self.rewards.toward(goal.cloned()), doubles.or_else(scaled)?))
     }
 
-    fn values_by<T: Number>(&self, factors: &Factors<T>, terminal: usize, goal: Option<&Goal>) -> Option<Vec<f64>> {
+    /// exp V of each node.
+    fn ratios<T: Number>(&self, weighed: &Weighed<T>, terminal: usize, ended: &[bool]) -> Option<Vec<T>> {
         let pattern = &self.network.pattern;
-        let sums = factors.sums_to::<1>(pattern, [terminal].into_iter());
+        let sums = &*weighed.sums_to::<1>(pattern, [terminal].into_iter());
         let [loops] = sums[pattern.place(terminal)];
-        let value = |node: usize| {
-            if goal.is_some_and(|goal| goal.ended[node]) {
-                return Some(0.0);
+        let ratio = |node: usize| {
+            if ended.get(node) == Some(&true) {
+                return Some(T::of(1.0));
             }
             let [sum] = sums[pattern.place(node)];
-            sum.is_precise().then(|| (sum / loops).ln())
+            sum.is_precise().then(|| sum / loops)
         };
-        (0..pattern.size() - 1).map(value).collect()
+        (0..pattern.size() - 1).map(ratio).collect()
     }
 }

@@ -1,0 +1,82 @@
+//! The numbers that an elimination works in: doubles, or numbers with a wider range.
+
+use std::ops::{Add, Div, Mul};
+
+use crate::math::{Scaled, exp, ln};
+
+/// What sums over paths are held in.
+pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    const ZERO: Self;
+    const CAN_BE_NEGATIVE: bool;
+
+    fn of(number: f64) -> Self;
+
+    fn of_log(log: f64) -> Self;
+
+    fn plain(self) -> f64;
+
+    fn ln(self) -> f64;
+
+    fn is_zero(self) -> bool;
+
+    /// Whether it is positive, and so far inside the range that no term of it that matters can have left that.
+    fn is_precise(self) -> bool;
+}
+
+impl Number for f64 {
+    const ZERO: f64 = 0.0;
+    const CAN_BE_NEGATIVE: bool = true;
+
+    fn of(number: f64) -> f64 {
+        number
+    }
+
+    fn of_log(log: f64) -> f64 {
+        exp(log)
+    }
+
+    fn plain(self) -> f64 {
+        self
+    }
+
+    fn ln(self) -> f64 {
+        ln(self)
+    }
+
+    fn is_zero(self) -> bool {
+        self == 0.0
+    }
+
+    fn is_precise(self) -> bool {
+        (1e-240..1e60).contains(&self)
+    }
+}
+
+impl Number for Scaled {
+    const ZERO: Scaled = Scaled::ZERO;
+    const CAN_BE_NEGATIVE: bool = false;
+
+    fn of(number: f64) -> Scaled {
+        Scaled::of(number)
+    }
+
+    fn of_log(log: f64) -> Scaled {
+        Scaled::of_log(log)
+    }
+
+    fn plain(self) -> f64 {
+        Scaled::plain(self)
+    }
+
+    fn ln(self) -> f64 {
+        Scaled::ln(self)
+    }
+
+    fn is_zero(self) -> bool {
+        self.fraction == 0.0
+    }
+
+    fn is_precise(self) -> bool {
+        self.is_ordinary()
+    }
+}
