@@ -1,0 +1,7 @@
+(define (problem saturday) (:domain chores)
+  (:objects shirt towel sock scarf - garment atlas diary novel manual primer album - book)
+  (:init (in study) (idle) (lying shirt) (lying towel) (lying sock) (lying scarf)
+         (soiled shirt) (soiled towel) (soiled sock) (soiled scarf)
+         (lying atlas) (lying diary) (lying novel) (lying manual) (lying primer) (lying album))
+  (:goal (and (tidy shirt) (tidy towel) (tidy sock) (tidy scarf)
+              (tidy atlas) (tidy diary) (tidy novel) (tidy manual) (tidy primer) (tidy album))))
