@@ -78,10 +78,15 @@ impl Pattern {
 
 /// The place of each node, by approximate minimum degree.
 fn minimum_degree(size: usize, moves: &[[u32; 2]], most_entries: usize) -> Option<Vec<u32>> {
-    // The crate takes a matrix to have its diagonal.
-    let diagonal = || (0..size).map(|node| (node, node));
-    let columns =
-        Rows::grouped(size, || diagonal().chain(moves.iter().map(|&[from, to]| (from as usize, to as usize))));
+    // The crate takes a matrix to have its diagonal, and no entry twice.
+    let ends = Rows::grouped(size, || moves.iter().map(|&[from, to]| (from as usize, to as usize)));
+    let (mut columns, mut column) = (Rows::with_room_of(&ends), Vec::<usize>::new());
+    for node in 0..size {
+        column.extend(ends[node].iter().chain([&node]));
+        column.sort_unstable();
+        column.dedup();
+        columns.push(column.drain(..));
+    }
     let starts: Vec<usize> = (0..=size).map(|node| columns.span(0..node).end).collect();
     let (_, places, info) = amd::order(size, &starts, columns.items(), &amd::Control::default()).ok()?;
     (info.lnz <= most_entries).then(|| places.into_iter().map(|place| place as u32).collect())
