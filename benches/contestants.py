@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import csv
 import fcntl
 import hashlib
 import json
 import os
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +26,8 @@ PEERS = oracle.ROOT / "benches" / "peers"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "verger-peers"
 NPM_PACKAGES = ("webppl@0.9.15",)
 PIP_PACKAGES = ("particles==0.4", "jax==0.7.1", "hmmlearn==0.3.3")
+EXACT_PACKAGES = ("pyagrum==3.3.1", "statsmodels==0.15.0")  # apart, since `particles` needs an old NumPy
+CMDSTAN = "cmdstan=2.39.0"
 SECONDS = 120
 ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -91,9 +97,18 @@ def install_webppl(folder: Path) -> None:
     execute("npm", "install", "--prefix", folder, "--ignore-scripts", *NPM_PACKAGES, timeout=600)
 
 
-def install_python(folder: Path) -> None:
+def install_python(packages: tuple[str, ...], folder: Path) -> None:
     execute(sys.executable, "-m", "venv", folder)
-    execute(folder / "bin" / "pip", "install", *PIP_PACKAGES, timeout=600)
+    execute(folder / "bin" / "pip", "install", *packages, timeout=600)
+
+
+def install_stan(source: Path, folder: Path) -> None:
+    prefix = folder / "conda"
+    execute("micromamba", "create", "--yes", "--prefix", prefix, "--channel", "conda-forge", CMDSTAN, timeout=900)
+    shutil.copy(source, folder)
+    make = ("micromamba", "run", "--prefix", prefix, "make", "-C", prefix / "bin" / "cmdstan")
+    flags = ("PRECOMPILED_HEADERS=false", "STAN_NO_RANGE_CHECKS=true", "STANCFLAGS=--O1")
+    execute(*make, *flags, folder / source.stem, timeout=900)
 
 
 # The contestants
@@ -138,10 +153,41 @@ class Python:
     script: str
     work: int
     args: tuple[object, ...]
+    packages: tuple[str, ...] = PIP_PACKAGES
 
     def run(self) -> Run:
-        python = installed("python", (PIP_PACKAGES, sys.version), install_python) / "bin" / "python"
-        return peer_run(execute(python, PEERS / "python" / f"{self.script}.py", *self.args))
+        folder = installed("python", (self.packages, sys.version), partial(install_python, self.packages))
+        return peer_run(execute(folder / "bin" / "python", PEERS / "python" / f"{self.script}.py", *self.args))
+
+
+@dataclass(frozen=True)
+class Stan:
+    """CmdStan at its defaults, by its own clock. Its data are the columns of a table, and `rows`."""
+
+    program: str
+    work: int
+    table: Path
+    chains: int
+    name: str = "Stan"
+
+    def run(self) -> Run:
+        source = PEERS / "stan" / f"{self.program}.stan"
+        model = installed("stan", (CMDSTAN, source.read_text()), partial(install_stan, source)) / self.program
+        given, finished, chains, seconds = columns(self.table), [], [], 0.0
+        with tempfile.TemporaryDirectory() as folder:
+            data, draws = Path(folder) / "data.json", Path(folder) / "draws.csv"
+            data.write_text(json.dumps({**given, "rows": max(map(len, given.values()))}))
+            for seed in range(1, self.chains + 1):
+                files = ("data", f"file={data}", "output", f"file={draws}", "refresh=0")
+                finished.append(execute(model, "sample", "random", f"seed={seed}", *files))
+                seconds += float(finished[-1].output.split(" seconds (Total)")[0].split()[-1])
+                chains.append({f":{k}".removesuffix(".1"): statistics.fmean(v) for k, v in columns(draws).items()})
+        return Run(seconds, sum(done.cpu for done in finished), sum(done.seconds for done in finished), chains)
+
+
+def columns(table: Path) -> dict[str, list[float]]:
+    names, *rows = csv.reader(line for line in table.read_text().splitlines() if not line.startswith("#"))
+    return {name: [json.loads(row[place]) for row in rows] for place, name in enumerate(names)}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ import argparse
 import json
 import math
 import os
+import shutil
 import statistics
 import sys
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from pathlib import Path
 
 import oracle
 from contestants import (
+    EXACT_PACKAGES,
     PEERS,
     Answers,
     Contestant,
@@ -33,6 +35,7 @@ from contestants import (
     Python,
     Run,
     Rust,
+    Stan,
     Verger,
     VergerScript,
     WebPpl,
@@ -41,6 +44,7 @@ from contestants import (
 from figures import duration, figure, print_header, print_row
 
 PROGRAMS = oracle.ROOT / "programs"
+WIDE = oracle.ROOT / "benches" / "wide"
 
 
 def readings(agents: int) -> Path:
@@ -153,6 +157,20 @@ def hmm() -> Workload:
     return Workload("hmm", "time step", truths, [verger], [Python("hmmlearn", "hmm_hmmlearn", steps, (data,))])
 
 
+def network() -> Workload:
+    truths = {"log_evidence": Truth(-20.9652081006, 1e-9), ":first 15": Truth(0.1845830493, 1e-9)}
+    verger = Verger(WIDE / "layers.ppl", 1, "--arg layers=30")
+    peer = Python("pyAgrum", "layers_pyagrum", 1, (30,), EXACT_PACKAGES)
+    return Workload("network", "run", truths, [verger], [peer], repeats=3)
+
+
+def kalman() -> Workload:
+    data, steps = PEERS / "data" / "hmm.csv", 10_000
+    truths = {"log_evidence": Truth(-96087.2604, 1e-3), ":level 5000": Truth(5.65281347, 1e-7)}
+    peer = Python("statsmodels", "level_statsmodels", steps, (data,), EXACT_PACKAGES)
+    return Workload("kalman", "time step", truths, [Verger(WIDE / "level.ppl", steps, "", {"rows": data})], [peer])
+
+
 def chain_truths(name: str) -> dict[str, Truth]:
     labels = exact_answers(name)["labels"]
     return {label: Truth(moments["mean"], moments["sd"] / 2, moments["sd"]) for label, moments in labels.items()}
@@ -167,6 +185,13 @@ def metropolis(model: str, parameter: str, chains: int, warmup: int, samples: in
         WebPpl("mh", steps, {**options, "method": method}, f"WebPPL {method}") for method in ("MCMC", "incrementalMH")
     ]
     return Workload(f"mh-{model}", "step", chain_truths(model), [verger], peers)
+
+
+def hamiltonian() -> Workload:
+    data, flags = PEERS / "data" / "regression.csv", "--backend nuts --chains 1 --warmup 1000 --samples 1000"
+    verger = Verger(PEERS / "regression.ppl", 2000, flags, {"rows": data}, chains=32)
+    peers: list[Contestant] = [Stan("regression", 2000, data, chains=32)] if shutil.which("micromamba") else []
+    return Workload("nuts", "step", chain_truths("regression"), [verger], peers)
 
 
 def particle_gibbs() -> Workload:
@@ -203,8 +228,11 @@ def workloads() -> list[Workload]:
         office_jsd(),
         volatility(),
         hmm(),
+        network(),
+        kalman(),
         metropolis("mixture", "points", chains=10, warmup=3000, samples=9000),
         metropolis("regression", "rows", chains=16, warmup=1000, samples=4000),
+        hamiltonian(),
         particle_gibbs(),
         interpretation("fib", "call", 18_454_929, "n", 34, 5_702_887),
         interpretation("collections", "item", 50 * 40_000, "rounds", 40_000, 511_384),
