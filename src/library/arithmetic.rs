@@ -232,6 +232,8 @@ pub static SUBTRACT: Primitive = primitive!((a, b) -> _ = a - b, derivative: [1.
 pub static MULTIPLY: Primitive = primitive!((a, b) -> _ = a * b, derivative: [b, a]);
 pub static DIVIDE: Primitive = primitive!((a, b) -> ratio = a / b, derivative: [1.0 / b, -ratio / b]);
 pub static NEGATE: Primitive = primitive!((x) -> _ = -x, derivative: [-1.0]);
+pub static INCREMENT: Primitive = primitive!((x) -> _ = x + 1.0, derivative: [1.0]);
+pub static DECREMENT: Primitive = primitive!((x) -> _ = x - 1.0, derivative: [1.0]);
 static RECIPROCAL: Primitive = primitive!((x) -> reciprocal = 1.0 / x, derivative: [-reciprocal * reciprocal]);
 static QUOTIENT: Primitive = primitive!((a, b) -> _ = Quotient.of_doubles(a, b), derivative: [0.0, 0.0]);
 static REMAINDER: Primitive =
@@ -311,7 +313,7 @@ builtins! {
         linearity: Linearity::Joint,
         operator: Some(Operator::Inc),
         cost: Cost::Small,
-        expansion: Expansion::unary(&primitive!((x) -> _ = x + 1.0, derivative: [1.0]))
+        expansion: Expansion::unary(&INCREMENT)
     ] {
         add(cx, x, Value::int(1))
     }
@@ -322,7 +324,7 @@ builtins! {
         linearity: Linearity::Joint,
         operator: Some(Operator::Dec),
         cost: Cost::Small,
-        expansion: Expansion::unary(&primitive!((x) -> _ = x - 1.0, derivative: [1.0]))
+        expansion: Expansion::unary(&DECREMENT)
     ] {
         add(cx, x, Value::int(-1))
     }

@@ -43,7 +43,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub use arithmetic::{ADD, DIVIDE, GREATER, LESSER, MULTIPLY, NEGATE, SUBTRACT};
+pub use arithmetic::{ADD, DECREMENT, DIVIDE, GREATER, INCREMENT, LESSER, MULTIPLY, NEGATE, SUBTRACT};
 pub use catalog::{Doc, Entry, documentation, has_role, is_operator, lookup, names};
 pub use context::{Context, Request, RunState, Server};
 pub use decisions::{PolicyRequest, Question};

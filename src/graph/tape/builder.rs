@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Operation;
 use crate::dist::ScalarFamily;
 use crate::graph::indices;
-use crate::library::{ADD, DIVIDE, MULTIPLY, NEGATE, SUBTRACT};
+use crate::library::{ADD, DECREMENT, DIVIDE, INCREMENT, MULTIPLY, NEGATE, SUBTRACT};
 use crate::math::Primitive;
 
 /// A double of a function in the making: a node, or a constant.
@@ -199,6 +199,8 @@ impl Builder {
             (Some(x), Some(y)) => self.constant((primitive.value)(x, y)),
             _ if is(&ADD) => self.linear([(1.0, x), (1.0, y)]),
             _ if is(&SUBTRACT) => self.linear([(1.0, x), (-1.0, y)]),
+            _ if is(&INCREMENT) => self.linear([(1.0, x), (1.0, Real::ONE)]),
+            _ if is(&DECREMENT) => self.linear([(1.0, x), (-1.0, Real::ONE)]),
             _ if is(&MULTIPLY) => self.product(x, y),
             _ if is(&NEGATE) => self.product(Real::MINUS_ONE, x),
             (_, Some(divisor)) if is(&DIVIDE) && divisor.recip().is_normal() => self.linear([(divisor.recip(), x)]),

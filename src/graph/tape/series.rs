@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::builder::{Builder, Formula, Real};
 use super::diagram::{Diagram, Form, Multiple};
-use crate::dist::{Declared, Normal};
+use crate::dist::{Declared, LogNormal, Normal};
 use crate::library::DIVIDE;
 use crate::math::{Primitive, ln, primitive};
 
@@ -108,6 +108,17 @@ impl<'s> Series<'s> {
                 {
                     let gap = builder.linear([(1.0, mean), (-1.0, x)]);
                     series.readings.extend(gap.node().map(|gap| Reading { gap, sd }));
+                }
+                Some((node, Formula::Density(family)))
+                    if family.number() == LogNormal.number()
+                        && weight == 1.0
+                        && let &[x, mean, sd] = builder.operands_of(node)
+                        && let Some(log) =
+                            builder.known(x).map(ln).filter(|log| log.is_finite() && series.carries(mean)) =>
+                {
+                    let gap = builder.linear([(1.0, mean), (-log, Real::ONE)]);
+                    series.readings.extend(gap.node().map(|gap| Reading { gap, sd }));
+                    series.others.push(builder.constant(-log));
                 }
                 _ => series.others.push(if weight == 1.0 { term } else { builder.linear([(weight, term)]) }),
             }

@@ -58,7 +58,15 @@ struct Sum {
     potentials: Potentials,
     /// Each such potential, with the place among the inputs of each of its entries.
     varying: Vec<(u32, Vec<u32>)>,
-    spare: Mutex<Vec<(Potentials, Messages)>>,
+    spare: Mutex<Vec<Space>>,
+}
+
+/// The memory in which one thread works a sum.
+struct Space {
+    potentials: Potentials,
+    messages: Messages,
+    /// The log of a sum that has no varying potential, once its messages have been worked out.
+    settled: Option<f64>,
 }
 
 /// Draws the summed variables given the others, and so makes the run's own predictions from the outputs of the graph.
@@ -297,16 +305,18 @@ impl Sum {
     ) -> Option<T> {
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let taken = spare().pop();
-        let (mut potentials, mut messages) = taken.unwrap_or_else(|| (self.potentials.clone(), Messages::default()));
+        let fresh = || Space { potentials: self.potentials.clone(), messages: Messages::default(), settled: None };
+        let Space { mut potentials, mut messages, mut settled } = taken.unwrap_or_else(fresh);
         let mut set = |(potential, places): &(u32, Vec<u32>)| {
             potentials.set(*potential, places.iter().map(|&place| inputs(place)))
         };
         let result = self.varying.iter().all(&mut set).then(|| {
             let tree = Tree { plan: &self.plan, potentials: &potentials, functions: &self.functions };
-            let log_sum = messages.pass_up(tree, Reduction::Sum, &|| false).unwrap_or(f64::NAN);
+            let log_sum = settled.or_else(|| messages.pass_up(tree, Reduction::Sum, &|| false)).unwrap_or(f64::NAN);
+            settled = self.varying.is_empty().then_some(log_sum);
             work(tree, &mut messages, log_sum)
         });
-        spare().push((potentials, messages));
+        spare().push(Space { potentials, messages, settled });
         result
     }
 }

@@ -8,6 +8,8 @@ use crate::graph::{Graph, NodeId, Op};
 
 /// A draw that is read only before this many of a series' states is where the series starts.
 const EARLY_STATES: usize = 16;
+/// Fewer draws than this that are made together and then added up are parameters, such as the gaps between some cutpoints.
+const LEAST_STEPS: usize = 12;
 
 /// What is known of a draw from making it.
 #[derive(Clone, Copy)]
@@ -65,17 +67,22 @@ fn states(graph: &Graph, draws: &[NodeId], sites: &[Site], weights: &[NodeId], i
     let mut is_state = vec![false; graph.nodes.len()];
     let Some(first) = series.first() else { return is_state };
     let varies = descendants(graph, series.iter().flatten().copied());
-    let late = first[(first.len() / 2).min(EARLY_STATES)];
+    let early = |own: &[NodeId]| (own.len() / 2).min(EARLY_STATES);
+    let follows = descendants(graph, series.iter().flat_map(|own| &own[early(own)..]).copied());
+    let late = first[early(first)];
     // What the later steps read, but for their states, and all that this is worked out from.
     let mut is_read_late = vec![false; graph.nodes.len()];
     for node in graph.ids().rev() {
-        let is_late = node >= late && !matches!(graph.node(node).op, Op::Output(_));
-        if is_read_late[node as usize] || is_late && (varies[node as usize] || weights.binary_search(&node).is_ok()) {
+        let is_late_step = follows[node as usize] && !matches!(graph.node(node).op, Op::Output(_));
+        if is_read_late[node as usize] || is_late_step || node >= late && weights.binary_search(&node).is_ok() {
             let steady = graph.arguments(node).iter().filter(|&&argument| !varies[argument as usize]);
             steady.for_each(|&argument| is_read_late[argument as usize] = true);
         }
     }
-    let feeds_series = ancestors(graph, graph.ids().filter(|&node| varies[node as usize] && node <= late));
+    let feeds_series = ancestors(
+        graph,
+        graph.ids().filter(|&node| varies[node as usize] && (node <= late || !follows[node as usize])),
+    );
     let starts = others.iter().filter(|own| feeds_series[own[0] as usize] && !is_read_late[own[0] as usize]);
     series.iter().chain(starts).flatten().for_each(|&node| is_state[node as usize] = true);
     is_state
@@ -87,6 +94,9 @@ fn is_series(graph: &Graph, draws: &[NodeId], weights: &[NodeId]) -> bool {
     if descendants(graph, draws[..=earlier.len()].iter().copied())[graph.arguments(*last)[0] as usize] {
         return true;
     }
+    if draws.len() >= LEAST_STEPS && reach_ever_fewer(graph, [draws[0], draws[draws.len() / 2], *last], weights) {
+        return true;
+    }
     let Some(steps @ [_, _, _]) = draws.last_chunk::<3>() else { return false };
     let weights_before = |node: NodeId| weights.partition_point(|&weight| weight < node);
     if !steps.is_sorted_by(|&a, &b| weights_before(a) < weights_before(b)) {
@@ -94,6 +104,15 @@ fn is_series(graph: &Graph, draws: &[NodeId], weights: &[NodeId]) -> bool {
     }
     let reached = steps.map(|step| descendants(graph, [step].into_iter()));
     weights.iter().any(|&weight| reached.iter().all(|reached| reached[weight as usize]))
+}
+
+/// Whether each of `steps` bears on only a part of the weights that the one before it does, as those of a sum so far do.
+fn reach_ever_fewer(graph: &Graph, steps: [NodeId; 3], weights: &[NodeId]) -> bool {
+    let reached = steps.map(|step| descendants(graph, [step].into_iter()));
+    reached.is_sorted_by(|earlier, later| {
+        let pairs = || weights.iter().map(|&weight| (earlier[weight as usize], later[weight as usize]));
+        pairs().all(|pair| pair != (false, true)) && pairs().any(|pair| pair == (true, false))
+    })
 }
 
 /// For each node, whether it is one of `nodes` or is read on the way to one.

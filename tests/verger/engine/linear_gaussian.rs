@@ -298,15 +298,17 @@ fn a_tape_has_the_evidence_of_a_dense_gaussian() {
         // The slopes and the covariances come to depend on a double that the query is given.
         let body = text.replace("(* ", "(* one ").replace("(transpose ", "(#(mul one (transpose %)) ");
         let text = format!(
-            "(defquery inner [one] {body}) (defquery outer [] (:log-evidence (infer inner [(sample (categorical [[1.0 1]]))])))"
+            "(defquery inner [one _] {body}) (defquery outer [] (:log-evidence (infer inner [(sample (categorical [[1.0 1]])) nil])))"
         );
         let answer = infer(&compile(&text), &on(Backend::Marginal));
         let (got, want) =
             (answer.predictions[0].mean.unwrap(), dense.given(dense.gaps.len(), &dense.predictions[0].0).0.ln());
         assert!((got - want).abs() < 1e-8, "{got}, not {want}\n{text}");
-        taped += usize::from(answer.shortcuts.contains(&Shortcut::Tape));
+        let (is_taped, is_singular) = (answer.shortcuts.contains(&Shortcut::Tape), text.contains("[-1.0, 0.0]]"));
+        assert!(is_taped || is_singular, "{text}");
+        taped += usize::from(is_taped);
     }
-    assert!(taped > 20, "{taped}");
+    assert!(taped > 10, "{taped}");
 }
 
 #[test]

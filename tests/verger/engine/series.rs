@@ -28,7 +28,7 @@ fn grid() -> impl Iterator<Item = (f64, [f64; 3])> + Clone {
 }
 
 /// That walk, in several styles. Each shows its states.
-const STYLES: [&str; 5] = [
+const STYLES: [&str; 6] = [
     "(reduce (fn [x y] (let [x (sample (normal x drift))] (observe (normal x 1) y) (show x) x)) (sample (normal 0 1)) ys)",
     "(reduce (fn [x y] (let [x (+ x (* drift (sample (normal 0 1))))] (observe (normal (- y x) 1) 0) (show x) x))
              (sample (normal 0 1)) ys)",
@@ -44,6 +44,7 @@ const STYLES: [&str; 5] = [
                  (show (esum parts))
                  parts))
              (sample (mvn [0 0] [[0.5 0] [0 0.5]])) ys)",
+    "(reduce (fn [x y] (let [x (sample (normal x drift))] (observe (log-normal x 1) (exp y)) (show x) x)) (sample (normal 0 1)) ys)",
 ];
 
 fn program(body: &str) -> String {
@@ -83,7 +84,7 @@ fn nuts_sums_a_series_out_however_it_is_written() {
 #[test]
 fn a_fit_has_the_gradient_of_a_series() {
     let best = grid().max_by(|a, b| a.1[0].total_cmp(&b.1[0])).unwrap().0;
-    for body in [STYLES[0], STYLES[1], STYLES[2], STYLES[4], AROUND_INFER] {
+    for body in STYLES[..5].iter().copied().chain([AROUND_INFER]) {
         let answer =
             compile(&program(body).replace("(predict :square (* x x))", "")).fit(&on(Backend::Auto), 1, &()).unwrap();
         assert_eq!(answer.estimate.as_ref().unwrap().method, Method::Gradient, "{body}");
