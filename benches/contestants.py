@@ -97,9 +97,12 @@ def install_webppl(folder: Path) -> None:
     execute("npm", "install", "--prefix", folder, "--ignore-scripts", *NPM_PACKAGES, timeout=600)
 
 
-def install_python(packages: tuple[str, ...], folder: Path) -> None:
-    execute(sys.executable, "-m", "venv", folder)
-    execute(folder / "bin" / "pip", "install", *packages, timeout=600)
+def python_with(packages: tuple[str, ...]) -> Path:
+    def install(folder: Path) -> None:
+        execute(sys.executable, "-m", "venv", folder)
+        execute(folder / "bin" / "pip", "install", *packages, timeout=600)
+
+    return installed("python", (packages, sys.version), install) / "bin" / "python"
 
 
 def install_stan(source: Path, folder: Path) -> None:
@@ -156,8 +159,7 @@ class Python:
     packages: tuple[str, ...] = PIP_PACKAGES
 
     def run(self) -> Run:
-        folder = installed("python", (self.packages, sys.version), partial(install_python, self.packages))
-        return peer_run(execute(folder / "bin" / "python", PEERS / "python" / f"{self.script}.py", *self.args))
+        return peer_run(execute(python_with(self.packages), PEERS / "python" / f"{self.script}.py", *self.args))
 
 
 @dataclass(frozen=True)

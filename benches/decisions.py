@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from contestants import PEERS, PIP_PACKAGES, Answers, Failure, Python, execute, install_python, installed
+from contestants import PEERS, PIP_PACKAGES, Answers, Failure, Python, execute, installed, python_with
 from figures import duration, figure, print_header, print_row
 
 Timed = tuple[float, Answers]  # CPU seconds, and the answer
@@ -25,7 +25,7 @@ Timed = tuple[float, Answers]  # CPU seconds, and the answer
 
 def made(script: str, *sizes: int) -> Path:
     """The folder of the data that a peer's script makes."""
-    python = installed("python", (PIP_PACKAGES, sys.version), install_python) / "bin" / "python"
+    python = python_with(PIP_PACKAGES)
     path = PEERS / "python" / f"{script}.py"
     return installed(script, (path.read_text(), sizes), lambda folder: execute(python, path, "make", folder, *sizes))
 
