@@ -25,6 +25,9 @@ const BYTES_PER_BELIEF: usize = 4096;
 
 pub type Numbered<T> = IndexSet<T, FxBuildHasher>;
 
+/// A double as a key. Round ones differ only in their high bits, which the hash of a word would hardly spread.
+pub type Bytes = [u8; 8];
+
 /// An agent that can be run from one decision to the next.
 pub trait Agent {
     /// The ways to come to the first decision, or to end without one.
@@ -73,7 +76,7 @@ pub struct Draft {
     /// Each distinct list of options, as labels.
     pub menus: Numbered<Box<[u32]>>,
     /// Under the latent CRF, each distinct count of the features in one step.
-    pub tallies: Numbered<Box<[(u32, [u8; 8])]>>,
+    pub tallies: Numbered<Box<[(u32, Bytes)]>>,
     /// The menu of each node.
     pub node_menus: Vec<u32>,
     /// The first pair of each node. Its other pairs follow.
@@ -250,7 +253,6 @@ impl Explorer<'_> {
             counts.extend((amount != 0.0).then_some(Count { feature, amount }));
         }
         if self.scope.has_outcomes {
-            // Round amounts differ only in their high bits, which the hash of a whole word would hardly spread.
             let key = counts.iter().map(|count| (count.feature, count.amount.to_be_bytes())).collect();
             *number = self.draft.tallies.insert_full(key).0 as u32;
         }

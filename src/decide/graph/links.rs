@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::explore::Numbered;
+use super::explore::{Bytes, Numbered};
 use super::{Edge, LANES, Quad, Quads};
 use crate::decide::rows::Rows;
 
@@ -49,7 +49,7 @@ impl Links {
 
     fn gathered(edges: &Rows<Edge>, is_padded: bool) -> Option<Links> {
         let (mut rows, mut arrivals, mut links) = (Rows::default(), Vec::new(), Vec::new());
-        let mut distinct: Numbered<[[u8; 8]; LANES]> = Numbered::default();
+        let mut distinct: Numbered<[Bytes; LANES]> = Numbered::default();
         let mut number = |probabilities: Quad| distinct.insert_full(probabilities.map(f64::to_be_bytes)).0 as u32;
         let never = number([0.0; LANES]);
         for quad in 0..edges.count() / LANES {

@@ -138,7 +138,9 @@ impl<'a> Stepper<'a> {
         }
         let population = &mut self.filter.population;
         let [frozen, options] = [0, 1].map(|part| population.pinned[2 * run as usize + part]);
-        let action = population.heap().entries(options)[action];
+        let heap = population.heap();
+        let action = heap.flat_items(options).map_or_else(|| heap.entries(options)[action], |flat| flat[action]);
+        drop(heap);
         population.mode.decided = Some(frozen.frame_pc());
         let job = population.job;
         if self.skipped == 0 && job.allows(Shortcut::RunAhead) {
@@ -170,7 +172,9 @@ impl<'a> Stepper<'a> {
         match leg.halt {
             Halt::End => endings.push(sure(None, self)),
             Halt::Decision => {
-                let pending = self.pending([leg.frozen, leg.values[0], leg.values[1]].map(Value::identity))?;
+                // A run that comes from a join is remembered under that.
+                let key = [leg.frozen, leg.values[0], leg.values[1]].map(Value::identity);
+                let pending = if given.is_some() { self.pending(key)? } else { self.new_pending(key)? };
                 endings.push(sure(Some(pending), self));
             }
             Halt::Join => {
@@ -287,6 +291,11 @@ impl<'a> Stepper<'a> {
         if let Some(pending) = self.known.pending.get(&key) {
             return Ok(pending.clone());
         }
+        let pending = self.new_pending(key)?;
+        Ok(self.known.pending.entry(key).or_insert(pending).clone())
+    }
+
+    fn new_pending(&mut self, key: [Identity; 3]) -> Result<Rc<Pending>> {
         let heap = self.filter.population.heap();
         let [frozen, seen, set] = key.map(Identity::value);
         let (seen, options) = (self.known.exporter.export(&heap, seen)?, self.known.exporter.export(&heap, set)?);
@@ -297,9 +306,7 @@ impl<'a> Stepper<'a> {
             self.filter.population.pinned.extend([frozen, set]);
         }
         match options {
-            Datum::Set(options) if !options.is_empty() => {
-                Ok(self.known.pending.entry(key).or_insert(Rc::new(Pending { run, seen, options })).clone())
-            }
+            Datum::Set(options) if !options.is_empty() => Ok(Rc::new(Pending { run, seen, options })),
             _ => Err(self.blame(run, Fault::new(format!("the agent has no options where it sees {seen}")))),
         }
     }

@@ -49,11 +49,17 @@ pub fn write_weights_page(out: &mut impl Write, learnt: &LearntPage, program: &S
     page.warnings(learnt.warnings)?;
     let mut shown = learnt.weights.to_vec();
     if shown.len() > MOST_ROWS {
-        let standard_score = |weight: &LearntWeight| weight.weight.zip(weight.error).map_or(0.0, |(a, b)| a.abs() / b);
-        shown.sort_by(|a, b| standard_score(b).total_cmp(&standard_score(a)));
+        // Where the data fix only the differences of the weights, none has a standard error.
+        let has_errors = shown.iter().any(|weight| weight.error.is_some());
+        let size = |weight: &LearntWeight| {
+            let unit = if has_errors { weight.error } else { Some(1.0) };
+            weight.weight.zip(unit).map_or(0.0, |(weight, unit)| weight.abs() / unit)
+        };
+        shown.sort_by(|a, b| size(b).total_cmp(&size(a)));
         shown.truncate(MOST_ROWS);
-        page.pair([all_weights(learnt.weights), all_counts(learnt.weights)])?;
-        page.element("h2", "", &format!("The {MOST_ROWS} weights that lie the most standard errors from 0"))?;
+        page.pair([all_weights(learnt.weights, has_errors), all_counts(learnt.weights)])?;
+        let distance = if has_errors { "the most standard errors" } else { "furthest" };
+        page.element("h2", "", &format!("The {MOST_ROWS} weights that lie {distance} from 0"))?;
     }
     page.pair([intervals(&shown), counts(&shown)])?;
     page.element("h2", "", "Figures")?;
@@ -78,7 +84,11 @@ fn scatter(title: &str, [x, y]: [&str; 2], points: Vec<Point>) -> Chart {
     Chart { marks: points.into_iter().map(|point| Mark::Dot(point, PALETTE[0])).collect(), ..Chart::new(title, x, y) }
 }
 
-fn all_weights(weights: &[LearntWeight]) -> Chart {
+fn all_weights(weights: &[LearntWeight], has_errors: bool) -> Chart {
+    if !has_errors {
+        let points = weights.iter().filter_map(|weight| weight.weight.zip(weight.demonstrated)).collect();
+        return scatter("All weights", ["weight", "demonstrated count"], points);
+    }
     let points: Vec<_> = weights.iter().filter_map(|weight| weight.weight.zip(weight.error)).collect();
     let without = weights.len() - points.len();
     let caption = (without > 0).then(|| format!("Those with no standard error are not drawn: {without}."));
