@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashTable;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
+use smallvec::SmallVec;
 
 use super::probabilities::Probabilities;
 use crate::datum::Datum;
@@ -22,14 +23,15 @@ pub(super) fn distribution(values: &[(Datum, f64)], most: Option<usize>) -> Opti
 }
 
 fn of_few(values: &[(Datum, f64)]) -> Probabilities {
-    let mut rows: Vec<(Datum, f64)> = Vec::with_capacity(values.len());
+    let mut rows = SmallVec::<[(&Datum, f64); MOST_COMPARED]>::new();
     for (value, weight) in values {
-        match rows.iter_mut().find(|row| row.0 == *value) {
+        match rows.iter_mut().find(|row| row.0 == value) {
             Some(row) => row.1 += weight,
-            None => rows.push((value.clone(), *weight)),
+            None => rows.push((value, *weight)),
         }
     }
-    in_order(rows)
+    rows.sort_by(|a, b| b.1.total_cmp(&a.1));
+    Probabilities::new(rows.iter().map(|row| row.0.clone()).collect(), Box::from_iter(rows.iter().map(|row| row.1)))
 }
 
 /// Numbers rise, and anything else goes from the most probable.

@@ -41,7 +41,7 @@ pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub(crate) use sample::DEEPEST_ELEMENT;
-pub(crate) use spread::{REPEATS, Spread};
+pub(crate) use spread::{FEW_REPEATS, REPEATS, Spread};
 pub(crate) use tally::Support;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};

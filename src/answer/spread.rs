@@ -6,6 +6,8 @@ use super::prediction::Summary;
 use super::{Answer, Warning};
 
 pub const REPEATS: usize = 8;
+/// Those of an answer that is costly for its size.
+pub const FEW_REPEATS: usize = 4;
 /// The repeats may together be half as large as the answer. Those that still have an ample size may be smaller again,
 /// down to an eighth of it in all. None is smaller than the least size.
 const MOST_SHRINK: usize = 2 * REPEATS;
@@ -112,13 +114,19 @@ impl Gaps {
     /// A gap holds the answer's variance once, and that of a repeat, which is `shrink` times as great. It holds the bias of
     /// small sizes too, which the repeats' own spread would hide.
     fn error(&self, shrink: usize) -> Option<f64> {
-        (self.squares > 0.0).then(|| (self.squares / self.count / (shrink + 1) as f64).sqrt())
+        self.mean_square().map(|mean_square| (mean_square / (shrink + 1) as f64).sqrt())
+    }
+
+    /// With fewer repeats than usual it is raised, so that two errors cover as much under Student's t.
+    fn mean_square(&self) -> Option<f64> {
+        let caution = if self.count <= FEW_REPEATS as f64 { 1.45 } else { 1.0 };
+        (self.squares > 0.0).then(|| caution * self.squares / self.count)
     }
 
     /// The same, for the log of an unbiased estimate. With a variance of v that falls short by about v / 2 (Bérard, Del
     /// Moral and Doucet 2014), so its mean squared error is v + v² / 4, and it is v that shrinks with the size.
     fn error_of_log(&self, shrink: usize) -> Option<f64> {
-        let mean_square = (self.squares > 0.0).then(|| self.squares / self.count)?;
+        let mean_square = self.mean_square()?;
         let variance = 2.0 * mean_square / ((1.0 + mean_square).sqrt() + 1.0) / (shrink + 1) as f64;
         Some((variance + variance * variance / 4.0).sqrt())
     }

@@ -175,7 +175,7 @@ impl Row<'_> {
     /// The CSV reader takes all that follows an open quote for one cell, so rows would go missing.
     pub(super) fn check_quotes(&self) -> Result<()> {
         let last = self.record.iter().next_back().unwrap_or_default();
-        if !last.contains(['\n', '\r']) || !self.scan().1 {
+        if !last.bytes().any(|byte| matches!(byte, b'\n' | b'\r')) || !self.scan().1 {
             return Ok(());
         }
         let quote = self.scan().0.pop().unwrap_or_default().start;

@@ -97,6 +97,7 @@ impl PartialEq for Datum {
         match (self, other) {
             (Datum::Keyword(a), Datum::Keyword(b)) | (Datum::Symbol(a), Datum::Symbol(b)) => a == b,
             (Datum::Keyword(_), Datum::Symbol(_)) => false,
+            (Datum::Bool(a), Datum::Bool(b)) => a == b,
             _ => self.cmp(other).is_eq(),
         }
     }

@@ -30,7 +30,8 @@ impl LogSum {
     #[inline]
     pub fn add(&mut self, log_weight: f64) {
         if log_weight > self.scale {
-            self.sum = self.sum * exp(self.scale - log_weight) + 1.0;
+            let is_empty = self.scale == f64::NEG_INFINITY;
+            self.sum = if is_empty { 1.0 } else { self.sum * exp(self.scale - log_weight) + 1.0 };
             self.scale = log_weight;
         } else if log_weight > f64::NEG_INFINITY {
             self.sum += exp(log_weight - self.scale);

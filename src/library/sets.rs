@@ -22,16 +22,37 @@ impl Argument for Set {
     }
 }
 
-/// The members of `of` that are in `other`, or those that are not.
+/// The members of `of` that are in `other`, or those that are not, in order.
 fn members(cx: &mut Context, of: Value, other: Value, inside: bool) -> Scratch {
     cx.steps += of.entry_count() as u64;
-    cx.heap.entries(of).into_iter().filter(|&member| cx.heap.lookup(other, member).is_some() == inside).collect()
+    let (heap, mut found) = (&cx.heap, Scratch::with_capacity(of.entry_count()));
+    let mut add = |members: &[Value]| {
+        members.iter().filter(|&&own| heap.lookup(other, own).is_some() == inside).for_each(|&own| found.push(own));
+    };
+    match heap.flat_items(of) {
+        Some(members) => add(members),
+        None => add(&heap.entries(of)),
+    }
+    found
 }
 
-/// The set of `members`, which come from other sets and are distinct.
-fn set_of(cx: &mut Context, mut members: Scratch) -> Result<Value> {
+/// The set of `members`, which are distinct and in order.
+fn set_of(cx: &mut Context, members: Scratch) -> Result<Value> {
     cx.heap.reserve(2 * members.len())?;
-    Ok(cx.heap.set_of_distinct(&mut members))
+    Ok(cx.heap.set_of_sorted(&members))
+}
+
+/// The members of both, in order. Each list is in order, and they have none in common.
+fn merged(heap: &Heap, mut many: &[Value], few: &[Value]) -> Scratch {
+    let mut all = Scratch::with_capacity(many.len() + few.len());
+    for &member in few {
+        let before;
+        (before, many) = many.split_at(many.partition_point(|&own| heap.order(own, member).is_lt()));
+        all.extend_from_slice(before);
+        all.push(member);
+    }
+    all.extend_from_slice(many);
+    all
 }
 
 /// Combines sets from the left. `combine` is also given the smaller and the larger of the two.
@@ -68,7 +89,7 @@ builtins! {
         fold_sets(cx, set.unwrap_or(Set(Value::EMPTY_SET)), more, |cx, _, [smaller, larger]| {
             let added = members(cx, smaller, larger, false);
             match cx.heap.flat_items(larger) {
-                Some(own) if added.len() > 2 => set_of(cx, own.iter().copied().chain(added).collect()),
+                Some(own) if !added.is_empty() => set_of(cx, merged(&cx.heap, own, &added)),
                 _ => extend_table(cx, larger, &added),
             }
         })

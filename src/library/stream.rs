@@ -1,6 +1,8 @@
 //! Rows that arrive while a program runs.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Poll;
 
@@ -14,7 +16,16 @@ pub type RowSource = Box<dyn FnMut() -> Result<Poll<Option<PackedValue>>> + Send
 const BYTES_PER_ROW: usize = 2 * size_of::<PackedValue>();
 
 /// Rows that are read forward only and as late as can be, with those that runs may still ask for.
-pub struct Stream(Mutex<Window>);
+pub struct Stream {
+    window: Mutex<Window>,
+    /// How many rows the runs can see, where the end counts as one. A filter that goes back sees fewer than have arrived.
+    /// It grows only under the lock, after the row has been put in the window.
+    shown: AtomicU64,
+    /// One more than the last row that a run has asked for.
+    wanted: AtomicU64,
+    /// Whether no row will follow those that are kept.
+    has_ended: AtomicBool,
+}
 
 #[derive(Default)]
 struct Window {
@@ -24,43 +35,40 @@ struct Window {
     bytes: usize,
     /// The number of the first row that is kept.
     first: u64,
-    /// Whether no row will follow those that are kept.
-    has_ended: bool,
-    /// How many rows the runs can see, where the end counts as one. A filter that goes back sees fewer than have arrived.
-    shown: u64,
-    /// One more than the last row that a run has asked for.
-    wanted: u64,
 }
 
 impl Stream {
     pub fn new(source: Option<RowSource>) -> Stream {
-        Stream(Mutex::new(Window { source, ..Window::default() }))
+        let window = Mutex::new(Window { source, ..Window::default() });
+        Stream { window, shown: 0.into(), wanted: 0.into(), has_ended: false.into() }
     }
 
     fn window(&self) -> MutexGuard<'_, Window> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.window.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lends `read` the row with this `number`, or none if the stream ends before it. It is pending until it is shown.
     #[inline]
     pub fn with_row<T>(&self, number: u64, read: impl FnOnce(Option<&PackedValue>) -> T) -> Result<Poll<T>> {
-        let mut window = self.window();
+        if number >= self.shown() {
+            if number >= self.wanted.load(Relaxed) {
+                self.wanted.fetch_max(number + 1, Relaxed);
+            }
+            return Ok(Poll::Pending);
+        }
+        let window = self.window();
         let Some(offset) = number.checked_sub(window.first) else {
             let fault = Fault::new(format!("row {} of the stream is gone: a stream is read forward only", number + 1));
             return Err(fault.help("keep the rows that you need in a variable, or pass the data as a file"));
         };
-        if number < window.shown {
-            return Ok(Poll::Ready(read(window.rows.get(offset as usize))));
-        }
-        window.wanted = window.wanted.max(number + 1);
-        Ok(Poll::Pending)
+        Ok(Poll::Ready(read(window.rows.get(offset as usize))))
     }
 
     /// Shows the rows that runs are waiting for. It blocks until they have arrived.
     pub fn fetch(&self) -> Result<()> {
         let mut window = self.window();
-        while window.shown < window.wanted {
-            if window.show_next()?.is_pending() && window.source.is_none() {
+        while self.shown() < self.wanted.load(Relaxed) {
+            if self.show_next_of(&mut window)?.is_pending() && window.source.is_none() {
                 let fault = Fault::of_kind(FaultKind::Starved, "an inner query needs a row that has not arrived");
                 return Err(fault.help("read the rows in the outer query, and hand them to the inner one"));
             }
@@ -70,17 +78,31 @@ impl Stream {
 
     /// Shows the next row or the end, unless it has yet to arrive, and says how many are now shown.
     pub fn show_next(&self) -> Result<Poll<u64>> {
-        self.window().show_next()
+        self.show_next_of(&mut self.window())
     }
 
+    fn show_next_of(&self, window: &mut Window) -> Result<Poll<u64>> {
+        let shown = self.shown();
+        if shown == window.arrived() && !self.has_ended.load(Relaxed) {
+            match window.source.as_mut().map_or(Ok(Poll::Pending), |source| source())? {
+                Poll::Ready(Some(row)) => window.push(row),
+                Poll::Ready(None) => self.end(),
+                Poll::Pending => return Ok(Poll::Pending),
+            }
+        }
+        self.shown.store(shown + 1, Relaxed);
+        Ok(Poll::Ready(shown + 1))
+    }
+
+    #[inline]
     pub fn shown(&self) -> u64 {
-        self.window().shown
+        self.shown.load(Relaxed)
     }
 
     /// Hides all but the first `rows`, so that runs wait for the others again.
     pub fn rewind(&self, rows: u64) {
-        let mut window = self.window();
-        (window.shown, window.wanted) = (rows, rows);
+        self.shown.store(rows, Relaxed);
+        self.wanted.store(rows, Relaxed);
     }
 
     pub fn push(&self, row: PackedValue) {
@@ -89,13 +111,12 @@ impl Stream {
 
     /// Ends the stream after the rows that have arrived.
     pub fn end(&self) {
-        self.window().has_ended = true;
+        self.has_ended.store(true, Relaxed);
     }
 
     /// The number of rows, once it has ended.
     pub fn length(&self) -> Option<u64> {
-        let window = self.window();
-        window.has_ended.then(|| window.arrived())
+        self.has_ended.load(Relaxed).then(|| self.window().arrived())
     }
 
     /// Takes the rows before `first` to have gone by, and `rows` to have followed them.
@@ -103,6 +124,8 @@ impl Stream {
         let mut window = self.window();
         *window = Window { source: window.source.take(), first, ..Window::default() };
         rows.into_iter().for_each(|row| window.push(row));
+        self.has_ended.store(false, Relaxed);
+        self.rewind(0);
     }
 
     /// The rows with these `numbers`, which are all kept.
@@ -138,18 +161,6 @@ impl Window {
     fn push(&mut self, row: PackedValue) {
         self.bytes += bytes_of(&row);
         self.rows.push_back(row);
-    }
-
-    fn show_next(&mut self) -> Result<Poll<u64>> {
-        if self.shown == self.arrived() && !self.has_ended {
-            match self.source.as_mut().map_or(Ok(Poll::Pending), |source| source())? {
-                Poll::Ready(Some(row)) => self.push(row),
-                Poll::Ready(None) => self.has_ended = true,
-                Poll::Pending => return Ok(Poll::Pending),
-            }
-        }
-        self.shown += 1;
-        Ok(Poll::Ready(self.shown))
     }
 }
 

@@ -22,13 +22,21 @@ pub fn edn_cell(value: &Datum) -> String {
 
 /// A number as pandas, R and spreadsheets read it. A missing one is empty.
 pub fn number_cell(number: Option<f64>) -> String {
+    with_number_cell(number, str::to_owned)
+}
+
+/// Lends `take` the same text.
+#[inline]
+pub(super) fn with_number_cell<T>(number: Option<f64>, take: impl FnOnce(&str) -> T) -> T {
     match number {
-        None => String::new(),
-        Some(f64::INFINITY) => "Inf".to_owned(),
-        Some(f64::NEG_INFINITY) => "-Inf".to_owned(),
+        None => take(""),
+        Some(0.0) if number.is_some_and(f64::is_sign_positive) => take("0.0"),
+        Some(1.0) => take("1.0"),
+        Some(f64::INFINITY) => take("Inf"),
+        Some(f64::NEG_INFINITY) => take("-Inf"),
         // It gives the same digits sooner, but writes exponents in its own way.
-        Some(number) if (1e-4..1e15).contains(&number.abs()) => zmij::Buffer::new().format_finite(number).to_owned(),
-        Some(number) => format!("{number:?}"),
+        Some(number) if (1e-4..1e15).contains(&number.abs()) => take(zmij::Buffer::new().format_finite(number)),
+        Some(number) => take(&format!("{number:?}")),
     }
 }
 

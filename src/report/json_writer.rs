@@ -77,9 +77,17 @@ impl<'w, W: Write> Serializer for &'w mut JsonWriter<W> {
     type SerializeStructVariant = Impossible<(), Error>;
 
     delegated! {
-        serialize_bool(bool) serialize_char(char) serialize_bytes(&[u8]) serialize_f32(f32) serialize_f64(f64)
+        serialize_bool(bool) serialize_char(char) serialize_bytes(&[u8]) serialize_f32(f32)
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
         serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+    }
+
+    fn serialize_f64(self, number: f64) -> Result<()> {
+        match number {
+            1.0 => self.put("1.0"),
+            _ if number.is_finite() => self.put(zmij::Buffer::new().format_finite(number)),
+            _ => self.serialize_none(),
+        }
     }
 
     #[inline(always)]

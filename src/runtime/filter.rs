@@ -246,7 +246,10 @@ async fn answer_rows<'a>(
         let inner = execution.warnings.list().into_iter().skip(inner_warnings);
         warnings.extend(inner.inspect(|_| inner_warnings += 1));
         let status = Status { warnings, exact: online.status.exact && execution.is_exact(), ..online.status };
-        Reply::Turn(turn, status, if takes_predictions { take(&mut report.answer.predictions) } else { Vec::new() })
+        // The next row will most likely have as many.
+        let predictions = &mut report.answer.predictions;
+        let taken = takes_predictions.then(|| std::mem::replace(predictions, Vec::with_capacity(predictions.len())));
+        Reply::Turn(turn, status, taken.unwrap_or_default())
     };
     loop {
         link.reply(match request {

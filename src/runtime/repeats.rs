@@ -1,7 +1,7 @@
 //! Smaller repeats of an inference, where nothing within one run of it shows its error: where states were pruned, where
 //! particles merge and so have no ancestry, and where all the runs share one sampled `conditional`.
 
-use crate::answer::{Answer, REPEATS, Spread};
+use crate::answer::{Answer, FEW_REPEATS, REPEATS, Spread};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{DEFAULT_SAMPLES, Doubt};
 use crate::options::{Backend, Options, Unit};
@@ -10,6 +10,8 @@ use crate::shortcut::Shortcut;
 
 /// The repeats are made small enough to take this much work in all, in about nanoseconds, if they can be.
 const FREE_WORK: u64 = 10_000_000;
+/// An answer that has taken this much gets half as many repeats, of half the size, if they are small.
+const COSTLY_WORK: u64 = 250_000_000;
 /// A repeat finds most of what is costly in the answer's memo, which the count of work does not show. So it takes more
 /// states than usual for unions to pay.
 const LEAST_FOR_UNIONS: usize = 128;
@@ -40,7 +42,11 @@ pub(super) fn widen(
         Some(doubt) => (doubt.work.saturating_mul(REPEATS as u64) / FREE_WORK) as usize,
         None => return,
     };
-    let shrink = wanted.clamp(1, most_shrink);
+    let (mut repeats, mut shrink) = (REPEATS, wanted.clamp(1, most_shrink));
+    // A state costs several times as much in a small population, and then the repeats would take longer than the answer.
+    if doubt.is_some_and(|doubt| doubt.work >= COSTLY_WORK) && !has_sampled_inner && size / shrink < LEAST_FOR_UNIONS {
+        (repeats, shrink) = (FEW_REPEATS, Spread::most_shrink(size / 2).map_or(shrink, |most| 2 * most));
+    }
     if !is_population {
         repeat.samples = Some(size / shrink);
     } else if doubt.is_some() || answer.backend == Backend::Smc {
@@ -49,7 +55,7 @@ pub(super) fn widen(
         repeat.disabled.extend((size / shrink < LEAST_FOR_UNIONS).then_some(Shortcut::Unions));
     }
     let mut spread = Spread::new(answer);
-    for number in 0..REPEATS as u64 {
+    for number in 0..repeats as u64 {
         repeat.seed = random::derive(options.seed, &[random::REPEATS, number]);
         match infer(&repeat, shrink) {
             Ok(other) if other.interrupted => break,

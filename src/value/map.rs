@@ -50,6 +50,52 @@ impl Value {
     }
 }
 
+/// The distinct `items` in order and their number, if they are a few plain names or whole numbers of one kind.
+///
+/// It is a sorting network, since the branches of any other sort would go at random.
+#[inline(always)]
+fn sorted_few(items: &[Value]) -> Option<([Value; 8], usize)> {
+    const NETWORK: [[usize; 2]; 19] = [
+        [0, 2],
+        [1, 3],
+        [4, 6],
+        [5, 7],
+        [0, 4],
+        [1, 5],
+        [2, 6],
+        [3, 7],
+        [0, 1],
+        [2, 3],
+        [4, 5],
+        [6, 7],
+        [2, 4],
+        [3, 5],
+        [1, 4],
+        [3, 6],
+        [1, 2],
+        [3, 4],
+        [5, 6],
+    ];
+    let first = *items.first().filter(|first| items.len() <= 8 && !first.is_marked())?;
+    let is_name = first.is(Tag::Keyword) || first.is(Tag::Symbol);
+    if !(is_name || first.is(Tag::Int)) || items.iter().any(|item| item.head != first.head) {
+        return None;
+    }
+    let sign = if is_name { 0 } else { 1 << 63 };
+    let mut keys: [u64; 8] = std::array::from_fn(|place| items.get(place).unwrap_or(&first).bits ^ sign);
+    for [low, high] in NETWORK {
+        (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+    }
+    let (mut members, mut count, mut is_tied) = ([Value { bits: keys[0] ^ sign, ..first }; 8], 1, false);
+    for pair in keys.windows(2) {
+        members[count % 8].bits = pair[1] ^ sign;
+        count += usize::from(pair[0] != pair[1]);
+        // The bits of a name have only its first four bytes.
+        is_tied |= (pair[0] != pair[1]) & (pair[0] >> 32 == pair[1] >> 32);
+    }
+    (!(is_name && is_tied)).then_some((members, count))
+}
+
 /// Moves the distinct `items` to the front and counts them, if they are few, and all plain atoms.
 #[inline(always)]
 fn gather_atoms(items: &mut [Value]) -> Option<usize> {
@@ -99,8 +145,12 @@ impl Heap<'_> {
     /// The set of the items of a flat collection, if they are atoms and it is flat too.
     #[inline]
     pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
-        self.flat_items(collection)?;
-        let start = self.top();
+        let (items, start) = (self.flat_items(collection)?, self.top());
+        if let Some((members, count)) = sorted_few(items) {
+            self.young.cells.extend(members);
+            self.young.cells.truncate(start + count);
+            return Some(self.finish(Tag::Set, start));
+        }
         self.push_cells(collection, collection.extra()..collection.width());
         let Some(count) = gather_atoms(&mut self.young.cells[start..]) else {
             self.young.release(start);
@@ -239,7 +289,7 @@ impl Heap<'_> {
     #[inline]
     fn position(&self, flat: Value, key: Value) -> Option<usize> {
         let cells = self.contents(flat);
-        if key.is(Tag::Vector) && cells.len() > 4 {
+        if key.is(Tag::Vector) && (cells.len() > 4 || key.is_constant()) {
             return self.position_of_tuple(cells, flat.stride(), key);
         }
         self.scan_for(cells, flat.stride(), key)

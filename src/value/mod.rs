@@ -428,10 +428,15 @@ impl Identity {
         Identity(head, bits, Epoch::FOR_EVER)
     }
 
-    /// The hash that a store would give these as cells.
+    /// A quick hash, in which no product waits for another.
     #[inline]
     pub fn hash_of_all(all: &[Identity]) -> u32 {
-        store::Digest::of_each(all.iter().map(|one| one.value())).hash
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        let add = |hash: u64, one: &Identity| {
+            hash.rotate_left(27).wrapping_add((one.1 ^ one.1 >> 32 ^ one.0.rotate_left(19)).wrapping_mul(ODD))
+        };
+        let hash = all.iter().fold(0, add);
+        ((hash ^ hash >> 32).wrapping_mul(ODD) >> 32) as u32
     }
 
     /// Whether two lists are equal. It is for lists that most likely are, and so has no early exit.

@@ -34,7 +34,7 @@ struct Interned {
 /// What one pass over some cells finds out about them.
 #[derive(Clone, Copy)]
 pub(super) struct Digest {
-    pub(super) hash: u32,
+    hash: u32,
     /// The regions that the cells point at, and what they hold.
     pub(super) marks: u64,
 }
@@ -42,11 +42,6 @@ pub(super) struct Digest {
 impl Digest {
     #[inline]
     pub(super) fn of(cells: &[Value]) -> Digest {
-        Digest::of_each(cells.iter().copied())
-    }
-
-    #[inline(always)]
-    pub(super) fn of_each(cells: impl ExactSizeIterator<Item = Value>) -> Digest {
         let (mut hash, mut marks) = (cells.len() as u64, 0);
         for cell in cells {
             marks |= cell.head;

@@ -213,8 +213,15 @@ impl Machine<'_> {
 /// Counts a prediction of `label` in the run's state.
 #[inline]
 pub(super) fn predicted(cx: &mut library::Context, label: Value, value: Value, log_weight: f64) -> Predicted {
-    let index = cx.heap.lookup(cx.state.counts, label).and_then(Value::as_int).unwrap_or(0);
-    cx.state.counts = cx.heap.map_insert(cx.state.counts, label, Value::int(index + 1));
+    let (heap, counts) = (&mut cx.heap, cx.state.counts);
+    let entries = if counts.is(Tag::Map) { heap.cells(counts).as_chunks::<2>().0 } else { &[] };
+    let known = entries.iter().position(|entry| entry[0].same(label));
+    let count = known.map(|place| entries[place][1]).or_else(|| heap.lookup(counts, label));
+    let index = count.and_then(Value::as_int).unwrap_or(0);
+    cx.state.counts = match known {
+        Some(place) => heap.with_cell(counts, 2 * place + 1, Value::int(index + 1)),
+        None => heap.map_insert(counts, label, Value::int(index + 1)),
+    };
     cx.steps += STEPS_PER_CHOICE;
     Predicted { label, index: index as usize, value, log_weight }
 }

@@ -115,6 +115,7 @@ impl FewStates {
             // More states than before may be equal ones, which only the store can tell.
             let stays = may_hold && self.arrived.len() <= self.held.len() && machine.allocated() < MOST_CELLS;
             swap(&mut self.held, &mut self.arrived);
+            self.held.iter_mut().for_each(|path| path.weight = LogSum::of(path.weight.log()));
             let heap = &machine.cx.heap;
             let mut distinct = self.predictions.chunk_by(|a, b| a.label.same(b.label) && a.index == b.index);
             if !stays || !history.open.is_idle() || !distinct.all(|alike| self.are_past(heap, &alike[0])) {
