@@ -66,6 +66,7 @@ pub struct Summary {
     /// For each chain of numbers, some evenly spaced draws. NaN stands where a run made no prediction.
     pub trace: Vec<Vec<f64>>,
     pub(super) fit: Option<ChainFit>,
+    pub(super) has_rough_error: bool,
     pub(super) shape: Option<Shape>,
     /// The values whose probabilities are too small for doubles, with their logs.
     pub(super) faint: Box<[(Datum, f64)]>,
@@ -108,6 +109,11 @@ impl Summary {
     /// How well the chains mixed, at the worst of the elements and categories. Other backends have none.
     pub fn fit(&self) -> Option<ChainFit> {
         self.fit
+    }
+
+    /// Whether the variance of chains rests on a few excursions, so that longer ones would give it a truer error.
+    pub(crate) fn has_rough_error(&self) -> bool {
+        self.has_rough_error || self.elements.iter().any(|element| element.mass > 0.5 && element.has_rough_error())
     }
 
     /// The least effective sample size of itself and its usual elements, of those that have more than one value.

@@ -20,6 +20,8 @@ use crate::random::derive;
 pub(super) const MOST_LISTED: usize = 100;
 /// The mixing of this many of the commonest categories is judged one by one.
 pub(super) const CATEGORIES_JUDGED: usize = 4;
+/// With so many effective draws for each unit of kurtosis, an error is known to about a sixteenth.
+const ESS_PER_KURTOSIS: f64 = 64.0;
 const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
 pub const DEEPEST_ELEMENT: usize = 4;
@@ -163,6 +165,7 @@ impl Sample {
             let filled = series(mean, &value);
             fit = fit.worst(if summary.is_numeric() { filled.fit() } else { filled.plain_fit() });
             summary.mcse = Some(filled.standard_error() / reach);
+            summary.has_rough_error = self.has_rough_error(&summary).unwrap_or(false);
             summary.trace = if reach < 1.0 { series(f64::NAN, &value) } else { filled }.thinned(TRACE_LENGTH);
         } else if !summary.elements.is_empty() {
             fit = summary.elements.iter().filter_map(|element| element.fit).fold(fit, ChainFit::worst);
@@ -181,6 +184,15 @@ impl Sample {
         summary.ess = Some(fit.ess_bulk * reach).filter(|ess| ess.is_finite());
         summary.mcse = summary.mcse.or_else(|| standard_error(&summary));
         summary
+    }
+
+    /// The relative variance of an estimated variance is about the kurtosis over the effective sample size.
+    fn has_rough_error(&self, summary: &Summary) -> Option<bool> {
+        let (mean, sd, draws) = (summary.mean?, summary.sd?, total(&self.values));
+        let ess = (sd / summary.mcse?).powi(2);
+        let fourth = |(value, weight): &(Datum, f64)| weight * ((number(value).unwrap_or(mean) - mean) / sd).powi(4);
+        let kurtosis = || self.values.iter().map(fourth).sum::<f64>() / draws;
+        Some(3.0 * ess < draws && ess < ESS_PER_KURTOSIS * kurtosis())
     }
 
     /// Summarises each position or key. Where the values are not all of one kind, it summarises each kind.

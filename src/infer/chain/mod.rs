@@ -30,8 +30,8 @@ const MOST_CHAINS: usize = 1 << 12;
 /// the machine's steps, or until this many steps lie between two kept draws.
 pub const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
-/// While only their draws and log density disagree, and not their predictions, they go on for less.
-const MOST_WORK_FOR_RUNS: u64 = 1_000_000_000;
+/// Once their predictions agree, they go on for less: while their draws or log density do not, or an error is rough.
+pub const MOST_WORK_TO_REFINE: u64 = 1_000_000_000;
 /// They also start again with smaller steps, this many times, as soon as too many trajectories have diverged.
 pub const MOST_RETRIES: usize = 2;
 /// Draws that are welcome but not asked for are kept only up to this number, and this share of the memory.
@@ -207,7 +207,8 @@ fn drive<C: Chain>(
         let unsettled = Monitors::warning(&Vec::from_iter(walkers.iter().map(|walker| &walker.record.monitors)));
         let most_work = match (has_settled, &unsettled) {
             (false, _) => report.most_work.unwrap_or(MOST_WORK),
-            (true, Some(_)) if thinning < 4 || !is_stuck(predictions) => MOST_WORK_FOR_RUNS,
+            (true, Some(_)) if thinning < 4 || !is_stuck(predictions) => MOST_WORK_TO_REFINE,
+            (true, None) if predictions.iter().any(|prediction| prediction.has_rough_error()) => MOST_WORK_TO_REFINE,
             (true, _) => 0,
         };
         warnings.extend(unsettled.filter(|_| has_settled && !is_stuck(predictions)));

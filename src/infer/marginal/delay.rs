@@ -28,6 +28,8 @@ const MOST_WORK: u64 = 1 << 30;
 /// Where the answer cannot be exact, states become particles in a step that has them wait more often than this, as a loop
 /// that breaks sticks does.
 const MOST_WAITS_IN_STEP: usize = 32;
+/// Particles have merged little if no more than one in so many has.
+const STATES_PER_MERGE: u64 = 16;
 /// The rate of work is measured over at least this many of the machine's steps.
 const LEAST_STRIDE: u64 = 100;
 
@@ -74,6 +76,8 @@ pub struct Delay {
     pace: (u64, u64),
     /// How often states have waited since the last step.
     waits_in_step: usize,
+    /// How many runs had merged when the weights were last looked at.
+    merged: u64,
 }
 
 impl Findings {
@@ -260,14 +264,18 @@ impl Delay {
         Ok(())
     }
 
-    fn note_ess(&self, population: &mut Population<State>, states: &[Run<State>]) {
+    /// A state in which many particles have merged is heavy with no loss, so the weights then say nothing.
+    fn note_ess(&mut self, population: &mut Population<State>, states: &[Run<State>]) {
         let mut weights = log_weights(states);
         exponentiate(&mut weights);
         let ess = effective_size(weights.into_iter().map(|weight| (weight, 1.0)));
         let particles = population.diagnostics.particles.get_or_insert_default();
         particles.steps += 1;
         particles.hold_beliefs = true;
-        particles.note_ess(ess, states.len() as u64, self.size.unwrap_or(0));
+        let (size, merged) = (self.size.unwrap_or(0), population.progress.merged);
+        if merged - std::mem::replace(&mut self.merged, merged).min(merged) <= size as u64 / STATES_PER_MERGE {
+            particles.note_ess(ess, states.len() as u64, size);
+        }
     }
 
     /// Says in the answer what a sweep that has ended has summed out.

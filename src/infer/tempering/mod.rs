@@ -108,7 +108,11 @@ fn grow(job: &Job, outline: &Outline, report: &mut Report, most_work: u64, first
 fn would_gain_by_growing(report: &Report) -> bool {
     let warnings = &report.answer.warnings;
     let is_noise = |warning: &Warning| !matches!(warning, Warning::ChainsConstant { .. });
-    !report.answer.interrupted && warnings.iter().any(is_noise) && !warnings.iter().any(improper::is_named_by)
+    let is_cheap = GROWTH as u64 * report.answer.effort.work < chain::MOST_WORK_TO_REFINE;
+    let is_rough = is_cheap && report.answer.predictions.iter().any(|prediction| prediction.has_rough_error());
+    !report.answer.interrupted
+        && (is_rough || warnings.iter().any(is_noise))
+        && !warnings.iter().any(improper::is_named_by)
 }
 
 fn sample(job: &Job, outline: &Outline, size: Size, most_work: u64, report: &mut Report) -> Result<()> {
