@@ -149,3 +149,8 @@ def test_a_fault_says_what_was_probably_meant_as_a_table(rows: object, advice: s
     model = verger.compile("(defquery q [rows] (doseq [row rows] (observe (poisson 1) (+ 1 (:y row)))))")
     with pytest.raises(verger.Fault, match=advice):
         model.run({"rows": rows})
+
+
+def test_a_function_cannot_take_the_name_of_a_built_in() -> None:
+    with pytest.raises(verger.Fault, match="is built in"):
+        verger.compile("(erf 1)", functions={"erf": abs}).run()

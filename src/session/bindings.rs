@@ -10,6 +10,7 @@ use super::Session;
 use super::program::{Program, Step, is_in_library};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result, nearest};
+use crate::library::registry;
 use crate::runtime::Identity;
 use crate::source::{Source, Span};
 use crate::syntax::Role;
@@ -145,6 +146,9 @@ impl Session {
         let fault = Fault::new(format!("a value is given for `{name}`, but the program has no use for that name"));
         Some(match nearest(name.name(), candidates.map(Symbol::name)) {
             Some(near) => fault.help(format!("did you mean `{near}`?")),
+            None if parameters.is_empty() && registry().iter().any(|builtin| builtin.name == name.name()) => {
+                fault.help(format!("`{name}` is built in, so give the value another name"))
+            }
             None if parameters.is_empty() => fault,
             None => fault.help(format!("the query's parameters are {}", parameters.join(", "))),
         })
