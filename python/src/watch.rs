@@ -179,6 +179,10 @@ impl Watcher for Watch {
         (notes.total, notes.unit) = (total, unit);
     }
 
+    fn may_take(&self) -> bool {
+        false
+    }
+
     fn print(&self, text: &str) {
         Python::attach(|py| {
             let printed = py.import("verger._faults").and_then(|module| module.call_method1("show", (text,)));
@@ -204,6 +208,10 @@ impl Watcher for Member<'_> {
 
     fn advance(&self, done: u64, total: Option<u64>, unit: &'static str) {
         self.watch.advance(done, total, unit);
+    }
+
+    fn may_take(&self) -> bool {
+        false
     }
 
     fn print(&self, text: &str) {

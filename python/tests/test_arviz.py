@@ -19,7 +19,7 @@ def log_normal(value: Any, mean: Any, sd: Any) -> Any:
     return -0.5 * ((value - mean) / sd) ** 2 - np.log(sd * np.sqrt(2 * np.pi))
 
 
-@pytest.mark.parametrize("backend", ["nuts", "mh", "smc", "pgibbs", "importance"])
+@pytest.mark.parametrize("backend", ["nuts", "mh", "tempering", "smc", "pgibbs", "importance"])
 def test_each_draw_has_its_own_log_likelihoods(line: verger.Model, points: pd.DataFrame, backend: Any) -> None:
     answer = line.run(backend=backend, samples=120, chains=3, warmup=50, particles=20, seed=1)
     data = answer.to_arviz()

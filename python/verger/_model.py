@@ -160,8 +160,8 @@ class Model:
         progress
             Whether long work shows a bar. By default it does in a notebook or a terminal.
         backend
-            "auto" is exact wherever it can be. The others are "marginal", "nuts", "mh", "smc", "pimh", "pgibbs",
-            "importance" and "rejection".
+            "auto" is exact wherever it can be. The others are "marginal", "nuts", "mh", "tempering", "smc", "pimh",
+            "pgibbs", "importance" and "rejection".
         samples, chains, warmup
             The draws that are kept over all chains; the number of chains; and the steps that tune each.
         particles, populations

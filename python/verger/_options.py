@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 if TYPE_CHECKING:
     from ._answer import Fit
 
-Backend = Literal["auto", "marginal", "nuts", "mh", "smc", "pimh", "pgibbs", "pmcmc", "importance", "rejection"]
+Backend = Literal[
+    "auto", "marginal", "nuts", "mh", "tempering", "smc", "pimh", "pgibbs", "pmcmc", "importance", "rejection"
+]
 Labels = Hashable | list[Any]
 
 

@@ -64,7 +64,7 @@ fn assert_same_inference(program: &str, options: Options) -> usize {
 
 #[test]
 fn chains_of_every_kind_give_the_same_answer() {
-    for backend in [Backend::Mh, Backend::Nuts, Backend::Pimh, Backend::Pgibbs] {
+    for backend in [Backend::Mh, Backend::Nuts, Backend::Pimh, Backend::Pgibbs, Backend::Tempering] {
         let sizes =
             Options { samples: Some(90), chains: Some(3), warmup: Some(40), particles: Some(5), ..Options::default() };
         assert_eq!(assert_same_inference(MEAN, Options { backend, keeps_chains: true, loo: true, ..sizes }), 3);

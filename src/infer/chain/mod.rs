@@ -160,7 +160,7 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
     };
     let length = samples.div_ceil(chains);
     match free_cluster(job.watcher).filter(|_| is_outer && job.cut.is_none()) {
-        Some(cluster) => remote::drive(cluster, job, report, length, begin, begin_all),
+        Some(cluster) => remote::drive(cluster, job, report, [chains, length], begin, begin_all),
         None => drive(job, report, &mut begin_all()?, length, |walkers, plan| {
             round(job, walkers, plan, |effort| plan.has_diverged(effort))
         }),

@@ -11,7 +11,7 @@ use crate::cluster::{Ask, Cluster};
 use crate::fault::{Fault, Result};
 use crate::infer::job::{Job, Report};
 use crate::infer::weights::LogSum;
-use crate::random::Rng;
+use crate::random::{self, Rng};
 
 #[derive(Encode, Decode)]
 struct Request {
@@ -45,17 +45,21 @@ pub fn drive<C: Chain>(
     cluster: &Cluster,
     job: &Job,
     report: &mut Report,
-    length: usize,
+    [chains, length]: [usize; 2],
     begin: impl Fn(usize) -> Result<Walker<C>>,
     begin_all: impl FnOnce() -> Result<Vec<Walker<C>>>,
 ) -> Result<()> {
     let coordinate = |ask: Ask<Request, Reply>| {
-        // Starting them here too shows the warm-up that they want, and any fault in doing so.
-        let stand_in = |Walker { number, chain, rng, record, steps, accepted }: Walker<C>| {
-            let chain = Figures { warmup: chain.warmup(), ..Figures::default() };
-            Walker { number, chain, rng, record, steps, accepted }
+        // They are started here too only to learn the warm-up that they want.
+        let warmups = match job.options.warmup {
+            Some(warmup) => vec![warmup; chains],
+            None => begin_all()?.iter().map(|walker| walker.chain.warmup()).collect(),
         };
-        let mut walkers = Vec::from_iter(begin_all()?.into_iter().map(stand_in));
+        let stand_in = |(number, warmup)| {
+            let (chain, rng) = (Figures { warmup, ..Figures::default() }, random::stream(0, &[]));
+            Walker { number, chain, rng, record: Record::default(), steps: 0, accepted: 0 }
+        };
+        let mut walkers = Vec::from_iter(warmups.into_iter().enumerate().map(stand_in));
         let mut earlier = Vec::new();
         super::drive(job, report, &mut walkers, length, |walkers, round| order(ask, walkers, &mut earlier, round))?;
         Ok(std::mem::take(&mut report.answer))
