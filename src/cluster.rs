@@ -119,6 +119,11 @@ impl Cluster {
         self.stage(perform, |ask| ask((0..count).collect()))
     }
 
+    /// A stage with no parts: the coordinator does the `work`, and workers are told its result.
+    pub(crate) fn once<Whole: Encode + Decode<()>>(&self, work: impl FnOnce() -> Result<Whole>) -> Result<Whole> {
+        self.stage(|()| Ok(()), |_| work())
+    }
+
     fn ask<Request: Encode, Part: Decode<()>>(
         &self,
         executor: &dyn Executor,

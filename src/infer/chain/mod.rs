@@ -18,6 +18,7 @@ use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::answer::{ChainState, Effort, Pools, Prediction, Tally, Trajectory, Values, Warning};
 use crate::answer::{chain_warnings, free_cluster, trajectory_warnings};
+use crate::cluster::Cluster;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::{exp, ln};
@@ -159,11 +160,24 @@ pub fn run<C: Chain>(job: &Job, report: &mut Report, start: impl Fn(&mut Rng) ->
         [Ok(first)].into_iter().chain(job.workers.map((1..chains).collect(), begin)).collect::<Result<Vec<_>>>()
     };
     let length = samples.div_ceil(chains);
-    match free_cluster(job.watcher).filter(|_| is_outer && job.cut.is_none()) {
+    match cluster(job, report) {
         Some(cluster) => remote::drive(cluster, job, report, [chains, length], begin, begin_all),
         None => drive(job, report, &mut begin_all()?, length, |walkers, plan| {
             round(job, walkers, plan, |effort| plan.has_diverged(effort))
         }),
+    }
+}
+
+/// The cluster whose workers are to run the chains, if there is one.
+fn cluster<'a>(job: &Job<'a>, report: &Report) -> Option<&'a Cluster> {
+    free_cluster(job.watcher).filter(|_| report.tallies.is_none() && job.cut.is_none())
+}
+
+/// Does `work` that all the chains depend on, so that a worker of a cluster need not do it again.
+pub fn prepare<T: Encode + Decode<()>>(job: &Job, report: &Report, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    match cluster(job, report) {
+        Some(cluster) => cluster.once(work),
+        None => work(),
     }
 }
 

@@ -131,16 +131,19 @@ pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> 
     match &shared {
         Some(density) if job.options.init.is_some() => starts.push(density.start.clone()),
         Some(density) => {
-            let mut posterior = Posterior::new(job, density.clone());
-            starts = starts::modes(job, &mut posterior, &mut random::stream(job.options.seed, &[random::PILOT, 1]))?;
-            modes = jumps::distinct(&mut posterior, &starts);
+            (starts, modes, gradients) = chain::prepare(job, report, || {
+                let mut posterior = Posterior::new(job, density.clone());
+                let rng = &mut random::stream(job.options.seed, &[random::PILOT, 1]);
+                let starts = starts::modes(job, &mut posterior, rng)?;
+                let modes = jumps::distinct(&mut posterior, &starts);
+                Ok((starts, modes, posterior.gradients))
+            })?;
             // With many parameters a mode is no typical point, so it is a start only if that keeps the chains apart.
             starts = if starts::are_typical(density) {
                 starts
             } else {
                 modes.iter().filter(|_| modes.len() > 1).cloned().collect()
             };
-            gradients = posterior.gradients;
         }
         None => {}
     }
