@@ -165,10 +165,16 @@ def chains(_: object) -> Iterator[Row]:
         with Client(n_workers=count, threads_per_worker=1, dashboard_address="127.0.0.1:0") as client:
             client.run(lambda: verger.__version__)
             pool = client.get_executor(pure=False)
-            return timed(lambda: model.run(backend="nuts", chains=8, samples=32_000, seed=1, executor=pool), 3)
+            return timed(lambda: model.run(backend="nuts", chains=8, samples=160_000, seed=1, executor=pool), 1)
 
     (one, alone), (two, shared) = on_workers(1), on_workers(2)
-    yield Row("eight long chains on two Dask workers", two, shared.summary().equals(alone.summary()), "one worker", one)
+    yield Row(
+        "eight chains of 20,000 draws on two Dask workers",
+        two,
+        shared.summary().equals(alone.summary()),
+        "one worker",
+        one,
+    )
 
 
 def main() -> int:
