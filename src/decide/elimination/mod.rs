@@ -4,8 +4,8 @@
 //!
 //! The order comes from the `amd` crate. The elimination is written here, since it must not pivot. Eliminating a node
 //! replaces each path through it with a move, and nothing is subtracted but in 1 - (the node's loops). So the least sum
-//! keeps as many digits as the greatest, and the sums diverge exactly if some node's loops reach 1. A general solver
-//! loses both, holds only doubles, and gives bits that depend on the processor.
+//! keeps as many digits as the greatest, and the sums diverge exactly if some node's loops reach 1. A solver that pivots
+//! promises neither. That of `faer` 0.24 also holds no numbers with a wider range, and is slower on a map.
 
 mod factors;
 mod number;
