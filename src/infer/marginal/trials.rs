@@ -17,7 +17,8 @@ use crate::shortcut::Shortcut;
 /// The states and the work of the filter's first trial, which is for a program so small that nothing else would gain.
 const TINY_BUDGET: usize = 8;
 const TINY_WORK: u64 = 60_000;
-/// Those that it gets instead if its first step already has more states. That may be the only draw, as of a goal.
+/// Those that it gets instead if a step has a few more states, of which none have merged. They may come from the only
+/// draw, as of a goal.
 const WIDE_BUDGET: usize = 64;
 const WIDE_WORK: u64 = 300_000;
 /// The states and the work that it gets before a trace may make large tables.
@@ -67,6 +68,11 @@ pub fn exactly_or(
     Ok(excess)
 }
 
+fn is_merely_wide(filter: &Filter) -> bool {
+    let states = filter.population.diagnostics.states.between_steps;
+    filter.population.progress.merged == 0 && (TINY_BUDGET + 1..=WIDE_BUDGET).contains(&states)
+}
+
 /// Fills `report` only if the filter is exact within a budget of `states` and some `work`. The best run takes it two
 /// passes, so that is left for later.
 fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Report) -> Result<Trial> {
@@ -89,7 +95,7 @@ fn try_filter(job: &Job, goal: Goal, states: usize, work: u64, report: &mut Repo
         Err(Failure::Fault(fault)) if fault.kind != FaultKind::Impossible => Err(fault),
         Ok(()) | Err(Failure::Fault(_) | Failure::TooLarge(Excess::Continuous)) => Ok(Trial::Settled),
         Err(Failure::TooLarge(_)) if filter.delay.has_delayed() => Ok(Trial::Settled),
-        Err(Failure::TooLarge(_)) if states == TINY_BUDGET && filter.population.progress.advances == 1 => {
+        Err(Failure::TooLarge(_)) if states == TINY_BUDGET && is_merely_wide(&filter) => {
             try_filter(job, goal, WIDE_BUDGET, WIDE_WORK, report)
         }
         Err(Failure::TooLarge(_)) => Ok(Trial::Outgrown),
