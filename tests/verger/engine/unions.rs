@@ -127,7 +127,12 @@ fn evidence_of_walkers(count: usize, steps: usize) -> f64 {
 fn a_long_series_does_not_underflow() {
     let answer = infer(
         &walkers(3, 2500),
-        &Options { only: vec![Datum::keyword("none")], filtering: true, ..on(Backend::Marginal) },
+        &Options {
+            only: vec![Datum::keyword("none")],
+            filtering: true,
+            disabled: vec![Shortcut::Elimination],
+            ..on(Backend::Marginal)
+        },
     );
     let wanted = evidence_of_walkers(3, 2500);
     assert!(took_unions(&answer) && answer.exact && wanted < -1500.0);
