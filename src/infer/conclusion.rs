@@ -30,8 +30,8 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
         .filter(|_| population.history.is_traced)
         .map(|particles| particles.evidence_error(population.log_evidence(), size));
     report.answer.log_evidence_mcse = error.filter(|error| error.is_finite());
-    let work =
-        population.progress.steady_work.max((diagnostics.states.prunings * WORK_PER_STATE).saturating_mul(size as u64));
+    let least_work = (diagnostics.states.prunings * WORK_PER_STATE).saturating_mul(size as u64);
+    let work = least_work.max(population.progress.steady_work + population.progress.work_on_unions);
     report.doubt = diagnostics.needs_repeats().then_some(Doubt { size, work });
     if report.doubt.is_some() {
         report.memos.resize_with(1, Outcomes::default);

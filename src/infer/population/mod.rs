@@ -79,6 +79,8 @@ pub struct Progress {
     pub advances: u64,
     /// The work of that, in about nanoseconds, counted so that it is the same on any number of threads.
     pub steady_work: u64,
+    /// The same, for the steps that were taken on unions.
+    pub work_on_unions: u64,
     /// The total weight of the finished runs, and the node of the most probable one.
     evidence: LogSum,
     best: Node,

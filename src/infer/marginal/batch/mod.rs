@@ -199,6 +199,7 @@ impl Batch {
             (merged, work)
         });
         budget.other_work += work;
+        population.progress.work_on_unions += work;
         match merged {
             Ok(_) => self.thrift.note_round(states, work),
             Err(GiveUp) => self.thrift.note_failure(states, work, population.progress.steady_work),
