@@ -21,6 +21,9 @@ pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> +
 
     /// Whether it is positive, and so far inside the range that no term of it that matters can have left that.
     fn is_precise(self) -> bool;
+
+    /// Adds this times each of `terms` to its lane of `sums`.
+    fn add_times<const N: usize>(self, terms: &[Self; N], sums: &mut [Self; N]);
 }
 
 impl Number for f64 {
@@ -50,6 +53,11 @@ impl Number for f64 {
     fn is_precise(self) -> bool {
         (1e-240..1e60).contains(&self)
     }
+
+    #[inline(always)]
+    fn add_times<const N: usize>(self, terms: &[f64; N], sums: &mut [f64; N]) {
+        *sums = std::array::from_fn(|lane| sums[lane] + self * terms[lane]);
+    }
 }
 
 impl Number for Scaled {
@@ -78,5 +86,12 @@ impl Number for Scaled {
 
     fn is_precise(self) -> bool {
         self.is_ordinary()
+    }
+
+    #[inline(always)]
+    fn add_times<const N: usize>(self, terms: &[Scaled; N], sums: &mut [Scaled; N]) {
+        for (sum, &term) in sums.iter_mut().zip(terms) {
+            *sum += self * term;
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! Several vectors side by side, so that one pass over a sparse matrix serves them all.
 
-use std::array::from_fn;
 use std::ops::{Deref, DerefMut};
 
 use super::number::Number;
@@ -44,5 +43,5 @@ impl<T: Copy, const N: usize> DerefMut for Vectors<T, N> {
 
 #[inline(always)]
 pub fn add_lanes<T: Number, const N: usize>(factor: T, terms: &[T; N], sums: &mut [T; N]) {
-    *sums = from_fn(|lane| sums[lane] + factor * terms[lane]);
+    factor.add_times(terms, sums);
 }
