@@ -19,7 +19,7 @@ fn rows_close_in_on_an_exact_reference() {
     let found = Folder::with(HOSTILE).json("compare model.ppl --sizes 100,10000 --repeats 2 --seed 1");
     assert_eq!((&found["reference"]["backend"], &found["reference"]["exact"]), (&"marginal".into(), &true.into()));
     let rows = found["rows"].as_array().unwrap();
-    assert_eq!(rows.len(), 16);
+    assert_eq!(rows.len(), 18);
     for pair in rows.chunks(2) {
         assert!(pair[1]["problem"].is_null() && pair[1]["disagreement"].is_null(), "{}", pair[1]);
         assert_near(&pair[1]["mean_jsd"], 0.0, pair[0]["mean_jsd"].as_f64().unwrap().clamp(1e-12, 0.005));

@@ -42,13 +42,18 @@ pub enum Obstacle {
 
 impl Pilot {
     pub fn of(job: &Job, rng: &mut Rng) -> Result<Pilot> {
+        Ok(Pilot { has_continuous_draw: meets_continuous_draw(job, rng)?, ..Pilot::of_text(job) })
+    }
+
+    /// With no run, so the attempt itself finds any continuous draw.
+    pub fn of_text(job: &Job) -> Pilot {
         let has =
             |test: fn(&Kind) -> bool| job.code.program.instructions.iter().any(|instruction| test(&instruction.kind));
-        Ok(Pilot {
-            has_continuous_draw: meets_continuous_draw(job, rng)?,
+        Pilot {
+            has_continuous_draw: false,
             has_evidence: has(|kind| matches!(kind, Kind::Observe | Kind::Factor | Kind::Condition)),
             has_steps: has(|kind| matches!(kind, Kind::Loop(_, Join::Step) | Kind::Enter(Join::Step))),
-        })
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub fn try_out(job: &Job) -> Result<()> {
     let small = Options { particles: Some(TRIAL_PARTICLES), samples: None, ..job.options.clone() };
     let (trial, mut report) = (&Job { options: &small, ..*job }, Report::default());
     let mut rng = random::stream(job.options.seed, &[random::PILOT]);
-    if let Attempt::Failed(_) = exact::attempt(trial, &Pilot::of(trial, &mut rng)?, &mut report, &mut rng)? {
+    if let Attempt::Failed(_) = exact::attempt(trial, &Pilot::of_text(trial), &mut report, &mut rng)? {
         match smc::run(trial, &mut report) {
             // The evidence may only be rare.
             Err(fault) if fault.kind == FaultKind::Impossible => marginal::run(job, &mut report)?,
