@@ -15,8 +15,8 @@ use crate::vm::Pause;
 const PILOT_RUNS: u64 = 2;
 /// An attempt may do this much work, in about nanoseconds; half as much if there is no evidence for a sampler to fail at.
 const WORK: u64 = 600_000_000;
-/// Along a series it may also do as much as a sampler with one part in so many of its runs.
-const RUNS_PER_ATTEMPT: usize = 2;
+/// Along a series it may also do this many times what a sampler would. States that fit step after step seldom stop fitting.
+const SAMPLERS_WORTH: u64 = 8;
 /// The states that the filter tries with first. Only if those are too few is it worth forecasting how many there are.
 const FIRST_BUDGET: usize = 2000;
 
@@ -77,7 +77,7 @@ fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
 pub fn attempt(job: &Job, pilot: &Pilot, report: &mut Report, rng: &mut Rng) -> Result<Attempt> {
     let (mut own, allowance) = (report.blank(), allowance(job, pilot));
     let obstacle = if !pilot.has_continuous_draw {
-        let excess = marginal::exactly_or(job, job.goal(), &mut own, |own| enumerate(job, allowance, own, rng))?;
+        let excess = marginal::exactly_or(job, job.goal(), &mut own, |own| enumerate(job, pilot, allowance, own, rng))?;
         excess.map(|excess| match excess {
             Excess::Continuous | Excess::Beliefs => Obstacle::Continuous(None),
             excess => Obstacle::Size(excess),
@@ -107,11 +107,21 @@ fn allowance(job: &Job, pilot: &Pilot) -> Allowance {
     let work = if pilot.has_evidence { WORK } else { WORK / 2 };
     let patience = (marginal::budget(job) / DEFAULT_BUDGET).max(1) as u64;
     let runs = job.options.particles.max(job.options.samples).unwrap_or(0).max(DEFAULT_SAMPLES);
-    Allowance::against_sampler(work.saturating_mul(patience), (runs / RUNS_PER_ATTEMPT) as u64)
+    Allowance::against_sampler(work.saturating_mul(patience), SAMPLERS_WORTH.saturating_mul(runs as u64))
 }
 
 /// Tries the marginal filter, and says why it gave up if it did.
-fn enumerate(job: &Job, allowance: Allowance, report: &mut Report, rng: &mut Rng) -> Result<Option<Excess>> {
+fn enumerate(
+    job: &Job,
+    pilot: &Pilot,
+    allowance: Allowance,
+    report: &mut Report,
+    rng: &mut Rng,
+) -> Result<Option<Excess>> {
+    // Evidence keeps the states of a series few, which runs from the prior cannot foresee.
+    if pilot.has_steps {
+        return marginal::filter_unless_sampled(job, allowance, report);
+    }
     let budget = marginal::budget(job);
     let small = Options { particles: Some(budget.min(FIRST_BUDGET)), ..job.options.clone() };
     let excess = marginal::filter_unless_sampled(&Job { options: &small, ..*job }, allowance, report)?;

@@ -27,7 +27,7 @@ impl Allowance {
         Allowance { least: work, runs: 0, earned: 0, evidence: 0, weighs_memory: false }
     }
 
-    /// For `work` or, if that is more, what so many `runs` of a sampler would do. Memory counts as work.
+    /// For `work`, and what so many `runs` of a sampler would do. Memory counts as work.
     pub fn against_sampler(work: u64, runs: u64) -> Allowance {
         Allowance { runs, weighs_memory: true, ..Allowance::of_work(work) }
     }
@@ -48,6 +48,6 @@ impl Allowance {
     /// What is left after so much `work`, with so many `bytes` in use.
     pub fn left(&self, work: u64, bytes: impl FnOnce() -> usize) -> u64 {
         let for_memory = if self.weighs_memory { WORK_PER_BYTE * bytes() as u64 } else { 0 };
-        self.least.max(self.earned).saturating_sub(work.max(for_memory))
+        self.least.saturating_add(self.earned).saturating_sub(work.max(for_memory))
     }
 }
