@@ -43,6 +43,7 @@ scalar_families! {
     /// The Gaussian distribution. `sd` is the standard deviation, not the variance.
     #[example("(observe* (normal 0 1) 2)" => "-2.9189385332046727")]
     Normal "normal"(mean: Finite, sd: Positive) -> Reals {
+        fn is_location_scale() -> bool { true }
         fn likelihood() -> Option<Likelihood> { Some(Likelihood::Gaussian(Spread::Sd)) }
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([mean, ..]: Parameters) -> f64 { mean }
@@ -105,6 +106,7 @@ scalar_families! {
     /// The double exponential distribution: a peak at `loc`, falling by a factor of e in each `scale`.
     #[example("(observe* (laplace 0 0.5) 1)" => "-2.0")]
     Laplace "laplace"(loc: Finite, scale: Positive) -> Reals {
+        fn is_location_scale() -> bool { true }
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([loc, ..]: Parameters) -> f64 { loc }
         fn variance([_, scale, _]: Parameters) -> f64 { 2.0 * scale * scale }
@@ -130,6 +132,7 @@ scalar_families! {
     /// The Cauchy distribution, whose tails are so heavy that it has no mean. Its quartiles are `scale` from `loc`.
     #[example("(:scale (cauchy 0 2.5))" => "2.5")]
     Cauchy "cauchy"(loc: Finite, scale: Positive) -> Reals {
+        fn is_location_scale() -> bool { true }
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation(_: Parameters) -> f64 { f64::NAN }
         fn mode([loc, ..]: Parameters) -> f64 { loc }
@@ -153,6 +156,7 @@ scalar_families! {
     /// Student's t with `nu` degrees of freedom, centred on `loc` and stretched by `scale`.
     #[example("(mean (student-t-loc-scale 4 1 2))" => "1.0")]
     ShiftedStudent "student-t-loc-scale"(nu: Shape, loc: Finite, scale: Positive) -> Reals {
+        fn is_location_scale() -> bool { true }
         fn range(_: Parameters) -> (f64, f64) { LINE }
         fn expectation([nu, loc, _]: Parameters) -> f64 { if nu > 1.0 { loc } else { f64::NAN } }
         fn variance([nu, _, scale]: Parameters) -> f64 {

@@ -47,6 +47,11 @@ pub trait Family: Declared {
         false
     }
 
+    /// Whether its last two parameters only shift and stretch a draw.
+    fn has_location_and_scale(&self) -> bool {
+        false
+    }
+
     /// The partial derivatives of a finite log density, in the shape of the variable, if the family has them.
     ///
     /// On a simplex or a symmetric matrix, they hold only for changes that keep it one.

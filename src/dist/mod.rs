@@ -29,7 +29,7 @@ mod truncated;
 
 pub use choices::{categorical, choice_among};
 pub use conjugacy::{Likelihood, Prior, Spread};
-pub use continuous::{Cauchy, Laplace, Normal, ShiftedStudent};
+pub use continuous::Normal;
 pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, Declaration, Declared, number_of};
 pub use domain::is_whole;
@@ -38,7 +38,7 @@ pub use family::{
 };
 pub use mixture::Mixture;
 pub use multivariate::{Mvn, MvnCholesky, mvn};
-pub use positive::{Beta, Gamma, LogNormal};
+pub use positive::{Beta, Gamma, InverseGamma, LogNormal};
 pub use proportions::{Dirichlet, dirichlet_log_density, draw_shares};
 pub use samplers::standard_exponential;
 pub use singular::semidefinite_factor;

@@ -46,6 +46,11 @@ pub trait Scalar: Signature {
         false
     }
 
+    /// As [`Family::has_location_and_scale`].
+    fn is_location_scale() -> bool {
+        false
+    }
+
     /// As [`Family::prior`].
     fn prior(_: Parameters) -> Option<Prior> {
         None
@@ -273,6 +278,10 @@ impl<S: Scalar> Family for S {
 
     fn stands_for_flat(&self) -> bool {
         S::is_stand_in()
+    }
+
+    fn has_location_and_scale(&self) -> bool {
+        S::is_location_scale()
     }
 
     fn partials(&self, heap: &mut Heap, dist: Value, value: Value, by: Variable) -> Option<Value> {

@@ -4,7 +4,7 @@
 
 use super::chain::{self, Chain, Monitors, Record};
 use super::job::{Job, Report};
-use super::mcmc::kernels::{AdaptiveMetropolis, IndependenceSampler, Mixture, Regeneration, SingleSite};
+use super::mcmc::kernels::{AdaptiveMetropolis, IndependenceSampler, Mixture, NonCentred, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
 use super::start;
 use crate::answer::Effort;
@@ -19,10 +19,11 @@ struct Mh<'a> {
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     chain::run(job, report, |rng| {
-        let state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
+        let mut state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::default()),
             Box::new(Regeneration::for_runs_of(state.sites().len())),
+            Box::new(NonCentred::for_run_of(&mut state)),
             Box::new(AdaptiveMetropolis::new(state.sites())),
             Box::new(IndependenceSampler::new(state.sites())),
         ]);

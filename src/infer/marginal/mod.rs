@@ -106,6 +106,7 @@ pub fn sum_out_beliefs(job: &Job, allowance: Allowance, report: &mut Report) -> 
     let mut filter = Filter::new(job, job.goal(), budget(job), Overflow::GiveUp);
     filter.budget.allowance = allowance;
     filter.delay.is_expected = true;
+    filter.tails = Tails::shallow();
     let outcome = filter.run(report);
     let (has_delayed, survey) = (filter.delay.has_delayed(), filter.delay.survey);
     let excess = match outcome {

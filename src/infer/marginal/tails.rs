@@ -17,7 +17,7 @@ use crate::value::{Heap, Value};
 /// Each sweep goes this many times as deep as the last, in log probability, up to so many times the first.
 const DEEPENING: u64 = 4;
 const DEEPEST: u64 = 1 << 10;
-/// The log probability at which a support is cut, in a second try.
+/// The log probability at which a support is cut at first, where states are costly.
 const SHALLOW: f64 = 3.0 * NEGLIGIBLE;
 /// The edge of a cut matters if it has more than this log share of the posterior: about one in ten million.
 const LOG_SHARE_THAT_MATTERS: f64 = -16.0;
@@ -33,7 +33,7 @@ const EDGE_ROUNDS: u64 = 8;
 pub struct Tails {
     /// How many times as deep the cuts are as at first.
     pub depth: u64,
-    /// Whether endless supports are cut at [`SHALLOW`], since the states further out were too much for the filter.
+    /// Whether endless supports are cut at [`SHALLOW`], since the states further out are too much for the filter.
     is_shallow: bool,
     /// Of the present sweep: whether anything has been cut, and whether that mattered at some step of a filter.
     pub has_cut: bool,
@@ -69,6 +69,11 @@ impl Default for Tails {
 }
 
 impl Tails {
+    /// For states that hold beliefs, which may cost far more the further out they lie.
+    pub fn shallow() -> Tails {
+        Tails { is_shallow: true, ..Tails::default() }
+    }
+
     pub fn restart(&mut self) {
         (self.has_cut, self.mattered) = (false, false);
     }

@@ -88,7 +88,7 @@ impl Dependencies {
                 return Err(Halt::Unknown);
             }
             let mut site = Site { dist, ..*old };
-            prior += site.revise(heap, proposal.edit.revision(place), &mut rng).ok_or(Halt::Impossible)?;
+            prior += site.revise(heap, proposal.edit.revision(place, old), &mut rng).ok_or(Halt::Impossible)?;
             self.revised.push((place, site));
             Ok(site.value)
         };

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::dist::{self, Family, Support};
+use crate::math::ln;
 use crate::random::Rng;
 use crate::value::{Heap, Roots, Value};
 
@@ -50,6 +51,8 @@ pub enum Edit<'a> {
     RedrawFrom(usize),
     /// Gives these sites, which are in order, these values.
     Set(&'a [(usize, Value)]),
+    /// Gives this site this value. Each later draw that has a location and a scale keeps its standard score.
+    SetAndRescale(usize, Value),
 }
 
 /// What becomes of the value of one site.
@@ -58,6 +61,8 @@ pub enum Revision {
     Keep,
     Redraw,
     Set(Value),
+    /// It keeps the standard score that it has under this distribution, which was the site's own.
+    Rescale(Value),
 }
 
 /// How a proposed run differs from the chain's.
@@ -91,6 +96,10 @@ impl Site {
         self.family().support(heap, self.dist)
     }
 
+    pub fn has_location_and_scale(&self) -> bool {
+        self.family().has_location_and_scale()
+    }
+
     #[inline]
     fn family(&self) -> &'static dyn Family {
         dist::family_of(self.dist)
@@ -110,6 +119,7 @@ impl Site {
             Revision::Keep => Some(self.value),
             Revision::Set(value) => Some(value),
             Revision::Redraw => None,
+            Revision::Rescale(old_dist) => return self.rescale(heap, old_dist),
         };
         if let Some(value) = kept
             && let Some(log_density) = self.score(heap, value)
@@ -126,6 +136,23 @@ impl Site {
         self.value = self.family().draw(heap, self.dist, rng);
         self.log_density = self.score(heap, self.value)?;
         Some(0.0)
+    }
+
+    /// The standard score is what the chain moves then, so the change is that in its density.
+    #[cold]
+    fn rescale(&mut self, heap: &mut Heap, old_dist: Value) -> Option<f64> {
+        let location_and_scale = |dist| heap.cells(dist).last_chunk().map(|last| last.map(Value::as_float));
+        let (old @ [Some(old_location), Some(old_scale)], new @ [Some(location), Some(scale)]) =
+            (location_and_scale(old_dist)?, location_and_scale(self.dist)?)
+        else {
+            return None;
+        };
+        let stretch = scale / old_scale;
+        if new != old {
+            self.value = Value::float(location + stretch * (self.value.as_float()? - old_location));
+        }
+        let log_density = self.score(heap, self.value).filter(|log_density| log_density.is_finite())?;
+        Some(log_density + ln(stretch) - std::mem::replace(&mut self.log_density, log_density))
     }
 }
 
@@ -148,21 +175,23 @@ impl Edit<'_> {
     #[inline]
     pub fn reach(self) -> Range<usize> {
         match self {
-            Edit::Redraw(site) => site..site + 1,
+            Edit::Redraw(site) | Edit::SetAndRescale(site, _) => site..site + 1,
             Edit::RedrawFrom(site) => site..usize::MAX,
             Edit::Set(values) => values[0].0..values[values.len() - 1].0 + 1,
         }
     }
 
-    /// What it does to the site with this place in the run.
+    /// What it does to the site with this place in the run, which was `old`.
     #[inline]
-    pub fn revision(self, place: usize) -> Revision {
+    pub fn revision(self, place: usize, old: &Site) -> Revision {
         match self {
             Edit::Redraw(site) if place == site => Revision::Redraw,
             Edit::RedrawFrom(site) if place >= site => Revision::Redraw,
             Edit::Set(values) => values
                 .binary_search_by_key(&place, |own| own.0)
                 .map_or(Revision::Keep, |own| Revision::Set(values[own].1)),
+            Edit::SetAndRescale(site, value) if place == site => Revision::Set(value),
+            Edit::SetAndRescale(..) if old.has_location_and_scale() => Revision::Rescale(old.dist),
             _ => Revision::Keep,
         }
     }

@@ -14,7 +14,7 @@ use crate::random::Rng;
 use crate::value::{Heap, Value};
 
 /// An outcome is rare if its log probability is under this, in a draw with no more than so many.
-const LOG_RARE: f64 = -7.0;
+const LOG_RARE: f64 = -5.0;
 pub const MOST_OUTCOMES: u64 = 64;
 /// A prior is vague if it draws a number larger than this, and its log density at 1 is not lower by the next.
 const VAGUE: f64 = 30.0;

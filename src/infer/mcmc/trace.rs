@@ -195,7 +195,7 @@ impl<'a> Trace<'a> {
             }
             let mut site =
                 matched.map_or(met, |at| Site { value: old[at].value, log_density: old[at].log_density, ..met });
-            let revision = if matched.is_some() { proposal.edit.revision(place) } else { Revision::Redraw };
+            let revision = matched.map_or(Revision::Redraw, |at| proposal.edit.revision(place, &old[at]));
             prior += site.revise(heap, revision, &mut rng)?;
             Some(Drawn { site, may_rejoin: first > 0 && place + 1 >= reach.end && matcher.agrees_up_to(place + 1) })
         })?;

@@ -5,6 +5,7 @@
 
 mod jumps;
 mod metric;
+mod plateaus;
 mod sampler;
 mod starts;
 mod trajectory;
@@ -16,11 +17,12 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashMap;
 
+use self::plateaus::Plateau;
 use self::sampler::{MOST_DEPTH, Sampler, Warmup};
 use self::trajectory::{End, Point, Transition};
 use super::chain::{self, Chain, Monitors, Record};
 use super::job::{Job, Report};
-use super::mcmc::kernels::{Mixture, Regeneration, SingleSite};
+use super::mcmc::kernels::{Mixture, NonCentred, Regeneration, SingleSite};
 use super::mcmc::{Kernel, State};
 use super::posterior::{Density, Posterior, Purpose};
 use super::start;
@@ -63,6 +65,7 @@ struct Nuts<'a> {
     samplers: FxHashMap<[usize; 2], Sampler>,
     /// Those that it jumps between.
     modes: Vec<Vec<f64>>,
+    plateaus: Vec<Plateau>,
     /// The steps between two rounds of `mh`, if there are any.
     period: Option<usize>,
     /// The kernel of those rounds, and the moves in each.
@@ -127,16 +130,18 @@ fn first_density(job: &Job) -> Result<Option<Arc<Density>>> {
 pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> Result<()> {
     let has_only_guards = density.as_ref().is_some_and(|density| density.held.is_empty() && !density.may_jump);
     let shared = density.filter(|density| density.is_whole());
-    let (mut starts, mut modes, mut gradients) = (Vec::new(), Vec::new(), 0);
+    let (mut starts, mut modes, mut plateaus, mut gradients) = (Vec::new(), Vec::new(), Vec::new(), 0);
     match &shared {
         Some(density) if job.options.init.is_some() => starts.push(density.start.clone()),
         Some(density) => {
-            (starts, modes, gradients) = chain::prepare(job, report, || {
+            (starts, modes, plateaus, gradients) = chain::prepare(job, report, || {
                 let mut posterior = Posterior::new(job, density.clone());
                 let rng = &mut random::stream(job.options.seed, &[random::PILOT, 1]);
                 let starts = starts::modes(job, &mut posterior, rng)?;
                 let modes = jumps::distinct(&mut posterior, &starts);
-                Ok((starts, modes, posterior.gradients))
+                let top = modes.first().filter(|_| density.recovery.is_some() && starts::are_typical(density));
+                let plateaus = top.map_or_else(Vec::new, |top| plateaus::around(&mut posterior, top));
+                Ok((starts, modes, plateaus, posterior.gradients))
             })?;
             // With many parameters a mode is no typical point, so it is a start only if that keeps the chains apart.
             starts = if starts::are_typical(density) {
@@ -155,7 +160,8 @@ pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> 
                 None => starts::approach(&mut posterior, rng)?,
             };
             if let Some(point) = point {
-                return Ok(Nuts { modes: modes.clone(), ..Nuts::new(job, Place::Point(posterior, point), None, rng) });
+                let chain = Nuts::new(job, Place::Point(posterior, point), None, rng);
+                return Ok(Nuts { modes: modes.clone(), plateaus: plateaus.clone(), ..chain });
             }
         }
         let state = State::new(job, &start::first_run_from_prior(job, rng)?)?;
@@ -179,6 +185,7 @@ impl<'a> Nuts<'a> {
             place,
             samplers: FxHashMap::default(),
             modes: Vec::new(),
+            plateaus: Vec::new(),
             period,
             others: None,
             warmup: Warmup { left: 0, length: 0, target: TARGETS[0] },
@@ -261,6 +268,7 @@ impl<'a> Nuts<'a> {
             let kernel = Mixture::of(vec![
                 Box::new(SingleSite::default()),
                 Box::new(Regeneration::for_runs_of(state.sites().len())),
+                Box::new(NonCentred::for_run_of(state)),
             ]);
             (kernel, MOVES_PER_SITE * state.sites().len().max(4))
         });
@@ -284,6 +292,10 @@ impl Chain for Nuts<'_> {
         let mut has_moved = self.glide(is_warming_up, rng)?;
         if let Place::Point(posterior, point) = &mut self.place {
             has_moved |= jumps::jump(posterior, point, &self.modes, rng);
+            // Warm-up would fit the steps to neither width.
+            for plateau in self.plateaus.iter().filter(|_| !is_warming_up) {
+                has_moved |= plateau.cross(posterior, point, rng);
+            }
         }
         self.steps += 1;
         if self.period.is_some_and(|period| self.steps.is_multiple_of(period)) {

@@ -4,12 +4,17 @@
 //! that scale, and where they say much, as it stands (Papaspiliopoulos, Roberts and Sköld 2007). So its coordinate is its
 //! standard score under its prior times a Gaussian that stands in for its likelihood, which does both (Kleppe 2019).
 //! Warm-up fits that Gaussian. Any fit gives a bijection, and so the same posterior.
+//!
+//! A gamma or beta draw with an uncertain shape is an effect too, on the scale of its log or its log odds.
 
-use super::transforms::{Coordinates, EXP};
+use std::ops::Range;
+
+use super::transforms::{Coordinates, EXP, LOG_SLOPE, LOGISTIC};
 use super::{Height, Posterior};
-use crate::dist::{self, Cauchy, Declared, Family, Laplace, LogNormal, Normal, ShiftedStudent};
+use crate::dist::{self, Beta, Declared, Family, Gamma, InverseGamma, LogNormal, Normal};
 use crate::fault::Result;
-use crate::graph::tape::{Input, LOG, Place, Places, Real};
+use crate::graph::tape::{Builder, Input, LOG, Place, Places, Real};
+use crate::library::DIVIDE;
 use crate::math::{Primitive, ln, primitive, variance_and_mean};
 use crate::value::{Heap, Value};
 
@@ -19,12 +24,22 @@ static SHRINKAGE: Primitive = primitive!(
     derivative: [-precision * scale * share * share * share, 0.0]
 );
 
+static INVERSE_ROOT: Primitive = primitive!((x) -> power = x.sqrt().recip(), derivative: [-0.5 * power / x]);
+
 #[inline(always)]
 fn shrinkage(scale: f64, precision: f64) -> f64 {
     1.0 / (1.0 + precision * scale * scale).sqrt()
 }
 
-/// The doubles of an effect. It is `value`, or the exponential of that, and `value` is `location + scale * score`.
+/// The scale on which a family has a location and a scale, or nearly.
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    Identity,
+    Log,
+    LogOdds,
+}
+
+/// The doubles of an effect. Its link is `value`, which is `location + scale * score`.
 pub struct Effect<T> {
     pub coordinate: usize,
     location: T,
@@ -48,27 +63,93 @@ impl Effect<Real> {
     }
 }
 
+impl Link {
+    fn of(self, x: f64) -> f64 {
+        match self {
+            Link::Identity => x,
+            Link::Log => ln(x),
+            Link::LogOdds => ln(x) - ln(1.0 - x),
+        }
+    }
+
+    fn inverse(self, builder: &mut Builder, value: Real) -> Real {
+        match self {
+            Link::Identity => value,
+            Link::Log => builder.apply(&EXP, &[value]),
+            Link::LogOdds => builder.apply(&LOGISTIC, &[value]),
+        }
+    }
+}
+
+/// The link of `family`, with the parameters that set its scale there, if it can be an effect.
+fn link_of(family: &dyn Family, parameters: usize) -> Option<(Link, Range<usize>)> {
+    let is = |other: &dyn Family| family.number() == other.number();
+    match () {
+        () if family.has_location_and_scale() => Some((Link::Identity, parameters - 1..parameters)),
+        () if is(&LogNormal) => Some((Link::Log, 1..2)),
+        () if is(&Gamma) || is(&InverseGamma) => Some((Link::Log, 0..1)),
+        () if is(&Beta) => Some((Link::LogOdds, 0..2)),
+        () => None,
+    }
+}
+
+/// Those of the link of a draw. For gamma and beta draws they are what the mean and the sd tend to as the shapes grow.
+fn location_and_scale(builder: &mut Builder, family: &dyn Family, parameters: &[Real]) -> [Real; 2] {
+    let &[.., first, second] = parameters else { return [Real::ZERO, Real::ONE] };
+    if is_exact(family) {
+        return [first, second];
+    }
+    let sign = if family.number() == InverseGamma.number() { -1.0 } else { 1.0 };
+    let logs = [(sign, builder.apply(&LOG, &[first])), (-sign, builder.apply(&LOG, &[second]))];
+    let precision = if family.number() == Beta.number() {
+        let (product, sum) = (builder.product(first, second), builder.linear([(1.0, first), (1.0, second)]));
+        builder.apply(&DIVIDE, &[product, sum])
+    } else {
+        first
+    };
+    [builder.linear(logs), builder.apply(&INVERSE_ROOT, &[precision])]
+}
+
+/// Whether the standard score has one distribution, whatever the location and the scale are.
+fn is_exact(family: &dyn Family) -> bool {
+    family.has_location_and_scale() || family.number() == LogNormal.number()
+}
+
+/// The log of the prior density of an effect's score.
+fn log_prior(
+    builder: &mut Builder,
+    family: &'static dyn Family,
+    link: Link,
+    parameters: &[Real],
+    effect: &Effect<Real>,
+) -> Option<Real> {
+    if is_exact(family) {
+        let standard = if link == Link::Log { Normal.scalar()? } else { family.scalar()? };
+        let shapes = &parameters[..parameters.len() - 2];
+        return Some(builder.density(standard, effect.score, &[shapes, &[Real::ZERO, Real::ONE]].concat()));
+    }
+    // The effect's own value is not used, so that the slope there is the likelihood's alone.
+    let value = builder.add_product(effect.location, effect.scale, effect.score);
+    let x = link.inverse(builder, value);
+    let log_slope = if link == Link::Log { value } else { builder.apply(&LOG_SLOPE, &[value, x]) };
+    let terms = [builder.density(family.scalar()?, x, parameters), log_slope, builder.apply(&LOG, &[effect.scale])];
+    Some(builder.linear(terms.map(|term| (1.0, term))))
+}
+
 impl Coordinates<'_> {
     /// As [`Coordinates::add`], if the draw is an effect.
     pub fn effect(&mut self, heap: &mut Heap, dist: Value, present: Value, value: Value) -> Option<(Value, Real)> {
-        let family = dist::family(dist)?;
-        let is_log = family.number() == LogNormal.number();
-        // The last two parameters of each are its location and its scale.
-        let families = [Normal.number(), Laplace.number(), Cauchy.number(), ShiftedStudent.number()];
-        let standard =
-            if is_log { Normal.scalar()? } else { family.scalar().filter(|_| families.contains(&family.number()))? };
-        let (&[.., location_now, scale_now], &[.., scale]) = (heap.cells(present), heap.cells(dist)) else {
-            return None;
-        };
-        let x = value.as_float().filter(|_| scale.is_symbolic())?;
-        let start = (if is_log { ln(x) } else { x } - location_now.as_float()?) / scale_now.as_float()?;
-
-        let mut parameters = self.lowering.parameters(heap, dist)?;
-        let (scale, location) = (parameters.pop()?, parameters.pop()?);
-        parameters.extend([Real::ZERO, Real::ONE]);
-        let coordinate = self.start.len();
-        let free = self.free(start);
+        let (family, cells) = (dist::family(dist)?, &heap.cells(dist)[1..]);
+        let (link, setting_scale) = link_of(family, cells.len())?;
+        let x = value.as_float().filter(|_| cells[setting_scale].iter().any(|cell| cell.is_symbolic()))?;
+        let (now, parameters) = (self.lowering.parameters(heap, present)?, self.lowering.parameters(heap, dist)?);
         let builder = &mut self.lowering.builder;
+        let [location, scale] = location_and_scale(builder, family, &now).map(|constant| builder.known(constant));
+        let (coordinate, start) = (self.start.len(), (link.of(x) - location?) / scale?);
+        let free = self.free(start);
+
+        let builder = &mut self.lowering.builder;
+        let [location, scale] = location_and_scale(builder, family, &parameters);
         let (precision, shift) = (builder.input(Input::Precision), builder.input(Input::Shift));
         let share = builder.apply(&SHRINKAGE, &[scale, precision]);
         let pull = builder.sum([(1.0, shift, Real::ONE), (-1.0, precision, location)]);
@@ -76,11 +157,12 @@ impl Coordinates<'_> {
         let unshrunk = builder.add_product(free, sd, pull);
         let score = builder.product(share, unshrunk);
         let value = builder.add_product(location, scale, score);
-        let log_prior = builder.density(standard, score, &parameters);
-        let drawn = if is_log { builder.apply(&EXP, &[value]) } else { value };
+        let effect = Effect { coordinate, location, scale, score, value };
+        let log_prior = log_prior(builder, family, link, &parameters, &effect)?;
+        let drawn = link.inverse(builder, value);
         self.log_jacobians.push(builder.apply(&LOG, &[share]));
         self.kept.extend([location, scale, score, value]);
-        self.effects.push(Effect { coordinate, location, scale, score, value });
+        self.effects.push(effect);
         Some((self.keep(drawn), log_prior))
     }
 }

@@ -16,13 +16,13 @@ use crate::value::{Heap, Items, Value};
 pub static EXP: Primitive = primitive!((x) -> power = exp(x), derivative: [power], columns: Polynomial::exp(x));
 static ROOT: Primitive = primitive!((x) -> root = x.sqrt(), derivative: [0.5 / root]);
 static SHARE: Primitive = primitive!((part, whole) -> share = part / whole, derivative: [1.0 / whole, -share / whole]);
-static LOGISTIC: Primitive = primitive!(
+pub static LOGISTIC: Primitive = primitive!(
     (x) -> share = inv_logit::<Standard>(x),
     derivative: [share * (1.0 - share)],
     columns: inv_logit::<Polynomial>(x)
 );
 /// The log of the slope of [`LOGISTIC`]. Its second argument is the value of that, which spares working it out again.
-static LOG_SLOPE: Primitive = primitive!(
+pub static LOG_SLOPE: Primitive = primitive!(
     (x, share) -> _ = -x.abs() - 2.0 * log1p_exp::<Standard>(-x.abs()),
     derivative: [1.0 - 2.0 * share, 0.0],
     columns: -x.abs() - 2.0 * log1p_exp::<Polynomial>(-x.abs())

@@ -3,7 +3,8 @@
 use crate::fault::Result;
 use crate::infer::forward;
 use crate::infer::job::Job;
-use crate::infer::mcmc::{Reference, Survey};
+use crate::infer::mcmc::kernels::NonCentred;
+use crate::infer::mcmc::{Kernel, Reference, Survey};
 use crate::infer::replay::may_be_overflow;
 use crate::random;
 use crate::vm::{Pause, Regions};
@@ -23,6 +24,7 @@ pub struct Outline {
     pub moves: usize,
     /// Of the longest run.
     pub steps: u64,
+    pub non_centred: NonCentred,
 }
 
 impl Outline {
@@ -31,14 +33,21 @@ impl Outline {
         let (mut machine, mut survey) = (job.lone_machine(), Survey::default());
         machine.mode.predicts = job.cut.is_some();
         let (mut runs, mut numbers, mut longest, mut steps) = (0, 0, 0, 0);
+        let mut non_centred = NonCentred::default();
         while runs < RUNS && steps < MOST_STEPS {
             let outcome = machine.region(|machine| {
+                let mut dists = Vec::new();
                 job.start(machine)?;
                 while let Pause::Draw(dist) = forward::advance(machine)? {
                     let (pc, value) = (machine.pc() as u32, forward::draw(machine, dist, &mut rng));
                     survey.note(&mut machine.cx.heap, pc, dist, value);
                     numbers += if value.is_vector() { machine.cx.heap.length(value).unwrap_or(1) } else { 1 };
+                    dists.push(dist);
+                    machine.pin();
                     machine.give(value);
+                }
+                if non_centred.weight() == 0.0 {
+                    non_centred = NonCentred::for_runs_like(&machine.cx.heap, &dists);
                 }
                 Ok(())
             });
@@ -47,7 +56,12 @@ impl Outline {
             steps += machine.cx.steps;
             longest = machine.cx.steps.max(longest);
         }
-        Ok(Outline { reference: survey.reference(runs), moves: 2 * numbers.div_ceil(runs) + 2, steps: longest })
+        Ok(Outline {
+            reference: survey.reference(runs),
+            moves: 2 * numbers.div_ceil(runs) + 2,
+            steps: longest,
+            non_centred,
+        })
     }
 
     /// About the work of tempering so many `particles`.

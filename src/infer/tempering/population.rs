@@ -162,6 +162,7 @@ impl<'a> Population<'a> {
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::with(self.step_sizes.clone())),
             Box::new(Regeneration::for_runs_of(self.outline.moves / 2)),
+            Box::new(self.outline.non_centred),
             Box::new(DifferentialEvolution::new(self.archive.clone(), start.family)),
         ]);
         Ok((state, kernel))

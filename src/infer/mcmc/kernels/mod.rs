@@ -5,6 +5,7 @@ mod block;
 mod differential;
 mod independence;
 mod laplace;
+mod non_centred;
 mod regeneration;
 mod single_site;
 
@@ -13,6 +14,7 @@ use rand::RngExt;
 pub use self::adaptive::AdaptiveMetropolis;
 pub use self::differential::{Archive, DifferentialEvolution, Position};
 pub use self::independence::IndependenceSampler;
+pub use self::non_centred::NonCentred;
 pub use self::regeneration::Regeneration;
 pub use self::single_site::{SingleSite, StepSizes};
 use super::{Kernel, State};
