@@ -196,7 +196,8 @@ impl<'a> Climb<'a> {
             return Ok(false);
         }
         report.most_work.get_or_insert(self.work_left);
-        let job = &Job { options: &options, ..*job };
+        // The check goes by the size that the caller has set, and not by one that was chosen here.
+        let (as_asked, job) = (job, &Job { options: &options, ..*job });
         let work_left = self.work_left;
         match (sampler, density) {
             (Sampler::Tempering, _) => match self.tempered.take() {
@@ -207,7 +208,7 @@ impl<'a> Climb<'a> {
             _ => infer::run_unchecked(job, report)?,
         }
         report.answer.backend = options.backend;
-        self.tempered = self.tempered.take().or(cross_check::run(job, report)?);
+        self.tempered = self.tempered.take().or(cross_check::run(as_asked, report)?);
         self.work_left = self.work_left.saturating_sub(report.answer.effort.work.max(cost));
         Ok(true)
     }
