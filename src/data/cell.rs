@@ -28,6 +28,9 @@ impl Cell {
     /// Reads a trimmed cell. Where commas part the cells, they are never decimal marks.
     pub fn read(text: &str, delimiter: u8) -> Cell {
         match text {
+            _ if text.as_bytes().first().is_some_and(u8::is_ascii_digit) => {
+                number(text, delimiter).unwrap_or(Cell::Text)
+            }
             "" | "NA" | "N/A" | "n/a" | "#N/A" | "NaN" | "nan" | "NULL" | "null" => Cell::Missing,
             _ if text.eq_ignore_ascii_case("true") => Cell::Bool(true),
             _ if text.eq_ignore_ascii_case("false") => Cell::Bool(false),
@@ -98,7 +101,14 @@ pub fn is_dressed_number(text: &str) -> bool {
 }
 
 /// The text of a field, without the spaces round it. The CSV reader leaves the quotes on one that a space precedes.
+#[inline]
 pub fn trimmed(field: &str) -> &str {
+    if let [first, .., last] | [first @ last] = field.as_bytes()
+        && first.is_ascii_graphic()
+        && last.is_ascii_graphic()
+    {
+        return field;
+    }
     let text = field.trim();
     let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
     unquoted.filter(|_| field.starts_with(' ')).map_or(text, str::trim)

@@ -1,7 +1,6 @@
 //! A host's table, held in columns. Programs see a vector of maps, with the checks that the same table gets as CSV.
 
 use std::borrow::Cow;
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use bincode::{Decode, Encode};
@@ -10,13 +9,14 @@ use indexmap::IndexSet;
 use super::budget::{Budget, too_large};
 use super::census::{Census, Kind, stray_fault};
 use super::marking::{Findings, Marking};
+use super::pattern::Pattern;
 use super::survey::{Layout, Place, Survey};
 use super::tape::{MOST_SHARED_PARTS, Tape};
 use super::{Data, cell, host, key_name};
 use crate::datum::{Datum, Symbol};
 use crate::fault::{Fault, Result};
 use crate::source::Source;
-use crate::value::{FLAT, Heap, Store, Tag, Value};
+use crate::value::{FLAT, Store, Value};
 
 /// The rows that are built at a time. They fill whole leaves of the vector, and stay in the processor's cache.
 const ROWS_AT_ONCE: usize = 32 * FLAT;
@@ -44,16 +44,6 @@ pub enum Column {
         /// The place among those of each cell. One with any other code is missing.
         codes: Vec<i64>,
     },
-}
-
-/// What the maps of all the rows have in common.
-struct Pattern {
-    /// One such map, if they are flat. Its keys are then sorted only once, and all share the note of their order.
-    model: Option<Value>,
-    /// Its cells, or else the keys and values in the order of the columns.
-    cells: Vec<Value>,
-    /// Where each column's value lies among those.
-    places: Vec<usize>,
 }
 
 impl Column {
@@ -175,23 +165,21 @@ impl Frame {
             });
         }
         let (mut leaves, most_spans) = (Vec::new(), constants.spans() + MOST_SHARED_PARTS);
-        let Pattern { model, mut cells, places } = self.pattern(&marking, constants);
+        let mut pattern =
+            Pattern::new(self.columns().map(|(key, _)| Value::keyword(key)).collect(), &marking, constants);
         for first in (0..self.rows).step_by(ROWS_AT_ONCE) {
             budget.check(name, constants.bytes())?;
             constants.constants_on(&mut leaves, constants.spans() < most_spans, |heap, leaves| {
                 let mut maps = Vec::with_capacity(ROWS_AT_ONCE);
                 for row in first..self.rows.min(first + ROWS_AT_ONCE) {
                     for (number, (_, column)) in self.columns().enumerate() {
-                        cells[places[number]] = match column {
+                        let value = match column {
                             Column::Coded { codes, .. } => coded[number].get(codes[row] as usize).copied(),
                             _ => Some(marking.value(heap, Some(number), &column.cell(row))),
-                        }
-                        .unwrap_or(Value::NIL);
+                        };
+                        pattern.set(number, value.unwrap_or(Value::NIL));
                     }
-                    maps.push(match model {
-                        Some(model) => heap.map_like(model, &cells),
-                        None => marking.map(heap, &cells),
-                    });
+                    maps.push(pattern.map(heap, &marking));
                 }
                 leaves.extend(maps.chunks(FLAT).map(|leaf| heap.vector(leaf)));
                 first / FLAT
@@ -202,18 +190,6 @@ impl Frame {
             0
         });
         Ok((leaves[0], data))
-    }
-
-    fn pattern(&self, marking: &Marking, constants: &mut Store) -> Pattern {
-        let count = self.columns.len();
-        let entry = |(number, (key, _))| [Value::keyword(key), Value::int(number as i64)];
-        let cells = Vec::from_iter(self.columns().enumerate().flat_map(entry));
-        let Ok(model) = constants.constant::<Infallible>(|heap| Ok(marking.map(heap, &cells)));
-        let model = Some(model).filter(|model| model.is(Tag::Map) && model.entry_count() == count && count > 0);
-        let cells = model.map_or(cells, |model| Heap::over(constants, Store::none()).cells(model).to_vec());
-        let mut places = Vec::from_iter((0..count).map(|entry| 2 * entry + 1));
-        places.sort_by_key(|&place| cells[place].as_int());
-        Pattern { model, cells, places }
     }
 
     fn survey(&self, name: &str) -> (Marking, Data) {

@@ -82,6 +82,7 @@ impl Marking {
         }
     }
 
+    #[inline]
     pub fn key(&self, column: usize) -> Datum {
         self.columns[column].key.map_or(Datum::Nil, Datum::Keyword)
     }
@@ -91,6 +92,7 @@ impl Marking {
         column.map_or_else(|| cell.clone(), |column| self.columns[column].rule.read(cell))
     }
 
+    #[inline(always)]
     pub fn value(&self, heap: &mut Heap, column: Option<usize>, cell: &Datum) -> Value {
         match column.zip(self.file) {
             Some((column, file)) => self.columns[column].rule.value(heap, cell, file, column),

@@ -24,6 +24,7 @@ mod json;
 mod layout;
 mod lines;
 mod marking;
+mod pattern;
 mod pddl;
 mod stream;
 mod survey;

@@ -69,13 +69,18 @@ impl Survey {
         self.columns[column].maps += 1;
     }
 
-    /// Notes a key of a map in the column `holder`, and gives the column of its value.
-    pub fn add_key(&mut self, holder: usize, key: Symbol) -> usize {
-        let column = self.column(Place { key: Some(key), position: None });
-        self.columns[column].holders.get_or_insert((holder, 0)).1 += 1;
-        column
+    #[inline]
+    pub fn is_at(&self, column: usize, place: Place) -> bool {
+        self.columns.get_index(column).is_some_and(|(own, _)| *own == place)
     }
 
+    /// Notes that a map in the column `holder` has the key of `column`.
+    #[inline]
+    pub fn add_key(&mut self, holder: usize, column: usize) {
+        self.columns[column].holders.get_or_insert((holder, 0)).1 += 1;
+    }
+
+    #[inline]
     pub fn add(&mut self, column: usize, cell: &Datum) {
         let contents = &mut self.columns[column];
         match cell {
@@ -162,21 +167,30 @@ impl Rule {
 
     /// A cell as programs see it.
     pub fn read(self, cell: &Datum) -> Datum {
+        self.reread(cell).unwrap_or_else(|| cell.clone())
+    }
+
+    /// The same, if that is not as it is written.
+    #[inline(always)]
+    fn reread(self, cell: &Datum) -> Option<Datum> {
         match *cell {
-            Datum::Float(number) if self.makes_integers => Datum::Int(number as i64),
+            Datum::Float(number) if self.makes_integers => Some(Datum::Int(number as i64)),
             // A boolean cannot carry a mark.
-            Datum::Bool(truth) if self.soundness == Soundness::MostlyNumbers => truth.to_string().as_str().into(),
-            _ => cell.clone(),
+            Datum::Bool(truth) if self.soundness == Soundness::MostlyNumbers => Some(truth.to_string().as_str().into()),
+            _ => None,
         }
     }
 
     /// A cell as a value, with its mark if it needs one.
+    #[inline(always)]
     pub fn value(self, heap: &mut Heap, cell: &Datum, file: FileId, column: usize) -> Value {
-        let cell = self.read(cell);
-        let value = heap.adopt(&cell);
-        self.role(&cell).map_or(value, |role| value.marked(role, file, column))
+        let reread = self.reread(cell);
+        let cell = reread.as_ref().unwrap_or(cell);
+        let value = heap.adopt(cell);
+        self.role(cell).map_or(value, |role| value.marked(role, file, column))
     }
 
+    #[inline(always)]
     fn role(self, cell: &Datum) -> Option<Role> {
         let whole = match *cell {
             Datum::Str(ref text) => return Some(self.role_of_text(text)),

@@ -9,11 +9,12 @@ use rustc_hash::FxBuildHasher;
 
 use super::budget::{Budget, too_large};
 use super::marking::{Findings, Marking};
+use super::pattern::Pattern;
 use super::survey::{Place, Survey};
 use crate::datum::{Datum, Symbol};
 use crate::fault::Result;
 use crate::source::Source;
-use crate::value::{FLAT, Heap, Store, Value};
+use crate::value::{FLAT, Heap, Store, Tag, Value};
 
 /// Enough that the allocator gives a freed chunk back to the system.
 const STEPS_PER_CHUNK: usize = 1 << 14;
@@ -22,6 +23,8 @@ const BYTES_PER_KEY: usize = 320;
 /// Past this many distinct parts, rows of numbers seldom repeat, and a table of them would cost more than it saves.
 pub const MOST_SHARED_PARTS: usize = 1 << 16;
 
+/// How many kinds of map in a file get a [`Pattern`].
+const MOST_PATTERNS: usize = 4;
 /// The most cells that room is made for at the start.
 const FIRST_CELLS: usize = 1 << 20;
 
@@ -93,6 +96,8 @@ pub struct Writer<'a> {
     /// The column that the steps so far have led to.
     column: Option<usize>,
     keys: IndexSet<Symbol, FxBuildHasher>,
+    /// The column of the last key. In a table, the next key is mostly that of the next column.
+    key_column: usize,
     text_bytes: usize,
     budget: Budget<'a>,
 }
@@ -105,6 +110,7 @@ impl<'a> Writer<'a> {
             open: Vec::new(),
             column: None,
             keys: IndexSet::default(),
+            key_column: 0,
             text_bytes: source.text().len(),
             budget,
         }
@@ -137,8 +143,14 @@ impl<'a> Writer<'a> {
     /// If `key` is that of an entry in a map, gives its step.
     fn key_step(&mut self, key: Symbol) -> Option<Step> {
         let map = self.open.last_mut().filter(|open| open.shape == Shape::Map && open.parts % 2 == 0)?;
-        let column = self.tape.survey.add_key(map.column?, key);
-        (map.value_column, self.column) = (Some(column), Some(column));
+        let (holder, survey) = (map.column?, &mut self.tape.survey);
+        let place = Place { key: Some(key), position: None };
+        let column = Some(self.key_column + 1).filter(|&next| survey.is_at(next, place)).unwrap_or_else(|| {
+            self.keys.insert(key);
+            survey.column(place)
+        });
+        survey.add_key(holder, column);
+        (map.value_column, self.column, self.key_column) = (Some(column), Some(column), column);
         Some(Step::Key((column as u32).to_ne_bytes()))
     }
 
@@ -161,10 +173,10 @@ impl<'a> Writer<'a> {
             Datum::Bool(truth) => Step::Bool(*truth),
             Datum::Int(number) => Step::Int(number.to_ne_bytes()),
             Datum::Float(number) => Step::Float(number.to_ne_bytes()),
-            Datum::Keyword(name) => {
+            Datum::Keyword(name) => self.key_step(*name).unwrap_or_else(|| {
                 self.keys.insert(*name);
-                self.key_step(*name).unwrap_or(Step::Keyword(name.0.to_ne_bytes()))
-            }
+                Step::Keyword(name.0.to_ne_bytes())
+            }),
             Datum::List(items) => return self.push_all(Shape::List, items.iter()),
             Datum::Vector(items) => return self.push_all(Shape::Vector, items.iter()),
             Datum::Set(members) => return self.push_all(Shape::Set, members.iter()),
@@ -206,6 +218,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Adds the step that ends a part of the open collection.
+    #[inline(always)]
     fn part(&mut self, step: Step) -> Result<()> {
         self.step(step)?;
         let Some(open) = self.open.last_mut() else { return Ok(()) };
@@ -221,18 +234,20 @@ impl<'a> Writer<'a> {
         self.step(Step::Collect(Shape::Vector, (FLAT as u32).to_ne_bytes()))
     }
 
+    #[inline(always)]
     fn step(&mut self, step: Step) -> Result<()> {
         self.chunk.steps.push(step);
-        if self.chunk.steps.len() < STEPS_PER_CHUNK {
-            return Ok(());
-        }
+        if self.chunk.steps.len() < STEPS_PER_CHUNK { Ok(()) } else { self.end_chunk() }
+    }
+
+    fn end_chunk(&mut self) -> Result<()> {
         let fresh = Chunk { steps: Vec::with_capacity(STEPS_PER_CHUNK), others: Vec::new() };
         self.tape.chunks.push(std::mem::replace(&mut self.chunk, fresh));
         self.tape.bytes += STEPS_PER_CHUNK * size_of::<Step>();
         self.check(0)
     }
 
-    /// The tape, and every keyword on it.
+    /// The tape, and the keywords on it. The keys of an earlier survey may be left out.
     pub fn finish(mut self) -> (Tape, IndexSet<Symbol>) {
         self.tape.chunks.push(self.chunk);
         (self.tape, self.keys.into_iter().collect())
@@ -249,6 +264,7 @@ pub(super) trait Builder {
 impl Builder for Heap<'_> {
     type Value = Value;
 
+    #[inline]
     fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Value {
         marking.value(self, column, atom)
     }
@@ -261,6 +277,38 @@ impl Builder for Heap<'_> {
             Shape::LongVector => self.vector_of_leaves(parts),
             Shape::Vector => self.vector(parts),
         }
+    }
+}
+
+/// Builds maps by their patterns, where those are known.
+struct Patterned<'a, 'h> {
+    heap: &'a mut Heap<'h>,
+    patterns: &'a mut [Pattern],
+    /// The keys of the last map that had none, and could have one.
+    unknown: &'a mut Vec<Value>,
+}
+
+impl Builder for Patterned<'_, '_> {
+    type Value = Value;
+
+    #[inline]
+    fn atom(&mut self, marking: &Marking, column: Option<usize>, atom: &Datum) -> Value {
+        self.heap.atom(marking, column, atom)
+    }
+
+    fn collect(&mut self, marking: &Marking, shape: Shape, parts: &[Value]) -> Value {
+        let entries = parts.as_chunks::<2>().0;
+        if shape == Shape::Map {
+            if let Some(pattern) = self.patterns.iter_mut().find(|pattern| pattern.fits(entries)) {
+                entries.iter().enumerate().for_each(|(number, entry)| pattern.set(number, entry[1]));
+                return pattern.map(self.heap, marking);
+            }
+            if entries.len() <= FLAT && entries.iter().all(|entry| entry[0].is(Tag::Keyword)) {
+                self.unknown.clear();
+                self.unknown.extend(entries.iter().map(|entry| entry[0]));
+            }
+        }
+        self.heap.collect(marking, shape, parts)
     }
 }
 
@@ -391,14 +439,19 @@ impl Tape {
         let most_spans = constants.spans() + MOST_SHARED_PARTS;
         // If the store grew by stages from nothing, the allocator would keep the memory of its first few.
         constants.try_reserve(self.chunks.iter().map(Chunk::cells).sum::<usize>().min(FIRST_CELLS));
-        let mut stack = Vec::new();
+        let (mut stack, mut patterns, mut unknown) = (Vec::new(), Vec::new(), Vec::new());
         for chunk in self.chunks {
+            if !unknown.is_empty() && patterns.len() < MOST_PATTERNS {
+                patterns.push(Pattern::new(std::mem::take(&mut unknown), player.marking, constants));
+            }
             let cells = chunk.cells();
-            // A new cell is copied twice on its way to the store.
+            // A new cell lies in a nursery, which may have room for twice as many, on its way to the store.
             budget.check(&self.name, constants.bytes() + (stack.len() + 3 * cells) * Value::BYTES)?;
             constants.try_reserve(cells).ok_or_else(|| too_large(&self.name))?;
             let interning = has_texts || constants.spans() < most_spans;
-            constants.constants_on(&mut stack, interning, |heap, stack| player.play(&chunk, heap, stack));
+            constants.constants_on(&mut stack, interning, |heap, stack| {
+                player.play(&chunk, &mut Patterned { heap, patterns: &mut patterns, unknown: &mut unknown }, stack)
+            });
         }
         Ok(stack.pop().unwrap_or_default())
     }

@@ -91,8 +91,10 @@ impl Datum {
     /// A set of `members`.
     pub fn set(members: impl IntoIterator<Item = Datum>) -> Datum {
         let mut members: Vec<_> = members.into_iter().collect();
-        members.sort();
-        members.dedup();
+        if !members.is_sorted_by(|a, b| a < b) {
+            members.sort();
+            members.dedup();
+        }
         Datum::Set(members.into())
     }
 

@@ -72,7 +72,7 @@ impl Planner<'_> {
         }
         let scope = Scope::new(planning, has_goals);
         let mut explore = |job: &Job| Graph::of(&mut Stepper::new(job), scope, self.max_memory, self.watcher);
-        Ok(Box::new(Beliefs::new(self.runner.with_job(call, &mut explore)?, heap)))
+        Ok(Box::new(Beliefs::new(self.runner.with_job(call, &mut explore)?)))
     }
 
     /// The policy for `weights` in the world of `entry`, with its digest.

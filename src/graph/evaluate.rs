@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::{Graph, NodeId, Op, Type, indices, scalar_family, unboxed};
 use crate::dist;
-use crate::library::Context;
+use crate::library::{Context, Operator};
 use crate::math::{Column, all_rows, fill_rows, update_rows};
 use crate::value::{Items, Value};
 
@@ -82,6 +82,12 @@ impl Op {
             (Op::Call(builtin), _) => {
                 let result = match *arguments {
                     [a] => (builtin.run)(cx, &[read(a)]),
+                    [a, b]
+                        if builtin.operator == Some(Operator::Nth)
+                            && let Some(item) = cx.heap.indexed_item(read(a), read(b)) =>
+                    {
+                        Ok(item)
+                    }
                     [a, b] => (builtin.run)(cx, &[read(a), read(b)]),
                     _ => (builtin.run)(cx, &arguments.iter().map(|&argument| read(argument)).collect::<Items>()),
                 };

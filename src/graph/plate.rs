@@ -122,7 +122,9 @@ impl Plate {
                 Some(change + self.replace(row, log_weight))
             });
         }
-        let mut results = [0.0; TILE_ROWS];
+        // Only some rows change, so the list of all the old ones is free.
+        let mut results = std::mem::take(&mut self.old_log_weights);
+        results.resize(self.rows(), 0.0);
         let mut change = 0.0;
         for rows in rows.chunks(TILE_ROWS) {
             let are_adjacent = (rows[rows.len() - 1] - rows[0]) as usize + 1 == rows.len();
@@ -132,6 +134,7 @@ impl Plate {
                 change += self.replace(row, log_weight);
             }
         }
+        self.old_log_weights = results;
         Some(change)
     }
 

@@ -102,6 +102,9 @@ pub fn fill_rows<const N: usize>(columns: [Column; N], results: &mut [f64], comp
 /// Whether each of the first `rows` rows of `columns` passes `test`.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 pub fn all_rows<const N: usize, F: Fn([f64; N]) -> bool>(columns: [Column; N], rows: usize, test: F) -> bool {
+    if let [Column::Each(numbers)] = columns[..] {
+        return numbers[..rows].iter().fold(0, |failed, &number| failed | u64::from(!test([number; N]))) == 0;
+    }
     // Storing the verdicts lets the loop vectorise, however `test` branches.
     let (blocks, mut failures) = (Blocks::of(columns), [0_u64; BLOCK]);
     for start in (0..rows).step_by(BLOCK) {

@@ -9,7 +9,7 @@ use crate::random;
 use crate::shortcut::Shortcut;
 
 /// The repeats are made small enough to take this much work in all, in about nanoseconds, if they can be.
-const FREE_WORK: u64 = 10_000_000;
+const FREE_WORK: u64 = 1_500_000;
 /// An answer that has taken this much gets half as many repeats, of half the size, if they are small.
 const COSTLY_WORK: u64 = 250_000_000;
 /// A repeat finds most of what is costly in the answer's memo, which the count of work does not show. So it takes more

@@ -56,8 +56,8 @@ impl Exporter {
         heap.check_whole(value)?;
         let (before, was_in_row) = (self.parts, self.is_in_row);
         self.is_in_row |= heap.file_of(value).is_some();
-        let part = |part| stacker::maybe_grow(64 << 10, 1 << 20, || self.part(heap, part, depth + 1));
-        let datum = match heap.shallow_datum(value, usize::MAX, part)? {
+        let part = |part| self.part(heap, part, depth + 1);
+        let datum = match stacker::maybe_grow(64 << 10, 1 << 20, || heap.shallow_datum(value, usize::MAX, part))? {
             Some(datum) => datum,
             None => {
                 let words = heap.pack_whole(value).cells.iter().flat_map(|cell| [cell.0, cell.1]).collect();
@@ -136,8 +136,12 @@ impl Heap<'_> {
             }
             if value.is_vector() { Datum::Vector(items.into()) } else { Datum::List(items.into()) }
         } else if value.is_set() {
-            let members = self.entries(value).into_iter().take(most).map(part).collect::<Result<Vec<_>>>()?;
-            Datum::set(members.into_iter().chain((value.entry_count() > most).then(more)))
+            let mut members = Vec::with_capacity(value.entry_count().min(most) + 1);
+            for &member in self.entries(value).iter().take(most) {
+                members.push(part(member)?);
+            }
+            members.extend((value.entry_count() > most).then(more));
+            Datum::set(members)
         } else if value.is_map() {
             let cells = self.entries_in_order(value);
             let entries = cells.chunks(2).take(most).map(|entry| Ok((part(entry[0])?, part(entry[1])?)));
@@ -200,7 +204,17 @@ impl Heap<'_> {
     }
 
     /// Allocates `datum`. An opaque one must come from this session.
+    #[inline]
     pub fn adopt(&mut self, datum: &Datum) -> Value {
+        match *datum {
+            Datum::Int(number) => Value::int(number),
+            Datum::Float(number) => Value::float(number),
+            Datum::Keyword(name) => Value::keyword(name),
+            _ => self.adopt_any(datum),
+        }
+    }
+
+    fn adopt_any(&mut self, datum: &Datum) -> Value {
         match datum {
             Datum::Nil => Value::NIL,
             Datum::Bool(truth) => Value::bool(*truth),

@@ -237,6 +237,30 @@ impl Destination for Interning<'_> {
     }
 }
 
+/// The constants, while data is added to them.
+struct Loading<'a> {
+    constants: &'a mut Store,
+    interning: bool,
+}
+
+impl Destination for Loading<'_> {
+    #[inline(always)]
+    fn keeps(&self, value: Value) -> bool {
+        !value.is_young()
+    }
+
+    #[inline]
+    fn place(&mut self, cells: &[Value]) -> Value {
+        if self.interning {
+            return self.constants.intern(cells);
+        }
+        self.constants.find(cells, Digest::of(cells)).unwrap_or_else(|| {
+            self.constants.has_copies = true;
+            self.constants.append(cells)
+        })
+    }
+}
+
 /// The store that takes the place of another.
 struct Successor<'a>(&'a mut Store);
 
@@ -284,6 +308,8 @@ struct Packing<'a> {
     store: Store,
     /// The constants, unless the packed value is to hold them too.
     constants: Option<&'a Store>,
+    /// Whether identical values are to pack alike.
+    is_canonical: bool,
 }
 
 impl Destination for Packing<'_> {
@@ -294,6 +320,9 @@ impl Destination for Packing<'_> {
     }
 
     fn place(&mut self, cells: &[Value]) -> Value {
+        if !self.is_canonical {
+            return self.store.append(cells);
+        }
         let constant = self.constants.and_then(|constants| constants.find(cells, Digest::of(cells)));
         constant.unwrap_or_else(|| self.store.intern(cells))
     }
@@ -312,16 +341,23 @@ impl Heap<'_> {
 
     /// Packs `value`. Constants are not copied, so the cost is that of the rest.
     pub fn pack(&self, value: Value) -> PackedValue {
-        self.pack_beside(Some(self.constants), value)
+        self.pack_into(Packing { store: Store::for_runs(), constants: Some(self.constants), is_canonical: true }, value)
     }
 
     /// Packs `value` with its constants, so that the result does not depend on which of its parts are constant yet.
     pub fn pack_whole(&self, value: Value) -> PackedValue {
-        self.pack_beside(None, value)
+        self.pack_into(Packing { store: Store::for_runs(), constants: None, is_canonical: true }, value)
     }
 
-    fn pack_beside(&self, constants: Option<&Store>, value: Value) -> PackedValue {
-        let mut to = Packing { store: Store::for_runs(), constants };
+    /// Packs `value` with no search for equal parts. That is quicker, but gives no key to find an identical value by.
+    pub fn pack_as_it_is(&self, value: Value) -> PackedValue {
+        self.pack_into(
+            Packing { store: Store::for_runs(), constants: Some(self.constants), is_canonical: false },
+            value,
+        )
+    }
+
+    fn pack_into(&self, mut to: Packing, value: Value) -> PackedValue {
         let mut importer = Importer::default();
         importer.begin(SPANS_BEFORE_FORWARDING);
         let root = importer.import(self, &mut to, value);
@@ -360,7 +396,7 @@ impl Store {
 
     /// As [`Store::constant`], for a `build` that works on a stack, and says how many values at its bottom it left alone.
     ///
-    /// Without `interning`, no later value will be found equal to the new ones at a glance.
+    /// It must make no sequences but plain lists. Without `interning`, no later value will be found equal to the new ones at a glance.
     pub fn constants_on(
         &mut self,
         stack: &mut Vec<Value>,
@@ -369,11 +405,11 @@ impl Store {
     ) {
         let mut heap = Heap::over(self, Store::none());
         let untouched = build(&mut heap, stack);
-        let (mut importer, mut outbox) = (Importer::default(), Nursery::default());
-        let built = &mut stack[untouched..];
-        built.iter_mut().for_each(|value| *value = importer.post(&heap, &mut outbox, *value, true));
-        drop(heap);
-        let outbox = Heap::new(Store::none(), Store::none(), outbox, usize::MAX);
-        built.iter_mut().for_each(|value| *value = importer.deliver(&outbox, self, *value, interning));
+        let built = Heap::new(Store::none(), Store::none(), heap.into_nursery(), usize::MAX);
+        let (mut importer, mut to) = (Importer::default(), Loading { constants: self, interning });
+        for value in &mut stack[untouched..] {
+            importer.begin(SPANS_BEFORE_FORWARDING);
+            *value = importer.import(&built, &mut to, *value);
+        }
     }
 }

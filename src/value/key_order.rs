@@ -51,7 +51,7 @@ impl Heap<'_> {
         self.finish(map.tag(), start).with_extra(map.extra())
     }
 
-    /// The keys in a map's trailer, newest first. In a trie, some may have been removed since.
+    /// The keys in a map's trailer, newest first. In a trie or a row of a file, some may have been removed since.
     #[inline]
     fn written_keys(&self, map: Value) -> Option<Value> {
         let trailer = self.trailer(map).filter(|trailer| !trailer.is_nil())?;
@@ -92,14 +92,17 @@ impl Heap<'_> {
     pub fn without_keys(&mut self, map: Value, keys: &[Value]) -> Value {
         let stays = |own: Value| !keys.iter().any(|&key| self.equal(key, own));
         let mut cells: SmallVec<[Value; 2 * FLAT]> = SmallVec::new();
-        for entry in self.contents(map).chunks(2).filter(|entry| stays(entry[0])) {
-            cells.extend_from_slice(entry);
+        for &[key, value] in self.contents(map).as_chunks().0.iter().filter(|entry| stays(entry[0])) {
+            cells.push(key);
+            cells.push(value);
         }
         if cells.len() == self.contents(map).len() {
             return map;
         }
         let mut trailer = self.trailer(map);
-        if let Some(written) = self.written_keys(map) {
+        // The rows of a file go on sharing one trailer.
+        let is_shared = trailer.is_some_and(|trailer| trailer.is(Tag::Node) && trailer.is_constant());
+        if let Some(written) = self.written_keys(map).filter(|_| !is_shared) {
             let mut kept = Items::new();
             self.for_each_run(written, |run| kept.extend(run.iter().copied().filter(|&own| stays(own))));
             let kept = self.list(&kept);
@@ -236,15 +239,49 @@ impl Heap<'_> {
     /// The `[key, value, ...]` of a map in its written order if it knows that, and otherwise sorted.
     pub fn entries_in_order(&self, map: Value) -> Items {
         let Some(keys) = self.written_keys(map) else { return self.entries(map) };
-        let keys = self.live_keys(map, keys);
-        // The keys of a flat map are mostly the very ones that were written.
-        let flat = if map.is(Tag::Map) { self.contents(map).as_chunks::<2>().0 } else { &[] };
-        let mut cells = Items::with_capacity(2 * keys.len());
-        for &key in keys.iter().rev() {
-            let same = flat.iter().find(|entry| entry[0].same(key)).map(|entry| &entry[..]);
-            cells.extend_from_slice(same.or_else(|| self.entry(map, key)).unwrap_or_default());
+        if map.is(Tag::Map) {
+            let entries = self.contents(map).as_chunks::<2>().0;
+            return self.newest_places(map, keys).iter().rev().flat_map(|&place| entries[usize::from(place)]).collect();
         }
+        let keys = self.live_keys(map, keys);
+        let mut cells = Items::with_capacity(2 * keys.len());
+        keys.iter().rev().for_each(|&key| cells.extend_from_slice(self.entry(map, key).unwrap_or_default()));
         cells
+    }
+
+    /// The places of the entries of a flat map, in the order of the keys that are `written` in its trailer.
+    #[inline]
+    fn newest_places(&self, map: Value, written: Value) -> SmallVec<[u8; FLAT]> {
+        let (entries, mut places, mut met) = (self.contents(map).as_chunks::<2>().0, SmallVec::new(), 0_u64);
+        self.for_each_run(written, |keys| {
+            for &key in keys {
+                // The keys are mostly the very ones that were written.
+                let same = entries.iter().position(|entry| entry[0].same(key));
+                let place = same.or_else(|| entries.iter().position(|entry| self.equal(entry[0], key)));
+                if let Some(place) = place.filter(|place| met >> place & 1 == 0) {
+                    met |= 1 << place;
+                    places.push(place as u8);
+                }
+            }
+        });
+        places
+    }
+
+    /// The list of the `[key value]` entries of a map, for a program that can see their order.
+    pub(super) fn list_of_entries(&mut self, map: Value) -> Result<Value> {
+        self.check_order(map)?;
+        self.reserve(map.entry_count() * 3)?;
+        let mut pairs = SmallVec::<[Value; FLAT]>::new();
+        match self.written_keys(map).filter(|_| map.is(Tag::Map)) {
+            Some(keys) => {
+                for &place in self.newest_places(map, keys).iter().rev() {
+                    let entry = self.cells(map).as_chunks::<2>().0[usize::from(place)];
+                    pairs.push(self.alloc(Tag::Vector, &entry));
+                }
+            }
+            None => pairs.extend(self.entries_in_order(map).as_chunks::<2>().0.iter().map(|entry| self.vector(entry))),
+        }
+        Ok(self.list(&pairs))
     }
 
     /// The `[key, value, ...]` of a map, for a program that can see their order.

@@ -50,32 +50,11 @@ impl Value {
     }
 }
 
-/// The distinct `items` in order and their number, if they are a few plain names or whole numbers of one kind.
+/// The bits of the distinct `items` in order, and their number, if they are a few plain names or whole numbers of one kind.
 ///
 /// It is a sorting network, since the branches of any other sort would go at random.
 #[inline(always)]
-fn sorted_few(items: &[Value]) -> Option<([Value; 8], usize)> {
-    const NETWORK: [[usize; 2]; 19] = [
-        [0, 2],
-        [1, 3],
-        [4, 6],
-        [5, 7],
-        [0, 4],
-        [1, 5],
-        [2, 6],
-        [3, 7],
-        [0, 1],
-        [2, 3],
-        [4, 5],
-        [6, 7],
-        [2, 4],
-        [3, 5],
-        [1, 4],
-        [3, 6],
-        [1, 2],
-        [3, 4],
-        [5, 6],
-    ];
+fn sorted_few(items: &[Value]) -> Option<([u64; 8], usize)> {
     let first = *items.first().filter(|first| items.len() <= 8 && !first.is_marked())?;
     let is_name = first.is(Tag::Keyword) || first.is(Tag::Symbol);
     if !(is_name || first.is(Tag::Int)) || items.iter().any(|item| item.head != first.head) {
@@ -83,12 +62,16 @@ fn sorted_few(items: &[Value]) -> Option<([Value; 8], usize)> {
     }
     let sign = if is_name { 0 } else { 1 << 63 };
     let mut keys: [u64; 8] = std::array::from_fn(|place| items.get(place).unwrap_or(&first).bits ^ sign);
-    for [low, high] in NETWORK {
-        (keys[low], keys[high]) = (keys[low].min(keys[high]), keys[low].max(keys[high]));
+    macro_rules! order {
+        ($(($low:literal, $high:literal))*) => {
+            $((keys[$low], keys[$high]) = (keys[$low].min(keys[$high]), keys[$low].max(keys[$high]));)*
+        };
     }
-    let (mut members, mut count, mut is_tied) = ([Value { bits: keys[0] ^ sign, ..first }; 8], 1, false);
+    order! { (0, 2) (1, 3) (4, 6) (5, 7) (0, 4) (1, 5) (2, 6) (3, 7) (0, 1) (2, 3) (4, 5) (6, 7) }
+    order! { (2, 4) (3, 5) (1, 4) (3, 6) (1, 2) (3, 4) (5, 6) }
+    let (mut members, mut count, mut is_tied) = ([keys[0] ^ sign; 8], 1, false);
     for pair in keys.windows(2) {
-        members[count % 8].bits = pair[1] ^ sign;
+        members[count % 8] = pair[1] ^ sign;
         count += usize::from(pair[0] != pair[1]);
         // The bits of a name have only its first four bytes.
         is_tied |= (pair[0] != pair[1]) & (pair[0] >> 32 == pair[1] >> 32);
@@ -147,7 +130,8 @@ impl Heap<'_> {
     pub fn set_of_atoms(&mut self, collection: Value) -> Option<Value> {
         let (items, start) = (self.flat_items(collection)?, self.top());
         if let Some((members, count)) = sorted_few(items) {
-            self.young.cells.extend(members);
+            let first = items[0];
+            self.young.cells.extend_from_slice(&members.map(|bits| Value { bits, ..first }));
             self.young.cells.truncate(start + count);
             return Some(self.finish(Tag::Set, start));
         }
@@ -291,6 +275,13 @@ impl Heap<'_> {
         let cells = self.contents(flat);
         if key.is(Tag::Vector) && (cells.len() > 4 || key.is_constant()) {
             return self.position_of_tuple(cells, flat.stride(), key);
+        }
+        if key.is_atom() {
+            // Only a double from a file can be equal to it with other bits.
+            let mut may_be_equal = (0..cells.len())
+                .step_by(flat.stride())
+                .filter(|&cell| cells[cell].bits == key.bits || cells[cell].is(Tag::Float));
+            return may_be_equal.find(|&cell| self.equal(key, cells[cell]));
         }
         self.scan_for(cells, flat.stride(), key)
     }

@@ -100,7 +100,8 @@ impl Heap<'_> {
             return Err(as_note(fault));
         }
         let is_text_for_key = file.is_some() && key.is(Tag::Str);
-        let clashes = |own: Value| key.may_clash_with(own) || own.may_clash_with(key);
+        let clashes =
+            |own: Value| (key.is_marked() || own.is_marked()) && (key.may_clash_with(own) || own.may_clash_with(key));
         // A few keys stand for all those of a trie, so that a miss is quick.
         if !is_text_for_key && !self.some_keys(table).any(clashes) {
             return Ok(());

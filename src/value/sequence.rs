@@ -88,8 +88,7 @@ impl Heap<'_> {
 
     fn listing(&mut self, collection: Value) -> Result<Value> {
         let items: Items = if collection.is_map() {
-            self.reserve(collection.entry_count() * 3)?;
-            self.listed_entries(collection)?.chunks(2).map(|entry| self.vector(entry)).collect()
+            return self.list_of_entries(collection);
         } else if collection.is_set() {
             self.entries(collection)
         } else if let Some(text) = self.text(collection) {

@@ -190,6 +190,11 @@ impl Machine<'_> {
                     pc += 1;
                 }
                 Op::Predict { .. } => break Ok(None),
+                Op::Feature { to, name, amount } if self.mode.lists_features => {
+                    memory.memo.note_effect();
+                    write!(to, memory.features.add(read!(name), read!(amount)));
+                }
+                Op::Feature { .. } => break Ok(None),
                 Op::Seq { to, of, otherwise } => {
                     test!(
                         to,
@@ -205,7 +210,7 @@ impl Machine<'_> {
                     let found = if of.is(Tag::Map) && key.is_atom() {
                         cx.heap.lookup_same(of, key).or_else(|| missed(&cx.heap, of, key, read!(default)))
                     } else {
-                        cx.heap.indexed_item(of, key).filter(|_| of.is_vector())
+                        item_or_entry(&cx.heap, of, key)
                     };
                     write!(to, found);
                 }
@@ -218,9 +223,7 @@ impl Machine<'_> {
                 }
                 Op::Nth { to, of, index } => _ = write!(to, cx.heap.indexed_item(read!(of), read!(index))),
                 Op::Peek { to, of } => _ = write!(to, cx.heap.last_of_vector(read!(of))),
-                Op::Index { to, of, index } => {
-                    write!(to, cx.heap.indexed_item(read!(of), read!(index)).filter(|_| read!(of).is_vector()));
-                }
+                Op::Index { to, of, index } => _ = write!(to, item_or_entry(&cx.heap, read!(of), read!(index))),
                 Op::Assoc { to, of, key, value } => {
                     _ = write!(to, assoc(&mut cx.heap, read!(of), read!(key), read!(value)))
                 }
@@ -337,6 +340,16 @@ fn missed(heap: &Heap, map: Value, key: Value, default: Value) -> Option<Value> 
         return heap.lookup_same(map, key.unmarked()).or_else(|| heap.lookup(map, key));
     }
     if heap.may_miss_wrongly(map, key) { heap.lookup(map, key) } else { Some(default) }
+}
+
+/// What a vector has at an index, or a map for an atom.
+#[inline(always)]
+fn item_or_entry(heap: &Heap, of: Value, key: Value) -> Option<Value> {
+    #[inline(never)]
+    fn entry(heap: &Heap, of: Value, key: Value) -> Option<Value> {
+        (of.is_map() && key.is_atom()).then(|| heap.lookup(of, key)).flatten()
+    }
+    if of.is_vector() { heap.indexed_item(of, key) } else { entry(heap, of, key) }
 }
 
 #[inline(always)]

@@ -11,7 +11,7 @@ use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::library::{Context, RunState};
 use crate::shortcut::ShortcutsUsed;
-use crate::value::{Importer, Nursery, Roots, Stack, Value};
+use crate::value::{Importer, Nursery, Roots, Stack, Tag, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
@@ -57,6 +57,8 @@ pub struct Mode {
     pub predicts: bool,
     /// Whether `decide` and `feature` have a meaning.
     pub agent: bool,
+    /// Whether features with plain names go to [`Machine::features`]. The rest are counted in the run's state.
+    pub lists_features: bool,
     /// The `decide` that an agent's run has passed, after which evidence is a fault.
     pub decided: Option<usize>,
     /// Whether the run may hold symbolic values.
@@ -145,6 +147,25 @@ pub struct Scratch {
     pub(super) calls: Vec<Waiting>,
     pub(super) arguments: Vec<Value>,
     pub(super) predictions: Vec<Predicted>,
+    pub(super) features: ListedFeatures,
+}
+
+/// Names, each with the amount that one `feature` has counted. None has cells, so they are no roots.
+#[derive(Default)]
+pub struct ListedFeatures(pub Vec<(Value, f64)>);
+
+impl ListedFeatures {
+    /// A loop that counts without end must not fill the memory.
+    const MOST: usize = 256;
+
+    /// Adds a finite amount under a keyword or an integer, if there is room.
+    #[inline]
+    pub(super) fn add(&mut self, name: Value, amount: Value) -> Option<Value> {
+        let amount = amount.as_float().or(amount.as_int().map(|whole| whole as f64))?;
+        let is_plain = (name.is(Tag::Keyword) || name.is(Tag::Int)) && !name.is_suspect();
+        (is_plain && amount.is_finite() && self.0.len() < Self::MOST).then(|| self.0.push((name, amount)))?;
+        Some(Value::NIL)
+    }
 }
 
 pub struct Machine<'a> {
@@ -366,6 +387,12 @@ impl<'a> Machine<'a> {
     #[inline]
     pub fn predictions(&mut self) -> &mut Vec<Predicted> {
         &mut self.memory.predictions
+    }
+
+    /// What has been listed since this was last emptied.
+    #[inline]
+    pub fn features(&mut self) -> &mut Vec<(Value, f64)> {
+        &mut self.memory.features.0
     }
 
     /// The heap, with what copies out of it, and the predictions.

@@ -243,7 +243,7 @@ impl Machine<'_> {
         let Some(start) = open.key else { return false };
         let end = match end.filter(|_| open.stretch == Stretch::Weighing || distance.visits() == 0) {
             Some(Ok(value)) if value.is_constant() => Some(End::Constant(value)),
-            Some(Ok(value)) => Some(End::Packed(self.cx.heap.pack(value))),
+            Some(Ok(value)) => Some(End::Packed(self.cx.heap.pack_as_it_is(value))),
             Some(Err(death)) => death.value.is_constant().then_some(End::Dead(death)),
             None => None,
         };

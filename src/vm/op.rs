@@ -168,6 +168,11 @@ pub enum Op {
         label: Slot,
         value: Slot,
     },
+    Feature {
+        to: Register,
+        name: Slot,
+        amount: Slot,
+    },
     Seq {
         to: Register,
         of: Slot,
@@ -197,7 +202,7 @@ pub enum Op {
         of: Slot,
         name: Symbol,
     },
-    /// A call of what may be a vector.
+    /// A call of what may be a vector or a map.
     Index {
         to: Register,
         of: Slot,
@@ -387,6 +392,7 @@ impl Executable {
             }
             (Kind::Predict, &[label, value]) if !self.is_constant(label, drawn_label()) => Op::Predict { label, value },
             (Kind::Invoke { spread: false, tail: false }, &[of, index]) => Op::Index { to, of, index },
+            (Kind::Feature, &[name, amount]) if target.is_some() => Op::Feature { to, name, amount },
             (Kind::Return, &[value]) => Op::Return { value },
             (Kind::Sample, &[dist]) => Op::Sample { dist },
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },

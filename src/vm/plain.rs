@@ -201,6 +201,9 @@ impl Machine<'_> {
     }
 
     fn count_feature(&mut self, name: Value, amount: Value) -> Result<Value> {
+        if self.mode.lists_features && self.memory.features.add(name, amount).is_some() {
+            return Ok(Value::NIL);
+        }
         let (heap, counts) = (&mut self.cx.heap, &mut self.cx.state.counts);
         let finite = heap.number(amount).filter(|amount| amount.is_finite());
         let amount = finite.ok_or_else(|| heap.wrong("a finite number", amount).argument(1))?;

@@ -172,6 +172,8 @@ struct Run {
 #[derive(Default)]
 struct Tally {
     features: Option<Features>,
+    /// The number of each of those, which the next step is likely to count too.
+    numbers: Vec<u32>,
     counts: Vec<Count>,
     /// Its number among [`Draft::tallies`], if those are kept.
     number: u32,
@@ -224,7 +226,7 @@ impl Explorer<'_> {
     fn record(&mut self, endings: Vec<Ending>) -> Result<u32> {
         self.counts.clear();
         for Ending { probability, features, next } in endings.iter().filter(|ending| ending.probability >= NEGLIGIBLE) {
-            self.tally(features)?;
+            self.tally(features);
             let (probability, tally) = (*probability, self.tallied.number);
             let counts = self.tallied.counts.iter();
             self.counts.extend(counts.map(|count| Count { amount: probability * count.amount, ..*count }));
@@ -234,30 +236,36 @@ impl Explorer<'_> {
             };
             self.draft.steps.add(Branch { probability, seen, run, tally });
         }
-        self.step_counts.push(summed(&mut self.counts));
+        let step = self.step_counts.push(summed(&mut self.counts));
+        if let Some(count) = self.step_counts[step].iter().find(|count| !count.amount.is_finite()) {
+            let (name, amount) = (brief(&self.draft.features[count.feature as usize]), Datum::Float(count.amount));
+            return Err(Fault::new(format!("the feature {name} counted {amount} in one step")));
+        }
         Ok(self.draft.steps.close() as u32)
     }
 
-    fn tally(&mut self, features: &Features) -> Result<()> {
-        let Tally { features: last, counts, number } = &mut self.tallied;
-        if last.as_ref().is_some_and(|last| Rc::ptr_eq(last, features)) {
-            return Ok(());
+    fn tally(&mut self, features: &Features) {
+        let Tally { features: last, numbers, counts, number } = &mut self.tallied;
+        if features.is_empty() && counts.is_empty() && last.is_some()
+            || last.as_ref().is_some_and(|last| Rc::ptr_eq(last, features))
+        {
+            return;
         }
         counts.clear();
-        for &(ref name, amount) in features.iter() {
-            if !amount.is_finite() {
-                let amount = Datum::Float(amount);
-                return Err(Fault::new(format!("the feature {} counted {amount} in one step", brief(name))));
+        numbers.resize(numbers.len().max(features.len()), 0);
+        let known = &mut self.draft.features;
+        for (&(ref name, amount), feature) in features.iter().zip(numbers) {
+            if known.get_index(*feature as usize) != Some(name) {
+                *feature =
+                    known.get_index_of(name).map_or_else(|| number_new_feature(known, features, name), |at| at as u32);
             }
-            let feature = number_of_datum(&mut self.draft.features, name);
-            counts.extend((amount != 0.0).then_some(Count { feature, amount }));
+            counts.extend((amount != 0.0).then_some(Count { feature: *feature, amount }));
         }
         if self.scope.has_outcomes {
             let key = counts.iter().map(|count| (count.feature, count.amount.to_be_bytes())).collect();
             *number = self.draft.tallies.insert_full(key).0 as u32;
         }
         *last = Some(features.clone());
-        Ok(())
     }
 
     /// Notes the options of a run, and gives the label of what it sees.
@@ -369,6 +377,15 @@ impl Explorer<'_> {
 
 fn number_of_datum(known: &mut Numbered<Datum>, datum: &Datum) -> u32 {
     known.get_index_of(datum).unwrap_or_else(|| known.insert_full(datum.clone()).0) as u32
+}
+
+/// All the new names of a step are numbered together, and sorted, so that the order of counting them does not show.
+#[cold]
+fn number_new_feature(known: &mut Numbered<Datum>, features: &Features, name: &Datum) -> u32 {
+    let mut names = Vec::from_iter(features.iter().map(|feature| feature.0.clone()));
+    names.sort();
+    known.extend(names);
+    number_of_datum(known, name)
 }
 
 /// One count for each feature in `counts`, unless it comes to nothing.

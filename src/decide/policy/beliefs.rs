@@ -30,7 +30,7 @@ pub struct Beliefs {
 struct Labelled {
     graph: Graph,
     /// Each label, with the hash of its value.
-    hashes: HashTable<(u64, u32)>,
+    hashes: OnceLock<HashTable<(u64, u32)>>,
     can_end: bool,
     /// For each label, the nodes at which it is seen.
     sightings: OnceLock<Vec<Sighting>>,
@@ -47,13 +47,8 @@ enum Sighting {
 }
 
 impl Beliefs {
-    pub fn new(graph: Graph, heap: &mut Heap) -> Beliefs {
-        let mut hashes = HashTable::with_capacity(graph.labels.len());
-        for (datum, label) in graph.labels.iter().zip(0..) {
-            let hash = with_value(heap, datum, |heap, value| heap.hash(value));
-            hashes.insert_unique(hash, (hash, label), |entry| entry.0);
-        }
-        let (sightings, network, latest_sums) = Default::default();
+    pub fn new(graph: Graph) -> Beliefs {
+        let (hashes, sightings, network, latest_sums) = Default::default();
         let shared = Labelled { can_end: graph.can_end(), graph, hashes, sightings, network, latest_sums };
         Beliefs { shared: Arc::new(shared), goal: None }
     }
@@ -117,10 +112,11 @@ impl Beliefs {
 
     #[inline]
     fn label(&self, heap: &mut Heap, value: Value) -> Option<u32> {
+        let hashes = self.shared.hashes.get_or_init(|| hashes_of(&self.graph().labels, heap));
         let hash = heap.hash(value);
         let mut is =
             |label: u32| with_value(heap, &self.graph().labels[label as usize], |heap, own| heap.equal(own, value));
-        self.shared.hashes.find(hash, |entry| entry.0 == hash && is(entry.1)).map(|entry| entry.1)
+        hashes.find(hash, |entry| entry.0 == hash && is(entry.1)).map(|entry| entry.1)
     }
 
     fn value_of(&self, heap: &mut Heap, label: u32) -> Value {
@@ -215,6 +211,16 @@ impl Beliefs {
         Err(Fault::new("the :latent-crf backup needs an MDP, but this agent's run has state that it has not seen")
             .help("put the whole state in `seen`, or use the :causal backup"))
     }
+}
+
+#[cold]
+fn hashes_of(labels: &[Datum], heap: &mut Heap) -> HashTable<(u64, u32)> {
+    let mut hashes = HashTable::with_capacity(labels.len());
+    for (datum, label) in labels.iter().zip(0..) {
+        let hash = with_value(heap, datum, |heap, value| heap.hash(value));
+        hashes.insert_unique(hash, (hash, label), |entry| entry.0);
+    }
+    hashes
 }
 
 /// Calls `read` on `datum` as a value that is freed afterwards.

@@ -219,7 +219,8 @@ impl<'a> Stepper<'a> {
         let leg = population.with_machine(|machine, _, _| -> Result<_> {
             machine.thaw(frozen, Counters::default());
             given.into_iter().for_each(|value| machine.give(value));
-            machine.mode.joins = halts_at_join.then_some(Join::Quiet);
+            (machine.mode.joins, machine.mode.lists_features) = (halts_at_join.then_some(Join::Quiet), true);
+            machine.features().clear();
             let pause = machine.run()?;
             let heap = &mut machine.cx.heap;
             let mut probabilities = SmallVec::new();
@@ -240,6 +241,7 @@ impl<'a> Stepper<'a> {
             };
             // The features of a step are no part of the run that goes on.
             read_counts(heap, std::mem::replace(&mut machine.cx.state.counts, Value::EMPTY_MAP), counts)?;
+            counts.extend(machine.features().iter().filter_map(|&(name, amount)| Some((name.as_datum()?, amount))));
             if !counts.is_empty() && **latest != counts[..] {
                 *latest = counts[..].into();
             }
@@ -331,6 +333,9 @@ fn normalised(mut endings: Vec<Ending>) -> Vec<Ending> {
 /// Sets `features` to the entries of a run's map of `counts`.
 fn read_counts(heap: &Heap, counts: Value, features: &mut Vec<(Datum, f64)>) -> Result<()> {
     features.clear();
+    if counts.entry_count() == 0 {
+        return Ok(());
+    }
     for &[name, amount] in heap.entries(counts).as_chunks().0 {
         let plain = name.as_datum().filter(|_| !name.is_suspect());
         features.push((plain.map_or_else(|| heap.export(name), Ok)?, amount.as_float().unwrap_or(0.0)));
