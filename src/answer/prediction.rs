@@ -82,6 +82,7 @@ pub(super) enum Shape {
 }
 
 impl Prediction {
+    #[inline(always)]
     pub(crate) fn summarise(tally: Tally, exact: bool) -> Prediction {
         let Tally { label, index, mass, values } = tally;
         Prediction { label, index, mass, summary: summarise(values, exact) }

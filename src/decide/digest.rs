@@ -1,7 +1,10 @@
 //! The 128-bit keys of the cache.
 
 use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
+use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::datum::Datum;
@@ -41,5 +44,40 @@ impl Hash for Content<'_> {
             }
             other => other.hash(state),
         }
+    }
+}
+
+/// Hashes the [`Content`] of many data that share their parts, as the states of a planning problem share their facts.
+#[derive(Default)]
+pub struct SharedParts<'a> {
+    /// By the address of their items, which the data keep alive.
+    digests: FxHashMap<*const Datum, Digest>,
+    /// A hasher is quicker at one long write than at many short ones.
+    bytes: Vec<u8>,
+    data: PhantomData<&'a Datum>,
+}
+
+impl<'a> SharedParts<'a> {
+    pub fn write(&mut self, datum: &'a Datum, hasher: &mut impl Hasher) {
+        let (Datum::Vector(items) | Datum::Set(items)) = datum else { return Content(datum).hash(hasher) };
+        (std::mem::discriminant(datum), items.len()).hash(hasher);
+        self.bytes.clear();
+        for item in items.iter() {
+            let whole = || Digest::of(Content(item));
+            let Digest([high, low]) = match item {
+                Datum::Vector(parts) if Arc::strong_count(parts) == 1 => whole(),
+                Datum::Vector(parts) => *self.digests.entry(parts.as_ptr()).or_insert_with(whole),
+                _ => {
+                    hasher.write(&self.bytes);
+                    self.bytes.clear();
+                    Content(item).hash(hasher);
+                    continue;
+                }
+            };
+            // No other item starts with this byte.
+            self.bytes.push(u8::MAX);
+            self.bytes.extend_from_slice(&(u128::from(high) << 64 | u128::from(low)).to_le_bytes());
+        }
+        hasher.write(&self.bytes);
     }
 }

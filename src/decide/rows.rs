@@ -55,6 +55,12 @@ impl<T> Rows<T> {
         self.starts[rows.start] as usize..self.starts[rows.end] as usize
     }
 
+    /// Where the items of each of `rows` end.
+    #[inline(always)]
+    pub fn ends(&self, rows: Range<usize>) -> impl Iterator<Item = usize> {
+        self.starts[rows.start + 1..rows.end + 1].iter().map(|&end| end as usize)
+    }
+
     #[inline(always)]
     pub fn items(&self) -> &[T] {
         &self.items

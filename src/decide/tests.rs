@@ -1,7 +1,5 @@
 //! The mathematics on agents that are made by hand, against plain value iteration and differences of the loss.
 
-use std::sync::Arc;
-
 use super::graph::{Agent, Graph, Scope};
 use super::learn::{Capacity, GraphLoss, Group, Loss, Problem, Uncertainty, estimate, uncertainty};
 use super::linear::{LinearLoss, Regulator, System, stacked};
@@ -10,7 +8,7 @@ use super::settings::{Backup, Learning, Objective, Planning};
 use super::solve::{Choice, Solution, Source};
 use crate::datum::Datum;
 use crate::fault::Result;
-use crate::infer::{Ending, Pending, RunId};
+use crate::infer::{Ending, Pending, PendingId, RunId};
 use crate::math::dot;
 use crate::random::derive;
 
@@ -24,10 +22,7 @@ struct Mdp(Vec<Vec<Vec<Transition>>>);
 impl Mdp {
     fn ending(&self, (probability, amounts, next): &Transition) -> Ending {
         let features = (0..).map(Datum::Int).zip(amounts.iter().copied()).collect();
-        let options = |state: usize| (0..self.0[state].len() as i64).map(Datum::Int).collect::<Arc<[_]>>();
-        let next =
-            next.map(|state| Pending { run: state as RunId, seen: Datum::Int(state as i64), options: options(state) });
-        Ending { probability: *probability, features, next: next.map(Into::into) }
+        Ending { probability: *probability, features, next: next.map(|state| state as PendingId) }
     }
 
     fn graph(&self, horizon: Option<usize>) -> Graph {
@@ -80,6 +75,11 @@ impl Agent for Mdp {
 
     fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
         Ok(self.0[run as usize][action].iter().map(|transition| self.ending(transition)).collect())
+    }
+
+    fn take_pending(&mut self, state: PendingId) -> Pending {
+        let options = (0..self.0[state as usize].len() as i64).map(Datum::Int).collect();
+        Pending { run: state, seen: Datum::Int(state.into()), options }
     }
 }
 

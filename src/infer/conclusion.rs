@@ -20,6 +20,7 @@ const WORK_PER_STATE: u64 = 500;
 
 /// Reports a sweep that has survivors.
 pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: &mut Report) -> Result<()> {
+    note_loss_at_end(&mut population, size);
     let (job, diagnostics) = (population.job, &population.diagnostics);
     let particles = diagnostics.particles.as_ref();
     let weights_ess = particles.and_then(|particles| particles.least_ess);
@@ -53,6 +54,17 @@ pub fn conclude<M: Members>(mut population: Population<M>, size: usize, report: 
     let thinnest = report.thinnest.take();
     warnings(job, &population.diagnostics, size, few_ancestors, thinnest).for_each(|warning| report.warn(warning));
     Ok(())
+}
+
+/// Step after step favours the same families too where the particles learn a fixed parameter, and that is no loss.
+fn note_loss_at_end<M: Members>(population: &mut Population<M>, size: usize) {
+    let (job, log_evidence) = (population.job, population.log_evidence());
+    if let Some(particles) = &mut population.diagnostics.particles
+        && population.history.is_traced
+        && particles.lost.is_none()
+    {
+        particles.lost = particles.lost_at_end(log_evidence, size).filter(|_| !keeps_early_draw(job));
+    }
 }
 
 /// The reasons to distrust a population of this `size`. It has `few_ancestors` only if that matters.

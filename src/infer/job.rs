@@ -193,7 +193,7 @@ impl Report {
         digested.into_iter().for_each(|digested| self.keep(digested));
     }
 
-    #[inline]
+    #[inline(always)]
     fn digest(&self, job: &Job, tally: Tally) -> Option<Digested> {
         if job.cut.is_some_and(|cut| cut.1 != tally.index || cut.0 != tally.label) || tally.label == recorded_label() {
             return None;
@@ -205,7 +205,7 @@ impl Report {
             .then(|| Digested::Summarised(Prediction::summarise(tally, self.answer.exact)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep(&mut self, digested: Option<Digested>) {
         match digested {
             Some(Digested::Whole(tally)) => self.tallies.get_or_insert_default().push(tally),

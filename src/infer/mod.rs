@@ -42,7 +42,7 @@ pub use forward::{LatestDeath, as_draw, export, finish};
 pub use gradient::{LogDensity, NotDifferentiable, log_density};
 pub use importance::weighted_draws;
 pub use job::{Doubt, Job, Report, recorded_label, result_label};
-pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, RunId, Stepper, run_unless_sampled};
+pub use marginal::{DEFAULT_BUDGET, Ending, Features, Pending, PendingId, RunId, Stepper, run_unless_sampled};
 pub use online::{Online, SavedFilter, Turn};
 pub use posterior::Evidence;
 pub use predictive::{Listed, check, finish_from_prior, most_draws, take_choices};

@@ -27,7 +27,7 @@ fn members(cx: &mut Context, of: Value, other: Value, inside: bool) -> Scratch {
     cx.steps += of.entry_count() as u64;
     let (heap, mut found) = (&cx.heap, Scratch::with_capacity(of.entry_count()));
     let mut add = |members: &[Value]| {
-        members.iter().filter(|&&own| heap.lookup(other, own).is_some() == inside).for_each(|&own| found.push(own));
+        members.iter().filter(|&&own| heap.has_member(other, own) == inside).for_each(|&own| found.push(own));
     };
     match heap.flat_items(of) {
         Some(members) => add(members),
@@ -70,9 +70,23 @@ fn fold_sets(
 
 fn is_subset(cx: &mut Context, Set(part): Set, Set(whole): Set) -> Value {
     cx.steps += part.entry_count() as u64;
-    let are_inside = |members: &[Value]| members.iter().all(|&member| cx.heap.lookup(whole, member).is_some());
-    let is_inside = || cx.heap.flat_items(part).map_or_else(|| are_inside(&cx.heap.entries(part)), are_inside);
-    Value::bool(part.entry_count() <= whole.entry_count() && is_inside())
+    if part.entry_count() > whole.entry_count() {
+        return Value::FALSE;
+    }
+    let listed;
+    let members = match cx.heap.flat_items(part) {
+        Some(members) => members,
+        None => {
+            listed = cx.heap.entries(part);
+            &listed
+        }
+    };
+    for &member in members {
+        if !cx.heap.has_member(whole, member) {
+            return Value::FALSE;
+        }
+    }
+    Value::TRUE
 }
 
 builtins! {

@@ -1,6 +1,7 @@
 //! Numerical routines that know nothing of the language.
 
 mod aligned;
+mod buffer;
 mod cholesky;
 mod columns;
 mod elementary;
@@ -18,6 +19,7 @@ mod weights;
 mod ziggurat;
 
 pub use aligned::{Aligned, LINE, padding};
+pub use buffer::Buffer;
 pub use cholesky::PivotedCholesky;
 pub use columns::{Column, all_rows, exp_each, exp_each_negative, fill_rows, ln_each, update_rows};
 pub use elementary::{Elementary, Polynomial, Standard};

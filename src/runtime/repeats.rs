@@ -10,7 +10,8 @@ use crate::shortcut::Shortcut;
 
 /// The repeats are made small enough to take this much work in all, in about nanoseconds, if they can be.
 const FREE_WORK: u64 = 1_500_000;
-/// An answer that has taken this much gets half as many repeats, of half the size, if they are small.
+/// An answer that has taken this much gets half as many repeats, of half the size, if they are small. So does any pruned
+/// answer whose repeats cannot be made free, since those overstate its errors in any case.
 const COSTLY_WORK: u64 = 250_000_000;
 /// A repeat finds most of what is costly in the answer's memo, which the count of work does not show. So it takes more
 /// states than usual for unions to pay.
@@ -44,7 +45,9 @@ pub(super) fn widen(
     };
     let (mut repeats, mut shrink) = (REPEATS, wanted.clamp(1, most_shrink));
     // A state costs several times as much in a small population, and then the repeats would take longer than the answer.
-    if doubt.is_some_and(|doubt| doubt.work >= COSTLY_WORK) && !has_sampled_inner && size / shrink < LEAST_FOR_UNIONS {
+    let is_pruned = answer.effort.mass_pruned.is_some();
+    let is_costly = doubt.is_some_and(|doubt| doubt.work >= COSTLY_WORK) || is_pruned && wanted > most_shrink;
+    if is_costly && !has_sampled_inner && size / shrink < LEAST_FOR_UNIONS {
         (repeats, shrink) = (FEW_REPEATS, Spread::most_shrink(size / 2).map_or(shrink, |most| 2 * most));
     }
     if !is_population {

@@ -293,6 +293,9 @@ impl Heap<'_> {
     pub fn first_entry(&self, map: Value) -> Result<Option<&[Value]>> {
         self.check_order(map)?;
         Ok(match self.written_keys(map) {
+            Some(keys) if map.is(Tag::Map) => {
+                self.newest_places(map, keys).last().map(|&place| &self.cells(map)[2 * usize::from(place)..][..2])
+            }
             Some(keys) => self.live_keys(map, keys).last().and_then(|&key| self.entry(map, key)),
             None => self.least_entry(map),
         })

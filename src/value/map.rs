@@ -4,7 +4,7 @@
 
 use std::cmp::Ordering;
 
-use super::{FLAT, Heap, Items, REGION, STORED, Tag, Value};
+use super::{FLAT, Heap, Items, REGION, Tag, Value, YOUNG};
 
 const WAYS: usize = 16;
 
@@ -161,20 +161,17 @@ impl Heap<'_> {
         self.push_cells(collection, collection.extra()..collection.width());
         self.young.cells[start..].iter().for_each(|&item| self.check(item));
         let ((young, items), [constant, stored]) = (self.young.cells.split_at_mut(start), self.old);
+        // The bits of the regions are adjacent, so they make an index.
+        let regions = [constant, &*young, stored, &[]];
         for item in items {
-            let region = if item.head & STORED != 0 {
-                stored
-            } else if item.is_young() {
-                &*young
-            } else {
-                constant
-            };
-            let at = item.offset() + place;
-            if !item.is(Tag::Map) || place + 1 >= item.width() || !region[at].same(key) {
-                self.young.release(start);
-                return None;
+            let (region, at) = (regions[((item.head & REGION) / YOUNG) as usize], item.offset() + place);
+            match region.get(at..at + 2) {
+                Some(&[own, value]) if item.is(Tag::Map) && place + 1 < item.width() && own.same(key) => *item = value,
+                _ => {
+                    self.young.release(start);
+                    return None;
+                }
             }
-            *item = region[at + 1];
         }
         Some(self.finish(Tag::List, start))
     }
@@ -229,6 +226,15 @@ impl Heap<'_> {
             }
         }
         self.lookup_any(table, key)
+    }
+
+    #[inline(always)]
+    pub fn has_member(&self, set: Value, member: Value) -> bool {
+        let are_facts = set.is(Tag::Set) && member.is(Tag::Vector);
+        match are_facts.then(|| self.position_of_constant(self.cells(set), 1, member)).flatten() {
+            Some(found) => found.is_some(),
+            None => self.lookup_any(set, member).is_some(),
+        }
     }
 
     /// The value in a flat map of the key that is the same as `key`.
@@ -288,19 +294,8 @@ impl Heap<'_> {
 
     /// A binary search. It may miss a file's 1.0 for a 1, since those are equal but do not tie.
     fn position_of_tuple(&self, cells: &[Value], stride: usize, key: Value) -> Option<usize> {
-        let is_of_names = || self.cells(key).iter().all(|cell| cell.is_atom() && !cell.is_number());
-        // Equal constants have the same cells, so facts that the program has spelt out need not be read.
-        if key.is_constant() && !self.constants.has_copies {
-            let (mut keys, mut heads) = (cells.iter().step_by(stride), 0);
-            let found = keys.position(|own| {
-                heads |= own.head;
-                own.bits == key.bits
-            });
-            match found {
-                Some(found) if cells[found * stride].same(key) => return Some(found * stride),
-                None if heads & REGION == 0 && is_of_names() => return None,
-                _ => {}
-            }
+        if let Some(found) = self.position_of_constant(cells, stride, key) {
+            return found;
         }
         let (mut low, mut high) = (0, cells.len() / stride);
         while low < high {
@@ -311,7 +306,31 @@ impl Heap<'_> {
                 Ordering::Equal => return Some(middle * stride),
             }
         }
-        if is_of_names() { None } else { self.scan_for(cells, stride, key) }
+        if self.is_of_names(key) { None } else { self.scan_for(cells, stride, key) }
+    }
+
+    /// Equal constants have the same cells, so facts that the program has spelt out need not be read. None unless that
+    /// settles where the tuple `key` is, or that it is absent.
+    #[inline(always)]
+    fn position_of_constant(&self, cells: &[Value], stride: usize, key: Value) -> Option<Option<usize>> {
+        if !key.is_constant() || self.constants.has_copies {
+            return None;
+        }
+        // An early exit would come at random, and cost more than the rest of the loop.
+        let (mut found, mut heads) = (usize::MAX, 0);
+        for (place, entry) in cells.chunks_exact(stride).enumerate() {
+            heads |= entry[0].head;
+            found = std::hint::select_unpredictable(entry[0].bits == key.bits, place * stride, found);
+        }
+        match cells.get(found) {
+            Some(own) => own.same(key).then_some(Some(found)),
+            None => (heads & REGION == 0 && self.is_of_names(key)).then_some(None),
+        }
+    }
+
+    #[inline(always)]
+    fn is_of_names(&self, tuple: Value) -> bool {
+        self.cells(tuple).iter().all(|cell| cell.is_atom() && !cell.is_number())
     }
 
     #[inline]

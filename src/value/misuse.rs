@@ -93,8 +93,17 @@ impl Heap<'_> {
     }
 
     /// Fails if a map or set lacks `key` only for how a file has spelt something.
-    #[inline]
+    #[inline(always)]
     pub fn check_absent(&self, table: Value, key: Value) -> Result<()> {
+        let is_plain = |cells: &[Value]| !cells.iter().fold(key.is_marked(), |any, cell| any | cell.is_marked());
+        let is_flat = table.is(Tag::Map) || table.is(Tag::Set);
+        if is_flat && self.file_of(table).is_none() && is_plain(self.cells(table)) {
+            return Ok(());
+        }
+        self.check_spelling_of_absent(table, key)
+    }
+
+    fn check_spelling_of_absent(&self, table: Value, key: Value) -> Result<()> {
         let file = self.file_of(table);
         if let Some((_, fault)) = file.and_then(|file| file.unreadable.iter().find(|column| key.is_named(column.0))) {
             return Err(as_note(fault));

@@ -32,7 +32,7 @@ impl Heap<'_> {
         if of.is(Tag::Vector) || of.is(Tag::List) {
             return self.cells(of).get(of.extra() + index).copied();
         }
-        of.is(Tag::BigVector).then(|| self.vector_get(of, index)).flatten()
+        if of.is(Tag::BigVector) { self.big_vector_get(of, index) } else { None }
     }
 
     #[inline]
@@ -70,7 +70,13 @@ impl Heap<'_> {
         if vector.is(Tag::Vector) {
             return self.cells(vector).get(index).copied();
         }
-        (index < self.vector_count(vector)).then(|| self.cells(self.leaf(vector, index))[index % FLAT])
+        self.big_vector_get(vector, index)
+    }
+
+    #[inline(always)]
+    fn big_vector_get(&self, vector: Value, index: usize) -> Option<Value> {
+        let count = self.cells(vector)[COUNT].bits as usize;
+        if index < count { Some(self.cells(self.leaf(vector, index))[index % FLAT]) } else { None }
     }
 
     /// The last item of `value`, if that is a vector with any.
@@ -81,7 +87,7 @@ impl Heap<'_> {
     }
 
     /// The flat vector that holds item `index` of a big one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn leaf(&self, vector: Value, index: usize) -> Value {
         let cells = self.cells(vector);
         let in_trie = trie_count(cells[COUNT].bits as usize);

@@ -190,9 +190,12 @@ impl Machine<'_> {
                     pc += 1;
                 }
                 Op::Predict { .. } => break Ok(None),
-                Op::Feature { to, name, amount } if self.mode.lists_features => {
+                Op::Feature { name, amount } if self.mode.lists_features => {
+                    if memory.features.add(read!(name), read!(amount)).is_none() {
+                        break Ok(None);
+                    }
                     memory.memo.note_effect();
-                    write!(to, memory.features.add(read!(name), read!(amount)));
+                    pc += 1;
                 }
                 Op::Feature { .. } => break Ok(None),
                 Op::Seq { to, of, otherwise } => {

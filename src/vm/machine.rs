@@ -160,11 +160,10 @@ impl ListedFeatures {
 
     /// Adds a finite amount under a keyword or an integer, if there is room.
     #[inline]
-    pub(super) fn add(&mut self, name: Value, amount: Value) -> Option<Value> {
+    pub(super) fn add(&mut self, name: Value, amount: Value) -> Option<()> {
         let amount = amount.as_float().or(amount.as_int().map(|whole| whole as f64))?;
         let is_plain = (name.is(Tag::Keyword) || name.is(Tag::Int)) && !name.is_suspect();
-        (is_plain && amount.is_finite() && self.0.len() < Self::MOST).then(|| self.0.push((name, amount)))?;
-        Some(Value::NIL)
+        (is_plain && amount.is_finite() && self.0.len() < Self::MOST).then(|| self.0.push((name, amount)))
     }
 }
 

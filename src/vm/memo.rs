@@ -22,6 +22,8 @@ const LONGEST_REST: u32 = 1 << 16;
 const CELLS_PER_LOOK_UP: usize = 16;
 const CELLS_PER_ENTRY: usize = 64;
 const CELLS_PER_STEP: usize = 4;
+/// What it costs to pack one cell of a result.
+const CELLS_PER_PACKED_CELL: usize = 10;
 
 #[derive(Default)]
 pub struct Memo {
@@ -149,7 +151,10 @@ impl Machine<'_> {
         (self.log_weight, self.observed) = (self.log_weight + outcome.log_weight, self.observed | outcome.observed);
         let (distance, result) = match &outcome.end {
             End::Constant(value) => (outcome.distance, Ok(*value)),
-            End::Packed(packed) => (outcome.distance, Ok(self.cx.heap.unpack(packed))),
+            End::Packed(packed) => {
+                memo.sites[site].cost += packed.size();
+                (outcome.distance, Ok(self.cx.heap.unpack(packed)))
+            }
             End::Dead(death) => (outcome.distance, Err(*death)),
         };
         memo.keys.truncate(key.unwrap_or(0));
@@ -249,14 +254,14 @@ impl Machine<'_> {
         };
         let (memo, is_kept) = (&mut self.memory.memo, end.is_some());
         if let Some(end) = end {
-            let result_cells = if let End::Packed(packed) = &end { CELLS_PER_ENTRY + 4 * packed.size() } else { 0 };
+            let result_cells = if let End::Packed(packed) = &end { CELLS_PER_ENTRY / 4 + packed.size() } else { 0 };
             if memo.cells > self.cx.heap.room() / SHARE_OF_ROOM {
                 memo.outcomes.clear();
                 memo.cells = 0;
             }
-            memo.cells += memo.keys.len() - start + CELLS_PER_LOOK_UP / 2 + result_cells / 4;
-            memo.sites[open.site].cost += CELLS_PER_ENTRY + result_cells;
-            memo.spared = memo.spared.wrapping_sub((result_cells / CELLS_PER_STEP) as u64);
+            memo.cells += memo.keys.len() - start + CELLS_PER_LOOK_UP / 2 + result_cells;
+            memo.sites[open.site].cost += CELLS_PER_ENTRY + result_cells * CELLS_PER_PACKED_CELL;
+            memo.spared = memo.spared.wrapping_sub(result_cells as u64);
             // Beside a long computation a look-up costs little, and may well hit once the table has filled.
             memo.sites[open.site].gain += work * CELLS_PER_STEP / 16;
             memo.outcomes.insert(&memo.keys[start..], Outcome { log_weight, observed, distance, end });

@@ -168,8 +168,8 @@ pub enum Op {
         label: Slot,
         value: Slot,
     },
+    /// One whose result is not used.
     Feature {
-        to: Register,
         name: Slot,
         amount: Slot,
     },
@@ -392,7 +392,7 @@ impl Executable {
             }
             (Kind::Predict, &[label, value]) if !self.is_constant(label, drawn_label()) => Op::Predict { label, value },
             (Kind::Invoke { spread: false, tail: false }, &[of, index]) => Op::Index { to, of, index },
-            (Kind::Feature, &[name, amount]) if target.is_some() => Op::Feature { to, name, amount },
+            (Kind::Feature, &[name, amount]) if target.is_none() => Op::Feature { name, amount },
             (Kind::Return, &[value]) => Op::Return { value },
             (Kind::Sample, &[dist]) => Op::Sample { dist },
             (Kind::Observe, &[dist, value]) => Op::Observe { to, dist, value },

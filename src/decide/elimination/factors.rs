@@ -99,12 +99,14 @@ fn eliminate<T: Number>(pattern: &Pattern, factors: &mut Factors<T>, rests: &mut
         for supernode in &pattern.earlier[place] {
             let beyond = supernode.beyond as usize;
             detours.clear();
-            for through in supernode.places.start as usize..supernode.places.end as usize {
-                let start = pattern.entries_of(through).end - beyond;
-                let (leaving, back) = (down[start - 1] * stays[through], up[start - 1]);
-                rest = rest + leaving * if leaks_out { rests[through] } else { back };
-                detours.push(Detour { start, sums: [leaving, back * stays[through]] });
-            }
+            let earlier = supernode.places.start as usize..supernode.places.end as usize;
+            let each = pattern.later.ends(earlier.clone()).zip(&stays[earlier.clone()]).zip(&rests[earlier]);
+            detours.extend(each.map(|((end, &stay), &leak)| {
+                let start = end - beyond;
+                let (leaving, back) = (down[start - 1] * stay, up[start - 1]);
+                rest = rest + leaving * if leaks_out { leak } else { back };
+                Detour { start, sums: [leaving, back * stay] }
+            }));
             let others = &later[detours[0].start..][..beyond];
             let mut add = |factors: [T; 2], ups: &[T], downs: &[T]| {
                 for ((&other, &up), &down) in others.iter().zip(ups).zip(downs) {
@@ -118,22 +120,26 @@ fn eliminate<T: Number>(pattern: &Pattern, factors: &mut Factors<T>, rests: &mut
             }
             for (side, (entries, sums)) in [&**up, &**down].into_iter().zip(&mut dense).enumerate() {
                 sums.resize(sums.len().max(beyond), T::ZERO);
-                let mut done = 0;
-                add_detours::<T, 32>(&detours, side, entries, &mut sums[..beyond], &mut done);
-                add_detours::<T, 8>(&detours, side, entries, &mut sums[..beyond], &mut done);
-                add_detours::<T, 4>(&detours, side, entries, &mut sums[..beyond], &mut done);
-                add_detours::<T, 2>(&detours, side, entries, &mut sums[..beyond], &mut done);
-                add_detours::<T, 1>(&detours, side, entries, &mut sums[..beyond], &mut done);
+                let sums = &mut sums[..beyond];
+                match beyond {
+                    0 => {}
+                    1 => add_detours::<T, 1>(&detours, side, entries, sums),
+                    2..4 => add_detours::<T, 2>(&detours, side, entries, sums),
+                    4..8 => add_detours::<T, 4>(&detours, side, entries, sums),
+                    8..16 => add_detours::<T, 8>(&detours, side, entries, sums),
+                    16..64 => add_detours::<T, 16>(&detours, side, entries, sums),
+                    _ => add_detours::<T, 32>(&detours, side, entries, sums),
+                }
             }
             add([T::of(1.0); 2], &dense[0], &dense[1]);
         }
         rests[place] = rest;
         let mut onward = T::ZERO;
-        for entry in pattern.entries_of(place) {
-            let sums = std::mem::replace(&mut added[later[entry] as usize], [T::ZERO; 2]);
-            up[entry] = up[entry] + sums[0];
-            down[entry] = down[entry] + sums[1];
-            onward = onward + up[entry];
+        let own = pattern.entries_of(place);
+        for ((&other, up), down) in later[own.clone()].iter().zip(&mut up[own.clone()]).zip(&mut down[own]) {
+            let sums = std::mem::replace(&mut added[other as usize], [T::ZERO; 2]);
+            (*up, *down) = (*up + sums[0], *down + sums[1]);
+            onward = onward + *up;
         }
         let escape = if leaks_out { (rest + onward).plain() } else { 1.0 - rest.plain() };
         if !leaks_out && (escape.is_nan() || escape < LEAST_ESCAPE) {
@@ -144,23 +150,17 @@ fn eliminate<T: Number>(pattern: &Pattern, factors: &mut Factors<T>, rests: &mut
     }
 }
 
-/// Sets as many of `sums`, past those `done`, as fill strips of `N` to the paths by way of `detours` in one direction.
+/// Sets `sums` to the paths by way of `detours` in one direction, in strips of `N`. The last may overlap the one before.
 #[inline(always)]
-fn add_detours<T: Number, const N: usize>(
-    detours: &[Detour<T>],
-    side: usize,
-    entries: &[T],
-    sums: &mut [T],
-    done: &mut usize,
-) {
-    while let Some(strip) = sums[*done..].first_chunk_mut::<N>() {
+fn add_detours<T: Number, const N: usize>(detours: &[Detour<T>], side: usize, entries: &[T], sums: &mut [T]) {
+    let last = sums.len() - N;
+    for first in (0..sums.len()).step_by(N).map(|first| first.min(last)) {
         let mut held = [T::ZERO; N];
         for detour in detours {
-            let Some(terms) = entries[detour.start + *done..].first_chunk() else { break };
+            let Some(terms) = entries[detour.start + first..].first_chunk() else { break };
             add_lanes(detour.sums[side], terms, &mut held);
         }
-        *strip = held;
-        *done += N;
+        sums[first..first + N].copy_from_slice(&held);
     }
 }
 
@@ -182,11 +182,18 @@ fn scatter<T: Number, const N: usize>(pattern: &Pattern, entries: &[T], stays: &
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 fn gather<T: Number, const N: usize>(pattern: &Pattern, entries: &[T], stays: &[T], vectors: &mut [[T; N]]) {
     for (place, &stay) in stays.iter().enumerate().rev() {
-        let mut sums = [T::ZERO; N];
-        // The nearest place has only just been found, so it comes last.
-        for (&other, &entry) in pattern.later[place].iter().zip(&entries[pattern.entries_of(place)]).rev() {
+        let (others, entries) = (&pattern.later[place], &entries[pattern.entries_of(place)]);
+        // Two sums in turn do not wait for each other. The nearest place has only just been found, so it comes last.
+        let (mut sums, mut odd_sums) = ([T::ZERO; N], [T::ZERO; N]);
+        let ((other, pairs_of_others), (entry, pairs_of_entries)) = (others.as_rchunks(), entries.as_rchunks());
+        for (&[other, odd_other], &[entry, odd_entry]) in pairs_of_others.iter().zip(pairs_of_entries).rev() {
+            add_lanes(odd_entry, &vectors[odd_other as usize], &mut odd_sums);
             add_lanes(entry, &vectors[other as usize], &mut sums);
         }
+        if let ([other], [entry]) = (other, entry) {
+            add_lanes(*entry, &vectors[*other as usize], &mut odd_sums);
+        }
+        sums = from_fn(|lane| sums[lane] + odd_sums[lane]);
         add_lanes(stay, &sums, &mut vectors[place]);
     }
 }

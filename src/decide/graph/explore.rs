@@ -14,7 +14,7 @@ use crate::datum::Datum;
 use crate::decide::rows::Rows;
 use crate::decide::settings::brief;
 use crate::fault::{Fault, FaultKind, Result};
-use crate::infer::{Ending, Features, Pending, RunId, Stepper};
+use crate::infer::{Ending, Features, Pending, PendingId, RunId, Stepper};
 
 /// Beliefs merge if their probabilities agree but for this many last bits, which leaves 36 after the leading one.
 const IGNORED_BITS: u32 = 16;
@@ -33,8 +33,11 @@ pub trait Agent {
     /// The ways to come to the first decision, or to end without one.
     fn start(&mut self) -> Result<Vec<Ending>>;
 
-    /// The ways for `run` to go on after taking its option number `action`.
+    /// The ways for `run` to go on after taking its option number `action`. It takes each in turn.
     fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>>;
+
+    /// What an ending has referred to. Each is asked for once.
+    fn take_pending(&mut self, number: PendingId) -> Pending;
 
     /// Points `fault` at the decision that `run` is at.
     fn blame(&self, _run: RunId, fault: Fault) -> Fault {
@@ -49,6 +52,10 @@ impl Agent for Stepper<'_> {
 
     fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
         Stepper::step(self, run, action)
+    }
+
+    fn take_pending(&mut self, number: PendingId) -> Pending {
+        Stepper::take_pending(self, number)
     }
 
     fn blame(&self, run: RunId, fault: Fault) -> Fault {
@@ -102,12 +109,13 @@ impl Draft {
 pub fn explore(agent: &mut dyn Agent, scope: Scope, max_memory: usize, watcher: &dyn Watcher) -> Result<Draft> {
     let horizon = scope.horizon;
     let draft = Draft { pair_steps: scope.has_outcomes.then(Vec::new), ..Draft::default() };
-    let (start, (runs, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
+    let (start, (runs, met, beliefs, known, step_counts, arrivals, counts, key)) = (agent.start()?, Default::default());
     let mut explorer = Explorer {
         agent,
         scope,
         draft,
         runs,
+        met,
         beliefs,
         known,
         step_counts,
@@ -160,8 +168,6 @@ fn too_many_beliefs(count: usize, depth: usize) -> Fault {
 #[derive(Clone, Default)]
 struct Run {
     menu: Option<u32>,
-    /// What it saw and was offered when it was last reached, with the label of what it saw.
-    met: Option<(Rc<Pending>, u32)>,
     /// The first node of a belief that gives it probability 1, with the label that led there.
     node: Option<(u32, u32)>,
     /// The step of its first option. Those of the others follow.
@@ -184,6 +190,8 @@ struct Explorer<'a> {
     scope: Scope,
     draft: Draft,
     runs: Vec<Run>,
+    /// For each [`Pending`], the label of what it sees and its run; or [`END`] twice until it has been met.
+    met: Vec<(u32, u32)>,
     /// The runs of each node, with their probabilities.
     beliefs: Rows<(u32, f64)>,
     /// The node of each belief in several runs, by their rounded probabilities.
@@ -230,10 +238,7 @@ impl Explorer<'_> {
             let (probability, tally) = (*probability, self.tallied.number);
             let counts = self.tallied.counts.iter();
             self.counts.extend(counts.map(|count| Count { amount: probability * count.amount, ..*count }));
-            let (seen, run) = match next {
-                Some(pending) => (self.meet(pending)?, pending.run),
-                None => (END, END),
-            };
+            let (seen, run) = next.map_or(Ok((END, END)), |pending| self.meet(pending))?;
             self.draft.steps.add(Branch { probability, seen, run, tally });
         }
         let step = self.step_counts.push(summed(&mut self.counts));
@@ -268,15 +273,14 @@ impl Explorer<'_> {
         *last = Some(features.clone());
     }
 
-    /// Notes the options of a run, and gives the label of what it sees.
-    fn meet(&mut self, pending: &Rc<Pending>) -> Result<u32> {
-        let Pending { run, ref seen, ref options } = **pending;
-        if let Some(Run { met: Some((last, label)), .. }) = self.runs.get(run as usize)
-            && Rc::ptr_eq(last, pending)
-        {
-            return Ok(*label);
+    /// Notes the options of a run, and gives the label of what it sees, with the run.
+    fn meet(&mut self, pending: PendingId) -> Result<(u32, u32)> {
+        self.met.resize(self.met.len().max(pending as usize + 1), (END, END));
+        if self.met[pending as usize].1 != END {
+            return Ok(self.met[pending as usize]);
         }
-        if matches!(*seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
+        let Pending { run, seen, options } = self.agent.take_pending(pending);
+        if matches!(seen, Datum::Keyword(name) if name == crate::datum::symbol!("end")) {
             let fault = Fault::new("`decide` cannot be given :end as what the agent sees")
                 .help("`seen-dist` uses :end for the end of a run, so call it something else");
             return Err(self.agent.blame(run, fault));
@@ -289,9 +293,8 @@ impl Explorer<'_> {
             let menu = options.iter().map(|option| number_of_datum(labels, option)).collect();
             self.draft.menus.insert_full(menu).0 as u32
         });
-        let label = number_of_datum(labels, seen);
-        self.runs[run as usize].met = Some((pending.clone(), label));
-        Ok(label)
+        self.met[pending as usize] = (labels.insert_full(seen).0 as u32, run);
+        Ok(self.met[pending as usize])
     }
 
     /// Adds the pair that takes each of `steps` with its probability. After the `last` decision, every run ends.

@@ -20,7 +20,7 @@ pub(crate) use links::with_links;
 pub use links::{Link, Links};
 pub use schedule::{Component, Schedule};
 
-use super::digest::{Content, Digest};
+use super::digest::{Digest, SharedParts};
 use super::elimination::Vectors;
 use super::rows::Rows;
 use super::settings::{Backup, Planning};
@@ -228,7 +228,8 @@ impl Graph {
 
     fn write_to(&self, hasher: &mut impl Hasher) {
         (self.horizon, self.has_goals, &self.first_quads, self.options.items()).hash(hasher);
-        self.labels.iter().chain(&self.features).for_each(|name| Content(name).hash(hasher));
+        let mut parts = SharedParts::default();
+        self.labels.iter().chain(&self.features).for_each(|name| parts.write(name, hasher));
         let mut add = |high: u32, low: u32, number: f64| {
             hasher.write_u64(u64::from(high) << 32 | u64::from(low));
             hasher.write_u64(number.to_bits());

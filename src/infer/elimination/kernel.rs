@@ -84,6 +84,8 @@ pub struct Kernel {
 pub type Scratch = [Vec<f64>; 3];
 
 impl Scale {
+    const UNCHANGED: Scale = Scale { are_logs: false, log_factor: 0.0 };
+
     /// What weights have been divided by, which is a power of two.
     #[inline]
     pub fn factor(self) -> f64 {
@@ -200,8 +202,7 @@ impl Kernel {
             return self.multiply_logs::<X, Y, OUT>([x, y], picks, reduction, out, scratch);
         }
         if self.is_elementwise {
-            let extremes = multiply_each(x.numbers, y.numbers, out);
-            return rescale(out, extremes);
+            return multiply_each(x.numbers, y.numbers, out);
         }
         self.accumulate::<X, Y, OUT>(x.numbers, y.numbers, picks, reduction, out);
         normalise(out)
@@ -468,40 +469,39 @@ pub fn vector_times_matrix(vector: &[f64], matrix: &[f64], out: &mut [f64]) -> S
     normalise(out)
 }
 
-/// The bits of the least of some weights that is above zero, and those of the greatest. Their order is that of the weights.
+/// Whether some weights can stay as they are, as they nearly always can.
 #[inline(always)]
-fn extremes(weights: impl Iterator<Item = f64>) -> (u64, u64) {
-    let (mut least, mut most) = (u64::MAX, 0);
+fn are_in_range(weights: impl Iterator<Item = f64>) -> bool {
+    let (mut any_stray, mut any_large) = (0, 0);
     for weight in weights {
-        least = least.min(weight.to_bits().wrapping_sub(1));
-        most = most.max(weight.to_bits());
+        any_stray |= u64::from((weight > 0.0) & (weight < LEAST) | (weight >= SCALES[1]));
+        any_large |= u64::from(weight >= SCALES[0]);
     }
-    (least.wrapping_add(1), most)
+    any_stray == 0 && any_large != 0
 }
 
-/// Gives the [`extremes`] of the products.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
-fn multiply_each(x: &[f64], y: &[f64], out: &mut [f64]) -> (u64, u64) {
-    extremes(out.iter_mut().zip(x.iter().zip(y)).map(|(product, (x, y))| {
+fn multiply_each(x: &[f64], y: &[f64], out: &mut [f64]) -> Scale {
+    let products = out.iter_mut().zip(x.iter().zip(y)).map(|(product, (x, y))| {
         *product = x * y;
         *product
-    }))
+    });
+    if are_in_range(products) { Scale::UNCHANGED } else { rescale(out) }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2+fma"))]
 fn normalise(weights: &mut [f64]) -> Scale {
-    let extremes = extremes(weights.iter().copied());
-    rescale(weights, extremes)
+    if are_in_range(weights.iter().copied()) { Scale::UNCHANGED } else { rescale(weights) }
 }
 
-/// Scales weights by a power of two if their [`extremes`] call for it, which rounds nothing.
+/// Scales weights by a power of two, which rounds nothing.
 #[inline(always)]
-fn rescale(weights: &mut [f64], (least, most): (u64, u64)) -> Scale {
+fn rescale(weights: &mut [f64]) -> Scale {
+    // The bits of weights have the order of the weights. Less one, those of zero come last.
+    let least = weights.iter().fold(u64::MAX, |least, weight| least.min(weight.to_bits().wrapping_sub(1)));
+    let (least, most) = (least.wrapping_add(1), weights.iter().fold(0, |most, weight| weight.to_bits().max(most)));
     if most == 0 {
         return Scale { are_logs: false, log_factor: f64::NEG_INFINITY };
-    }
-    if f64::from_bits(least) >= LEAST && (SCALES[0]..SCALES[1]).contains(&f64::from_bits(most)) {
-        return Scale { are_logs: false, log_factor: 0.0 };
     }
     let exponent = (most >> 52) as i64 - 1022;
     let factor = f64::from_bits(((1023 - exponent) as u64) << 52);

@@ -12,7 +12,7 @@ use super::kernel::{self, FIRST, Kernel, RESULT, Reduction, SECOND, Scratch, Wei
 use super::network::{Network, Potentials};
 use super::plan::{Operand, Plan, Step};
 use crate::infer::weights::{exponentiate, likeliest};
-use crate::math::{Aligned, dot};
+use crate::math::{Aligned, Buffer, dot};
 use crate::random::Rng;
 
 /// A pass asks whether to stop after about this many entries.
@@ -29,7 +29,7 @@ pub struct Tree<'t> {
 
 #[derive(Default)]
 pub struct Messages {
-    numbers: Aligned,
+    numbers: Buffer,
     are_logs: Vec<bool>,
     scratch: Scratch,
     /// For each entry of a potential that varies, the sum of its posterior probabilities in all its uses. That is the
@@ -113,13 +113,13 @@ impl Messages {
     /// Works out each message, and gives the log of the sum or the greatest of all the weights, unless it `should_stop`.
     pub fn pass_up(&mut self, tree: Tree, reduction: Reduction, should_stop: &dyn Fn() -> bool) -> Option<f64> {
         if self.numbers.len() != tree.plan.entries {
-            self.numbers = Aligned::zeros(tree.plan.entries);
+            self.numbers = Buffer::zeros(tree.plan.entries);
         }
         self.are_logs.clear();
-        let (mut log_total, mut unchecked) = (0.0, 0);
+        let (numbers, mut log_total, mut unchecked) = (&mut *self.numbers, 0.0, 0);
         for step in &tree.plan.steps {
             let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));
-            let (earlier, rest) = self.numbers.split_at_mut(step.start as usize);
+            let (earlier, rest) = numbers.split_at_mut(step.start as usize);
             let (own, later) = rest.split_at_mut(kernel.length);
             let message = |entries: Range<usize>| match entries.start.checked_sub(earlier.len() + kernel.length) {
                 Some(start) => &later[start..][..entries.len()],
@@ -205,6 +205,7 @@ impl Messages {
 
     fn go_down(&mut self, tree: Tree, steps: Range<usize>, take: &mut impl FnMut(u32, Weights)) {
         let Messages { numbers, are_logs, scratch, counts, slopes } = self;
+        let numbers = &mut **numbers;
         let (mut adjoints, mut marginal, mut transpose) = ([Vec::new(), Vec::new()], Vec::new(), Transpose::default());
         for (number, step) in steps.clone().zip(&tree.plan.steps[steps]).rev().filter(|(_, step)| step.is_wanted) {
             let (kernel, picks) = (tree.plan.kernel(step), step.picks(tree.functions));

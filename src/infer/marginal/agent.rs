@@ -24,8 +24,8 @@ use crate::infer::population::{Excess, Failure, Next, Run};
 use crate::infer::weights::LogSum;
 use crate::math::exp;
 use crate::shortcut::Shortcut;
-use crate::value::{Exporter, Heap, Identity, Nursery, Value};
-use crate::vm::{Counters, Mode, Pause, Resume};
+use crate::value::{Exporter, Heap, Identity, Items, Nursery, Roots, Value};
+use crate::vm::{Counters, Machine, Mode, Pause, Regions, Resume};
 
 /// The states that one step may hold, as a budget of the marginal filter: one for so much memory, and at least so many.
 const BYTES_PER_BUDGET: usize = 1 << 15;
@@ -36,9 +36,14 @@ const FEW_ENDINGS: usize = 8;
 /// filter takes so many others too.
 const MOST_OUTCOMES: u64 = 32;
 const SKIPPED_STEPS: usize = 16;
+/// So many options of a run take their first legs on one machine, since setting that up costs as much as a short leg.
+const OPTIONS_AT_ONCE: usize = 32;
 
 /// A run at a decision, with its options. Runs with equal live variables have one number, counted from 0.
 pub type RunId = u32;
+
+/// The number of a [`Pending`], counted from 0.
+pub type PendingId = u32;
 
 /// What a step has counted. A name may come twice.
 pub type Features = Rc<[(Datum, f64)]>;
@@ -48,11 +53,12 @@ pub type Features = Rc<[(Datum, f64)]>;
 pub struct Ending {
     pub probability: f64,
     pub features: Features,
-    /// None if the run has ended. Equal ones are mostly shared, as are equal features.
-    pub next: Option<Rc<Pending>>,
+    /// None if the run has ended. Equal ones mostly have one number, and equal features are mostly shared.
+    pub next: Option<PendingId>,
 }
 
-#[derive(Clone, Debug)]
+/// A run that has come to a decision, with what it sees there.
+#[derive(Debug, Default)]
 pub struct Pending {
     pub run: RunId,
     pub seen: Datum,
@@ -64,6 +70,9 @@ pub struct Stepper<'a> {
     /// Its population pins each run and then its set of options.
     filter: Filter<'a>,
     known: Known,
+    pending: Vec<Pending>,
+    /// The first legs of the next options of the run in hand, from the last.
+    first_legs: Vec<Leg>,
     /// How many steps are left to the filter, since one has had too many ways to go.
     skipped: usize,
     /// The last counts that were not empty, and scratch space for the next.
@@ -90,6 +99,14 @@ struct Leg {
     /// At a decision, what it sees and its options. At a draw, the outcomes.
     values: SmallVec<[Value; 4]>,
     probabilities: SmallVec<[f64; 4]>,
+    /// The size of that draw's support.
+    support: u64,
+}
+
+impl Roots for Leg {
+    fn visit(&mut self, relocate: &mut dyn FnMut(&mut Value)) {
+        (&mut self.frozen, &mut self.values[..]).visit(relocate);
+    }
 }
 
 /// What is known of the store's values, since its collection with this number.
@@ -98,7 +115,7 @@ struct Known {
     collections: u64,
     runs: FxHashMap<(Identity, Identity), RunId>,
     /// By a run, what it sees and its options.
-    pending: FxHashMap<[Identity; 3], Rc<Pending>>,
+    pending: FxHashMap<[Identity; 3], PendingId>,
     features: FxHashMap<Identity, Features>,
     /// How a step ends from a join on, if it draws nothing more.
     after_joins: FxHashMap<Identity, Ending>,
@@ -116,8 +133,8 @@ impl<'a> Stepper<'a> {
         let mut filter = Filter::new(job, Goal::Filtering, budget, Overflow::GiveUp);
         filter.delay.is_on = false;
         filter.population.mode = Mode { agent: true, ..Mode::default() };
-        let (known, nothing) = (Known::default(), Features::default());
-        Stepper { filter, known, skipped: 0, latest: nothing.clone(), counts: Vec::new(), nothing }
+        let (known, pending, first_legs, counts, nothing): (_, _, _, _, Features) = Default::default();
+        Stepper { filter, known, pending, first_legs, skipped: 0, latest: nothing.clone(), counts, nothing }
     }
 
     /// Runs the agent up to its first decision, given any evidence before that.
@@ -131,28 +148,47 @@ impl<'a> Stepper<'a> {
         Ok(endings)
     }
 
-    /// Runs on from a decision, with the option at index `action`.
+    /// Runs on from a decision, with the option at index `action`. The options of a run must be taken in order.
     pub fn step(&mut self, run: RunId, action: usize) -> Result<Vec<Ending>> {
         if action == 0 {
             self.known.after_draws.clear();
         }
         let population = &mut self.filter.population;
         let [frozen, options] = [0, 1].map(|part| population.pinned[2 * run as usize + part]);
-        let heap = population.heap();
-        let action = heap.flat_items(options).map_or_else(|| heap.entries(options)[action], |flat| flat[action]);
-        drop(heap);
         population.mode.decided = Some(frozen.frame_pc());
         let job = population.job;
         if self.skipped == 0 && job.allows(Shortcut::RunAhead) {
+            if self.first_legs.is_empty() {
+                let actions = self.options(options, action, OPTIONS_AT_ONCE);
+                self.first_legs = self.legs(frozen, actions.into_iter().map(Some), MOST_OUTCOMES)?;
+                self.first_legs.reverse();
+            }
             let mut endings = Vec::new();
-            if self.follow(frozen, Some(action), &mut { MOST_OUTCOMES }, &mut endings)? {
+            if let Some(leg) = self.first_legs.pop()
+                && self.follow_from(leg, true, &mut { MOST_OUTCOMES }, &mut endings)?
+            {
                 job.shortcuts.note(Shortcut::RunAhead);
                 return Ok(normalised(endings));
             }
+            // The filter may collect the store.
+            self.first_legs.clear();
             self.skipped = SKIPPED_STEPS;
         }
         self.skipped = self.skipped.saturating_sub(1);
-        self.endings(Run { frozen, next: Next::Give(action), ..Run::at_start(State::default()) })
+        let next = Next::Give(self.options(options, action, 1)[0]);
+        self.endings(Run { frozen, next, ..Run::at_start(State::default()) })
+    }
+
+    /// Hands over what an [`Ending`] has referred to. It can be had only once.
+    pub fn take_pending(&mut self, number: PendingId) -> Pending {
+        std::mem::take(&mut self.pending[number as usize])
+    }
+
+    /// Up to `count` members of the set `options`, from the one at `first`.
+    fn options(&self, options: Value, first: usize, count: usize) -> Items {
+        let heap = self.filter.population.heap();
+        let some = |all: &[Value]| Items::from_slice(&all[first..all.len().min(first + count)]);
+        heap.flat_items(options).map_or_else(|| some(&heap.entries(options)), some)
     }
 
     /// Adds to `endings` the ways for `frozen` to go on, with any value that it waits for. False if its draws have more
@@ -164,17 +200,20 @@ impl<'a> Stepper<'a> {
         left: &mut u64,
         endings: &mut Vec<Ending>,
     ) -> Result<bool> {
-        let job = self.filter.population.job;
-        let remembers = job.allows(Shortcut::Memo);
-        let Some(leg) = self.next_leg(frozen, given, remembers && given.is_some(), left)? else { return Ok(false) };
-        let first = endings.len();
+        let Some(leg) = self.legs(frozen, [given].into_iter(), *left)?.pop() else { return Ok(false) };
+        self.follow_from(leg, given.is_some(), left, endings)
+    }
+
+    /// The same, for a run that has gone one `leg`.
+    fn follow_from(&mut self, leg: Leg, was_given: bool, left: &mut u64, endings: &mut Vec<Ending>) -> Result<bool> {
+        let (job, first) = (self.filter.population.job, endings.len());
         let sure = |next, stepper: &Self| Ending { probability: 1.0, features: stepper.nothing.clone(), next };
         match leg.halt {
             Halt::End => endings.push(sure(None, self)),
             Halt::Decision => {
                 // A run that comes from a join is remembered under that.
                 let key = [leg.frozen, leg.values[0], leg.values[1]].map(Value::identity);
-                let pending = if given.is_some() { self.pending(key)? } else { self.new_pending(key)? };
+                let pending = if was_given { self.pending(key)? } else { self.new_pending(key)? };
                 endings.push(sure(Some(pending), self));
             }
             Halt::Join => {
@@ -188,6 +227,7 @@ impl<'a> Stepper<'a> {
                 }
             }
             Halt::Draw => {
+                *left -= leg.support;
                 for (&outcome, probability) in leg.values.iter().zip(leg.probabilities) {
                     let (key, own) = ([leg.frozen, outcome].map(Value::identity), endings.len());
                     if let Some(ending) = self.known.after_draws.get(&key) {
@@ -195,7 +235,7 @@ impl<'a> Stepper<'a> {
                         endings.push(ending.clone());
                     } else if !self.follow(leg.frozen, Some(outcome), left, endings)? {
                         return Ok(false);
-                    } else if let ([ending], true) = (&endings[own..], remembers) {
+                    } else if let ([ending], true) = (&endings[own..], job.allows(Shortcut::Memo)) {
                         self.known.after_draws.insert(key, ending.clone());
                     }
                     endings[own..].iter_mut().for_each(|ending| ending.probability *= probability);
@@ -206,56 +246,65 @@ impl<'a> Stepper<'a> {
         Ok(true)
     }
 
-    /// Runs `frozen` on the machine alone. None if it comes to a draw with more outcomes than are `left`.
-    fn next_leg(
+    /// Runs `frozen` on the machine alone with each of the `given` values, until one leads to a draw with more than
+    /// `most_outcomes`.
+    fn legs(
         &mut self,
         frozen: Value,
-        given: Option<Value>,
-        halts_at_join: bool,
-        left: &mut u64,
-    ) -> Result<Option<Leg>> {
+        given: impl ExactSizeIterator<Item = Option<Value>>,
+        most_outcomes: u64,
+    ) -> Result<Vec<Leg>> {
         let Stepper { filter: Filter { population, .. }, latest, counts, nothing, .. } = self;
-        let mut posted = Nursery::default();
-        let leg = population.with_machine(|machine, _, _| -> Result<_> {
+        let remembers = population.job.allows(Shortcut::Memo);
+        let (mut legs, mut posted) = (Vec::with_capacity(given.len()), Nursery::default());
+        let mut add_leg = |machine: &mut Machine, given: Option<Value>| -> Result<bool> {
             machine.thaw(frozen, Counters::default());
             given.into_iter().for_each(|value| machine.give(value));
-            (machine.mode.joins, machine.mode.lists_features) = (halts_at_join.then_some(Join::Quiet), true);
+            machine.mode.joins = (remembers && given.is_some()).then_some(Join::Quiet);
             machine.features().clear();
             let pause = machine.run()?;
             let heap = &mut machine.cx.heap;
-            let mut probabilities = SmallVec::new();
-            let (halt, resume, mut values) = match pause {
+            let (mut probabilities, mut support) = (SmallVec::new(), 0);
+            let (halt, resume, values) = match pause {
                 Pause::Decide { seen, options } => (Halt::Decision, Some(Resume::Across), smallvec![seen, options]),
                 Pause::Done(_) => (Halt::End, None, SmallVec::new()),
                 Pause::Join { .. } => (Halt::Join, Some(Resume::Before), SmallVec::new()),
                 Pause::Draw(dist)
                     if let Support::Finite(size) = dist::family_of(dist).support(heap, dist)
-                        && size <= *left =>
+                        && size <= most_outcomes =>
                 {
-                    *left -= size;
+                    support = size;
                     let outcomes = outcomes_of(heap, dist, false);
                     probabilities.extend(outcomes.iter().map(|outcome| exp(outcome.log_probability)));
                     (Halt::Draw, Some(Resume::Across), outcomes.iter().map(|outcome| outcome.value).collect())
                 }
-                _ => return Ok(None),
+                _ => return Ok(false),
             };
             // The features of a step are no part of the run that goes on.
             read_counts(heap, std::mem::replace(&mut machine.cx.state.counts, Value::EMPTY_MAP), counts)?;
-            counts.extend(machine.features().iter().filter_map(|&(name, amount)| Some((name.as_datum()?, amount))));
-            if !counts.is_empty() && **latest != counts[..] {
-                *latest = counts[..].into();
+            counts
+                .extend(machine.features().iter().map(|&(name, amount)| (name.as_datum().unwrap_or_default(), amount)));
+            let has_features = !counts.is_empty();
+            if has_features && **latest != counts[..] {
+                *latest = counts.drain(..).collect();
             }
-            let features = if counts.is_empty() { nothing } else { latest }.clone();
-            let mut frozen = resume.map_or(Value::NIL, |resume| machine.freeze(resume));
-            machine.post(&mut posted, (&mut frozen, &mut values[..]));
-            Ok(Some(Leg { features, halt, frozen, values, probabilities }))
-        });
-        let Some(mut leg) = leg? else { return Ok(None) };
+            let features = if has_features { &*latest } else { &*nothing }.clone();
+            let frozen = resume.map_or(Value::NIL, |resume| machine.freeze(resume));
+            let mut leg = Leg { features, halt, frozen, values, probabilities, support };
+            machine.post(&mut posted, &mut leg);
+            legs.push(leg);
+            Ok(true)
+        };
+        population.with_machine(|machine, _, _| {
+            machine.mode.lists_features = true;
+            let mut outcomes = given.map(|given| machine.region(|machine| add_leg(machine, given)));
+            outcomes.find(|outcome| !matches!(outcome, Ok(true))).transpose()
+        })?;
         if posted.size() > 0 {
-            population.memory.intern(posted, (&mut leg.frozen, &mut leg.values[..]));
+            population.memory.intern(posted, &mut legs[..]);
             population.check_memory().map_err(too_large)?;
         }
-        Ok(Some(leg))
+        Ok(legs)
     }
 
     /// Points `fault` at the `decide` that `run` is at.
@@ -289,15 +338,16 @@ impl<'a> Stepper<'a> {
         Ok(normalised(endings))
     }
 
-    fn pending(&mut self, key: [Identity; 3]) -> Result<Rc<Pending>> {
-        if let Some(pending) = self.known.pending.get(&key) {
-            return Ok(pending.clone());
+    fn pending(&mut self, key: [Identity; 3]) -> Result<PendingId> {
+        if let Some(&pending) = self.known.pending.get(&key) {
+            return Ok(pending);
         }
         let pending = self.new_pending(key)?;
-        Ok(self.known.pending.entry(key).or_insert(pending).clone())
+        self.known.pending.insert(key, pending);
+        Ok(pending)
     }
 
-    fn new_pending(&mut self, key: [Identity; 3]) -> Result<Rc<Pending>> {
+    fn new_pending(&mut self, key: [Identity; 3]) -> Result<PendingId> {
         let heap = self.filter.population.heap();
         let [frozen, seen, set] = key.map(Identity::value);
         let (seen, options) = (self.known.exporter.export(&heap, seen)?, self.known.exporter.export(&heap, set)?);
@@ -308,9 +358,10 @@ impl<'a> Stepper<'a> {
             self.filter.population.pinned.extend([frozen, set]);
         }
         match options {
-            Datum::Set(options) if !options.is_empty() => Ok(Rc::new(Pending { run, seen, options })),
-            _ => Err(self.blame(run, Fault::new(format!("the agent has no options where it sees {seen}")))),
+            Datum::Set(options) if !options.is_empty() => self.pending.push(Pending { run, seen, options }),
+            _ => return Err(self.blame(run, Fault::new(format!("the agent has no options where it sees {seen}")))),
         }
+        Ok(self.pending.len() as PendingId - 1)
     }
 
     fn features(&mut self, counts: Value) -> Result<Features> {

@@ -19,7 +19,7 @@ mod survey;
 mod tails;
 mod trials;
 
-pub use self::agent::{Ending, Features, Pending, RunId, Stepper};
+pub use self::agent::{Ending, Features, Pending, PendingId, RunId, Stepper};
 pub use self::allowance::Allowance;
 pub use self::batch::Thrift;
 pub use self::filter::{Filter, MOST_WORK_FOR_NO_RUN};

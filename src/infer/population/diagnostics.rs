@@ -164,8 +164,18 @@ impl Degeneracy {
 
     /// The standard error of the `log_evidence` of a sweep of so many particles, which has ended.
     pub fn evidence_error(&self, log_evidence: f64, size: usize) -> f64 {
-        let last_step = exp(self.squares.log() - 2.0 * log_evidence) - 1.0 / size as f64;
         let by_families = self.genealogy.evidence_variance(log_evidence, size);
-        by_families.max(self.variance_by_steps + last_step.max(0.0)).sqrt()
+        by_families.max(self.variance_by_steps + self.last_variance(log_evidence, size)).sqrt()
+    }
+
+    /// As [`Degeneracy::lost`], if the last steps of such a sweep have lost the data.
+    pub fn lost_at_end(&self, log_evidence: f64, size: usize) -> Option<(f64, u64)> {
+        let families = self.genealogy.final_loss(log_evidence, self.last_variance(log_evidence, size), size)?;
+        Some((families, self.steps))
+    }
+
+    /// What the weights since the last resampling add to the variance of the log evidence.
+    fn last_variance(&self, log_evidence: f64, size: usize) -> f64 {
+        (exp(self.squares.log() - 2.0 * log_evidence) - 1.0 / size as f64).max(0.0)
     }
 }

@@ -13,12 +13,20 @@ const RENEWALS: [u32; GENERATIONS - 1] = [1, 3, 6, 9];
 /// have so many times fewer, and fewer than the next.
 const SUDDEN_LOSS: f64 = 30.0;
 const LEAST_FAMILIES: f64 = 100.0;
+/// No later step makes up for a loss at the end. There it is enough that the families of the youngest generations are so
+/// many times fewer than the weights of their steps explain, and fewer than this share of the particles, and the next.
+const YOUNG_GENERATIONS: usize = 2;
+const FINAL_LOSS: f64 = 4.0;
+const LEAST_FINAL_SHARE: f64 = 0.05;
+const LEAST_FINAL_FAMILIES: f64 = 500.0;
 
 #[derive(Clone, Default)]
 pub struct Genealogy {
     resamplings: u32,
     /// For each generation, the variance of the log evidence up to its last renewal.
     variances: [f64; GENERATIONS],
+    /// And the variance since then, if each step forgot those before it.
+    variances_by_steps: [f64; GENERATIONS],
     pub ended: FamilyWeights,
 }
 
@@ -35,10 +43,15 @@ impl Genealogy {
         self.resamplings > 0
     }
 
-    /// Counts a resampling that is about to be made. It gives the resampling's number, and the generation to renew first.
-    pub fn begin_resampling(&mut self) -> (u32, Option<usize>) {
+    /// Counts a resampling that is about to be made, of weights that add this `variance` to the log evidence. It gives
+    /// the resampling's number, and the generation to renew first.
+    pub fn begin_resampling(&mut self, variance: f64) -> (u32, Option<usize>) {
         self.resamplings = self.resamplings.wrapping_add(1);
-        (self.resamplings, RENEWALS.iter().position(|&zeros| zeros == self.resamplings.trailing_zeros()))
+        let renewed = RENEWALS.iter().position(|&zeros| zeros == self.resamplings.trailing_zeros());
+        for (generation, sum) in self.variances_by_steps.iter_mut().enumerate() {
+            *sum = if renewed == Some(generation) { variance } else { *sum + variance };
+        }
+        (self.resamplings, renewed)
     }
 
     /// Takes in the `weights` of a `generation` that is about to be renewed, of so many `particles`.
@@ -71,6 +84,17 @@ impl Genealogy {
             }
             let related = f64::from(related_pairs) / all_pairs - 1.0 / FAMILIES as f64;
             (related * least > 1.0).then(|| related.recip())
+        })
+    }
+
+    /// The effective number of recent ancestors of a sweep that has ended, if step after step has favoured the same few.
+    /// Its last weights have added this `variance`.
+    pub fn final_loss(&self, log_evidence: f64, variance: f64, particles: usize) -> Option<f64> {
+        (0..YOUNG_GENERATIONS).find_map(|generation| {
+            let families = self.ended.squared_shares(generation, log_evidence).recip();
+            let explained = (self.variances_by_steps[generation] + variance + 1.0 / particles as f64).recip();
+            let least = LEAST_FINAL_FAMILIES.min(LEAST_FINAL_SHARE * particles as f64).min(explained / FINAL_LOSS);
+            (families < least).then_some(families)
         })
     }
 }

@@ -9,8 +9,15 @@ use crate::random;
 /// So many particles show whether their families have become few.
 const SAMPLE_SIZE: usize = 512;
 
-/// To be called with the `cohorts` that are about to be resampled, whose weights have this total.
-pub fn before_resampling(cohorts: &mut [Run<Cohort>], log_total: f64, seed: u64, particles: &mut Degeneracy) {
+/// To be called with the `cohorts` that are about to be resampled, whose weights have this total, and add this
+/// `variance` to the log evidence.
+pub fn before_resampling(
+    cohorts: &mut [Run<Cohort>],
+    (log_total, variance): (f64, f64),
+    seed: u64,
+    particles: &mut Degeneracy,
+) {
+    particles.variance_by_steps += variance;
     let traced: usize = cohorts.iter().map(|cohort| cohort.members.ancestries().len()).sum();
     if traced == 0 {
         return;
@@ -19,7 +26,7 @@ pub fn before_resampling(cohorts: &mut [Run<Cohort>], log_total: f64, seed: u64,
         let families = particles.genealogy.sudden_loss(&sample(cohorts, traced.div_ceil(SAMPLE_SIZE)), traced);
         particles.lost = families.map(|families| (families, particles.steps));
     }
-    let (number, Some(generation)) = particles.genealogy.begin_resampling() else { return };
+    let (number, Some(generation)) = particles.genealogy.begin_resampling(variance) else { return };
     // The youngest generation is renewed too often to be worth weighing, and the next sees all that it does.
     if generation > 0 {
         let mut weights = FamilyWeights::default();

@@ -128,9 +128,9 @@ impl<'a> Sweep<'a> {
                 untraced as f64 / self.size as f64 * (count as f64 / self.size as f64).min(1.0) / ess;
             if is_due {
                 // Those in other buckets are weighed apart.
-                particles.variance_by_steps +=
-                    (1.0 / ess - 1.0 / count as f64) * (count as f64 / self.size as f64).min(1.0);
-                ancestors::before_resampling(cohorts, scale + ln(sum(&self.weights)), progress.seed, particles);
+                let variance = (1.0 / ess - 1.0 / count as f64) * (count as f64 / self.size as f64).min(1.0);
+                let log_total = scale + ln(sum(&self.weights));
+                ancestors::before_resampling(cohorts, (log_total, variance), progress.seed, particles);
             }
         }
         particles.steps += 1;
