@@ -23,6 +23,18 @@ def laplace(x: ArrayLike, centre: ArrayLike, scale: float) -> Array:
     return np.asarray(np.exp(-np.abs(np.subtract(x, centre)) / scale) / (2 * scale))
 
 
+def cauchy(x: ArrayLike, centre: ArrayLike, scale: ArrayLike) -> Array:
+    return np.asarray(1 / (np.pi * np.multiply(scale, 1 + (np.subtract(x, centre) / scale) ** 2)))
+
+
+def poisson(count: int, rate: Array) -> Array:
+    return np.asarray(np.exp(count * np.log(rate) - rate - math.lgamma(count + 1)))
+
+
+def logistic(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
 def gamma(x: Array, shape: float, rate: float) -> Array:
     return np.asarray(np.exp(shape * math.log(rate) - math.lgamma(shape) + (shape - 1) * np.log(x) - rate * x))
 
@@ -57,6 +69,11 @@ def forward(first: Array, step: Array, likelihoods: Iterable[Array]) -> tuple[Ar
         log_evidence += float(np.log(first.sum()))
         first = first / first.sum()
     return first, log_evidence
+
+
+def mean_by_logs(values: Array, log_weights: Iterable[float]) -> float:
+    logs = np.fromiter(log_weights, float)
+    return mean(values, np.exp(logs - logs.max()))
 
 
 def linear_evidence(design: Array, ys: Array, prior_sd: float, noise_sd: float) -> float:
@@ -227,6 +244,178 @@ def rare_jumps() -> float:
     x = grid(-6, 9, 3000)
     step = 1e-5 * normal(x, x[:, None], 5) + (1 - 1e-5) * normal(x, x[:, None], 0.05)
     return mean(x, forward(normal(x, 0, 1), step, (laplace(y, x, 0.5) for y in [0] * 12 + [3] * 3))[0])
+
+
+@truth
+def rate_jump() -> float:
+    x = grid(-3, 5, 2000)
+    counts = (poisson(n, np.exp(x)) for n in [3] * 25 + [14] * 6)
+    return mean(x, forward(normal(x, 1, 1), normal(x, x[:, None], 0.06), counts)[0])
+
+
+@truth
+def heavy_steps() -> float:
+    x = grid(-6, 6, 3000)
+    readings = (normal(y, x, 0.3) for y in [0.1, -0.2, 0.0, 0.3, -0.1, 0.1, 0.0, -0.3, 1.9, 2.2, 1.8, 2.1])
+    return mean(x, forward(normal(x, 0, 1), cauchy(x, x[:, None], 0.05), readings)[0])
+
+
+@truth
+def reset() -> float:
+    x = grid(-18, 18, 72_000)
+    level = fresh = normal(x, 0, 3) / normal(x, 0, 3).sum()
+    for y in [0.3, -0.1, 0.2, 0.0, 0.4, 0.1, -0.2, 0.2, 1.9, 1.7, 2.1]:
+        level = (0.998 * level + 0.002 * level.sum() * fresh) * laplace(y, x, 0.5)
+    return mean(x, level)
+
+
+@truth
+def two_camps() -> float:
+    x = grid(-30, 30, 100_000)
+    ys = [-0.3, 0.1, 0.4, 0.0, -0.1, 6.9, 7.0, 7.1, 7.05, 6.2]
+    return mean(x, normal(x, 0, 10) * product((1 + ((y - x) / 0.3) ** 2 / 2) ** -1.5 for y in ys))
+
+
+@truth
+def wild_reading() -> float:
+    x = grid(-5, 7, 2400)
+    ys = [0.2, 0.5, 0.1, 30, 0.3, -0.2, -0.4, 0.0, 0.1, -25, 0.2, 0.0, 3.0, 3.1]
+    first, *readings = (0.98 * laplace(y, x, 0.2) + 0.02 * laplace(y, x, 10) for y in ys)
+    return mean(x, forward(normal(x, 0, 0.3) * first, normal(x, 0.9 * x[:, None], 0.3), readings)[0])
+
+
+@truth
+def wild_scale() -> float:
+    log_scale, stretched = grid(-10, 8, 600), grid(-9, 9, 8000)[:, None]
+    # The grid of centres is finest at the core of the readings.
+    centre = 1 + 0.01 * np.sinh(stretched)
+    likelihood = product(cauchy(y, centre, np.exp(log_scale)) for y in [1.0, 1.02, 0.99, 4, -6, 15, -40])
+    evidence = np.sum(likelihood * normal(centre, 0, 5) * np.cosh(stretched), axis=0)
+    return mean(log_scale, normal(log_scale, 0, 2) * evidence)
+
+
+@truth
+def long_counts() -> float:
+    x = grid(-4, 4, 800)
+    first, *counts = (poisson(t * t % 13, 5 * np.exp(x)) for t in range(200))
+    return mean(x, forward(normal(x, 0, 0.2) * first, normal(x, 0.95 * x[:, None], 0.2), counts)[0])
+
+
+@truth
+def long_regimes() -> float:
+    log_odds = grid(-2, 7, 450)
+    readings = [laplace(np.sin(0.15 * t) + np.sin(2.3 * t), [1, -1], 1) for t in range(300)]
+    steps = (np.array([[stay, 1 - stay], [1 - stay, stay]]) for stay in logistic(log_odds))
+    log_evidence = np.array([forward(np.array([1.0, 0.0]), step, readings)[1] for step in steps])
+    return mean_by_logs(log_odds, log_evidence + np.log(normal(log_odds, 0, 3)))
+
+
+@truth
+def long_streaks() -> float:
+    x = grid(-8, 8, 1600)
+    games = (logistic(x * np.sign(np.cos(0.1 * t) + np.sin(2.3 * t))) for t in reversed(range(120)))
+    return mean(x, normal(x, 0, 2) * forward(np.ones_like(x), normal(x, x[:, None], 0.15), games)[0])
+
+
+@truth
+def static_persistence() -> float:
+    x, shares = grid(-4, 4, 800), grid(-1, 1, 200)
+    first, *readings = (laplace(np.sin(0.5 * t) + 0.5 * np.sin(2.3 * t), x, 0.3) for t in range(40))
+    steps = (normal(x, share * x[:, None], 0.5) for share in shares)
+    return mean_by_logs(shares, (forward(normal(x, 0, 0.5) * first, step, readings)[1] for step in steps))
+
+
+@truth
+def static_gain() -> float:
+    x, log_gains = grid(-4, 4, 2000), grid(0, 2.2, 110)
+    step, log_weights = normal(x, 0.8 * x[:, None], 0.5), []
+    for log_gain in log_gains:
+        first, *readings = (laplace(3 * np.sin(0.7 * t), np.exp(log_gain) * x, 0.5) for t in range(30))
+        log_weights.append(forward(normal(x, 0, 0.5) * first, step, readings)[1] - log_gain**2 / 2)
+    return mean_by_logs(log_gains, log_weights)
+
+
+@truth
+def static_noise() -> float:
+    x, scales = grid(-4, 4, 1000), grid(0.1, 1.6, 150)
+    step, log_evidence = normal(x, x[:, None], 0.2), []
+    for scale in scales:
+        first, *readings = (laplace(np.sin(0.1 * t) + 0.9 * np.sin(2.3 * t), x, scale) for t in range(50))
+        log_evidence.append(forward(normal(x, 0, 0.2) * first, step, readings)[1])
+    return mean_by_logs(scales, log_evidence)
+
+
+@truth
+def rare_offset() -> float:
+    total = grid(-6, 12, 90_000)
+    likelihood = product(laplace(y, total, 0.2) for y in [6.1, 5.9, 6.0, 6.2])
+    steady, slipped = (np.sum(normal(total, 0, sd) * likelihood) for sd in (1, np.sqrt(101)))
+    return mean([0, 1], np.array([(1 - 1e-7) * steady, 1e-7 * slipped]))
+
+
+@truth
+def rare_source() -> float:
+    log_rate = grid(-2, 7, 9000)
+    evidence = [np.sum(normal(log_rate, centre, 0.35) * poisson(34, np.exp(log_rate))) for centre in (1, 2.2, 3.4)]
+    return mean(range(3), np.array([1, 1e-5, 1e-8]) * evidence)
+
+
+@truth
+def rare_load() -> float:
+    x = grid(-5, 12, 17_000)
+    return mean(x, normal(x, 0, 1) * logistic(8 * (x - 5)))
+
+
+@truth
+def angle() -> float:
+    x = grid(0, 6.28, 628_000)
+    return mean(x, laplace(0.5, np.cos(3 * x), 0.02) * laplace(1, np.sin(x), 1))
+
+
+@truth
+def beacons() -> float:
+    east, north = grid(2, 4, 1000)[:, None], grid(-6, 6, 6000)
+    likelihood = laplace(5, np.hypot(east, north), 0.05) * laplace(5, np.hypot(east - 6, north), 0.05)
+    return mean(north, normal(north, 2, 5) * np.sum(normal(east, 0, 5) * likelihood, axis=0))
+
+
+@truth
+def cubic() -> float:
+    x = grid(-6, 6, 1_200_000)
+    return mean(x, normal(x, 1, 3) * laplace(5, x**3 - 16 * x, 0.1))
+
+
+@truth
+def logit_funnel() -> float:
+    log_spread, score = grid(-13, 3, 800), grid(-8, 8, 4000)[:, None]
+    chance = logistic(score * np.exp(log_spread))
+    groups = (normal(score, 0, 1) * chance**n * (1 - chance) ** (20 - n) for n in [9, 11, 12, 8, 10, 13, 9, 10])
+    return mean(log_spread, normal(log_spread, -1, 2) * product(group.sum(axis=0) for group in groups))
+
+
+@truth
+def laplace_funnel() -> float:
+    log_scale, stretched = grid(-18, 9, 540), grid(-16, 16, 32_000)[:, None]
+    score = 1e-5 * np.sinh(stretched)
+    prior = laplace(score, 0, 1) * np.cosh(stretched)
+    effects = (np.sum(prior * cauchy(y, score * np.exp(log_scale), 0.5), axis=0) for y in [0.2, -0.4, 6.0, 0.1])
+    return mean(log_scale, normal(log_scale, 0, 3) * product(effects))
+
+
+@truth
+def sources() -> float:
+    total, counts = grid(14, 20, 60_000), range(1, 25)
+    evidence = [np.sum(gamma(total, 5 * n, 2) * laplace(17, total, 0.1)) for n in counts]
+    return mean(counts, np.array([2.0**n / math.factorial(n) for n in counts]) * evidence)
+
+
+@truth
+def one_or_two() -> float:
+    other = grid(-50, 50, 5000)
+    one, prior = other[:, None], normal(other, 0, 10) / 50
+    ys = [2.6, 3.0, 2.8, 2.7, 4.1, 4.0, 4.3, 3.9]
+    likelihood = product((laplace(y, one, 0.3) + laplace(y, other, 0.3)) / 2 for y in ys)
+    return mean([0, 1], np.array([np.diagonal(likelihood) @ prior, prior @ likelihood @ prior]))
 
 
 @truth

@@ -142,8 +142,11 @@ impl Series {
         let shrink = widest.recip();
         let variances =
             VarianceComponents::of(self.draws.iter().map(|draw| ((draw - first) * shrink) as f32).collect(), self.half);
-        let by_spread = variances.variance_by_spread;
-        widest * (variances.pooled_variance() / variances.ess()).max(by_spread).sqrt()
+        let (by_spread, chains) = (variances.variance_by_spread, self.draws.len() / (2 * self.half));
+        let by_correlation = variances.pooled_variance() / variances.ess();
+        // What only the spread of a few chains shows is raised, so that two errors cover as much under Student's t.
+        let caution = 1.0 + 4.0 / (chains.max(2) - 1) as f64;
+        widest * (by_correlation + caution * (by_spread - by_correlation).max(0.0)).sqrt()
     }
 
     /// At most `length` evenly spaced draws of each chain.

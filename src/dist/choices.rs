@@ -362,8 +362,12 @@ impl Family for Discrete {
     }
 
     fn log_density(&self, heap: &mut Heap, dist: Value, value: Value) -> Result<f64> {
-        let (index, table) = (scored_number(self, heap, value)?, Table::<2>::of(heap, dist));
-        let row = table.0.get(index as usize).filter(|_| index >= 0.0 && is_whole(index));
+        let index = match value.as_int() {
+            Some(index) => Some(index),
+            None => Some(scored_number(self, heap, value)?).filter(|&index| is_whole(index)).map(|index| index as i64),
+        };
+        let table = Table::<2>::of(heap, dist);
+        let row = index.and_then(|index| table.0.get(usize::try_from(index).ok()?));
         Ok(log_share::<Standard>(row.map_or(0.0, Table::weight), table.total()))
     }
 

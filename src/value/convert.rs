@@ -130,7 +130,10 @@ impl Heap<'_> {
     ) -> Result<Option<Datum>> {
         let more = || Datum::symbol("...");
         Ok(Some(if value.is_sequential() {
-            let mut items = self.walk(value).take(most).map(part).collect::<Result<Vec<_>>>()?;
+            let mut items = Vec::with_capacity(self.flat_items(value).map_or(0, <[Value]>::len));
+            for item in self.walk(value).take(most) {
+                items.push(part(item)?);
+            }
             if self.length(value) != Some(items.len()) {
                 items.push(more());
             }
@@ -144,9 +147,12 @@ impl Heap<'_> {
             Datum::set(members)
         } else if value.is_map() {
             let cells = self.entries_in_order(value);
-            let entries = cells.chunks(2).take(most).map(|entry| Ok((part(entry[0])?, part(entry[1])?)));
-            let entries = entries.collect::<Result<Vec<_>>>()?;
-            Datum::map(entries.into_iter().chain((value.entry_count() > most).then(|| (more(), more()))))
+            let mut entries = Vec::with_capacity(value.entry_count().min(most));
+            for &[key, value] in cells.as_chunks().0.iter().take(most) {
+                entries.push((part(key)?, part(value)?));
+            }
+            entries.extend((value.entry_count() > most).then(|| (more(), more())));
+            Datum::map(entries)
         } else if let Some(text) = self.text(value) {
             Datum::Str(text.into())
         } else {

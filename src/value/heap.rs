@@ -104,6 +104,11 @@ impl<'a> Heap<'a> {
         self.young.cells.extend(cells);
     }
 
+    #[inline(always)]
+    pub fn push_pair(&mut self, first: Value, second: Value) {
+        self.young.cells.extend_from_slice(&[first, second]);
+    }
+
     /// Pushes the cells of `value` in `part`.
     #[inline(always)]
     pub fn push_cells(&mut self, value: Value, part: std::ops::Range<usize>) {

@@ -73,7 +73,7 @@ impl Heap<'_> {
         self.big_vector_get(vector, index)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn big_vector_get(&self, vector: Value, index: usize) -> Option<Value> {
         let count = self.cells(vector)[COUNT].bits as usize;
         if index < count { Some(self.cells(self.leaf(vector, index))[index % FLAT]) } else { None }

@@ -87,8 +87,13 @@ impl Machine<'_> {
                 }
                 Op::Build { tag, to, cells } => {
                     let start = cx.heap.top();
-                    for &cell in pool(cells) {
-                        cx.heap.push(read!(cell));
+                    // Cells go in pairs, to halve the checks for room.
+                    let (pairs, rest) = pool(cells).as_chunks();
+                    for &[first, second] in pairs {
+                        cx.heap.push_pair(read!(first), read!(second));
+                    }
+                    if let &[last] = rest {
+                        cx.heap.push(read!(last));
                     }
                     write!(to, Some(cx.heap.finish(tag, start)));
                 }

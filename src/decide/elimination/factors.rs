@@ -5,7 +5,7 @@ use std::array::from_fn;
 use multiversion::multiversion;
 
 use super::number::Number;
-use super::pattern::{Pattern, Slot};
+use super::pattern::{PANEL, Pattern, Slot};
 use super::vectors::add_lanes;
 
 /// Loops that come nearer to 1 than this would last for a billion rounds, and count as endless.
@@ -79,89 +79,105 @@ impl<T: Number> Factors<T> {
     }
 }
 
-/// An earlier place, as a way from a later one to those beyond and back.
+/// Sums over paths, with a lane for each place of a panel: those that leave the panel, and those that come back to it.
+type BothWays<T> = [[T; PANEL]; 2];
+
+/// An earlier place, as a way from a panel to the places beyond and back.
 struct Detour<T> {
-    /// The first of its entries with those beyond.
+    /// The first of its entries with the panel. Those with the places beyond follow.
     start: usize,
-    /// The sums over the paths from the later place to it, and from it to the later place.
-    sums: [T; 2],
+    /// Between it and the panel.
+    sums: BothWays<T>,
 }
 
-/// Each place in turn takes in the paths through the earlier ones. `rests` has the leak of each, or else its loops.
+/// Each panel in turn takes in the paths through the earlier places. `rests` has the leak of each, or else its loops.
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 fn eliminate<T: Number>(pattern: &Pattern, factors: &mut Factors<T>, rests: &mut [T], leaks_out: bool) {
     let Factors { up, down, stays, endless_loops } = factors;
     let later = pattern.later.items();
-    let mut added = vec![[T::ZERO; 2]; pattern.size()];
-    let (mut detours, mut dense) = (Vec::new(), [Vec::new(), Vec::new()]);
-    for place in 0..pattern.size() {
-        let mut rest = rests[place];
-        for supernode in &pattern.earlier[place] {
-            let beyond = supernode.beyond as usize;
+    let (mut added, mut detours) = (vec![[[T::ZERO; PANEL]; 2]; pattern.size()], Vec::new());
+    for (panel, supernodes) in pattern.panels.iter().zip(pattern.earlier.each(0..pattern.panels.len())) {
+        let (panel, mut leaks) = (panel.start as usize..panel.end as usize, [T::ZERO; PANEL]);
+        for supernode in supernodes {
+            let (earlier, count) = (supernode.places.start as usize..supernode.places.end as usize, supernode.entries);
+            let others = &later[pattern.entries_of(earlier.start).end - count as usize..][..count as usize];
+            let inside = others.iter().take_while(|&&other| (other as usize) < panel.end).count();
             detours.clear();
-            let earlier = supernode.places.start as usize..supernode.places.end as usize;
-            let each = pattern.later.ends(earlier.clone()).zip(&stays[earlier.clone()]).zip(&rests[earlier]);
-            detours.extend(each.map(|((end, &stay), &leak)| {
-                let start = end - beyond;
-                let (leaving, back) = (down[start - 1] * stay, up[start - 1]);
-                rest = rest + leaving * if leaks_out { leak } else { back };
-                Detour { start, sums: [leaving, back * stay] }
-            }));
-            let others = &later[detours[0].start..][..beyond];
-            let mut add = |factors: [T; 2], ups: &[T], downs: &[T]| {
-                for ((&other, &up), &down) in others.iter().zip(ups).zip(downs) {
-                    let sums = &mut added[other as usize];
-                    *sums = [sums[0] + factors[0] * up, sums[1] + factors[1] * down];
+            for (through, end) in earlier.clone().zip(pattern.later.ends(earlier)) {
+                let detour = detours.push_mut(Detour { start: end - others.len(), sums: [[T::ZERO; PANEL]; 2] });
+                for (entry, &other) in (detour.start..).zip(&others[..inside]) {
+                    let lane = (other as usize - panel.start) % PANEL;
+                    detour.sums[0][lane] = down[entry] * stays[through];
+                    detour.sums[1][lane] = up[entry] * stays[through];
                 }
-            };
-            if let [Detour { start, sums }] = detours[..] {
-                add(sums, &up[start..], &down[start..]);
-                continue;
-            }
-            for (side, (entries, sums)) in [&**up, &**down].into_iter().zip(&mut dense).enumerate() {
-                sums.resize(sums.len().max(beyond), T::ZERO);
-                let sums = &mut sums[..beyond];
-                match beyond {
-                    0 => {}
-                    1 => add_detours::<T, 1>(&detours, side, entries, sums),
-                    2..4 => add_detours::<T, 2>(&detours, side, entries, sums),
-                    4..8 => add_detours::<T, 4>(&detours, side, entries, sums),
-                    8..16 => add_detours::<T, 8>(&detours, side, entries, sums),
-                    16..64 => add_detours::<T, 16>(&detours, side, entries, sums),
-                    _ => add_detours::<T, 32>(&detours, side, entries, sums),
+                if leaks_out {
+                    add_lanes(rests[through], &detour.sums[0], &mut leaks);
                 }
             }
-            add([T::of(1.0); 2], &dense[0], &dense[1]);
+            let (strips, rest) = others.as_chunks::<4>();
+            for (number, strip) in strips.iter().enumerate() {
+                add_detours(&detours, [up, down], 4 * number, strip, &mut added);
+            }
+            for (number, &other) in rest.iter().enumerate() {
+                add_detours(&detours, [up, down], 4 * strips.len() + number, &[other], &mut added);
+            }
         }
-        rests[place] = rest;
-        let mut onward = T::ZERO;
-        let own = pattern.entries_of(place);
-        for ((&other, up), down) in later[own.clone()].iter().zip(&mut up[own.clone()]).zip(&mut down[own]) {
-            let sums = std::mem::replace(&mut added[other as usize], [T::ZERO; 2]);
-            (*up, *down) = (*up + sums[0], *down + sums[1]);
-            onward = onward + *up;
+        for (lane, place) in panel.clone().enumerate() {
+            let own = pattern.entries_of(place);
+            let mut rest = rests[place] + if leaks_out { leaks[lane] } else { added[place][0][lane] };
+            let ((earlier_up, own_up), (earlier_down, own_down)) =
+                (up[..own.end].split_at_mut(own.start), down[..own.end].split_at_mut(own.start));
+            for ((&other, up), down) in later[own.clone()].iter().zip(&mut *own_up).zip(&mut *own_down) {
+                let [leaving, coming] = &added[other as usize];
+                (*up, *down) = (*up + leaving[lane], *down + coming[lane]);
+            }
+            for through in panel.start..place {
+                let start = pattern.entries_of(through).end - own.len();
+                let (leaving, back) = (earlier_down[start - 1] * stays[through], earlier_up[start - 1]);
+                rest = rest + leaving * if leaks_out { rests[through] } else { back };
+                add_multiple(leaving, &earlier_up[start..], own_up);
+                add_multiple(back * stays[through], &earlier_down[start..], own_down);
+            }
+            rests[place] = rest;
+            let escape =
+                if leaks_out { own_up.iter().fold(rest, |sum, &up| sum + up).plain() } else { 1.0 - rest.plain() };
+            if !leaks_out && (escape.is_nan() || escape < LEAST_ESCAPE) {
+                *endless_loops = Some((place, rest));
+                return;
+            }
+            stays.push(T::of(escape.recip()));
         }
-        let escape = if leaks_out { (rest + onward).plain() } else { 1.0 - rest.plain() };
-        if !leaks_out && (escape.is_nan() || escape < LEAST_ESCAPE) {
-            *endless_loops = Some((place, rest));
-            return;
-        }
-        stays.push(T::of(escape.recip()));
+        pattern.later[panel.end - 1].iter().for_each(|&other| added[other as usize] = [[T::ZERO; PANEL]; 2]);
     }
 }
 
-/// Sets `sums` to the paths by way of `detours` in one direction, in strips of `N`. The last may overlap the one before.
+/// Adds the paths by way of `detours` between a panel and some `others`, whose entries start at the `first` of a detour's.
 #[inline(always)]
-fn add_detours<T: Number, const N: usize>(detours: &[Detour<T>], side: usize, entries: &[T], sums: &mut [T]) {
-    let last = sums.len() - N;
-    for first in (0..sums.len()).step_by(N).map(|first| first.min(last)) {
-        let mut held = [T::ZERO; N];
-        for detour in detours {
-            let Some(terms) = entries[detour.start + first..].first_chunk() else { break };
-            add_lanes(detour.sums[side], terms, &mut held);
+fn add_detours<T: Number, const N: usize>(
+    detours: &[Detour<T>],
+    [up, down]: [&[T]; 2],
+    first: usize,
+    others: &[u32; N],
+    added: &mut [BothWays<T>],
+) {
+    let (mut leaving, mut coming) = ([[T::ZERO; PANEL]; N], [[T::ZERO; PANEL]; N]);
+    for Detour { start, sums } in detours {
+        let (up, down) = (&up[start + first..start + first + N], &down[start + first..start + first + N]);
+        for other in 0..N {
+            add_lanes(up[other], &sums[0], &mut leaving[other]);
+            add_lanes(down[other], &sums[1], &mut coming[other]);
         }
-        sums[first..first + N].copy_from_slice(&held);
     }
+    for other in 0..N {
+        let sums = &mut added[others[other] as usize];
+        add_lanes(T::of(1.0), &leaving[other], &mut sums[0]);
+        add_lanes(T::of(1.0), &coming[other], &mut sums[1]);
+    }
+}
+
+#[inline(always)]
+fn add_multiple<T: Number>(factor: T, terms: &[T], sums: &mut [T]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum = *sum + factor * term);
 }
 
 /// Forward substitution. Few places are reached from a few sources, and the rest are passed over.
@@ -193,7 +209,7 @@ fn gather<T: Number, const N: usize>(pattern: &Pattern, entries: &[T], stays: &[
         if let ([other], [entry]) = (other, entry) {
             add_lanes(*entry, &vectors[*other as usize], &mut odd_sums);
         }
-        sums = from_fn(|lane| sums[lane] + odd_sums[lane]);
+        add_lanes(T::of(1.0), &odd_sums, &mut sums);
         add_lanes(stay, &sums, &mut vectors[place]);
     }
 }

@@ -56,7 +56,11 @@ impl Number for f64 {
 
     #[inline(always)]
     fn add_times<const N: usize>(self, terms: &[f64; N], sums: &mut [f64; N]) {
-        *sums = std::array::from_fn(|lane| sums[lane] + self * terms[lane]);
+        let mut added = *sums;
+        for lane in 0..N {
+            added[lane] += self * terms[lane];
+        }
+        *sums = added;
     }
 }
 

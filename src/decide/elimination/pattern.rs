@@ -6,6 +6,8 @@ use crate::decide::rows::Rows;
 
 /// So few nodes are eliminated in the order that they have.
 const FEW_NODES: usize = 12;
+/// The most places of a panel.
+pub const PANEL: usize = 4;
 
 /// The entries of the factors, whatever the weights. An entry joins two nodes, and stands for the moves both ways.
 pub struct Pattern {
@@ -13,7 +15,9 @@ pub struct Pattern {
     places: Vec<u32>,
     /// For each place, the later ones that it has entries with, in order.
     pub later: Rows<u32>,
-    /// For each place, the earlier ones that it has entries with.
+    /// Neighbouring places with the same entries, which are updated together, one in each lane of a vector.
+    pub panels: Vec<Range<u32>>,
+    /// For each panel, the earlier places that it has entries with.
     pub earlier: Rows<Supernode>,
     /// Where each move belongs.
     pub slots: Vec<Slot>,
@@ -21,13 +25,13 @@ pub struct Pattern {
     pub products: usize,
 }
 
-/// Neighbouring places that have the same entries beyond some later place, so that they update it as one dense block
+/// Neighbouring places that have the same entries from some later panel on, so that they update it as one dense block
 /// (Ng and Peyton 1993).
 #[derive(Clone, Default)]
 pub struct Supernode {
     pub places: Range<u32>,
     /// The number of those entries, which are the last of each place.
-    pub beyond: u32,
+    pub entries: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +62,8 @@ impl Pattern {
         };
         let slots = placed().map(slot).collect();
         let products = later.each(0..size).map(|others| others.len() * others.len()).sum();
-        Some(Pattern { places, earlier: supernodes(&later), later, slots, products })
+        let (panels, earlier) = panels_and_supernodes(&later);
+        Some(Pattern { places, later, panels, earlier, slots, products })
     }
 
     pub fn size(&self) -> usize {
@@ -114,18 +119,28 @@ fn filled(neighbours: &Rows<u32>) -> Rows<u32> {
     later
 }
 
-fn supernodes(later: &Rows<u32>) -> Rows<Supernode> {
+fn panels_and_supernodes(later: &Rows<u32>) -> (Vec<Range<u32>>, Rows<Supernode>) {
     let continues = |&place: &u32, &next: &u32| {
         let (own, nexts) = (&later[place as usize], &later[next as usize]);
         own.first() == Some(&next) && own.len() == nexts.len() + 1
     };
     let places: Vec<u32> = (0..later.count() as u32).collect();
-    let groups: Vec<Range<u32>> = places.chunk_by(continues).map(|all| all[0]..all[0] + all.len() as u32).collect();
-    Rows::grouped(later.count(), || {
-        groups.iter().flat_map(|group| {
-            later[group.start as usize].iter().rev().zip(0..).map(move |(&other, beyond)| {
-                (other as usize, Supernode { places: group.start..group.end.min(other), beyond })
-            })
-        })
-    })
+    let groups: Vec<&[u32]> = places.chunk_by(continues).collect();
+    let range = |all: &[u32]| all[0]..all[0] + all.len() as u32;
+    let panels: Vec<Range<u32>> = groups.iter().flat_map(|group| group.chunks(PANEL)).map(range).collect();
+    let panel_of: Vec<u32> =
+        panels.iter().zip(0..).flat_map(|(panel, number)| panel.clone().map(move |_| number)).collect();
+    let mut updates = Vec::new();
+    for group in groups.into_iter().map(range) {
+        let mut others = &later[group.start as usize];
+        while let Some(&first) = others.first() {
+            let number = panel_of[first as usize] as usize;
+            let places = group.start..group.end.min(panels[number].start);
+            updates
+                .extend((!places.is_empty()).then_some((number, Supernode { places, entries: others.len() as u32 })));
+            others = &others[others.iter().take_while(|&&other| other < panels[number].end).count()..];
+        }
+    }
+    let earlier = Rows::grouped(panels.len(), || updates.iter().cloned());
+    (panels, earlier)
 }

@@ -87,9 +87,13 @@ impl Dependencies {
             if !(dist.same(old.dist) || dist.is(Tag::Dist) && Kind::of(heap, dist) == old.kind) {
                 return Err(Halt::Unknown);
             }
-            let mut site = Site { dist, ..*old };
-            prior += site.revise(heap, proposal.edit.revision(place, old), &mut rng).ok_or(Halt::Impossible)?;
-            self.revised.push((place, site));
+            // It is revised in place, since to copy what has just been written would stall.
+            let (_, site) = self.revised.push_mut((place, Site { dist, ..*old }));
+            let Some(change) = site.revise(heap, proposal.edit.revision(place, old), &mut rng) else {
+                self.revised.pop();
+                return Err(Halt::Impossible);
+            };
+            prior += change;
             Ok(site.value)
         };
         let log_likelihood = self.graph.update(cx, reach.start..reach.end.min(sites.len()), revise)?;

@@ -113,7 +113,7 @@ impl Site {
 
     /// Revises the value of a site whose distribution may be new, and gives its part of [`Change::log_prior`], unless
     /// the run is then impossible.
-    #[inline]
+    #[inline(always)]
     pub fn revise(&mut self, heap: &mut Heap, revision: Revision, rng: &mut Rng) -> Option<f64> {
         let kept = match revision {
             Revision::Keep => Some(self.value),
@@ -187,9 +187,13 @@ impl Edit<'_> {
         match self {
             Edit::Redraw(site) if place == site => Revision::Redraw,
             Edit::RedrawFrom(site) if place >= site => Revision::Redraw,
-            Edit::Set(values) => values
-                .binary_search_by_key(&place, |own| own.0)
-                .map_or(Revision::Keep, |own| Revision::Set(values[own].1)),
+            // The sites are mostly adjacent.
+            Edit::Set(values) => match values.get(place.wrapping_sub(values[0].0)) {
+                Some(&(site, value)) if site == place => Revision::Set(value),
+                _ => values
+                    .binary_search_by_key(&place, |own| own.0)
+                    .map_or(Revision::Keep, |own| Revision::Set(values[own].1)),
+            },
             Edit::SetAndRescale(site, value) if place == site => Revision::Set(value),
             Edit::SetAndRescale(..) if old.has_location_and_scale() => Revision::Rescale(old.dist),
             _ => Revision::Keep,

@@ -55,6 +55,58 @@ fn a_sampler_that_misses_a_mode_or_a_rare_cause_says_so() {
     assert!(matches!(missed[..], [Warning::Contradicted { own: 0.0, other, .. }] if other > 0.8), "{missed:?}");
 }
 
+/// Over some seeds, of which none may have a warning.
+fn distances(name: &str, backend: Backend, seeds: std::ops::Range<u64>) -> Vec<f64> {
+    let (model, truth) = (hard(name), truths()[name]);
+    let of_seed = |seed| {
+        let answer = infer(&model, &Options { seed, ..on(backend) });
+        assert!(answer.warnings.is_empty(), "{name}, seed {seed}: {:?}", answer.warnings);
+        distance(&answer, truth)
+    };
+    seeds.map(of_seed).collect()
+}
+
+#[test]
+fn auto_finds_a_rare_jump_that_more_particles_miss() {
+    let found = distances("rare-jumps", Backend::Auto, 2..5);
+    assert!(found.iter().all(|&distance| distance < 4.0), "{found:?}");
+}
+
+#[test]
+fn nuts_has_true_errors_beside_a_plateau_and_in_a_funnel_of_gamma_draws() {
+    for name in ["spike-and-slab", "dispersion"] {
+        let found = distances(name, Backend::Nuts, 0..8);
+        assert!(found.iter().map(|distance| distance * distance).sum::<f64>() < 8.0 * 2.5, "{name}: {found:?}");
+    }
+}
+
+#[test]
+fn a_chain_moves_a_flip_with_the_steps_that_it_scales() {
+    // Under the wide scale, hardly any steps are small enough for the flip to change alone.
+    let model = compile(
+        "(let [is-wide (sample (flip 0.3))
+               steps (vec (repeatedly 6 #(sample (normal 0 (if is-wide 1 0.001)))))]
+           (observe (normal (reduce + steps) 2) 3)
+           (predict :x is-wide))",
+    );
+    let normal = |variance: f64| (-4.5 / variance).exp() / variance.sqrt();
+    let (wide, narrow) = (0.3 * normal(10.0), 0.7 * normal(4.000006));
+    let answer = infer(&model, &Options { samples: Some(40_000), ..on(Backend::Mh) });
+    assert!(distance(&answer, wide / (wide + narrow)) < 4.0 && named(&answer, ":x").ess > Some(600.0), "{answer:?}");
+}
+
+#[test]
+fn particles_that_lose_the_data_in_the_last_steps_say_so() {
+    let source = std::fs::read_to_string(root().join("benches/hard/level-jump.ppl")).unwrap();
+    for (readings, is_lost) in [(2, false), (6, true), (10, true)] {
+        let model = compile(&source.replace("(repeat 10 5)", &format!("(repeat {readings} 5)")));
+        for seed in 1..=30 {
+            let warnings = infer(&model, &Options { seed, particles: Some(10_000), ..on(Backend::Smc) }).warnings;
+            assert_eq!(!warnings.is_empty(), is_lost, "{readings} readings, seed {seed}: {warnings:?}");
+        }
+    }
+}
+
 #[test]
 fn an_easy_model_gets_no_false_alarm() {
     for (name, truth) in truths().into_iter().filter(|model| model.0.starts_with("easy")) {
