@@ -22,6 +22,9 @@ pub(super) const MOST_LISTED: usize = 100;
 pub(super) const CATEGORIES_JUDGED: usize = 4;
 /// With so many effective draws for each unit of kurtosis, an error is known to about a sixteenth.
 const ESS_PER_KURTOSIS: f64 = 64.0;
+/// Past this kurtosis, the variance of a mean is raised for that, by up to the next factor.
+const USUAL_KURTOSIS: f64 = 5.0;
+const MOST_CAUTION: f64 = 2.5;
 const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
 pub const DEEPEST_ELEMENT: usize = 4;
@@ -165,7 +168,13 @@ impl Sample {
             let filled = series(mean, &value);
             fit = fit.worst(if summary.is_numeric() { filled.fit() } else { filled.plain_fit() });
             summary.mcse = Some(filled.standard_error() / reach);
-            summary.has_rough_error = self.has_rough_error(&summary).unwrap_or(false);
+            if let Some((ess, kurtosis)) = self.ess_and_kurtosis(&summary) {
+                // The relative variance of an estimated variance is about the kurtosis over the effective sample size.
+                summary.has_rough_error = ess < ESS_PER_KURTOSIS * kurtosis;
+                // Chains that have made fewer excursions than their due err most, and understate their error too.
+                let caution = 1.0 + ESS_PER_KURTOSIS * (kurtosis - USUAL_KURTOSIS).max(0.0) / ess;
+                summary.mcse = summary.mcse.map(|mcse| mcse * caution.min(MOST_CAUTION).sqrt());
+            }
             summary.trace = if reach < 1.0 { series(f64::NAN, &value) } else { filled }.thinned(TRACE_LENGTH);
         } else if !summary.elements.is_empty() {
             fit = summary.elements.iter().filter_map(|element| element.fit).fold(fit, ChainFit::worst);
@@ -186,13 +195,12 @@ impl Sample {
         summary
     }
 
-    /// The relative variance of an estimated variance is about the kurtosis over the effective sample size.
-    fn has_rough_error(&self, summary: &Summary) -> Option<bool> {
+    /// Those behind the mean, if the draws are strongly correlated.
+    fn ess_and_kurtosis(&self, summary: &Summary) -> Option<(f64, f64)> {
         let (mean, sd, draws) = (summary.mean?, summary.sd?, total(&self.values));
         let ess = (sd / summary.mcse?).powi(2);
         let fourth = |(value, weight): &(Datum, f64)| weight * ((number(value).unwrap_or(mean) - mean) / sd).powi(4);
-        let kurtosis = || self.values.iter().map(fourth).sum::<f64>() / draws;
-        Some(3.0 * ess < draws && ess < ESS_PER_KURTOSIS * kurtosis())
+        (3.0 * ess < draws).then(|| (ess, self.values.iter().map(fourth).sum::<f64>() / draws))
     }
 
     /// Summarises each position or key. Where the values are not all of one kind, it summarises each kind.

@@ -29,7 +29,7 @@ pub trait Runner {
 pub struct Planner<'a> {
     pub cache: &'a Cache,
     /// Differs whenever an agent's globals may have changed.
-    pub definitions: u64,
+    pub definitions: [u64; 2],
     pub max_memory: usize,
     pub threads: Option<usize>,
     pub watcher: &'a dyn Watcher,

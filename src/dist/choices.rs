@@ -15,7 +15,7 @@ use super::{Family, Listed, Outcome, Support, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::{Elementary, Standard, any_faint, exp, greatest, log_add, log_ratio, log_sum_exp};
 use crate::random::Rng;
-use crate::value::{Heap, Tag, Value};
+use crate::value::{Heap, Items, Tag, Value};
 
 families! {
     /// One of any values, by their weights, which need not sum to 1. `pairs` is a map from value to weight, or a
@@ -70,7 +70,8 @@ pub fn choice_among(heap: &mut Heap, outcomes: &[Outcome]) -> Result<Value> {
 
 fn pairs_value(heap: &mut Heap, entries: &[(Value, f64)]) -> Result<Value> {
     heap.reserve(entries.len() * 7)?;
-    let pairs: Vec<_> = entries.iter().map(|&(value, weight)| heap.vector(&[value, Value::float(weight)])).collect();
+    let mut pairs = Items::new();
+    entries.iter().for_each(|&(value, weight)| pairs.push(heap.vector(&[value, Value::float(weight)])));
     Ok(heap.vector(&pairs))
 }
 

@@ -26,6 +26,9 @@ const SURE_GAP: f64 = 0.05;
 const MISSED_SHARE: f64 = 0.005;
 const MISSED_DISTANCE: f64 = 0.25;
 
+/// Chains with this effective sample size have passed between their modes often enough to show that each has weight.
+const LEAST_ESS_TO_OBJECT: f64 = 30.0;
+
 /// A number, or the chance of the commonest category, by two answers.
 struct Pair {
     means: [f64; 2],
@@ -73,6 +76,17 @@ pub fn run(job: &Job, report: &mut Report) -> Result<Option<Report>> {
         // It may meet a fault where the answer has no probability.
         Ok(None) | Err(_) => Ok(None),
     }
+}
+
+/// The check in the other direction: whether `chains` that have failed only for being too short are far from `tempered`.
+/// Tempering loses a mode that has no weight until the last temperatures.
+pub fn chains_object(chains: &Report, tempered: &Report) -> bool {
+    let answer = &chains.answer;
+    let is_short =
+        |warning: &Warning| matches!(warning, Warning::ChainsDisagree { .. } | Warning::FewEffectiveDraws { .. });
+    answer.warnings.iter().any(is_short)
+        && answer.predictions.iter().all(|own| own.least_ess().is_none_or(|ess| ess >= LEAST_ESS_TO_OBJECT))
+        && first_pair(chains, tempered, |pair| pair.is_far() && pair.gap() > SUSPECT_GAP).is_some()
 }
 
 fn contradiction(job: &Job, work: u64, report: &Report) -> Result<Option<(Warning, Report)>> {
@@ -139,9 +153,12 @@ impl Pair {
             || self.gap() > SURE_GAP && self.sds[1] > SUSPECT_RATIO * self.sds[0]
     }
 
-    fn is_different(&self) -> bool {
+    fn is_far(&self) -> bool {
         let variance = self.errors[0].powi(2) + self.errors[1].powi(2);
-        let is_far = self.gap() > SURE_GAP && (self.means[0] - self.means[1]).powi(2) > SURE_ERRORS.powi(2) * variance;
-        is_far || self.has_other_mode
+        self.gap() > SURE_GAP && (self.means[0] - self.means[1]).powi(2) > SURE_ERRORS.powi(2) * variance
+    }
+
+    fn is_different(&self) -> bool {
+        self.is_far() || self.has_other_mode
     }
 }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustc_hash::FxHashMap;
+
 use super::lineage::Lineage;
 use super::server::{Execution, RequestServer};
 use super::{Controls, Runtime, recipe};
 use crate::answer::Watcher;
-use crate::datum::{Datum, symbol};
+use crate::datum::{Datum, Symbol, symbol};
 use crate::decide::{Cache, Graph, Planner, Runner};
 use crate::fault::Result;
 use crate::infer::Job;
 use crate::library::{Context, PolicyRequest, Server};
+use crate::random;
 use crate::value::{Heap, PackedValue, Value};
 use crate::vm::Executable;
 
@@ -19,20 +22,37 @@ use crate::vm::Executable;
 #[derive(Default)]
 pub struct Plans {
     cache: Arc<Cache>,
-    definitions: u64,
+    redefinitions: u64,
+    /// The globals that have been forgotten, with their last values. The REPL forgets all of them for each new definition,
+    /// and then gives them the same values again.
+    forgotten: FxHashMap<Symbol, Value>,
+    /// A sum of the hashes of those names.
+    forgotten_names: u64,
 }
 
 impl Plans {
+    pub fn note_forgotten(&mut self, name: Symbol, value: Value) {
+        self.forgotten.insert(name, value);
+        self.forgotten_names = self.forgotten_names.wrapping_add(random::derive(0, &[name.0]));
+    }
+
+    /// The value that `name` had when it was forgotten, now that it is defined again.
+    pub fn recall(&mut self, name: Symbol) -> Option<Value> {
+        let value = self.forgotten.remove(&name)?;
+        self.forgotten_names = self.forgotten_names.wrapping_sub(random::derive(0, &[name.0]));
+        Some(value)
+    }
+
     pub fn note_redefinition(&mut self) {
         static DEFINITIONS: AtomicU64 = AtomicU64::new(1);
-        self.definitions = DEFINITIONS.fetch_add(1, Ordering::Relaxed);
+        self.redefinitions = DEFINITIONS.fetch_add(1, Ordering::Relaxed);
     }
 }
 
 /// A copy can go on to define the same names differently, so it keeps the policies but explores agents anew.
 impl Clone for Plans {
     fn clone(&self) -> Plans {
-        let mut copy = Plans { cache: self.cache.clone(), definitions: self.definitions };
+        let mut copy = Plans { cache: self.cache.clone(), ..Plans::default() };
         copy.note_redefinition();
         copy
     }
@@ -48,7 +68,8 @@ impl AgentRunner<'_> {
     #[inline]
     fn planner<'a>(&'a self, watcher: &'a dyn Watcher) -> Planner<'a> {
         let Execution { resources, controls, .. } = self.server.execution;
-        let (cache, definitions) = (&*resources.plans.cache, resources.plans.definitions);
+        let Plans { cache, redefinitions, forgotten_names, .. } = &resources.plans;
+        let definitions = [*redefinitions, *forgotten_names];
         let (max_memory, threads) = (controls.options.limits.max_memory, controls.options.threads);
         Planner { cache, definitions, max_memory, threads, watcher, runner: self }
     }

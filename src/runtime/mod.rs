@@ -146,14 +146,16 @@ impl Runtime {
 
     pub fn define(&mut self, name: Symbol, value: Value) {
         let shadows = || !matches!(crate::library::lookup(name), Ok(None));
-        if self.world.globals.insert(name, value).map_or_else(shadows, |old| !old.same(value)) {
+        let old = self.world.globals.insert(name, value).or_else(|| self.resources.plans.recall(name));
+        if old.map_or_else(shadows, |old| !old.same(value)) {
             self.resources.plans.note_redefinition();
         }
     }
 
     pub fn forget(&mut self, name: Symbol) {
-        self.world.globals.shift_remove(&name);
-        self.resources.plans.note_redefinition();
+        if let Some(value) = self.world.globals.shift_remove(&name) {
+            self.resources.plans.note_forgotten(name, value);
+        }
     }
 
     pub fn global(&self, name: Symbol) -> Option<Value> {

@@ -168,6 +168,8 @@ impl Machine<'_> {
                         Some(split_list(&cx.heap, all))
                     } else if all.is(Tag::Stream) && memory.memo.is_idle() {
                         split_stream(cx, all)
+                    } else if all.is(Tag::Map) && !self.mode.tracing {
+                        split_map(&mut cx.heap, all)
                     } else {
                         sequence(all).and_then(|all| cx.heap.split(all).ok())
                     } {
@@ -415,6 +417,12 @@ fn holds(outcomes: Outcomes, order: Ordering) -> Value {
 #[inline(always)]
 fn split_list(heap: &Heap, list: Value) -> Option<(Value, Value)> {
     heap.cells(list).get(list.extra()).map(|&first| (first, list.list_rest()))
+}
+
+#[inline(never)]
+fn split_map(heap: &mut Heap, map: Value) -> Option<Option<(Value, Value)>> {
+    let entries = heap.sequence(map).ok()?;
+    heap.split(entries).ok()
 }
 
 /// A collection as a sequence, where that takes no work. Only the empty one has no cells.

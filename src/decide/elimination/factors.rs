@@ -19,10 +19,10 @@ pub enum Side {
     Visits,
 }
 
-pub struct Factors<T> {
+pub struct Factors<T: Number> {
     /// For each entry, the sum over the paths through earlier places: from its earlier end to its later, and back.
-    up: Vec<T>,
-    down: Vec<T>,
+    up: T::Many,
+    down: T::Many,
     /// For each place that has been eliminated, the sum over any number of its loops through earlier places.
     stays: Vec<T>,
     /// The place at which elimination stopped, if it did, with the sum over its single loops.
@@ -44,9 +44,9 @@ impl<T: Number> Factors<T> {
     /// 1 less its loops, so a chain that almost never leaks keeps its digits (Grassmann, Taksar and Heyman 1985).
     pub fn of(pattern: &Pattern, moves: impl Iterator<Item = T>, leaks: Option<Vec<T>>) -> Factors<T> {
         let entries = pattern.later.items().len();
-        let mut factors = Factors {
-            up: vec![T::ZERO; entries],
-            down: vec![T::ZERO; entries],
+        let mut factors: Factors<T> = Factors {
+            up: T::zeros(entries),
+            down: T::zeros(entries),
             stays: Vec::with_capacity(pattern.size()),
             endless_loops: None,
         };
@@ -94,7 +94,7 @@ struct Detour<T> {
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
 fn eliminate<T: Number>(pattern: &Pattern, factors: &mut Factors<T>, rests: &mut [T], leaks_out: bool) {
     let Factors { up, down, stays, endless_loops } = factors;
-    let later = pattern.later.items();
+    let (up, down, later) = (&mut **up, &mut **down, pattern.later.items());
     let (mut added, mut detours) = (vec![[[T::ZERO; PANEL]; 2]; pattern.size()], Vec::new());
     for (panel, supernodes) in pattern.panels.iter().zip(pattern.earlier.each(0..pattern.panels.len())) {
         let (panel, mut leaks) = (panel.start as usize..panel.end as usize, [T::ZERO; PANEL]);

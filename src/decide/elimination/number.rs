@@ -1,13 +1,17 @@
 //! The numbers that an elimination works in: doubles, or numbers with a wider range.
 
-use std::ops::{Add, Div, Mul};
+use std::ops::{Add, DerefMut, Div, Mul};
 
-use crate::math::{Scaled, exp, ln};
+use crate::math::{Buffer, Scaled, exp, ln};
 
 /// What sums over paths are held in.
 pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    type Many: DerefMut<Target = [Self]> + Send + Sync;
+
     const ZERO: Self;
     const CAN_BE_NEGATIVE: bool;
+
+    fn zeros(count: usize) -> Self::Many;
 
     fn of(number: f64) -> Self;
 
@@ -27,8 +31,14 @@ pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> +
 }
 
 impl Number for f64 {
+    type Many = Buffer;
+
     const ZERO: f64 = 0.0;
     const CAN_BE_NEGATIVE: bool = true;
+
+    fn zeros(count: usize) -> Buffer {
+        Buffer::zeros(count)
+    }
 
     fn of(number: f64) -> f64 {
         number
@@ -65,8 +75,14 @@ impl Number for f64 {
 }
 
 impl Number for Scaled {
+    type Many = Vec<Scaled>;
+
     const ZERO: Scaled = Scaled::ZERO;
     const CAN_BE_NEGATIVE: bool = false;
+
+    fn zeros(count: usize) -> Vec<Scaled> {
+        vec![Scaled::ZERO; count]
+    }
 
     fn of(number: f64) -> Scaled {
         Scaled::of(number)

@@ -133,7 +133,8 @@ impl Solution {
         if !self.policy.is_empty() {
             return SmallVec::from_slice(self.shares(layer, pairs));
         }
-        let mut shares: SmallVec<_> = pairs.map(|pair| self.value(graph, Place { layer, pair })).collect();
+        let (mut shares, later) = (SmallVec::new(), |node: u32| self.node_value(layer, node as usize));
+        pairs.for_each(|pair| shares.push(self.rewards.pair_value(graph, pair, later)));
         let best = greatest(&shares);
         shares.iter_mut().for_each(|share| *share = exp(*share - best));
         let total: f64 = shares.iter().sum();

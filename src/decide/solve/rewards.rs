@@ -71,6 +71,7 @@ impl Rewards {
     }
 
     /// Q for one pair, where `later` gives the value of a node at the next decision.
+    #[inline]
     pub fn pair_value(&self, graph: &Graph, pair: usize, later: impl Fn(u32) -> f64) -> f64 {
         let Some(outcomes) = self.tilted(graph) else {
             let ahead: f64 = graph.edges[pair].iter().map(|edge| edge.probability * later(edge.node)).sum();

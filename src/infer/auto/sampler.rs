@@ -77,13 +77,19 @@ impl<'a> Climb<'a> {
         }
         let job = &Job { watcher: &Withholding(job.watcher), ..*job };
         let mut first_fault = None;
-        for (rung, sampler) in samplers.iter().enumerate() {
+        let mut waiting = Vec::from_iter(samplers.iter().enumerate().rev());
+        while let Some((rung, sampler)) = waiting.pop() {
             let mut own = report.blank();
             if rung == 0 && matches!(samplers[1], Sampler::Tempering) && self.may_temper()? {
                 own.most_work = Some(WORK_BEFORE_TEMPERING);
             }
             match self.sample(job, sampler, &mut own) {
                 Ok(false) => {}
+                Ok(true) if self.has_objection_to(&own) => {
+                    self.failed.push(Backend::Tempering);
+                    // The first chains were cut short in its favour, so now they get the work that is left.
+                    waiting.extend((rung == 1).then_some((rung, &samplers[0])));
+                }
                 Ok(true) if self.take(own) => break,
                 Ok(true) => {}
                 Err(fault) if fault.kind == FaultKind::Interrupted => {
@@ -123,6 +129,12 @@ impl<'a> Climb<'a> {
         };
         report.answer.reason = Some(self.reason + &fates);
         Ok(())
+    }
+
+    fn has_objection_to(&self, own: &Report) -> bool {
+        own.answer.backend == Backend::Tempering
+            && !own.answer.interrupted
+            && self.best.as_ref().is_some_and(|chains| cross_check::chains_object(chains, own))
     }
 
     /// Takes in an answer, and says whether there is no need for another.

@@ -59,7 +59,11 @@ impl Parameters {
         let inner = [Operator::Infer, Operator::Evidence].map(Operator::number);
         let is_inner = |one: &Instruction| matches!(one.kind, Kind::Builtin(number) if inner.contains(&number));
         has_finite |= job.code.program.instructions.iter().any(is_inner);
-        Ok(has_finite.then(|| Parameters { values, are_fixed_in_number, ..Parameters::new(job) }))
+        // Each run starts the draws that it has not made somewhere else, so that climbs from many runs can find their modes.
+        let doubles = values.values().flatten().filter_map(|value| value.as_float());
+        let mark = doubles.fold(0, |mark, double| mark ^ double.to_bits());
+        let rng = random::stream(job.options.seed, &[random::PILOT, mark]);
+        Ok(has_finite.then(|| Parameters { values, are_fixed_in_number, rng, ..Parameters::new(job) }))
     }
 }
 

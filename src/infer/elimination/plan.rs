@@ -73,14 +73,22 @@ struct Pending {
     operand: Operand,
 }
 
+/// One side of a product, with its variables.
+type Side<'s> = (&'s [Variable], Operand);
+
+const UNIT: Side = (&[], Operand::One);
+
 struct Builder<'n> {
     network: &'n Network,
     sizes: &'n [u32],
     bounds: Bounds,
     /// For each variable, how many pending tables and unread queries have it.
     uses: Vec<u32>,
-    /// That of the product in hand.
+    /// Those of the product in hand. Its variables are from the last.
     pattern: Pattern,
+    kept: Vec<Variable>,
+    /// The kernels that were wanted last. The steps of a chain take turns with a few.
+    recent: [usize; 3],
     plan: Plan,
 }
 
@@ -117,45 +125,40 @@ impl Plan {
     /// A message that a query is read from then holds just the evidence before it.
     pub fn in_program_order(network: &Network, sizes: &[u32], factors: &[&Factor], bounds: Bounds) -> Option<Plan> {
         let mut builder = Builder::new(network, sizes, factors, bounds);
-        let (mut parts, mut free) = (Vec::<Option<Pending>>::new(), Vec::new());
+        // A part with no variables is free.
+        let (mut parts, mut free) = (Vec::<Pending>::new(), Vec::new());
         let mut part_of = vec![NONE; sizes.len()];
-        let mut others = Vec::new();
+        let mut touched = Vec::new();
         for factor in factors {
-            let mut first = None;
-            for &variable in &factor.scope {
-                let part = part_of[variable as usize] as usize;
-                if let Some(table) = parts.get_mut(part).and_then(Option::take) {
-                    if let Some(other) = first.replace(table) {
-                        others.push(other);
-                    }
-                    free.push(part);
-                }
+            touched.clear();
+            for part in factor.scope.iter().map(|&variable| part_of[variable as usize]) {
+                touched.extend((part != NONE && !touched.contains(&(part as usize))).then_some(part as usize));
             }
-            let mut table = first;
-            if !others.is_empty() {
-                others.extend(table);
-                others.sort_unstable_by_key(|table| builder.size(&table.scope));
-                table = Some(builder.fold(others.drain(..))?);
+            if touched.len() > 1 {
+                touched.sort_unstable_by_key(|&part| builder.size(&parts[part].scope));
+                let tables = touched.iter().map(|&part| std::mem::replace(&mut parts[part], Pending::unit()));
+                parts[touched[0]] = builder.fold(tables)?;
+                free.extend(touched.drain(1..));
             }
-            let mut table = match (table, Pending::of(factor)) {
-                (Some(so_far), Some(own)) => builder.product(so_far, own)?,
-                (so_far, own) => so_far.or(own)?,
-            };
+            let part = touched.first().copied().or_else(|| free.pop()).unwrap_or(parts.len());
+            if part == parts.len() {
+                parts.push(Pending::unit());
+            }
+            let table = &mut parts[part];
+            if touched.is_empty() {
+                *table = Pending::of(factor)?;
+            } else if let Some(operand) = Operand::of(factor) {
+                builder.multiply(table, (&factor.scope, operand))?;
+            }
             if let Role::Query(query) = factor.role {
-                table = builder.message(table)?;
-                builder.read(&table, query, &factor.scope)?;
+                builder.make_message(table)?;
+                builder.read(table, query, &factor.scope)?;
             }
-            if !table.scope.is_empty() {
-                let part = free.pop().unwrap_or(parts.len());
-                if part == parts.len() {
-                    parts.push(None);
-                }
-                table.scope.iter().for_each(|&variable| part_of[variable as usize] = part as u32);
-                parts[part] = Some(table);
-            }
+            table.scope.iter().for_each(|&variable| part_of[variable as usize] = part as u32);
+            free.extend(table.scope.is_empty().then_some(part));
         }
-        for table in parts.into_iter().flatten() {
-            builder.product(Pending::unit(), table)?;
+        for table in parts.iter_mut().filter(|table| !table.scope.is_empty()) {
+            builder.sum_out(table)?;
         }
         Some(builder.plan)
     }
@@ -191,7 +194,7 @@ impl Plan {
             tables.sort_by_key(|table| builder.size(&table.scope));
             let mut table = builder.fold(tables.into_iter())?;
             if table.scope.contains(variable) {
-                table = builder.product(Pending::unit(), table)?;
+                builder.sum_out(&mut table)?;
             }
             bucket_of(&table.scope).into_iter().zip([table]).for_each(|(next, table)| buckets[next].0.push(table));
         }
@@ -214,6 +217,17 @@ impl Plan {
     }
 }
 
+impl Operand {
+    #[inline]
+    fn of(factor: &Factor) -> Option<Operand> {
+        match factor.role {
+            Role::Draw(potential) | Role::Weight(potential) => Some(Operand::Potential(potential)),
+            Role::Function(function) => Some(Operand::Function(function)),
+            Role::Query(_) => None,
+        }
+    }
+}
+
 impl Pending {
     fn unit() -> Pending {
         Pending { scope: Scope::new(), operand: Operand::One }
@@ -221,12 +235,12 @@ impl Pending {
 
     #[inline]
     fn of(factor: &Factor) -> Option<Pending> {
-        let operand = match factor.role {
-            Role::Draw(potential) | Role::Weight(potential) => Operand::Potential(potential),
-            Role::Function(function) => Operand::Function(function),
-            Role::Query(_) => return None,
-        };
-        Some(Pending { scope: Scope::from_slice(&factor.scope), operand })
+        Some(Pending { scope: Scope::from_slice(&factor.scope), operand: Operand::of(factor)? })
+    }
+
+    #[inline]
+    fn side(&self) -> Side<'_> {
+        (&self.scope, self.operand)
     }
 }
 
@@ -241,6 +255,8 @@ impl<'n> Builder<'n> {
             bounds,
             uses,
             pattern: Pattern::default(),
+            kept: Vec::new(),
+            recent: [0; 3],
             plan: Plan { steps, entries: 2 * TRANSIENT_ENTRIES, ..Plan::default() },
         }
     }
@@ -252,26 +268,49 @@ impl<'n> Builder<'n> {
 
     #[inline]
     fn fold(&mut self, mut tables: impl Iterator<Item = Pending>) -> Option<Pending> {
-        let first = tables.next()?;
-        tables.try_fold(first, |product, table| self.product(product, table))
+        let mut product = tables.next()?;
+        tables.try_for_each(|table| self.multiply(&mut product, table.side()))?;
+        Some(product)
     }
 
-    /// `table` as a message, which a query can be read from.
+    /// Makes `table` a message, which a query can be read from.
     #[inline]
-    fn message(&mut self, table: Pending) -> Option<Pending> {
-        if let Operand::Message(_) = table.operand { Some(table) } else { self.product(Pending::unit(), table) }
+    fn make_message(&mut self, table: &mut Pending) -> Option<()> {
+        if let Operand::Message(_) = table.operand { Some(()) } else { self.sum_out(table) }
+    }
+
+    /// Sums out the variables of `table` that nothing else has.
+    fn sum_out(&mut self, table: &mut Pending) -> Option<()> {
+        self.add_step([UNIT, table.side()]).map(|()| self.take_message(table))
+    }
+
+    /// Replaces `table` by its product with `other`.
+    #[inline]
+    fn multiply(&mut self, table: &mut Pending, other: Side) -> Option<()> {
+        if let (Operand::Function(_), Operand::Function(_)) = (table.operand, other.1) {
+            self.sum_out(table)?;
+        }
+        let is_function = matches!(table.operand, Operand::Function(_));
+        self.add_step(if is_function { [other, table.side()] } else { [table.side(), other] })?;
+        self.take_message(table);
+        Some(())
+    }
+
+    /// Makes `table` the message of the last step.
+    #[inline(always)]
+    fn take_message(&mut self, table: &mut Pending) {
+        table.operand = Operand::Message(self.plan.steps.len() as u32 - 1);
+        table.scope.clear();
+        self.kept.iter().rev().for_each(|&variable| table.scope.push(variable));
     }
 
     /// Adds the step that multiplies two tables, unless that passes the bounds.
-    fn product(&mut self, first: Pending, second: Pending) -> Option<Pending> {
-        let (first, second) = match (first.operand, second.operand) {
-            (Operand::Function(_), Operand::Function(_)) => (self.message(first)?, second),
-            (Operand::Function(_), _) => (second, first),
-            _ => (first, second),
-        };
-        let (mut scope, mut left) = (Scope::new(), [&first.scope[..], &second.scope[..]]);
-        let are_held = [first.operand, second.operand].map(|operand| !matches!(operand, Operand::One));
-        let determined = second.scope.last().filter(|_| matches!(second.operand, Operand::Function(_)));
+    #[inline(always)]
+    fn add_step(&mut self, [first, second]: [Side; 2]) -> Option<()> {
+        let (mut left, operands) = ([first.0, second.0], [first.1, second.1]);
+        let are_held = operands.map(|operand| !matches!(operand, Operand::One));
+        let determined = second.0.last().filter(|_| matches!(second.1, Operand::Function(_)));
+        self.kept.clear();
         self.pattern.clear();
         while let Some(&variable) = left[0].last().max(left[1].last()) {
             let uses = &mut self.uses[variable as usize];
@@ -283,15 +322,13 @@ impl<'n> Builder<'n> {
             let is_kept = *uses > 0;
             if is_kept {
                 *uses += 1;
-                scope.push(variable);
+                self.kept.push(variable);
             }
             let is_determined = determined == Some(&variable);
             let moves = [has[0] && are_held[0], has[1] && are_held[1] && !is_determined, is_kept];
             self.pattern.push(self.sizes[variable as usize], moves, is_determined)?;
         }
-        scope.reverse();
 
-        let operands = [first.operand, second.operand];
         let are_wanted = operands.map(|operand| match operand {
             Operand::Message(step) => self.plan.steps[step as usize].is_wanted,
             Operand::Potential(potential) => self.network.potentials.varies(potential),
@@ -312,21 +349,26 @@ impl<'n> Builder<'n> {
         }
         let (start, is_wanted) = (plan.entries as u32, are_wanted != [false; 2]);
         plan.steps.push(Step { operands, kernel, start, reading: NONE, is_wanted });
-        plan.roots.extend(scope.is_empty().then_some(number));
+        plan.roots.extend(self.kept.is_empty().then_some(number));
         plan.entries += length;
         plan.largest = plan.largest.max(length);
         let fits = plan.entries <= self.bounds.entries && plan.largest <= self.bounds.largest;
-        fits.then_some(Pending { scope, operand: Operand::Message(number) })
+        fits.then_some(())
     }
 
     /// The number of the kernel of the pattern, whose cost it counts.
     #[inline]
     fn kernel(&mut self) -> Option<u32> {
         let kernels = &mut self.plan.kernels;
-        let number = match kernels.get_index_of(&self.pattern) {
+        let is_wanted = |&number: &usize| kernels.get_index(number).is_some_and(|known| *known.0 == self.pattern);
+        let recent = self.recent.into_iter().find(is_wanted);
+        let number = match recent.or_else(|| kernels.get_index_of(&self.pattern)) {
             Some(known) => known,
             None => kernels.insert_full(self.pattern.clone(), Kernel::new(&self.pattern)?).0,
         };
+        if recent.is_none() {
+            self.recent = [number, self.recent[0], self.recent[1]];
+        }
         self.plan.cost += COST_PER_STEP + kernels[number].points.max(kernels[number].length) as u64;
         (self.plan.cost <= self.bounds.cost).then_some(number as u32)
     }
@@ -359,7 +401,8 @@ impl<'n> Builder<'n> {
             return self.read(table, query, scope);
         }
         scope.iter().for_each(|&variable| self.uses[variable as usize] += 1);
-        let ones = self.product(Pending::unit(), Pending { scope: scope.clone(), operand: Operand::One })?;
+        let mut ones = Pending { scope: scope.clone(), operand: Operand::One };
+        self.sum_out(&mut ones)?;
         self.read(&ones, query, scope)?;
         tables.push(ones);
         Some(())

@@ -96,7 +96,7 @@ fn features_of(graph: &Graph, flows: impl Iterator<Item = f64>) -> Vec<f64> {
 }
 
 /// A network for some weights, in one kind of number.
-struct Weighed<T> {
+struct Weighed<T: Number> {
     /// exp(utility) of each move.
     moves: Vec<T>,
     factors: Factors<T>,
