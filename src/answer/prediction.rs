@@ -67,6 +67,8 @@ pub struct Summary {
     pub trace: Vec<Vec<f64>>,
     pub(super) fit: Option<ChainFit>,
     pub(super) has_rough_error: bool,
+    /// About the share of the variance of its mean that chains may have missed, for making too few excursions.
+    pub(super) roughness: f32,
     pub(super) shape: Option<Shape>,
     /// The values whose probabilities are too small for doubles, with their logs.
     pub(super) faint: Box<[(Datum, f64)]>,
@@ -115,6 +117,20 @@ impl Summary {
     /// Whether the variance of chains rests on a few excursions, so that longer ones would give it a truer error.
     pub(crate) fn has_rough_error(&self) -> bool {
         self.has_rough_error || self.elements.iter().any(|element| element.mass > 0.5 && element.has_rough_error())
+    }
+
+    /// Raises the errors of chains that have stopped by their own checks. Those that have made fewer excursions than their
+    /// due pass the checks soonest, err most, and understate their error too.
+    pub(crate) fn allow_for_excursions(&mut self) {
+        const MOST_ROUGHNESS: f64 = 1.5;
+        self.mcse = self.mcse.map(|mcse| mcse * (1.0 + f64::from(self.roughness).min(MOST_ROUGHNESS)).sqrt());
+        self.elements.iter_mut().for_each(|element| element.summary.allow_for_excursions());
+    }
+
+    /// Multiplies its error, and those of its elements.
+    pub(crate) fn widen(&mut self, factor: f64) {
+        self.mcse = self.mcse.map(|mcse| factor * mcse);
+        self.elements.iter_mut().for_each(|element| element.summary.widen(factor));
     }
 
     /// The least effective sample size of itself and its usual elements, of those that have more than one value.

@@ -22,9 +22,8 @@ pub(super) const MOST_LISTED: usize = 100;
 pub(super) const CATEGORIES_JUDGED: usize = 4;
 /// With so many effective draws for each unit of kurtosis, an error is known to about a sixteenth.
 const ESS_PER_KURTOSIS: f64 = 64.0;
-/// Past this kurtosis, the variance of a mean is raised for that, by up to the next factor.
+/// A greater kurtosis is taken to come from excursions.
 const USUAL_KURTOSIS: f64 = 5.0;
-const MOST_CAUTION: f64 = 2.5;
 const TRACE_LENGTH: usize = 200;
 /// Collections nested deeper than this are not taken apart.
 pub const DEEPEST_ELEMENT: usize = 4;
@@ -171,9 +170,7 @@ impl Sample {
             if let Some((ess, kurtosis)) = self.ess_and_kurtosis(&summary) {
                 // The relative variance of an estimated variance is about the kurtosis over the effective sample size.
                 summary.has_rough_error = ess < ESS_PER_KURTOSIS * kurtosis;
-                // Chains that have made fewer excursions than their due err most, and understate their error too.
-                let caution = 1.0 + ESS_PER_KURTOSIS * (kurtosis - USUAL_KURTOSIS).max(0.0) / ess;
-                summary.mcse = summary.mcse.map(|mcse| mcse * caution.min(MOST_CAUTION).sqrt());
+                summary.roughness = (ESS_PER_KURTOSIS * (kurtosis - USUAL_KURTOSIS).max(0.0) / ess) as f32;
             }
             summary.trace = if reach < 1.0 { series(f64::NAN, &value) } else { filled }.thinned(TRACE_LENGTH);
         } else if !summary.elements.is_empty() {

@@ -164,6 +164,7 @@ impl<'a> Writer<'a> {
         self.step(column.map_or(Step::NoColumn, |column| Step::Column((column as u32).to_ne_bytes())))
     }
 
+    #[inline(always)]
     pub fn push(&mut self, value: &Datum) -> Result<()> {
         if matches!(value, Datum::Nil | Datum::Bool(_) | Datum::Str(_)) || value.as_f64().is_some() {
             self.enter_column(value)?;
@@ -193,6 +194,7 @@ impl<'a> Writer<'a> {
         self.part(step)
     }
 
+    #[inline(never)]
     fn push_all<'d>(&mut self, shape: Shape, mut parts: impl Iterator<Item = &'d Datum>) -> Result<()> {
         self.open(shape);
         stacker::maybe_grow(64 << 10, 1 << 20, || parts.try_for_each(|part| self.push(part)))?;

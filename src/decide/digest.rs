@@ -81,3 +81,23 @@ impl<'a> SharedParts<'a> {
         hasher.write(&self.bytes);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digest(data: &[Datum]) -> Digest {
+        let mut parts = SharedParts::default();
+        Digest::of_written(|hasher| data.iter().for_each(|datum| parts.write(datum, hasher)))
+    }
+
+    #[test]
+    fn a_digest_goes_by_the_parts_and_not_by_their_sharing() {
+        let fact = |place: &str| Datum::vector([Datum::keyword("at"), Datum::keyword(place)]);
+        let states = |one, other| [Datum::set([Datum::Int(1), one]), Datum::set([other])];
+        let shared = fact("door");
+        let of_shared = digest(&states(shared.clone(), shared));
+        assert_eq!(of_shared, digest(&states(fact("door"), fact("door"))));
+        assert_ne!(of_shared, digest(&states(fact("door"), fact("sink"))));
+    }
+}

@@ -16,13 +16,14 @@ const SHARE_OF_ROOM: usize = 8;
 /// A site is judged on this many look-ups, or once it has lost so many cells. If they have not paid, it rests for twice as
 /// many calls as the last time.
 const TRIAL: u32 = 256;
-const MOST_LOSS: usize = 1 << 15;
+const MOST_LOSS: usize = 1 << 14;
 const LONGEST_REST: u32 = 1 << 16;
 /// What a look-up costs beside the cells of its key, and an entry beside its own, in cells. So many cells cost one step.
 const CELLS_PER_LOOK_UP: usize = 16;
 const CELLS_PER_ENTRY: usize = 64;
 const CELLS_PER_STEP: usize = 4;
-/// What it costs to pack one cell of a result.
+/// What it costs to keep one cell of a key, and to pack one of a result.
+const CELLS_PER_KEPT_CELL: usize = 3;
 const CELLS_PER_PACKED_CELL: usize = 10;
 
 #[derive(Default)]
@@ -260,7 +261,9 @@ impl Machine<'_> {
                 memo.cells = 0;
             }
             memo.cells += memo.keys.len() - start + CELLS_PER_LOOK_UP / 2 + result_cells;
-            memo.sites[open.site].cost += CELLS_PER_ENTRY + result_cells * CELLS_PER_PACKED_CELL;
+            memo.sites[open.site].cost += CELLS_PER_ENTRY
+                + (memo.keys.len() - start) * CELLS_PER_KEPT_CELL
+                + result_cells * CELLS_PER_PACKED_CELL;
             memo.spared = memo.spared.wrapping_sub(result_cells as u64);
             // Beside a long computation a look-up costs little, and may well hit once the table has filled.
             memo.sites[open.site].gain += work * CELLS_PER_STEP / 16;

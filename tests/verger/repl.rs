@@ -41,6 +41,21 @@ fn mean_after(input: &str) -> f64 {
 const RAIN: &str = "(assume rain (sample (flip 0.2)))\n(observe (flip (if rain 0.9 0.1)) true)\n(predict rain)\n";
 
 #[test]
+fn an_agent_is_explored_again_only_if_a_definition_has_changed() {
+    let outcome = piped(
+        "(def prize 2)
+         (defn agent [] (println :explored) (feature :gain (* prize (decide :start [0 1]))))
+         (def first-policy (soft-policy agent {:gain 1} {:backup :optimal}))
+         (def unrelated 5)
+         (def second-policy (soft-policy agent {:gain 3} {:backup :optimal}))
+         (soft-value second-policy)
+         (def prize 4)
+         (soft-value (soft-policy agent {:gain 3} {:backup :optimal}))",
+    );
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("6.0\n12.0\n", ":explored\n:explored\n"));
+}
+
+#[test]
 fn a_pipe_gets_whole_values_alone() {
     let outcome = piped("(def a 2)\n(+ a\n ; (\n 1) \")\"\n:key\n[*1 *3]\n(count (range 100))\n(range 40)");
     let numbers: Vec<_> = (0..40).map(|number| number.to_string()).collect();

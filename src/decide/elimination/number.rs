@@ -2,7 +2,7 @@
 
 use std::ops::{Add, DerefMut, Div, Mul};
 
-use crate::math::{Buffer, Scaled, exp, ln};
+use crate::math::{Buffer, Scaled, exp_each, ln};
 
 /// What sums over paths are held in.
 pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
@@ -15,7 +15,7 @@ pub trait Number: Copy + Send + Sync + Add<Output = Self> + Mul<Output = Self> +
 
     fn of(number: f64) -> Self;
 
-    fn of_log(log: f64) -> Self;
+    fn of_logs(logs: &[f64]) -> Vec<Self>;
 
     fn plain(self) -> f64;
 
@@ -44,8 +44,10 @@ impl Number for f64 {
         number
     }
 
-    fn of_log(log: f64) -> f64 {
-        exp(log)
+    fn of_logs(logs: &[f64]) -> Vec<f64> {
+        let mut numbers = logs.to_vec();
+        exp_each(&mut numbers);
+        numbers
     }
 
     fn plain(self) -> f64 {
@@ -88,8 +90,8 @@ impl Number for Scaled {
         Scaled::of(number)
     }
 
-    fn of_log(log: f64) -> Scaled {
-        Scaled::of_log(log)
+    fn of_logs(logs: &[f64]) -> Vec<Scaled> {
+        logs.iter().map(|&log| Scaled::of_log(log)).collect()
     }
 
     fn plain(self) -> f64 {

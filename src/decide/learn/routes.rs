@@ -26,7 +26,7 @@ pub struct Routes<'a> {
 
 /// The routes under some weights.
 pub struct Travelled {
-    sums: PathSums,
+    sums: Arc<PathSums>,
     pub totals: Totals,
 }
 

@@ -35,7 +35,7 @@ struct Labelled {
     /// For each label, the nodes at which it is seen.
     sightings: OnceLock<Vec<Sighting>>,
     network: OnceLock<Option<Arc<Network>>>,
-    /// For the weights that were solved last, since other goals are likely to follow.
+    /// Keeps those for the weights that were solved last, since other goals are likely to follow.
     latest_sums: Mutex<Option<Arc<PathSums>>>,
 }
 
@@ -86,10 +86,8 @@ impl Beliefs {
         let (graph, goal) = (self.graph(), self.goal.as_deref());
         let Some(network) = self.network(planning) else { return Ok(None) };
         let Some(terminal) = network.terminal(goal) else { return Ok(None) };
-        let latest = || self.shared.latest_sums.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = latest().clone().filter(|sums| sums.weights == weights);
-        let sums = known.unwrap_or_else(|| Arc::new(network.weigh(graph, weights)));
-        *latest() = Some(sums.clone());
+        let sums = network.weigh(graph, weights);
+        *self.shared.latest_sums.lock().unwrap_or_else(PoisonError::into_inner) = Some(sums.clone());
         Ok(if sums.are_finite(graph, &[goal])? { sums.solution(graph, terminal, self.goal.as_ref()) } else { None })
     }
 

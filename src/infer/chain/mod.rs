@@ -229,6 +229,9 @@ fn drive<C: Chain>(
         let improper = walkers.iter().find_map(|walker| walker.record.runaway?.warning(!warnings.is_empty()));
         let may_go_on = is_open_ended && !stopped && improper.is_none() && thinning < MOST_THINNING;
         report.answer.warnings = improper.map_or(warnings, |improper| vec![improper]);
+        if is_open_ended {
+            report.answer.predictions.iter_mut().for_each(|prediction| prediction.summary.allow_for_excursions());
+        }
         if !may_go_on || 2 * report.answer.effort.work >= most_work {
             return Ok(());
         }

@@ -24,7 +24,7 @@ const LEAST_SIZE: f64 = 0.1;
 const GREATEST_SIZE: f64 = 1e12;
 
 /// By the instruction that draws. Any other draw has its prior alone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reference(FxHashMap<u32, Defence>);
 
 #[derive(Clone, Copy)]
@@ -33,6 +33,21 @@ struct Defence {
     share: f64,
     /// The greatest size of a number.
     reach: f64,
+    /// Whether a run makes only a few such draws.
+    is_seldom_drawn: bool,
+}
+
+/// A draw between two outcomes of which one is rare, such as whether a sensor has failed. A run makes only a few.
+#[derive(Clone, Copy)]
+pub struct Switch {
+    pub pc: u32,
+    log_prior: f64,
+}
+
+impl Switch {
+    pub fn is_rare(self) -> bool {
+        self.log_prior < LOG_RARE
+    }
 }
 
 /// A draw from the reference.
@@ -74,7 +89,8 @@ impl Survey {
     /// An instruction that draws often in each of the `runs` strays from its prior only once or twice in each.
     pub fn reference(&self, runs: usize) -> Reference {
         let defence = |(&pc, &(count, reach)): (&u32, &(usize, Option<f64>))| {
-            Some((pc, Defence { share: (2.0 * runs as f64 / count as f64).min(0.5), reach: reach? }))
+            let share = 2.0 * runs as f64 / count as f64;
+            Some((pc, Defence { share: share.min(0.5), reach: reach?, is_seldom_drawn: share >= 0.5 }))
         };
         Reference(self.draws.iter().filter_map(defence).collect())
     }
@@ -96,6 +112,27 @@ impl Reference {
         let Some(defence) = self.0.get(&site.pc) else { return 0.0 };
         let Some(other) = defence.log_density(site.support(heap), site.value) else { return 0.0 };
         site.log_density - defence.mix(site.log_density, other)
+    }
+
+    /// The draw of `value` from `dist` at instruction `pc`, if it is a switch.
+    pub fn switch(&self, heap: &mut Heap, pc: u32, dist: Value, value: Value) -> Option<Switch> {
+        self.0.get(&pc).filter(|defence| defence.is_seldom_drawn)?;
+        let family = dist::family_of(dist);
+        let log_prior =
+            (family.support(heap, dist) == Support::Finite(2)).then(|| family.log_chance(heap, dist, value));
+        Some(Switch { pc, log_prior: log_prior?.ok()? })
+    }
+
+    /// As [`Reference::log_excess`], for some `switches`.
+    pub fn log_excess_of(&self, switches: &[Switch]) -> f64 {
+        switches.iter().map(|own| own.log_prior - self.0[&own.pc].mix(own.log_prior, -ln(2.0))).sum()
+    }
+
+    /// The same, with the draws of instruction `pc` half as far from their prior.
+    pub fn weakened(&self, pc: u32) -> Reference {
+        let mut weaker = self.clone();
+        weaker.0.entry(pc).and_modify(|defence| defence.share /= 2.0);
+        weaker
     }
 
     /// A value for the draw of instruction `pc`, unless it is one that the prior rules out.

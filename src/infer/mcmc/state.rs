@@ -1,5 +1,7 @@
 //! The run that a chain is at.
 
+use std::sync::Arc;
+
 use super::dependencies::Dependencies;
 use super::proposal::{Change, Proposal, Site};
 use super::reference::Reference;
@@ -48,7 +50,7 @@ impl<'a> State<'a> {
     }
 
     /// Has the chain aim at a distribution between `reference`, at 0, and the posterior, at 1.
-    pub fn temper(&mut self, reference: &'a Reference, inverse_temperature: f64) {
+    pub fn temper(&mut self, reference: Arc<Reference>, inverse_temperature: f64) {
         (self.trace.reference, self.inverse_temperature) = (Some(reference), inverse_temperature);
     }
 

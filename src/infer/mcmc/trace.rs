@@ -4,6 +4,7 @@
 //! one after it where the run is again what it was. On a Markov chain that takes constant time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use rand::SeedableRng;
 
@@ -64,7 +65,7 @@ pub struct Trace<'a> {
     /// The proposed runs in which a double has overflowed or underflowed.
     pub refused: usize,
     /// That of a tempered chain.
-    pub reference: Option<&'a Reference>,
+    pub reference: Option<Arc<Reference>>,
 }
 
 /// The site for a draw of a rerun, and whether the run may rejoin the old one after it.
@@ -117,7 +118,7 @@ impl<'a> Trace<'a> {
     /// The log of the prior of `sites` over their reference.
     #[inline]
     pub fn log_excess<'s>(&self, sites: impl IntoIterator<Item = &'s Site>) -> f64 {
-        let Some(reference) = self.reference else { return 0.0 };
+        let Some(reference) = &self.reference else { return 0.0 };
         sites.into_iter().map(|site| reference.log_excess(&self.machine.cx.heap, site)).sum()
     }
 

@@ -41,6 +41,9 @@ const MOST_SKETCH_GROWTH: u64 = 4;
 pub const LEAST_WORK: u64 = 10_000_000;
 /// Populations whose log evidence has a greater error than this have not all found the same posterior.
 const GREATEST_EVIDENCE_ERROR: f64 = 0.25;
+/// The populations count alike, and not by their evidence. That biases a mean by its covariance with the evidence, which is
+/// at most the product of their two errors and the number of populations. The errors allow for this share of that.
+const BIAS_SHARE: f64 = 0.8;
 /// The draws of a population come from so many chains for each of those that it was tempered by.
 const LAST_CHAINS: usize = 4;
 
@@ -133,6 +136,8 @@ fn sample(job: &Job, outline: &Outline, size: Size, most_work: u64, report: &mut
     })?;
     report.answer.effort.particles = Some(size.particles());
     report.answer.effort.acceptance = None;
+    let bias = BIAS_SHARE * populations as f64 * report.answer.log_evidence_mcse.unwrap_or(0.0);
+    report.answer.predictions.iter_mut().for_each(|prediction| prediction.summary.widen((1.0 + bias * bias).sqrt()));
     if let Some(error) = report.answer.log_evidence_mcse.filter(|&error| error > GREATEST_EVIDENCE_ERROR) {
         report.warn(Warning::PopulationsDisagree { error });
     }

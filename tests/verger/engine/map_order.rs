@@ -43,6 +43,10 @@ fn what_is_derived_from_a_map_keeps_its_order() {
         ("(vals (assoc m :a 9 :b 8))", "(1 9 3 8)"),
         ("(vals (update m :z inc))", "(2 2 3)"),
         ("(keys (assoc (dissoc m :z) :z 0))", "(:a :m :z)"),
+        (
+            "(loop [left m, keys []] (if (empty? left) keys (recur (rest left) (conj keys (key (first left))))))",
+            "[:z :a :m]",
+        ),
         ("(keys (assoc-in nil [:z] x))", "(:z)"),
         ("(keys (-> {} (assoc :z x) (assoc :a 2)))", "(:z :a)"),
         ("(keys (merge m {:y x, :a 0, :b 5}))", "(:z :a :m :y :b)"),

@@ -12,7 +12,7 @@
 
 mod trips;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 pub use trips::{Totals, Trips};
 
@@ -38,6 +38,8 @@ pub struct Network {
     can_end: bool,
     /// The components that no run can leave.
     traps: Vec<std::ops::Range<usize>>,
+    /// The sums that were made last, for as long as they are in use. A fit's policy and another goal's can share them.
+    latest: Mutex<Weak<PathSums>>,
 }
 
 impl Network {
@@ -66,7 +68,7 @@ impl Network {
         moves.as_flattened_mut().iter_mut().for_each(|node| *node = pattern.place(*node as usize) as u32);
         let closed = components.iter().filter(|component| component.closed);
         let traps = closed.map(|component| component.nodes.clone()).collect();
-        Some(Network { pattern, moves, can_end: graph.can_end(), traps })
+        Some(Network { pattern, moves, can_end: graph.can_end(), traps, latest: Mutex::default() })
     }
 
     /// The one node at which every run ends, if there is such a node.
@@ -80,11 +82,18 @@ impl Network {
     }
 
     /// `graph` is the network's own, here and for the sums.
-    pub fn weigh(self: &Arc<Network>, graph: &Graph, weights: &[f64]) -> PathSums {
+    pub fn weigh(self: &Arc<Network>, graph: &Graph, weights: &[f64]) -> Arc<PathSums> {
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = latest().upgrade().filter(|sums| sums.weights == weights) {
+            return known;
+        }
         let mut rewards = Rewards::new(graph, Planning::default(), None);
         rewards.weigh(graph, weights);
         let doubles = Some(Weighed::of(&self.pattern, &rewards)).filter(|doubles| doubles.factors.is_moderate());
-        PathSums { network: self.clone(), weights: weights.to_vec(), rewards, doubles, scaled: OnceLock::new() }
+        let (network, weights) = (self.clone(), weights.to_vec());
+        let sums = Arc::new(PathSums { network, weights, rewards, doubles, scaled: OnceLock::new() });
+        *latest() = Arc::downgrade(&sums);
+        sums
     }
 }
 
@@ -104,7 +113,7 @@ struct Weighed<T: Number> {
 
 impl<T: Number> Weighed<T> {
     fn of(pattern: &Pattern, rewards: &Rewards) -> Weighed<T> {
-        let moves: Vec<T> = rewards.pairs.as_flattened().iter().map(|&utility| T::of_log(utility)).collect();
+        let moves = T::of_logs(rewards.pairs.as_flattened());
         Weighed { factors: Factors::of(pattern, moves.iter().copied(), None), moves }
     }
 
@@ -122,7 +131,7 @@ impl<T: Number> Weighed<T> {
 /// The sums over the paths of a network, for some weights.
 pub struct PathSums {
     network: Arc<Network>,
-    pub weights: Vec<f64>,
+    weights: Vec<f64>,
     rewards: Rewards,
     doubles: Option<Weighed<f64>>,
     /// For the long trips whose sums underflow as doubles.

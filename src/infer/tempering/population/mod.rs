@@ -4,6 +4,8 @@
 //! plus the log of its prior over the reference. The moves are waste-free (Dau and Chopin 2022): a few particles are
 //! resampled, each starts a chain, and every state of those chains is a particle.
 
+mod balance;
+
 use std::sync::Arc;
 
 use super::outline::Outline;
@@ -12,7 +14,7 @@ use crate::infer::job::Job;
 use crate::infer::mcmc::kernels::{
     Archive, DifferentialEvolution, Mixture, Position, Regeneration, SingleSite, StepSizes,
 };
-use crate::infer::mcmc::{Kernel, State};
+use crate::infer::mcmc::{Kernel, Reference, State, Switch};
 use crate::infer::replay::{may_be_overflow, packed};
 use crate::infer::weights::{Systematic, effective_size, exponentiate};
 use crate::infer::{check_memory, forward, smc};
@@ -38,9 +40,11 @@ pub struct Size {
     pub length: usize,
 }
 
+#[derive(Clone)]
 pub struct Particle {
     draws: PackedValue,
     potential: f64,
+    switches: Vec<Switch>,
     /// The chain that made it, and the layout of its doubles.
     family: usize,
     layout: u64,
@@ -49,6 +53,8 @@ pub struct Particle {
 pub struct Population<'a> {
     job: &'a Job<'a>,
     outline: &'a Outline,
+    /// That of the outline at first.
+    reference: Arc<Reference>,
     size: Size,
     particles: Vec<Arc<Particle>>,
     log_weights: Vec<f64>,
@@ -73,45 +79,48 @@ impl<'a> Population<'a> {
     pub fn temper(&mut self, rng: &mut Rng) -> Result<()> {
         while self.inverse_temperature < 1.0 {
             self.reweight(self.next_inverse_temperature());
+            self.balance();
             let starts = self.resample(self.size.chains, rng);
             self.move_from(&starts, rng)?;
         }
         Ok(())
     }
 
-    /// Finds, by bisection on its log, the rise that leaves [`ESS_SHARE`].
+    /// Finds, by bisection on its log, the rise that leaves [`ESS_SHARE`] to all the particles, and to each stratum.
     fn next_inverse_temperature(&self) -> f64 {
-        let ess = |rise: f64| {
-            let mut weights = self.log_weights_after(rise);
+        let ess = |rise: f64, members: &[usize]| {
+            let log_weight = |&member: &usize| self.log_weights[member] + rise * self.particles[member].potential;
+            let mut weights = Vec::from_iter(members.iter().map(log_weight));
             exponentiate(&mut weights);
             effective_size(weights.into_iter().map(|weight| (weight, 1.0)))
         };
-        let (wanted, left) = (ESS_SHARE * ess(0.0), 1.0 - self.inverse_temperature);
-        if ess(left) >= wanted || self.temperatures >= MOST_TEMPERATURES {
+        let groups = self.usual_strata().chain([Vec::from_iter(0..self.particles.len())]);
+        let groups = Vec::from_iter(groups.map(|members| (ESS_SHARE * ess(0.0, &members), members)));
+        let leaves_enough = |rise: f64| groups.iter().all(|(wanted, members)| ess(rise, members) >= *wanted);
+        let left = 1.0 - self.inverse_temperature;
+        if leaves_enough(left) || self.temperatures >= MOST_TEMPERATURES {
             return 1.0;
         }
         let (mut low, mut high) = ((1e-6 * self.inverse_temperature).max(1e-150), left);
         while high > 1.05 * low {
             let middle = (low * high).sqrt();
-            if ess(middle) >= wanted { low = middle } else { high = middle }
+            if leaves_enough(middle) { low = middle } else { high = middle }
         }
         (self.inverse_temperature + low).min(1.0)
     }
 
-    fn log_weights_after(&self, rise: f64) -> Vec<f64> {
-        self.particles
-            .iter()
-            .zip(&self.log_weights)
-            .map(|(particle, weight)| weight + rise * particle.potential)
-            .collect()
+    fn reweight(&mut self, inverse_temperature: f64) {
+        let rise = inverse_temperature - self.inverse_temperature;
+        self.multiply_weights(&Vec::from_iter(self.particles.iter().map(|particle| rise * particle.potential)));
+        self.inverse_temperature = inverse_temperature;
+        self.temperatures += 1;
     }
 
-    /// The mean of the new weights over the old is the ratio of the two temperatures' evidence.
-    fn reweight(&mut self, inverse_temperature: f64) {
-        let log_weights = self.log_weights_after(inverse_temperature - self.inverse_temperature);
-        self.log_evidence += log_sum_exp(&log_weights) - log_sum_exp(&self.log_weights);
-        (self.log_weights, self.inverse_temperature) = (log_weights, inverse_temperature);
-        self.temperatures += 1;
+    /// The mean of the new weights over the old is the ratio of the two targets' evidence.
+    fn multiply_weights(&mut self, log_factors: &[f64]) {
+        let log_total = log_sum_exp(&self.log_weights);
+        self.log_weights.iter_mut().zip(log_factors).for_each(|(log_weight, log_factor)| *log_weight += log_factor);
+        self.log_evidence += log_sum_exp(&self.log_weights) - log_total;
     }
 
     /// The particles lie in the order of their layouts, so each layout gets all but exactly its share.
@@ -133,7 +142,11 @@ impl<'a> Population<'a> {
                 self.walk(&mut state, &mut kernel, false, rng)?;
                 let position = Position::of(&mut state, family);
                 let (draws, potential, layout) = (state.draws(), state.potential(), position.layout);
-                self.particles.push(Arc::new(Particle { draws, potential, family, layout }));
+                let (sites, heap) = state.sites_and_heap();
+                let switches =
+                    sites.iter().filter_map(|site| self.reference.switch(heap, site.pc, site.dist, site.value));
+                let switches = switches.collect();
+                self.particles.push(Arc::new(Particle { draws, potential, switches, family, layout }));
                 positions.push(position);
             }
             self.spend(state.work() + WORK_PER_PARTICLE * self.size.length as u64)?;
@@ -158,7 +171,7 @@ impl<'a> Population<'a> {
     pub fn chain_from(&mut self, start: &Particle) -> Result<(State<'a>, Mixture)> {
         self.work += WORK_PER_CHAIN;
         let mut state = State::new(self.job, &start.draws)?;
-        state.temper(&self.outline.reference, self.inverse_temperature);
+        state.temper(self.reference.clone(), self.inverse_temperature);
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::with(self.step_sizes.clone())),
             Box::new(Regeneration::for_runs_of(self.outline.moves / 2)),
@@ -197,6 +210,7 @@ impl<'a> Population<'a> {
         let mut population = Population {
             job,
             outline,
+            reference: Arc::new(outline.reference.clone()),
             size,
             particles: Vec::new(),
             log_weights: Vec::new(),
@@ -232,7 +246,7 @@ impl<'a> Population<'a> {
 
     fn add_run(&mut self, machine: &mut Machine, rng: &mut Rng) -> Result<()> {
         let reference = &self.outline.reference;
-        let (mut draws, mut log_weight, mut log_excess) = (Vec::new(), 0.0, 0.0);
+        let (mut draws, mut switches, mut log_weight, mut log_excess) = (Vec::new(), Vec::new(), 0.0, 0.0);
         self.job.start(machine)?;
         loop {
             let dist = match forward::advance(machine)? {
@@ -245,12 +259,13 @@ impl<'a> Population<'a> {
             log_weight += drawn.log_weight;
             log_excess += drawn.log_excess;
             draws.push(drawn.value);
+            switches.extend(reference.switch(&mut machine.cx.heap, pc, dist, drawn.value));
             machine.pin();
             machine.give(drawn.value);
         }
         let (draws, potential) = (packed(&mut machine.cx.heap, &draws), machine.log_weight + log_excess);
         if potential.is_finite() {
-            self.particles.push(Arc::new(Particle { draws, potential, family: usize::MAX, layout: 0 }));
+            self.particles.push(Arc::new(Particle { draws, potential, switches, family: usize::MAX, layout: 0 }));
             self.log_weights.push(log_weight);
         }
         Ok(())
@@ -258,7 +273,8 @@ impl<'a> Population<'a> {
 
     fn take_filtered_runs(&mut self, rng: &mut Rng) -> Result<()> {
         let found = smc::posterior_runs(self.job, self.size.particles(), rng)?;
-        let particle = |draws| Arc::new(Particle { draws, potential: 0.0, family: usize::MAX, layout: 0 });
+        let particle =
+            |draws| Arc::new(Particle { draws, potential: 0.0, switches: Vec::new(), family: usize::MAX, layout: 0 });
         self.particles = found.runs.into_iter().map(particle).collect();
         self.log_weights = vec![0.0; self.particles.len()];
         (self.log_evidence, self.inverse_temperature) = (found.log_evidence, 1.0);
