@@ -26,6 +26,8 @@ pub struct Pilot {
     pub has_evidence: bool,
     /// Whether some loop or recursion both draws and observes.
     pub has_steps: bool,
+    /// The most steps of the machine that a run has taken, if any has been made to its end.
+    pub longest_run: u64,
 }
 
 pub enum Attempt {
@@ -42,7 +44,20 @@ pub enum Obstacle {
 
 impl Pilot {
     pub fn of(job: &Job, rng: &mut Rng) -> Result<Pilot> {
-        Ok(Pilot { has_continuous_draw: meets_continuous_draw(job, rng)?, ..Pilot::of_text(job) })
+        let (mut pilot, mut machine) = (Pilot::of_text(job), job.lone_machine());
+        machine.mode.predicts = false;
+        for _ in 0..PILOT_RUNS {
+            job.start(&mut machine)?;
+            while let Pause::Draw(dist) = forward::advance(&mut machine)? {
+                if dist::family_of(dist).support(&machine.cx.heap, dist).count().is_none() {
+                    return Ok(Pilot { has_continuous_draw: true, ..pilot });
+                }
+                let value = forward::draw(&mut machine, dist, rng);
+                machine.give(value);
+            }
+            pilot.longest_run = pilot.longest_run.max(machine.cx.steps);
+        }
+        Ok(pilot)
     }
 
     /// With no run, so the attempt itself finds any continuous draw.
@@ -53,24 +68,9 @@ impl Pilot {
             has_continuous_draw: false,
             has_evidence: has(|kind| matches!(kind, Kind::Observe | Kind::Factor | Kind::Condition)),
             has_steps: has(|kind| matches!(kind, Kind::Loop(_, Join::Step) | Kind::Enter(Join::Step))),
+            longest_run: 0,
         }
     }
-}
-
-fn meets_continuous_draw(job: &Job, rng: &mut Rng) -> Result<bool> {
-    let mut machine = job.lone_machine();
-    machine.mode.predicts = false;
-    for _ in 0..PILOT_RUNS {
-        job.start(&mut machine)?;
-        while let Pause::Draw(dist) = forward::advance(&mut machine)? {
-            if dist::family_of(dist).support(&machine.cx.heap, dist).count().is_none() {
-                return Ok(true);
-            }
-            let value = forward::draw(&mut machine, dist, rng);
-            machine.give(value);
-        }
-    }
-    Ok(false)
 }
 
 /// Fills `report` only if the marginal filter or elimination answers with nothing sampled or pruned.

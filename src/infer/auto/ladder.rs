@@ -36,7 +36,7 @@ impl Ladder {
             Obstacle::Continuous(shortfall) => shortfall,
             Obstacle::Size(excess) => {
                 let (samplers, reason) = match pilot {
-                    Pilot { has_evidence: false, .. } => (vec![Importance], "there is no evidence"),
+                    Pilot { has_evidence: false, .. } => (vec![Importance(pilot.longest_run)], "there is no evidence"),
                     Pilot { has_steps: true, .. } => {
                         (vec![Smc, Marginal(None), MoreParticles, Tempering], "the evidence comes step by step")
                     }
@@ -46,7 +46,7 @@ impl Ladder {
             }
         };
         if !pilot.has_evidence {
-            return ladder(vec![Importance], "a draw is continuous, and there is no evidence");
+            return ladder(vec![Importance(pilot.longest_run)], "a draw is continuous, and there is no evidence");
         }
         let mut beliefs = Lazy { job, shortfall };
         if let Some(Beliefs::TakeAllEvidence(states)) = beliefs.if_drawn_from() {

@@ -20,13 +20,16 @@ const AMPLE: f64 = 3.0;
 const MOST_GROWTH: f64 = 16.0;
 /// The draws of a chain whose steps are dear, or which runs once for each prediction of a filter.
 const FEW_SAMPLES: usize = 2400;
+/// Runs from the prior are fewer than usual, down to that number, if they would take more of the machine's steps than this.
+const STEPS_OF_ALL_RUNS: u64 = 1_000_000_000;
 /// What a particle costs, and what the chains of `mh` do, as multiples of the machine's steps in one run.
 const PARTICLE_COST: u64 = 3;
 const CHAINS_COST: u64 = 25_000;
 
 #[derive(Clone)]
 pub enum Sampler {
-    Importance,
+    /// For runs that may take so many steps.
+    Importance(u64),
     Smc,
     /// `smc` again, with as many as its warning calls for.
     MoreParticles,
@@ -171,7 +174,12 @@ impl<'a> Climb<'a> {
         let predictions = self.best.as_ref().map_or(0, |best| best.answer.predictions.len()) as u64;
         let inferences = if options.filtering { predictions / 2 + 1 } else { 1 };
         let cost = match sampler {
-            Sampler::Importance => 0,
+            Sampler::Importance(steps) => {
+                let affordable = (STEPS_OF_ALL_RUNS / steps.max(&1)) as usize;
+                let are_too_long = affordable < DEFAULT_SAMPLES && !options.draws;
+                options.samples = options.samples.or(are_too_long.then_some(affordable.max(FEW_SAMPLES)));
+                0
+            }
             Sampler::Smc => {
                 options.particles = options.particles.or(report.is_one_of_many.then_some(INNER_PARTICLES));
                 PARTICLE_COST * steps * DEFAULT_SAMPLES as u64
@@ -239,7 +247,7 @@ impl<'a> Climb<'a> {
 impl Sampler {
     fn backend(&self) -> Backend {
         match self {
-            Sampler::Importance => Backend::Importance,
+            Sampler::Importance(_) => Backend::Importance,
             Sampler::Smc | Sampler::MoreParticles => Backend::Smc,
             Sampler::Marginal(_) => Backend::Marginal,
             Sampler::Nuts(_) => Backend::Nuts,

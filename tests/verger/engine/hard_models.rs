@@ -188,6 +188,20 @@ fn auto_gives_up_an_exact_answer_that_would_take_long() {
 }
 
 #[test]
+fn auto_makes_fewer_runs_from_the_prior_if_they_are_very_long() {
+    // A fair walk from 60 reaches 150 before 0 with the chance 60 / 150.
+    let model = compile(
+        "(loop [x 60]
+           (cond (= x 0) (predict :x false)
+                 (= x 150) (predict :x true)
+                 :else (recur (if (sample (flip 0.5)) (inc x) (dec x)))))",
+    );
+    let answers = [1, 2].map(|seed| infer(&model, &Options { seed, ..on(Backend::Auto) }));
+    assert!(answers.iter().all(|answer| distance(answer, 0.4) < 4.0), "{answers:?}");
+    assert!(answers.iter().any(|answer| (2400..10_000).contains(&answer.effort.samples.unwrap())), "{answers:?}");
+}
+
+#[test]
 fn draws_from_pruned_states_are_no_more_distinct_than_they_are_worth() {
     let model = compile(
         "(let [xs (vec (repeatedly 25 #(sample (flip 0.1))))]
