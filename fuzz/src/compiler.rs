@@ -1,22 +1,3 @@
 #![no_main]
 
-use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target, fuzzer_mutate};
-use verger_fuzz::{mutation, targets};
-
-fuzz_target!(|bytes: &[u8]| targets::compiler(bytes));
-
-fuzz_mutator!(|bytes: &mut [u8], size: usize, most: usize, seed: u32| {
-    match mutation::mutate(&bytes[..size], seed) {
-        Some(text) if text.len() <= most => fill(bytes, &text),
-        _ => fuzzer_mutate(bytes, size, most),
-    }
-});
-
-fuzz_crossover!(|host: &[u8], donor: &[u8], out: &mut [u8], seed: u32| {
-    mutation::graft(host, donor, seed).filter(|text| text.len() <= out.len()).map_or(0, |text| fill(out, &text))
-});
-
-fn fill(out: &mut [u8], text: &str) -> usize {
-    out[..text.len()].copy_from_slice(text.as_bytes());
-    text.len()
-}
+verger_fuzz::fuzz_programs!(verger_fuzz::targets::compiler);

@@ -74,8 +74,10 @@ impl PlainBelief {
         Some((heap.cells(store)[0], belief))
     }
 
-    /// What a frozen run has in place of `store`, if the belief makes sense.
-    pub fn attach(self, heap: &mut Heap, store: Value) -> Option<Value> {
+    /// What a frozen run has in place of `store`, if the belief makes sense. Only a filter that `smooths` keeps
+    /// track of the numbers that it has predicted.
+    pub fn attach(self, heap: &mut Heap, store: Value, smooths: bool) -> Option<Value> {
+        (smooths || !self.has_been_predicted).then_some(())?;
         (self.sources <= self.numbers.len() && heap.reserve(self.sources * self.sources).is_ok()).then_some(())?;
         let mut beliefs = Beliefs::default();
         beliefs.gaussian.reset(self.sources);

@@ -27,3 +27,39 @@ fn the_data_loaders_take_any_bytes() {
         targets::data(bytes);
     }
 }
+
+#[test]
+fn the_readers_of_networks_and_of_pddl_take_any_text() {
+    let network = "variable a { type discrete [2] {y, n}; } probability (a) { table 0.5, 0.5; }";
+    for text in [network, &network.replace("0.5;", "7;"), "(define (domain A) ; B\n(:types", "(define (problem p))"] {
+        targets::network(text.as_bytes());
+        targets::pddl(text.as_bytes());
+    }
+}
+
+#[test]
+fn a_stream_of_json_lines_has_the_same_rows_in_any_pieces() {
+    for text in ["{\"y\": 0.5}\r\n\n{\"y\": -1}", "\u{feff}{\"y\": null}\n[", "{\"y\": \"é\"}"] {
+        targets::stream(format!("{text:<63}\n").as_bytes());
+        targets::stream(format!("{text:<62}\n").as_bytes());
+    }
+}
+
+#[test]
+fn a_checkpoint_may_be_any_text() {
+    let read = |name| std::fs::read_to_string(crate::support::root().join("tests/saved/checkpoint-1").join(name));
+    let (program, saved) = (read("beliefs.ppl").unwrap(), read("beliefs.json").unwrap());
+    let predicted = ("\"has_been_predicted\":false", "\"has_been_predicted\":true");
+    for (old, new) in
+        [("", ""), predicted, ("\"believed\":0", "\"believed\":7"), ("\"first\":0", "\"first\":4294967295")]
+    {
+        targets::checkpoint(format!("{program}\0{}", saved.replacen(old, new, 1)).as_bytes());
+    }
+}
+
+#[test]
+fn the_shortcuts_change_no_exact_answer() {
+    for text in ["(let [xs (repeatedly 5 #(sample (flip 0.3)))] (condition (some true? xs)) (predict (first xs)))"] {
+        targets::shortcuts(text.as_bytes());
+    }
+}

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use verger::data::{Data, Format, Rows, decode};
-use verger::{Answer, Backend, Fault, FaultKind, Limits, Options, Session, Shortcut, Source, Watcher};
-use verger::{read_datum, report, tokens};
+use verger::{Answer, Backend, Datum, Fault, FaultKind, Filter, Limits, Options, Prediction, SavedFilter, Session};
+use verger::{Shortcut, Source, Watcher, read_datum, report, tokens};
 
 const VALUES: &str = r#"
     nil | true | 0 | 1 | 2 | -1 | 3 | 0.5 | -0.0 | 2.5 | 1/3 | 1000000000000 | 9223372036854775807 | -9223372036854775808
@@ -57,6 +57,105 @@ pub fn data(bytes: &[u8]) {
         session.bind_data("rows", data).unwrap();
         shown(session.eval(&Source::new("program", "[rows (inc (:light (first rows)))]")));
     }
+}
+
+/// Reads a Bayesian network. Each row of a table that is accepted must be a distribution.
+pub fn network(bytes: &[u8]) {
+    const ARE_DISTRIBUTIONS: &str = "(every? (fn [{:keys [values table]}]
+        (every? #(and (< 0.9 (sum %) 1.1) (not-any? neg? %)) (partition-all (count values) (flatten table)))) rows)";
+    let Some(mut session) = session_with(bytes, Format::Bif) else { return };
+    let verdict = session.eval(&Source::new("program", ARE_DISTRIBUTIONS)).map_err(|fault| fault.kind);
+    assert!(matches!(verdict, Ok(Datum::Bool(true)) | Err(FaultKind::Limit)), "{verdict:?}");
+}
+
+/// Reads a planning domain or problem, and walks through its list.
+pub fn pddl(bytes: &[u8]) {
+    let Some(mut session) = session_with(bytes, Format::Pddl) else { return };
+    shown(session.eval(&Source::new("program", "(pr-str (flatten rows))")));
+}
+
+/// Filters a stream of JSON Lines that arrives in pieces. Its rows must be those that the whole file has.
+pub fn stream(bytes: &[u8]) {
+    const PROGRAM: &str =
+        "(doseq [{y :y} rows] (let [high (sample (flip 0.5))] (observe (normal (if high 1 0) 1) y) (predict high)))";
+    let rows = |piece| Rows::of_json_lines("input", BufReader::with_capacity(piece, Cursor::new(bytes.to_vec())));
+    let read = |piece| rows(piece).map(|row| shown(row).map(|row| row.to_string())).collect::<Vec<_>>();
+    assert_eq!(read(1 + bytes.len() % 7), read(1 << 16));
+    // Compiling takes a hundred times as long as reading.
+    if !bytes.len().is_multiple_of(16) {
+        return;
+    }
+    let options = Options { filtering: true, ..small() };
+    let mut session = Session::new(options.clone());
+    session.bind_rows("rows", rows(64));
+    let model = session.compile(&Source::new("program", PROGRAM), None).unwrap();
+    shown(model.infer(&options, &())).iter().for_each(write_out);
+}
+
+/// The bytes are a program, a zero, and a checkpoint. A filter that opens it must go on, and save one that opens too.
+pub fn checkpoint(bytes: &[u8]) {
+    let Some((program, saved)) = str::from_utf8(bytes).ok().and_then(|text| text.split_once('\0')) else { return };
+    let Some(saved) = shown(SavedFilter::parse(&Source::new("saved", saved))) else { return };
+    let restored = |saved: &SavedFilter| -> verger::Result<Filter> {
+        let options = Options { lag: saved.text().replace(' ', "").contains("\"lag\":2").then_some(2), ..small() };
+        let mut filter = Session::new(options).filter(&Source::new("program", program), None, "rows")?;
+        filter.restore(saved).map(|()| filter)
+    };
+    let Some(mut filter) = shown(restored(&saved)) else { return };
+    for row in ["{:y 0.5}", "{:y -1.0}"] {
+        shown(filter.step_datum(read_datum(&Source::new("row", row)).unwrap()));
+    }
+    shown(filter.save().and_then(|again| restored(&again)));
+    shown(filter.finish()).iter().for_each(write_out);
+}
+
+/// Runs a text as a model, with and without the shortcuts. Where both answers are exact, they must be equal.
+pub fn shortcuts(bytes: &[u8]) {
+    let Some(source) = shown(decode("input", bytes)) else { return };
+    let exact = |options: Options| {
+        let model = Session::new(options.clone()).compile(&source, None).ok()?;
+        let answer = model.infer(&options, &Deadline(Instant::now() + Duration::from_secs(1))).ok()?;
+        (answer.exact && !answer.interrupted && answer.warnings.is_empty()).then_some(answer)
+    };
+    let options = Options { backend: Backend::Marginal, filtering: options_for(bytes).filtering, ..small() };
+    let all_but_beliefs = Shortcut::ALL.iter().map(|named| named.1).filter(|&shortcut| shortcut != Shortcut::Beliefs);
+    let Some(plain) = exact(Options { disabled: all_but_beliefs.collect(), ..options.clone() }) else { return };
+    let on_unions = Options { forces_unions: true, disabled: vec![Shortcut::Elimination], ..options.clone() };
+    for answer in [options, on_unions].into_iter().filter_map(exact) {
+        assert!(are_close(answer.log_evidence, plain.log_evidence), "{:?}", answer.shortcuts);
+        for wanted in &plain.predictions {
+            let found = answer.predictions.iter().find(|found| found.name() == wanted.name());
+            let is_negligible = wanted.mass.is_some_and(|mass| mass < 1e-8);
+            assert!(is_negligible || found.is_some_and(|found| agree(found, wanted)), "{found:?}, not {wanted:?}");
+        }
+    }
+}
+
+fn agree(found: &Prediction, wanted: &Prediction) -> bool {
+    // A sum may be rounded otherwise, and nothing tells two functions apart.
+    let is_discrete = |value: &Datum| !value.to_string().contains(['.', '#', '<']);
+    let mut rows = wanted.distribution.iter().flatten().filter(|row| is_discrete(row.0));
+    let is_tame = wanted.sd.is_some_and(|sd| sd < 1e6);
+    rows.all(|(value, chance)| are_close(found.probability(value), Some(chance)))
+        && (!is_tame || are_close(found.mean, wanted.mean))
+}
+
+fn are_close(found: Option<f64>, wanted: Option<f64>) -> bool {
+    let is_apart = |(found, wanted): (f64, f64)| (found - wanted).abs() > 1e-6 * wanted.abs().max(1.0);
+    !found.zip(wanted).is_some_and(is_apart)
+}
+
+fn session_with(bytes: &[u8], format: Format) -> Option<Session> {
+    let data = shown(decode("input", bytes).and_then(|source| Data::parse(&source, format)))?;
+    let mut session = Session::new(small());
+    session.bind_data("rows", data).unwrap();
+    Some(session)
+}
+
+/// Options under which nothing takes long.
+fn small() -> Options {
+    let limits = Limits { max_memory: 8 << 20, max_steps: 100_000 };
+    Options { particles: Some(200), threads: Some(1), limits, ..Options::default() }
 }
 
 fn options_for(bytes: &[u8]) -> Options {

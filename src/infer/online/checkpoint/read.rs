@@ -26,7 +26,7 @@ pub fn read<M: SavedMembers>(
 ) -> Result<Option<u64>> {
     let job = population.job;
     let heap = Heap::new(job.constants, Store::none(), Nursery::default(), job.options.limits.max_memory);
-    let reader = &mut Reader::new(heap, &job.code.program, saved.rows(), saved.start());
+    let reader = &mut Reader::new(heap, &job.code.program, saved);
     let first_row = saved.rows().checked_sub(contents.kept_rows.len() as u64);
     let has_rows = |&first: &u64| (first..=saved.rows()).contains(&contents.states_after_rows.unwrap_or(0));
     let first_row = first_row.filter(has_rows).ok_or_else(|| Fault::new("its numbers of rows disagree"))?;

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 
+use super::SavedFilter;
 use super::places::{capture_names, function_name};
 use crate::belief::PlainBelief;
 use crate::compile::Program;
@@ -16,7 +17,6 @@ use crate::fault::{Fault, FaultKind, Result};
 use crate::graph::{Type, unboxed};
 use crate::infer::smc::Block;
 use crate::library::{self, Entry, GENSYM_COUNT};
-use crate::source::Span;
 use crate::value::{ColumnNotes, FileId, FileNotes, Heap, Role, Tag, Value};
 
 /// A value takes up to three levels of JSON, of which a parser takes 128.
@@ -201,6 +201,7 @@ pub struct Reader<'a> {
     pub columns: Vec<(Type, Vec<f64>)>,
     /// The rows that had arrived.
     rows: u64,
+    has_lag: bool,
     file: FileId,
     depth: usize,
     functions: FxHashMap<String, Vec<usize>>,
@@ -211,16 +212,22 @@ pub fn malformed(json: &Json) -> Fault {
 }
 
 impl<'a> Reader<'a> {
-    /// A misuse of a number from the data will point at `origin`.
-    pub fn new(heap: Heap<'a>, program: &'a Program, rows: u64, origin: Span) -> Reader<'a> {
+    /// A misuse of a number from the data will point at the start of `saved`.
+    pub fn new(heap: Heap<'a>, program: &'a Program, saved: &SavedFilter) -> Reader<'a> {
         let mut functions: FxHashMap<_, Vec<_>> = FxHashMap::default();
         for (number, lambda) in program.sources.iter().enumerate() {
             functions.entry(function_name(lambda)).or_default().push(number);
         }
         let columns = vec![ColumnNotes { key: None, denial: None, stray: None }];
-        let notes =
-            FileNotes { header: origin, is_table: false, keys: Default::default(), columns, unreadable: Vec::new() };
-        Reader { heap, program, columns: Vec::new(), rows, file: notes.register(), depth: 0, functions }
+        let notes = FileNotes {
+            header: saved.start(),
+            is_table: false,
+            keys: Default::default(),
+            columns,
+            unreadable: Vec::new(),
+        };
+        let (rows, has_lag) = (saved.rows(), saved.header.lag.is_some());
+        Reader { heap, program, columns: Vec::new(), rows, has_lag, file: notes.register(), depth: 0, functions }
     }
 
     pub fn read(&mut self, json: &Json, variables: Variables) -> Result<Value> {
@@ -281,7 +288,9 @@ impl<'a> Reader<'a> {
             "believed" => content.as_u64().and_then(|number| u32::try_from(number).ok()).map(Value::symbolic),
             "with_belief" => {
                 let store = self.read(&content[0], variables)?;
-                PlainBelief::deserialize(&content[1]).ok().and_then(|belief| belief.attach(&mut self.heap, store))
+                PlainBelief::deserialize(&content[1])
+                    .ok()
+                    .and_then(|belief| belief.attach(&mut self.heap, store, self.has_lag))
             }
             "gensym_count" => Some(GENSYM_COUNT),
             "from_data" => {

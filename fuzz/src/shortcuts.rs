@@ -1,0 +1,3 @@
+#![no_main]
+
+verger_fuzz::fuzz_programs!(verger_fuzz::targets::shortcuts);
