@@ -5,6 +5,7 @@ use std::f64::consts::{LN_2, PI};
 use rand::RngExt;
 
 use super::conjugacy::{Likelihood, Prior, Spread};
+use super::family::TailForm;
 use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{half, shifted, standard_exponential, standard_normal, student_factor, unit};
 use super::scalar::{Parameters, scalar_families};
@@ -66,6 +67,7 @@ scalar_families! {
                 Point => -standard * inverse,
             }
         }
+        fn form_of_tails() -> Option<TailForm> { Some(TailForm::Normal) }
         fn log_cdf([mean, sd, _]: Parameters, x: f64) -> Tails { tails::normal((x - mean) / sd) }
     }
 

@@ -6,6 +6,7 @@ use super::DECLARATIONS;
 use super::arrays::{Numbers, read_matrix};
 use super::conjugacy::{Likelihood, Prior};
 use super::declare::Declared;
+use super::declare::number_in;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::math::tails::Tails;
 use crate::math::{Column, log_add};
@@ -146,6 +147,15 @@ pub enum Composite {
     Mixture,
 }
 
+/// A family whose distribution function the tracer spells out likewise.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TailForm {
+    Normal,
+    LogNormal,
+    Exponential,
+    Weibull,
+}
+
 #[derive(Clone, Copy)]
 pub struct Centre {
     /// The index of the argument.
@@ -254,6 +264,8 @@ pub trait ScalarFamily: Declared {
     /// The probabilities on either side of any `x`. They are NaN where the parameters are too large to find them.
     fn tails(&self, parameters: &[f64], x: f64) -> Tails;
 
+    fn tail_form(&self) -> Option<TailForm>;
+
     /// Whether the constructor accepts the parameters of all `rows` rows.
     fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool;
 
@@ -282,6 +294,31 @@ pub(super) fn unscorable(family: &dyn Family, heap: &Heap, wanted: &str, value: 
     } else {
         fault
     }
+}
+
+/// Fails if `value` is a number of a kind or a size that `dist` never gives, with a help that says what it does give.
+#[cold]
+pub fn check_support(heap: &mut Heap, dist: Value, value: Value) -> Result<()> {
+    let (family, Some(x)) = (super::family_of(dist), heap.number(value)) else { return Ok(()) };
+    let has_indices = family.weighs_indices() || family.composite().is_some_and(|kind| kind != Composite::Mixture);
+    let (is_whole, least, greatest) = match (family.support(heap, dist), family.scalar()) {
+        (Support::Interval(least, greatest), _) => (false, least, greatest),
+        (Support::Finite(count), None) if has_indices => (true, 0.0, count as f64 - 1.0),
+        (_, Some(scalar)) => {
+            let (least, greatest) =
+                scalar.bounds(&Vec::from_iter(heap.cells(dist)[1..].iter().copied().map(number_in)));
+            (true, least, greatest)
+        }
+        _ => return Ok(()),
+    };
+    if (least..=greatest).contains(&x) && (!is_whole || x.fract() == 0.0) {
+        return Ok(());
+    }
+    let kind = if is_whole { "whole numbers" } else { "numbers" };
+    let end = if greatest.is_finite() { format!("to {greatest}") } else { "up".into() };
+    let counting = if has_indices && x == greatest + 1.0 { "; use `dec` on categories that count from 1" } else { "" };
+    let help = format!("this `{}` gives only {kind} from {least} {end}{counting}", family.name());
+    Err(Fault::of_kind(FaultKind::Impossible, "the value is outside the support").help(help))
 }
 
 /// The fault of observing a `value` that fails [`Family::could_observe`].

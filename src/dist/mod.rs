@@ -34,7 +34,8 @@ pub use cumulative::Cumulative;
 pub use declare::{DECLARATIONS, Declaration, Declared, number_of};
 pub use domain::is_whole;
 pub use family::{
-    Centre, Composite, Family, Listed, Outcome, ScalarFamily, Support, UNDERFLOW, Variable, merge_equal, unobservable,
+    Centre, Composite, Family, Listed, Outcome, ScalarFamily, Support, TailForm, UNDERFLOW, Variable, check_support,
+    merge_equal, unobservable,
 };
 pub use mixture::Mixture;
 pub use multivariate::{Mvn, MvnCholesky, mvn};

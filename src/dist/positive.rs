@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_2_PI, LN_2};
 
 use super::conjugacy::{Likelihood, Prior};
 use super::continuous::{Cauchy, Normal};
+use super::family::TailForm;
 use super::family::Variable::{self, Parameter, Point};
 use super::samplers::{self, half, positive, standard_exponential, standard_normal};
 use super::scalar::{Parameters, scalar_families};
@@ -37,6 +38,7 @@ scalar_families! {
         fn partial<M: Elementary>([rate, ..]: Parameters, x: f64, by: Variable) -> f64 {
             if by == Point { -rate } else { 1.0 / rate - x }
         }
+        fn form_of_tails() -> Option<TailForm> { Some(TailForm::Exponential) }
         fn log_cdf([rate, ..]: Parameters, x: f64) -> Tails { Tails::of_hazard(rate * x, ln(rate) + ln(x)) }
     }
 
@@ -128,6 +130,7 @@ scalar_families! {
             let of_normal = Normal::partial::<M>(parameters, M::ln(x), by);
             if by == Point { (of_normal - 1.0) / x } else { of_normal }
         }
+        fn form_of_tails() -> Option<TailForm> { Some(TailForm::LogNormal) }
         fn log_cdf([mu, sigma, _]: Parameters, x: f64) -> Tails { tails::normal((ln(x) - mu) / sigma) }
     }
 
@@ -202,6 +205,7 @@ scalar_families! {
                 Point => (shape - 1.0 - shape * hazard) / x,
             }
         }
+        fn form_of_tails() -> Option<TailForm> { Some(TailForm::Weibull) }
         fn log_cdf([shape, scale, _]: Parameters, x: f64) -> Tails {
             let log_hazard = shape * log_ratio::<Standard>(x, scale);
             Tails::of_hazard(exp(log_hazard), log_hazard)

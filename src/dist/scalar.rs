@@ -7,7 +7,7 @@ use super::conjugacy::{Likelihood, Prior};
 use super::declare::{Declared, number_in};
 use super::domain::{Domain, is_whole};
 use super::family::{UNDERFLOW, scored_number};
-use super::{Column, Family, Outcome, ScalarFamily, Support, Variable};
+use super::{Column, Family, Outcome, ScalarFamily, Support, TailForm, Variable};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
 use crate::math::{self, Elementary, Polynomial, Standard};
@@ -115,6 +115,10 @@ pub trait Scalar: Signature {
 
     /// The logs of the distribution function and its complement. `x` is in the support, below its greatest value.
     fn log_cdf(parameters: Parameters, x: f64) -> Tails;
+
+    fn form_of_tails() -> Option<TailForm> {
+        None
+    }
 }
 
 /// Declares a file's scalar families. The body of an entry implements [`Scalar`].
@@ -384,6 +388,10 @@ impl<S: Scalar> ScalarFamily for S {
             (_, greatest) if x >= greatest => Tails::ALL_BELOW,
             _ => S::log_cdf(gather::<S, _>(parameters, 0.0), x),
         }
+    }
+
+    fn tail_form(&self) -> Option<TailForm> {
+        S::form_of_tails()
     }
 
     fn accepts_each(&self, parameters: &[Column], rows: usize) -> bool {

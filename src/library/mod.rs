@@ -51,7 +51,9 @@ pub(crate) use declare::builtins;
 pub use declare::{Argument, Builtin, Parameter, Takes};
 pub use operator::Operator;
 pub use prelude::definition_around;
-pub use properties::{Arithmetic, Cost, Expansion, Linearity, Order, Purity, Role, Strictness, ZeroDivisor, inspects};
+pub use properties::{
+    Arithmetic, Cost, Expansion, Linearity, Order, Purity, Role, Strictness, Tail, ZeroDivisor, inspects,
+};
 pub use records::Record;
 pub use sealing::sealed;
 pub use special::LOG_ADD;

@@ -205,6 +205,16 @@ pub enum Expansion {
     Constructor(&'static dyn Family),
     /// It takes a distribution and a value.
     LogDensity,
+    /// It takes a distribution and a point.
+    Tail(Tail),
+}
+
+/// A probability on one side of a point.
+#[derive(Clone, Copy)]
+pub enum Tail {
+    Below,
+    LogBelow,
+    LogAbove,
 }
 
 #[derive(Clone, Copy)]
@@ -247,9 +257,8 @@ mod tests {
         match expansion {
             Real(one) | Extreme(one) | Comparison(one) | Fold(one) | Elementwise(one) => vec![one],
             Arithmetic(arithmetic) => arithmetic.unary.into_iter().chain(arithmetic.binary).collect(),
-            Opaque | Moves(_) | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) | LogDensity => {
-                Vec::new()
-            }
+            Opaque | Moves(_) | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) => Vec::new(),
+            LogDensity | Tail(_) => Vec::new(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::array::{Array, room_for};
 use super::gather::forced;
-use super::{Argument, Context, Linearity, Order, builtins};
+use super::{Argument, Context, Expansion, Linearity, Order, Tail, builtins};
 use crate::dist::{self, Cumulative, Family, Outcome};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
@@ -286,16 +286,20 @@ builtins! {
     }
 
     /// The probability of at most `x` under a built-in distribution.
-    Pure "%cdf"(cx, distribution: Value, x: f64) {
+    Pure "%cdf"(cx, distribution: Value, x: f64) [expansion: Expansion::Tail(Tail::Below)] {
         let below = tails(&mut cx.heap, distribution, x)?.below;
         Ok(Value::float(if below > -1e-9 { exp(below) } else { probability(below) }))
     }
 
     /// The log of that.
-    Pure "%log-cdf"(cx, distribution: Value, x: f64) { Ok(Value::float(tails(&mut cx.heap, distribution, x)?.below)) }
+    Pure "%log-cdf"(cx, distribution: Value, x: f64) [expansion: Expansion::Tail(Tail::LogBelow)] {
+        Ok(Value::float(tails(&mut cx.heap, distribution, x)?.below))
+    }
 
     /// The log of the probability of more than `x` under a built-in distribution.
-    Pure "%log-ccdf"(cx, distribution: Value, x: f64) { Ok(Value::float(tails(&mut cx.heap, distribution, x)?.above)) }
+    Pure "%log-ccdf"(cx, distribution: Value, x: f64) [expansion: Expansion::Tail(Tail::LogAbove)] {
+        Ok(Value::float(tails(&mut cx.heap, distribution, x)?.above))
+    }
 
     /// A quantile of a built-in distribution or of a collection.
     Pure "%quantile"(cx, xs: Value, p: f64) {

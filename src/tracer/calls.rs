@@ -35,6 +35,7 @@ impl Tracer {
             (Expansion::LogDensity, &[dist, value]) => {
                 self.log_density(cx, dist, value).map(|node| self.value_of(node))
             }
+            (Expansion::Tail(tail), &[dist, x]) => self.tail(cx, tail, dist, x),
             _ => None,
         };
         expanded.or_else(|| self.opaque_call(cx, builtin, arguments).map(|node| self.value_of(node)))

@@ -127,11 +127,15 @@ impl Tracer {
             arguments.push(self.real(cx, cx.heap.cells(dist)[cell])?);
         }
         let density = self.emit(cx, Op::ScalarDensity(family.number() as u16), Type::Real, &arguments)?;
-        // The density checks the parameters too.
+        self.note_parameters_checked(dist);
+        Some(density)
+    }
+
+    /// Takes in that a node fails wherever the constructor of `dist` would, which therefore need not be called.
+    pub(super) fn note_parameters_checked(&mut self, dist: Value) {
         if let Some(&Some(call)) = self.built.get(&dist.identity()) {
             self.graph.nodes[call as usize].is_optional = true;
         }
-        Some(density)
     }
 
     /// Scores the offset from the centre, so that no row needs a distribution of its own.

@@ -14,6 +14,7 @@ mod draws;
 pub mod finite;
 mod rows;
 mod sharing;
+mod tails;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;

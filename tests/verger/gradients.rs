@@ -276,6 +276,10 @@ fn plates_pass_derivatives_on() {
         ("(doseq [i (range 60)] (observe (categorical-logit [0 (* a (sin i)) b]) (mod i 3)))", ""),
         ("(doseq [i (range 30)] (observe (mixture (softmax [p c]) [(normal a c) (normal 0 b)]) (sin i)))", ""),
         ("(doseq [i (range 30)] (factor (exp (* c (sin i)))))", ""),
+        ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (normal (* b (sin i)) a) (* c i))))", ""),
+        ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (log-normal (* b (sin i)) a) (inc i))))", ""),
+        ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (weibull a (exp (* b (sin i)))) (inc i))))", ""),
+        ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (exponential (exp (* b (sin i)))) (inc i))))", ""),
         ("(doseq [i (range 30)] (observe (discrete [a (exp (* c (sin i))) 1]) (mod i 3)))", ""),
     ]);
 }
