@@ -11,6 +11,10 @@ pub const GENERATIONS: usize = 5;
 pub const FAMILIES: usize = 256;
 /// With fewer effective families than this, a generation's estimate is too noisy to be believed without a test.
 const ENOUGH_FAMILIES: f64 = 16.0;
+/// Where a few great weights make up most of a variance, a run that has met too few of them errs most and finds the least
+/// variance. So it is raised by this multiple of its own squared relative error, up to a limit.
+const HEAVY_TAIL_ALLOWANCE: f64 = 16.0;
+const MOST_HEAVY_TAIL_ALLOWANCE: f64 = 1.5;
 
 /// The names of a particle's ancestors: a byte for each later generation, under the longer name of the first.
 /// Relatives are therefore neighbours in its order.
@@ -22,6 +26,11 @@ impl Ancestry {
     #[inline]
     pub fn new(bits: u64) -> Ancestry {
         Ancestry(NonZeroU64::new(bits).unwrap_or(NonZeroU64::MAX))
+    }
+
+    /// That of the run with this `number` among independent ones, which are dealt into the families in turn.
+    pub fn of_independent_run(number: usize) -> Ancestry {
+        Ancestry::new(u64::from_le_bytes([(number % FAMILIES) as u8; 8]) | 1 << 63)
     }
 
     /// That of a particle of which only the `first` ancestor is known.
@@ -72,8 +81,9 @@ impl Families {
         let mut variance = least;
         for (generation, families) in self.0.iter().enumerate() {
             let count = self.effective_count(generation);
-            let squares: f64 = families.iter().map(|[weight, part]| (part - centre * weight).powi(2)).sum();
-            let found = squares * count / (count - 1.0) + (1.0 - traced) * least;
+            let terms = families.map(|[weight, part]| (part - centre * weight).powi(2));
+            let allowance = if are_few(count) { 0.0 } else { heavy_tail_allowance(&terms, count) };
+            let found = terms.iter().sum::<f64>() * (1.0 + allowance) * count / (count - 1.0) + (1.0 - traced) * least;
             // A chi-square passes this multiple of its mean about once in 10,000 times.
             let freedom = (count - 1.0).max(1.0);
             let by_chance = if count < ENOUGH_FAMILIES { 1.0 + (32.0 / freedom).sqrt() + 12.0 / freedom } else { 1.0 };
@@ -86,7 +96,7 @@ impl Families {
 
     /// The effective number of first ancestors, if they are few enough to be counted by their names.
     pub fn few_first_ancestors(&self) -> Option<f64> {
-        Some(self.effective_count(GENERATIONS - 1)).filter(|&count| 4.0 * count < FAMILIES as f64)
+        Some(self.effective_count(GENERATIONS - 1)).filter(|&count| are_few(count))
     }
 
     fn probability(&self) -> f64 {
@@ -96,4 +106,16 @@ impl Families {
     fn effective_count(&self, generation: usize) -> f64 {
         self.probability().powi(2) / self.0[generation].iter().map(|[weight, _]| weight * weight).sum::<f64>()
     }
+}
+
+fn are_few(families: f64) -> bool {
+    4.0 * families < FAMILIES as f64
+}
+
+/// The share by which to raise a variance that is the sum of `terms`, from an effective `count` of families.
+fn heavy_tail_allowance(terms: &[f64], count: f64) -> f64 {
+    const NORMAL_KURTOSIS: f64 = 3.0;
+    let concentration = terms.iter().map(|term| term * term).sum::<f64>() / terms.iter().sum::<f64>().powi(2);
+    let excess = (concentration - NORMAL_KURTOSIS / count).max(0.0);
+    (HEAVY_TAIL_ALLOWANCE * excess).min(MOST_HEAVY_TAIL_ALLOWANCE)
 }

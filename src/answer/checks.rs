@@ -30,6 +30,8 @@ pub struct Checks {
     pub loo: Option<Loo>,
     /// For each label, how its observations compare with their replicates.
     pub labels: Vec<LabelCheck>,
+    /// Whether the model has evidence from `factor` too, which is neither replicated nor cross-validated.
+    pub has_factors: bool,
 }
 
 /// The predictive check of all the observations that have one label.
@@ -69,7 +71,7 @@ impl Checks {
     pub(crate) fn new(predictive: Option<Predictive>, draws: usize, observations: Vec<Observation>) -> Checks {
         let pointwise: Option<Vec<PointwiseLoo>> = observations.iter().map(|observation| observation.loo).collect();
         let loo = pointwise.map(|pointwise| Loo::of(&pointwise, draws));
-        let mut checks = Checks { predictive, draws, observations, loo, labels: Vec::new() };
+        let mut checks = Checks { predictive, draws, observations, loo, labels: Vec::new(), has_factors: false };
         if predictive.is_some() {
             checks.labels = checks.by_label().map(|series| LabelCheck::of(series, draws)).collect();
         }
@@ -81,7 +83,11 @@ impl Checks {
         self.observations.chunk_by(|a, b| a.label == b.label)
     }
 
-    pub(crate) fn warning(&self) -> Option<Warning> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.loo_warning().into_iter().chain(self.has_factors.then_some(Warning::FactorsLeftOut))
+    }
+
+    fn loo_warning(&self) -> Option<Warning> {
         let loo = self.loo.filter(|loo| loo.unreliable > 0)?;
         let shapes = self.observations.iter().filter_map(|one| Some((one, one.loo?.pareto_k)));
         let (worst, pareto_k) = shapes.filter(|one| !one.1.is_nan()).max_by(|a, b| a.1.total_cmp(&b.1))?;

@@ -154,6 +154,11 @@ impl Wording {
                  sum out",
                 if *others == 0 { String::new() } else { format!(", and for {others} more") }
             ),
+            Warning::FactorsLeftOut => {
+                "the checks cover `observe` alone, and leave out the evidence of `factor`. If that \
+                stands for censored readings, the rest are no fair sample, and may seem to fit badly"
+                    .into()
+            }
             Warning::ModeNotFound { iterations } => format!(
                 "the fit stopped short of a maximum, after {iterations} iterations. There may be none, as when the scale \
                  of a hierarchy can shrink to 0, and {} then still gives the posterior; or try another {}",

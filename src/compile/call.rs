@@ -50,6 +50,9 @@ impl Emitter<'_, '_> {
         if let Some(list) = self.taken_repeatedly(callee, arguments, scope, &origin)? {
             return Ok(self.deliver(list, goal, &origin));
         }
+        if let Some(outcome) = self.compared_rand(callee, arguments, scope, &origin)? {
+            return Ok(self.deliver(outcome, goal, &origin));
+        }
         let callee = self.expression(callee, scope, Goal::Use)?;
         let ends_in_keyword = matches!(arguments, [_, Expr { kind: ExprKind::Constant(Datum::Keyword(_)), .. }]);
         let mut arguments = self.expressions(arguments, scope)?;

@@ -1,4 +1,4 @@
-//! Calls that are respelt as the prelude's loops and folds, so that `fusion` can join them.
+//! Calls that are respelt in the prelude's terms: as loops and folds that `fusion` can join, or as a discrete draw.
 
 use std::sync::Arc;
 
@@ -43,13 +43,9 @@ impl Emitter<'_, '_> {
         scope: &mut Scope,
         origin: &Arc<Origin>,
     ) -> Result<Option<Known>> {
-        let names = |expr: &Expr, wanted: Symbol| match expr.kind {
-            ExprKind::Global(name) => name == wanted && !self.compilation.world.globals.contains_key(&name),
-            _ => false,
-        };
         let [count, Expr { kind: ExprKind::Call(source, function), .. }] = arguments else { return Ok(None) };
         let take = Symbol::new(Operator::Take.builtin().name);
-        let is_the_call = names(callee, take) && names(source, symbol!("repeatedly")) && function.len() == 1;
+        let is_the_call = self.names(callee, take) && self.names(source, symbol!("repeatedly")) && function.len() == 1;
         if !is_the_call || !self.compilation.allows(Shortcut::Fusion) {
             return Ok(None);
         }
@@ -60,6 +56,41 @@ impl Emitter<'_, '_> {
         let nothing = self.constant(Value::EMPTY_LIST);
         self.operate(Operator::Take, vec![count.clone(), nothing], origin);
         self.call(repeatedly, [vec![count], function].concat(), origin, Goal::Use).map(Some)
+    }
+
+    /// `(< (rand) p)` or the like, if that is the call, as a `flip`. Nothing else can see the uniform draw.
+    pub fn compared_rand(
+        &mut self,
+        callee: &Expr,
+        arguments: &[Expr],
+        scope: &mut Scope,
+        origin: &Arc<Origin>,
+    ) -> Result<Option<Known>> {
+        let is_rand = |expr: &Expr| match &expr.kind {
+            ExprKind::Call(callee, arguments) => arguments.is_empty() && self.names(callee, symbol!("rand")),
+            _ => false,
+        };
+        let (bar, is_rand_first) = match arguments {
+            [first, bar] if is_rand(first) => (bar, true),
+            [bar, second] if is_rand(second) => (bar, false),
+            _ => return Ok(None),
+        };
+        let is_one_of = |names: [Symbol; 2]| names.into_iter().any(|name| self.names(callee, name));
+        let (is_less, is_greater) =
+            (is_one_of([symbol!("<"), symbol!("<=")]), is_one_of([symbol!(">"), symbol!(">=")]));
+        if !is_less && !is_greater {
+            return Ok(None);
+        }
+        let name = if is_less == is_rand_first { symbol!("%rand-below") } else { symbol!("%rand-above") };
+        let Some(function) = self.library(name)? else { return Ok(None) };
+        let bar = self.expression(bar, scope, Goal::Use)?;
+        self.call(function, vec![bar], origin, Goal::Use).map(Some)
+    }
+
+    /// Whether `expr` is the library's function `wanted`, by its name.
+    fn names(&self, expr: &Expr, wanted: Symbol) -> bool {
+        matches!(expr.kind, ExprKind::Global(name) if name == wanted)
+            && !self.compilation.world.globals.contains_key(&wanted)
     }
 
     pub(super) fn library(&mut self, name: Symbol) -> Result<Option<Known>> {

@@ -1,16 +1,16 @@
 //! Checks a sampler's answer against tempering, since no diagnostic of its own can see a mode that none of its runs found.
 //!
-//! A cheap sketch comes first. Only if that looks different is the posterior tempered in earnest.
+//! A cheap pilot run comes first. Only if that looks different is the posterior tempered in earnest.
 
 use rustc_hash::FxHashMap;
 
 use super::job::{Job, Report};
-use super::tempering::{self, Outline};
+use super::tempering::{self, Setup};
 use crate::answer::{Prediction, Silent, Summary, Warning};
 use crate::fault::{FaultKind, Result};
 use crate::options::{Backend, Options};
 
-/// The sketch may do this much work, or half of the answer's. Whoever sets a size wants the time that goes with it, so
+/// The pilot run may do this much work, or half of the answer's. Whoever sets a size wants the time that goes with it, so
 /// then it may do only one part in so many of that.
 const FREE_WORK: u64 = 400_000_000;
 const WORK_PER_SIZED_CHECK: u64 = 16;
@@ -25,6 +25,9 @@ const SURE_GAP: f64 = 0.05;
 /// They are also different if tempering has this share of its draws beyond all the answer's, by this share of their range.
 const MISSED_SHARE: f64 = 0.005;
 const MISSED_DISTANCE: f64 = 0.25;
+
+/// A log evidence that is lower than another by this is that of a negligible part of the posterior.
+const NEGLIGIBLE: f64 = 15.0;
 
 /// Chains with this effective sample size have passed between their modes often enough to show that each has weight.
 const LEAST_ESS_TO_OBJECT: f64 = 30.0;
@@ -90,21 +93,29 @@ pub fn chains_object(chains: &Report, tempered: &Report) -> bool {
 }
 
 fn contradiction(job: &Job, work: u64, report: &Report) -> Result<Option<(Warning, Report)>> {
-    let outline = Outline::of(job)?;
+    let setup = Setup::of(job)?;
     // Runs from the prior show any other trouble in their weights.
     let walks = matches!(report.answer.backend, Backend::Mh | Backend::Nuts | Backend::Pgibbs);
-    if !walks && outline.reference.is_prior() || tempering::cost_of_sketch(&outline) > work {
+    if !walks && setup.reference.is_prior() || tempering::cost_of_pilot(&setup) > work {
         return Ok(None);
     }
     let mut tempered = report.blank();
-    tempering::sketch(job, &outline, work, &mut tempered)?;
-    if first_pair(report, &tempered, Pair::looks_different).is_none() {
+    tempering::pilot(job, &setup, work, &mut tempered)?;
+    if is_outweighed(&tempered, report) || first_pair(report, &tempered, Pair::looks_different).is_none() {
         return Ok(None);
     }
-    tempering::run_within(job, &outline, MOST_WORK.min(32 * work), &mut tempered)?;
+    tempering::run_within(job, &setup, MOST_WORK.min(32 * work), &mut tempered)?;
+    if is_outweighed(&tempered, report) {
+        return Ok(None);
+    }
     tempered.answer.backend = Backend::Tempering;
     let warning = |(prediction, Pair { means: [own, other], .. })| Warning::Contradicted { prediction, own, other };
     Ok(first_pair(report, &tempered, Pair::is_different).map(|found| (warning(found), tempered)))
+}
+
+/// Whether all that tempering has found is as nothing beside what the answer of `report` has. Then it is tempering that is lost.
+fn is_outweighed(tempered: &Report, report: &Report) -> bool {
+    tempered.answer.log_evidence.zip(report.least_log_evidence).is_some_and(|(found, least)| found < least - NEGLIGIBLE)
 }
 
 /// The first figure of the two answers that passes `test`, with its name.

@@ -20,7 +20,7 @@ use crate::shortcut::Shortcut;
 const PILOT_ROWS: usize = 512;
 const PILOT_RUNS: usize = 16;
 /// The most memory that one run takes in lanes, with its tally and summary.
-const BYTES_PER_LANE: usize = 136;
+const BYTES_PER_LANE: usize = 160;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
     if lanes_pay(job) && side_by_side(job, report)? {

@@ -7,7 +7,7 @@ use super::forward::{LatestDeath, Reported, export, finish};
 use super::job::{Job, Report};
 use super::weights::{LogSum, effective_size, exponentiate};
 use super::workers::Shares;
-use crate::answer::{Tally, Values};
+use crate::answer::{Ancestry, Tally, Values};
 use crate::datum::Datum;
 use crate::fault::{FaultKind, Result};
 use crate::math::{any_faint, exp, log_sum_exp};
@@ -125,15 +125,24 @@ impl Tallies {
             };
             let keeps_logs = report.keeps_logs() && any_faint(weights.iter().copied());
             exponentiate(&mut weights);
-            let ess = Some(effective_size(weights.iter().map(|&weight| (weight, 1.0))));
+            let ess = effective_size(weights.iter().map(|&weight| (weight, 1.0)));
             if keeps_logs {
                 values.retain(|value| value.1 > f64::NEG_INFINITY);
-                report.add(job, Tally { label, index, mass, values: Values::Logs { values, ess } });
+                report.add(job, Tally { label, index, mass, values: Values::Logs { values, ess: Some(ess) } });
                 continue;
             }
             values.iter_mut().zip(weights).for_each(|(value, weight)| value.1 = weight);
             values.retain(|value| value.1 > 0.0);
-            report.add(job, Tally { label, index, mass, values: Values::Weighted { values, ess } });
+            report.add(job, Tally { label, index, mass, values: of_independent_runs(values, ess) });
         }
     }
+}
+
+/// Unequal weights may be great just where the values are extreme, so the error is then found from both together.
+fn of_independent_runs(values: Vec<(Datum, f64)>, ess: f64) -> Values {
+    if values.iter().all(|value| value.1 == values[0].1) {
+        return Values::Weighted { values, ess: Some(ess) };
+    }
+    let ancestries = (0..values.len()).map(|run| Some(Ancestry::of_independent_run(run))).collect();
+    Values::Particles { values, ancestries, ess }
 }

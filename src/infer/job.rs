@@ -124,6 +124,8 @@ pub struct Report {
     pub is_one_of_many: bool,
     /// The work after which chains stop lengthening, if that is less than usual.
     pub most_work: Option<u64>,
+    /// About the least that the log evidence can be, if the backend has found that and no estimate.
+    pub least_log_evidence: Option<f64>,
     /// How many of the answer's predictions the watcher has seen and given back.
     offered: usize,
     /// How many it has seen in all, and how many of those are about to come again.

@@ -19,6 +19,7 @@ mod mcmc;
 mod mh;
 mod nuts;
 mod online;
+mod own_draws;
 mod pgibbs;
 mod pimh;
 mod population;
@@ -31,6 +32,7 @@ mod replay;
 mod smc;
 mod start;
 mod structure;
+mod support;
 mod tempering;
 mod weights;
 mod workers;
@@ -66,7 +68,7 @@ const MOST_WORK_TO_START: u64 = 1_500_000_000;
 
 /// Runs the backend that the job's options name.
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    run_unchecked(job, report)?;
+    run_unchecked(job, report).map_err(|fault| support::explain(job, fault))?;
     if job.options.backend != Backend::Auto {
         cross_check::run(job, report)?;
     }

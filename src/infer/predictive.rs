@@ -8,8 +8,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::forward::{self, unrepeatable};
 use super::job::{Job, recorded_label};
+use super::own_draws::{OwnDraws, observations};
 use crate::answer::{Checks, Draw, Observation, Replicates};
-use crate::compile::{Helper, drawn_label, observed_label};
+use crate::compile::{Helper, drawn_label};
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, Result};
@@ -26,6 +27,13 @@ const BLOCK: usize = 32;
 
 /// The observations of each label, by index.
 type Table = IndexMap<Datum, Vec<Observation>, FxBuildHasher>;
+
+/// What a block of runs has shown.
+#[derive(Default)]
+struct Part {
+    table: Table,
+    has_factors: bool,
+}
 
 /// The most joint draws that the checks use.
 pub fn most_draws(options: &Options) -> usize {
@@ -60,11 +68,13 @@ pub enum Listed {
 /// The checks that the job's options ask for, on the runs that make each list of `choices`.
 pub fn check(job: &Job, choices: &[Vec<Datum>], listed: Listed) -> Result<Checks> {
     let blocks: Vec<(usize, &[Vec<Datum>])> = choices.chunks(BLOCK).enumerate().collect();
-    let mut table = Table::default();
+    let (mut table, mut has_factors) = (Table::default(), false);
     for wave in blocks.chunks(2 * job.workers.threads()) {
         let parts = job.workers.map(wave.to_vec(), |(number, runs)| Replay::new(job, number).tabulate(runs, listed));
         for (part, &(number, runs)) in parts.into_iter().zip(wave) {
-            append(&mut table, part?, number * BLOCK);
+            let part = part?;
+            has_factors |= part.has_factors;
+            append(&mut table, part.table, number * BLOCK);
             let bytes: usize = table.values().flatten().map(Observation::bytes_per_draw).sum();
             super::check_memory(job, bytes.saturating_mul(choices.len()))?;
             job.watcher.advance(runs.len() as u64, Some(choices.len() as u64), "replicates");
@@ -79,7 +89,7 @@ pub fn check(job: &Job, choices: &[Vec<Datum>], listed: Listed) -> Result<Checks
         return Err(fault.help("only `observe` counts here, since `factor` and `condition` name no distribution"));
     }
     let observations = job.workers.map(observations, |observation| observation.concluded(choices.len()));
-    Ok(Checks::new(job.options.predictive, choices.len(), observations))
+    Ok(Checks { has_factors, ..Checks::new(job.options.predictive, choices.len(), observations) })
 }
 
 /// Adds the draws of `part`, which follow the first `start`.
@@ -161,25 +171,25 @@ struct Replay<'a> {
     job: &'a Job<'a>,
     machine: Machine<'a>,
     rng: Rng,
+    own_draws: OwnDraws,
 }
 
 impl<'a> Replay<'a> {
     fn new(job: &'a Job<'a>, block: usize) -> Replay<'a> {
         let rng = random::stream(job.options.seed, &[random::REPLICATES, block as u64]);
-        Replay { job, machine: job.lone_machine(), rng }
+        Replay { job, machine: job.lone_machine(), rng, own_draws: OwnDraws::default() }
     }
 
-    fn tabulate(mut self, runs: &[Vec<Datum>], listed: Listed) -> Result<Table> {
-        let mut table = Table::default();
+    fn tabulate(mut self, runs: &[Vec<Datum>], listed: Listed) -> Result<Part> {
+        let Part { mut table, mut has_factors } = Part::default();
         for (draw, choices) in runs.iter().enumerate() {
+            let summed = if self.job.options.loo { self.summed_likelihoods(choices, listed)? } else { Vec::new() };
             self.machine.clear_region();
             run_again(self.job, &mut self.machine, choices, listed, |_| {})?;
             self.machine.pin();
-            let predictions = self.machine.predictions().iter();
-            let reports: Vec<Value> =
-                predictions.filter(|one| one.label.same(observed_label())).map(|one| one.value).collect();
+            has_factors |= self.machine.log_weight != 0.0;
             let mut counts = Vec::new();
-            for report in reports {
+            for (number, report) in Vec::from_iter(observations(&mut self.machine)).into_iter().enumerate() {
                 let heap = &self.machine.cx.heap;
                 let [label, dist, value] = std::array::from_fn(|part| heap.cells(report)[part]);
                 let datum = heap.export(value)?;
@@ -193,18 +203,37 @@ impl<'a> Replay<'a> {
                     series.push(Observation::new(label, index, datum.clone()));
                 }
                 series[index].note_value(&datum);
-                self.fill(&mut series[index], draw, dist, value)?;
+                self.fill(&mut series[index], draw, [dist, value], summed.get(number).copied().flatten())?;
             }
         }
-        Ok(table)
+        Ok(Part { table, has_factors })
     }
 
-    fn fill(&mut self, observation: &mut Observation, draw: usize, dist: Value, value: Value) -> Result<()> {
+    /// As [`OwnDraws::likelihoods`], or none at all if the block's first run had no own draw.
+    fn summed_likelihoods(&mut self, choices: &[Datum], listed: Listed) -> Result<Vec<Option<f64>>> {
+        if self.own_draws.are_ruled_out() {
+            return Ok(Vec::new());
+        }
+        let mut draws = Vec::with_capacity(choices.len());
+        self.machine.clear_region();
+        run_again(self.job, &mut self.machine, choices, listed, |draw| draws.push(draw.clone()))?;
+        self.own_draws.likelihoods(self.job, &mut self.machine, &draws)
+    }
+
+    /// `summed` is the log likelihood, if that is not simply the density of `value`.
+    fn fill(
+        &mut self,
+        observation: &mut Observation,
+        draw: usize,
+        [dist, value]: [Value; 2],
+        summed: Option<f64>,
+    ) -> Result<()> {
         let family = dist::family(dist);
         if self.job.options.loo {
-            let log_likelihood = match family {
-                Some(family) => family.log_density(&mut self.machine.cx.heap, dist, value)?,
-                None => self.ask_record(Helper::ObserveRecord, &[dist, value])?.0,
+            let log_likelihood = match (summed, family) {
+                (Some(summed), _) => summed,
+                (_, Some(family)) => family.log_density(&mut self.machine.cx.heap, dist, value)?,
+                (_, None) => self.ask_record(Helper::ObserveRecord, &[dist, value])?.0,
             };
             observation.log_likelihoods.resize(draw, 0.0);
             observation.log_likelihoods.push(log_likelihood);

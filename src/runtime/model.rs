@@ -113,7 +113,7 @@ impl Model {
             Err(fault) if fault.kind == FaultKind::Interrupted && !is_prior => answer.interrupted = true,
             checks => answer.checks = Some(checks?),
         }
-        answer.warnings.extend(answer.checks.as_ref().and_then(Checks::warning));
+        answer.warnings.extend(answer.checks.iter().flat_map(Checks::warnings));
         answer.seconds = started.elapsed().as_secs_f64();
         Ok(answer)
     }

@@ -9,6 +9,7 @@ mod pattern;
 mod query;
 mod read;
 mod resolve;
+mod rests;
 mod run;
 mod scope;
 mod statement;

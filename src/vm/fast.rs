@@ -289,7 +289,7 @@ impl Machine<'_> {
                     let Some(family) = dist::family(dist).filter(|_| is_plain) else { break Ok(None) };
                     let Ok(log_density) = family.log_density(&mut cx.heap, dist, read!(value)) else { break Ok(None) };
                     if !log_density.is_finite() {
-                        if !family.could_observe(read!(value)) {
+                        if !family.could_observe(read!(value)) || self.mode.names_supports {
                             break Ok(None);
                         }
                         self.pc = pc;

@@ -66,6 +66,8 @@ pub struct Mode {
     /// Whether such a run's predictions need no step of their own.
     pub passes_predictions: bool,
     pub evidence: Evidence,
+    /// Whether to observe a number outside a support is a fault whose help names that, and not a death.
+    pub names_supports: bool,
 }
 
 /// The evidence that weighs a run. It passes over the rest.

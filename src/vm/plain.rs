@@ -164,6 +164,9 @@ impl Machine<'_> {
         if !family.could_observe(value) {
             return Err(dist::unobservable(family, &self.cx.heap, value).argument(1));
         }
+        if self.mode.names_supports && log_density == f64::NEG_INFINITY {
+            dist::check_support(&mut self.cx.heap, dist, value)?;
+        }
         self.weigh(log_density, value)
     }
 

@@ -204,3 +204,31 @@ fn a_file_with_no_name_binds_its_keys() {
         assert!(outcome.status == Some(1) && outcome.stderr.contains(mention), "{outcome:?}");
     }
 }
+
+/// Each count is a structural zero with chance `p`, and otherwise has a known rate. So `p` is all that the rows share.
+#[test]
+fn a_discrete_draw_of_one_observation_is_summed_out_of_its_cross_validation() {
+    const COUNTS: [u32; 12] = [0, 3, 0, 1, 2, 0, 4, 2, 0, 1, 3, 2];
+    let poisson = |count: u32| (-2.0_f64).exp() * (1..=count).map(|k| 2.0 / f64::from(k)).product::<f64>();
+    let evidence_without = |left_out: usize| -> f64 {
+        let kept = || COUNTS.iter().enumerate().filter(move |row| row.0 != left_out).map(|row| *row.1);
+        let likelihood = |p: f64| kept().map(|y| p * f64::from(y == 0) + (1.0 - p) * poisson(y)).product::<f64>();
+        (0..2000).map(|step| likelihood((f64::from(step) + 0.5) / 2000.0)).sum()
+    };
+    let wanted: f64 = (0..COUNTS.len()).map(|row| (evidence_without(usize::MAX) / evidence_without(row)).ln()).sum();
+    for row in [
+        "(if (sample (flip p)) (observe (dirac 0) y) (observe (poisson 2) y))",
+        "(observe (if (= 1 (sample (discrete [(- 1 p) p]))) (dirac 0) (poisson 2)) y)",
+        "(observe (mixture [p (- 1 p)] [(dirac 0) (poisson 2)]) y)",
+    ] {
+        let program = format!("(defquery q [] (let [p (sample (beta 1 1))] (doseq [y {COUNTS:?}] {row}) p))");
+        assert_within(checks(&program, asking(Predictive::Posterior)).loo.unwrap().elpd, wanted, 0.1);
+    }
+}
+
+#[test]
+fn evidence_that_the_checks_leave_out_is_owned_up_to() {
+    let censored = MEAN.replace("(predict", "(factor (log-ccdf (normal mu 1) 2)) (predict");
+    assert!(checks(&censored, asking(Predictive::Posterior)).has_factors);
+    assert!(!checks(MEAN, asking(Predictive::Posterior)).has_factors);
+}

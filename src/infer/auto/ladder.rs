@@ -48,7 +48,7 @@ impl Ladder {
         if !pilot.has_evidence {
             return ladder(vec![Importance(pilot.longest_run)], "a draw is continuous, and there is no evidence");
         }
-        let mut beliefs = Lazy { job, shortfall };
+        let mut beliefs = BeliefAttempt { job, shortfall };
         if let Some(Beliefs::TakeAllEvidence(states)) = beliefs.if_drawn_from() {
             let samplers = vec![Marginal(job.options.samples.or(Some(states))), Tempering];
             return ladder(samplers, "beliefs take in all the evidence, and are then drawn from");
@@ -105,12 +105,12 @@ impl Ladder {
 }
 
 /// What the attempt with beliefs has shown. Learning more takes a run with them, which is made only if it is needed.
-struct Lazy<'a> {
+struct BeliefAttempt<'a> {
     job: &'a Job<'a>,
     shortfall: Option<Shortfall>,
 }
 
-impl Lazy<'_> {
+impl BeliefAttempt<'_> {
     fn worth(&mut self) -> Beliefs {
         let Some(shortfall) = self.shortfall.as_mut().filter(|own| own.excess != Excess::Beliefs) else {
             return Beliefs::Nothing;

@@ -7,7 +7,7 @@ use crate::cluster::Cluster;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::job::{Job, Report};
 use crate::infer::posterior::Density;
-use crate::infer::tempering::{self, Outline};
+use crate::infer::tempering::{self, Setup};
 use crate::infer::{self, CHAIN_PARTICLES, DEFAULT_SAMPLES, LEAST_ESS, chain, cross_check, improper, nuts};
 use crate::options::{Backend, Options};
 
@@ -45,7 +45,7 @@ pub enum Sampler {
 pub struct Climb<'a> {
     job: &'a Job<'a>,
     reason: String,
-    outline: Option<Outline>,
+    setup: Option<Setup>,
     work_left: u64,
     /// The best answer so far, and the backends that have failed.
     best: Option<Report>,
@@ -61,7 +61,7 @@ impl<'a> Climb<'a> {
         Climb {
             job,
             reason,
-            outline: None,
+            setup: None,
             work_left: chain::MOST_WORK,
             best: None,
             failed: Vec::new(),
@@ -170,7 +170,7 @@ impl<'a> Climb<'a> {
         let mut options = Options { backend: sampler.backend(), ..job.options.clone() };
         let mut density = None;
         // What a run costs. A chain filters by one inference for each prediction, on half of a run on average.
-        let steps = if is_first { 0 } else { self.outline()?.steps };
+        let steps = if is_first { 0 } else { self.setup()?.steps };
         let predictions = self.best.as_ref().map_or(0, |best| best.answer.predictions.len()) as u64;
         let inferences = if options.filtering { predictions / 2 + 1 } else { 1 };
         let cost = match sampler {
@@ -222,7 +222,7 @@ impl<'a> Climb<'a> {
         match (sampler, density) {
             (Sampler::Tempering, _) => match self.tempered.take() {
                 Some(tempered) => *report = tempered,
-                None => tempering::run_within(job, self.outline()?, work_left, report)?,
+                None => tempering::run_within(job, self.setup()?, work_left, report)?,
             },
             (_, Some(density)) if !options.filtering => nuts::sample(job, report, Some(density))?,
             _ => infer::run_unchecked(job, report)?,
@@ -233,14 +233,14 @@ impl<'a> Climb<'a> {
         Ok(true)
     }
 
-    fn outline(&mut self) -> Result<&Outline> {
-        let outline = self.outline.take().map_or_else(|| Outline::of(self.job), Ok)?;
-        Ok(self.outline.insert(outline))
+    fn setup(&mut self) -> Result<&Setup> {
+        let setup = self.setup.take().map_or_else(|| Setup::of(self.job), Ok)?;
+        Ok(self.setup.insert(setup))
     }
 
     /// Whether there is work left for tempering to start, and to grow once.
     fn may_temper(&mut self) -> Result<bool> {
-        Ok(4 * tempering::least_cost(self.outline()?) <= self.work_left)
+        Ok(4 * tempering::least_cost(self.setup()?) <= self.work_left)
     }
 }
 

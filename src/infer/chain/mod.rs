@@ -3,6 +3,7 @@
 mod monitors;
 mod record;
 mod remote;
+mod stopping;
 mod sweeps;
 
 use bincode::{Decode, Encode};
@@ -12,12 +13,14 @@ use rustc_hash::FxBuildHasher;
 pub use self::monitors::Monitors;
 use self::monitors::NOTED_RUNS;
 pub use self::record::Record;
+pub use self::stopping::MOST_WORK_TO_REFINE;
+use self::stopping::{Verdict, judge};
 use super::DEFAULT_SAMPLES;
 use super::improper::Runaway;
 use super::job::{Job, Report};
 use super::weights::LogSum;
 use crate::answer::{ChainState, Effort, Pools, Prediction, Tally, Trajectory, Values, Warning};
-use crate::answer::{chain_warnings, free_cluster, trajectory_warnings};
+use crate::answer::{free_cluster, trajectory_warnings};
 use crate::cluster::Cluster;
 use crate::datum::Datum;
 use crate::fault::{Fault, FaultKind, Result};
@@ -31,8 +34,6 @@ const MOST_CHAINS: usize = 1 << 12;
 /// the machine's steps, or until this many steps lie between two kept draws.
 pub const MOST_WORK: u64 = 20_000_000_000;
 const MOST_THINNING: usize = 1 << 11;
-/// Once their predictions agree, they go on for less: while their draws or log density do not, or an error is rough.
-pub const MOST_WORK_TO_REFINE: u64 = 1_000_000_000;
 /// They also start again with smaller steps, this many times, as soon as too many trajectories have diverged.
 pub const MOST_RETRIES: usize = 2;
 /// Draws that are welcome but not asked for are kept only up to this number, and this share of the memory.
@@ -213,42 +214,18 @@ fn drive<C: Chain>(
         *report = report.blank();
         conclude(job, walkers, drawn, report);
         report.answer.interrupted = stopped;
-        let summaries = report.summaries();
-        let predictions = summaries.as_ref().unwrap_or(&report.answer.predictions);
-        let mut warnings = chain_warnings(predictions, chains);
-        warnings.extend(trajectory_warnings(&report.answer.effort, drawn * chains * thinning));
-        let has_settled = is_settled(predictions, chains, thinning);
-        let unsettled = Monitors::warning(&Vec::from_iter(walkers.iter().map(|walker| &walker.record.monitors)));
-        let most_work = match (has_settled, &unsettled) {
-            (false, _) => report.most_work.unwrap_or(MOST_WORK),
-            (true, Some(_)) if thinning < 4 || !is_stuck(predictions) => MOST_WORK_TO_REFINE,
-            (true, None) if predictions.iter().any(|prediction| prediction.has_rough_error()) => MOST_WORK_TO_REFINE,
-            (true, _) => 0,
-        };
-        warnings.extend(unsettled.filter(|_| has_settled && !is_stuck(predictions)));
-        let improper = walkers.iter().find_map(|walker| walker.record.runaway?.warning(!warnings.is_empty()));
-        let may_go_on = is_open_ended && !stopped && improper.is_none() && thinning < MOST_THINNING;
-        report.answer.warnings = improper.map_or(warnings, |improper| vec![improper]);
+        let Verdict { warnings, most_work } = judge(walkers, report, drawn, thinning);
+        report.answer.warnings = warnings;
         if is_open_ended {
             report.answer.predictions.iter_mut().for_each(|prediction| prediction.summary.allow_for_excursions());
         }
-        if !may_go_on || 2 * report.answer.effort.work >= most_work {
+        if !is_open_ended || stopped || thinning >= MOST_THINNING || 2 * report.answer.effort.work >= most_work {
             return Ok(());
         }
         // The draws so far become warm-up, and as many are kept from a chain twice as long.
         thinning *= 2;
         warmup = length * thinning / 4;
     }
-}
-
-/// Whether longer chains are needless, or hopeless.
-fn is_settled(predictions: &[Prediction], chains: usize, thinning: usize) -> bool {
-    let mut fits = predictions.iter().filter_map(|prediction| prediction.fit());
-    thinning >= 4 && is_stuck(predictions) || fits.all(|fit| !fit.disagrees() && !fit.is_scant(chains))
-}
-
-fn is_stuck(predictions: &[Prediction]) -> bool {
-    predictions.iter().filter_map(|prediction| prediction.fit()).any(|fit| fit.r_hat == f64::INFINITY)
 }
 
 /// Warms up and draws, in slices, so that all chains have come about as far if they are stopped.

@@ -15,7 +15,7 @@ mod trace;
 mod tracing;
 mod transform;
 
-pub use self::reference::{Reference, Survey, Switch};
+pub use self::reference::{PriorCounts, Reference, Switch};
 pub use self::state::State;
 pub use self::tracing::{TracedRun, trace_by_entries, trace_run, trace_to_fault};
 pub use self::transform::Transform;

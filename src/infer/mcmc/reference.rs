@@ -61,12 +61,12 @@ pub struct Drawn {
 
 /// Gathers what some runs from the prior show.
 #[derive(Default)]
-pub struct Survey {
+pub struct PriorCounts {
     /// For each instruction, its draws, and the greatest size of a vague one; or zero, if it has a rare outcome.
     draws: FxHashMap<u32, (usize, Option<f64>)>,
 }
 
-impl Survey {
+impl PriorCounts {
     /// Takes in a draw of `value` from `dist`.
     pub fn note(&mut self, heap: &mut Heap, pc: u32, dist: Value, value: Value) {
         let (count, reach) = self.draws.entry(pc).or_default();

@@ -131,17 +131,19 @@ pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> 
     let has_only_guards = density.as_ref().is_some_and(|density| density.held.is_empty() && !density.may_jump);
     let shared = density.filter(|density| density.is_whole());
     let (mut starts, mut modes, mut plateaus, mut gradients) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let mut least_log_evidence = None;
     match &shared {
         Some(density) if job.options.init.is_some() => starts.push(density.start.clone()),
         Some(density) => {
-            (starts, modes, plateaus, gradients) = chain::prepare(job, report, || {
+            (starts, modes, plateaus, least_log_evidence, gradients) = chain::prepare(job, report, || {
                 let mut posterior = Posterior::new(job, density.clone());
                 let rng = &mut random::stream(job.options.seed, &[random::PILOT, 1]);
                 let starts = starts::modes(job, &mut posterior, rng)?;
                 let modes = jumps::distinct(&mut posterior, &starts);
                 let top = modes.first().filter(|_| density.recovery.is_some() && starts::are_typical(density));
                 let plateaus = top.map_or_else(Vec::new, |top| plateaus::around(&mut posterior, top));
-                Ok((starts, modes, plateaus, posterior.gradients))
+                let least_log_evidence = top.and_then(|top| starts::least_log_mass(&mut posterior, top));
+                Ok((starts, modes, plateaus, least_log_evidence, posterior.gradients))
             })?;
             // With many parameters a mode is no typical point, so it is a start only if that keeps the chains apart.
             starts = if starts::are_typical(density) {
@@ -169,6 +171,7 @@ pub fn sample(job: &Job, report: &mut Report, density: Option<Arc<Density>>) -> 
         Ok(Nuts::new(job, Place::Run(state), Some(period), rng))
     })?;
     *report.answer.effort.gradients.get_or_insert(0) += gradients;
+    report.least_log_evidence = least_log_evidence;
     // Where a discrete draw turns a parameter off, the gradient leads nowhere.
     report.answer.effort.has_climbed = shared.as_ref().is_some_and(|density| density.recovery.is_none());
     report.answer.effort.elimination =

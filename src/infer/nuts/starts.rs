@@ -13,7 +13,9 @@ use crate::infer::DEFAULT_SAMPLES;
 use crate::infer::job::Job;
 use crate::infer::posterior::{Density, Posterior, Purpose};
 use crate::infer::start::{self, RADIUS};
+use crate::math::ln;
 use crate::math::minimise::{self, Surface, minimise};
+use crate::math::special::LN_ROOT_TAU;
 use crate::random::Rng;
 
 const MOST_TYPICAL_DIMENSION: usize = 30;
@@ -100,6 +102,21 @@ pub fn modes(job: &Job, posterior: &mut Posterior, rng: &mut Rng) -> Result<Vec<
         tops.push(top);
     }
     Ok(tops.into_iter().filter(|top| is_major(top, best)).map(|top| top.at).collect())
+}
+
+/// Laplace's approximation to the log of the mass around a `mode`. It leaves the correlations out, which can only lower it.
+pub fn least_log_mass(posterior: &mut Posterior, mode: &[f64]) -> Option<f64> {
+    const STEP: f64 = 1e-5;
+    let top = Point::at(posterior, mode.to_vec()).ok()??;
+    let mut log_mass = top.log_density;
+    for axis in 0..mode.len() {
+        let mut position = mode.to_vec();
+        position[axis] += STEP;
+        let curvature = (top.gradient[axis] - Point::at(posterior, position).ok()??.gradient[axis]) / STEP;
+        // A top that is flatter than this may be a plateau with a near edge.
+        log_mass += LN_ROOT_TAU - 0.5 * ln(curvature.max(1.0));
+    }
+    Some(log_mass)
 }
 
 fn climb(posterior: &mut Posterior, start: &[f64], most_steps: usize, least_gain: f64) -> Result<minimise::Point> {

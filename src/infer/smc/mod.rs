@@ -25,13 +25,15 @@ use super::job::{Job, Report};
 use super::population::{Home, Listener};
 use super::replay::packed;
 use super::weights::{effective_size, exponentiate};
-use super::{MOST_WORK_TO_START, improper};
+use super::{MOST_WORK_TO_START, improper, support};
 use crate::answer::Draw;
 use crate::fault::Result;
 use crate::random::{self, Rng};
 use crate::value::PackedValue;
 
 const DEFAULT_PARTICLES: usize = 10_000;
+/// A search for a run ends after this much work, if they all observe a value that its distribution does not have.
+const WORK_BEFORE_EXPLAINING: u64 = MOST_WORK_TO_START / 32;
 /// The particles of the first sweep that looks for a run to start a chain from, and the most of any.
 const FIRST_SEARCH: usize = 4;
 const LARGEST_SEARCH: usize = 1 << 16;
@@ -81,7 +83,7 @@ pub fn sweep_draws(job: &Job, particles: usize, sweeps: usize, report: &mut Repo
 
 /// Makes ever larger sweeps until one has survivors. They stay in it, and it has its own size again.
 pub fn search(sweep: &mut Sweep, rng: &mut Rng) -> Result<()> {
-    let size = sweep.size;
+    let (size, mut has_asked_why) = (sweep.size, false);
     loop {
         sweep.run(rng.random(), &mut None)?;
         let population = &sweep.population;
@@ -94,7 +96,9 @@ pub fn search(sweep: &mut Sweep, rng: &mut Rng) -> Result<()> {
             let verdict = "the evidence before the first draw is impossible";
             return Err(population.latest_death.fault(verdict, "check this against the data"));
         }
-        if population.work > MOST_WORK_TO_START {
+        let is_due = !has_asked_why && population.work > WORK_BEFORE_EXPLAINING;
+        has_asked_why |= is_due;
+        if population.work > MOST_WORK_TO_START || is_due && support::refusal(population.job).is_some() {
             return Err(improper::no_run(population.job, &population.latest_death));
         }
         sweep.size = (2 * sweep.size).min(size.max(LARGEST_SEARCH));

@@ -6,15 +6,15 @@
 //! Several populations are independent of each other, and each is reported as a chain. So R-hat says whether they agree,
 //! and their spread is in the errors.
 
-mod outline;
 mod population;
+mod setup;
 
 use std::sync::Arc;
 
 use rand::seq::SliceRandom;
 
-pub use self::outline::Outline;
 use self::population::{Particle, Population, Size};
+pub use self::setup::Setup;
 use super::chain::{self, Chain, Monitors, Record};
 use super::job::{Job, Report};
 use super::mcmc::State;
@@ -31,13 +31,13 @@ const POPULATIONS: usize = 8;
 /// The size of a population at first. Without `--samples`, its chains grow so many times as long as the populations disagree.
 const FIRST_SIZE: Size = Size { chains: 24, length: 16 };
 const GROWTH: usize = 3;
-/// The size of the few populations, and the draws, of a sketch of the posterior.
-const SKETCH_SIZE: Size = Size { chains: 24, length: 8 };
-const SKETCH_POPULATIONS: usize = 2;
-const SKETCH_SAMPLES: usize = 400;
+/// The size of the few populations, and the draws, of a pilot run.
+const PILOT_SIZE: Size = Size { chains: 24, length: 8 };
+const PILOT_POPULATIONS: usize = 2;
+const PILOT_SAMPLES: usize = 400;
 /// One that costs a small part of what it may is up to so many times larger, and then sees smaller modes.
-const MOST_SKETCH_GROWTH: u64 = 4;
-/// No sketch is made for less work than this.
+const MOST_PILOT_GROWTH: u64 = 4;
+/// No pilot run is made for less work than this.
 pub const LEAST_WORK: u64 = 10_000_000;
 /// Populations whose log evidence has a greater error than this have not all found the same posterior.
 const GREATEST_EVIDENCE_ERROR: f64 = 0.25;
@@ -57,47 +57,47 @@ struct Tempered<'a> {
 }
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    let outline = Outline::of(job)?;
+    let setup = Setup::of(job)?;
     let Some(samples) = job.options.samples.or(report.is_one_of_many.then_some(DEFAULT_SAMPLES)) else {
-        return grow(job, &outline, report, chain::MOST_WORK, u64::MAX);
+        return grow(job, &setup, report, chain::MOST_WORK, u64::MAX);
     };
     let populations = job.options.chains.unwrap_or(POPULATIONS).max(1);
-    let chains = (samples / populations / SKETCH_SIZE.length).max(SKETCH_SIZE.chains / 3);
-    sample(job, &outline, Size { chains, ..SKETCH_SIZE }, u64::MAX, report)
+    let chains = (samples / populations / PILOT_SIZE.length).max(PILOT_SIZE.chains / 3);
+    sample(job, &setup, Size { chains, ..PILOT_SIZE }, u64::MAX, report)
 }
 
 /// As [`run`], but past `most_work` it gives the answer so far, or else a fault.
-pub fn run_within(job: &Job, outline: &Outline, most_work: u64, report: &mut Report) -> Result<()> {
-    grow(job, outline, report, most_work, most_work)
+pub fn run_within(job: &Job, setup: &Setup, most_work: u64, report: &mut Report) -> Result<()> {
+    grow(job, setup, report, most_work, most_work)
 }
 
 /// The work that [`run_within`] is likely to need at the least.
-pub fn least_cost(outline: &Outline) -> u64 {
-    outline.cost(POPULATIONS * FIRST_SIZE.particles())
+pub fn least_cost(setup: &Setup) -> u64 {
+    setup.cost(POPULATIONS * FIRST_SIZE.particles())
 }
 
-pub fn cost_of_sketch(outline: &Outline) -> u64 {
-    outline.cost(SKETCH_POPULATIONS * SKETCH_SIZE.particles())
+pub fn cost_of_pilot(setup: &Setup) -> u64 {
+    setup.cost(PILOT_POPULATIONS * PILOT_SIZE.particles())
 }
 
 /// A rough answer, for about so much `work` or less.
-pub fn sketch(job: &Job, outline: &Outline, work: u64, report: &mut Report) -> Result<()> {
-    let growth = (work / MOST_SKETCH_GROWTH / cost_of_sketch(outline)).clamp(1, MOST_SKETCH_GROWTH) as usize;
-    let size = Size { chains: growth * SKETCH_SIZE.chains, ..SKETCH_SIZE };
+pub fn pilot(job: &Job, setup: &Setup, work: u64, report: &mut Report) -> Result<()> {
+    let growth = (work / MOST_PILOT_GROWTH / cost_of_pilot(setup)).clamp(1, MOST_PILOT_GROWTH) as usize;
+    let size = Size { chains: growth * PILOT_SIZE.chains, ..PILOT_SIZE };
     let options =
-        Options { samples: Some(growth * SKETCH_SAMPLES), chains: Some(SKETCH_POPULATIONS), ..job.options.clone() };
-    sample(&Job { options: &options, ..*job }, outline, size, 2 * work, report)
+        Options { samples: Some(growth * PILOT_SAMPLES), chains: Some(PILOT_POPULATIONS), ..job.options.clone() };
+    sample(&Job { options: &options, ..*job }, setup, size, 2 * work, report)
 }
 
 /// Starts again with larger populations until they agree, or the next would pass `most_work`. The first may do `first_work`.
-fn grow(job: &Job, outline: &Outline, report: &mut Report, most_work: u64, first_work: u64) -> Result<()> {
+fn grow(job: &Job, setup: &Setup, report: &mut Report, most_work: u64, first_work: u64) -> Result<()> {
     let mut size = FIRST_SIZE;
-    sample(job, outline, size, first_work, report)?;
+    sample(job, setup, size, first_work, report)?;
     let mut work = report.answer.effort.work;
     while would_gain_by_growing(report) && work + GROWTH as u64 * report.answer.effort.work < most_work {
         size.chains *= GROWTH;
         let mut larger = report.blank();
-        match sample(job, outline, size, u64::MAX, &mut larger) {
+        match sample(job, setup, size, u64::MAX, &mut larger) {
             Err(fault) if fault.kind == FaultKind::Interrupted => report.answer.interrupted = true,
             Err(fault) if fault.kind == FaultKind::Limit => break,
             outcome => outcome.map(|()| *report = larger)?,
@@ -118,7 +118,7 @@ fn would_gain_by_growing(report: &Report) -> bool {
         && !warnings.iter().any(improper::is_named_by)
 }
 
-fn sample(job: &Job, outline: &Outline, size: Size, most_work: u64, report: &mut Report) -> Result<()> {
+fn sample(job: &Job, setup: &Setup, size: Size, most_work: u64, report: &mut Report) -> Result<()> {
     let samples = job.options.samples.unwrap_or(DEFAULT_SAMPLES).max(1);
     let populations = job.options.chains.unwrap_or(POPULATIONS).clamp(1, samples);
     let seed = random::derive(job.options.seed, &[random::TEMPERING, size.chains as u64]);
@@ -127,7 +127,7 @@ fn sample(job: &Job, outline: &Outline, size: Size, most_work: u64, report: &mut
     let job = &Job { options: &options, ..*job };
     let draws = samples.div_ceil(populations);
     chain::run(job, report, |rng| {
-        let mut population = Population::new(job, outline, size, most_work / populations as u64, rng)?;
+        let mut population = Population::new(job, setup, size, most_work / populations as u64, rng)?;
         population.temper(rng)?;
         let draws_per_start = draws.div_ceil(LAST_CHAINS * size.chains);
         let mut starts = population.resample(draws.div_ceil(draws_per_start), rng);

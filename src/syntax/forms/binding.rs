@@ -9,6 +9,7 @@ use crate::syntax::ir::Expr;
 use crate::syntax::namespace::split;
 use crate::syntax::pattern::{self, Steps};
 use crate::syntax::resolve::{Position, Resolver};
+use crate::syntax::rests::delay_rests;
 
 declare! {
     /// Binds each pattern to its value, in order, and gives the value of the body. A pattern is a name, a vector such
@@ -77,7 +78,7 @@ fn bind(resolver: &mut Resolver, used: Use, position: Position) -> Result<Expr> 
     }
     let expr = resolver.body(resolved, body, position, &used.form.span);
     resolver.scope.unwind(mark);
-    expr
+    expr.map(delay_rests)
 }
 
 fn in_order(resolver: &mut Resolver, used: Use, position: Position) -> Result<Expr> {

@@ -50,11 +50,14 @@ fn repeat(resolver: &mut Resolver, used: Use, position: Position) -> Result<Expr
     let (at, (bindings, body)) = (used.at(), used.split()?);
     let pairs = pattern::pairs(bindings, "loop")?;
     if pairs.iter().any(|[pattern, _]| pattern.symbol().is_none()) {
-        // A first value may use the names in an earlier pattern, so the patterns are bound outside the loop too.
         let (mut outside, mut carried, mut inside) = (Vec::new(), Vec::new(), Vec::new());
-        for [pattern, value] in pairs {
-            let whole = resolver.fresh.name(value.here());
-            outside.extend([whole.clone(), value.clone(), pattern.clone(), whole.clone()]);
+        for (index, [pattern, value]) in pairs.iter().enumerate() {
+            let (whole, names) = (resolver.fresh.name(value.here()), pattern::names(pattern)?);
+            outside.extend([whole.clone(), value.clone()]);
+            // A first value may use the names in an earlier pattern, which is then bound outside the loop too.
+            if pairs[index + 1..].iter().flat_map(|[_, later]| later.symbols()).any(|name| names.contains(&name)) {
+                outside.extend([pattern.clone(), whole.clone()]);
+            }
             carried.extend([whole.clone(), whole.clone()]);
             inside.extend([pattern.clone(), whole]);
         }

@@ -53,3 +53,12 @@ fn those_that_need_inlining_go_off_with_it() {
         }
     }
 }
+
+#[test]
+fn a_uniform_draw_that_is_only_compared_is_a_flip() {
+    let tests = [("(< (rand) 0.3)", 0.3), ("(>= (rand) 0.3)", 0.7), ("(> 1/4 (rand))", 0.25), ("(<= 2 (rand))", 0.0)];
+    for (test, chance) in tests {
+        shortcuts_used(&format!("(if {test} 1 0)"), chance, Vec::new());
+    }
+    shortcuts_used("(let [rand (fn [] 0.5)] (if (< (rand) 0.3) 1 0))", 0.0, Vec::new());
+}

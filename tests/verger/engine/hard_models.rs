@@ -66,6 +66,13 @@ fn distances(name: &str, backend: Backend, seeds: std::ops::Range<u64>) -> Vec<f
     seeds.map(of_seed).collect()
 }
 
+/// Errors from the weights alone cover four runs in five here.
+#[test]
+fn importance_has_true_errors_where_great_weights_go_with_extreme_values() {
+    let misses = distances("laplace-funnel", Backend::Importance, 0..100).into_iter().filter(|&errors| errors > 2.0);
+    assert!(misses.count() <= 12);
+}
+
 #[test]
 fn auto_finds_a_rare_jump_that_more_particles_miss() {
     let found = distances("rare-jumps", Backend::Auto, 2..5);
@@ -217,4 +224,20 @@ fn draws_from_pruned_states_are_no_more_distinct_than_they_are_worth() {
         draws.len() == 10_000 && ess < 2000.0 && (1.0..1.3 * ess).contains(&(changes as f64)),
         "{changes} for {ess}"
     );
+}
+
+/// Tempering starts from runs with hardly any structural zeros, since those are all that the counts allow by chance.
+#[test]
+fn tempering_that_has_lost_its_way_raises_no_alarm() {
+    let model = compile(
+        "(defquery q []
+           (let [p (sample (beta 1 1)), a (sample (normal 0 5))]
+             (doseq [row (range 400)]
+               (observe (poisson (* (sample (bernoulli (- 1 p))) (exp a))) (nth [0 2 3 0 1 4 2 0 3 5] (mod row 10))))
+             (predict :x p)))",
+    );
+    let answer = infer(&model, &on(Backend::Auto));
+    assert!(answer.warnings.is_empty(), "{:?}", answer.warnings);
+    // The other counts have a mean of 20/7, so their rate is 2.657, and 7% of the Poisson counts are zeros too.
+    assert!((named(&answer, ":x").mean.unwrap() - (1.0 - 0.7 / 0.9298)).abs() < 0.01);
 }

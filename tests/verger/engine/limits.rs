@@ -105,3 +105,19 @@ fn values_of_exponentially_many_shared_parts_are_compared_at_once() {
     let options = Options { samples: Some(1), ..on(Backend::Importance) };
     assert_eq!(named(&infer(&compile(program), &options), ":all").mean, Some(1.0));
 }
+
+#[test]
+fn a_value_outside_its_support_is_named_on_any_backend() {
+    let cases = [
+        ("(ordered-logistic a [-1 0 1]) 4", "whole numbers from 0 to 3; use `dec`"),
+        ("(poisson (exp a)) 2.5", "whole numbers from 0 up"),
+        ("(gamma 2 (exp a)) -1", "only numbers from 0 up"),
+    ];
+    for (observation, words) in cases {
+        let model = compile(&format!("(defquery q [] (let [a (sample (normal 0 1))] (observe {observation}) a))"));
+        for backend in [Backend::Auto, Backend::Importance, Backend::Smc, Backend::Mh] {
+            let fault = model.infer(&on(backend), &()).unwrap_err();
+            assert!(fault.help.as_ref().is_some_and(|help| help.contains(words)), "{backend}: {fault:?}");
+        }
+    }
+}

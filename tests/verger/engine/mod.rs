@@ -20,6 +20,7 @@ mod map_order;
 mod markov_chains;
 mod memo;
 mod merging;
+mod mixed;
 mod paths;
 mod pooling;
 mod random_programs;

@@ -34,7 +34,9 @@ const SPELLINGS: [(&str, &str); 7] = [
 ];
 
 /// Programs with more in their states.
-const OTHERS: [&str; 8] = [
+const OTHERS: [&str; 10] = [
+    "(defquery q [rows] (loop [high false, [row & more] rows] (when row (recur (step high (:y row)) more))))",
+    "(defquery q [rows] (loop [high false, [row :as left] rows] (when row (recur (step high (:y row)) (rest left)))))",
     "(defquery q [rows]
        (let [rate (sample (categorical {0.1 1, 0.4 1})), noise (normal 0 (+ 1 rate))]
          (reduce (fn [high row] (let [high (sample (flip rate))] (observe noise (- (:y row) (if high 1 0))) (predict :rate rate) high))
@@ -207,7 +209,7 @@ fn what_cannot_be_used_is_refused_and_left_as_it_is() {
 
 #[test]
 fn a_damaged_checkpoint_is_a_fault_and_no_panic() {
-    let program = format!("{STEP}{}", OTHERS[6]);
+    let program = format!("{STEP}{}", OTHERS[8]);
     let mut old = filter(&program, &Options::default());
     old.step(&Row { y: 0.5 }).unwrap();
     let text = old.save().unwrap().text().to_owned();
@@ -235,5 +237,24 @@ fn the_checkpoints_of_version_1_open() {
         assert_eq!(predictions[0].index, 5 - lag.unwrap_or(0), "{name}");
         assert_near(predictions[0].mean, chances[predictions[0].index], 1e-12);
         assert_near(Some(filter.status().log_evidence), log_evidence, 1e-12);
+    }
+}
+
+/// Both hold a random walk after five readings: one as a Gaussian, and the other as 40 particles.
+#[test]
+fn the_beliefs_and_particles_of_version_1_open() {
+    let (folder, readings) = (root().join("tests/saved/checkpoint-1"), readings(6));
+    let kalman = |(mean, variance): (f64, f64), y: &f64| {
+        let gain = (variance + 1.0) / (variance + 2.0);
+        (mean + gain * (y - mean), gain)
+    };
+    let mean = readings.iter().fold((0.0, 0.0), kalman).0;
+    for (name, backend, error) in [("beliefs", Backend::Auto, 1e-12), ("particles", Backend::Smc, 0.5)] {
+        let program = fs::read_to_string(folder.join(format!("{name}.ppl"))).unwrap();
+        let mut filter = filter(&program, &Options { backend, particles: Some(40), ..Options::default() });
+        filter.restore(&SavedFilter::read(&folder.join(format!("{name}.json"))).unwrap()).unwrap();
+        let predictions = filter.step(&Row { y: readings[5] }).unwrap();
+        assert_eq!(predictions[0].index, 5, "{name}");
+        assert_near(predictions[0].mean, mean, error);
     }
 }

@@ -120,9 +120,9 @@ fn write_states<'a, M: SavedMembers>(
         let waits_in = places.sites(stack);
         if places.stack(&waits_in).is_none_or(|found| found != *stack) {
             return Err(Fault::new(
-                "a checkpoint cannot be written, since the run waits at a place that has no one name",
+                "a checkpoint cannot be written, since it could not say where the program waits for its next row",
             )
-            .help("go through the rows with `loop`, `reduce` or `doseq`"));
+            .help("go through the rows with `reduce` or `doseq`, or in a `loop` by `first` and `rest`"));
         }
         let mut shared = columns.write(writer, columns.shared.iter().copied())?;
         columns.frames.iter().for_each(|frame| write_the_rest(writer, frame, &mut shared));

@@ -8,7 +8,7 @@ mod balance;
 
 use std::sync::Arc;
 
-use super::outline::Outline;
+use super::setup::Setup;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::job::Job;
 use crate::infer::mcmc::kernels::{
@@ -52,8 +52,8 @@ pub struct Particle {
 
 pub struct Population<'a> {
     job: &'a Job<'a>,
-    outline: &'a Outline,
-    /// That of the outline at first.
+    setup: &'a Setup,
+    /// That of the setup at first.
     reference: Arc<Reference>,
     size: Size,
     particles: Vec<Arc<Particle>>,
@@ -174,8 +174,8 @@ impl<'a> Population<'a> {
         state.temper(self.reference.clone(), self.inverse_temperature);
         let kernel = Mixture::of(vec![
             Box::new(SingleSite::with(self.step_sizes.clone())),
-            Box::new(Regeneration::for_runs_of(self.outline.moves / 2)),
-            Box::new(self.outline.non_centred),
+            Box::new(Regeneration::for_runs_of(self.setup.moves / 2)),
+            Box::new(self.setup.non_centred),
             Box::new(DifferentialEvolution::new(self.archive.clone(), start.family)),
         ]);
         Ok((state, kernel))
@@ -183,7 +183,7 @@ impl<'a> Population<'a> {
 
     /// Makes the moves from one particle to the next.
     pub fn walk(&self, state: &mut State, kernel: &mut impl Kernel, adapts: bool, rng: &mut Rng) -> Result<()> {
-        for _ in 0..if state.sites().is_empty() { 0 } else { self.outline.moves } {
+        for _ in 0..if state.sites().is_empty() { 0 } else { self.setup.moves } {
             state.begin_step(adapts)?;
             let accepted = kernel.step(state, rng)?;
             if adapts {
@@ -195,7 +195,7 @@ impl<'a> Population<'a> {
 
     fn spend(&mut self, work: u64) -> Result<()> {
         self.work += work;
-        self.job.watcher.advance((self.size.length * self.outline.moves) as u64, None, "steps");
+        self.job.watcher.advance((self.size.length * self.setup.moves) as u64, None, "steps");
         let cells = self.particles.last().map_or(0, |particle| particle.draws.size());
         check_memory(self.job, 4 * self.size.particles() * cells * Value::BYTES)?;
         if self.work > self.most_work {
@@ -206,11 +206,11 @@ impl<'a> Population<'a> {
 
     /// Runs from the reference. If the evidence kills nearly all of those, it has runs of a particle filter instead, which
     /// are at the posterior already. Past `most_work` it fails.
-    pub fn new(job: &'a Job<'a>, outline: &'a Outline, size: Size, most_work: u64, rng: &mut Rng) -> Result<Self> {
+    pub fn new(job: &'a Job<'a>, setup: &'a Setup, size: Size, most_work: u64, rng: &mut Rng) -> Result<Self> {
         let mut population = Population {
             job,
-            outline,
-            reference: Arc::new(outline.reference.clone()),
+            setup,
+            reference: Arc::new(setup.reference.clone()),
             size,
             particles: Vec::new(),
             log_weights: Vec::new(),
@@ -245,7 +245,7 @@ impl<'a> Population<'a> {
     }
 
     fn add_run(&mut self, machine: &mut Machine, rng: &mut Rng) -> Result<()> {
-        let reference = &self.outline.reference;
+        let reference = &self.setup.reference;
         let (mut draws, mut switches, mut log_weight, mut log_excess) = (Vec::new(), Vec::new(), 0.0, 0.0);
         self.job.start(machine)?;
         loop {

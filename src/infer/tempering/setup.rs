@@ -4,7 +4,7 @@ use crate::fault::Result;
 use crate::infer::forward;
 use crate::infer::job::Job;
 use crate::infer::mcmc::kernels::NonCentred;
-use crate::infer::mcmc::{Kernel, Reference, Survey};
+use crate::infer::mcmc::{Kernel, PriorCounts, Reference};
 use crate::infer::replay::may_be_overflow;
 use crate::random;
 use crate::vm::{Pause, Regions};
@@ -18,7 +18,7 @@ const TEMPERATURES: u64 = 20;
 const WORK_PER_MOVE: u64 = 250;
 const MOVES_PER_RUN: u64 = 6;
 
-pub struct Outline {
+pub struct Setup {
     pub reference: Reference,
     /// The moves that a chain makes from one particle to the next: about two for each number that a run draws.
     pub moves: usize,
@@ -27,10 +27,10 @@ pub struct Outline {
     pub non_centred: NonCentred,
 }
 
-impl Outline {
-    pub fn of(job: &Job) -> Result<Outline> {
+impl Setup {
+    pub fn of(job: &Job) -> Result<Setup> {
         let mut rng = random::stream(job.options.seed, &[random::TEMPERING]);
-        let (mut machine, mut survey) = (job.lone_machine(), Survey::default());
+        let (mut machine, mut prior_counts) = (job.lone_machine(), PriorCounts::default());
         machine.mode.predicts = job.cut.is_some();
         let (mut runs, mut numbers, mut longest, mut steps) = (0, 0, 0, 0);
         let mut non_centred = NonCentred::default();
@@ -40,7 +40,7 @@ impl Outline {
                 job.start(machine)?;
                 while let Pause::Draw(dist) = forward::advance(machine)? {
                     let (pc, value) = (machine.pc() as u32, forward::draw(machine, dist, &mut rng));
-                    survey.note(&mut machine.cx.heap, pc, dist, value);
+                    prior_counts.note(&mut machine.cx.heap, pc, dist, value);
                     numbers += if value.is_vector() { machine.cx.heap.length(value).unwrap_or(1) } else { 1 };
                     dists.push(dist);
                     machine.pin();
@@ -56,8 +56,8 @@ impl Outline {
             steps += machine.cx.steps;
             longest = machine.cx.steps.max(longest);
         }
-        Ok(Outline {
-            reference: survey.reference(runs),
+        Ok(Setup {
+            reference: prior_counts.reference(runs),
             moves: 2 * numbers.div_ceil(runs) + 2,
             steps: longest,
             non_centred,
