@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::kernel::{Scale, Weights, normalise_logs};
 use crate::math::{LINE, padding};
-use crate::tracer::finite::Scope;
+use crate::tracer::finite::{Scope, Variable};
 
 #[derive(Default)]
 pub struct Network {
@@ -16,6 +16,7 @@ pub struct Network {
     function_rows: usize,
 }
 
+#[derive(Clone)]
 pub struct Factor {
     pub scope: Scope,
     pub role: Role,
@@ -71,6 +72,14 @@ impl Head {
     }
 }
 
+impl Factor {
+    /// The variable that it gives, unless it is evidence or a query.
+    #[inline]
+    pub fn made(&self) -> Option<Variable> {
+        self.scope.last().copied().filter(|_| matches!(self.role, Role::Draw(_) | Role::Function(_)))
+    }
+}
+
 impl Network {
     pub fn add_function(&mut self, picks: &[u32]) -> u32 {
         self.functions.push(picks.into());
@@ -83,8 +92,7 @@ impl Network {
         let mut is_used = vec![false; variables];
         let mut needed = Vec::with_capacity(self.factors.len());
         for (index, factor) in self.factors.iter().enumerate().rev() {
-            let makes = matches!(factor.role, Role::Draw(_) | Role::Function(_));
-            if is_wanted(index, factor.role) || makes && is_used[factor.scope[factor.scope.len() - 1] as usize] {
+            if is_wanted(index, factor.role) || factor.made().is_some_and(|made| is_used[made as usize]) {
                 factor.scope.iter().for_each(|&variable| is_used[variable as usize] = true);
                 needed.push(factor);
             }

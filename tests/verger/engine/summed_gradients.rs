@@ -145,3 +145,26 @@ fn the_fit_of_a_hidden_markov_model_is_a_fixed_point_of_em() {
         );
     }
 }
+
+/// Each of 60 sites is occupied with chance `p`, and 20 were seen to be. The others would have been missed half the time.
+#[test]
+fn a_count_of_summed_draws_and_a_draw_that_follows_from_it_are_predicted() {
+    let answer = sampled(
+        "(defquery q []
+           (let [p (inv-logit (sample (normal 0 1)))
+                 sites (mapv (fn [_] (sample (bernoulli p))) (range 60))]
+             (doseq [[site z] (map-indexed vector sites)] (observe (flip (* 0.5 z)) (< site 20)))
+             (predict :occupied (sum sites))
+             (predict :kept (sample (binomial (sum (drop 50 sites)) p)))))",
+    );
+    let (mut total, mut occupied, mut kept) = (0.0, 0.0, 0.0);
+    for logit in (-500..500).map(|step| f64::from(step) / 100.0) {
+        let p = 1.0 / (1.0 + (-logit).exp());
+        let (weight, if_unseen) = (normal(logit, 0.0, 1.0) * p.powi(20) * (1.0 - 0.5 * p).powi(40), p / (2.0 - p));
+        total += weight;
+        occupied += weight * (20.0 + 40.0 * if_unseen);
+        kept += weight * 10.0 * if_unseen * p;
+    }
+    assert_near(&answer, ":occupied", occupied / total);
+    assert_near(&answer, ":kept", kept / total);
+}
