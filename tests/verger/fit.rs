@@ -226,3 +226,25 @@ fn hosts_and_the_repl_can_fit() {
     let outcome = finish(&mut std::process::Command::new(VERGER), &format!("{NORMAL}\n:fit q --restarts 2\n"));
     assert!(outcome.stdout.contains("from 2 of 2 starts") && outcome.stdout.contains("104.0"), "{outcome:?}");
 }
+
+#[test]
+fn a_change_point_is_found_though_no_gradient_moves_it() {
+    let program = "(defquery q []
+      (let [k (sample (uniform-continuous 0 100)), before (sample (flat)), after (sample (flat))]
+        (dotimes [i 100] (observe (normal (if (< i k) before after) 1) (+ (if (< i 37) 2 -1) (if (odd? i) 0.5 -0.5))))
+        (predict :k (ceil k))))";
+    for seed in 1..=5 {
+        let answer = Folder::with(program).json(&format!("fit model.ppl --seed {seed}"));
+        assert_near(&answer["predictions"][0]["mean"], 37.0, 1e-9);
+    }
+}
+
+/// Counts that are thinned by a known chance are Poisson, so the rate is their mean over that chance.
+#[test]
+fn a_hidden_count_with_no_bound_is_summed_out_of_a_fit() {
+    let answer = fit("(defquery q []
+      (let [rate (sample (half-flat))]
+        (doseq [y [2 0 3 1 4 2 1 3]] (observe (binomial (sample (poisson rate)) 0.25) y))
+        (predict :rate rate)))");
+    assert_estimates(&answer, &[(8.0, 2.0)], 0.01);
+}

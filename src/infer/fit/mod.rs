@@ -11,6 +11,7 @@ mod errors;
 mod objectives;
 mod problem;
 mod roles;
+mod scan;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +22,7 @@ use self::ascent::{Peak, Verdict, climb, polish};
 use self::errors::Errors;
 use self::objectives::{Differences, Traced};
 use self::problem::Problem;
+use self::scan::climb_over_steps;
 use super::forward::Reported;
 use super::job::Job;
 use super::posterior::Purpose;
@@ -127,12 +129,16 @@ impl<'a> Search<'a> {
         let start = problem.chart.start.clone();
         let draws = problem.first_draws.clone();
         if let Some(mut traced) = Traced::new(&problem, draws.clone(), Purpose::Mode)? {
-            let peak = climb(&problem, &mut traced, &start)?;
+            let mut peak = climb(&problem, &mut traced, &start)?;
+            if traced.may_jump() {
+                peak = climb_over_steps(&problem, &mut traced, peak)?;
+            }
             return Ok(Search { problem, traced: Some(traced), method: Method::Gradient, peak });
         }
         let is_few = start.len() <= MOST_DIFFERENCED;
-        if is_few && problem.is_exact(&start, Some(MOST_DIFFERENCED_STATES))?
-            || Traced::new(&problem, draws, Purpose::Joint)?.is_none() && problem.is_exact(&start, None)?
+        let is_exact = |states| problem.exact_log_evidence(&start, states).map(|found| found.is_some());
+        if is_few && is_exact(Some(MOST_DIFFERENCED_STATES))?
+            || Traced::new(&problem, draws, Purpose::Joint)?.is_none() && is_exact(None)?
         {
             let peak = climb(&problem, &mut Differences, &start)?;
             return Ok(Search { problem, traced: None, method: Method::Differences, peak });

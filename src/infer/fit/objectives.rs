@@ -57,6 +57,11 @@ impl<'a> Traced<'a> {
         Ok(density.map(|density| Traced { draws, purpose, posterior: Posterior::new(problem.job, density) }))
     }
 
+    /// Whether the program compares its parameters with something, so that the density may have steps.
+    pub fn may_jump(&self) -> bool {
+        !self.posterior.density.is_smooth()
+    }
+
     /// The same run with the parameters at `point`, if it makes as many draws and survives.
     fn moved_to(&self, problem: &Problem<'a>, point: &[f64]) -> Result<Option<Traced<'a>>> {
         let mut draws = self.draws.clone();
@@ -105,10 +110,7 @@ pub struct Differences;
 
 impl<'a> Objective<'a> for Differences {
     fn at(&mut self, problem: &Problem<'a>, point: &[f64]) -> Result<Option<Slope>> {
-        let height = |point: &[f64]| {
-            let answer = leniently(problem.filter(point, None))?;
-            Ok(answer.filter(|answer| answer.exact).and_then(|answer| answer.log_evidence))
-        };
+        let height = |point: &[f64]| Ok(leniently(problem.exact_log_evidence(point, None))?.flatten());
         let Some(log_density) = height(point)? else { return Ok(None) };
         let partial = |index: usize| -> Result<Option<f64>> {
             let step = STEP * point[index].abs().max(1.0);

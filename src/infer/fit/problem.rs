@@ -7,7 +7,7 @@ use rand::RngExt;
 
 use super::roles::{Roles, Site};
 use super::with_fixed;
-use crate::answer::{Answer, Silent};
+use crate::answer::{Answer, Silent, Warning};
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, Result};
@@ -114,14 +114,15 @@ impl<'a> Problem<'a> {
         self.pass(point, sampling, self.states, infer::run)
     }
 
-    /// Whether that is exact within a budget of `states`. It gives up as soon as it is not.
-    pub fn is_exact(&self, point: &[f64], states: Option<usize>) -> Result<bool> {
+    /// Its log evidence, if that is exact within a budget of `states`, but for the negligible tail of an infinite support.
+    pub fn exact_log_evidence(&self, point: &[f64], states: Option<usize>) -> Result<Option<f64>> {
         let attempt = |job: &Job, report: &mut Report| {
             let excess = infer::run_unless_sampled(job, report)?;
-            report.answer.exact &= excess.is_none();
+            report.answer.log_evidence.take_if(|_| excess.is_some());
             Ok(())
         };
-        Ok(self.pass(point, None, states, attempt)?.exact)
+        let answer = self.pass(point, None, states, attempt)?;
+        Ok(answer.log_evidence.filter(|_| !answer.warnings.contains(&Warning::Truncated)))
     }
 
     fn pass(

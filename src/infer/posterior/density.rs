@@ -163,7 +163,11 @@ impl Density {
 
     /// Whether it covers the whole posterior, and its gradient tells of every change in it.
     pub fn is_whole(&self) -> bool {
-        self.held.is_empty() && self.guards.is_empty() && !self.may_jump
+        self.held.is_empty() && self.is_smooth()
+    }
+
+    pub fn is_smooth(&self) -> bool {
+        self.guards.is_empty() && !self.may_jump
     }
 
     /// In about the machine's steps.
