@@ -22,6 +22,7 @@ operators! {
     Get GetIn Assoc AssocIn Invoke Pluck Flatten Listable MemKey Infer Evidence MemoizedTable
     NotEmpty Last Peek Reverse Into Concat ConcatAll Distinct Sort NotEqual
     Set HashSet Contains Dissoc Disj Union Intersection Difference Subset Superset Keys Vals AsMap Frequencies
+    LogCdf LogCcdf
 }
 
 /// For each operator, the index of its built-in in the registry.

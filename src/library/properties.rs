@@ -195,6 +195,8 @@ pub enum Expansion {
     Product,
     /// It lays the numbers of its first argument out anew, as doubles.
     Rearrangement,
+    /// It lists what nested sequences hold, and looks at nothing else.
+    Flattening,
     /// It takes a comparator, keys and items.
     Sort,
     /// Where this holds of its arguments it only moves their symbolic values about, whatever else it inspects.
@@ -258,7 +260,7 @@ mod tests {
             Real(one) | Extreme(one) | Comparison(one) | Fold(one) | Elementwise(one) => vec![one],
             Arithmetic(arithmetic) => arithmetic.unary.into_iter().chain(arithmetic.binary).collect(),
             Opaque | Moves(_) | Product | Rearrangement | Sort | KindTest | Equality | Constructor(_) => Vec::new(),
-            LogDensity | Tail(_) => Vec::new(),
+            Flattening | LogDensity | Tail(_) => Vec::new(),
         }
     }
 

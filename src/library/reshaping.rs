@@ -228,7 +228,7 @@ builtins! {
 
     /// The items of nested vectors and sequences, as one sequence.
     #[example("(flatten [1 [2 '(3)] []])" => "(1 2 3)")]
-    Pure "flatten"(cx, x: Value) [operator: Some(Operator::Flatten)] {
+    Pure "flatten"(cx, x: Value) [operator: Some(Operator::Flatten), expansion: Expansion::Flattening] {
         if x.is_sequential() { flatten(cx, x) } else { Ok(Value::EMPTY_LIST) }
     }
 

@@ -125,7 +125,9 @@ builtins! {
 
     /// The items, and then those of the last argument.
     #[example("(list* 1 2 [3 4])" => "(1 2 3 4)")]
-    Pure "list*"(cx, x: Value, more: &[Value]) {
+    Pure "list*"(cx, x: Value, more: &[Value]) [
+        inspects: |arguments, index| if index + 1 < arguments.len() { Strictness::Lazy } else { Strictness::Shallow }
+    ] {
         let Some((&last, between)) = more.split_last() else {
             return cx.heap.sequence(x).and_then(|sequence| unless_empty(&cx.heap, sequence));
         };

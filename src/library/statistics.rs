@@ -2,7 +2,7 @@
 
 use super::array::{Array, room_for};
 use super::gather::forced;
-use super::{Argument, Context, Expansion, Linearity, Order, Tail, builtins};
+use super::{Argument, Context, Expansion, Linearity, Operator, Order, Tail, builtins};
 use crate::dist::{self, Cumulative, Family, Outcome};
 use crate::fault::{Fault, Result};
 use crate::math::tails::Tails;
@@ -292,12 +292,18 @@ builtins! {
     }
 
     /// The log of that.
-    Pure "%log-cdf"(cx, distribution: Value, x: f64) [expansion: Expansion::Tail(Tail::LogBelow)] {
+    Pure "%log-cdf"(cx, distribution: Value, x: f64) [
+        operator: Some(Operator::LogCdf),
+        expansion: Expansion::Tail(Tail::LogBelow)
+    ] {
         Ok(Value::float(tails(&mut cx.heap, distribution, x)?.below))
     }
 
     /// The log of the probability of more than `x` under a built-in distribution.
-    Pure "%log-ccdf"(cx, distribution: Value, x: f64) [expansion: Expansion::Tail(Tail::LogAbove)] {
+    Pure "%log-ccdf"(cx, distribution: Value, x: f64) [
+        operator: Some(Operator::LogCcdf),
+        expansion: Expansion::Tail(Tail::LogAbove)
+    ] {
         Ok(Value::float(tails(&mut cx.heap, distribution, x)?.above))
     }
 

@@ -134,6 +134,15 @@ impl Tracer {
         Some(result.value(cx))
     }
 
+    /// The call itself can be made, if no symbolic value in `nested` could be a sequence.
+    pub(super) fn flattening(&mut self, cx: &mut Context, builtin: &Builtin, nested: Value) -> Option<Value> {
+        let flat = (builtin.run)(cx, &[Some(nested).filter(|nested| !nested.is_symbolic())?]).ok()?;
+        let symbolic = Vec::from_iter(cx.heap.walk(flat).filter(|item| item.is_symbolic()));
+        symbolic.iter().all(|&item| self.type_of(item) != Type::Any).then_some(())?;
+        symbolic.into_iter().for_each(|item| self.rely_on_type(item));
+        Some(flat)
+    }
+
     /// An insertion sort, which is stable, with a choice in place of each exchange.
     pub(super) fn sort(
         &mut self,

@@ -22,6 +22,7 @@ impl Tracer {
             (Expansion::Elementwise(primitive), _) => self.elementwise(cx, primitive, arguments),
             (Expansion::Product, _) => self.product(cx, arguments),
             (Expansion::Rearrangement, &[array]) => self.rearrangement(cx, builtin, array),
+            (Expansion::Flattening, &[nested]) => self.flattening(cx, builtin, nested),
             (Expansion::Sort, &[comparator, keys, items]) => self.sort(cx, builtin, comparator, keys, items),
             (Expansion::KindTest, &[value]) if self.type_of(value) != Type::Any => {
                 self.rely_on_type(value);

@@ -109,6 +109,7 @@ impl Tracer {
     /// A real node for the log density of `value` under `dist`.
     pub fn log_density(&mut self, cx: &mut Context, dist: Value, value: Value) -> Option<NodeId> {
         let spelt_out = self.scalar_density(cx, dist, value).or_else(|| self.composite_density(cx, dist, value));
+        let spelt_out = spelt_out.or_else(|| self.truncated_density(cx, dist, value));
         spelt_out.or_else(|| self.centred_density(cx, dist, value)).or_else(|| {
             let arguments = [self.operand(cx, dist)?, self.operand(cx, value)?];
             self.emit(cx, Op::Density, Type::Real, &arguments)

@@ -1,17 +1,18 @@
 //! Spells out `cdf`, `log-cdf` and `log-ccdf` as functions of doubles, for the families that have a [`TailForm`].
 //!
-//! Each is a function of one standardised point, which is NaN where the constructor would fault.
+//! Each is a function of one standardised point, which is NaN where the constructor would fault. A truncated density is
+//! spelt out by them too.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use super::Tracer;
-use crate::dist::{self, TailForm};
-use crate::graph::Type;
-use crate::library::{ADD, Context, MULTIPLY, SUBTRACT, Tail};
+use super::{Axis, Tracer};
+use crate::dist::{self, Declared, TailForm, Truncated};
+use crate::graph::{NodeId, Op, Type};
+use crate::library::{ADD, Builtin, Context, Expansion, MULTIPLY, Operator, SUBTRACT, Tail};
 use crate::math::special::LN_ROOT_TAU;
 use crate::math::tails::{self, Tails};
-use crate::math::{Elementary, Polynomial, Primitive, exp, exp_m1, ln, primitive};
-use crate::value::Value;
+use crate::math::{Elementary, Polynomial, Primitive, exp, exp_m1, ln, log_complement, primitive};
+use crate::value::{Items, Tag, Value};
 
 /// The functions of one standard distribution.
 struct Law {
@@ -47,6 +48,12 @@ static INVERSE: Primitive = primitive!((x) -> inverse = 1.0 / if_positive(x), de
 static LOG: Primitive =
     primitive!((x) -> _ = ln(if_positive(x)), derivative: [1.0 / x], columns: Polynomial::ln(if_positive(x)));
 
+/// The log of a difference, from the logs of its terms.
+static LOG_SUBTRACT: Primitive = primitive!(
+    (greater, lesser) -> _ = greater + log_complement(lesser - greater),
+    derivative: [-1.0 / exp_m1(lesser - greater), -1.0 / exp_m1(greater - lesser)]
+);
+
 #[inline(always)]
 fn if_positive(x: f64) -> f64 {
     if x > 0.0 && x < f64::INFINITY { x } else { f64::NAN }
@@ -68,6 +75,53 @@ impl Tracer {
         let result = self.primitive(cx, function, Type::Real, &[point])?;
         self.note_parameters_checked(dist);
         Some(result)
+    }
+
+    /// The log density of a known `value` under a truncation with known bounds: its base's, less the log of what is kept.
+    pub(super) fn truncated_density(&mut self, cx: &mut Context, dist: Value, value: Value) -> Option<NodeId> {
+        let call = dist.as_node().filter(|_| self.axis == Axis::Run)?;
+        let (_, arguments) = self.constructor_call(call).filter(|call| is_truncation(call.0))?;
+        let &[base, least, greatest] = &arguments[..] else { return None };
+        let (constructor, parameters) = self.constructor_call(base.as_node()?)?;
+        let bound = |bound: Value, absent| if bound.is_nil() { Some(absent) } else { cx.heap.number(bound) };
+        let (least, greatest) = (bound(least, f64::NEG_INFINITY)?, bound(greatest, f64::INFINITY)?);
+        cx.heap.number(value).filter(|x| (least..=greatest).contains(x) && least < greatest)?;
+
+        let base = self.call(cx, constructor, &parameters)?;
+        let is_whole = !dist::family(base)?.scalar()?.decode(0.0).is(Tag::Float);
+        let ends = [if is_whole { least.ceil() - 1.0 } else { least }, greatest];
+        let (density, log_kept) = (self.log_density(cx, base, value)?, self.log_between(cx, base, ends)?);
+        let density = self.primitive(cx, &SUBTRACT, Type::Real, &[self.value_of(density), log_kept])?;
+        self.graph.nodes[call as usize].is_optional = true;
+        density.as_node()
+    }
+
+    /// The constructor that `node` calls, with its arguments.
+    fn constructor_call(&self, node: NodeId) -> Option<(&'static Builtin, Items)> {
+        let Op::Call(builtin @ Builtin { expansion: Expansion::Constructor(_), .. }) = self.graph.node(node).op else {
+            return None;
+        };
+        Some((builtin, self.graph.arguments(node).iter().map(|&argument| self.value_of(argument)).collect()))
+    }
+
+    /// The log of the probability above `low`, up to and with `high`.
+    fn log_between(&mut self, cx: &mut Context, dist: Value, [low, high]: [f64; 2]) -> Option<Value> {
+        let mut tail = |tail: Tail, operator: Operator, x: f64| {
+            self.tail(cx, tail, dist, Value::float(x)).or_else(|| {
+                // As a literal, the bound lets all the rows with one distribution share the call.
+                let arguments = [self.operand(cx, dist)?, self.literal(Value::float(x))];
+                self.emit(cx, Op::Call(operator.builtin()), Type::Any, &arguments).map(|node| self.value_of(node))
+            })
+        };
+        if high == f64::INFINITY {
+            return tail(Tail::LogAbove, Operator::LogCcdf, low);
+        }
+        let up_to_high = tail(Tail::LogBelow, Operator::LogCdf, high)?;
+        if low == f64::NEG_INFINITY {
+            return Some(up_to_high);
+        }
+        let up_to_low = tail(Tail::LogBelow, Operator::LogCdf, low)?;
+        self.primitive(cx, &LOG_SUBTRACT, Type::Real, &[up_to_high, up_to_low])
     }
 
     fn standardise(&mut self, cx: &mut Context, dist: Value, x: Value) -> Option<(&'static Law, Value)> {
@@ -95,4 +149,8 @@ impl Tracer {
             }
         }
     }
+}
+
+fn is_truncation(constructor: &Builtin) -> bool {
+    matches!(constructor.expansion, Expansion::Constructor(family) if family.number() == Truncated.number())
 }

@@ -276,6 +276,14 @@ fn plates_pass_derivatives_on() {
         ("(doseq [i (range 60)] (observe (categorical-logit [0 (* a (sin i)) b]) (mod i 3)))", ""),
         ("(doseq [i (range 30)] (observe (mixture (softmax [p c]) [(normal a c) (normal 0 b)]) (sin i)))", ""),
         ("(doseq [i (range 30)] (factor (exp (* c (sin i)))))", ""),
+        (
+            "(doseq [i (range 30), [low high] [[-2 nil] [nil 3] [-1 2]]] (observe (truncated (normal (* b i) a) low high) (sin i)))",
+            "",
+        ),
+        (
+            "(doseq [i (range 30), [low high] [[1 nil] [0 9] [0.5 7.5]]] (observe (truncated (poisson a) low high) (inc (mod i 5))))",
+            "",
+        ),
         ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (normal (* b (sin i)) a) (* c i))))", ""),
         ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (log-normal (* b (sin i)) a) (inc i))))", ""),
         ("(doseq [i (range 30), f [cdf log-cdf log-ccdf]] (factor (f (weibull a (exp (* b (sin i)))) (inc i))))", ""),
