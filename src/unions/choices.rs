@@ -112,6 +112,13 @@ impl Unions<'_, '_> {
         self.live_cases(dist).iter().all(|case| case.value.is(Tag::Dist) || self.listed(case.value).is_some())
     }
 
+    /// Whether the outcomes of `dist` cannot be listed in some run.
+    pub(super) fn is_continuous(&mut self, dist: Value) -> bool {
+        let (cases, heap) = (self.live_cases(dist), self.heap());
+        let support = |dist: Value| Some(dist::family(dist)?.support(heap, dist));
+        cases.iter().filter_map(|case| support(case.value)).any(|support| support.count().is_none())
+    }
+
     /// The one value of `dist`, if it plainly has no other.
     pub(super) fn certain_value(&mut self, dist: Value) -> Option<Value> {
         if self.listed(dist) == Some(Listed::Only) {

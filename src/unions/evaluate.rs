@@ -122,6 +122,8 @@ impl Unions<'_, '_> {
         let is_tally_due = self.terms.is_filtering && !self.predictions.is_empty();
         Ok(Some(match (kind, operands) {
             (Sample | Observe, [dist, ..]) if !self.is_built_in(*dist) => return Ok(None),
+            // Only a run that comes to such a draw on the machine can keep it as a belief.
+            (Sample, &[dist]) if self.is_continuous(dist) => return Err(GiveUp),
             (Sample, &[dist]) => match self.certain_value(dist) {
                 Some(value) => self.give(value)?,
                 None => self.stop(Stop::Draw, Some(dist))?,

@@ -192,7 +192,10 @@ impl Delay {
         let is_crowded = self.size.is_some() || states.len() > FEW_STATES;
         let is_endless = is_inexact && is_crowded && self.waits_in_step > MOST_WAITS_IN_STEP;
         self.waits_in_step = if is_step { 0 } else { self.waits_in_step + 1 };
-        if has_drawn || stop == Stop::Parted || stop == Stop::Draw && self.has_sampled || is_endless {
+        // A state stops between instructions where it needs a believed number, and also where unions have left it.
+        let needs_number =
+            stop == Stop::Parted && states.iter().any(|state| belief::is_held(&population.heap(), state.frozen));
+        if has_drawn || needs_number || stop == Stop::Draw && self.has_sampled || is_endless {
             self.sample(population, states, budget, Excess::Continuous)?;
         } else if is_step && self.has_sampled {
             self.note_ess(population, states);

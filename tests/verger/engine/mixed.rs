@@ -192,7 +192,7 @@ fn every_exact_path_gives_the_sum_over_histories() {
         for (path, filtering) in paths.iter().flat_map(|path| [(path, false), (path, true)]) {
             let options = Options { filtering, nursery: Some(1), ..path.clone() };
             let answer = infer(&walk.compile("0.8", &options), &options);
-            assert!(answer.exact, "seed {seed}: {options:?}");
+            assert!(answer.exact, "seed {seed}: {:?}\n{}", answer.effort, walk.program("0.8"));
             assert!(
                 (answer.log_evidence.unwrap() - log_evidence(&histories[STEPS - 1])).abs() < ROUNDING,
                 "seed {seed}"

@@ -6,7 +6,7 @@ use proptest::test_runner::TestCaseError;
 use verger::{Answer, Backend, Datum, FaultKind, Limits, Model, Options, Shortcut};
 
 use super::random_programs::{are_equal, for_programs, reported};
-use super::{compile, generator, infer, mean_and_error, named, on, stateful};
+use super::{compile, generator, infer, mean_and_error, named, on, on_the_filter, stateful};
 
 fn forced() -> Options {
     Options { forces_unions: true, ..on(Backend::Marginal) }
@@ -257,4 +257,19 @@ fn a_large_prediction_prints_from_its_keys_as_its_values_do() {
         assert_eq!(last.mode(), values.first());
         answer.draws.iter().flatten().for_each(|draw| assert!(values.contains(&draw.predictions[3].1)));
     }
+}
+
+#[test]
+fn a_gaussian_draw_after_steps_on_unions_stays_a_belief() {
+    let model = compile(
+        "(defquery q []
+           (let [step (fn [k _] (let [k (mod (+ k (rand-int 4)) 50)] (observe (flip (if (odd? k) 0.4 0.6)) true) k))
+                 x (sample (normal (+ (reduce step 0 (range 40)) (rand-int 3)) 1))]
+             (observe (normal x 1) 7.0)
+             (predict :x x)))",
+    );
+    let answer = infer(&model, &on_the_filter());
+    let plain = infer(&model, &Options { disabled: vec![Shortcut::Unions], ..on_the_filter() });
+    assert!(took_unions(&answer) && answer.exact && plain.exact, "{answer:?}");
+    assert!((answer.predictions[0].mean.unwrap() - plain.predictions[0].mean.unwrap()).abs() < 1e-9);
 }
