@@ -136,11 +136,12 @@ impl Model {
         }
         let (started, watcher) = (Instant::now(), &TakesOnce::new(watcher, !self.recipe.keeps_order));
         let inner_scale = repeats::inner_scale(options);
-        let attempt = |keeps_order| {
+        let attempt = |keeps_order, passes_over_beliefs| {
             let recompiled = self.recompiled(&Recipe { keeps_order, ..recipe.clone() })?;
             let run = |options: &Options, watcher: &dyn Watcher, shrink: usize, memos: &[Outcomes]| {
                 let (mut execution, mut report) =
                     (self.execution(&recompiled, Controls { options, watcher }), Report::default());
+                report.passes_over_beliefs = passes_over_beliefs;
                 execution.inner_scale = inner_scale / shrink as f64;
                 let outcome = execution.with_job(|job| infer::run(&Job { memos, ..job.given(values) }, &mut report));
                 execution.exchange_notes().and(outcome)?;
@@ -161,13 +162,20 @@ impl Model {
             }
             Ok::<_, Fault>(report)
         };
-        let report = match attempt(self.recipe.keeps_order) {
+        let in_any_order = |passes_over_beliefs| match attempt(self.recipe.keeps_order, passes_over_beliefs) {
             Err(fault) if fault.kind == FaultKind::Unordered => {
                 watcher.start_again();
-                attempt(true)
+                attempt(true, passes_over_beliefs)
             }
             outcome => outcome,
-        }?;
+        };
+        let mut report = in_any_order(false)?;
+        // `auto` has not seen this check, which comes after it has chosen.
+        if report.has_other_samplers && repeats::have_failed_beliefs(&report.answer) {
+            let other =
+                in_any_order(true).ok().filter(|other| other.answer.warnings.is_empty() && !other.answer.interrupted);
+            report = other.unwrap_or(report);
+        }
         Ok(self.answer(report, options, watcher, started))
     }
 

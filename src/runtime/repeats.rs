@@ -1,7 +1,7 @@
 //! Smaller repeats of an inference, where nothing within one run of it shows its error: where states were pruned, where
 //! particles merge and so have no ancestry, and where all the runs share one sampled `conditional`.
 
-use crate::answer::{Answer, FEW_REPEATS, REPEATS, Spread};
+use crate::answer::{Answer, FEW_REPEATS, REPEATS, Spread, Warning};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{DEFAULT_SAMPLES, Doubt};
 use crate::options::{Backend, Options, Unit};
@@ -22,6 +22,12 @@ const LEAST_FOR_UNIONS: usize = 128;
 pub(super) fn inner_scale(options: &Options) -> f64 {
     let particles = options.particles.filter(|_| options.backend == Backend::Smc);
     (options.samples.max(particles).unwrap_or(0) as f64 / DEFAULT_SAMPLES as f64).max(1.0).sqrt()
+}
+
+/// Whether they have shown that particles with beliefs are too few.
+pub(super) fn have_failed_beliefs(answer: &Answer) -> bool {
+    let disagree = |warning: &Warning| matches!(warning, Warning::RepeatsDisagree { .. });
+    answer.backend == Backend::Marginal && !answer.effort.beliefs.is_empty() && answer.warnings.iter().any(disagree)
 }
 
 /// Raises the errors of `answer` to what its repeats show. `infer` makes one, with inner queries so many times smaller.

@@ -24,6 +24,8 @@ const FIRST_BUDGET: usize = 2000;
 pub struct Pilot {
     pub has_continuous_draw: bool,
     pub has_evidence: bool,
+    /// Whether any of it is more than a `condition`.
+    pub has_weights: bool,
     /// Whether some loop or recursion both draws and observes.
     pub has_steps: bool,
     /// The most steps of the machine that a run has taken, if any has been made to its end.
@@ -67,6 +69,7 @@ impl Pilot {
         Pilot {
             has_continuous_draw: false,
             has_evidence: has(|kind| matches!(kind, Kind::Observe | Kind::Factor | Kind::Condition)),
+            has_weights: has(|kind| matches!(kind, Kind::Observe | Kind::Factor)),
             has_steps: has(|kind| matches!(kind, Kind::Loop(_, Join::Step) | Kind::Enter(Join::Step))),
             longest_run: 0,
         }

@@ -1,8 +1,10 @@
 //! The samplers for each kind of program, in the order in which they are tried. The manual has the same table.
 
 use super::exact::{Obstacle, Pilot};
-use super::sampler::{Climb, Sampler};
+use super::sampler::{Climb, STEPS_OF_ALL_RUNS, Sampler};
 use crate::fault::Result;
+use crate::infer::DEFAULT_SAMPLES;
+use crate::infer::independent::Batch;
 use crate::infer::job::{Job, Report};
 use crate::infer::marginal::{Shortfall, Survey};
 use crate::infer::nuts;
@@ -29,9 +31,15 @@ enum Beliefs {
 
 impl Ladder {
     pub fn choose(job: &Job, pilot: &Pilot, obstacle: Obstacle, is_inner: bool, rng: &mut Rng) -> Result<Ladder> {
-        use Sampler::{Importance, Marginal, Mh, MoreParticles, Nuts, Pgibbs, Smc, Tempering};
+        use Sampler::{Importance, Marginal, Mh, MoreParticles, Nuts, Pgibbs, Rejection, Smc, Tempering};
         let ladder = |samplers: Vec<Sampler>, reason: &str| Ok(Ladder { samplers, reason: reason.into() });
 
+        if !is_inner && suits_rejection(job, pilot, rng) {
+            return ladder(
+                vec![Rejection],
+                "no exact answer is in reach, and many runs from the prior meet the conditions",
+            );
+        }
         let shortfall = match obstacle {
             Obstacle::Continuous(shortfall) => shortfall,
             Obstacle::Size(excess) => {
@@ -99,9 +107,39 @@ impl Ladder {
         // Whoever sets a size has chosen how long to wait, and an outer query weighs the noise of its inner ones.
         let is_fixed = job.options.samples.or(job.options.particles).is_some() || report.is_one_of_many;
         let mut samplers = self.samplers;
+        if report.passes_over_beliefs {
+            samplers.retain(|sampler| !matches!(sampler, Sampler::Marginal(_)));
+        }
         samplers.truncate(if is_fixed { 1 } else { usize::MAX });
-        Climb::new(job, self.reason).run(&samplers, report)
+        Climb::new(job, self.reason).run(&samplers, report)?;
+        report.has_other_samplers = samplers.len() > 1;
+        Ok(())
     }
+}
+
+/// Whether the evidence is all conditions, which enough runs meet for independent draws to be cheap.
+fn suits_rejection(job: &Job, pilot: &Pilot, rng: &mut Rng) -> bool {
+    const RUNS_PER_BATCH: usize = 16;
+    const BATCHES: usize = 16;
+    const LEAST_SURVIVORS: usize = 16;
+    let prints = job.code.program.functions[0].effects.writes;
+    if !pilot.has_evidence || pilot.has_weights || prints || job.options.filtering || job.options.particles.is_some() {
+        return false;
+    }
+    let (mut survivors, mut steps) = (0, 0);
+    for _ in 0..BATCHES {
+        // A fault is left for a sampler to meet.
+        let Ok(batch) = Batch::run(job, RUNS_PER_BATCH, false, rng) else { return false };
+        survivors += batch.runs.iter().filter(|run| run.0 > f64::NEG_INFINITY).count();
+        steps += batch.steps;
+        if steps > STEPS_OF_ALL_RUNS / (DEFAULT_SAMPLES / LEAST_SURVIVORS) as u64 {
+            return false;
+        }
+        if survivors >= LEAST_SURVIVORS {
+            return true;
+        }
+    }
+    false
 }
 
 /// What the attempt with beliefs has shown. Learning more takes a run with them, which is made only if it is needed.

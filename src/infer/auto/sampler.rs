@@ -21,7 +21,7 @@ const MOST_GROWTH: f64 = 16.0;
 /// The draws of a chain whose steps are dear, or which runs once for each prediction of a filter.
 const FEW_SAMPLES: usize = 2400;
 /// Runs from the prior are fewer than usual, down to that number, if they would take more of the machine's steps than this.
-const STEPS_OF_ALL_RUNS: u64 = 1_000_000_000;
+pub const STEPS_OF_ALL_RUNS: u64 = 1_000_000_000;
 /// What a particle costs, and what the chains of `mh` do, as multiples of the machine's steps in one run.
 const PARTICLE_COST: u64 = 3;
 const CHAINS_COST: u64 = 25_000;
@@ -30,6 +30,7 @@ const CHAINS_COST: u64 = 25_000;
 pub enum Sampler {
     /// For runs that may take so many steps.
     Importance(u64),
+    Rejection,
     Smc,
     /// `smc` again, with as many as its warning calls for.
     MoreParticles,
@@ -180,6 +181,7 @@ impl<'a> Climb<'a> {
                 options.samples = options.samples.or(are_too_long.then_some(affordable.max(FEW_SAMPLES)));
                 0
             }
+            Sampler::Rejection => 0,
             Sampler::Smc => {
                 options.particles = options.particles.or(report.is_one_of_many.then_some(INNER_PARTICLES));
                 PARTICLE_COST * steps * DEFAULT_SAMPLES as u64
@@ -248,6 +250,7 @@ impl Sampler {
     fn backend(&self) -> Backend {
         match self {
             Sampler::Importance(_) => Backend::Importance,
+            Sampler::Rejection => Backend::Rejection,
             Sampler::Smc | Sampler::MoreParticles => Backend::Smc,
             Sampler::Marginal(_) => Backend::Marginal,
             Sampler::Nuts(_) => Backend::Nuts,

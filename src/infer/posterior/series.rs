@@ -1,4 +1,6 @@
-//! Which Gaussian draws of a run are summed out as the states of a series.
+//! Which Gaussian draws of a run are summed out: the states of a series, or the latent numbers of single rows.
+
+use rustc_hash::FxHashMap;
 
 use super::Purpose;
 use super::terms::{Task, Terms};
@@ -14,13 +16,15 @@ use crate::value::Heap;
 const LEAST_STEPS: u32 = 8;
 /// A draw that has more readers than this, and than half the steps, is a parameter. It would make every step dearer.
 const FEW_READERS: u32 = 16;
+/// With fewer readings than this, the prior of their noise keeps a funnel wide.
+const LEAST_READINGS: usize = 12;
 /// What an operand of the filter takes, with its share of the nodes, of their copy and of the tapes.
 const BYTES_PER_OPERAND: usize = 128;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Summing<'p> {
     Nothing,
-    /// Whatever can be summed out, if that is a series.
+    /// Whatever can be summed out, if that is a series or a funnel.
     AnySeries,
     /// Every continuous draw but those whose numbers among such draws are in this sorted list, or else none.
     AllBut(&'p [usize]),
@@ -39,6 +43,7 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
         return None;
     }
     let mut is_state = candidates(cx, task, summing)?;
+    let is_series = summing == Summing::AnySeries && steps(task, &readers(task), &is_state) >= LEAST_STEPS;
     loop {
         let mut is_held = vec![false; is_state.len()];
         let mut terms = Terms::of(cx, task, &mut is_held, &is_state);
@@ -70,7 +75,7 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
         for (&node, is_entangled) in terms.sources.iter().zip(entangled) {
             is_state[node as usize] &= !is_entangled;
         }
-        if summing != Summing::AnySeries || steps(task, &readers(task), &is_state) < LEAST_STEPS {
+        if !is_series || steps(task, &readers(task), &is_state) < LEAST_STEPS {
             return None;
         }
     }
@@ -94,11 +99,34 @@ fn candidates(cx: &Context, task: &Task, summing: Summing) -> Option<Vec<bool>> 
         return (count > 0).then_some(is_state);
     }
     let readers = (count >= LEAST_STEPS as usize).then(|| readers(task))?;
-    let steps = Some(steps(task, &readers, &is_state)).filter(|&steps| steps >= LEAST_STEPS)?;
+    let steps = steps(task, &readers, &is_state);
+    if steps < LEAST_STEPS {
+        is_state.iter_mut().zip(&readers).for_each(|(is_state, &readers)| *is_state &= readers <= FEW_READERS);
+        return has_noise_funnel(task, is_state.iter().filter(|&&is_state| is_state).count()).then_some(is_state);
+    }
     for node in graph.ids().filter(|&node| graph.node(node).ty == Type::Real) {
         is_state[node as usize] &= readers[node as usize] <= FEW_READERS.max(steps / 2);
     }
     Some(is_state)
+}
+
+/// Whether so many `latents` could fit all the readings of some uncertain noise exactly, as in a measurement error or factor
+/// model. Their posterior then narrows without end as that noise shrinks, which no choice of centring mends.
+fn has_noise_funnel(task: &Task, latents: usize) -> bool {
+    let (graph, mut readings) = (task.graph, FxHashMap::<NodeId, usize>::default());
+    let is_known = |node: NodeId| matches!(graph.node(node).op, Op::Constant);
+    for node in needed(task) {
+        if let (Op::ScalarDensity(family), &[x, _, sd]) = (graph.node(node).op, graph.arguments(node))
+            && usize::from(family) == Normal.number()
+            && is_known(x)
+            && !is_known(sd)
+        {
+            *readings.entry(sd).or_default() += 1;
+        }
+    }
+    // Where each row scales the noise in its own way, they count as one.
+    let scaled = readings.values().filter(|&&count| count < LEAST_READINGS).sum();
+    readings.into_values().chain([scaled]).any(|count| (LEAST_READINGS..=latents).contains(&count))
 }
 
 fn needed(task: &Task) -> impl Iterator<Item = NodeId> {

@@ -56,10 +56,12 @@ impl<'a> Sweep<'a> {
     pub fn go_on(&mut self, mut cohorts: Vec<Run<Cohort>>, listener: &mut Option<Listener>) -> Result<()> {
         // A chain of sweeps and an inner query have no use for the errors of one sweep.
         let job = self.population.job;
-        let is_answer = job.call.is_none() && job.options.backend.unit() == Unit::Particles && !self.keeps_draws;
-        // Runs that are neither resampled nor weighed have no error but the usual one.
-        let may_differ = self.resampling == Resampling::Adaptive || job.code.program.functions[0].effects.observes;
-        self.population.history.is_traced = is_answer && may_differ;
+        let has_own_errors = match self.resampling {
+            Resampling::Adaptive => job.options.backend.unit() == Unit::Particles && !self.keeps_draws,
+            // Runs that are not even weighed have the usual error.
+            Resampling::Never => job.code.program.functions[0].effects.observes,
+        };
+        self.population.history.is_traced = has_own_errors && job.call.is_none();
         loop {
             self.propagate_and_weight(&mut cohorts).map_err(Failure::into_fault)?;
             let Some(bucket) = self.population.next(&mut cohorts, listener)? else { break };

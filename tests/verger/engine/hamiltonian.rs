@@ -324,3 +324,24 @@ fn modes_that_no_trajectory_crosses_get_their_true_weights() {
         }
     }
 }
+
+/// With the true values summed out, y is normal around 0.8 b x with variance s² + 0.2 b².
+#[test]
+fn a_latent_number_for_each_row_is_summed_out_where_it_would_make_a_funnel() {
+    let rows = Vec::from_iter((0..40).map(f64::from).map(|i| [1.5 * i.sin(), 2.4 * i.sin() + 1.5 * (2.3 * i).cos()]));
+    let program = format!(
+        "(defquery q []
+           (let [b (sample (normal 0 5)), s (sample (half-normal 2))]
+             (doseq [[x y] {rows:?}]
+               (let [truth (sample (normal 0 1))] (observe (normal truth 0.5) x) (observe (normal (* b truth) s) y)))
+             (predict :b b) (predict :s s)))"
+    );
+    let log_density = |b: f64, s: f64| {
+        let variance = s * s + 0.2 * b * b;
+        let of_rows = rows.iter().map(|[x, y]| -0.5 * ((y - 0.8 * b * x).powi(2) / variance + variance.ln()));
+        of_rows.sum::<f64>() - b * b / 50.0 - s * s / 8.0
+    };
+    let answer = infer(&compile(&program), &on(Backend::Auto));
+    assert!(answer.warnings.is_empty() && answer.shortcuts.contains(&Shortcut::Beliefs), "{answer:?}");
+    assert_means(&answer, &on_grid([[0.5, 3.5], [0.0, 2.5]], log_density, |b, s| [b, s]), &program);
+}

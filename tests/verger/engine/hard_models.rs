@@ -241,3 +241,14 @@ fn tempering_that_has_lost_its_way_raises_no_alarm() {
     // The other counts have a mean of 20/7, so their rate is 2.657, and 7% of the Poisson counts are zeros too.
     assert!((named(&answer, ":x").mean.unwrap() - (1.0 - 0.7 / 0.9298)).abs() < 0.01);
 }
+
+#[test]
+fn auto_takes_independent_draws_where_conditions_are_often_met() {
+    let model = compile(
+        "(defquery q [] (let [x (sample (normal 0 1))] (condition (> x (sample (normal 0 1)))) (predict :x x)))",
+    );
+    let answer = infer(&model, &on(Backend::Auto));
+    assert_eq!(answer.backend, Backend::Rejection);
+    // The mean of the greater of two standard normal draws.
+    assert!(distance(&answer, std::f64::consts::PI.sqrt().recip()) < 4.0, "{answer:?}");
+}
