@@ -124,8 +124,9 @@ pub struct Report {
     pub is_one_of_many: bool,
     /// The work after which chains stop lengthening, if that is less than usual.
     pub most_work: Option<u64>,
-    /// Whether `auto` has other samplers to try, and whether it is to go on to those, since repeats have failed the one with beliefs.
+    /// Whether `auto` had more samplers in reserve than the one that it began with.
     pub has_other_samplers: bool,
+    /// Whether `auto` is to leave the marginal filter out, since repeats have shown its answer to be poor.
     pub passes_over_beliefs: bool,
     /// About the least that the log evidence can be, if the backend has found that and no estimate.
     pub least_log_evidence: Option<f64>,

@@ -29,6 +29,15 @@ pub struct OwnDraws {
     has_found_any: bool,
 }
 
+/// The observations that a draw matters to, if it matters to nothing after them.
+#[derive(Clone, Copy)]
+enum Reach {
+    /// As in a row whose reading is missing.
+    Nothing,
+    /// With the draw summed out.
+    One { log_likelihood: f64 },
+}
+
 impl OwnDraws {
     /// Whether it has been through a run, and found none.
     pub fn are_ruled_out(&self) -> bool {
@@ -45,9 +54,11 @@ impl OwnDraws {
             let place = Vec::from_iter(machine.callers().take(CALLERS));
             let (run, counters) = (machine.freeze(Resume::Across), machine.counters());
             machine.pin();
-            let summed = if self.shared.contains(&place) { None } else { sum_out(machine, run, dist) };
-            self.shared.extend(summed.is_none().then_some(place));
-            self.has_found_any |= summed.is_some();
+            let reach = if self.shared.contains(&place) { None } else { reach(machine, run, dist) };
+            self.shared.extend(reach.is_none().then_some(place));
+            let summed = reach
+                .and_then(|reach| if let Reach::One { log_likelihood } = reach { Some(log_likelihood) } else { None });
+            self.has_found_any |= reach.is_some();
             machine.thaw(run, counters);
             let value = machine.cx.heap.adopt(draw);
             machine.give(value);
@@ -63,8 +74,8 @@ pub fn observations<'m>(machine: &'m mut Machine) -> impl Iterator<Item = Value>
     machine.predictions().iter().filter(|one| one.label.same(observed_label())).map(|one| one.value)
 }
 
-/// The log likelihood of the one observation that follows the draw which `run` waits for, if that draw is its own.
-fn sum_out(machine: &mut Machine, run: Value, dist: Value) -> Option<f64> {
+/// That of the draw which `run` waits for, unless it goes further.
+fn reach(machine: &mut Machine, run: Value, dist: Value) -> Option<Reach> {
     let support = dist::family_of(dist).support(&machine.cx.heap, dist);
     matches!(support, Support::Finite(..=MOST_OUTCOMES)).then_some(())?;
     let (outcomes, counters) = (forward::outcomes_of(&mut machine.cx.heap, dist, false), machine.counters());
@@ -78,14 +89,20 @@ fn sum_out(machine: &mut Machine, run: Value, dist: Value) -> Option<f64> {
             Pause::Done(_) => (Value::NIL, Value::NIL),
             _ => continue,
         };
-        let &[report] = &Vec::from_iter(observations(machine))[..] else { return None };
+        let reports = Vec::from_iter(observations(machine));
         let (heap, log_prior) = (&mut machine.cx.heap, outcome.log_probability + machine.log_weight);
-        let [label, observed, value] = std::array::from_fn(|part| heap.cells(report)[part]);
-        let seen = heap.list(&[label, value, future, next]);
+        let [label, observed, value] = match reports[..] {
+            [] => [Value::NIL; 3],
+            [report] => std::array::from_fn(|part| heap.cells(report)[part]),
+            _ => return None,
+        };
+        let seen = heap.list(&[Value::bool(reports.is_empty()), label, value, future, next]);
         heap.identical(*first.get_or_insert(seen), seen, &mut { EFFORT }).then_some(())?;
-        joint = log_add(joint, log_prior + dist::family(observed)?.log_density(heap, observed, value).ok()?);
-        total = log_add(total, log_prior);
+        if !reports.is_empty() {
+            joint = log_add(joint, log_prior + dist::family(observed)?.log_density(heap, observed, value).ok()?);
+            total = log_add(total, log_prior);
+        }
         machine.pin();
     }
-    Some(joint - total)
+    Some(if total.is_finite() { Reach::One { log_likelihood: joint - total } } else { Reach::Nothing })
 }

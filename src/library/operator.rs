@@ -19,7 +19,7 @@ operators! {
     Not IsNil IsReduced IsEmpty IsEndless
     Seq Items Count First Second Nth Next Rest Take Cons Conj Reversed ReversedVector
     Vec Vector List HashMap Record
-    Get GetIn Assoc AssocIn Invoke Pluck Flatten Listable MemKey Infer Evidence MemoizedTable
+    Get GetIn Assoc AssocIn Invoke Pluck Flatten Listable MemKey Conditional Infer Evidence MemoizedTable
     NotEmpty Last Peek Reverse Into Concat ConcatAll Distinct Sort NotEqual
     Set HashSet Contains Dissoc Disj Union Intersection Difference Subset Superset Keys Vals AsMap Frequencies
     LogCdf LogCcdf

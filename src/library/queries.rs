@@ -24,7 +24,7 @@ builtins! {
     }
 
     /// The posterior of a query's value.
-    Effect "%conditional"(cx, query: Value, arguments: Value, options: Value) {
+    Effect "%conditional"(cx, query: Value, arguments: Value, options: Value) [operator: Some(Operator::Conditional)] {
         ask(cx, Request::Conditional, &[query, arguments, options])
     }
 

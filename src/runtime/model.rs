@@ -172,9 +172,10 @@ impl Model {
         let mut report = in_any_order(false)?;
         // `auto` has not seen this check, which comes after it has chosen.
         if report.has_other_samplers && repeats::have_failed_beliefs(&report.answer) {
-            let other =
-                in_any_order(true).ok().filter(|other| other.answer.warnings.is_empty() && !other.answer.interrupted);
-            report = other.unwrap_or(report);
+            match in_any_order(true) {
+                Ok(other) if other.answer.warnings.is_empty() && !other.answer.interrupted => report = other,
+                _ => report.answer.interrupted = watcher.should_stop(),
+            }
         }
         Ok(self.answer(report, options, watcher, started))
     }

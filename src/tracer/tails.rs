@@ -90,7 +90,7 @@ impl Tracer {
         let base = self.call(cx, constructor, &parameters)?;
         let is_whole = !dist::family(base)?.scalar()?.decode(0.0).is(Tag::Float);
         let ends = [if is_whole { least.ceil() - 1.0 } else { least }, greatest];
-        let (density, log_kept) = (self.log_density(cx, base, value)?, self.log_between(cx, base, ends)?);
+        let (log_kept, density) = (self.log_between(cx, base, ends)?, self.log_density(cx, base, value)?);
         let density = self.primitive(cx, &SUBTRACT, Type::Real, &[self.value_of(density), log_kept])?;
         self.graph.nodes[call as usize].is_optional = true;
         density.as_node()
@@ -106,22 +106,31 @@ impl Tracer {
 
     /// The log of the probability above `low`, up to and with `high`.
     fn log_between(&mut self, cx: &mut Context, dist: Value, [low, high]: [f64; 2]) -> Option<Value> {
-        let mut tail = |tail: Tail, operator: Operator, x: f64| {
-            self.tail(cx, tail, dist, Value::float(x)).or_else(|| {
-                // As a literal, the bound lets all the rows with one distribution share the call.
-                let arguments = [self.operand(cx, dist)?, self.literal(Value::float(x))];
-                self.emit(cx, Op::Call(operator.builtin()), Type::Any, &arguments).map(|node| self.value_of(node))
-            })
-        };
         if high == f64::INFINITY {
-            return tail(Tail::LogAbove, Operator::LogCcdf, low);
+            return self.log_tail(cx, Tail::LogAbove, dist, low);
         }
-        let up_to_high = tail(Tail::LogBelow, Operator::LogCdf, high)?;
         if low == f64::NEG_INFINITY {
-            return Some(up_to_high);
+            return self.log_tail(cx, Tail::LogBelow, dist, high);
         }
-        let up_to_low = tail(Tail::LogBelow, Operator::LogCdf, low)?;
-        self.primitive(cx, &LOG_SUBTRACT, Type::Real, &[up_to_high, up_to_low])
+        // F(high) - F(low) is F(high) S(low) - F(low) S(high), which keeps its digits far out on either side.
+        let mut log_product = |below: f64, above: f64| {
+            let logs =
+                [self.log_tail(cx, Tail::LogBelow, dist, below)?, self.log_tail(cx, Tail::LogAbove, dist, above)?];
+            self.primitive(cx, &ADD, Type::Real, &logs)
+        };
+        let terms = [log_product(high, low)?, log_product(low, high)?];
+        self.primitive(cx, &LOG_SUBTRACT, Type::Real, &terms)
+    }
+
+    /// None if that side of the `bound` has no probability, since its log then has no derivative.
+    fn log_tail(&mut self, cx: &mut Context, tail: Tail, dist: Value, bound: f64) -> Option<Value> {
+        let log = self.tail(cx, tail, dist, Value::float(bound)).or_else(|| {
+            let operator = if matches!(tail, Tail::LogAbove) { Operator::LogCcdf } else { Operator::LogCdf };
+            // As a literal, the bound lets all the rows with one distribution share the call.
+            let arguments = [self.operand(cx, dist)?, self.literal(Value::float(bound))];
+            self.emit(cx, Op::Call(operator.builtin()), Type::Any, &arguments).map(|node| self.value_of(node))
+        })?;
+        self.present(log).as_float().is_some_and(f64::is_finite).then_some(log)
     }
 
     fn standardise(&mut self, cx: &mut Context, dist: Value, x: Value) -> Option<(&'static Law, Value)> {

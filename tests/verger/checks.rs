@@ -218,6 +218,7 @@ fn a_discrete_draw_of_one_observation_is_summed_out_of_its_cross_validation() {
     let wanted: f64 = (0..COUNTS.len()).map(|row| (evidence_without(usize::MAX) / evidence_without(row)).ln()).sum();
     for row in [
         "(if (sample (flip p)) (observe (dirac 0) y) (observe (poisson 2) y))",
+        "(doseq [y [nil y]] (let [is-zero (sample (flip p))] (when y (observe (if is-zero (dirac 0) (poisson 2)) y))))",
         "(observe (if (= 1 (sample (discrete [(- 1 p) p]))) (dirac 0) (poisson 2)) y)",
         "(observe (mixture [p (- 1 p)] [(dirac 0) (poisson 2)]) y)",
     ] {

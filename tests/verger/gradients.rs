@@ -277,6 +277,10 @@ fn plates_pass_derivatives_on() {
         ("(doseq [i (range 30)] (observe (mixture (softmax [p c]) [(normal a c) (normal 0 b)]) (sin i)))", ""),
         ("(doseq [i (range 30)] (factor (exp (* c (sin i)))))", ""),
         (
+            "(doseq [far [-60 60]] (observe (truncated (normal (+ a far) 1) 0 2) 1) (observe (truncated (gamma a 1) 0 9) 1))",
+            "",
+        ),
+        (
             "(doseq [i (range 30), [low high] [[-2 nil] [nil 3] [-1 2]]] (observe (truncated (normal (* b i) a) low high) (sin i)))",
             "",
         ),

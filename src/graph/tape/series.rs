@@ -68,6 +68,11 @@ enum Demand {
 }
 
 impl Builder {
+    /// The operands of all its nodes.
+    pub fn size(&self) -> usize {
+        self.operands.len()
+    }
+
     /// The terms of a sum that are not zero.
     fn products(&self, sum: usize) -> impl Iterator<Item = (f64, Real, Real)> {
         let terms = self.terms_of(sum).1.iter();

@@ -7,6 +7,7 @@ use crate::infer::job::{Job, Report};
 use crate::infer::marginal::{self, Allowance, DEFAULT_BUDGET, SLACK, Shortfall, least_states};
 use crate::infer::population::Excess;
 use crate::infer::{DEFAULT_SAMPLES, forward};
+use crate::library::{Operator, registry};
 use crate::options::{Backend, Options};
 use crate::random::Rng;
 use crate::shortcut::Shortcut;
@@ -26,6 +27,7 @@ pub struct Pilot {
     pub has_evidence: bool,
     /// Whether any of it is more than a `condition`.
     pub has_weights: bool,
+    pub has_inner_query: bool,
     /// Whether some loop or recursion both draws and observes.
     pub has_steps: bool,
     /// The most steps of the machine that a run has taken, if any has been made to its end.
@@ -70,6 +72,10 @@ impl Pilot {
             has_continuous_draw: false,
             has_evidence: has(|kind| matches!(kind, Kind::Observe | Kind::Factor | Kind::Condition)),
             has_weights: has(|kind| matches!(kind, Kind::Observe | Kind::Factor)),
+            has_inner_query: has(|kind| {
+                use Operator::{Conditional, Evidence, Infer};
+                matches!(kind, &Kind::Builtin(number) if matches!(registry()[number].operator, Some(Conditional | Evidence | Infer)))
+            }),
             has_steps: has(|kind| matches!(kind, Kind::Loop(_, Join::Step) | Kind::Enter(Join::Step))),
             longest_run: 0,
         }

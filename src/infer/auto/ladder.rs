@@ -123,7 +123,9 @@ fn suits_rejection(job: &Job, pilot: &Pilot, rng: &mut Rng) -> bool {
     const BATCHES: usize = 16;
     const LEAST_SURVIVORS: usize = 16;
     let prints = job.code.program.functions[0].effects.writes;
-    if !pilot.has_evidence || pilot.has_weights || prints || job.options.filtering || job.options.particles.is_some() {
+    // The work of an inner query is not in the count of a run's steps.
+    let has_only_conditions = pilot.has_evidence && !pilot.has_weights && !pilot.has_inner_query;
+    if !has_only_conditions || prints || job.options.filtering || job.options.particles.is_some() {
         return false;
     }
     let (mut survivors, mut steps) = (0, 0);

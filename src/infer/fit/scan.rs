@@ -11,6 +11,8 @@ const POINTS_ON_EACH_SIDE: i32 = 48;
 const MOST_COORDINATES: usize = 32;
 const MOST_ROUNDS: usize = 10;
 const LEAST_GAIN: f64 = 1e-3;
+/// A scan goes no further once the log density has fallen by its own size, and by at least this.
+const LEAST_HOPELESS_FALL: f64 = 50.0;
 
 /// Scans each coordinate of `peak` and climbs again, for as long as that gains.
 pub fn climb_over_steps<'a>(problem: &Problem<'a>, objective: &mut impl Objective<'a>, mut peak: Peak) -> Result<Peak> {
@@ -32,11 +34,19 @@ fn scan<'a>(problem: &Problem<'a>, objective: &mut impl Objective<'a>, peak: &Pe
     for (axis, reach) in (0..best.len()).flat_map(|axis| REACHES.map(|reach| (axis, reach))) {
         let (mut point, centre) = (best.clone(), best[axis]);
         let spacing = reach * centre.abs().max(1.0) / f64::from(POINTS_ON_EACH_SIDE);
-        for step in -POINTS_ON_EACH_SIDE..=POINTS_ON_EACH_SIDE {
-            point[axis] = centre + spacing * f64::from(step);
-            if let Some(slope) = objective.at(problem, &point)?.filter(|slope| slope.log_density > height + LEAST_GAIN)
-            {
-                (best[axis], height) = (point[axis], slope.log_density);
+        for side in [-spacing, spacing] {
+            for step in 1..=POINTS_ON_EACH_SIDE {
+                point[axis] = centre + side * f64::from(step);
+                // Far out, a parameter may set the length of a loop.
+                let found = match objective.at(problem, &point) {
+                    Err(fault) if fault.kind == FaultKind::Limit => break,
+                    slope => slope?.map(|slope| slope.log_density),
+                };
+                match found {
+                    Some(found) if found > height + LEAST_GAIN => (best[axis], height) = (point[axis], found),
+                    Some(found) if found < height - height.abs().max(LEAST_HOPELESS_FALL) => break,
+                    _ => {}
+                }
             }
         }
     }

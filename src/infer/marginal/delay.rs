@@ -25,6 +25,10 @@ const MOST_STREAMED_GAUSSIANS: usize = 192;
 /// Unless a budget is given, more than a few states are kept exact only if that will take no more than this much work.
 const FEW_STATES: usize = 64;
 const MOST_WORK: u64 = 1 << 30;
+/// Until this much has been done, it is too soon to tell whether runs merge.
+const WORK_BEFORE_FORESIGHT: u64 = 1 << 23;
+/// Where runs merge, the states may well stop growing, and to prune them would save little. They may then take this much.
+const MOST_WORK_WHILE_MERGING: u64 = 1 << 34;
 /// Where the answer cannot be exact, states become particles in a step that has them wait more often than this, as a loop
 /// that breaks sticks does.
 const MOST_WAITS_IN_STEP: usize = 32;
@@ -214,7 +218,7 @@ impl Delay {
 
     /// Whether the work would outgrow its limit, even if the states grew no more.
     fn will_take_too_long(&mut self, population: &Population<State>, states: &[Run<State>]) -> bool {
-        if population.job.options.particles.is_some() {
+        if population.job.options.particles.is_some() || population.progress.steady_work < WORK_BEFORE_FORESIGHT {
             return false;
         }
         let (work, steps) = (population.progress.steady_work, states[0].counters.steps);
@@ -225,7 +229,8 @@ impl Delay {
             foreseen = work.saturating_add(((work - earlier_work) / (steps - earlier_steps)).saturating_mul(left));
             self.pace = (work, steps);
         }
-        foreseen > MOST_WORK
+        let is_merging = population.progress.merged >= states.len() as u64;
+        foreseen > if is_merging { MOST_WORK_WHILE_MERGING } else { MOST_WORK }
     }
 
     /// Sets the number of states to go on with, or fails for this `excess` if beliefs are of no more use.

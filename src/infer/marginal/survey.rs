@@ -21,6 +21,8 @@ const FREE_EVIDENCE: u64 = 100;
 const PRUNED: Allowance = Allowance { work: 1 << 26, least: 256 };
 const SAMPLED: Allowance = Allowance { work: 1 << 31, least: 1000 };
 const MOST_STATES: usize = 10_000;
+/// A draw with more outcomes is mostly made once, and not by every state.
+const MOST_OUTCOMES: u64 = 8;
 
 struct Allowance {
     work: u64,
@@ -38,6 +40,9 @@ pub struct Survey {
     /// From the first draw that was made, where runs would part.
     work: u64,
     evidence: u64,
+    /// Its finite draws, and their outcomes in all, as far as those count.
+    draws: u64,
+    outcomes: u64,
 }
 
 impl Survey {
@@ -78,6 +83,9 @@ impl Survey {
                 Pause::Draw(dist) => {
                     let support = dist::family_of(dist).support(&machine.cx.heap, dist);
                     self.has_sampled |= !matches!(support, Support::Finite(_) | Support::Countable(_));
+                    if let Support::Finite(outcomes @ 2..) = support {
+                        (self.draws, self.outcomes) = (self.draws + 1, self.outcomes + outcomes.min(MOST_OUTCOMES));
+                    }
                     let value = forward::draw(machine, dist, &mut rng);
                     beliefs.give(machine, value);
                 }
@@ -101,6 +109,8 @@ impl Survey {
     /// How many states to keep, once the answer cannot be exact.
     pub fn states(&self) -> usize {
         let Allowance { work, least } = if self.has_sampled || self.steps.is_none() { SAMPLED } else { PRUNED };
-        self.steps.map_or(least, |_| ((work / self.work.max(1)) as usize).clamp(least, MOST_STATES))
+        // A state follows every outcome, and the allowances are for draws with two.
+        let cost = if self.draws == 0 { self.work } else { self.work * self.outcomes / (2 * self.draws) };
+        self.steps.map_or(least, |_| ((work / cost.max(1)) as usize).clamp(least, MOST_STATES))
     }
 }

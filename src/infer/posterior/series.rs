@@ -18,6 +18,8 @@ const LEAST_STEPS: u32 = 8;
 const FEW_READERS: u32 = 16;
 /// With fewer readings than this, the prior of their noise keeps a funnel wide.
 const LEAST_READINGS: usize = 12;
+/// Latent numbers that many rows share make a wide filter. It is not worth more than this many times the plain density.
+const MOST_GROWTH: usize = 12;
 /// What an operand of the filter takes, with its share of the nodes, of their copy and of the tapes.
 const BYTES_PER_OPERAND: usize = 128;
 
@@ -59,7 +61,10 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
         let roots = terms.priors.iter().chain(&coordinates.kept).copied().chain(guarded);
         let entangled = series.entangled(&lowering.builder, roots);
         if !entangled.contains(&true) {
-            let filtered = series.filter(&mut lowering.builder, job.options.limits.max_memory / BYTES_PER_OPERAND)?;
+            let room = job.options.limits.max_memory / BYTES_PER_OPERAND;
+            let is_funnel = summing == Summing::AnySeries && !is_series;
+            let most_operands = if is_funnel { room.min(MOST_GROWTH * lowering.builder.size()) } else { room };
+            let filtered = series.filter(&mut lowering.builder, most_operands)?;
             let filter = lowering.builder.clone();
             let draws = filtered.draw(&mut lowering.builder);
             let mut left = draws.iter();

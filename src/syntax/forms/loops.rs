@@ -54,8 +54,8 @@ fn repeat(resolver: &mut Resolver, used: Use, position: Position) -> Result<Expr
         for (index, [pattern, value]) in pairs.iter().enumerate() {
             let (whole, names) = (resolver.fresh.name(value.here()), pattern::names(pattern)?);
             outside.extend([whole.clone(), value.clone()]);
-            // A first value may use the names in an earlier pattern, which is then bound outside the loop too.
-            if pairs[index + 1..].iter().flat_map(|[_, later]| later.symbols()).any(|name| names.contains(&name)) {
+            // A first value or a default may use the names in an earlier pattern, which is then bound outside the loop too.
+            if pairs[index + 1..].iter().flatten().flat_map(Form::symbols).any(|name| names.contains(&name)) {
                 outside.extend([pattern.clone(), whole.clone()]);
             }
             carried.extend([whole.clone(), whole.clone()]);

@@ -278,3 +278,19 @@ fn a_long_switching_system_is_pruned_alike_on_any_number_of_threads() {
     let particles = infer(&model, &Options { particles: Some(30_000), ..on(Backend::Smc) });
     assert!((one.log_evidence.unwrap() - particles.log_evidence.unwrap()).abs() < 0.15);
 }
+
+/// The walk's readings do not depend on it, so all that is learnt is the coin's 300 heads in 900 tosses.
+#[test]
+fn one_belief_beside_a_long_walk_of_many_states_stays_exact() {
+    let answer = exact(
+        "(defquery q []
+           (let [p (sample (beta 2 2))]
+             (loop [place (rand-int 500), t 0]
+               (when (< t 900)
+                 (observe (flip (if (< place 500) 0.5 0.1)) true)
+                 (observe (flip p) (zero? (mod t 3)))
+                 (recur (mod (+ place (rand-int 3)) 500) (inc t))))
+             p))",
+    );
+    assert_close(answer.predictions[0].mean, 302.0 / 904.0);
+}

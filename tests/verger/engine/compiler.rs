@@ -62,3 +62,8 @@ fn a_uniform_draw_that_is_only_compared_is_a_flip() {
     }
     shortcuts_used("(let [rand (fn [] 0.5)] (if (< (rand) 0.3) 1 0))", 0.0, Vec::new());
 }
+
+#[test]
+fn a_default_in_a_loop_sees_the_names_of_an_earlier_pattern() {
+    shortcuts_used("(let [a 99] (loop [[a] [1], {:keys [b] :or {b a}} {}, c b] c))", 1.0, Vec::new());
+}

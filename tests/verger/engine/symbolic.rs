@@ -89,6 +89,7 @@ const ROWS: &[&str] = &[
     "(observe (flip (/ 1 (+ 1 (exp (- (- a) (* b x)))))) (pos? y))",
     "(observe (poisson (exp (* 0.3 (+ a (* b x))))) (long (abs y)))",
     "(observe (normal (if (< x a) b (- b)) sd) y)",
+    "(observe (truncated (normal (- (* 0.1 a) 40) 1) 0 10) 0.02)",
     "(observe (truncated (normal (* a x) sd) -9 nil) y) (observe (truncated (laplace b sd) -7 8) y)",
     "(observe (truncated (poisson sd) 1 nil) 2) (observe (truncated (gamma sd 1) 0 30) (inc (abs y)))",
     "(doseq [mean (flatten [[a] [[(* b x)]]])] (observe (normal mean sd) y))",
