@@ -419,6 +419,85 @@ def one_or_two() -> float:
 
 
 @truth
+def level_drop() -> float:
+    x, ys = grid(-9, 6, 3000), [0.1, -0.2, 0.0, 0.2, -0.1, 0.1, -2.4, -2.6, -2.5]
+    start = laplace(x, 0, 0.25) * cauchy(ys[0], x, 0.3)
+    return mean(x, forward(start, laplace(x, x[:, None], 0.25), (cauchy(y, x, 0.3) for y in ys[1:]))[0])
+
+
+@truth
+def censored() -> float:
+    centre = grid(-20, 70, 90_000)
+    above = np.array([0.5 * math.erfc((3 - one) / math.sqrt(2)) for one in centre])
+    return mean(
+        centre, normal(centre, 0, 10) * above**3 * product(cauchy(y, centre, 0.5) for y in [1.2, 0.7, 1.9, -14])
+    )
+
+
+@truth
+def long_detection() -> float:
+    logits, step = grid(-4, 16, 1000), np.array([[0.85, 0.15], [0.1, 0.9]])
+    seen = [math.sin(0.2 * t) + math.sin(2.1 * t) > 0.3 for t in range(200)]
+    chances = (np.array([0.05, chance]) for chance in logistic(logits))
+    logs = [forward(np.array([1.0, 0.0]), step, (own if y else 1 - own for y in seen))[1] for own in chances]
+    return mean_by_logs(logits, logs - np.abs(logits))
+
+
+@truth
+def static_spread() -> float:
+    log_steps, x = grid(-3, 1.5, 90), grid(-7, 7, 1400)
+    readings = [poisson(count, np.exp(x)) for count in [3, 2, 5, 9, 14, 8, 4, 1, 2, 6, 11, 7]]
+
+    def log_evidence(sd: float) -> float:
+        start = normal(x, 1, sd) * readings[0]
+        return math.log(start.sum()) + forward(start / start.sum(), normal(x, x[:, None], sd), readings[1:])[1]
+
+    return mean_by_logs(log_steps, (log_evidence(math.exp(log)) - 2 * (log + 1) ** 2 for log in log_steps))
+
+
+@truth
+def rare_triple() -> float:
+    log_rate = grid(-1, 3, 4000)
+    likelihoods = (product(poisson(count, times * np.exp(log_rate)) for count in [8, 6, 9, 7]) for times in [1, 3])
+    return mean([0, 1], np.array([own @ normal(log_rate, 1, 0.2) for own in likelihoods]) * [0.9998, 0.0002])
+
+
+@truth
+def two_roots() -> float:
+    x = grid(-8, 5, 1_300_000)
+    return mean(x, cauchy(x, 0, 2) * laplace(18, x * x + 3 * x, 0.2))
+
+
+@truth
+def true_values() -> float:
+    slope, noise = grid(-3, 5, 1600)[:, None], grid(0, 4, 2000)
+    sd = np.sqrt(noise**2 + 0.2 * slope**2)
+    rows = (normal(1.7 * math.sin(i) + math.cos(2.3 * i), 0.8 * slope * 1.4 * math.sin(i), sd) for i in range(16))
+    return mean(noise, normal(noise, 0, 1) * np.sum(normal(slope, 0, 3) * product(rows), axis=0))
+
+
+@truth
+def matches() -> float:
+    strength = grid(-20, 20, 40_000)
+    wins = np.where(strength < 0, np.exp(strength) / 2, 1 - np.exp(-strength) / 2)
+    return mean(strength, laplace(strength, 0, 1) * wins**3 * (1 - wins))
+
+
+@truth
+def stages() -> float:
+    total, counts = grid(0, 60, 120_000), range(1, 11)
+    evidence = [np.sum(gamma(total, n, 1) * cauchy(7.5, total, 0.2)) for n in counts]
+    return mean(counts, np.array([math.comb(9, n - 1) * 0.25**n for n in counts]) * evidence)
+
+
+@truth
+def extra_zeros() -> float:
+    share, log_rate = grid(0, 1, 2000), grid(-2, 3, 1000)[:, None]
+    rows = (share * (y == 0) + (1 - share) * poisson(y, np.exp(log_rate)) for y in [0, 3, 1, 0, 2, 4])
+    return mean(share, np.sum(normal(log_rate, 0, 2) * product(rows) ** 5, axis=0))
+
+
+@truth
 def easy_logistic() -> float:
     slope = grid(-15, 15, 10_000)
     signs = [(i / 3 - 1.5) * np.sign(i - 4.5 + 4 * np.sin(2.3 * i)) for i in range(10)]

@@ -59,7 +59,10 @@ fn a_checkpoint_may_be_any_text() {
 
 #[test]
 fn the_shortcuts_change_no_exact_answer() {
-    for text in ["(let [xs (repeatedly 5 #(sample (flip 0.3)))] (condition (some true? xs)) (predict (first xs)))"] {
+    for text in [
+        "(let [xs (repeatedly 5 #(sample (flip 0.3)))] (condition (some true? xs)) (predict (first xs)))",
+        "(predict (reduce (fn [seen _] (conj seen (rand-int 4))) #{} (range 5)))",
+    ] {
         targets::shortcuts(text.as_bytes());
     }
 }
