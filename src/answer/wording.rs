@@ -154,6 +154,11 @@ impl Wording {
                  sum out",
                 if *others == 0 { String::new() } else { format!(", and for {others} more") }
             ),
+            Warning::ContradictedByNuts { prediction, own, other } => format!(
+                "with the Gaussian draws summed out, `{prediction}` is {other:.3e}, where this answer has {own:.3e}, so it \
+                 has likely missed the neck of a funnel. Try {} nuts",
+                option("backend")
+            ),
             Warning::FactorsLeftOut => {
                 "the checks cover `observe` alone, and leave out the evidence of `factor`. If that \
                 stands for censored readings, the rest are no fair sample, and may seem to fit badly"

@@ -5,6 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::job::{Job, Report};
+use super::nuts;
 use super::tempering::{self, Setup};
 use crate::answer::{Prediction, Silent, Summary, Warning};
 use crate::fault::{FaultKind, Result};
@@ -16,6 +17,8 @@ const FREE_WORK: u64 = 400_000_000;
 const WORK_PER_SIZED_CHECK: u64 = 16;
 /// The most that tempering in earnest does.
 const MOST_WORK: u64 = 8_000_000_000;
+/// The draws of a check by `nuts`, which are enough for its errors to be the smaller.
+const NUTS_SAMPLES: usize = 8000;
 /// Two means look different if they are this many of the greater sd apart, or if one sd is so many times the other.
 const SUSPECT_GAP: f64 = 0.35;
 const SUSPECT_RATIO: f64 = 2.0;
@@ -48,7 +51,7 @@ pub fn run(job: &Job, report: &mut Report) -> Result<Option<Report>> {
     // A run that prints would be seen to run.
     let prints = job.code.program.functions[0].effects.writes;
     // The marginal filter misses nothing, and climbs have looked for the modes of a density that covers every run.
-    let has_looked = matches!(answer.backend, Backend::Marginal | Backend::Tempering) || answer.effort.has_climbed;
+    let has_looked = answer.backend == Backend::Marginal || answer.effort.has_climbed;
     if !is_outer
         || prints
         || has_looked
@@ -62,6 +65,14 @@ pub fn run(job: &Job, report: &mut Report) -> Result<Option<Report>> {
     let is_sized = if answer.backend == Backend::Smc { job.options.particles } else { job.options.samples }.is_some();
     let work = if is_sized { answer.effort.work / WORK_PER_SIZED_CHECK } else { FREE_WORK.max(answer.effort.work / 2) };
     if work < tempering::LEAST_WORK {
+        return Ok(None);
+    }
+    let backend = answer.backend;
+    if !is_sized && matches!(backend, Backend::Mh | Backend::Tempering) {
+        // It may meet a fault where the answer has no probability.
+        contradiction_by_nuts(job, work, report).ok().flatten().into_iter().for_each(|warning| report.warn(warning));
+    }
+    if backend == Backend::Tempering || !report.answer.warnings.is_empty() {
         return Ok(None);
     }
     let options =
@@ -90,6 +101,32 @@ pub fn chains_object(chains: &Report, tempered: &Report) -> bool {
     answer.warnings.iter().any(is_short)
         && answer.predictions.iter().all(|own| own.least_ess().is_none_or(|ess| ess >= LEAST_ESS_TO_OBJECT))
         && first_pair(chains, tempered, |pair| pair.is_far() && pair.gap() > SUSPECT_GAP).is_some()
+}
+
+/// The kernels of `mh` do not go down the neck of a funnel, so tempering misses it too. Summing the draws out removes it.
+fn contradiction_by_nuts(job: &Job, work: u64, report: &Report) -> Result<Option<Warning>> {
+    let options = Options {
+        backend: Backend::Nuts,
+        samples: Some(NUTS_SAMPLES),
+        chains: None,
+        warmup: None,
+        init: None,
+        ..job.options.clone()
+    };
+    let job = &Job { options: &options, watcher: &Silent(job.watcher), ..*job };
+    let density = nuts::suited_density(job)?;
+    if !density.as_ref().is_some_and(|density| density.has_beliefs() && nuts::cost(density, NUTS_SAMPLES) <= work) {
+        return Ok(None);
+    }
+    let mut summed = report.blank();
+    nuts::sample(job, &mut summed, density)?;
+    let is_sound = summed.answer.warnings.is_empty() && !summed.answer.interrupted;
+    let found = first_pair(report, &summed, Pair::is_far).filter(|_| is_sound);
+    Ok(found.map(|(prediction, Pair { means: [own, other], .. })| Warning::ContradictedByNuts {
+        prediction,
+        own,
+        other,
+    }))
 }
 
 fn contradiction(job: &Job, work: u64, report: &Report) -> Result<Option<(Warning, Report)>> {

@@ -80,7 +80,12 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
         for (&node, is_entangled) in terms.sources.iter().zip(entangled) {
             is_state[node as usize] &= !is_entangled;
         }
-        if !is_series || steps(task, &readers(task), &is_state) < LEAST_STEPS {
+        let is_still_worth_it = match summing {
+            Summing::AnySeries if is_series => steps(task, &readers(task), &is_state) >= LEAST_STEPS,
+            Summing::AnySeries => has_noise_funnel(task, &is_state),
+            _ => false,
+        };
+        if !is_still_worth_it {
             return None;
         }
     }
@@ -107,7 +112,7 @@ fn candidates(cx: &Context, task: &Task, summing: Summing) -> Option<Vec<bool>> 
     let steps = steps(task, &readers, &is_state);
     if steps < LEAST_STEPS {
         is_state.iter_mut().zip(&readers).for_each(|(is_state, &readers)| *is_state &= readers <= FEW_READERS);
-        return has_noise_funnel(task, is_state.iter().filter(|&&is_state| is_state).count()).then_some(is_state);
+        return has_noise_funnel(task, &is_state).then_some(is_state);
     }
     for node in graph.ids().filter(|&node| graph.node(node).ty == Type::Real) {
         is_state[node as usize] &= readers[node as usize] <= FEW_READERS.max(steps / 2);
@@ -115,9 +120,10 @@ fn candidates(cx: &Context, task: &Task, summing: Summing) -> Option<Vec<bool>> 
     Some(is_state)
 }
 
-/// Whether so many `latents` could fit all the readings of some uncertain noise exactly, as in a measurement error or factor
+/// Whether the states could fit all the readings of some uncertain noise exactly, as in a measurement error or factor
 /// model. Their posterior then narrows without end as that noise shrinks, which no choice of centring mends.
-fn has_noise_funnel(task: &Task, latents: usize) -> bool {
+fn has_noise_funnel(task: &Task, is_state: &[bool]) -> bool {
+    let latents = is_state.iter().filter(|&&is_state| is_state).count();
     let (graph, mut readings) = (task.graph, FxHashMap::<NodeId, usize>::default());
     let is_known = |node: NodeId| matches!(graph.node(node).op, Op::Constant);
     for node in needed(task) {

@@ -252,3 +252,9 @@ fn auto_takes_independent_draws_where_conditions_are_often_met() {
     // The mean of the greater of two standard normal draws.
     assert!(distance(&answer, std::f64::consts::PI.sqrt().recip()) < 4.0, "{answer:?}");
 }
+
+#[test]
+fn tempering_that_misses_the_neck_of_a_funnel_says_so() {
+    let answer = infer(&hard("true-values"), &Options { seed: 3, ..on(Backend::Tempering) });
+    assert!(matches!(answer.warnings[..], [Warning::ContradictedByNuts { .. }]), "{answer:?}");
+}
