@@ -8,7 +8,7 @@ use verger::rand::rngs::StdRng;
 use verger::rand::{RngExt, SeedableRng};
 use verger::{Answer, Backend, Model, Options, Prediction, SavedFilter, Session, Shortcut, Source};
 
-use super::{infer, on, on_the_filter};
+use super::{generator, infer, on, on_the_filter};
 
 const STEPS: usize = 6;
 const ROUNDING: f64 = 1e-7;
@@ -83,7 +83,7 @@ impl Walk {
              (def policies (into {{}} (for [goal [{near} {far}]] [goal (soft-policy walker {{:step (- {cost})}} {{:goal goal}})])))
              (def moves (into {{}} (for [goal [{near} {far}], corner (range {corners})]
                                      [[goal corner] (if (= corner goal) (dirac 0) (action-dist (policies goal) corner))])))
-             (defquery walk [rows]
+             (defquery walk []
                (let [noise {noise}
                      step (fn [{parts} row]
                             (let [corner (mod (+ corner (sample (moves [goal corner]))) {corners})
@@ -150,10 +150,10 @@ impl Walk {
         history
     }
 
-    fn compile(&self, noise: &str, options: &Options) -> Model {
+    fn compile(&self, program: String, options: &Options) -> Model {
         let mut session = Session::new(options.clone());
         session.bind("rows", &self.rows).unwrap();
-        session.compile(&Source::new("walk.ppl", self.program(noise)), None).unwrap()
+        session.compile(&Source::new("walk.ppl", program), None).unwrap()
     }
 }
 
@@ -188,10 +188,12 @@ fn every_exact_path_gives_the_sum_over_histories() {
         ([on(Backend::Auto), plain, Options { forces_unions: true, ..on_the_filter() }], Vec::new());
     for seed in seeds(40) {
         let walk = Walk::random(seed);
-        let histories = walk.histories(0.8);
+        let (histories, program) = (walk.histories(0.8), walk.program("0.8"));
+        // So small a program would never get as far as elimination.
+        let program = if seed % 2 == 0 { generator::widened(&program) } else { program };
         for (path, filtering) in paths.iter().flat_map(|path| [(path, false), (path, true)]) {
             let options = Options { filtering, nursery: Some(1), ..path.clone() };
-            let answer = infer(&walk.compile("0.8", &options), &options);
+            let answer = infer(&walk.compile(program.clone(), &options), &options);
             assert!(answer.exact, "seed {seed}: {:?}\n{}", answer.effort, walk.program("0.8"));
             assert!(
                 (answer.log_evidence.unwrap() - log_evidence(&histories[STEPS - 1])).abs() < ROUNDING,
@@ -235,7 +237,7 @@ fn a_fit_of_the_noise_ends_at_the_top_of_that_sum() {
         // A fit would take the rate for a parameter, and a level's history is no state to sum out.
         let walk = Walk { has_unknown_rate: false, persistence: None, ..Walk::random(seed) };
         let options = on(Backend::Auto);
-        let answer = walk.compile("(exp (sample (normal 0 1)))", &options).fit(&options, 2, &()).unwrap();
+        let answer = walk.compile(walk.program("(exp (sample (normal 0 1)))"), &options).fit(&options, 2, &()).unwrap();
         let estimate = answer.estimate.unwrap();
         let top = estimate.parameters[0].as_f64().unwrap();
         let likelihood = |log_noise: f64| log_evidence(&walk.histories(log_noise.exp())[STEPS - 1]);
