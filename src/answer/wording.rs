@@ -156,8 +156,8 @@ impl Wording {
             ),
             Warning::ContradictedByNuts { prediction, own, other } => format!(
                 "with the Gaussian draws summed out, `{prediction}` is {other:.3e}, where this answer has {own:.3e}, so it \
-                 has likely missed the neck of a funnel. Try {} nuts",
-                option("backend")
+                 has likely missed the neck of a funnel. Try {}",
+                self.backend(Backend::Nuts)
             ),
             Warning::FactorsLeftOut => {
                 "the checks cover `observe` alone, and leave out the evidence of `factor`. If that \

@@ -1,6 +1,7 @@
 //! Checks a sampler's answer against tempering, since no diagnostic of its own can see a mode that none of its runs found.
 //!
-//! A cheap pilot run comes first. Only if that looks different is the posterior tempered in earnest.
+//! A cheap pilot run comes first. Only if that looks different is the posterior tempered in earnest. An answer of
+//! `mh` or of tempering itself is also checked against `nuts`, where that can sum Gaussian draws out.
 
 use rustc_hash::FxHashMap;
 
@@ -44,7 +45,7 @@ struct Pair {
     has_other_mode: bool,
 }
 
-/// Warns if tempering contradicts the answer of `report`, and then gives its report.
+/// Warns if a second method contradicts the answer of `report`. If that is tempering, it gives its report.
 pub fn run(job: &Job, report: &mut Report) -> Result<Option<Report>> {
     let answer = &report.answer;
     let is_outer = job.call.is_none() && report.tallies.is_none() && job.server.stream().is_none();
