@@ -1,18 +1,19 @@
 #!/usr/bin/env python3
-"""Times everyday workloads at two sizes, through each way in, and prints a Markdown table.
+"""Times everyday workloads at two sizes, through each way in, checks their answers, and prints a Markdown table.
 
     benches/wide.py --verger target/release/verger                everything
     benches/wide.py --verger target/release/verger --only crowd   some workloads
 
-docs/performance.md explains the columns. The exit status is 1 if a workload failed or ran out of time.
+The checks are in answers/, and need numpy. docs/performance.md explains the columns. The exit status is 1 if a
+workload failed, ran out of time or gave a wrong answer.
 """
 
 from __future__ import annotations
 
 import argparse
-import math
+import importlib.util
+import itertools
 import os
-import random
 import resource
 import signal
 import subprocess
@@ -23,22 +24,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from figures import duration, figure, print_header, print_row
+from wide_inputs import bif_lines, distance_rows, line_rows, repl_forms, table_rows
 
 ROOT = Path(__file__).resolve().parent.parent
 HOST = "wide_host"
-
-
-def table_rows(size: int) -> Iterator[str]:
-    rng = random.Random(1)
-    yield "y"
-    yield from (f"{rng.gauss(math.sin(row / 10), 1):.3f}" for row in range(size))
-
-
-def repl_forms(size: int) -> Iterator[str]:
-    yield "(assume sides (sample (uniform-discrete 6 20)))"
-    for roll in range(size):
-        yield f"(observe (uniform-discrete 0 sides) {roll % 6})"
-        yield "(predict sides)"
 
 
 @dataclass(frozen=True)
@@ -49,13 +38,18 @@ class Workload:
     grows: str
     small: int  # the large size is ten times this
     lines: Callable[[int], Iterator[str]] | None = None  # also the standard input
+    suffix: str = ".csv"
+    parts: int = 1  # the processes that take the rows of a stream in turn
 
     def command(self, verger: Path, size: int, file: Path) -> list[str]:
         words = [word.format(n=size, file=file) for word in self.words.split()]
         if self.way == "Rust":
             return [str(verger.parent / "examples" / HOST), *words]
         command = {"stream": "run", "doquery": "eval", "REPL": "repl"}.get(self.way, self.way)
-        return [str(verger), command, *words, "--seed", "1", "--threads", "1"]
+        json = (
+            ["--format", "json"] if self.way in ("run", "fit", "compare", "learn") and "--format" not in words else []
+        )
+        return [str(verger), command, *words, *json, "--seed", "1", "--threads", "1"]
 
 
 OFFICE = "../../programs/office.ppl --data readings=../../programs/data/office"
@@ -63,6 +57,8 @@ SMC = "--backend smc --particles"
 MH = "--backend mh --chains 1 --warmup"
 NUTS = "--backend nuts --chains 1 --warmup"
 STREAM = "--data rows=- --filtering --format jsonl"
+TABLE = "--data rows={file}"
+PDDL = "--data domain=porter.pddl --data problem=corridor.pddl"
 
 WORKLOADS = (
     Workload("float-map", "run", f"float-map.ppl {SMC} {{n}}", "particles", 10_000),
@@ -84,7 +80,7 @@ WORKLOADS = (
     Workload("topics", "run", f"topics.ppl {MH} 20000 --samples 200000 --arg size={{n}}", "documents", 100),
     Workload("nested", "run", "nested.ppl --arg depth={n}", "levels", 9),
     Workload("sixes", "run", "sixes.ppl --arg rolls={n}", "rolls", 1000),
-    Workload("network", "run", "layers.ppl --format json --arg layers={n}", "layers of 8 nodes", 300),
+    Workload("network", "run", "layers.ppl --arg layers={n}", "layers of 8 nodes", 300),
     Workload("option", "run", "option.ppl --samples {n}", "runs", 100_000),
     Workload("queue", "run", "queue.ppl --arg steps={n}", "steps", 20),
     Workload("crowd", "run", "crowd.ppl --arg steps={n}", "steps", 20),
@@ -95,16 +91,26 @@ WORKLOADS = (
         "states",
         10_000,
     ),
-    Workload("printing", "run", "tickets.ppl --format json --arg size={n}", "states", 2600),
-    Workload("kalman-smoothed", "run", "level.ppl --data rows={file}", "rows", 100_000, table_rows),
+    Workload("printing", "run", "tickets.ppl --arg size={n}", "states", 2600),
+    Workload("kalman-smoothed", "run", f"level.ppl {TABLE} --format table", "rows", 100_000, table_rows),
     Workload("kalman-tracker", "run", "mvn-tracker.ppl --arg steps={n}", "steps", 10_000),
     Workload("kalman-stream", "stream", f"level.ppl {STREAM}", "rows", 10_000, table_rows),
     Workload("kalman-switching", "run", "switching.ppl --arg steps={n}", "steps", 100),
-    Workload("long-table", "run", "regimes.ppl --data rows={file} --only result", "rows", 100_000, table_rows),
-    Workload("long-series", "run", "regimes.ppl --data rows={file} --format csv", "rows", 10_000, table_rows),
+    Workload("long-table", "run", f"regimes.ppl {TABLE} --only result", "rows", 100_000, table_rows),
+    Workload("long-series", "run", f"regimes.ppl {TABLE} --format csv", "rows", 10_000, table_rows),
     Workload("regimes-stream", "stream", f"regimes.ppl {STREAM}", "rows", 10_000, table_rows),
     Workload("walkers-stream", "stream", f"walkers.ppl {STREAM}", "rows", 300, table_rows),
     Workload("level-stream", "stream", f"level.ppl {SMC} 1000 {STREAM}", "rows", 500, table_rows),
+    Workload(
+        "resumed-stream", "stream", f"wear.ppl {STREAM} --checkpoint {{file}}.json", "rows", 10_000, table_rows, parts=2
+    ),
+    Workload("best-path", "run", f"wear.ppl {TABLE} --best", "rows", 10_000, table_rows),
+    Workload("tempering", "run", f"mirror.ppl {TABLE} --backend tempering --samples 2000", "rows", 40, distance_rows),
+    Workload("leave-one-out", "run", f"line.ppl {TABLE} --loo", "rows", 200, line_rows),
+    Workload("bif-network", "run", "findings.ppl --data nodes={file}", "nodes", 1000, bif_lines, ".bif"),
+    Workload("pddl-porter", "run", f"porter.ppl {PDDL} {TABLE}", "rows", 100, table_rows),
+    Workload("spells-fit", "fit", f"spells.ppl {TABLE}", "rows", 2000, table_rows),
+    Workload("simulation", "simulate", "wear.ppl --arg rows=(repeat,{n},{{}})", "rows", 50_000),
     Workload("backends", "compare", "../../programs/hmm.ppl --sizes {n} --repeats 1", "draws", 300),
     Workload("maze", "learn", "maze.ppl --horizon 40 --arg cells={n}", "cells", 1000),
     Workload("observations", "REPL", "", "observations", 30, repl_forms),
@@ -127,16 +133,14 @@ class Cost:
         return duration(self.seconds), f"{self.megabytes:,.0f} MB"
 
 
-def measure(workload: Workload, verger: Path, size: int, limit: int) -> Cost:
-    with tempfile.NamedTemporaryFile("w+", suffix=".csv") as data, tempfile.TemporaryFile("w+") as errors:
-        data.writelines(f"{line}\n" for line in (workload.lines(size) if workload.lines else ()))
-        data.seek(0)
+def run(command: list[str], given: Path, output: Path, limit: int) -> Cost:
+    with given.open() as data, output.open("a") as answer, tempfile.TemporaryFile("w+") as errors:
         try:
             process = subprocess.Popen(
-                workload.command(verger, size, Path(data.name)),
+                command,
                 cwd=ROOT / "benches" / "wide",
                 stdin=data,
-                stdout=subprocess.DEVNULL,
+                stdout=answer,
                 stderr=errors,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 1)),
             )
@@ -152,20 +156,55 @@ def measure(workload: Workload, verger: Path, size: int, limit: int) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
+def split(table: Path, rows: int, parts: int) -> Iterator[Path]:
+    """Equal parts of a table, each with the header."""
+    with table.open() as lines:
+        header = next(lines)
+        for number in range(parts):
+            part = table.with_stem(f"part-{number}")
+            with part.open("w") as file:
+                file.writelines(itertools.chain([header], itertools.islice(lines, rows // parts)))
+            yield part
+
+
+def check(name: str, size: int, given: Path, output: Path, command: list[str]) -> str:
+    """The verdict comes from another process, since whatever this one holds counts in a workload's peak memory."""
+    words = [sys.executable, "-m", "answers", name, str(size), str(given), str(output), *command]
+    checker = subprocess.run(words, cwd=ROOT / "benches", capture_output=True, text=True)
+    if checker.returncode:
+        reason = checker.stderr.strip().rpartition("\n")[2]
+        raise Failure(f"the check failed with exit status {checker.returncode}: {reason}")
+    return checker.stdout.strip()
+
+
+def measure(workload: Workload, verger: Path, size: int, limit: int, folder: Path) -> tuple[Cost, str]:
+    given, output = folder / f"given{workload.suffix}", folder / "output"
+    with given.open("w") as file:
+        file.writelines(f"{line}\n" for line in (workload.lines(size) if workload.lines else ()))
+    command = workload.command(verger, size, given)
+    parts = split(given, size, workload.parts) if workload.parts > 1 else [given]
+    costs = [run(command, part, output, limit) for part in parts]
+    total = Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+    return total, check(workload.name, size, given, output, command)
+
+
 def report(workload: Workload, verger: Path, limit: int) -> bool:
-    """Prints the workload's row, and says whether it is whole."""
+    """Prints the workload's row, and says whether it is whole and has no wrong answer."""
     sizes = workload.small, 10 * workload.small
     cells = [f"`{workload.name}`", workload.way, f"{sizes[0]:,} to {sizes[1]:,} {workload.grows}"]
-    costs = []
+    seconds, verdicts = [], []
     try:
         for size in sizes:
-            costs.append(measure(workload, verger, size, limit))
-            cells += costs[-1].cells()
+            with tempfile.TemporaryDirectory() as folder:
+                cost, verdict = measure(workload, verger, size, limit, Path(folder))
+            cells += cost.cells()
+            seconds.append(cost.seconds)
+            verdicts.append(verdict)
     except Failure as failure:
         print_row([*cells, str(failure)])
         return False
-    print_row([*cells, figure(round(costs[1].seconds / costs[0].seconds, 1))])
-    return True
+    print_row([*cells, figure(round(seconds[1] / seconds[0], 1)), "; ".join(dict.fromkeys(verdicts))])
+    return not any(verdict.startswith("WRONG") for verdict in verdicts)
 
 
 def main() -> int:
@@ -176,8 +215,10 @@ def main() -> int:
     parser.add_argument("--only", action="append", choices=known, metavar="NAME", help=", ".join(known))
     parser.add_argument("--limit", type=int, default=300, metavar="SECONDS", help="the most CPU time for one run")
     options = parser.parse_args()
+    if not importlib.util.find_spec("numpy"):
+        parser.error("the checks need numpy")
     verger = options.verger.resolve()
-    print_header(("workload", "way in", "what grows", "small", "memory", "large", "memory", "growth"))
+    print_header(("workload", "way in", "what grows", "small", "memory", "large", "memory", "growth", "answer"))
     whole = [report(known[name], verger, options.limit) for name in options.only or known]
     return int(not all(whole))
 

@@ -1,0 +1,7 @@
+(define (problem corridor)
+  (:domain porter)
+  (:objects r0 r1 r2 r3 r4 - room linen files - box)
+  (:init (at r2) (free) (in linen r0) (in files r1)
+         (door r0 r1) (door r1 r2) (door r2 r3) (door r3 r4)
+         (door r1 r0) (door r2 r1) (door r3 r2) (door r4 r3))
+  (:goal (and (in linen r4) (in files r4))))
