@@ -19,7 +19,6 @@ mod mcmc;
 mod mh;
 mod nuts;
 mod online;
-mod own_draws;
 mod pgibbs;
 mod pimh;
 mod population;

@@ -221,9 +221,42 @@ fn a_discrete_draw_of_one_observation_is_summed_out_of_its_cross_validation() {
         "(doseq [y [nil y]] (let [is-zero (sample (flip p))] (when y (observe (if is-zero (dirac 0) (poisson 2)) y))))",
         "(observe (if (= 1 (sample (discrete [(- 1 p) p]))) (dirac 0) (poisson 2)) y)",
         "(observe (mixture [p (- 1 p)] [(dirac 0) (poisson 2)]) y)",
+        "(if (nth zeros i) (observe (dirac 0) y) (observe (poisson 2) y))",
+        "(observe (if (nth zeros (- 11 i)) (dirac 0) (poisson 2)) y)",
+        "(observe (if (is-zero i) (dirac 0) (poisson 2)) y)",
     ] {
-        let program = format!("(defquery q [] (let [p (sample (beta 1 1))] (doseq [y {COUNTS:?}] {row}) p))");
+        let zeros = if row.contains("zeros") { "zeros (vec (repeatedly 12 #(sample (flip p))))" } else { "" };
+        let program = format!(
+            "(defquery q []
+               (let [p (sample (beta 1 1)), is-zero (mem (fn [_] (sample (flip p)))) {zeros}]
+                 (doseq [[i y] (map-indexed vector {COUNTS:?})] {row})
+                 p))"
+        );
         assert_within(checks(&program, asking(Predictive::Posterior)).loo.unwrap().elpd, wanted, 0.1);
+    }
+}
+
+/// Each reading all but settles its state, so the posterior never shows what the state could be without it.
+#[test]
+fn a_hidden_state_is_summed_out_of_the_cross_validation_of_its_reading() {
+    const READINGS: [f64; 10] = [0.2, -0.3, 9.6, 10.1, 10.4, 0.5, 9.9, 0.1, -0.2, 0.3];
+    let density = |y: f64, mean: f64| (-0.5 * (y - mean).powi(2)).exp() / TAU.sqrt();
+    let evidence_without = |left_out: usize| -> f64 {
+        let step = |[low, high]: [f64; 2], (row, &y): (usize, &f64)| {
+            let [if_low, if_high] = [0.0, 10.0].map(|mean| if row == left_out { 1.0 } else { density(y, mean) });
+            [(0.7 * low + 0.3 * high) * if_low, (0.3 * low + 0.7 * high) * if_high]
+        };
+        READINGS.iter().enumerate().fold([1.0, 0.0], step).iter().sum()
+    };
+    let wanted: f64 = (0..READINGS.len()).map(|row| (evidence_without(usize::MAX) / evidence_without(row)).ln()).sum();
+    let functions = "(defn move [high] (sample (flip (if high 0.7 0.3))))
+                     (defn sense [high y] (observe (normal (if high 10 0) 1) y) high)";
+    for body in [
+        "(reduce (fn [high y] (sense (move high) y)) false ys)",
+        "(let [states (reductions (fn [high _] (move high)) false ys)] (last (mapv sense (rest states) ys)))",
+    ] {
+        let program = format!("{functions} (def ys {READINGS:?}) (defquery q [] {body})");
+        assert_within(checks(&program, asking(Predictive::Posterior)).loo.unwrap().elpd, wanted, 0.01);
     }
 }
 

@@ -3,21 +3,27 @@
 //! Whatever the backend, it is given code that predicts each of its draws, so its joint draws say how to make their runs
 //! again. They are made again here, on code in which an `observe` only reports its distribution and its value.
 
+mod observations;
+mod own_draws;
+mod terms;
+
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use self::observations::Observed;
+use self::own_draws::OwnDraws;
+use self::terms::ScoredRun;
 use super::forward::{self, unrepeatable};
 use super::job::{Job, recorded_label};
-use super::own_draws::{OwnDraws, observations};
 use crate::answer::{Checks, Draw, Observation, Replicates};
-use crate::compile::{Helper, drawn_label};
+use crate::compile::drawn_label;
 use crate::datum::Datum;
 use crate::dist;
 use crate::fault::{Fault, Result};
 use crate::options::{Options, Predictive};
 use crate::random::{self, Rng};
 use crate::value::Value;
-use crate::vm::{Death, Machine, Pause, Regions};
+use crate::vm::{Death, Machine, Pause};
 
 /// Unless the joint draws are kept too, no more than so many are used for replicates alone, or for cross-validation.
 const MOST_REPLICATED: usize = 1000;
@@ -186,14 +192,12 @@ impl<'a> Replay<'a> {
             let summed = if self.job.options.loo { self.summed_likelihoods(choices, listed)? } else { Vec::new() };
             self.machine.clear_region();
             run_again(self.job, &mut self.machine, choices, listed, |_| {})?;
-            self.machine.pin();
             has_factors |= self.machine.log_weight != 0.0;
             let mut counts = Vec::new();
-            for (number, report) in Vec::from_iter(observations(&mut self.machine)).into_iter().enumerate() {
+            for (number, observed) in Observed::all(&mut self.machine).into_iter().enumerate() {
                 let heap = &self.machine.cx.heap;
-                let [label, dist, value] = std::array::from_fn(|part| heap.cells(report)[part]);
-                let datum = heap.export(value)?;
-                let series = table.entry(heap.export(label)?);
+                let datum = heap.export(observed.value)?;
+                let series = table.entry(heap.export(observed.label)?);
                 counts.resize(counts.len().max(series.index() + 1), 0);
                 let index = counts[series.index()];
                 counts[series.index()] += 1;
@@ -203,13 +207,13 @@ impl<'a> Replay<'a> {
                     series.push(Observation::new(label, index, datum.clone()));
                 }
                 series[index].note_value(&datum);
-                self.fill(&mut series[index], draw, [dist, value], summed.get(number).copied().flatten())?;
+                self.fill(&mut series[index], draw, observed, summed.get(number).copied().flatten())?;
             }
         }
         Ok(Part { table, has_factors })
     }
 
-    /// As [`OwnDraws::likelihoods`], or none at all if the block's first run had no own draw.
+    /// As [`OwnDraws::likelihoods`], or none at all if an earlier run of the block had no own draw.
     fn summed_likelihoods(&mut self, choices: &[Datum], listed: Listed) -> Result<Vec<Option<f64>>> {
         if self.own_draws.are_ruled_out() {
             return Ok(Vec::new());
@@ -217,53 +221,27 @@ impl<'a> Replay<'a> {
         let mut draws = Vec::with_capacity(choices.len());
         self.machine.clear_region();
         run_again(self.job, &mut self.machine, choices, listed, |draw| draws.push(draw.clone()))?;
-        self.own_draws.likelihoods(self.job, &mut self.machine, &draws)
+        let run = ScoredRun::new(self.job, &mut self.machine, &mut self.rng, &draws);
+        Ok(run.map_or_else(Vec::new, |mut run| self.own_draws.likelihoods(&mut run)))
     }
 
-    /// `summed` is the log likelihood, if that is not simply the density of `value`.
+    /// `summed` is the log likelihood, if that is not simply the density of what was `observed`.
     fn fill(
         &mut self,
         observation: &mut Observation,
         draw: usize,
-        [dist, value]: [Value; 2],
+        observed: Observed,
         summed: Option<f64>,
     ) -> Result<()> {
-        let family = dist::family(dist);
-        if self.job.options.loo {
-            let log_likelihood = match (summed, family) {
-                (Some(summed), _) => summed,
-                (_, Some(family)) => family.log_density(&mut self.machine.cx.heap, dist, value)?,
-                (_, None) => self.ask_record(Helper::ObserveRecord, &[dist, value])?.0,
-            };
+        let (job, machine, rng) = (self.job, &mut self.machine, &mut self.rng);
+        if job.options.loo {
             observation.log_likelihoods.resize(draw, 0.0);
-            observation.log_likelihoods.push(log_likelihood);
+            observation.log_likelihoods.push(summed.map_or_else(|| observed.log_likelihood(job, machine, rng), Ok)?);
         }
-        if self.job.options.predictive.is_some() {
-            let replicate = match family {
-                Some(_) => {
-                    let replicate = forward::draw(&mut self.machine, dist, &mut self.rng);
-                    self.machine.cx.heap.export(replicate)?
-                }
-                None => self.ask_record(Helper::SampleRecord, &[dist])?.1,
-            };
-            let value = &observation.value;
+        if job.options.predictive.is_some() {
+            let (replicate, value) = (observed.replicate(job, machine, rng)?, &observation.value);
             observation.replicates.get_or_insert_with(|| Replicates::like(value)).set(draw, replicate);
         }
         Ok(())
-    }
-
-    /// Runs a method of a `defdist`, and gives its log weight and its value.
-    fn ask_record(&mut self, helper: Helper, arguments: &[Value]) -> Result<(f64, Datum)> {
-        let heap = &self.machine.cx.heap;
-        let not_one = || heap.wrong("a distribution", arguments[0]).reworded(|needs| format!("`observe` {needs}"));
-        let method = self.job.code.program.helper(helper).ok_or_else(not_one)?;
-        self.machine.pin();
-        let cells = self.machine.cx.state.cells;
-        self.machine.region(|machine| {
-            machine.start_call(method, arguments, cells)?;
-            let value = forward::finish(machine, &mut self.rng)?.unwrap_or_default();
-            machine.cx.state.cells = cells;
-            Ok((machine.log_weight, machine.cx.heap.export(value)?))
-        })
     }
 }
