@@ -41,7 +41,7 @@ pub(crate) use pool::{Pool, Pools};
 pub use prediction::{Element, Prediction, Summary};
 pub use probabilities::Probabilities;
 pub(crate) use sample::DEEPEST_ELEMENT;
-pub(crate) use spread::{FEW_REPEATS, REPEATS, Spread};
+pub(crate) use spread::{FEW_REPEATS, LEAST_REPEATS, REPEATS, Spread};
 pub(crate) use tally::Support;
 pub use tally::{Tally, Values};
 pub use warnings::{Affected, InnerQuery, Warning, WeightMap};
@@ -105,6 +105,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Of two answers with warnings, the better is one that is only noisy, and then the one that is less so.
+    pub(crate) fn merit(&self) -> (bool, u64) {
+        let ess = self.predictions.iter().filter_map(|prediction| prediction.least_ess()).reduce(f64::min);
+        (self.warnings.iter().all(Warning::is_mild), ess.unwrap_or(0.0) as u64)
+    }
+
     /// Draws from runs that have merged share their errors, but have no ancestry by which to stand side by side. So that a
     /// tool which takes them for a chain finds what they are worth, only that many are kept, and each is repeated.
     pub(crate) fn repeat_draws_of_merged_runs(&mut self) {

@@ -336,7 +336,13 @@ pub(super) fn moments<'a>(rows: impl Iterator<Item = (&'a Datum, f64)> + Clone) 
 fn standard_error(summary: &Summary) -> Option<f64> {
     let ess = summary.ess?;
     let greatest_sd = |rows: &Probabilities| rows.shares().iter().map(|p| p * (1.0 - p)).fold(0.0, f64::max).sqrt();
-    Some(summary.sd.or_else(|| summary.distribution.as_ref().map(greatest_sd))? / ess.sqrt())
+    let error = summary.sd.or_else(|| summary.distribution.as_ref().map(greatest_sd))? / ess.sqrt();
+    // Draws that all agree leave this much doubt about a probability, under Jeffreys's prior.
+    let is_category =
+        |value: &Datum| matches!(value, Datum::Bool(_) | Datum::Keyword(_) | Datum::Symbol(_) | Datum::Str(_));
+    let has_categories =
+        summary.distribution.as_ref().is_some_and(|rows| rows.iter().next().is_some_and(|row| is_category(row.0)));
+    Some(if has_categories { error.max((0.75 / ((ess + 1.0) * (ess + 2.0))).sqrt()) } else { error })
 }
 
 /// A number, or a boolean as 0 or 1.

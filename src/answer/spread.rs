@@ -2,12 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::prediction::Summary;
+use super::prediction::{Prediction, Summary};
 use super::{Answer, Warning};
 
 pub const REPEATS: usize = 8;
 /// Those of an answer that is costly for its size.
 pub const FEW_REPEATS: usize = 4;
+/// Those of a costly answer that they have already shown to be worth little.
+pub const LEAST_REPEATS: usize = 2;
 /// The repeats may together be half as large as the answer. Those that still have an ample size may be smaller again,
 /// down to an eighth of it in all. None is smaller than the least size.
 const MOST_SHRINK: usize = 2 * REPEATS;
@@ -57,6 +59,15 @@ impl Spread {
         }
     }
 
+    /// Whether `answer` would get a warning even if twice as many repeats again agreed with it exactly.
+    pub fn is_damning(&self, answer: &Answer, size: usize, shrink: usize) -> bool {
+        let mut usual = answer.predictions.iter().zip(&self.predictions).filter(|(own, _)| is_usual(own));
+        usual.any(|(own, gaps)| {
+            let ess = gaps.error_and_ess(&own.summary, shrink).filter(|_| own.ess.is_some());
+            ess.is_some_and(|(_, ess)| 3.0 * gaps.caution() * ess < least_ess(size))
+        })
+    }
+
     /// Raises the errors of `answer`, which has this `size`, to what repeats that were `shrink` times smaller show.
     ///
     /// Predictions that have no error are known to be exact, unless `doubts_all`.
@@ -64,13 +75,13 @@ impl Spread {
         if let Some(error) = self.evidence.error_of_log(shrink) {
             answer.log_evidence_mcse = Some(error.max(answer.log_evidence_mcse.unwrap_or(0.0)));
         }
-        let mut worst = (LEAST_ESS.min(LEAST_SHARE_OF_SIZE * size as f64), None);
+        let mut worst = (least_ess(size), None);
         for (own, gaps) in answer.predictions.iter_mut().zip(self.predictions) {
             if own.ess.is_none() && !doubts_all {
                 continue;
             }
             let ess = gaps.widen(&mut own.summary, shrink);
-            if ess < worst.0 && own.mass.is_none_or(|mass| mass > 0.5) {
+            if ess < worst.0 && is_usual(own) {
                 worst = (ess, Some(own.name()));
             }
         }
@@ -78,6 +89,15 @@ impl Spread {
             answer.warnings.push(Warning::RepeatsDisagree { prediction, ess });
         }
     }
+}
+
+fn least_ess(size: usize) -> f64 {
+    LEAST_ESS.min(LEAST_SHARE_OF_SIZE * size as f64)
+}
+
+/// Whether most runs make it.
+fn is_usual(prediction: &Prediction) -> bool {
+    prediction.mass.is_none_or(|mass| mass > 0.5)
 }
 
 /// The mean of `summary` or, for categories, the probability that it gives to the mode of `own`; with the variance of a draw.
@@ -117,10 +137,23 @@ impl Gaps {
         self.mean_square().map(|mean_square| (mean_square / (shrink + 1) as f64).sqrt())
     }
 
-    /// With fewer repeats than usual it is raised, so that two errors cover as much under Student's t.
+    /// The error of the figure of `summary`, and the effective sample size that this stands for.
+    fn error_and_ess(&self, summary: &Summary, shrink: usize) -> Option<(f64, f64)> {
+        let (error, (_, variance)) = self.error(shrink).zip(figure(summary, summary))?;
+        Some((error, (variance.max(self.variances / self.count) / (error * error)).max(1.0)))
+    }
+
     fn mean_square(&self) -> Option<f64> {
-        let caution = if self.count <= FEW_REPEATS as f64 { 1.45 } else { 1.0 };
-        (self.squares > 0.0).then(|| caution * self.squares / self.count)
+        (self.squares > 0.0).then(|| self.caution() * self.squares / self.count)
+    }
+
+    /// With fewer repeats than usual a variance is raised, so that two errors cover as much under Student's t.
+    fn caution(&self) -> f64 {
+        match self.count as usize {
+            count if count <= LEAST_REPEATS => 3.5,
+            count if count <= FEW_REPEATS => 1.45,
+            _ => 1.0,
+        }
     }
 
     /// The same, for the log of an unbiased estimate. With a variance of v that falls short by about v / 2 (Bérard, Del
@@ -134,8 +167,8 @@ impl Gaps {
     /// Gives the least effective sample size that the repeats show, of `summary` and its usual elements.
     fn widen(self, summary: &mut Summary, shrink: usize) -> f64 {
         let mut least = f64::INFINITY;
-        if let Some((error, (_, variance))) = self.error(shrink).zip(figure(summary, summary)) {
-            least = (variance.max(self.variances / self.count) / (error * error)).max(1.0);
+        if let Some((error, ess)) = self.error_and_ess(summary, shrink) {
+            least = ess;
             summary.mcse = Some(error.max(summary.mcse.unwrap_or(0.0)));
         }
         for (element, gaps) in summary.elements.iter_mut().zip(self.elements) {

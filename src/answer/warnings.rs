@@ -66,7 +66,7 @@ pub enum Warning {
     NothingPredicted { label: String, nearest: Option<String> },
     /// Leaving one of these observations out changes the posterior too much for importance sampling to follow.
     LooUnreliable { observations: Affected, pareto_k: f64 },
-    /// `nuts`, with the Gaussian draws summed out, has found another figure for this prediction.
+    /// `nuts`, with a funnel taken out of the posterior, has found another figure for this prediction.
     ContradictedByNuts { prediction: String, own: f64, other: f64 },
     /// The checks of a model have left out its evidence from `factor`.
     FactorsLeftOut,

@@ -155,8 +155,8 @@ impl Wording {
                 if *others == 0 { String::new() } else { format!(", and for {others} more") }
             ),
             Warning::ContradictedByNuts { prediction, own, other } => format!(
-                "with the Gaussian draws summed out, `{prediction}` is {other:.3e}, where this answer has {own:.3e}, so it \
-                 has likely missed the neck of a funnel. Try {}",
+                "with a funnel taken out of the posterior, `{prediction}` is {other:.3e}, where this answer has {own:.3e}, \
+                 so it has likely missed the funnel's neck. Try {}",
                 self.backend(Backend::Nuts)
             ),
             Warning::FactorsLeftOut => {

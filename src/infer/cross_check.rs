@@ -1,7 +1,7 @@
 //! Checks a sampler's answer against tempering, since no diagnostic of its own can see a mode that none of its runs found.
 //!
 //! A cheap pilot run comes first. Only if that looks different is the posterior tempered in earnest. An answer of
-//! `mh` or of tempering itself is also checked against `nuts`, where that can sum Gaussian draws out.
+//! `mh` or of tempering itself is also checked against `nuts`, where that can take a funnel out.
 
 use rustc_hash::FxHashMap;
 
@@ -104,7 +104,8 @@ pub fn chains_object(chains: &Report, tempered: &Report) -> bool {
         && first_pair(chains, tempered, |pair| pair.is_far() && pair.gap() > SUSPECT_GAP).is_some()
 }
 
-/// The kernels of `mh` do not go down the neck of a funnel, so tempering misses it too. Summing the draws out removes it.
+/// The kernels of `mh` do not go down the neck of a funnel, so tempering misses it too. `nuts` removes it, by summing
+/// the draws out or by moving them in units of their readings' noise.
 fn contradiction_by_nuts(job: &Job, work: u64, report: &Report) -> Result<Option<Warning>> {
     let options = Options {
         backend: Backend::Nuts,
@@ -116,7 +117,8 @@ fn contradiction_by_nuts(job: &Job, work: u64, report: &Report) -> Result<Option
     };
     let job = &Job { options: &options, watcher: &Silent(job.watcher), ..*job };
     let density = nuts::suited_density(job)?;
-    if !density.as_ref().is_some_and(|density| density.has_beliefs() && nuts::cost(density, NUTS_SAMPLES) <= work) {
+    let lacks_funnel = density.as_ref().filter(|density| density.has_beliefs() || density.has_readings);
+    if lacks_funnel.is_none_or(|density| nuts::cost(density, NUTS_SAMPLES) > work) {
         return Ok(None);
     }
     let mut summed = report.blank();

@@ -1,13 +1,13 @@
 //! Running a program forward, with each draw taken from its prior.
 
 use super::history::RESULT;
-use super::job::result_label;
+use super::job::{Job, result_label};
 use crate::answer::Draw;
 use crate::compile::Join;
 use crate::datum::Datum;
 use crate::dist::{self, Outcome};
 use crate::fault::{Fault, FaultKind, Result};
-use crate::random::Rng;
+use crate::random::{self, Rng};
 use crate::value::{Exporter, Heap, Value};
 use crate::vm::{Death, Machine, Pause, Predicted, Resume};
 
@@ -18,7 +18,7 @@ pub fn advance(machine: &mut Machine) -> Result<Pause> {
         match machine.run()? {
             Pause::Await => {
                 machine.cx.server.stream().map_or(Ok(()), |stream| stream.fetch())?;
-                machine.cx.steps = 0;
+                (machine.cx.steps, machine.cx.surcharge) = (0, 0);
             }
             pause => return Ok(pause),
         }
@@ -98,6 +98,16 @@ pub fn probe_termination(machine: &mut Machine, retries: usize, rng: &mut Rng) -
             _ => return Ok(true),
         }
     }
+}
+
+/// Fails if a run from the prior meets a limit. None is made if the program prints or reads a stream.
+pub fn probe_from_start(job: &Job) -> Result<()> {
+    if job.code.program.functions[0].effects.writes || job.server.stream().is_some() {
+        return Ok(());
+    }
+    let mut machine = job.lone_machine();
+    job.start(&mut machine)?;
+    probe_termination(&mut machine, 0, &mut random::stream(job.options.seed, &[random::PILOT])).map(drop)
 }
 
 /// The fault of a run that went another way on the same draws.

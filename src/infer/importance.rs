@@ -23,7 +23,7 @@ const PILOT_RUNS: usize = 16;
 const BYTES_PER_LANE: usize = 160;
 
 pub fn run(job: &Job, report: &mut Report) -> Result<()> {
-    if lanes_pay(job) && side_by_side(job, report)? {
+    if lanes_pay(job)? && side_by_side(job, report)? {
         return Ok(());
     }
     let (mut tallies, mut draws) = (Tallies::default(), Vec::new());
@@ -58,20 +58,24 @@ fn weighing<'a>(job: &'a Job<'a>, size: usize) -> Sweep<'a> {
 }
 
 /// Whether the runs draw doubles, and mostly take one course.
-fn lanes_pay(job: &Job) -> bool {
+fn lanes_pay(job: &Job) -> Result<bool> {
     let (options, seed) = (job.options, random::derive(job.options.seed, &[random::PILOT]));
     // A run that prints has to do so for itself, and a stream is read once.
     let is_plain = !job.code.program.functions[0].effects.writes && job.server.stream().is_none();
     let is_wanted = options.allows(Shortcut::Lanes) && !options.draws && !options.filtering;
     let fits = samples(job).saturating_mul(BYTES_PER_LANE) <= options.limits.max_memory;
     if !is_plain || !is_wanted || !fits || samples(job) < 8 * PILOT_ROWS {
-        return false;
+        return Ok(false);
     }
-    let Ok(alone) = Batch::run(job, PILOT_RUNS, false, &mut random::stream(seed, &[])) else { return false };
+    let alone = match Batch::run(job, PILOT_RUNS, false, &mut random::stream(seed, &[])) {
+        Ok(alone) => alone,
+        // To meet a limit again would take as long again.
+        Err(fault) => return if fault.kind == FaultKind::Limit { Err(fault) } else { Ok(false) },
+    };
     let mut pilot = weighing(job, PILOT_ROWS);
-    pilot.run(seed, &mut None).is_ok()
+    Ok(pilot.run(seed, &mut None).is_ok()
         && pilot.population.diagnostics.particles.is_some_and(|particles| !particles.ancestors.is_empty())
-        && 2 * pilot.population.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64
+        && 2 * pilot.population.work < alone.steps * (PILOT_ROWS / PILOT_RUNS) as u64)
 }
 
 /// Runs in lanes, and says whether that gave an answer. If not, the caller makes the runs one by one, which needs less

@@ -7,8 +7,8 @@ use crate::fault::Result;
 use crate::graph::{NodeId, Op, Readers, Type};
 use crate::random::Rng;
 
-/// The most draws from before the evidence that are examined as parameters.
-const MOST_EARLY_DRAWS: usize = 32;
+/// The most draws of one kind whose children are looked for.
+const MOST_EXAMINED: usize = 32;
 const MOST_NODES_FOR_PARTICLES: usize = 20_000;
 const LEAST_LATE_DRAWS: usize = 8;
 
@@ -27,11 +27,12 @@ pub struct Dependencies {
     readers: Readers,
 }
 
-/// How many weights and draws one draw bears on directly.
+/// What one draw bears on directly.
 #[derive(Default)]
 struct Children {
     weights: usize,
-    draws: usize,
+    draws: Vec<NodeId>,
+    guards: usize,
 }
 
 impl Dependencies {
@@ -72,13 +73,15 @@ impl Dependencies {
         let typical = self.children(late[(late.len() - 1) / 2]);
         // As in a random walk that is written as a sum of its steps.
         let accumulates = late.len() >= weights.len() / 2 && typical.weights > (weights.len() / 4).max(1);
-        let is_parameter = |children: Children| children.weights + children.draws > (weights.len() / 2).max(3);
-        let has_parameter = early.iter().take(MOST_EARLY_DRAWS).any(|&draw| is_parameter(self.children(draw)));
-        if accumulates || typical.draws > 0 && !has_parameter {
-            Structure::EvolvingState
-        } else {
-            Structure::Parameters
-        }
+        let is_parameter = |children: Children| children.weights + children.draws.len() > (weights.len() / 2).max(3);
+        let has_parameter = early.iter().take(MOST_EXAMINED).any(|&draw| is_parameter(self.children(draw)));
+        // A parameter that `mem` draws late may have many draws that depend on it, but nothing further depends on those.
+        let goes_further = |&child: &NodeId| {
+            let Children { draws, guards, .. } = self.children(child);
+            !draws.is_empty() || guards > 0
+        };
+        let is_handed_on = typical.draws.len() == 1 || typical.draws.iter().take(MOST_EXAMINED).any(goes_further);
+        if accumulates || is_handed_on && !has_parameter { Structure::EvolvingState } else { Structure::Parameters }
     }
 
     fn children(&self, draw: NodeId) -> Children {
@@ -89,8 +92,9 @@ impl Dependencies {
             for &reader in self.readers.of(node) {
                 match self.run.graph.node(reader).op {
                     _ if std::mem::replace(&mut is_seen[reader as usize], true) => {}
-                    Op::Draw(_) => children.draws += 1,
+                    Op::Draw(_) => children.draws.push(reader),
                     Op::Weight => children.weights += 1,
+                    Op::Guard => children.guards += 1,
                     _ => pending.push(reader),
                 }
             }

@@ -16,11 +16,14 @@ pub struct Context<'a> {
     /// The work that this run has done, which `--max-steps` bounds. The VM counts calls, rounds and allocation, so
     /// only a built-in that works long and allocates little need add to it.
     pub steps: u64,
+    /// What counts against that limit besides, since the run last began or waited: the costs that make some loops' rounds
+    /// many times as long as others'. No backend plans its work by these.
+    pub surcharge: u64,
 }
 
 impl<'a> Context<'a> {
     pub fn new(heap: Heap<'a>, state: RunState, server: &'a dyn Server) -> Context<'a> {
-        Context { heap, state, server, steps: 0 }
+        Context { heap, state, server, steps: 0, surcharge: 0 }
     }
 
     /// Fails if the caller has asked for a stop. A built-in that may take long calls it now and then.

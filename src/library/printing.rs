@@ -104,6 +104,7 @@ fn joined(cx: &mut Context, values: &[Value], between: &str, style: Style) -> Re
         text.add_value(&cx.heap, value, style)?;
     }
     cx.steps += (values.len() * 4 + text.written.len() / 4) as u64;
+    cx.surcharge += 8 * values.len() as u64;
     Ok(text.written)
 }
 

@@ -31,6 +31,9 @@ pub fn with_empty_tables(heap: &mut Heap, cells: Value) -> Value {
 
 /// What a change to a cell counts for. It copies a path in a map of all the run's cells.
 const STEPS_PER_CHANGE: u64 = 30;
+/// A change to a large map misses the cache. It counts for a step more for every so many entries, up to a limit.
+const ENTRIES_PER_STEP: usize = 1 << 12;
+const MOST_SURCHARGE: usize = 250;
 
 /// An inner query has numbers of its own, so that its cells are never taken for those of the runs outside.
 pub(super) fn first_cell(cx: &Context) -> u64 {
@@ -39,6 +42,8 @@ pub(super) fn first_cell(cx: &Context) -> u64 {
 
 fn set(cx: &mut Context, cell: Value, content: Value) {
     cx.steps += STEPS_PER_CHANGE;
+    let entries = cx.state.cells.entry_count() + if content.is_map() { content.entry_count() } else { 0 };
+    cx.surcharge += (entries / ENTRIES_PER_STEP).min(MOST_SURCHARGE) as u64;
     cx.state.cells = cx.heap.map_insert(cx.state.cells, cell, content);
 }
 

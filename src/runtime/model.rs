@@ -172,8 +172,9 @@ impl Model {
         let mut report = in_any_order(false)?;
         // `auto` has not seen this check, which comes after it has chosen.
         if report.has_other_samplers && repeats::have_failed_beliefs(&report.answer) {
+            let is_better = |other: &Answer| other.warnings.is_empty() || other.merit() > report.answer.merit();
             match in_any_order(true) {
-                Ok(other) if other.answer.warnings.is_empty() && !other.answer.interrupted => report = other,
+                Ok(other) if is_better(&other.answer) && !other.answer.interrupted => report = other,
                 _ => report.answer.interrupted = watcher.should_stop(),
             }
         }

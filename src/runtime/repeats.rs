@@ -1,7 +1,7 @@
 //! Smaller repeats of an inference, where nothing within one run of it shows its error: where states were pruned, where
 //! particles merge and so have no ancestry, and where all the runs share one sampled `conditional`.
 
-use crate::answer::{Answer, FEW_REPEATS, REPEATS, Spread, Warning};
+use crate::answer::{Answer, FEW_REPEATS, LEAST_REPEATS, REPEATS, Spread, Warning};
 use crate::fault::{FaultKind, Result};
 use crate::infer::{DEFAULT_SAMPLES, Doubt};
 use crate::options::{Backend, Options, Unit};
@@ -64,8 +64,12 @@ pub(super) fn widen(
         repeat.disabled.extend((size / shrink < LEAST_FOR_UNIONS).then_some(Shortcut::Unions));
     }
     let mut spread = Spread::new(answer);
-    for number in 0..repeats as u64 {
-        repeat.seed = random::derive(options.seed, &[random::REPEATS, number]);
+    for number in 0..repeats {
+        // More would only sharpen the errors of an answer that has to be made again with more states.
+        if repeats == FEW_REPEATS && number == LEAST_REPEATS && spread.is_damning(answer, size, shrink) {
+            break;
+        }
+        repeat.seed = random::derive(options.seed, &[random::REPEATS, number as u64]);
         match infer(&repeat, shrink) {
             Ok(other) if other.interrupted => break,
             Ok(other) => spread.add(answer, &other),

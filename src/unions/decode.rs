@@ -65,19 +65,23 @@ impl<'l> Decoder<'l> {
     }
 
     fn decode_node(&mut self, machine: &mut Machine, node: u32, key: &[u64]) -> Result<Value> {
-        let (kind, mut parts) = self.layout.parts_in(node, key);
+        let (kind, parts) = self.layout.node(node);
         if kind == Kind::Union {
-            return self.decode(machine, parts.next().unwrap_or_default()[1], key);
+            return self.decode(machine, parts[parts[0].field.read(key)].value, key);
         }
-        let mut cells = SmallVec::<[Value; 2 * FLAT]>::new();
-        deeper(|| {
-            parts.try_for_each(|[own_key, value]| {
-                if kind.is_map() {
-                    cells.push(own_key);
-                }
-                self.decode(machine, value, key).map(|value| cells.push(value))
-            })
-        })?;
+        // Whether a run has a part is as good as random, so each is written, and is kept or not without a branch.
+        let stride = 1 + usize::from(kind.is_map());
+        let mut cells = SmallVec::<[Value; 4 * FLAT]>::from_elem(Value::NIL, stride * parts.len());
+        let (room, mut length) = (cells.as_mut_slice(), 0);
+        for part in parts {
+            room[length] = part.key;
+            room[length + stride - 1] = part.value;
+            length += stride * usize::from(part.field.read(key) == part.code);
+        }
+        cells.truncate(length);
+        for cell in cells.iter_mut().filter(|cell| cell.may_hold(Holds::Symbolic)) {
+            *cell = deeper(|| self.decode(machine, *cell, key))?;
+        }
         match kind {
             Kind::Choice(constructor) => (library::registry()[constructor].run)(&mut machine.cx, &cells),
             // A layout has them in order.

@@ -178,13 +178,6 @@ impl Layout {
         let (kind, parts) = &self.nodes[node as usize];
         (*kind, parts)
     }
-
-    /// The parts of a node that the run with `key` has, each with its key if it is in a map.
-    pub(super) fn parts_in(&self, node: u32, key: &[u64]) -> (Kind, impl Iterator<Item = [Value; 2]>) {
-        let (kind, parts) = self.node(node);
-        let parts = if kind == Kind::Union { &parts[parts[0].field.read(key)..][..1] } else { parts };
-        (kind, parts.iter().filter(|part| part.field.read(key) == part.code).map(|part| [part.key, part.value]))
-    }
 }
 
 impl Roots for Layout {

@@ -103,8 +103,13 @@ impl Heap<'_> {
         order_at_once(a, b).unwrap_or_else(|| self.order_others(a, b))
     }
 
-    /// Tuples of names and integers, such as facts, are the commonest keys after those themselves.
     fn order_others(&self, a: Value, b: Value) -> Ordering {
+        self.order_of_tuples(a, b).unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
+    }
+
+    /// Tuples of names and integers, such as facts, are the commonest keys after those themselves.
+    #[inline(always)]
+    fn order_of_tuples(&self, a: Value, b: Value) -> Option<Ordering> {
         let of_tuples = || {
             let (ours, theirs) = (self.cells(a), self.cells(b));
             let mut orders = ours.iter().zip(theirs).map(|(&our, &their)| order_at_once(our, their));
@@ -115,8 +120,7 @@ impl Heap<'_> {
                 by_length => Some(by_length),
             }
         };
-        let order = (a.is(Tag::Vector) && b.is(Tag::Vector)).then(of_tuples).flatten();
-        order.unwrap_or_else(|| self.order_below(a, b, 0, &mut Ties::default()))
+        (a.is(Tag::Vector) && b.is(Tag::Vector)).then(of_tuples).flatten()
     }
 
     fn order_below(&self, a: Value, b: Value, depth: usize, ties: &mut Ties) -> Ordering {
@@ -182,7 +186,9 @@ impl Heap<'_> {
         depth: usize,
         ties: &mut Ties,
     ) -> Ordering {
-        let difference = |a: Value, b: Value, depth: usize, ties: &mut Ties| match order_at_once(a, b) {
+        let difference = |a: Value, b: Value, depth: usize, ties: &mut Ties| match order_at_once(a, b)
+            .or_else(|| self.order_of_tuples(a, b))
+        {
             Some(order) => order.is_ne().then_some(order),
             None => {
                 ties.difference(a, b, |ties| Some(self.order_below(a, b, depth, ties)).filter(|order| order.is_ne()))

@@ -14,7 +14,7 @@ fn trie_count(count: usize) -> usize {
 
 /// The shift of the top digit in a trie of `items` items. A lone leaf has shift 0.
 fn top_shift(items: usize) -> u32 {
-    (items - 1).ilog2() / DIGIT * DIGIT
+    if items <= FLAT * FLAT { DIGIT * u32::from(items > FLAT) } else { (items - 1).ilog2() / DIGIT * DIGIT }
 }
 
 impl Value {
@@ -32,7 +32,7 @@ impl Heap<'_> {
         if of.is(Tag::Vector) || of.is(Tag::List) {
             return self.cells(of).get(of.extra() + index).copied();
         }
-        if of.is(Tag::BigVector) { self.big_vector_get(of, index) } else { None }
+        if of.is(Tag::BigVector) { self.big_vector_get(of, index).copied() } else { None }
     }
 
     #[inline]
@@ -70,13 +70,13 @@ impl Heap<'_> {
         if vector.is(Tag::Vector) {
             return self.cells(vector).get(index).copied();
         }
-        self.big_vector_get(vector, index)
+        self.big_vector_get(vector, index).copied()
     }
 
     #[inline(never)]
-    fn big_vector_get(&self, vector: Value, index: usize) -> Option<Value> {
+    fn big_vector_get(&self, vector: Value, index: usize) -> Option<&Value> {
         let count = self.cells(vector)[COUNT].bits as usize;
-        if index < count { Some(self.cells(self.leaf(vector, index))[index % FLAT]) } else { None }
+        if index < count { self.cells(self.leaf(vector, index)).get(index % FLAT) } else { None }
     }
 
     /// The last item of `value`, if that is a vector with any.

@@ -1,6 +1,6 @@
 //! Calls, returns and throws. The stack is the machine's own, so a recursion may go as deep as memory allows.
 
-use super::machine::{Machine, Pause, Waiting};
+use super::machine::{Machine, Pause, SURCHARGE_PER_BUILTIN, Waiting};
 use crate::compile::{Helper, Kind};
 use crate::datum::Symbol;
 use crate::fault::{Fault, FaultKind, Result};
@@ -60,6 +60,8 @@ impl Machine<'_> {
 
     #[inline]
     pub(super) fn call_builtin(&mut self, builtin: &Builtin, arguments: &[Value]) -> Result<Value> {
+        // The plain path costs as much again, and more.
+        self.cx.surcharge += 3 * SURCHARGE_PER_BUILTIN;
         let result = (builtin.run)(&mut self.cx, arguments);
         if builtin.purity.has_effect() {
             self.memory.memo.note_effect_of(builtin, &result);

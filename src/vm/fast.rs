@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::machine::{Evidence, Machine, Pause, STEPS_PER_CHOICE, Waiting};
+use super::machine::{Evidence, Machine, Pause, STEPS_PER_CHOICE, SURCHARGE_PER_BUILTIN, Waiting};
 use super::op::{Constructor, NO_BRANCH, Op, Operands, Outcomes};
 use super::plain::predicted;
 use super::stream::split_stream;
@@ -104,6 +104,7 @@ impl Machine<'_> {
                 Op::Builtin { to, number, arguments } => {
                     let builtin = code.builtins[number as usize];
                     let run = builtin.run;
+                    cx.surcharge += SURCHARGE_PER_BUILTIN;
                     let result = match *pool(arguments) {
                         [a] => run(cx, &[read!(a)]),
                         [a, b] => run(cx, &[read!(a), read!(b)]),

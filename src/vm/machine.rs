@@ -15,6 +15,8 @@ use crate::value::{Importer, Nursery, Roots, Stack, Tag, Value};
 
 /// What a draw or an observation counts for. A backend may keep a record of each, so they cost more than a call.
 pub(super) const STEPS_PER_CHOICE: u64 = 50;
+/// What a built-in counts for against the limit, unless an op does its work.
+pub(super) const SURCHARGE_PER_BUILTIN: u64 = 4;
 const STEPS_BETWEEN_CHECKS: u64 = 1 << 16;
 
 /// Why a run has stopped.
@@ -275,7 +277,7 @@ impl<'a> Machine<'a> {
         self.memory.memo.note_effect();
         self.base = self.code.bottom();
         (self.log_weight, self.observed, self.rounds) = (0.0, false, 0);
-        (self.cx.steps, self.visits) = (counters.steps, counters.visits);
+        (self.cx.steps, self.cx.surcharge, self.visits) = (counters.steps, 0, counters.visits);
         self.check_at = self.max_steps.min(self.cx.steps + STEPS_BETWEEN_CHECKS);
         self.collect_at = self.cx.heap.top() + self.nursery_size;
     }
@@ -418,7 +420,7 @@ impl<'a> Machine<'a> {
         if self.cx.heap.top() > self.collect_at {
             self.collect()?;
         }
-        if self.cx.steps >= self.max_steps {
+        if self.cx.steps.saturating_add(self.cx.surcharge) >= self.max_steps {
             let message = format!("one run has taken {} steps, and may never end", self.max_steps);
             let help = "check that each loop and recursion moves towards its end, or raise --max-steps";
             return Err(Fault::of_kind(FaultKind::Limit, message).help(help));
@@ -451,6 +453,7 @@ impl<'a> Machine<'a> {
         });
         let live = cx.heap.top() - self.floor;
         cx.steps += allocated as u64 / 8;
+        cx.surcharge += 2 * live as u64;
         self.unsteady_steps = self.unsteady_steps.wrapping_add(allocated as u64 / 8);
         // Without room to double, nearly all the time would go to collecting.
         cx.heap.reserve(live + self.base)?;

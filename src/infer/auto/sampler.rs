@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::answer::{Answer, Warning, Watcher};
+use crate::answer::{Warning, Watcher};
 use crate::cluster::Cluster;
 use crate::fault::{Fault, FaultKind, Result};
 use crate::infer::job::{Job, Report};
@@ -159,7 +159,7 @@ impl<'a> Climb<'a> {
             self.particles_ess =
                 answer.warnings.iter().map(ess_to_raise).reduce(|one, other| Some(one?.min(other?))).flatten();
         }
-        if is_last || self.best.as_ref().is_none_or(|best| merit(answer) > merit(&best.answer)) {
+        if is_last || self.best.as_ref().is_none_or(|best| answer.merit() > best.answer.merit()) {
             self.best = Some(own);
         }
         is_last
@@ -269,12 +269,6 @@ fn ess_to_raise(warning: &Warning) -> Option<f64> {
         _ => None,
     }
     .filter(|ess| ess * MOST_GROWTH > LEAST_ESS)
-}
-
-/// Of two answers with warnings, the better is one that is only noisy, and then the one that is less so.
-fn merit(answer: &Answer) -> (bool, u64) {
-    let ess = answer.predictions.iter().filter_map(|prediction| prediction.least_ess()).reduce(f64::min);
-    (answer.warnings.iter().all(Warning::is_mild), ess.unwrap_or(0.0) as u64)
 }
 
 /// Keeps predictions from a watcher, since a later answer may replace them.

@@ -50,6 +50,8 @@ const BYTES_PER_TALLIED: usize = 96;
 /// One run goes ahead alone once a loop has had this many rounds, or this many rounds of single runs in all.
 pub const PROBE_AFTER_ROUNDS: u64 = 1024;
 const PROBE_AFTER_RUNS: u64 = 1 << 19;
+/// Particles in lanes pass many rounds unseen, so it also does after this much work, if that is many times its own.
+const PROBE_AFTER_WORK: u64 = 1 << 27;
 /// How often it tries a round again after it has died in it.
 pub const PROBE_RETRIES: usize = 200;
 
@@ -281,7 +283,9 @@ impl<'a, M: Members> Population<'a, M> {
         let Rounds { total, can_end, left, .. } = self.schedule.buckets[number].rounds;
         let is_negligible = |run: &Run<M>| run.log_weight < left.greatest() + NEGLIGIBLE;
         self.progress.is_draining = runs.iter().all(is_negligible);
-        let is_long = total >= PROBE_AFTER_ROUNDS || total * runs.len() as u64 >= PROBE_AFTER_RUNS;
+        let is_long = total >= PROBE_AFTER_ROUNDS
+            || total * runs.len() as u64 >= PROBE_AFTER_RUNS
+            || self.work >= PROBE_AFTER_WORK.max(runs[0].counters.steps.saturating_mul(64));
         if is_long && total.is_power_of_two() && !can_end {
             let mut rng = random::stream(self.progress.seed, &[self.progress.advances, random::PILOT]);
             // Trying again after each death would keep a run from the exits where a draining loop's runs die.

@@ -3,25 +3,27 @@
 //! An *effect* is a draw whose scale is itself uncertain. Where the data say little about it, it is best moved in units of
 //! that scale, and where they say much, as it stands (Papaspiliopoulos, Roberts and Sköld 2007). So its coordinate is its
 //! standard score under its prior times a Gaussian that stands in for its likelihood, which does both (Kleppe 2019).
-//! Warm-up fits that Gaussian. Any fit gives a bijection, and so the same posterior.
+//! Warm-up fits that Gaussian, unless `readings` gives one. Any fit gives a bijection, and so the same posterior.
 //!
 //! A gamma or beta draw with an uncertain shape is an effect too, on the scale of its log or its log odds.
 
 use std::ops::Range;
 
+use super::readings::StandIn;
 use super::transforms::{Coordinates, EXP, LOG_SLOPE, LOGISTIC};
 use super::{Height, Posterior};
 use crate::dist::{self, Beta, Declared, Family, Gamma, InverseGamma, LogNormal, Normal};
 use crate::fault::Result;
 use crate::graph::tape::{Builder, Input, LOG, Place, Places, Real};
+use crate::infer::mcmc::Transform;
 use crate::library::DIVIDE;
-use crate::math::{Primitive, ln, primitive, variance_and_mean};
+use crate::math::{Primitive, primitive, variance_and_mean};
 use crate::value::{Heap, Value};
 
 /// The sd of an effect given its likelihood, as a share of its prior's scale.
 static SHRINKAGE: Primitive = primitive!(
     (scale, precision) -> share = if scale > 0.0 { shrinkage(scale, precision) } else { f64::NAN },
-    derivative: [-precision * scale * share * share * share, 0.0]
+    derivative: [-precision * scale * share * share * share, -0.5 * scale * scale * share * share * share]
 );
 
 static INVERSE_ROOT: Primitive = primitive!((x) -> power = x.sqrt().recip(), derivative: [-0.5 * power / x]);
@@ -64,11 +66,11 @@ impl Effect<Real> {
 }
 
 impl Link {
-    fn of(self, x: f64) -> f64 {
+    fn transform(self) -> Transform {
         match self {
-            Link::Identity => x,
-            Link::Log => ln(x),
-            Link::LogOdds => ln(x) - ln(1.0 - x),
+            Link::Identity => Transform { low: f64::NEG_INFINITY, high: f64::INFINITY },
+            Link::Log => Transform { low: 0.0, high: f64::INFINITY },
+            Link::LogOdds => Transform { low: 0.0, high: 1.0 },
         }
     }
 
@@ -136,24 +138,45 @@ fn log_prior(
     Some(builder.linear(terms.map(|term| (1.0, term))))
 }
 
+/// An effect under its prior times `stand_in`: the share of the prior's scale that it keeps, its sd, and the slope of the
+/// stand-in's log at the prior's location.
+fn shrunk(builder: &mut Builder, [location, scale]: [Real; 2], stand_in: StandIn) -> [Real; 3] {
+    let share = builder.apply(&SHRINKAGE, &[scale, stand_in.precision]);
+    let pull = builder.sum([(1.0, stand_in.shift, Real::ONE), (-1.0, stand_in.precision, location)]);
+    [share, builder.product(share, scale), pull]
+}
+
 impl Coordinates<'_> {
     /// As [`Coordinates::add`], if the draw is an effect.
-    pub fn effect(&mut self, heap: &mut Heap, dist: Value, present: Value, value: Value) -> Option<(Value, Real)> {
+    pub fn effect(
+        &mut self,
+        heap: &mut Heap,
+        [dist, present]: [Value; 2],
+        value: Value,
+        stand_ins: Option<[StandIn; 2]>,
+    ) -> Option<(Value, Real)> {
         let (family, cells) = (dist::family(dist)?, &heap.cells(dist)[1..]);
         let (link, setting_scale) = link_of(family, cells.len())?;
-        let x = value.as_float().filter(|_| cells[setting_scale].iter().any(|cell| cell.is_symbolic()))?;
+        let stand_ins = stand_ins.and_then(|both| self.unconstrained(both, link.transform()));
+        let has_uncertain_scale = cells[setting_scale].iter().any(|cell| cell.is_symbolic());
+        let x = value.as_float().filter(|_| has_uncertain_scale || stand_ins.is_some())?;
         let (now, parameters) = (self.lowering.parameters(heap, present)?, self.lowering.parameters(heap, dist)?);
         let builder = &mut self.lowering.builder;
-        let [location, scale] = location_and_scale(builder, family, &now).map(|constant| builder.known(constant));
-        let (coordinate, start) = (self.start.len(), (link.of(x) - location?) / scale?);
-        let free = self.free(start);
+        let prior = location_and_scale(builder, family, &now);
+        let [location, scale] = prior.map(|constant| builder.known(constant));
+        let [share, sd, pull] =
+            shrunk(builder, prior, stand_ins.map_or(StandIn::FLAT, |both| both[0])).map(|own| builder.known(own));
+        let coordinate = self.start.len();
+        let free = self.free((link.transform().unconstrain(x) - location?) / scale? / share? - sd? * pull?);
 
         let builder = &mut self.lowering.builder;
         let [location, scale] = location_and_scale(builder, family, &parameters);
-        let (precision, shift) = (builder.input(Input::Precision), builder.input(Input::Shift));
-        let share = builder.apply(&SHRINKAGE, &[scale, precision]);
-        let pull = builder.sum([(1.0, shift, Real::ONE), (-1.0, precision, location)]);
-        let sd = builder.product(share, scale);
+        let stand_in = stand_ins.map(|both| both[1]).unwrap_or_else(|| StandIn {
+            precision: builder.input(Input::Precision),
+            shift: builder.input(Input::Shift),
+            centre: None,
+        });
+        let [share, sd, pull] = shrunk(builder, [location, scale], stand_in);
         let unshrunk = builder.add_product(free, sd, pull);
         let score = builder.product(share, unshrunk);
         let value = builder.add_product(location, scale, score);
@@ -161,9 +184,39 @@ impl Coordinates<'_> {
         let log_prior = log_prior(builder, family, link, &parameters, &effect)?;
         let drawn = link.inverse(builder, value);
         self.log_jacobians.push(builder.apply(&LOG, &[share]));
-        self.kept.extend([location, scale, score, value]);
-        self.effects.push(effect);
+        if stand_ins.is_none() {
+            self.kept.extend([location, scale, score, value]);
+            self.effects.push(effect);
+        }
         Some((self.keep(drawn), log_prior))
+    }
+
+    pub fn unconstrained(&mut self, [now, varying]: [StandIn; 2], transform: Transform) -> Option<[StandIn; 2]> {
+        let builder = &mut self.lowering.builder;
+        Some([now.unconstrained(builder, transform)?, varying.unconstrained(builder, transform)?])
+    }
+
+    /// The unconstrained value of a draw that is no effect. It is `start` now, and has a `range` if the draw has a bound.
+    ///
+    /// It is a new coordinate, unless it has a reading. The coordinate is then its distance from that, in units of the noise.
+    pub fn about_reading(&mut self, start: f64, range: Option<Range<f64>>, stand_ins: Option<[StandIn; 2]>) -> Real {
+        let builder = &mut self.lowering.builder;
+        // A log or a log odds has a natural unit, which bounds the spread however great the noise is.
+        let mut centre_and_spread = |StandIn { precision, centre, .. }| match range {
+            Some(_) => Some([centre?, builder.apply(&SHRINKAGE, &[Real::ONE, precision])]),
+            None => Some([centre?, builder.apply(&INVERSE_ROOT, &[precision])]),
+        };
+        let guided = stand_ins.and_then(|[now, varying]| centre_and_spread(now).zip(centre_and_spread(varying)));
+        let known = guided.and_then(|([centre, spread], _)| builder.known(centre).zip(builder.known(spread)));
+        let Some(((_, [centre, spread]), (centre_now, spread_now))) = guided.zip(known) else {
+            return match range {
+                Some(range) => self.limited(start, range),
+                None => self.free(start),
+            };
+        };
+        let free = self.free((start - centre_now) / spread_now);
+        self.log_jacobians.push(self.lowering.builder.apply(&LOG, &[spread]));
+        self.lowering.builder.add_product(centre, spread, free)
     }
 }
 

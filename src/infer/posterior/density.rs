@@ -29,6 +29,8 @@ pub struct Density {
     pub held: Vec<usize>,
     /// Whether it may jump between two finite heights.
     pub may_jump: bool,
+    /// Whether some draws are moved in units of the noise of their readings, which takes a funnel out.
+    pub has_readings: bool,
     /// The work that it took to make, in about the machine's steps.
     pub work: u64,
     pub(super) tape: Tape,
@@ -120,7 +122,7 @@ impl Density {
             Some(summed) => (summed.terms, Some((summed.filter, summed.draws))),
             None => (task.holding(cx, &mut is_held), None),
         };
-        let (priors, evidence) = (terms.priors, terms.evidence);
+        let (priors, evidence, has_readings) = (terms.priors, terms.evidence, terms.has_readings);
         let Coordinates { mut lowering, start, limits, roots, effects, mut kept, .. } = terms.coordinates;
         let readout = Readout::plan(&run, &task.is_needed);
         let shadows: Vec<Value> = readout.inputs().map(|node| lowering.shadow(node)).collect();
@@ -149,6 +151,7 @@ impl Density {
             start,
             held: (0..draws.len()).filter(|&number| is_held[draws[number] as usize]).collect(),
             may_jump,
+            has_readings,
             work,
             tape,
             guards: guards.into_iter().map(|(real, expected)| (places.of(real), expected)).collect(),

@@ -5,6 +5,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Purpose;
+use super::readings::Readings;
 use super::series::{self, Summing};
 use super::terms::{Task, Terms};
 use crate::fault::Result;
@@ -54,7 +55,7 @@ impl Evidence {
             (summed.terms, Some(summed.filter))
         } else {
             let nowhere = vec![false; graph.nodes.len()];
-            (Terms::of(cx, &task, &mut nowhere.clone(), &nowhere), None)
+            (Terms::of(cx, &task, &mut nowhere.clone(), &nowhere, &Readings::default()), None)
         };
         let lowering = terms.coordinates.lowering;
         if !terms.failures.is_empty() || !lowering.guards.is_empty() || lowering.may_jump {

@@ -9,6 +9,7 @@ mod centring;
 mod chart;
 mod density;
 mod evidence;
+mod readings;
 mod readout;
 mod series;
 mod terms;

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Purpose;
+use super::readings::Readings;
 use super::terms::{Task, Terms};
 use crate::dist::{self, Declared, Mvn, MvnCholesky, Normal};
 use crate::graph::tape::{Builder, Real, Series, map_numbers};
@@ -45,10 +46,10 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
         return None;
     }
     let mut is_state = candidates(cx, task, summing)?;
-    let is_series = summing == Summing::AnySeries && steps(task, &readers(task), &is_state) >= LEAST_STEPS;
+    let is_series = summing == Summing::AnySeries && steps(task, &task.readers(), &is_state) >= LEAST_STEPS;
     loop {
         let mut is_held = vec![false; is_state.len()];
-        let mut terms = Terms::of(cx, task, &mut is_held, &is_state);
+        let mut terms = Terms::of(cx, task, &mut is_held, &is_state, &Readings::default());
         let coordinates = &mut terms.coordinates;
         let lowering = &mut coordinates.lowering;
         // The kernels of `mh`, which such a chain needs too, move the states themselves.
@@ -81,7 +82,7 @@ pub fn sum_out<'g>(job: &Job, cx: &mut Context, task: &Task<'g>, summing: Summin
             is_state[node as usize] &= !is_entangled;
         }
         let is_still_worth_it = match summing {
-            Summing::AnySeries if is_series => steps(task, &readers(task), &is_state) >= LEAST_STEPS,
+            Summing::AnySeries if is_series => steps(task, &task.readers(), &is_state) >= LEAST_STEPS,
             Summing::AnySeries => has_noise_funnel(task, &is_state),
             _ => false,
         };
@@ -108,7 +109,7 @@ fn candidates(cx: &Context, task: &Task, summing: Summing) -> Option<Vec<bool>> 
     if summing != Summing::AnySeries {
         return (count > 0).then_some(is_state);
     }
-    let readers = (count >= LEAST_STEPS as usize).then(|| readers(task))?;
+    let readers = (count >= LEAST_STEPS as usize).then(|| task.readers())?;
     let steps = steps(task, &readers, &is_state);
     if steps < LEAST_STEPS {
         is_state.iter_mut().zip(&readers).for_each(|(is_state, &readers)| *is_state &= readers <= FEW_READERS);
@@ -121,12 +122,12 @@ fn candidates(cx: &Context, task: &Task, summing: Summing) -> Option<Vec<bool>> 
 }
 
 /// Whether the states could fit all the readings of some uncertain noise exactly, as in a measurement error or factor
-/// model. Their posterior then narrows without end as that noise shrinks, which no choice of centring mends.
+/// model. Their posterior then narrows without end as that noise shrinks.
 fn has_noise_funnel(task: &Task, is_state: &[bool]) -> bool {
     let latents = is_state.iter().filter(|&&is_state| is_state).count();
     let (graph, mut readings) = (task.graph, FxHashMap::<NodeId, usize>::default());
     let is_known = |node: NodeId| matches!(graph.node(node).op, Op::Constant);
-    for node in needed(task) {
+    for node in task.needed() {
         if let (Op::ScalarDensity(family), &[x, _, sd]) = (graph.node(node).op, graph.arguments(node))
             && usize::from(family) == Normal.number()
             && is_known(x)
@@ -140,21 +141,10 @@ fn has_noise_funnel(task: &Task, is_state: &[bool]) -> bool {
     readings.into_values().chain([scaled]).any(|count| (LEAST_READINGS..=latents).contains(&count))
 }
 
-fn needed(task: &Task) -> impl Iterator<Item = NodeId> {
-    task.graph.ids().filter(|&node| task.is_needed[node as usize])
-}
-
-/// How often the density reads each node. The check of a distribution's parameters does not count.
-fn readers(task: &Task) -> Vec<u32> {
-    let mut readers = vec![0; task.graph.nodes.len()];
-    needed(task).flat_map(|node| task.graph.arguments(node)).for_each(|&argument| readers[argument as usize] += 1);
-    readers
-}
-
 /// The most times in a row that a number takes in a new state, and is then read more than once.
 fn steps(task: &Task, readers: &[u32], is_state: &[bool]) -> u32 {
     let (mut steps, mut is_new) = (vec![0; readers.len()], is_state.to_vec());
-    for node in needed(task) {
+    for node in task.needed() {
         let (own, sources) = (node as usize, task.graph.arguments(node).iter().map(|&argument| argument as usize));
         let is_item = matches!(task.graph.node(node).op, Op::Item { .. });
         is_new[own] |= sources.clone().any(|source| is_new[source] || is_item && is_state[source]);

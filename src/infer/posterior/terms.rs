@@ -1,6 +1,7 @@
 //! The terms of a run's log density, as functions of doubles.
 
 use super::Purpose;
+use super::readings::Readings;
 use super::transforms::Coordinates;
 use crate::dist;
 use crate::graph::tape::{Lowering, Real, State, map_numbers};
@@ -28,6 +29,8 @@ pub struct Terms<'g> {
     pub sources: Vec<NodeId>,
     /// The nodes that no gradient can follow.
     pub failures: Vec<NodeId>,
+    /// Whether some draws are moved in units of the noise of their readings.
+    pub has_readings: bool,
 }
 
 impl<'g> Task<'g> {
@@ -55,11 +58,24 @@ impl<'g> Task<'g> {
         Task { graph, operations, purpose, is_needed, checks }
     }
 
+    pub fn needed(&self) -> impl Iterator<Item = NodeId> {
+        self.graph.ids().filter(|&node| self.is_needed[node as usize])
+    }
+
+    /// How often the density reads each node. The check of a distribution's parameters does not count.
+    pub fn readers(&self) -> Vec<u32> {
+        let mut readers = vec![0; self.graph.nodes.len()];
+        self.needed().flat_map(|node| self.graph.arguments(node)).for_each(|&argument| readers[argument as usize] += 1);
+        readers
+    }
+
     /// The terms with no states, after it has held each draw that no gradient can follow.
     pub fn holding(&self, cx: &mut Context, is_held: &mut [bool]) -> Terms<'g> {
         let is_state = vec![false; is_held.len()];
+        let is_sampling = self.purpose == Purpose::Sampling;
+        let readings = if is_sampling { Readings::of(self.graph, &self.readers()) } else { Readings::default() };
         loop {
-            let terms = Terms::of(cx, self, is_held, &is_state);
+            let terms = Terms::of(cx, self, is_held, &is_state, &readings);
             if terms.failures.is_empty() {
                 return terms;
             }
@@ -81,15 +97,22 @@ fn hold_sources(graph: &Graph, mut nodes: Vec<NodeId>, is_held: &mut [bool]) {
 }
 
 impl<'g> Terms<'g> {
-    pub fn of(cx: &mut Context, task: &Task<'g>, is_held: &mut [bool], is_state: &[bool]) -> Terms<'g> {
+    pub fn of(
+        cx: &mut Context,
+        task: &Task<'g>,
+        is_held: &mut [bool],
+        is_state: &[bool],
+        readings: &Readings,
+    ) -> Terms<'g> {
         let coordinates = Coordinates::new(Lowering::new(task.graph), task.purpose);
         let (priors, evidence, states, sources, failures) = Default::default();
-        let mut terms = Terms { coordinates, priors, evidence, states, sources, failures };
-        for node in task.graph.ids().filter(|&node| task.is_needed[node as usize]) {
+        let mut terms =
+            Terms { coordinates, priors, evidence, states, sources, failures, has_readings: !readings.is_empty() };
+        for node in readings.order(task.graph).filter(|&node| task.is_needed[node as usize]) {
             let added = match task.graph.node(node).op {
                 Op::Draw(_) if is_state[node as usize] => terms.add_states(cx, task.graph, node),
                 Op::Draw(_) if matches!(task.purpose, Purpose::Evidence { .. }) => None,
-                Op::Draw(_) => terms.add_draw(cx, task.graph, node, &mut is_held[node as usize]),
+                Op::Draw(_) => terms.add_draw(cx, task.graph, node, &mut is_held[node as usize], readings),
                 Op::Input => terms.add_input(cx, task, node),
                 Op::Weight => terms.add_weight(cx, task.graph, node),
                 _ => terms.coordinates.lowering.lower(cx, node),
@@ -146,14 +169,22 @@ impl<'g> Terms<'g> {
         Some(())
     }
 
-    fn add_draw(&mut self, cx: &mut Context, graph: &Graph, node: NodeId, is_held: &mut bool) -> Option<()> {
+    fn add_draw(
+        &mut self,
+        cx: &mut Context,
+        graph: &Graph,
+        node: NodeId,
+        is_held: &mut bool,
+        readings: &Readings,
+    ) -> Option<()> {
         let lowering = &mut self.coordinates.lowering;
         let heap = &mut cx.heap;
         let (dist, present) = (lowering.shadow(graph.arguments(node)[0]), graph.value(graph.arguments(node)[0]));
         let family = dist::family(present)?;
         *is_held |= family.support(heap, present).count().is_some();
         let log_prior = if !*is_held {
-            let (shadow, log_prior) = self.coordinates.add(heap, dist, present, graph.value(node))?;
+            let stand_ins = readings.stand_ins(graph, heap, lowering, node);
+            let (shadow, log_prior) = self.coordinates.add(heap, [dist, present], graph.value(node), stand_ins)?;
             self.coordinates.lowering.define(node, shadow);
             log_prior
         } else if lowering.varies(graph.arguments(node)[0]) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::Purpose;
 use super::centring::Effect;
+use super::readings::StandIn;
 use crate::dist::arrays::{cholesky_factor, read_matrix, read_numbers};
 use crate::dist::{self, Declared, Support, Truncated};
 use crate::graph::tape::{Input, LOG, Lowering, Real, map_numbers};
@@ -55,11 +56,20 @@ impl<'g> Coordinates<'g> {
 
     /// Adds those of a draw from the shadow `dist`, which is `present` now and has given `value`. Gives the draw's shadow
     /// and its log prior density, unless its support has no transform.
-    pub fn add(&mut self, heap: &mut Heap, dist: Value, present: Value, value: Value) -> Option<(Value, Real)> {
+    ///
+    /// `stand_ins` are those for its readings, now and as they vary, if it has any.
+    pub fn add(
+        &mut self,
+        heap: &mut Heap,
+        [dist, present]: [Value; 2],
+        value: Value,
+        stand_ins: Option<[StandIn; 2]>,
+    ) -> Option<(Value, Real)> {
         let support = dist::family(present)?.support(heap, present);
         if self.purpose == Purpose::Sampling
-            && let Some(found) =
-                self.effect(heap, dist, present, value).or_else(|| self.whitened(heap, dist, present, value))
+            && let Some(found) = self
+                .effect(heap, [dist, present], value, stand_ins)
+                .or_else(|| self.whitened(heap, dist, present, value))
         {
             return Some(found);
         }
@@ -69,7 +79,7 @@ impl<'g> Coordinates<'g> {
             Support::Vectors => self.as_it_stands(heap, value)?,
             Support::Interval(low, high) => {
                 let bounds = self.bounds(heap, dist, present, [low, high])?;
-                let x = self.interval(bounds, Transform { low, high }, value.as_float()?);
+                let x = self.interval(bounds, Transform { low, high }, value.as_float()?, stand_ins);
                 self.keep(x)
             }
             Support::Simplex => {
@@ -92,7 +102,7 @@ impl<'g> Coordinates<'g> {
     }
 
     /// A new coordinate, which a sampler keeps within `range`.
-    fn limited(&mut self, start: f64, range: Range<f64>) -> Real {
+    pub fn limited(&mut self, start: f64, range: Range<f64>) -> Real {
         if self.purpose == Purpose::Sampling {
             self.limits.push((self.start.len(), range));
         }
@@ -158,15 +168,18 @@ impl<'g> Coordinates<'g> {
     }
 
     /// A double between two bounds. At present they are those of `now`, and it is `x`.
-    fn interval(&mut self, [low, high]: [Real; 2], now: Transform, x: f64) -> Real {
+    fn interval(&mut self, [low, high]: [Real; 2], now: Transform, x: f64, stand_ins: Option<[StandIn; 2]>) -> Real {
         let start = now.unconstrain(x);
+        let are_known = [low, high].iter().all(|&bound| self.lowering.builder.known(bound).is_some());
+        let stand_ins = stand_ins.filter(|_| are_known).and_then(|both| self.unconstrained(both, now));
         let reach = |bound: f64, size: f64| if bound == 0.0 { LOG_LEAST } else { LOG_RESOLUTION + size };
         let (bound, sign, end) = match (now.low.is_finite(), now.high.is_finite()) {
-            (false, false) => return self.free(start),
+            (false, false) => return self.about_reading(start, None, stand_ins),
             (true, false) => (low, 1.0, now.low),
             (false, true) => (high, -1.0, now.high),
             (true, true) => {
-                let share = self.share(start, reach(now.low, 0.0)..-LOG_RESOLUTION).1;
+                let log_odds = self.about_reading(start, Some(reach(now.low, 0.0)..-LOG_RESOLUTION), stand_ins);
+                let share = self.share_of(log_odds);
                 let width = self.lowering.builder.linear([(1.0, high), (-1.0, low)]);
                 let log_width = self.lowering.builder.apply(&LOG, &[width]);
                 self.stretch(1.0, log_width);
@@ -175,7 +188,7 @@ impl<'g> Coordinates<'g> {
         };
         // A limit may not depend on a bound that varies, or on where the run was traced.
         let size = self.lowering.builder.known(bound).map_or(0.0, |_| ln(end.abs()));
-        let log_gap = self.limited(start, reach(end, size)..-LOG_LEAST);
+        let log_gap = self.about_reading(start, Some(reach(end, size)..-LOG_LEAST), stand_ins);
         self.stretch(1.0, log_gap);
         let gap = self.lowering.builder.apply(&EXP, &[log_gap]);
         if (bound, sign) == (Real::ZERO, 1.0) { gap } else { self.lowering.builder.linear([(1.0, bound), (sign, gap)]) }
@@ -184,10 +197,14 @@ impl<'g> Coordinates<'g> {
     /// A new coordinate, and the share of 1 whose log odds it is.
     fn share(&mut self, start: f64, range: Range<f64>) -> (Real, Real) {
         let log_odds = self.limited(start, range);
+        (log_odds, self.share_of(log_odds))
+    }
+
+    fn share_of(&mut self, log_odds: Real) -> Real {
         let share = self.lowering.builder.apply(&LOGISTIC, &[log_odds]);
         let log_slope = self.lowering.builder.apply(&LOG_SLOPE, &[log_odds, share]);
         self.stretch(1.0, log_slope);
-        (log_odds, share)
+        share
     }
 
     /// One minus the share that has these log odds, without rounding.

@@ -16,6 +16,7 @@ use crate::compile::{Join, Kind};
 use crate::dist;
 use crate::fault::{FaultKind, Result};
 use crate::graph::{Cells, NodeId, Type};
+use crate::infer::forward;
 use crate::infer::history::{Entry, Goal, RESULT, RowValues};
 use crate::infer::population::{Position, Run, Stop, WORK_PER_BRANCH, Worker};
 use crate::infer::weights::exponentiate;
@@ -34,6 +35,8 @@ const MOST_COLUMNS: usize = 64;
 const NODES_BETWEEN_RESTARTS: usize = 64;
 /// A whole block waits at one join in so many of a loop that meets no evidence, so that its rounds are still watched.
 const JOINS_PER_WAIT: u32 = 16;
+/// A loop that only observes has no join. Once a block has gone so far with no wait, one run shows whether it can end.
+const STEPS_BEFORE_PROBE: u64 = 1 << 22;
 
 /// A cohort while its block runs. The block's columns are in the tracer's table.
 pub struct Lanes<'l, 'w, 'a> {
@@ -151,6 +154,7 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
         self.worker.machine.mode.tracing = true;
         let mut then = waited.map_or(Ok(Then::GoOn), |dist| self.draw(dist))?;
         let (mut joins, mut restart_at) = (0, self.tracer.graph.nodes.len() + NODES_BETWEEN_RESTARTS);
+        let mut probe_at = Some(self.worker.machine.cx.steps.saturating_add(STEPS_BEFORE_PROBE));
         loop {
             match then {
                 Then::GoOn => {}
@@ -167,6 +171,9 @@ impl<'l, 'w, 'a> Lanes<'l, 'w, 'a> {
             if self.tracer.graph.nodes.len() > restart_at && matches!(pause, Pause::Symbolic) {
                 self.restart();
                 restart_at = 2 * self.tracer.graph.nodes.len() + NODES_BETWEEN_RESTARTS;
+                if probe_at.take_if(|steps| self.worker.machine.cx.steps > *steps).is_some() {
+                    forward::probe_from_start(self.worker.job)?;
+                }
             }
             then = match pause {
                 Pause::Join { join: Join::Quiet, .. } if joins < JOINS_PER_WAIT && self.is_whole() => {

@@ -258,3 +258,63 @@ fn tempering_that_misses_the_neck_of_a_funnel_says_so() {
     let answer = infer(&hard("true-values"), &Options { seed: 3, ..on(Backend::Tempering) });
     assert!(matches!(answer.warnings[..], [Warning::ContradictedByNuts { .. }]), "{answer:?}");
 }
+
+/// As the noise shrinks, each latent number is pinned to its reading. The truth is by quadrature over both.
+#[test]
+fn latent_numbers_of_any_family_are_followed_down_the_funnel_of_their_noise() {
+    const READINGS: [f64; 12] = [1.2, 0.4, 2.9, 0.3, 1.8, 1.5, 0.9, 2.2, 0.1, 1.1, 3.4, 0.8];
+    type Density = fn(f64) -> f64;
+    let laplace: Density = |x| (-(x - 1.0).abs()).exp();
+    let cases: [(&str, Density); 6] = [
+        ("(sample (laplace 1 1))", laplace),
+        ("(- 1 (/ (* 4 (sample (laplace 0 1))) 4.0))", laplace),
+        ("(sample (cauchy 1 0.5))", |x| 1.0 / (1.0 + 4.0 * (x - 1.0).powi(2))),
+        ("(sample (exponential 1))", |x| if x > 0.0 { (-x).exp() } else { 0.0 }),
+        ("(sample (gamma 2 1.5))", |x| x.max(0.0) * (-1.5 * x).exp()),
+        ("(sample (uniform-continuous 0 4))", |x| f64::from((0.0..4.0).contains(&x))),
+    ];
+    for (latent, prior) in cases {
+        let likelihood = |y: f64, noise: f64| -> f64 {
+            let scores = (-800..800).map(|step| (f64::from(step) + 0.5) / 100.0);
+            scores.map(|score| prior(y + noise * score) * (-0.5 * score * score).exp()).sum()
+        };
+        let density = |noise: f64| (-noise).exp() * READINGS.iter().map(|&y| likelihood(y, noise)).product::<f64>();
+        let noises = || (0..500).map(|step| (f64::from(step) + 0.5) / 100.0);
+        let truth = noises().map(|noise| noise * density(noise)).sum::<f64>() / noises().map(density).sum::<f64>();
+        // The noise is drawn after the latent numbers, and so has to be lowered out of its turn.
+        let model = compile(&format!(
+            "(defquery q []
+               (let [xs (vec (repeatedly 12 (fn [] {latent}))), noise (sample (exponential 1))]
+                 (doseq [[x y] (map vector xs {READINGS:?})] (observe (normal x noise) y))
+                 (predict :x noise)))"
+        ));
+        let answer = infer(&model, &on(Backend::Auto));
+        assert!(answer.warnings.is_empty() && distance(&answer, truth) < 4.0, "{latent}: {truth}, {answer:?}");
+    }
+}
+
+/// So few states lose all but one past, and the regime of an early step then seems certain.
+#[test]
+fn draws_that_all_agree_on_a_category_leave_an_error() {
+    let source = verger::data::read_source(&root().join("benches/wide/switching.ppl")).unwrap();
+    let options = Options { particles: Some(4), seed: 3, ..on(Backend::Marginal) };
+    let answer = infer(&Session::new(options.clone()).compile(&source, None).unwrap(), &options);
+    let regimes = answer.predictions.iter().filter(|own| own.label.to_string() == ":regime");
+    let unanimous: Vec<_> = regimes.filter(|own| own.distribution.as_ref().unwrap().shares().len() == 1).collect();
+    assert!(unanimous.iter().any(|own| own.mcse.is_some()), "{answer:?}");
+    assert!(unanimous.iter().all(|own| own.mcse.is_none_or(|mcse| mcse > 0.1)), "{answer:?}");
+}
+
+#[test]
+fn parameters_that_mem_draws_late_are_not_taken_for_a_state() {
+    let model = compile(
+        "(defquery q []
+           (let [skill (mem (fn [_] (exp (sample (normal 0 1)))))]
+             (dotimes [game 60]
+               (let [winner (mod (* game game) 7), loser (mod (+ winner 1 (mod game 5)) 7)]
+                 (condition (sample (flip (/ (skill winner) (+ (skill winner) (skill loser))))))))
+             (predict :x (log (skill 0)))))",
+    );
+    let answer = infer(&model, &on(Backend::Auto));
+    assert!(answer.backend == Backend::Nuts && !answer.reason.unwrap().contains("smc"));
+}

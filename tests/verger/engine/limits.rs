@@ -121,3 +121,11 @@ fn a_value_outside_its_support_is_named_on_any_backend() {
         }
     }
 }
+
+#[test]
+fn a_round_that_calls_built_ins_counts_for_more_steps_than_one_that_only_adds() {
+    let options = Options { limits: Limits { max_steps: 1_000_000, ..Limits::default() }, ..on(Backend::Marginal) };
+    let rounds = |next: &str| compile(&format!("(loop [n 0, x 0.5] (if (< n 300000) (recur (inc n) {next}) x))"));
+    assert!(infer(&rounds("(+ x 1.0)"), &options).exact);
+    assert_eq!(rounds("(sin (exp x))").infer(&options, &()).unwrap_err().kind, FaultKind::Limit);
+}
