@@ -82,6 +82,7 @@ fn shrunk(line: &str) -> String {
     let words: Vec<_> = line.split(' ').collect();
     let smaller = |(flag, word): (&&str, &&str)| match *flag {
         "--sizes" | "--samples" => "40".to_owned(),
+        "--time-limit" => "2".to_owned(),
         "--sweep" => word.split(',').take(2).collect::<Vec<_>>().join(","),
         _ => word.to_string(),
     };

@@ -5,14 +5,8 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
-use super::rewards::Rewards;
+use super::rewards::{Rewards, larger};
 use crate::decide::graph::{Graph, LANES, Link, Quad, with_links};
-
-/// The maximum, as one instruction.
-#[inline(always)]
-pub fn larger(a: f64, b: f64) -> f64 {
-    if a > b { a } else { b }
-}
 
 #[inline(always)]
 fn best(quad: &Quad) -> f64 {

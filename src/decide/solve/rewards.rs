@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::quads::larger;
 use crate::decide::graph::{Count, Goal, Graph, LANES, Outcome, Quad};
 use crate::decide::rows::Rows;
 use crate::decide::settings::{Backup, Planning};
@@ -110,4 +109,10 @@ impl Rewards {
             *value += ln(total);
         }
     }
+}
+
+/// The maximum, as one instruction.
+#[inline(always)]
+pub fn larger(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
 }

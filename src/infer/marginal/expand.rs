@@ -1,7 +1,7 @@
 //! Expanding: following one state through every outcome of its draws, as far as the next place where it may meet others.
 
 use super::delay::Delay;
-use super::state::State;
+use super::state::{BeliefScratch, State};
 use super::tails::Tails;
 use crate::belief::{self, Beliefs};
 use crate::compile::Join;
@@ -11,7 +11,7 @@ use crate::infer::forward::{self, outcomes_of};
 use crate::infer::history::Goal;
 use crate::infer::population::{Advance, Run, Stop, Worker};
 use crate::shortcut::Shortcut;
-use crate::value::{Roots, Tag, Value};
+use crate::value::{Tag, Value};
 use crate::vm::{Pause, Resume};
 
 /// If this many states wait at a draw and none merge, none waits there for the next so many buckets.
@@ -42,10 +42,6 @@ enum Since {
 /// The draws at which no states have merged lately, each with the bucket until which none is to wait there.
 #[derive(Default)]
 pub struct NonMergingSites(Vec<(usize, u64)>);
-
-/// A worker's memory for the beliefs of a state. It holds no value from one state to the next.
-#[derive(Default)]
-pub struct BeliefScratch(Box<Beliefs>);
 
 impl Advance<State> for Expansion<'_> {
     fn advance(&self, worker: &mut Worker<State>, scratch: &mut BeliefScratch, mut state: Run<State>) -> Result<()> {
@@ -188,8 +184,4 @@ impl NonMergingSites {
             self.0.push((states[0].frozen.frame_pc(), bucket + BUCKETS_WITHOUT_WAIT));
         }
     }
-}
-
-impl Roots for BeliefScratch {
-    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {}
 }

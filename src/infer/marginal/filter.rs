@@ -5,7 +5,7 @@ use super::batch::Batch;
 use super::delay::Delay;
 use super::expand::{Expansion, NonMergingSites};
 use super::few_states::{FewStates, Taken};
-use super::forecast::Forecast;
+use super::forecast::{Forecast, room};
 use super::prune::{Budget, Overflow, SLACK};
 use super::state::State;
 use super::sum_product::SumProduct;
@@ -15,9 +15,7 @@ use crate::compile::Join;
 use crate::dist::{self, Support};
 use crate::infer::history::Goal;
 use crate::infer::job::{Job, Report};
-use crate::infer::population::{
-    Excess, Failure, Listener, Next, Population, Run, Schedule, Stop, WORK_PER_BRANCH, WORK_PER_RUN,
-};
+use crate::infer::population::{Excess, Failure, Listener, Next, Population, Run, Stop, WORK_PER_BRANCH, WORK_PER_RUN};
 use crate::random;
 use crate::shortcut::Shortcut;
 
@@ -330,9 +328,4 @@ impl<'a> Filter<'a> {
 /// The most outcomes that the states of one bucket may have together.
 fn most_outcomes(budget: usize) -> u64 {
     (budget as u64).saturating_mul(64).clamp(1 << 22, 1 << 48)
-}
-
-/// The most states that the memory limit could allow.
-pub fn room(job: &Job) -> usize {
-    job.options.limits.max_memory / Schedule::<State>::BYTES_PER_RUN
 }

@@ -3,7 +3,6 @@
 use rand::seq::IndexedRandom;
 use rustc_hash::FxHashMap;
 
-use super::filter::room;
 use super::state::State;
 use crate::belief::Beliefs;
 use crate::compile::Join;
@@ -11,6 +10,7 @@ use crate::dist::{self, Support};
 use crate::fault::Result;
 use crate::infer::forward;
 use crate::infer::job::Job;
+use crate::infer::population::Schedule;
 use crate::infer::population::{Excess, Failure, Population, Run};
 use crate::random::{self, Rng};
 use crate::value::Value;
@@ -122,4 +122,9 @@ fn least_distinct(mut hashes: Vec<u64>) -> f64 {
     let meetings: usize = hashes.chunk_by(u64::eq).map(|alike| alike.len() * (alike.len() - 1) / 2).sum();
     // Twice the meetings, and twelve more, is an upper confidence bound on their expected number.
     (hashes.len() as f64).powi(2) / 2.0 / (2 * meetings + 12) as f64
+}
+
+/// The most states that the memory limit could allow.
+pub fn room(job: &Job) -> usize {
+    job.options.limits.max_memory / Schedule::<State>::BYTES_PER_RUN
 }

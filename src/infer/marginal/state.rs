@@ -1,8 +1,9 @@
 //! What a run of the marginal filter stands for: every run that has come to have its future.
 
-use super::expand::BeliefScratch;
+use crate::belief::Beliefs;
 use crate::infer::population::{Diagnostics, Members, Run};
 use crate::infer::weights::LogSum;
+use crate::value::{Roots, Value};
 
 #[derive(Clone, Copy)]
 pub struct State {
@@ -63,4 +64,12 @@ impl Members for State {
         }
         diagnostics.states.at_cut.add(self.at_cut(log_weight));
     }
+}
+
+/// A worker's memory for the beliefs of a state. It holds no value from one state to the next.
+#[derive(Default)]
+pub struct BeliefScratch(pub Box<Beliefs>);
+
+impl Roots for BeliefScratch {
+    fn visit(&mut self, _: &mut dyn FnMut(&mut Value)) {}
 }

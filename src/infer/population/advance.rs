@@ -6,9 +6,9 @@
 use std::mem::{replace, take};
 use std::time::{Duration, Instant};
 
-use super::memory::{Home, Workspace};
+use super::memory::Workspace;
 use super::run::{Members, Run};
-use super::worker::{Outbox, Worker};
+use super::worker::{Home, Outbox, Worker};
 use super::{Failure, Population};
 use crate::fault::{Fault, Result};
 use crate::infer::forward::LatestDeath;

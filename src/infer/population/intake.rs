@@ -6,10 +6,9 @@ use std::mem::take;
 use smallvec::SmallVec;
 
 use super::Population;
-use super::memory::Home;
 use super::run::{Members, Next, Run};
 use super::schedule::Position;
-use super::worker::{Arrival, Outbox, WORK_PER_RUN, Worker};
+use super::worker::{Arrival, Home, Outbox, WORK_PER_RUN, Worker};
 use crate::fault::Result;
 use crate::infer::history::{END, Entry, Goal, NO_HISTORY, RowValues, Slot, Trellis};
 use crate::infer::weights::LogSum;

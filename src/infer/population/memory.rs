@@ -6,22 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crossbeam_utils::CachePadded;
 
 use super::run::Members;
-use super::worker::Outbox;
+use super::worker::{Home, Outbox};
 use crate::infer::job::Job;
 use crate::value::{Heap, Importer, Nursery, Roots, Store, Value};
 use crate::vm::{Machine, Outcomes, Scratch};
 
 /// The store and a nursery are collected when they have tripled, and grown by at least this many cells.
 const LEAST_GROWTH: usize = 1 << 16;
-
-/// Where the frozen runs are. Their predictions are always in the store.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Home {
-    /// Any thread can advance them there, and equal ones are one value.
-    Store,
-    /// That of the calling thread, where they were made. They are never copied out, and never merge.
-    Nursery,
-}
 
 pub struct Memory<M: Members> {
     pub home: Home,

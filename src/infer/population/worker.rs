@@ -2,7 +2,6 @@
 //!
 //! A worker only reads the store. What it makes is taken into the population afterwards, in order.
 
-use super::memory::Home;
 use super::run::{Members, Next, Run};
 use super::schedule::Position;
 use crate::fault::Result;
@@ -275,4 +274,13 @@ impl<M: Members> Worker<'_, M> {
         }
         Ok(())
     }
+}
+
+/// Where the frozen runs are. Their predictions are always in the store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    /// Any thread can advance them there, and equal ones are one value.
+    Store,
+    /// That of the calling thread, where they were made. They are never copied out, and never merge.
+    Nursery,
 }

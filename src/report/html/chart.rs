@@ -6,8 +6,11 @@ use std::ops::Range;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
 use plotters::prelude::*;
 
+use crate::Datum;
 use crate::report::axis::Axis;
 use crate::report::table::{shorten, shorten_name};
+
+const WIDEST_LABEL: usize = 24;
 
 pub(super) type Point = (f64, f64);
 pub(super) type Colour = RGBColor;
@@ -24,6 +27,7 @@ pub(super) const PALETTE: [Colour; 8] = [
     RGBColor(40, 40, 40),
 ];
 pub(super) const VIOLET: Colour = RGBColor(111, 66, 193);
+pub(super) const BLUE: Colour = PALETTE[0];
 pub(super) const GREY: Colour = RGBColor(150, 157, 166);
 const INK: Colour = RGBColor(36, 41, 47);
 
@@ -154,4 +158,20 @@ impl ValueFormatter<f64> for Axis {
     fn format_ext(&self, value: &f64) -> String {
         self.ticks.iter().find(|tick| tick.0 == *value).map(|tick| tick.1.clone()).unwrap_or_default()
     }
+}
+
+/// An axis of values from the top down. Long ones are numbered, and spelt out in the caption that comes with it.
+pub(super) fn value_axis<'a>(values: impl Iterator<Item = &'a Datum>, total: usize) -> (Axis, Vec<String>) {
+    let mut names: Vec<String> = values.map(Datum::to_string).collect();
+    let mut caption = Vec::new();
+    if total > names.len() {
+        caption.push(format!("The {} most probable of {total} values.", names.len()));
+    }
+    if names.iter().any(|name| name.chars().count() > WIDEST_LABEL) {
+        for (number, name) in names.iter_mut().enumerate() {
+            caption.push(format!("#{}: {}", number + 1, shorten(name, 1000)));
+            *name = format!("#{}", number + 1);
+        }
+    }
+    (Axis::named("", names).reversed(), caption)
 }

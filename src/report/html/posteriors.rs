@@ -2,20 +2,17 @@
 
 use indexmap::IndexMap;
 
-use super::chart::{Chart, Colour, GREY, Mark, PALETTE, Point};
+use super::chart::{BLUE, Chart, Colour, GREY, Mark, PALETTE, Point, value_axis};
 use super::series::of_series;
 use crate::report::axis::Axis;
 use crate::report::bins::Bins;
 use crate::report::series::{Entry, likeliest, suits_bars};
-use crate::report::table::shorten;
-use crate::{Answer, Datum, Prediction, Summary};
+use crate::{Answer, Prediction, Summary};
 
-pub(super) const BLUE: Colour = PALETTE[0];
 const MOST_VALUES: usize = 12;
 const MOST_ELEMENTS: usize = 12;
 /// A density in closed form is drawn as so many straight lines.
 const CURVE_STEPS: usize = 120;
-const WIDEST_LABEL: usize = 24;
 
 /// Another estimate of a posterior, to draw over it.
 pub(super) type Overlay<'a> = (String, Colour, &'a Summary);
@@ -113,20 +110,4 @@ fn trace(name: &str, summary: &Summary) -> Option<Chart> {
         chart.key.push((format!("chain {}", number + 1), colour));
     }
     Some(chart)
-}
-
-/// An axis of values from the top down. Long ones are numbered, and spelt out in the caption that comes with it.
-pub(super) fn value_axis<'a>(values: impl Iterator<Item = &'a Datum>, total: usize) -> (Axis, Vec<String>) {
-    let mut names: Vec<String> = values.map(Datum::to_string).collect();
-    let mut caption = Vec::new();
-    if total > names.len() {
-        caption.push(format!("The {} most probable of {total} values.", names.len()));
-    }
-    if names.iter().any(|name| name.chars().count() > WIDEST_LABEL) {
-        for (number, name) in names.iter_mut().enumerate() {
-            caption.push(format!("#{}: {}", number + 1, shorten(name, 1000)));
-            *name = format!("#{}", number + 1);
-        }
-    }
-    (Axis::named("", names).reversed(), caption)
 }

@@ -2,8 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::chart::{Chart, Mark, PALETTE, Point};
-use super::posteriors::{BLUE, value_axis};
+use super::chart::{BLUE, Chart, Mark, PALETTE, Point, value_axis};
 use crate::report::axis::Axis;
 use crate::report::cells::bare;
 use crate::report::series::likeliest;
