@@ -32,6 +32,8 @@ pub struct Checks {
     pub labels: Vec<LabelCheck>,
     /// Whether the model has evidence from `factor` too, which is neither replicated nor cross-validated.
     pub has_factors: bool,
+    /// Whether rows have discrete draws of their own that could not be summed out of their log likelihoods.
+    pub holds_own_draws: bool,
 }
 
 /// The predictive check of all the observations that have one label.
@@ -71,7 +73,15 @@ impl Checks {
     pub(crate) fn new(predictive: Option<Predictive>, draws: usize, observations: Vec<Observation>) -> Checks {
         let pointwise: Option<Vec<PointwiseLoo>> = observations.iter().map(|observation| observation.loo).collect();
         let loo = pointwise.map(|pointwise| Loo::of(&pointwise, draws));
-        let mut checks = Checks { predictive, draws, observations, loo, labels: Vec::new(), has_factors: false };
+        let mut checks = Checks {
+            predictive,
+            draws,
+            observations,
+            loo,
+            labels: Vec::new(),
+            has_factors: false,
+            holds_own_draws: false,
+        };
         if predictive.is_some() {
             checks.labels = checks.by_label().map(|series| LabelCheck::of(series, draws)).collect();
         }
@@ -84,7 +94,10 @@ impl Checks {
     }
 
     pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.loo_warning().into_iter().chain(self.has_factors.then_some(Warning::FactorsLeftOut))
+        let others = [(self.holds_own_draws, Warning::LooHoldsOwnDraws), (self.has_factors, Warning::FactorsLeftOut)];
+        self.loo_warning()
+            .into_iter()
+            .chain(others.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)))
     }
 
     fn loo_warning(&self) -> Option<Warning> {

@@ -66,6 +66,8 @@ pub enum Warning {
     NothingPredicted { label: String, nearest: Option<String> },
     /// Leaving one of these observations out changes the posterior too much for importance sampling to follow.
     LooUnreliable { observations: Affected, pareto_k: f64 },
+    /// Cross-validation holds discrete draws of single rows at their values, and so may flatter the model.
+    LooHoldsOwnDraws,
     /// `nuts`, with a funnel taken out of the posterior, has found another figure for this prediction.
     ContradictedByNuts { prediction: String, own: f64, other: f64 },
     /// The checks of a model have left out its evidence from `factor`.

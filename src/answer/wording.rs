@@ -154,6 +154,11 @@ impl Wording {
                  sum out",
                 if *others == 0 { String::new() } else { format!(", and for {others} more") }
             ),
+            Warning::LooHoldsOwnDraws => {
+                "cross-validation could not sum out the discrete draws of single rows, since they bear on each other or \
+                 on the run's course. So `elpd` may be too high. Try `mixture`, or hold rows out and run again"
+                    .into()
+            }
             Warning::ContradictedByNuts { prediction, own, other } => format!(
                 "with a funnel taken out of the posterior, `{prediction}` is {other:.3e}, where this answer has {own:.3e}, \
                  so it has likely missed the funnel's neck. Try {}",

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::{Graph, NodeId, Op, Type, indices, scalar_family, unboxed};
 use crate::dist;
-use crate::library::{Context, Operator};
+use crate::library::{ADD, Context, MULTIPLY, Operator};
 use crate::math::{Column, all_rows, fill_rows, update_rows};
 use crate::value::{Items, Value};
 
@@ -20,13 +20,18 @@ impl Graph {
     /// Evaluates `nodes` in order up to the first that is no real primitive, and gives that one.
     #[inline(always)]
     pub fn evaluate_reals(&mut self, nodes: Range<NodeId>) -> NodeId {
-        let values = &mut self.values[..];
+        let (values, arguments) = (&mut self.values[..], &self.arguments[..]);
         for (node, id) in self.nodes[indices(&nodes)].iter().zip(nodes.start..) {
             let (Op::Primitive(primitive), Type::Real) = (node.op, node.ty) else { return id };
             // A lone argument is the last too.
             let [x, y] = [node.arguments.start, node.arguments.end - 1]
-                .map(|place| f64::from_bits(values[self.arguments[place as usize] as usize].bits()));
-            values[id as usize] = Value::float((primitive.value)(x, y));
+                .map(|place| f64::from_bits(values[arguments[place as usize] as usize].bits()));
+            // A call would take longer than the commonest operations do.
+            values[id as usize] = Value::float(match primitive {
+                _ if std::ptr::eq(primitive, &ADD) => x + y,
+                _ if std::ptr::eq(primitive, &MULTIPLY) => x * y,
+                _ => (primitive.value)(x, y),
+            });
         }
         nodes.end
     }

@@ -53,6 +53,8 @@ pub struct Incremental {
 struct Edges {
     to_density: Readers,
     to_outputs: Readers,
+    /// The nodes of the density that have any of those, in order.
+    read_by_outputs: Vec<NodeId>,
     /// Places in `uses`.
     to_plates: Readers,
     uses: Vec<RowsUsed>,
@@ -274,8 +276,10 @@ impl Incremental {
         let mut mark = |node| self.edges.to_outputs.of(node).iter().for_each(|&reader| self.stale.insert(reader));
         self.undo.nodes.drain(..).for_each(|(node, _)| mark(node));
         if let Some(first) = self.undo.pass.take() {
-            let values = self.undo.values.iter().zip(&self.graph.values[first as usize..]);
-            values.zip(first..).filter(|((old, new), _)| !old.same(**new)).for_each(|(_, node)| mark(node));
+            let read = &self.edges.read_by_outputs;
+            let has_changed =
+                |&&node: &&NodeId| !self.undo.values[(node - first) as usize].same(self.graph.value(node));
+            read[read.partition_point(|&node| node < first)..].iter().filter(has_changed).for_each(|&node| mark(node));
         }
         self.due.clear(|plate| self.plates[plate].commit());
     }
@@ -338,9 +342,11 @@ impl Edges {
                 uses.push(RowsUsed { plate: number, rows: Some(start..rows.len() as u32) });
             }
         }
+        let to_outputs = Readers::among(graph, density.end..graph.ids().end);
         Edges {
+            read_by_outputs: density.clone().filter(|&node| !to_outputs.of(node).is_empty()).collect(),
             to_density: Readers::among(graph, density.clone()),
-            to_outputs: Readers::among(graph, density.end..graph.ids().end),
+            to_outputs,
             to_plates: Readers::of_edges(graph.nodes.len(), used.iter().copied().zip(0..)),
             uses,
             rows,

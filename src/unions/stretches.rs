@@ -95,6 +95,8 @@ impl Unions<'_, '_> {
         self.terms.most_work = most_work.min(self.work().saturating_add(work));
         let results = self.results_by_case();
         self.terms.most_work = most_work;
+        // If it is the whole round that has run out of work, nothing has been learnt of this way.
+        self.spend(0)?;
         self.path = whole.path;
         self.machine.thaw(whole.frozen, whole.counters);
         let Ok(Some(results)) = results else { return Ok(false) };

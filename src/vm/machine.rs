@@ -415,6 +415,15 @@ impl<'a> Machine<'a> {
         self.visits = std::array::from_fn(|site| self.visits[site].saturating_add(distance.visits[site]));
     }
 
+    /// Does `work`, in which a run may take no more than so many `steps`.
+    pub fn within_steps<T>(&mut self, steps: u64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let usual = self.max_steps;
+        self.max_steps = usual.min(steps);
+        let result = work(self);
+        self.max_steps = usual;
+        result
+    }
+
     /// Checks the limits, and collects the nursery if it is due. No instruction may be under way.
     pub(super) fn keep_house(&mut self) -> Result<()> {
         if self.cx.heap.top() > self.collect_at {

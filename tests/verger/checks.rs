@@ -236,6 +236,37 @@ fn a_discrete_draw_of_one_observation_is_summed_out_of_its_cross_validation() {
     }
 }
 
+#[test]
+fn own_draws_are_summed_out_jointly_and_beside_factors_and_conditions() {
+    let elpd = |body: &str| checks(&format!("(defquery q [] {body})"), asking(Predictive::Posterior)).loo.unwrap().elpd;
+    let at_peak = -0.5 * TAU.ln();
+    let both = "(let [a (sample (flip 0.5)), b (sample (flip 0.5))] (observe (normal (if (and a b) 9 0) 1) 9))";
+    assert_within(elpd(both), at_peak + 0.25_f64.ln(), 1e-9);
+    let censored = "(let [zs (vec (repeatedly 10 #(sample (flip 0.5))))]
+                      (observe (normal (if (first zs) 9 0) 1) 9)
+                      (doseq [z (rest zs)] (factor (log-ccdf (normal (if z 9 0) 1) 1))))";
+    assert_within(elpd(censored), at_peak + 0.5_f64.ln(), 1e-9);
+    // With a stride of 0, which the condition rules out, the loop would never end.
+    let guarded = "(let [stride (sample (uniform-discrete 0 2))]
+                     (condition (> stride 0))
+                     (observe (normal (loop [x 0] (if (< x 5) (recur (+ x stride)) x)) 1) 5))";
+    assert_within(elpd(guarded), at_peak, 1e-9);
+}
+
+#[test]
+fn own_draws_that_cannot_be_summed_out_are_owned_up_to() {
+    let holds = |chance: &str| {
+        let program = format!(
+            "(defquery q []
+               (reduce (fn [heads y]
+                         (let [z (sample (flip {chance}))] (observe (normal (if z 9 0) 1) y) (if z (inc heads) heads)))
+                       0 [9 0 9 9 0 0 9 0 9 9 0 9]))"
+        );
+        checks(&program, asking(Predictive::Posterior)).holds_own_draws
+    };
+    assert!(holds("(/ (inc heads) 14)") && !holds("0.5"));
+}
+
 /// Each reading all but settles its state, so the posterior never shows what the state could be without it.
 #[test]
 fn a_hidden_state_is_summed_out_of_the_cross_validation_of_its_reading() {

@@ -10,6 +10,10 @@ pub struct Transform {
 }
 
 impl Transform {
+    pub fn is_identity(self) -> bool {
+        self.low.is_infinite() && self.high.is_infinite()
+    }
+
     #[inline]
     pub fn unconstrain(self, x: f64) -> f64 {
         let Transform { low, high } = self;

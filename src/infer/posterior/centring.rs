@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::readings::StandIn;
 use super::transforms::{Coordinates, EXP, LOG_SLOPE, LOGISTIC};
 use super::{Height, Posterior};
-use crate::dist::{self, Beta, Declared, Family, Gamma, InverseGamma, LogNormal, Normal};
+use crate::dist::{self, Beta, Cumulative, Declared, Family, Gamma, InverseGamma, LogNormal, Normal};
 use crate::fault::Result;
 use crate::graph::tape::{Builder, Input, LOG, Place, Places, Real};
 use crate::infer::mcmc::Transform;
@@ -48,6 +48,13 @@ pub struct Effect<T> {
     scale: T,
     score: T,
     value: T,
+}
+
+/// The rough centre and spread of a draw given its readings, on its unconstrained scale: at the traced run, and as they vary.
+#[derive(Clone, Copy)]
+pub struct Guide {
+    now: [f64; 2],
+    varying: [Real; 2],
 }
 
 /// For each effect x, the Gaussian `exp(shift x - precision x² / 2)` that stands in for its likelihood.
@@ -196,28 +203,47 @@ impl Coordinates<'_> {
         Some([now.unconstrained(builder, transform)?, varying.unconstrained(builder, transform)?])
     }
 
-    /// The unconstrained value of a draw that is no effect. It is `start` now, and has a `range` if the draw has a bound.
-    ///
-    /// It is a new coordinate, unless it has a reading. The coordinate is then its distance from that, in units of the noise.
-    pub fn about_reading(&mut self, start: f64, range: Option<Range<f64>>, stand_ins: Option<[StandIn; 2]>) -> Real {
+    /// For a draw from the shadow `dist` that is no effect, and has `stand_ins` on the unconstrained scale of `transform`.
+    pub fn guide(
+        &mut self,
+        heap: &mut Heap,
+        dist: Value,
+        transform: Transform,
+        stand_ins: [StandIn; 2],
+    ) -> Option<Guide> {
+        let prior = rough_prior(heap, dist, transform);
         let builder = &mut self.lowering.builder;
-        // A log or a log odds has a natural unit, which bounds the spread however great the noise is.
-        let mut centre_and_spread = |StandIn { precision, centre, .. }| match range {
-            Some(_) => Some([centre?, builder.apply(&SHRINKAGE, &[Real::ONE, precision])]),
-            None => Some([centre?, builder.apply(&INVERSE_ROOT, &[precision])]),
-        };
-        let guided = stand_ins.and_then(|[now, varying]| centre_and_spread(now).zip(centre_and_spread(varying)));
-        let known = guided.and_then(|([centre, spread], _)| builder.known(centre).zip(builder.known(spread)));
-        let Some(((_, [centre, spread]), (centre_now, spread_now))) = guided.zip(known) else {
-            return match range {
-                Some(range) => self.limited(start, range),
-                None => self.free(start),
+        let mut centre_and_spread = |stand_in: StandIn| {
+            let prior = match prior {
+                Some(prior) => prior.map(|number| builder.constant(number)),
+                None if transform.is_identity() => {
+                    return Some([stand_in.centre?, builder.apply(&INVERSE_ROOT, &[stand_in.precision])]);
+                }
+                // A log or a log odds has a natural unit, which bounds the spread however great the noise is.
+                None => [stand_in.centre?, Real::ONE],
             };
+            let [_, spread, pull] = shrunk(builder, prior, stand_in);
+            let variance = builder.product(spread, spread);
+            Some([builder.add_product(prior[0], variance, pull), spread])
         };
-        let free = self.free((start - centre_now) / spread_now);
-        self.log_jacobians.push(self.lowering.builder.apply(&LOG, &[spread]));
-        self.lowering.builder.add_product(centre, spread, free)
+        let (now, varying) = (centre_and_spread(stand_ins[0])?, centre_and_spread(stand_ins[1])?);
+        Some(Guide { now: [builder.known(now[0])?, builder.known(now[1])?], varying })
     }
+
+    /// The unconstrained value of such a draw, which is `start` now. Its coordinate is its standard score under `guide`.
+    pub fn guided(&mut self, start: f64, Guide { now, varying: [centre, spread] }: Guide) -> Real {
+        let score = self.free((start - now[0]) / now[1]);
+        self.log_jacobians.push(self.lowering.builder.apply(&LOG, &[spread]));
+        self.lowering.builder.add_product(centre, spread, score)
+    }
+}
+
+/// The location and the scale of the shadow `dist` on the unconstrained scale, from its quantiles, unless it varies.
+fn rough_prior(heap: &mut Heap, dist: Value, transform: Transform) -> Option<[f64; 2]> {
+    let cumulative = (!heap.holds_symbolic(dist)).then(|| Cumulative::of(heap, dist).ok())??;
+    let quantile = |share| Some(transform.unconstrain(cumulative.quantile(share).as_float()?));
+    let (low, high) = (quantile(0.16)?, quantile(0.84)?);
+    Some([low.midpoint(high), 0.5 * (high - low).abs()]).filter(|[_, scale]| scale.is_normal())
 }
 
 impl Posterior<'_> {

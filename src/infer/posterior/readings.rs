@@ -175,7 +175,7 @@ impl StandIn {
     /// The same on the unconstrained scale of `transform`, unless that has a bound and the centre varies or lies beyond it.
     pub fn unconstrained(self, builder: &mut Builder, transform: Transform) -> Option<StandIn> {
         let width = transform.high - transform.low;
-        if transform.low.is_infinite() && transform.high.is_infinite() {
+        if transform.is_identity() {
             return Some(self);
         }
         let centre = builder.known(self.centre?)?;

@@ -4,7 +4,7 @@ use std::f64::consts::LN_2;
 use std::ops::Range;
 
 use super::Purpose;
-use super::centring::Effect;
+use super::centring::{Effect, Guide};
 use super::readings::StandIn;
 use crate::dist::arrays::{cholesky_factor, read_matrix, read_numbers};
 use crate::dist::{self, Declared, Support, Truncated};
@@ -79,7 +79,11 @@ impl<'g> Coordinates<'g> {
             Support::Vectors => self.as_it_stands(heap, value)?,
             Support::Interval(low, high) => {
                 let bounds = self.bounds(heap, dist, present, [low, high])?;
-                let x = self.interval(bounds, Transform { low, high }, value.as_float()?, stand_ins);
+                let are_known = bounds.iter().all(|&bound| self.lowering.builder.known(bound).is_some());
+                let transform = Transform { low, high };
+                let stand_ins = stand_ins.filter(|_| are_known).and_then(|both| self.unconstrained(both, transform));
+                let guide = stand_ins.and_then(|both| self.guide(heap, dist, transform, both));
+                let x = self.interval(bounds, transform, value.as_float()?, guide);
                 self.keep(x)
             }
             Support::Simplex => {
@@ -102,7 +106,7 @@ impl<'g> Coordinates<'g> {
     }
 
     /// A new coordinate, which a sampler keeps within `range`.
-    pub fn limited(&mut self, start: f64, range: Range<f64>) -> Real {
+    fn limited(&mut self, start: f64, range: Range<f64>) -> Real {
         if self.purpose == Purpose::Sampling {
             self.limits.push((self.start.len(), range));
         }
@@ -168,17 +172,20 @@ impl<'g> Coordinates<'g> {
     }
 
     /// A double between two bounds. At present they are those of `now`, and it is `x`.
-    fn interval(&mut self, [low, high]: [Real; 2], now: Transform, x: f64, stand_ins: Option<[StandIn; 2]>) -> Real {
+    fn interval(&mut self, [low, high]: [Real; 2], now: Transform, x: f64, guide: Option<Guide>) -> Real {
         let start = now.unconstrain(x);
-        let are_known = [low, high].iter().all(|&bound| self.lowering.builder.known(bound).is_some());
-        let stand_ins = stand_ins.filter(|_| are_known).and_then(|both| self.unconstrained(both, now));
+        let coordinate = |coordinates: &mut Self, range: Option<Range<f64>>| match (guide, range) {
+            (Some(guide), _) => coordinates.guided(start, guide),
+            (None, Some(range)) => coordinates.limited(start, range),
+            (None, None) => coordinates.free(start),
+        };
         let reach = |bound: f64, size: f64| if bound == 0.0 { LOG_LEAST } else { LOG_RESOLUTION + size };
         let (bound, sign, end) = match (now.low.is_finite(), now.high.is_finite()) {
-            (false, false) => return self.about_reading(start, None, stand_ins),
+            (false, false) => return coordinate(self, None),
             (true, false) => (low, 1.0, now.low),
             (false, true) => (high, -1.0, now.high),
             (true, true) => {
-                let log_odds = self.about_reading(start, Some(reach(now.low, 0.0)..-LOG_RESOLUTION), stand_ins);
+                let log_odds = coordinate(self, Some(reach(now.low, 0.0)..-LOG_RESOLUTION));
                 let share = self.share_of(log_odds);
                 let width = self.lowering.builder.linear([(1.0, high), (-1.0, low)]);
                 let log_width = self.lowering.builder.apply(&LOG, &[width]);
@@ -188,7 +195,7 @@ impl<'g> Coordinates<'g> {
         };
         // A limit may not depend on a bound that varies, or on where the run was traced.
         let size = self.lowering.builder.known(bound).map_or(0.0, |_| ln(end.abs()));
-        let log_gap = self.about_reading(start, Some(reach(end, size)..-LOG_LEAST), stand_ins);
+        let log_gap = coordinate(self, Some(reach(end, size)..-LOG_LEAST));
         self.stretch(1.0, log_gap);
         let gap = self.lowering.builder.apply(&EXP, &[log_gap]);
         if (bound, sign) == (Real::ZERO, 1.0) { gap } else { self.lowering.builder.linear([(1.0, bound), (sign, gap)]) }

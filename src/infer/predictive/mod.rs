@@ -28,6 +28,9 @@ use crate::vm::{Death, Machine, Pause};
 /// Unless the joint draws are kept too, no more than so many are used for replicates alone, or for cross-validation.
 const MOST_REPLICATED: usize = 1000;
 const MOST_SCORED: usize = 4000;
+/// Where summing own draws out makes each run again more often than this, fewer are scored, down to the least.
+const FREE_REPLAYS: usize = 8;
+const LEAST_SCORED: usize = 400;
 /// The runs that share a stream of random numbers, and a thread.
 const BLOCK: usize = 32;
 
@@ -35,10 +38,10 @@ const BLOCK: usize = 32;
 type Table = IndexMap<Datum, Vec<Observation>, FxBuildHasher>;
 
 /// What a block of runs has shown.
-#[derive(Default)]
 struct Part {
     table: Table,
     has_factors: bool,
+    holds_own_draws: bool,
 }
 
 /// The most joint draws that the checks use.
@@ -73,13 +76,22 @@ pub enum Listed {
 
 /// The checks that the job's options ask for, on the runs that make each list of `choices`.
 pub fn check(job: &Job, choices: &[Vec<Datum>], listed: Listed) -> Result<Checks> {
-    let blocks: Vec<(usize, &[Vec<Datum>])> = choices.chunks(BLOCK).enumerate().collect();
-    let (mut table, mut has_factors) = (Table::default(), false);
+    let mut pilot = Replay::new(job, 0, OwnDraws::default());
+    let replays = choices.first().map_or(Ok(0), |first| Ok::<_, Fault>(pilot.summed_likelihoods(first, listed)?.1))?;
+    // What one run rules out may hold in another, so each block then looks for itself.
+    let own_draws = if replays > 0 { pilot.own_draws } else { OwnDraws::default() };
+    let is_for_loo_alone = !job.options.draws && job.options.predictive.is_none();
+    let stride = if is_for_loo_alone { (replays / FREE_REPLAYS).min(choices.len() / LEAST_SCORED).max(1) } else { 1 };
+    let choices = Vec::from_iter(choices.iter().step_by(stride).map(Vec::as_slice));
+    let blocks = Vec::from_iter(choices.chunks(BLOCK).enumerate());
+    let (mut table, mut has_factors, mut holds_own_draws) = (Table::default(), false, false);
     for wave in blocks.chunks(2 * job.workers.threads()) {
-        let parts = job.workers.map(wave.to_vec(), |(number, runs)| Replay::new(job, number).tabulate(runs, listed));
+        let tabulate = |(number, runs)| Replay::new(job, number, own_draws.clone()).tabulate(runs, listed);
+        let parts = job.workers.map(wave.to_vec(), tabulate);
         for (part, &(number, runs)) in parts.into_iter().zip(wave) {
             let part = part?;
             has_factors |= part.has_factors;
+            holds_own_draws |= part.holds_own_draws;
             append(&mut table, part.table, number * BLOCK);
             let bytes: usize = table.values().flatten().map(Observation::bytes_per_draw).sum();
             super::check_memory(job, bytes.saturating_mul(choices.len()))?;
@@ -95,7 +107,7 @@ pub fn check(job: &Job, choices: &[Vec<Datum>], listed: Listed) -> Result<Checks
         return Err(fault.help("only `observe` counts here, since `factor` and `condition` name no distribution"));
     }
     let observations = job.workers.map(observations, |observation| observation.concluded(choices.len()));
-    Ok(Checks { has_factors, ..Checks::new(job.options.predictive, choices.len(), observations) })
+    Ok(Checks { has_factors, holds_own_draws, ..Checks::new(job.options.predictive, choices.len(), observations) })
 }
 
 /// Adds the draws of `part`, which follow the first `start`.
@@ -181,15 +193,15 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn new(job: &'a Job<'a>, block: usize) -> Replay<'a> {
+    fn new(job: &'a Job<'a>, block: usize, own_draws: OwnDraws) -> Replay<'a> {
         let rng = random::stream(job.options.seed, &[random::REPLICATES, block as u64]);
-        Replay { job, machine: job.lone_machine(), rng, own_draws: OwnDraws::default() }
+        Replay { job, machine: job.lone_machine(), rng, own_draws }
     }
 
-    fn tabulate(mut self, runs: &[Vec<Datum>], listed: Listed) -> Result<Part> {
-        let Part { mut table, mut has_factors } = Part::default();
+    fn tabulate(mut self, runs: &[&[Datum]], listed: Listed) -> Result<Part> {
+        let (mut table, mut has_factors) = (Table::default(), false);
         for (draw, choices) in runs.iter().enumerate() {
-            let summed = if self.job.options.loo { self.summed_likelihoods(choices, listed)? } else { Vec::new() };
+            let summed = self.summed_likelihoods(choices, listed)?.0;
             self.machine.clear_region();
             run_again(self.job, &mut self.machine, choices, listed, |_| {})?;
             has_factors |= self.machine.log_weight != 0.0;
@@ -210,19 +222,19 @@ impl<'a> Replay<'a> {
                 self.fill(&mut series[index], draw, observed, summed.get(number).copied().flatten())?;
             }
         }
-        Ok(Part { table, has_factors })
+        Ok(Part { table, has_factors, holds_own_draws: self.own_draws.has_held_any })
     }
 
-    /// As [`OwnDraws::likelihoods`], or none at all if an earlier run of the block had no own draw.
-    fn summed_likelihoods(&mut self, choices: &[Datum], listed: Listed) -> Result<Vec<Option<f64>>> {
-        if self.own_draws.are_ruled_out() {
-            return Ok(Vec::new());
+    /// As [`OwnDraws::likelihoods`], with the number of runs that this takes. There are none if an earlier run had no own draw.
+    fn summed_likelihoods(&mut self, choices: &[Datum], listed: Listed) -> Result<(Vec<Option<f64>>, usize)> {
+        if !self.job.options.loo || self.own_draws.are_ruled_out() {
+            return Ok(Default::default());
         }
         let mut draws = Vec::with_capacity(choices.len());
         self.machine.clear_region();
         run_again(self.job, &mut self.machine, choices, listed, |draw| draws.push(draw.clone()))?;
         let run = ScoredRun::new(self.job, &mut self.machine, &mut self.rng, &draws);
-        Ok(run.map_or_else(Vec::new, |mut run| self.own_draws.likelihoods(&mut run)))
+        Ok(run.map(|mut run| (self.own_draws.likelihoods(&mut run), self.own_draws.replays(&run))).unwrap_or_default())
     }
 
     /// `summed` is the log likelihood, if that is not simply the density of what was `observed`.

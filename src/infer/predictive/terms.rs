@@ -13,17 +13,20 @@ use crate::random::Rng;
 use crate::value::Value;
 use crate::vm::{Machine, Pause, Regions};
 
-const MOST_OUTCOMES: u64 = 64;
+pub const MOST_OUTCOMES: u64 = 64;
 /// The calls that tell one place of a draw from another.
 const CALLERS: usize = 4;
+/// Past a failed condition a run may never end. So it may take only this many times the steps that it did, and a few more.
+const MOST_SLOWDOWN: u64 = 16;
+const SPARE_STEPS: u64 = 1 << 16;
 
 /// A draw of the run.
 pub struct Site {
     value: Value,
     /// It has none unless they are few.
-    pub outcomes: Vec<Value>,
+    outcomes: Vec<Value>,
     /// The number of its value among them.
-    pub drawn: usize,
+    drawn: usize,
     /// A hash of where the program makes it, if it has outcomes.
     pub place: Option<u64>,
 }
@@ -38,6 +41,7 @@ pub struct ScoredRun<'r, 'a> {
     rng: &'r mut Rng,
     pub sites: Vec<Site>,
     pub terms: Terms,
+    most_steps: u64,
 }
 
 impl<'r, 'a> ScoredRun<'r, 'a> {
@@ -48,7 +52,8 @@ impl<'r, 'a> ScoredRun<'r, 'a> {
             let site = Site::new(machine, dist, draws.get(sites.len())?);
             Some(sites.push_mut(site).value)
         })?;
-        Some(ScoredRun { job, machine, rng, sites, terms })
+        let most_steps = MOST_SLOWDOWN * (machine.cx.steps + machine.cx.surcharge) + SPARE_STEPS;
+        Some(ScoredRun { job, machine, rng, sites, terms, most_steps })
     }
 
     pub fn term_of_draw(draw: usize) -> usize {
@@ -59,16 +64,32 @@ impl<'r, 'a> ScoredRun<'r, 'a> {
         2 * self.sites.len() + 1
     }
 
-    /// The terms if each of the rising `draws` takes the `outcome` with this number, where it has one. There are none if
-    /// the run then faults, or has other draws or observations.
-    pub fn with_outcome(&mut self, draws: impl Iterator<Item = usize>, outcome: usize) -> Option<Terms> {
-        let (mut sites, mut changed) = (self.sites.iter().enumerate(), draws.peekable());
-        let choose = |_: &mut Machine, _| {
-            let (draw, site) = sites.next()?;
-            Some(*changed.next_if_eq(&draw).and(site.outcomes.get(outcome)).unwrap_or(&site.value))
-        };
-        let terms = self.machine.region(|machine| score(self.job, machine, self.rng, choose))?;
-        (sites.len() == 0 && terms.len() == self.terms.len()).then_some(terms)
+    /// The number of joint outcomes of some `draws`.
+    pub fn joint_outcomes(&self, draws: &[usize]) -> usize {
+        draws.iter().map(|&draw| self.sites[draw].outcomes.len()).product()
+    }
+
+    /// The number of the one that they have. The first draw's is its last digit.
+    pub fn joint_outcome(&self, draws: &[usize]) -> usize {
+        let sites = draws.iter().rev().map(|&draw| &self.sites[draw]);
+        sites.fold(0, |number, site| number * site.outcomes.len() + site.drawn)
+    }
+
+    /// The terms if the draws of each of `tuples` take the joint `outcome` with this number, where they have one. There
+    /// are none if the run then faults, takes far longer, or has other draws or observations.
+    pub fn with_outcome<'t>(&mut self, tuples: impl Iterator<Item = &'t [usize]>, outcome: usize) -> Option<Terms> {
+        let mut values = Vec::from_iter(self.sites.iter().map(|site| site.value));
+        for draws in tuples.filter(|draws| outcome < self.joint_outcomes(draws)) {
+            let mut digits = outcome;
+            for &draw in draws {
+                let outcomes = &self.sites[draw].outcomes;
+                (values[draw], digits) = (outcomes[digits % outcomes.len()], digits / outcomes.len());
+            }
+        }
+        let mut values = values.into_iter();
+        let replay = |machine: &mut Machine| score(self.job, machine, self.rng, |_, _| values.next());
+        let terms = self.machine.within_steps(self.most_steps, |machine| machine.region(replay))?;
+        (values.len() == 0 && terms.len() == self.terms.len()).then_some(terms)
     }
 }
 
@@ -111,8 +132,11 @@ fn score(
         }
     }
     terms.push(machine.log_weight);
+    let spent = (machine.cx.steps, machine.cx.surcharge);
     for observed in Observed::all(machine) {
         terms.push(observed.log_likelihood(job, machine, rng).ok()?);
     }
+    // The method of a `defdist` is a run of its own.
+    (machine.cx.steps, machine.cx.surcharge) = spent;
     Some(terms)
 }

@@ -265,10 +265,11 @@ fn latent_numbers_of_any_family_are_followed_down_the_funnel_of_their_noise() {
     const READINGS: [f64; 12] = [1.2, 0.4, 2.9, 0.3, 1.8, 1.5, 0.9, 2.2, 0.1, 1.1, 3.4, 0.8];
     type Density = fn(f64) -> f64;
     let laplace: Density = |x| (-(x - 1.0).abs()).exp();
-    let cases: [(&str, Density); 6] = [
+    let cases: [(&str, Density); 7] = [
         ("(sample (laplace 1 1))", laplace),
         ("(- 1 (/ (* 4 (sample (laplace 0 1))) 4.0))", laplace),
         ("(sample (cauchy 1 0.5))", |x| 1.0 / (1.0 + 4.0 * (x - 1.0).powi(2))),
+        ("(inc (* 0.5 (sample (student-t 3))))", |x| (1.0 + 4.0 * (x - 1.0).powi(2) / 3.0).powi(-2)),
         ("(sample (exponential 1))", |x| if x > 0.0 { (-x).exp() } else { 0.0 }),
         ("(sample (gamma 2 1.5))", |x| x.max(0.0) * (-1.5 * x).exp()),
         ("(sample (uniform-continuous 0 4))", |x| f64::from((0.0..4.0).contains(&x))),
