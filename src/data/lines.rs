@@ -21,8 +21,9 @@ pub struct Lines {
     pub watcher: Arc<dyn Watcher + Send>,
     /// Whether the watcher has cut the input short.
     pub stopped: bool,
-    /// Whether the decoder has replaced any bytes.
-    malformed: bool,
+    /// Whether the text ends in the stand-in for some bytes that are no character, and where the first is in the next line.
+    ends_malformed: bool,
+    malformed_at: Option<usize>,
     /// What has been decoded, of which the part from `start` is still to be given.
     text: String,
     start: usize,
@@ -43,7 +44,8 @@ impl Lines {
             decoder: Some(encoding_rs::UTF_8.new_decoder()),
             watcher: Arc::new(()),
             stopped: false,
-            malformed: false,
+            ends_malformed: false,
+            malformed_at: None,
             text: String::new(),
             start: 0,
             partial: String::new(),
@@ -68,6 +70,9 @@ impl Lines {
                 self.start += end + 1;
                 break;
             }
+            if std::mem::take(&mut self.ends_malformed) {
+                self.malformed_at.get_or_insert(self.partial.len() - char::REPLACEMENT_CHARACTER.len_utf8());
+            }
             if self.partial.len() > MOST_BYTES {
                 let message = format!("line {} of {} is over 16 MiB long", self.number + 1, self.name);
                 return Err(Fault::of_kind(FaultKind::Limit, message));
@@ -83,9 +88,7 @@ impl Lines {
         self.number += 1;
         self.line.clear();
         std::mem::swap(&mut self.line, &mut self.partial);
-        if self.malformed
-            && let Some(bad) = self.line.find(char::REPLACEMENT_CHARACTER)
-        {
+        if let Some(bad) = self.malformed_at.take() {
             let source = Source::excerpt(&self.name, self.line.replace(char::is_control, " "), self.number);
             return Err(not_text(&self.name).at(&Span::new(&source, bad..bad + 1)));
         }
@@ -111,8 +114,9 @@ impl Lines {
         };
         let ended = bytes.is_empty();
         self.text.reserve(1 << 15);
-        let (_, used, malformed) = decoder.decode_to_string(bytes, &mut self.text, ended);
-        self.malformed |= malformed;
+        let (result, used) = decoder.decode_to_string_without_replacement(bytes, &mut self.text, ended);
+        self.ends_malformed = matches!(result, encoding_rs::DecoderResult::Malformed(..));
+        self.text.extend(self.ends_malformed.then_some(char::REPLACEMENT_CHARACTER));
         self.input.consume(used);
         if ended {
             self.decoder = None;

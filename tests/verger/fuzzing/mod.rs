@@ -43,6 +43,8 @@ fn a_stream_of_json_lines_has_the_same_rows_in_any_pieces() {
         targets::stream(format!("{text:<63}\n").as_bytes());
         targets::stream(format!("{text:<62}\n").as_bytes());
     }
+    // The replacement character of the first line is its own, and only the second line is no text.
+    targets::stream(b"{\"\xef\xbf\xbd\": 12.5}\n{\"y\": -\xcf\xfd}");
 }
 
 #[test]

@@ -50,6 +50,12 @@ fn a_filter_that_is_killed_at_random_moments_prints_what_an_unbroken_one_does() 
                 sleep(pause);
             }
             signal(&child, ["KILL", "KILL", "TERM", "KILL", "INT"][round % 5]);
+            // A test that is run in the background passes on that SIGINT is ignored, until the command has its handler.
+            let signalled = Instant::now();
+            while child.try_wait().unwrap().is_none() && signalled.elapsed() < Duration::from_secs(10) {
+                sleep(Duration::from_millis(2));
+            }
+            child.kill().unwrap();
             let (_, text) = printed(child);
             let (first, last) = (rows.saturating_sub(lag), saved_rows(folder.path()).unwrap_or(0).saturating_sub(lag));
             assert!(unbroken[first..].concat().starts_with(&text), "from row {rows}:\n{text}");
